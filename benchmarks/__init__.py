@@ -1,0 +1,1 @@
+"""The benchmark that the docs quote. Run it with `make bench`."""

@@ -1,0 +1,76 @@
+"""NVIDIA DALI on the CPU. Its pixels differ from Pillow's."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.workloads import CIFAR, FASHION, IMAGENET
+
+
+def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator[torch.Tensor]]:
+    from nvidia import dali
+
+    # No prefetching, so that a timed epoch counts no batch that was made outside it. Each
+    # operator still spreads its batch over all threads.
+    pipeline = dali.Pipeline(
+        batch_size,
+        len(os.sched_getaffinity(0)),
+        device_id=None,
+        prefetch_queue_depth=1,
+        exec_async=False,
+        exec_pipelined=False,
+    )
+    with pipeline:
+        graph = _from_files if hasattr(dataset, "samples") else _from_memory
+        pipeline.set_outputs(*graph(dali.fn, dali.types, workload, dataset, batch_size))
+    pipeline.build()
+
+    def epoch() -> Iterator[torch.Tensor]:
+        for _ in range(len(dataset) // batch_size):
+            yield torch.from_dlpack(pipeline.run()[0].as_tensor())
+
+    return epoch
+
+
+def _finish(fn: Any, images: Any, mean: Any, std: Any, **options: Any) -> Any:
+    mean, std = ([255 * value for value in values] for values in (mean, std))
+    return fn.crop_mirror_normalize(images, mean=mean, std=std, output_layout="CHW", **options)
+
+
+def _from_files(fn: Any, types: Any, workload: str, dataset: Any, _: int) -> tuple[Any, Any]:
+    paths, targets = map(list, zip(*dataset.samples, strict=True))
+    files, labels = fn.readers.file(files=paths, labels=targets, shuffle_after_epoch=True)
+    linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
+    if workload == "imagenet-train":
+        images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0], num_attempts=10)
+        images = fn.resize(images, size=[224, 224], **linear)
+        return _finish(fn, images, *IMAGENET, mirror=fn.random.coin_flip()), labels
+    images = fn.decoders.image(files)
+    if workload == "imagenet-val":
+        images = fn.resize(images, resize_shorter=256, **linear)
+        return _finish(fn, images, *IMAGENET, crop=(224, 224)), labels
+    return _finish(fn, fn.resize(images, size=[256, 256], **linear), [0.0], [1.0]), labels
+
+
+def _from_memory(fn: Any, _: Any, workload: str, dataset: Any, batch_size: int) -> tuple[Any, Any]:
+    array, targets = np.ascontiguousarray(dataset.data), np.asarray(dataset.targets)
+    array = array[..., None] if array.ndim == 3 else array
+
+    def batches() -> Iterator[tuple[Any, Any]]:
+        order = np.random.permutation(len(array))[: len(array) // batch_size * batch_size]
+        return ((array[chosen], targets[chosen]) for chosen in order.reshape(-1, batch_size))
+
+    def endless() -> Iterator[tuple[Any, Any]]:
+        while True:
+            yield from batches()
+
+    images, labels = fn.external_source(endless(), num_outputs=2, layout=["HWC", ""])
+    if workload == "fashion":
+        return _finish(fn, images, *FASHION), labels
+    corner = fn.random.uniform(values=list(map(float, range(-4, 5))), shape=[2])
+    crop = {"normalized_anchor": False, "normalized_shape": False, "out_of_bounds_policy": "pad"}
+    images = fn.slice(images, corner, np.float32([32, 32]), axes=[0, 1], fill_values=0, **crop)
+    return _finish(fn, images, *CIFAR, mirror=fn.random.coin_flip()), labels

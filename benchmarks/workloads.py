@@ -1,0 +1,105 @@
+"""The datasets and pipelines that are measured, written as a torchvision user would write them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torchvision import datasets
+from torchvision import transforms as v1
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CIFAR = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.262)
+FASHION = (0.286,), (0.353,)
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch_size: int
+    # From the folder of photos to a dataset without a transform.
+    source: Callable[[Path], Any]
+    # From torchvision's v1 or v2 module to the steps before and after conversion to float.
+    steps: Callable[[Any], tuple[list[Any], list[Any]]] | None
+    contenders: tuple[str, ...]
+
+    def dataset(self, photos: Path) -> Any:
+        dataset = self.source(photos)
+        if self.steps is not None:
+            before, after = self.steps(v1)
+            dataset.transform = v1.Compose([*before, v1.ToTensor(), *after])
+        return dataset
+
+
+def _in_memory(kind: type, data: Any, targets: Any) -> Any:
+    """The real class around random pixels, which cost the same and need no download."""
+    dataset: Any = object.__new__(kind)
+    vars(dataset).update(data=data, targets=targets, transform=None, target_transform=None)
+    return dataset
+
+
+def cifar(_: Path) -> Any:
+    generator = np.random.default_rng(0)
+    planes = generator.integers(0, 256, (50_000, 3, 32, 32), np.uint8)
+    targets = generator.integers(0, 10, len(planes)).tolist()
+    return _in_memory(datasets.CIFAR10, planes.transpose(0, 2, 3, 1), targets)
+
+
+def fashion(_: Path) -> Any:
+    images = torch.randint(256, (60_000, 28, 28), dtype=torch.uint8)
+    return _in_memory(datasets.FashionMNIST, images, torch.randint(10, (len(images),)))
+
+
+class Unknown(torch.utils.data.Dataset):
+    """One millisecond of Python a sample, and a small tensor, so that overheads show."""
+
+    def __init__(self, _: Path) -> None:
+        pass
+
+    def __len__(self) -> int:
+        return 4096
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        until = time.thread_time() + 0.001
+        sample = torch.rand(3, 32, 32)
+        while time.thread_time() < until:
+            pass
+        return sample, index
+
+
+def _train(t: Any) -> tuple[list[Any], list[Any]]:
+    return [t.RandomResizedCrop(224), t.RandomHorizontalFlip()], [t.Normalize(*IMAGENET)]
+
+
+def _val(t: Any) -> tuple[list[Any], list[Any]]:
+    return [t.Resize(256), t.CenterCrop(224)], [t.Normalize(*IMAGENET)]
+
+
+def _multilabel(t: Any) -> tuple[list[Any], list[Any]]:
+    return [t.Resize((256, 256))], []
+
+
+def _cifar(t: Any) -> tuple[list[Any], list[Any]]:
+    return [t.RandomCrop(32, padding=4), t.RandomHorizontalFlip()], [t.Normalize(*CIFAR)]
+
+
+def _fashion(t: Any) -> tuple[list[Any], list[Any]]:
+    return [], [t.Normalize(*FASHION)]
+
+
+_FILES = ("stock", "torchvision v2", "DALI", "stoker, first epoch", "stoker, later epochs")
+_ARRAYS = ("stock", "torchvision v2", "DALI", "gather", "stoker, later epochs")
+
+WORKLOADS = {
+    "imagenet-train": Workload(
+        256, datasets.ImageFolder, _train, (*_FILES, "stoker, 1 thread", "stoker, defaults")
+    ),
+    "imagenet-val": Workload(256, datasets.ImageFolder, _val, _FILES),
+    "multilabel": Workload(64, datasets.ImageFolder, _multilabel, _FILES),
+    "cifar": Workload(128, cifar, _cifar, _ARRAYS),
+    "fashion": Workload(128, fashion, _fashion, _ARRAYS),
+    "unknown": Workload(32, Unknown, None, ("stock", "stoker, workers")),
+    "unknown, no workers": Workload(32, Unknown, None, ("stock, no workers", "stoker, defaults")),
+}

@@ -1,0 +1,187 @@
+// Primitives that move pixels without mixing them.
+#include <algorithm>
+#include <cstring>
+
+#include "primitive.h"
+
+namespace stoker {
+namespace {
+
+// The position inside [0, extent) that `position` shows. Constant borders count as edges here.
+int fold(int position, int extent, Border border) {
+  if (position >= 0 && position < extent) return position;
+  if (border == Border::kConstant || border == Border::kEdge || extent == 1) {
+    return std::clamp(position, 0, extent - 1);
+  }
+  const int repeats_edge = border == Border::kSymmetric;
+  const int period = 2 * (extent - 1 + repeats_edge);
+  const int phase = (position % period + period) % period;
+  return phase < extent ? phase : period - phase - repeats_edge;
+}
+
+Span folded(Span span, int extent, Border border) {
+  if (span.within(extent)) return span;
+  if (border == Border::kConstant || border == Border::kEdge) {
+    return {fold(span.begin, extent, border), fold(span.end - 1, extent, border) + 1};
+  }
+  Span hull{extent, 0};
+  for (int position = span.begin; position < span.end; ++position) {
+    const int inside = fold(position, extent, border);
+    hull = {std::min(hull.begin, inside), std::max(hull.end, inside + 1)};
+  }
+  return hull;
+}
+
+// The offsets within `span` that fall inside [0, extent).
+Span overlap(Span span, int extent) {
+  return {std::clamp(-span.begin, 0, span.length()),
+          std::clamp(extent - span.begin, 0, span.length())};
+}
+
+// Rows of small images are too short to pay for a call to memcpy.
+void copy_row(uint8_t* to, const uint8_t* from, int count) {
+  if (count < 16 || count > 32) {
+    std::memcpy(to, from, count);
+    return;
+  }
+  std::memcpy(to, from, 16);
+  std::memcpy(to + count - 16, from + count - 16, 16);
+}
+
+struct Window {
+  explicit Window(const Instruction& step, Rect wanted)
+      : shown{wanted.rows.shifted(step.integer(0)), wanted.columns.shifted(step.integer(1))},
+        border(static_cast<Border>(step.integer(4))) {}
+  Rect shown;
+  Border border;
+};
+
+void pad_with_constant(const Instruction& step, Rect shown, Size input, const Image& from,
+                       const Image& to) {
+  const Span rows = overlap(shown.rows, input.height),
+             columns = overlap(shown.columns, input.width);
+  for (int c = 0; c < to.channels; ++c) {
+    std::memset(to.row(c, 0), step.integer(5 + c), to.plane_stride);
+    const uint8_t* in = from.row(c, 0);
+    uint8_t* out = to.row(c, rows.begin) + columns.begin;
+    const ptrdiff_t in_stride = from.row_stride, out_stride = to.row_stride;
+    for (int y = 0; y < rows.length(); ++y) {
+      copy_row(out + y * out_stride, in + y * in_stride, columns.length());
+    }
+  }
+}
+
+void pad_with_pixels(const Window& window, Size input, const Image& from, const Image& to,
+                     Scratch& scratch) {
+  const Span inside = overlap(window.shown.columns, input.width);
+  int* columns = scratch.take<int>(to.width());
+  for (int x = 0; x < to.width(); ++x) {
+    columns[x] =
+        fold(window.shown.columns.begin + x, input.width, window.border) - from.area.columns.begin;
+  }
+  for (int y = 0; y < to.height(); ++y) {
+    const int row = fold(window.shown.rows.begin + y, input.height, window.border);
+    for (int c = 0; c < to.channels; ++c) {
+      const uint8_t* in = from.row(c, row - from.area.rows.begin);
+      uint8_t* out = to.row(c, y);
+      for (int x = 0; x < inside.begin; ++x) out[x] = in[columns[x]];
+      if (inside.length())
+        copy_row(out + inside.begin, in + columns[inside.begin], inside.length());
+      for (int x = inside.end; x < to.width(); ++x) out[x] = in[columns[x]];
+    }
+  }
+}
+
+Size window_size(const Instruction& step, Size) { return {step.integer(2), step.integer(3)}; }
+
+Rect window_needs(const Instruction& step, Size input, Rect wanted) {
+  const Window window(step, wanted);
+  return {folded(window.shown.rows, input.height, window.border),
+          folded(window.shown.columns, input.width, window.border)};
+}
+
+Image run_window(const Instruction& step, Size input, const Image& image, Rect wanted,
+                 Scratch& scratch) {
+  const Window window(step, wanted);
+  if (window.shown.rows.within(input.height) && window.shown.columns.within(input.width)) {
+    Image view = image;
+    view.area = wanted;
+    return view;
+  }
+  const Image from = image.column_stride == 1 ? image : planar(image, scratch);
+  const Image to = scratch.image(image.channels, wanted);
+  if (window.border == Border::kConstant) {
+    pad_with_constant(step, window.shown, input, from, to);
+  } else {
+    pad_with_pixels(window, input, from, to, scratch);
+  }
+  return to;
+}
+
+Rect flip_needs(const Instruction& step, Size input, Rect wanted) {
+  const bool left_right = step.integer(0);
+  Span& span = left_right ? wanted.columns : wanted.rows;
+  const int extent = left_right ? input.width : input.height;
+  span = {extent - span.end, extent - span.begin};
+  return wanted;
+}
+
+Image run_flip(const Instruction& step, Size, const Image& image, Rect wanted, Scratch&) {
+  const bool left_right = step.integer(0);
+  Image view = image;
+  ptrdiff_t& stride = left_right ? view.column_stride : view.row_stride;
+  view.data += stride * ((left_right ? image.width() : image.height()) - 1);
+  stride = -stride;
+  view.area = wanted;
+  return view;
+}
+
+// Calls visit(i, source) for each wanted output. Pillow adds up the step instead of multiplying,
+// and the rounding errors decide ties, so this must start from the first output too.
+template <typename Visit>
+void walk_nearest(int extent, int new_extent, Span wanted, Visit visit) {
+  const double step = static_cast<double>(extent) / new_extent;
+  double position = step * 0.5;
+  for (int i = 0; i < wanted.end; ++i, position += step) {
+    if (i >= wanted.begin)
+      visit(i - wanted.begin, std::min(static_cast<int>(position), extent - 1));
+  }
+}
+
+Span nearest_span(int extent, int new_extent, Span wanted) {
+  Span hull;
+  walk_nearest(extent, new_extent, wanted,
+               [&](int i, int source) { hull = {i == 0 ? source : hull.begin, source + 1}; });
+  return hull;
+}
+
+Rect nearest_needs(const Instruction& step, Size input, Rect wanted) {
+  return {nearest_span(input.height, step.integer(0), wanted.rows),
+          nearest_span(input.width, step.integer(1), wanted.columns)};
+}
+
+Image run_nearest(const Instruction& step, Size input, const Image& from, Rect wanted,
+                  Scratch& scratch) {
+  const Image to = scratch.image(from.channels, wanted);
+  const int width = to.width();
+  auto* columns = scratch.take<ptrdiff_t>(width);
+  walk_nearest(input.width, step.integer(1), wanted.columns, [&](int x, int source) {
+    columns[x] = (source - from.area.columns.begin) * from.column_stride;
+  });
+  walk_nearest(input.height, step.integer(0), wanted.rows, [&](int y, int source) {
+    for (int c = 0; c < to.channels; ++c) {
+      const uint8_t* in = from.row(c, source - from.area.rows.begin);
+      uint8_t* out = to.row(c, y);
+      for (int x = 0; x < width; ++x) out[x] = in[columns[x]];
+    }
+  });
+  return to;
+}
+
+}  // namespace
+
+const Primitive kWindow{window_size, window_needs, run_window};
+const Primitive kFlip{same_size, flip_needs, run_flip};
+const Primitive kNearest{size_in_arguments, nearest_needs, run_nearest};
+
+}  // namespace stoker

@@ -1,0 +1,111 @@
+#include "header.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+namespace stoker {
+namespace {
+
+using namespace std::string_view_literals;
+
+enum Marker : uint8_t {
+  kStuffedByte = 0x00,
+  kBaselineFrame = 0xc0,
+  kProgressiveFrame = 0xc2,
+  kHuffmanTables = 0xc4,
+  kFirstRestart = 0xd0,
+  kLastRestart = 0xd7,
+  kEndOfImage = 0xd9,
+  kStartOfScan = 0xda,
+  kQuantisationTables = 0xdb,
+  kRestartInterval = 0xdd,
+  kFirstApplication = 0xe0,
+  kLastApplication = 0xef,
+  kComment = 0xfe,
+  kPrefix = 0xff,
+};
+
+int read_16(Bytes bytes, size_t at) { return bytes[at] << 8 | bytes[at + 1]; }
+
+bool starts_with(Bytes bytes, std::string_view prefix) {
+  return bytes.size() >= prefix.size() && !std::memcmp(bytes.data(), prefix.data(), prefix.size());
+}
+
+// Pillow reads these segments itself and rejects the file when one is cut short.
+bool is_cut_short(Bytes body) {
+  if (starts_with(body, "JFIF") || starts_with(body, "Adobe")) return body.size() < 12;
+  if (starts_with(body, "ICC_PROFILE")) return body.size() < 14;
+  constexpr size_t kResourceId = 6;
+  return starts_with(body, "Photoshop 3.0") && body.size() >= kResourceId &&
+         starts_with(body.last(kResourceId), "8BIM");
+}
+
+bool read_frame(Bytes body, Size& size) {
+  if (body.size() < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3)) return false;
+  size = {read_16(body, 1), read_16(body, 3)};
+  return size.height && size.width;
+}
+
+bool is_ordinary(uint8_t marker, Bytes body) {
+  if (marker >= kFirstApplication && marker <= kLastApplication) return !is_cut_short(body);
+  return marker == kHuffmanTables || marker == kQuantisationTables || marker == kRestartInterval ||
+         marker == kComment;
+}
+
+Header parse_jpeg(Bytes bytes) {
+  Size size;
+  for (size_t at = 2;;) {
+    if (at + 4 > bytes.size()) return {.size = {}, .bytes_wanted = at + 4};
+    const uint8_t marker = bytes[at + 1];
+    if (bytes[at] != kPrefix) return {};
+    if (marker == kPrefix) {
+      ++at;
+      continue;
+    }
+    const size_t length = read_16(bytes, at + 2), end = at + 2 + length;
+    if (length < 2) return {};
+    if (end > bytes.size()) return {.size = {}, .bytes_wanted = end};
+    const Bytes body = bytes.subspan(at + 4, length - 2);
+    if (marker == kStartOfScan) return {size, size.height > 0, end};
+    const bool is_frame = marker >= kBaselineFrame && marker <= kProgressiveFrame;
+    if (is_frame ? size.height || !read_frame(body, size) : !is_ordinary(marker, body)) return {};
+    at = end;
+  }
+}
+
+// The size alone saves opening the file twice with Pillow.
+Header parse_png(Bytes bytes) {
+  if (bytes.size() < 24 || read_16(bytes, 16) || read_16(bytes, 20)) return {};
+  return {{read_16(bytes, 22), read_16(bytes, 18)}};
+}
+
+}  // namespace
+
+Header parse_header(Bytes bytes) {
+  if (starts_with(bytes, "\xff\xd8\xff"sv)) return parse_jpeg(bytes);
+  if (starts_with(bytes, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR"sv)) return parse_png(bytes);
+  return {};
+}
+
+Header read_header(const File& file, Scratch& scratch) {
+  for (size_t count = 2048;;) {
+    const Bytes bytes = file.head(count, scratch);
+    const Header header = parse_header(bytes);
+    if (!header.bytes_wanted || bytes.size() < count) return header;
+    count = 2 * header.bytes_wanted;
+  }
+}
+
+bool scan_ends_image(Bytes bytes, const Header& header) {
+  const uint8_t* at = bytes.data() + header.scan_offset;
+  const uint8_t* const last = bytes.data() + bytes.size() - 1;
+  while (at < last && (at = static_cast<const uint8_t*>(std::memchr(at, kPrefix, last - at)))) {
+    const uint8_t marker = *++at;
+    const bool is_restart = marker >= kFirstRestart && marker <= kLastRestart;
+    if (marker != kStuffedByte && !is_restart) return marker == kEndOfImage;
+  }
+  return false;
+}
+
+}  // namespace stoker

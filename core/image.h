@@ -1,0 +1,86 @@
+// Views of 8-bit images, and the scratch memory that intermediate ones live in.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace stoker {
+
+constexpr int kMaxChannels = 3;
+constexpr int kLevels = 256;
+
+struct Size {
+  int height = 0;
+  int width = 0;
+  bool operator==(const Size&) const = default;
+};
+
+// The half-open range [begin, end) along one axis.
+struct Span {
+  int begin = 0;
+  int end = 0;
+  int length() const { return end - begin; }
+  Span shifted(int by) const { return {begin + by, end + by}; }
+  bool within(int extent) const { return begin >= 0 && end <= extent; }
+};
+
+struct Rect {
+  Span rows;
+  Span columns;
+  static Rect of(Size size) { return {{0, size.height}, {0, size.width}}; }
+};
+
+// The part `area` of a larger picture. Strides may be negative (flipped) or zero (repeated).
+struct Image {
+  uint8_t* data = nullptr;
+  int channels = 0;
+  Rect area;
+  ptrdiff_t plane_stride = 0;
+  ptrdiff_t row_stride = 0;
+  ptrdiff_t column_stride = 1;
+  // Scratch memory has slack behind it, which vector kernels may read. The user's has none.
+  bool has_slack = false;
+
+  int height() const { return area.rows.length(); }
+  int width() const { return area.columns.length(); }
+  // The first pixel of the view's y-th row.
+  uint8_t* row(int channel, int y) const { return data + channel * plane_stride + y * row_stride; }
+  Image part(Rect inner) const;
+  // The first channel, `times` times over.
+  Image repeated(int times) const;
+};
+
+// One thread's working memory, reused from sample to sample.
+class Scratch {
+ public:
+  static constexpr size_t kAlignment = 32;
+  static constexpr size_t kSlack = 64;
+
+  void rewind() { used_ = 0; }
+
+  // Uninitialised room for `count` items, valid until rewind().
+  template <typename T>
+  T* take(size_t count) {
+    return reinterpret_cast<T*>(take_bytes(count * sizeof(T)));
+  }
+
+  // A planar image whose rows may be written in whole vectors.
+  Image image(int channels, Rect area);
+
+ private:
+  struct Block {
+    std::unique_ptr<uint8_t[]> bytes;
+    size_t capacity = 0;
+  };
+  uint8_t* take_bytes(size_t count);
+
+  std::vector<Block> blocks_;
+  size_t used_ = 0;
+};
+
+// The same pixels with adjacent columns and slack behind them; copies only when it must.
+Image planar(const Image& image, Scratch& scratch);
+
+}  // namespace stoker

@@ -1,0 +1,130 @@
+#include "job.h"
+
+#include <stdexcept>
+
+#include "jpeg.h"
+
+namespace stoker {
+namespace {
+
+// Keeps every coordinate well inside an int, and exact as a float.
+constexpr int kLongestSide = 1 << 24;
+// A batch this large leaves the cache before anyone reads it.
+constexpr size_t kStreamingBytes = 8 << 20;
+
+bool is_sane(Size size) {
+  return size.height > 0 && size.width > 0 && size.height <= kLongestSide &&
+         size.width <= kLongestSide;
+}
+
+}  // namespace
+
+void Job::set_file(size_t row, std::string path) {
+  samples_.at(row).path = static_cast<int>(paths_.size());
+  paths_.push_back(std::move(path));
+}
+
+void Job::set_pixels(size_t row, const Image& pixels) {
+  samples_.at(row).pixels = pixels;
+  sizes_[row] = {pixels.height(), pixels.width()};
+  statuses_[row] = Status::kReady;
+}
+
+void Job::append(size_t row, const Instruction& instruction) {
+  Sample& sample = samples_.at(row);
+  links_.push_back({instruction, sample.last_instruction});
+  sample.last_instruction = static_cast<int>(links_.size()) - 1;
+  ++sample.instruction_count;
+}
+
+void Job::set_output(size_t row, const Output* output, size_t begin, size_t end) {
+  Sample& sample = samples_.at(row);
+  sample.output = output;
+  sample.begin = begin;
+  sample.end = end;
+}
+
+void Job::probe(size_t row, Scratch& scratch) noexcept {
+  if (samples_[row].path == kNone) return;
+  statuses_[row] = Status::kForeign;
+  try {
+    scratch.rewind();
+    const File file(paths_[samples_[row].path]);
+    file.read_ahead();
+    const Header header = read_header(file, scratch);
+    sizes_[row] = header.size;
+    if (header.is_plain_jpeg && jpeg_library()) statuses_[row] = Status::kReady;
+  } catch (const std::bad_alloc&) {
+    statuses_[row] = Status::kLeftOut;
+  }
+}
+
+void Job::render(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
+                 const Image* decoded) noexcept {
+  if (statuses_[row] != (decoded ? Status::kForeign : Status::kReady)) return;
+  try {
+    scratch.rewind();
+    statuses_[row] = make(row, buffer, scratch, decoded);
+  } catch (const std::exception&) {
+    statuses_[row] = Status::kLeftOut;
+  }
+}
+
+Rect Job::trace(size_t row, std::span<Stage> stages) const {
+  const Sample& sample = samples_[row];
+  int link = sample.last_instruction;
+  for (size_t i = stages.size(); i-- > 0; link = links_[link].previous) {
+    stages[i].instruction = &links_[link].instruction;
+  }
+  Size size = sizes_[row];
+  for (Stage& stage : stages) {
+    if (!is_sane(size)) break;
+    stage.input = size;
+    size = primitive(stage.instruction->opcode).output_size(*stage.instruction, size);
+  }
+  if (!is_sane(size) || sample.begin + sample.output->bytes(size) != sample.end) {
+    throw std::length_error("the sample does not have the size that was planned");
+  }
+  Rect wanted = Rect::of(size);
+  for (size_t i = stages.size(); i-- > 0;) {
+    Stage& stage = stages[i];
+    stage.wanted = wanted;
+    wanted = primitive(stage.instruction->opcode).needs(*stage.instruction, stage.input, wanted);
+  }
+  return wanted;
+}
+
+std::optional<Image> Job::decode(size_t row, Rect needed, Scratch& scratch) const {
+  const File file(paths_[samples_[row].path]);
+  const Bytes bytes = file.head(file.size(), scratch);
+  const Header header = parse_header(bytes);
+  // The file may have been replaced since it was probed.
+  if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
+  return decode_jpeg(bytes, header, needed, scratch);
+}
+
+Status Job::make(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
+                 const Image* decoded) const {
+  const Sample& sample = samples_[row];
+  if (!sample.output || sample.end > buffer.size()) return Status::kLeftOut;
+  const std::span stages(scratch.take<Stage>(sample.instruction_count), sample.instruction_count);
+  const Rect needed = trace(row, stages);
+
+  std::optional<Image> image;
+  if (decoded || sample.path == kNone) {
+    const Image& whole = decoded ? *decoded : sample.pixels;
+    if (Size{whole.height(), whole.width()} != sizes_[row]) return Status::kLeftOut;
+    image = whole.part(needed);
+  } else if (image = decode(row, needed, scratch); !image) {
+    return Status::kForeign;
+  }
+
+  for (const Stage& stage : stages) {
+    image = primitive(stage.instruction->opcode)
+                .run(*stage.instruction, stage.input, *image, stage.wanted, scratch);
+  }
+  sample.output->write(*image, &buffer[sample.begin], buffer.size() >= kStreamingBytes, scratch);
+  return Status::kDone;
+}
+
+}  // namespace stoker

@@ -1,0 +1,58 @@
+// The inner loops. Each instruction set fills in one table, and all give the same bytes.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "image.h"
+
+namespace stoker {
+
+// Resampling weights have this many fractional bits, as Pillow's do.
+constexpr int kWeightBits = 22;
+
+// Output i is the weighted sum of `width` inputs from first[i] on. `first` never decreases, and
+// first[i] + width never passes the input's end.
+struct Taps {
+  int count = 0;
+  int width = 0;
+  const int* first = nullptr;
+  const int32_t* weights = nullptr;
+};
+
+// The float that each of a channel's levels becomes.
+struct FloatLevels {
+  std::array<float, kLevels> table{};
+  // When set, (level * scale - shift) * gain reproduces the table bit for bit, each factor being
+  // the sum of two floats. That is several times faster than looking up.
+  bool has_formula = false;
+  float scale_high = 0, scale_low = 0, shift = 0, gain_high = 0, gain_low = 0;
+};
+
+struct Kernels {
+  const char* name;
+  // `from` has adjacent columns and slack; `to` is a scratch image.
+  void (*resample_across)(const Image& from, const Taps&, const Image& to, Scratch&);
+  void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
+  void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
+  // Reads backwards from `last`.
+  void (*mirror)(const uint8_t* last, int count, uint8_t* to);
+  void (*luma)(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* to);
+  // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint.
+  void (*to_float)(const Image& from, int channel, const FloatLevels&, float* to,
+                   bool bypass_cache);
+  // The first `count` outputs of MT19937 for each seed, one row a seed.
+  void (*twister)(const uint32_t* seeds, size_t seed_count, size_t count, uint32_t* words);
+};
+
+const Kernels& portable_kernels();
+// Null where the processor lacks AVX2 or FMA.
+const Kernels* avx2_kernels();
+
+// The table in use: the fastest, unless use_kernels() chose another.
+const Kernels& kernels();
+std::vector<std::string> available_kernels();
+void use_kernels(const std::string& name);
+
+}  // namespace stoker

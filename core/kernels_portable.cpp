@@ -1,0 +1,73 @@
+// The reference: plain loops that say what every other instruction set must compute.
+#include <algorithm>
+
+#include "kernels.h"
+#include "loops.h"
+
+namespace stoker {
+namespace {
+
+constexpr int32_t kHalf = 1 << (kWeightBits - 1);
+
+uint8_t to_level(int32_t sum) { return std::clamp(sum >> kWeightBits, 0, kLevels - 1); }
+
+void resample_across(const Image& from, const Taps& taps, const Image& to, Scratch&) {
+  for (int c = 0; c < to.channels; ++c) {
+    for (int y = 0; y < to.height(); ++y) {
+      const uint8_t* in = from.row(c, y);
+      uint8_t* out = to.row(c, y);
+      const int32_t* weights = taps.weights;
+      for (int x = 0; x < taps.count; ++x, weights += taps.width) {
+        int32_t sum = kHalf;
+        for (int t = 0; t < taps.width; ++t) sum += weights[t] * in[taps.first[x] + t];
+        out[x] = to_level(sum);
+      }
+    }
+  }
+}
+
+void resample_down(const Image& from, const Taps& taps, const Image& to, Scratch& scratch) {
+  const int width = to.width();
+  int32_t* sums = scratch.take<int32_t>(width);
+  for (int c = 0; c < to.channels; ++c) {
+    const int32_t* weights = taps.weights;
+    for (int y = 0; y < taps.count; ++y, weights += taps.width) {
+      std::fill_n(sums, width, kHalf);
+      for (int t = 0; t < taps.width; ++t) {
+        const uint8_t* in = from.row(c, taps.first[y] + t);
+        const int32_t weight = weights[t];
+        for (int x = 0; x < width; ++x) sums[x] += weight * in[x];
+      }
+      std::transform(sums, sums + width, to.row(c, y), to_level);
+    }
+  }
+}
+
+void split_rgb(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride) {
+  loops::split_rgb(rgb, count, red, red + plane_stride, red + 2 * plane_stride);
+}
+
+void to_float(const Image& from, int channel, const FloatLevels& levels, float* to, bool) {
+  for (int y = 0; y < from.height(); ++y) {
+    const uint8_t* in = from.row(channel, y);
+    for (int x = 0; x < from.width(); ++x) *to++ = levels.table[in[x * from.column_stride]];
+  }
+}
+
+}  // namespace
+
+const Kernels& portable_kernels() {
+  static constexpr Kernels table{
+      .name = "portable",
+      .resample_across = resample_across,
+      .resample_down = resample_down,
+      .split_rgb = split_rgb,
+      .mirror = loops::mirror,
+      .luma = loops::luma,
+      .to_float = to_float,
+      .twister = loops::twister,
+  };
+  return table;
+}
+
+}  // namespace stoker

@@ -1,0 +1,69 @@
+// Loops that the compiler vectorises well. Each kernel file inlines them for its instruction set.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#define STOKER_LOOP [[gnu::always_inline]] inline
+
+namespace stoker::loops {
+
+STOKER_LOOP void split_rgb(const uint8_t* __restrict rgb, int count, uint8_t* __restrict red,
+                           uint8_t* __restrict green, uint8_t* __restrict blue) {
+  for (ptrdiff_t x = 0; x < count; ++x) {
+    red[x] = rgb[3 * x];
+    green[x] = rgb[3 * x + 1];
+    blue[x] = rgb[3 * x + 2];
+  }
+}
+
+STOKER_LOOP void mirror(const uint8_t* __restrict last, int count, uint8_t* __restrict to) {
+  for (ptrdiff_t x = 0; x < count; ++x) to[x] = last[-x];
+}
+
+// ITU-R 601 in 16-bit fixed point, which is Pillow's convert("L").
+STOKER_LOOP void luma(const uint8_t* __restrict red, ptrdiff_t plane_stride, int count,
+                      uint8_t* __restrict to) {
+  const uint8_t* green = red + plane_stride;
+  const uint8_t* blue = green + plane_stride;
+  for (int x = 0; x < count; ++x) {
+    to[x] = (19595 * red[x] + 38470 * green[x] + 7471 * blue[x] + 32768) >> 16;
+  }
+}
+
+// MT19937 for many seeds at once. Output i needs only state words i, i + 1 and i + 397, so a
+// short draw skips a third of the seeding.
+STOKER_LOOP void twister(const uint32_t* seeds, size_t seed_count, size_t count, uint32_t* words) {
+  constexpr size_t kLanes = 64, kState = 624, kLag = 397;
+  using Lanes = std::array<uint32_t, kLanes>;
+  std::vector<Lanes> state(kState + count);
+  const size_t seeded = std::min(kState, kLag + count);
+  for (size_t base = 0; base < seed_count; base += kLanes) {
+    const size_t lanes = std::min(kLanes, seed_count - base);
+    Lanes x{};
+    std::copy_n(seeds + base, lanes, x.begin());
+    for (uint32_t i = 0; i < seeded; ++i) {
+      state[i] = x;
+      for (uint32_t& word : x) word = 1812433253u * (word ^ (word >> 30)) + i + 1;
+    }
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t lane = 0; lane < kLanes; ++lane) {
+        const uint32_t joined = (state[i][lane] & 0x80000000u) | (state[i + 1][lane] & 0x7fffffffu);
+        x[lane] = state[i + kLag][lane] ^ (joined >> 1) ^ (-(joined & 1) & 0x9908b0dfu);
+      }
+      state[i + kState] = x;
+      for (uint32_t& word : x) {
+        word ^= word >> 11;
+        word ^= (word << 7) & 0x9d2c5680u;
+        word ^= (word << 15) & 0xefc60000u;
+        word ^= word >> 18;
+      }
+      for (size_t lane = 0; lane < lanes; ++lane) words[(base + lane) * count + i] = x[lane];
+    }
+  }
+}
+
+}  // namespace stoker::loops

@@ -1,0 +1,36 @@
+// The last step: from levels to the values and the layout that the batch holds.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels.h"
+
+namespace stoker {
+
+// A guess that a channel's table is (level * scale - shift) / divisor. It is checked, not trusted.
+struct Formula {
+  double scale, shift, divisor;
+};
+
+class Output {
+ public:
+  // Bytes, unchanged unless there is a table with 256 entries for each channel.
+  Output(int channels, bool interleaved, std::span<const uint8_t> table);
+  // Floats, from a table with 256 entries and a formula for each channel.
+  Output(bool interleaved, std::span<const float> table, std::span<const Formula> formulas);
+
+  size_t bytes(Size size) const;
+  // An image with one channel is repeated to as many as the output has.
+  void write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const;
+
+ private:
+  void write_bytes(const Image& image, int channel, uint8_t* to) const;
+
+  int channels_;
+  bool interleaved_;
+  std::vector<uint8_t> byte_table_;
+  std::vector<FloatLevels> float_levels_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,145 @@
+// Resizing by convolution, with Pillow's weights and its rounding to 8 bits between the passes.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "kernels.h"
+#include "primitive.h"
+
+namespace stoker {
+namespace {
+
+using std::numbers::pi;
+
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * pi) / (x * pi); }
+
+double reach_of(Filter filter) {
+  constexpr std::array kReach{0.5, 1.0, 1.0, 2.0, 3.0};
+  return kReach.at(static_cast<size_t>(filter));
+}
+
+// The order of the operations is part of the result: do not simplify.
+double response(Filter filter, double x) {
+  const double d = std::abs(x);
+  switch (filter) {
+    case Filter::kBox:
+      return x > -0.5 && x <= 0.5;
+    case Filter::kBilinear:
+      return d < 1 ? 1 - d : 0;
+    case Filter::kHamming:
+      if (d == 0) return 1;
+      return d < 1 ? sinc(d) * (0.54f + 0.46f * std::cos(d * pi)) : 0;
+    case Filter::kBicubic:
+      if (d < 1) return (1.5 * d - 2.5) * d * d + 1;
+      return d < 2 ? (((d - 5) * d + 8) * d - 4) * -0.5 : 0;
+    case Filter::kLanczos:
+      return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
+  }
+  return 0;
+}
+
+// The resizing of one axis.
+class Axis {
+ public:
+  Axis(int extent, int new_extent, Filter filter)
+      : extent_(extent),
+        changes_(extent != new_extent),
+        filter_(filter),
+        scale_(static_cast<double>(extent) / new_extent),
+        stretch_(std::max(scale_, 1.0)),
+        reach_(reach_of(filter) * stretch_) {}
+
+  bool changes() const { return changes_; }
+
+  Span needs(Span wanted) const {
+    return changes_ ? Span{inputs(wanted.begin).begin, inputs(wanted.end - 1).end} : wanted;
+  }
+
+  // Positions count from the start of needs(wanted).
+  Taps taps(Span wanted, Scratch& scratch) const {
+    int width = 1;
+    for (int i = wanted.begin; i < wanted.end; ++i) width = std::max(width, inputs(i).length());
+    const Span all = needs(wanted);
+    const size_t count = wanted.length();
+    int* first = scratch.take<int>(count);
+    int32_t* weights = scratch.take<int32_t>(count * width);
+    double* exact = scratch.take<double>(width);
+    std::fill_n(weights, count * width, 0);
+    for (size_t i = 0; i < count; ++i) {
+      const Span span = inputs(wanted.begin + i);
+      const int start = std::min(span.begin, all.end - width);
+      first[i] = start - all.begin;
+      weigh(wanted.begin + i, span, exact);
+      std::transform(exact, exact + span.length(), weights + i * width + (span.begin - start),
+                     to_fixed_point);
+    }
+    return {static_cast<int>(count), width, first, weights};
+  }
+
+ private:
+  static int32_t to_fixed_point(double weight) {
+    return static_cast<int32_t>(weight * (1 << kWeightBits) + (weight < 0 ? -0.5 : 0.5));
+  }
+
+  double centre(int output) const { return (output + 0.5) * scale_; }
+
+  Span inputs(int output) const {
+    return {std::max(static_cast<int>(centre(output) - reach_ + 0.5), 0),
+            std::min(static_cast<int>(centre(output) + reach_ + 0.5), extent_)};
+  }
+
+  void weigh(int output, Span span, double* weights) const {
+    const double shrink = 1 / stretch_;
+    double sum = 0;
+    for (int t = 0; t < span.length(); ++t) {
+      sum += weights[t] = response(filter_, (span.begin + t - centre(output) + 0.5) * shrink);
+    }
+    for (int t = 0; sum != 0 && t < span.length(); ++t) weights[t] /= sum;
+  }
+
+  int extent_;
+  bool changes_;
+  Filter filter_;
+  double scale_, stretch_, reach_;
+};
+
+Axis vertical(const Instruction& step, Size input) {
+  return {input.height, step.integer(0), static_cast<Filter>(step.integer(2))};
+}
+
+Axis horizontal(const Instruction& step, Size input) {
+  return {input.width, step.integer(1), static_cast<Filter>(step.integer(2))};
+}
+
+Image across(const Axis& axis, const Image& from, Span wanted, Scratch& scratch) {
+  if (!axis.changes()) return from;
+  const Image to = scratch.image(from.channels, {from.area.rows, wanted});
+  kernels().resample_across(planar(from, scratch), axis.taps(wanted, scratch), to, scratch);
+  return to;
+}
+
+Image down(const Axis& axis, const Image& from, Span wanted, Scratch& scratch) {
+  if (!axis.changes()) return from;
+  const Image to = scratch.image(from.channels, {wanted, from.area.columns});
+  kernels().resample_down(planar(from, scratch), axis.taps(wanted, scratch), to, scratch);
+  return to;
+}
+
+Rect resample_needs(const Instruction& step, Size input, Rect wanted) {
+  return {vertical(step, input).needs(wanted.rows), horizontal(step, input).needs(wanted.columns)};
+}
+
+Image run_resample(const Instruction& step, Size input, const Image& image, Rect wanted,
+                   Scratch& scratch) {
+  const Axis rows = vertical(step, input), columns = horizontal(step, input);
+  if (step.integer(3)) {
+    return across(columns, down(rows, image, wanted.rows, scratch), wanted.columns, scratch);
+  }
+  return down(rows, across(columns, image, wanted.columns, scratch), wanted.rows, scratch);
+}
+
+}  // namespace
+
+const Primitive kResample{size_in_arguments, resample_needs, run_resample};
+
+}  // namespace stoker

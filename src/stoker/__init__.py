@@ -1,0 +1,9 @@
+"""A drop-in PyTorch DataLoader for images: the same bytes, several times faster.
+
+The names in `__all__` are the public API. The submodules are private.
+"""
+
+from stoker.loader import DataLoader
+from stoker.rng.generators import seeded
+
+__all__ = ["DataLoader", "seeded"]

@@ -1,0 +1,1 @@
+"""`stoker bench`: both loaders on the same images."""

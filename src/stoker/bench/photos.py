@@ -1,0 +1,51 @@
+"""The images to measure on: the user's, or generated ones."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import is_image_file
+
+
+class AnyFolder(ImageFolder):  # type: ignore[misc]
+    """An ImageFolder over all the images below a folder, whether or not it has class folders."""
+
+    def find_classes(self, directory: Any) -> tuple[list[str], dict[str, int]]:
+        return ["any"], {"any": 0}
+
+    @staticmethod
+    def make_dataset(directory: Any, *_: Any, **__: Any) -> list[tuple[str, int]]:
+        if not os.path.isdir(directory):
+            raise NotADirectoryError(f"{directory} is not a folder. Give a folder of images.")
+        paths = []
+        for parent, folders, files in os.walk(directory):
+            folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+            paths += [os.path.join(parent, name) for name in files if not name.startswith(".")]
+        samples = [(path, 0) for path in sorted(paths) if is_image_file(path)]
+        if not samples:
+            raise FileNotFoundError(
+                f"there are no images in or below {directory}. Give another folder, or none to "
+                "use generated images."
+            )
+        return samples
+
+
+def generate(folder: Path, count: int) -> None:
+    """Writes JPEGs with about the size and the cost of ImageNet's: 500 by 375 pixels, 110 KB."""
+    generator = np.random.default_rng(0)
+    for number in range(count):
+        size = (500, 375) if number % 4 else (375, 500)
+        # Noise at several scales, so that it compresses as a photograph does.
+        picture = np.full((size[1], size[0], 3), 128.0)
+        for cell, contrast, channels in ((96, 45, 3), (16, 18, 3), (4, 12, 1), (1, 5, 1)):
+            for channel in range(channels):
+                noise = generator.normal(0, contrast, (size[1] // cell, size[0] // cell))
+                layer = np.asarray(Image.fromarray(noise.astype(np.float32)).resize(size))
+                picture[..., channel : None if channels == 1 else channel + 1] += np.atleast_3d(
+                    layer
+                )
+        image = Image.fromarray(picture.clip(0, 255).astype(np.uint8))
+        image.save(folder / f"{number:04}.jpg", quality=95, subsampling=0 if number % 5 else 2)

@@ -1,0 +1,85 @@
+"""Times both loaders in turns, and checks stoker's batches against the dataset."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+from torchvision import transforms
+
+from stoker import machine
+from stoker.bench import photos
+from stoker.errors import printable
+from stoker.loader import DataLoader
+from stoker.report.table import table
+from stoker.rng.generators import seeded
+
+_BATCH_SIZE = 64
+_GENERATED = 128
+
+
+def bench(source: Path | None, images: int, rounds: int) -> bool:
+    """Prints the report, and returns whether the batches were identical."""
+    transform = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(224),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ]
+    )
+    if source is not None:
+        dataset = photos.AnyFolder(source, transform)
+        print(f"Found {len(dataset):,} images in {printable(source)}.")
+        return _compare(dataset, images, rounds)
+    with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:
+        count = min(images, _GENERATED)
+        photos.generate(Path(folder), count)
+        print(f"No folder was given, so this runs on {count} generated JPEGs of ImageNet's size.")
+        return _compare(photos.AnyFolder(folder, transform), images, rounds)
+
+
+def _compare(dataset: Any, images: int, rounds: int) -> bool:
+    # Spread over a large dataset, and repeated over a small one.
+    epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
+    workers = machine.cpu_share()
+    ours = DataLoader(epoch, _BATCH_SIZE, shuffle=True, seed=0)
+    stock = data.DataLoader(epoch, _BATCH_SIZE, True, num_workers=workers, persistent_workers=True)
+    print(f"\n{ours.explain()}\n", flush=True)
+    different = _count_different(ours)
+    _speed(stock)  # Starts its workers.
+    speeds = [(_speed(stock), _speed(ours)) for _ in range(rounds)]
+    slow, fast = map(statistics.median, zip(*speeds, strict=True))
+    rows = [
+        ("loader", "images/s", "ratio"),
+        (f"torch, {workers} workers", f"{slow:,.0f}", "1.0x"),
+        (f"stoker, {workers} threads", f"{fast:,.0f}", f"{fast / slow:.1f}x"),
+    ]
+    print(f"{table(rows)}\n\nMedians of {rounds} epochs of {images:,} images, taken in turns.")
+    if different:
+        print(f"Batches DIFFERENT: {different} of {len(ours)} are not what dataset[index] gives.")
+    else:
+        print(f"Batches identical: all {len(ours)} equal dataset[index] under the same seeds.")
+    return not different
+
+
+def _count_different(loader: DataLoader[Any]) -> int:
+    different = 0
+    for draws, batch in zip(loader.schedule(), loader, strict=True):
+        samples = []
+        for index, seed in draws:
+            with seeded(seed):
+                samples.append(loader.dataset[index])
+        different += not all(map(torch.equal, batch, data.default_collate(samples)))
+    return different
+
+
+def _speed(loader: Iterable[Any]) -> float:
+    started = time.perf_counter()
+    count = sum(len(batch[0]) for batch in loader)
+    return count / (time.perf_counter() - started)

@@ -1,0 +1,100 @@
+"""The default `collate_fn`: torch's, plus dataclasses, the user's own classes and better errors."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data._utils import collate as torch_collate
+
+from stoker.errors import MixedSizesError
+
+Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """Batch `samples` as torch does. Dataclasses go field by field; other objects become a list."""
+    return collate_into(samples, None)
+
+
+def collate_into(samples: Sequence[Any], allocate: Allocate | None) -> Any:
+    """`collate`, with the stacked tensors in memory from `allocate`."""
+    rules = dict(torch_collate.default_collate_fn_map)
+    if rules.get(torch.Tensor) is torch_collate.collate_tensor_fn:
+        rules[torch.Tensor] = partial(_stack, allocate=allocate)
+    rules[_NoContainer] = _collate_objects
+    return torch_collate.collate(samples, collate_fn_map=rules)
+
+
+def is_default(collate_fn: object) -> bool:
+    """Whether `collate_fn` just stacks tensors and integers, so that the core may do it instead."""
+    rules = torch_collate.default_collate_fn_map
+    return (
+        (collate_fn is collate or collate_fn is torch_collate.default_collate)
+        and rules.get(torch.Tensor) is torch_collate.collate_tensor_fn
+        and rules.get(int) is torch_collate.collate_int_fn
+        and tuple not in rules
+    )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is nothing but strided numbers in main memory."""
+    return (
+        tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+    )
+
+
+class _MatchesNoContainer(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return not isinstance(instance, Mapping | Sequence)
+
+
+class _NoContainer(metaclass=_MatchesNoContainer):
+    """As the last of torch's rules, this catches whatever torch would refuse."""
+
+
+def _stack(batch: Sequence[Any], *, collate_fn_map: Any, allocate: Allocate | None) -> Any:
+    first = batch[0]
+    if not is_plain(first) or not all(isinstance(item, torch.Tensor) for item in batch):
+        return torch_collate.collate_tensor_fn(batch)
+    shape, dtype, uniform = first.shape, first.dtype, True
+    for position, item in enumerate(batch):
+        if item.shape != shape:
+            raise MixedSizesError.between((0, position), (_size(first), _size(item)))
+        uniform &= type(item) is torch.Tensor and item.dtype == dtype and not item.requires_grad
+    if allocate is None or not uniform:
+        return torch.stack(list(batch))
+    return torch.stack(list(batch), out=allocate((len(batch), *shape), dtype))
+
+
+def _size(tensor: torch.Tensor) -> str:
+    return "x".join(map(str, tensor.shape)) or "a single number"
+
+
+def _collate_objects(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
+    first = batch[0]
+    if first is None:
+        raise TypeError(
+            "a sample is or holds None, which cannot be batched. Return a placeholder such as -1 "
+            "in its place, or pass a collate_fn that handles None."
+        )
+    if isinstance(first, Image.Image):
+        raise TypeError(
+            "a sample holds a PIL image, which cannot be batched. End the dataset's transform "
+            "with ToTensor(), or pass a collate_fn that handles images."
+        )
+    if not dataclasses.is_dataclass(first) or isinstance(first, type):
+        return list(batch)
+    # A copy, because __post_init__ was written for one sample and may reject a batch.
+    batched = copy.copy(first)
+    for field in dataclasses.fields(first):
+        if hasattr(first, field.name):
+            values = [getattr(sample, field.name) for sample in batch]
+            value = torch_collate.collate(values, collate_fn_map=collate_fn_map)
+            object.__setattr__(batched, field.name, value)
+    return batched

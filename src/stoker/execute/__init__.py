@@ -1,0 +1,1 @@
+"""Running a plan: the native stage, the Python stage, and the workers that may host both."""

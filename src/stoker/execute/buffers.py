@@ -1,0 +1,83 @@
+"""Recycled memory for batches. Faulting in fresh pages costs as much as resizing the image."""
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+# Below this, malloc recycles well enough.
+SMALL_BYTES = 1 << 16
+_HUGE_PAGE = 2 << 20
+# Blocks that are not watched any more are simply freed with their last tensor.
+_MOST_WATCHED = 24
+_MOST_SPARE_BYTES = 64 << 20
+
+
+def tensor_over(
+    memory: NDArray[np.uint8], shape: tuple[int, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """A tensor that keeps `memory` alive for as long as any view of it exists."""
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
+
+
+def bytes_of(tensor: torch.Tensor) -> NDArray[np.uint8]:
+    return tensor.numpy().reshape(-1).view(np.uint8)
+
+
+def allocate_pinned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """torch's own allocator alone knows when an asynchronous copy has finished with the memory."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+class BufferPool:
+    """A block is used again only once nothing refers to the array that it was lent as."""
+
+    def __init__(self) -> None:
+        self._blocks: deque[tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]] = deque(
+            maxlen=_MOST_WATCHED
+        )
+
+    def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALL_BYTES:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        block = self._take_spare(size) or _new_block(size)
+        loan = np.frombuffer(block, np.uint8, size)
+        self._blocks.append((block, weakref.ref(loan)))
+        return tensor_over(loan, shape, dtype)
+
+    def _take_spare(self, size: int) -> mmap.mmap | None:
+        spare = [entry for entry in tuple(self._blocks) if entry[1]() is None]
+        # Not a much larger one, which a small tensor that the user keeps would hold on to.
+        fitting = [entry for entry in spare if size <= len(entry[0]) <= 2 * size + _HUGE_PAGE]
+        if fitting and self._claim(fitting[-1]):
+            spare.remove(fitting[-1])
+            self._trim(spare)
+            return fitting[-1][0]
+        self._trim(spare)
+        return None
+
+    def _trim(self, spare: list[tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]]) -> None:
+        while len(spare) > 2 and sum(len(block) for block, _ in spare) > _MOST_SPARE_BYTES:
+            self._claim(spare.pop(0))
+
+    def _claim(self, entry: tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]) -> bool:
+        """Fails if a pass on another thread came first."""
+        try:
+            self._blocks.remove(entry)
+        except (ValueError, IndexError):
+            return False
+        return True
+
+
+def _new_block(size: int) -> mmap.mmap:
+    unit = _HUGE_PAGE if size >= 4 * _HUGE_PAGE else mmap.PAGESIZE
+    block = mmap.mmap(-1, -(-size // unit) * unit, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

@@ -1,0 +1,116 @@
+"""The self-check: a few samples go through both the core and the real, known steps.
+
+It guards against a torchvision or Pillow that has changed. It never runs the user's code.
+"""
+
+from collections.abc import Hashable
+from contextlib import closing
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import PIL
+import torch
+import torchvision
+from PIL import Image
+
+from stoker.execute.flight import Flight
+from stoker.execute.group import Group
+from stoker.execute.threads import Threads
+from stoker.lower.program import Branch, PatchedError, Program
+from stoker.order.chunks import Chunk
+from stoker.plan import SOURCE_DIFFERS, route_of
+from stoker.rng.generators import reseed, seeded, skip_words
+from stoker.sources.pixels import FilePixels
+from stoker.sources.targets import as_list
+
+# Their first draws fall on both sides of a fair coin.
+_SEEDS = np.array([0, 1, 3, 7, 10, 14, 15, 23], np.uint32)
+_FILES_CHECKED = 4
+
+
+def check(program: Program, verdicts: dict[Hashable, int], threads: int) -> list[str]:
+    """Adds to `verdicts` those that are missing, and returns what the user should be told."""
+    complaints = []
+    for branch in program.branches:
+        obstacles = (branch.obstacle, *(step.obstacle for step in branch.steps))
+        complaints += [
+            f"{obstacle}, so it runs in Python."
+            for obstacle in obstacles
+            if isinstance(obstacle, PatchedError)
+        ]
+        if branch.source is None or not len(branch.source.pixels):
+            continue
+        if branch.signature not in verdicts:
+            with closing(Threads(min(threads, _FILES_CHECKED))) as own_threads:
+                verdicts[branch.signature] = _exact_steps(branch, own_threads)
+        if (exact := verdicts[branch.signature]) < len(branch.lowered):
+            complaints.append(_complaint(branch, exact))
+    return complaints
+
+
+def _complaint(branch: Branch, exact: int) -> str:
+    name = type(branch.dataset).__name__ if exact == SOURCE_DIFFERS else branch.steps[exact].name
+    return (
+        f"stoker's native {name} does not give what the real one gives with torchvision "
+        f"{torchvision.__version__} and Pillow {PIL.__version__}, so it and the steps after it run "
+        "in Python. Batches stay exact but come more slowly; a newer stoker may restore the speed."
+    )
+
+
+def _exact_steps(branch: Branch, threads: Threads) -> int:
+    total = len(branch.lowered)
+    if _agrees(branch, total, threads):
+        return total
+    return next((n - 1 for n in range(total + 1) if not _agrees(branch, n, threads)), total)
+
+
+def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
+    source = branch.source
+    assert source is not None
+    seeds = _SEEDS[:_FILES_CHECKED] if isinstance(source.pixels, FilePixels) else _SEEDS
+    rows = np.arange(len(seeds))
+    indices = rows * len(source.pixels) // len(seeds)
+    chunk = Chunk(indices, seeds, [0, len(seeds)])
+    group = Group(chunk, [(0, rows, indices)], [route_of(branch, steps)], threads)
+    group.draft(stacked=False)
+    buffer = torch.empty(group.buffer_sizes[0], dtype=torch.uint8, device="cpu")
+    flight = Flight(group, 0, buffer, threads)
+    left_out, targets = flight.land(), as_list(group.targets)
+
+    def real_steps(image: Any) -> Any:
+        return reduce(lambda value, step: step.transform(value), branch.steps[:steps], image)
+
+    for row, (index, seed) in enumerate(chunk.draws()):
+        if row in left_out or (image := flight.image(row)) is None:
+            continue
+        with seeded(seed):
+            try:
+                expected, target = source.reference(index, real_steps)
+            except Exception:
+                return False
+            after_real = _next_words()
+            reseed(seed)
+            skip_words(int(group.words.used[row]))
+            if after_real != _next_words():
+                return False
+        if not (_same(image, expected) and _same(targets[row], target)):
+            return False
+    return True
+
+
+def _next_words() -> list[int]:
+    return list(torch.empty(2, dtype=torch.int32, device="cpu").random_().tolist())
+
+
+def _same(ours: Any, real: Any) -> bool:
+    if type(ours) is not type(real):
+        return False
+    if isinstance(ours, Image.Image):
+        return (ours.mode, ours.size, ours.tobytes()) == (real.mode, real.size, real.tobytes())
+    if isinstance(ours, torch.Tensor):
+        ours, real = ours.detach().cpu().numpy(), real.detach().cpu().numpy()
+    if isinstance(ours, np.ndarray | np.generic):
+        return (ours.dtype, ours.shape, ours.tobytes()) == (real.dtype, real.shape, real.tobytes())
+    # Comparing any other target would call the user's __eq__.
+    return type(ours) is not int or bool(ours == real)

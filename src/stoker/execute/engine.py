@@ -1,0 +1,145 @@
+"""What a loader keeps from pass to pass, and the choice of how to run each."""
+
+import os
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from stoker.errors import warn
+from stoker.execute.buffers import BufferPool, allocate_pinned
+from stoker.execute.crew import Crew, CrewSettings
+from stoker.execute.iterable import Batching, IterableBatches
+from stoker.execute.remote import RemoteBatches
+from stoker.execute.runner import Runner, checked_plan, single_batches
+from stoker.execute.tally import Tally
+from stoker.execute.worker import Host, IterableHost, MapHost, Signals
+from stoker.lower.generators import owned_generators
+from stoker.order.chunks import Order
+from stoker.order.sampled import process_rank
+from stoker.plan import Options, Plan
+from stoker.rng.seeds import workers_seed
+
+# A pass's batches, and the function that ends it. The iterator survives a batch that raises.
+Running = tuple[Iterator[Any], Callable[[], None]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One pass, as the loader's attributes describe it at its start."""
+
+    plan: Plan
+    pass_seed: int
+    # An order for a dataset with indices; for an iterable, how to batch it.
+    order: Order | Batching
+    settings: CrewSettings
+
+
+@dataclass
+class Engine:
+    tally: Tally = field(default_factory=Tally)
+    _verdicts: dict[Hashable, int] = field(default_factory=dict)
+    _warned: set[str] = field(default_factory=set)
+    _buffers: BufferPool = field(default_factory=BufferPool)
+    # Persistent workers, and what they were started for.
+    _crew: tuple[Crew, Hashable] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled or copied loader starts without buffers and workers."""
+        return Engine, ()
+
+    def plan(self, dataset: Any, options: Options) -> Plan:
+        plan, complaints = checked_plan(dataset, options, self._verdicts)
+        if not all(p.native for p in plan.placements) and (paths := owned_generators(dataset)):
+            complaints.append(
+                f"{', '.join(paths[:5])}: stoker cannot seed a random generator that the dataset "
+                "owns. Its draws depend on num_workers, and workers repeat them. Draw from torch's, "
+                "random's or numpy.random's global functions instead, which are seeded for each "
+                "sample."
+            )
+        for complaint in complaints:
+            self.warn_once(complaint)
+        return plan
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
+
+    def start(self, request: Request, *, rehearsal: bool = False) -> Running:
+        """A rehearsal runs no further ahead than it must, and leaves persistent workers alone."""
+        if isinstance(request.plan.program.dataset, IterDataPipe):
+            return _start_data_pipe(request)
+        if request.plan.workers:
+            return self._start_workers(request, rehearsal)
+        batches, close = self._start_here(request, rehearsal)
+        return map(pin_memory, batches) if request.settings.pin_memory else batches, close
+
+    def _start_here(self, request: Request, rehearsal: bool) -> Running:
+        plan, order, settings = request.plan, request.order, request.settings
+        allocate = allocate_pinned if settings.pin_memory else self._buffers.allocate
+        if isinstance(order, Batching):
+            key = request.pass_seed, process_rank()[0], 0
+            return IterableBatches(plan.program.dataset, order, key, allocate, self.tally), _nothing
+        runner = Runner(
+            plan, self._buffers, self.tally, allocate=allocate, timeout=settings.timeout
+        )
+        # As in torch, asking for workers lets a custom sampler run ahead of the loop.
+        run_ahead = (order.is_known or settings.num_workers > 0) and not rehearsal
+        return map(lambda deliver: deliver(), runner.deliveries(order, run_ahead)), runner.close
+
+    def _start_workers(self, request: Request, rehearsal: bool) -> Running:
+        make_host, settings = self._host_maker(request), request.settings
+        hire = partial(Crew, make_host, replace(settings, persistent_workers=False))
+        if settings.persistent_workers and not rehearsal:
+            purpose = _purpose(request)
+            if self._crew is None or self._crew[1] != purpose:
+                self._crew = Crew(make_host, settings), purpose
+            crew = self._crew[0]
+        else:
+            crew = hire()
+        chunks = None if isinstance(request.order, Batching) else single_batches(request.order)
+        seed_and_rank = request.pass_seed, process_rank()[0]
+        batches = RemoteBatches(crew, hire, chunks, seed_and_rank, self.tally)
+        return batches, batches.close
+
+    def _host_maker(self, request: Request) -> Callable[[int, Signals], Host]:
+        plan, dataset = request.plan, request.plan.program.dataset
+        if isinstance(request.order, Batching):
+            return partial(IterableHost, dataset, batching=request.order)
+        options = replace(plan.options, threads=-(-plan.options.threads // plan.workers))
+        return partial(MapHost, dataset, options=options, verdicts=dict(self._verdicts))
+
+
+def _purpose(request: Request) -> Hashable:
+    """Persistent workers are replaced when the settings or anything planned has changed."""
+    plan = request.plan
+    branches = tuple(
+        (
+            branch.signature,
+            len(branch.source.pixels),
+            tuple(id(step.transform) for step in branch.steps),
+            id(branch.target_transform),
+        )
+        for branch in plan.program.branches
+        if branch.source is not None
+    )
+    return os.getpid(), request.settings, plan.options, branches
+
+
+def _start_data_pipe(request: Request) -> Running:
+    """torch shards and seeds a DataPipe only if it sees the pipe itself."""
+    assert isinstance(request.order, Batching)
+    arguments = vars(request.order) | vars(replace(request.settings, persistent_workers=False))
+    generator = torch.Generator().manual_seed(workers_seed(request.pass_seed, process_rank()[0]))
+    return iter(
+        DataLoader(request.plan.program.dataset, generator=generator, **arguments)
+    ), _nothing
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,145 @@
+"""A chunk of samples on its way into the core: bound to sources, measured, drawn and placed."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from stoker import _core
+from stoker._core import Status
+from stoker.execute.threads import Threads
+from stoker.lower.nesting import Located
+from stoker.ops.draft import Draft, Facts, Op
+from stoker.ops.form import Form, Kind
+from stoker.order.chunks import Chunk
+from stoker.plan import Route
+from stoker.rng.draws import Ints, Words
+from stoker.sources.pixels import FilePixels
+from stoker.sources.targets import Column, merged
+
+# Samples that Python will see start at a multiple of this, as freshly allocated tensors do.
+_ALIGNMENT = 64
+
+
+class Group:
+    """Rows that it cannot make, for whatever reason, keep the status LEFT_OUT.
+
+    Those are made by `dataset[index]` when their batch is due, which raises the genuine error or
+    gives the genuine result.
+    """
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        located: list[Located],
+        routes: Sequence[Route | None],
+        threads: Threads,
+    ) -> None:
+        self.chunk = chunk
+        self.job = _core.Job(len(chunk))
+        self.words = Words(chunk.seeds)
+        self._routes = routes
+        self._threads = threads
+        self._branches = np.full(len(chunk), -1)
+        self._indices = np.zeros(len(chunk), np.int64)
+        self._parts: list[tuple[Route, Ints]] = []
+        columns = [self._bind(*part) for part in located]
+        self.targets = merged(len(chunk), [column for column in columns if column is not None])
+        sources = (route.branch.source for route, _ in self._parts)
+        self.has_files = any(s and isinstance(s.pixels, FilePixels) for s in sources)
+        self._probe = threads.pool.probe(self.job) if self.has_files else None
+
+    def route(self, row: int) -> Route:
+        route = self._routes[int(self._branches[row])]
+        assert route is not None
+        return route
+
+    def file(self, row: int) -> tuple[FilePixels, int] | None:
+        source = self.route(row).branch.source
+        if source is None or not isinstance(source.pixels, FilePixels):
+            return None
+        return source.pixels, int(self._indices[row])
+
+    def draft(self, stacked: bool) -> None:
+        """Writes each sample's program, and gives it a place in its batch's buffer."""
+        if self._probe is not None:
+            self._threads.wait(self._probe)
+            self._measure_foreign_files()
+        statuses = self.job.statuses
+        self.facts = facts = Facts(self.job)
+        recipes = self._rows_by_recipe()
+        sizes = np.zeros(len(statuses), np.int64)
+        for (ops, form), rows in recipes.items():
+            draft = Draft(self.job, facts, self.words, rows)
+            for op in ops:
+                op.write(draft)
+            sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
+        statuses[facts.refused] = Status.LEFT_OUT
+        sizes[facts.refused] = 0
+        self._lay_out(sizes, 1 if stacked else _ALIGNMENT)
+        if stacked:
+            facts.interleaved[:] = False
+        for (_, form), rows in recipes.items():
+            interleaved = facts.interleaved[rows] | (form.kind is Kind.PIL)
+            for layout in (False, True):
+                if len(chosen := rows[interleaved == layout]):
+                    self.job.place(
+                        chosen, form.output(layout), self.begins[chosen], self.ends[chosen]
+                    )
+        self.shapes = self._shapes()
+
+    def _bind(self, branch: int, rows: Ints, indices: Ints) -> tuple[Ints, Column] | None:
+        route = self._routes[branch]
+        if route is None or route.branch.source is None:
+            return None
+        try:
+            targets = route.branch.source.targets.take(indices)
+            route.branch.source.pixels.bind(self.job, rows, indices)
+        except Exception:
+            # A malformed entry, which the dataset will report when it gets there.
+            return None
+        self._branches[rows], self._indices[rows] = branch, indices
+        self._parts.append((route, rows))
+        return rows, targets
+
+    def _measure_foreign_files(self) -> None:
+        statuses, sizes = self.job.statuses, self.job.sizes
+        if Image.MAX_IMAGE_PIXELS is not None:
+            # Pillow warns about these or refuses them, from the header alone.
+            huge = sizes.prod(axis=1, dtype=np.int64) > Image.MAX_IMAGE_PIXELS
+            statuses[huge & (statuses != Status.LEFT_OUT)] = Status.FOREIGN
+            sizes[huge & (statuses == Status.FOREIGN)] = 0
+        rows = np.flatnonzero((statuses == Status.FOREIGN) & (sizes.min(axis=1) == 0)).tolist()
+        files = {row: file for row in rows if (file := self.file(row))}
+        futures = {row: self._threads.submit(p.size, index) for row, (p, index) in files.items()}
+        for row, future in futures.items():
+            sizes[row] = self._threads.result(future) or 0
+        statuses[sizes.min(axis=1) == 0] = Status.LEFT_OUT
+
+    def _rows_by_recipe(self) -> dict[tuple[tuple[Op, ...], Form], Ints]:
+        parts: dict[tuple[tuple[Op, ...], Form], list[Ints]] = {}
+        usable = self.job.statuses != Status.LEFT_OUT
+        for route, rows in self._parts:
+            parts.setdefault((route.ops, route.form), []).append(rows[usable[rows]])
+        return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
+
+    def _lay_out(self, sizes: Ints, alignment: int) -> None:
+        bounds = np.array(self.chunk.bounds)
+        starts = np.concatenate([[0], np.cumsum(-(-sizes // alignment) * alignment)])
+        self.begins: Ints = starts[:-1] - np.repeat(starts[bounds[:-1]], np.diff(bounds))
+        self.ends: Ints = self.begins + sizes
+        self.buffer_sizes: list[int] = np.diff(starts[bounds]).tolist()
+
+    def _shapes(self) -> list[tuple[int, int] | None]:
+        """For each batch, the height and width that all its samples have, if they do."""
+        made = self.job.statuses != Status.LEFT_OUT
+        codes = np.where(made, self.facts.heights << 32 | self.facts.widths, 0)
+        # The rows at which the shape changes, counted up to each row.
+        changes = np.cumsum(np.diff(codes, prepend=codes[:1]) != 0)
+        return [
+            divmod(int(codes[begin]), 1 << 32)
+            if begin < end and codes[begin] and changes[begin] == changes[end - 1]
+            else None
+            for begin, end in pairwise(self.chunk.bounds)
+        ]

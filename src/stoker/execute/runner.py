@@ -1,0 +1,73 @@
+"""Joins the stages: from a dataset to a checked plan, and on to batches in this process."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torchvision import tv_tensors
+
+from stoker import _core
+from stoker.collate import Allocate
+from stoker.execute.buffers import BufferPool
+from stoker.execute.check import check
+from stoker.execute.gather import gather
+from stoker.execute.native import Delivery, NativeStage
+from stoker.execute.python import PythonStage
+from stoker.execute.tally import Tally
+from stoker.execute.threads import Threads
+from stoker.lower.datasets import lower
+from stoker.order.chunks import Chunk, Order
+from stoker.plan import Machine, Options, Plan, make_plan
+
+
+def checked_plan(
+    dataset: Any, options: Options, verdicts: dict[Hashable, int]
+) -> tuple[Plan, list[str]]:
+    """The plan for the dataset as it is now, and the warnings that go with it."""
+    program = lower(dataset)
+    complaints = check(program, verdicts, options.threads)
+    stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
+    machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)
+    return make_plan(program, options, machine, verdicts), complaints
+
+
+class Runner:
+    def __init__(
+        self,
+        plan: Plan,
+        buffers: BufferPool,
+        tally: Tally,
+        *,
+        allocate: Allocate | None = None,
+        timeout: float = 0,
+        is_abandoned: Callable[[], bool] = bool,
+    ) -> None:
+        """Finished batches get memory from `allocate`, if given, and all else from `buffers`."""
+        self._python = PythonStage(plan, allocate or buffers.allocate, tally, is_abandoned)
+        self._native = None
+        if plan.uses_core:
+            threads = Threads(plan.options.threads, timeout)
+            self._native = NativeStage(plan, threads, self._python, buffers.allocate)
+
+    def batch(self, chunk: Chunk) -> Any:
+        if self._native is not None:
+            return self._native.batch(chunk)
+        return (
+            gather(self._python, chunk) if self._python.plan.gathers else self._python.batch(chunk)
+        )
+
+    def deliveries(self, order: Order, run_ahead: bool) -> Iterator[Delivery]:
+        if self._native is not None:
+            return self._native.deliveries(order, run_ahead)
+        return (partial(self.batch, chunk) for chunk in single_batches(order))
+
+    def close(self) -> None:
+        if self._native is not None:
+            self._native.threads.close()
+
+
+def single_batches(order: Order) -> Iterator[Chunk]:
+    """Seeds are cheaper to derive in bulk, which is allowed when no custom sampler runs early."""
+    chunks = order.chunks(1024 if order.is_known else 0)
+    return (batch for chunk in chunks for batch in chunk.batches())

@@ -1,0 +1,55 @@
+"""The threads of one pass: the core's, and Python's for the formats that Pillow decodes."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from stoker import _core
+
+T = TypeVar("T")
+
+# Ctrl-C is noticed between two waits.
+_WAIT_SECONDS = 0.05
+
+
+class Threads:
+    def __init__(self, count: int, timeout: float = 0) -> None:
+        self.pool = _core.Pool(count)
+        self._count = count
+        self._timeout = timeout
+        self._helpers: ThreadPoolExecutor | None = None
+
+    def wait(self, ticket: _core.Ticket) -> None:
+        started = time.monotonic()
+        while not ticket.wait(_WAIT_SECONDS):
+            if self._timeout and time.monotonic() - started > self._timeout:
+                raise self._timed_out()
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        if self._helpers is None:
+            # Pillow imports its plug-ins lazily, and a fork must not find a thread mid-import.
+            Image.init()
+            self._helpers = ThreadPoolExecutor(self._count, "stoker-pillow")
+        return self._helpers.submit(function, *arguments)
+
+    def result(self, future: Future[T]) -> T | None:
+        """None if it failed: the dataset itself then meets the same error, and raises it."""
+        try:
+            failed = future.exception(self._timeout or None)
+        except TimeoutError:
+            raise self._timed_out() from None
+        return None if failed else future.result()
+
+    def close(self) -> None:
+        self.pool.close()
+        if self._helpers is not None:
+            self._helpers.shutdown(wait=False, cancel_futures=True)
+
+    def _timed_out(self) -> RuntimeError:
+        return RuntimeError(
+            f"DataLoader timed out after {self._timeout} seconds while reading or decoding files. "
+            "Check the storage, or raise timeout=."
+        )

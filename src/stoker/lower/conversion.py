@@ -1,0 +1,81 @@
+"""Rules for the transforms that map each level to a value.
+
+Their tables come from running the real transform on all 256 levels, so they cannot be wrong about
+its rounding.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from stoker.lower.program import Lowered, UnsupportedError
+from stoker.lower.registry import is_v2, lowers
+from stoker.ops.draft import Op
+from stoker.ops.form import LEVELS, Copy, Form, Formula, Kind
+
+_KINDS = {torch.Tensor: Kind.TENSOR, tv_tensors.Image: Kind.TV_IMAGE}
+
+
+@lowers("ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype")
+def _convert(transform: Any, form: Form) -> Lowered:
+    ops, after = _tabulate(transform, form)
+    if after.is_float and not form.is_float:
+        # Dividing by 255 and multiplying by its rounded inverse differ in the last bit.
+        scale = 1.0 if after.values().max() > 1 else 1 / 255
+        if scale != 1 and is_v2(transform) and type(transform).__name__ != "ToTensor":
+            scale = float(np.float32(scale))
+        return ops, replace(after, formulas=((scale, 0.0, 1.0),) * after.channels)
+    return ops, replace(after, formulas=form.formulas if after.is_float else ())
+
+
+@lowers("Normalize")
+def _normalize(transform: Any, form: Form) -> Lowered:
+    means, deviations = _per_channel(transform.mean), _per_channel(transform.std)
+    ops, after = _tabulate(transform, form)
+    formulas: list[Formula] = []
+    for channel in range(after.channels if form.formulas else 0):
+        scale = form.formulas[channel % form.channels][0]
+        formulas.append((scale, means[channel % len(means)], deviations[channel % len(deviations)]))
+    return ops, replace(after, formulas=tuple(formulas))
+
+
+def _per_channel(values: Any) -> list[float]:
+    tensor = torch.as_tensor(values, dtype=torch.float32)
+    if tensor.shape[1:] not in ((), (1, 1)) or tensor.requires_grad:
+        raise UnsupportedError("its mean or std is not one plain number a channel")
+    return list(tensor.reshape(-1).tolist())
+
+
+def _tabulate(transform: Any, form: Form) -> Lowered:
+    ramp = _ramp(form)
+    result = transform(ramp)
+    if isinstance(result, Image.Image):
+        return (), form
+    if type(result) not in _KINDS or result.dtype not in (torch.uint8, torch.float32):
+        raise UnsupportedError(f"it gives {result.dtype}; the core writes uint8 and float32")
+    if result.shape not in ((1, 16, 16), (3, 16, 16)) or not result.is_cpu:
+        raise UnsupportedError("it changes the image's shape or device")
+    values = result.numpy().reshape(len(result), -1)
+    is_float = result.dtype == torch.float32
+    table = b"" if not is_float and (values == LEVELS).all() else values.tobytes()
+    ops: tuple[Op, ...]
+    if isinstance(ramp, Image.Image):
+        ops = (Copy(interleaved=not result.is_contiguous()),)
+    elif result.data_ptr() == ramp.data_ptr():
+        ops = ()
+    else:
+        ops = (Copy(interleaved=False if len(result) != len(ramp) else None),)
+    return ops, Form(_KINDS[type(result)], len(result), is_float, table)
+
+
+def _ramp(form: Form) -> Any:
+    """A 16 by 16 sample of this form in which each level occurs once."""
+    values = form.values().reshape(form.channels, 16, 16).copy()
+    if form.kind is Kind.PIL:
+        return Image.fromarray(values.transpose(1, 2, 0).squeeze())
+    tensor = torch.from_numpy(values)
+    return tv_tensors.Image(tensor) if form.kind is Kind.TV_IMAGE else tensor

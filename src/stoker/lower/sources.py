@@ -1,0 +1,148 @@
+"""torchvision's datasets as sources: where each keeps its pixels and its targets."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from numpy.typing import NDArray
+from torchvision import datasets
+from torchvision.datasets import folder
+
+from stoker.collate import is_plain
+from stoker.lower.program import Branch, PatchedError, Source, Transform, UnsupportedError
+from stoker.lower.stock import is_stock, plain_fields
+from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
+from stoker.sources.targets import IntegerTargets, ObjectTargets, Targets
+
+Reader = Callable[[Any], tuple[Pixels, Targets]]
+_READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
+
+
+def lower_source(dataset: Any) -> Source:
+    getitem = getattr(type(dataset), "__getitem__", None)
+    for model, (read, fields) in _READERS.items():
+        if getitem is vars(model)["__getitem__"]:
+            if not is_stock(getitem):
+                raise PatchedError(f"{model.__name__}.__getitem__ has been replaced")
+            if not plain_fields(dataset, (*fields, "transform", "target_transform")):
+                raise UnsupportedError("one of its fields is computed by the user's code")
+            pixels, targets = read(dataset)
+            if len(targets) < len(pixels):
+                raise UnsupportedError("it has fewer targets than images")
+            return Source(pixels, targets, model, partial(_reference, model, dataset))
+    raise UnsupportedError("its __getitem__ is unknown code")
+
+
+def path_in(branch: Branch, index: int) -> object | None:
+    """The file behind a sample, for messages. Works for ImageFolder's subclasses as well."""
+    try:
+        if branch.source is not None and isinstance(branch.source.pixels, FilePixels):
+            return branch.source.pixels.path(index)
+        if isinstance(branch.dataset, datasets.DatasetFolder):
+            return _first_of_pair(branch.dataset.samples[index])  # type: ignore[no-any-return]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    return None
+
+
+def _reference(model: type, dataset: Any, index: int, transform: Transform) -> Any:
+    # An instance of torchvision's own class, so that no method of a subclass can run.
+    double: Any = object.__new__(model)
+    vars(double).update(vars(dataset), transform=transform, target_transform=None)
+    return double[index]
+
+
+def _reads(model: type, *fields: str) -> Callable[[Reader], Reader]:
+    def register(read: Reader) -> Reader:
+        _READERS[model] = read, fields
+        return read
+
+    return register
+
+
+@_reads(datasets.DatasetFolder, "samples", "loader")
+def _folder(dataset: Any) -> tuple[Pixels, Targets]:
+    _require_pillow_loader(dataset.loader)
+    samples = _sequence(dataset.samples, "samples")
+    return FilePixels(samples, _first_of_pair), ObjectTargets(samples, operator.itemgetter(1))
+
+
+@_reads(datasets.MNIST, "data", "targets")
+def _mnist(dataset: Any) -> tuple[Pixels, Targets]:
+    return _grey(dataset.data), _integers(dataset.targets)
+
+
+@_reads(datasets.QMNIST, "data", "targets", "compat")
+def _qmnist(dataset: Any) -> tuple[Pixels, Targets]:
+    rows = _sequence(dataset.targets, "targets")
+    if type(rows).__name__ != "Tensor" or rows.ndim != 2:
+        raise UnsupportedError("its targets are not a tensor of rows")
+    return _grey(dataset.data), _integers(rows[:, 0]) if dataset.compat else ObjectTargets(rows)
+
+
+@_reads(datasets.CIFAR10, "data", "targets")
+def _cifar(dataset: Any) -> tuple[Pixels, Targets]:
+    images = _bytes(dataset.data, np.ndarray, 4).transpose(0, 3, 1, 2)
+    return _colour(images), ObjectTargets(_sequence(dataset.targets, "targets"))
+
+
+@_reads(datasets.SVHN, "data", "labels")
+@_reads(datasets.STL10, "data", "labels")
+def _planar(dataset: Any) -> tuple[Pixels, Targets]:
+    return _colour(_bytes(dataset.data, np.ndarray, 4)), _integers(dataset.labels)
+
+
+def _first_of_pair(sample: Any) -> Any:
+    path, _ = sample
+    return path
+
+
+def _require_pillow_loader(loader: object) -> None:
+    by_default = loader is folder.default_loader and torchvision.get_image_backend() == "PIL"
+    if not (by_default or loader is folder.pil_loader):
+        raise UnsupportedError("its loader is unknown code")
+    if not (is_stock(loader) and is_stock(folder.pil_loader)):
+        raise PatchedError("torchvision's pil_loader has been replaced")
+
+
+def _sequence(values: Any, field: str) -> Any:
+    if type(values) not in (list, tuple, np.ndarray, np.memmap, torch.Tensor):
+        raise UnsupportedError(f"its {field} are a {type(values).__name__}, not a list or an array")
+    return values
+
+
+def _bytes(data: Any, kind: type, dimensions: int) -> NDArray[np.uint8]:
+    if type(data) in (kind, np.memmap if kind is np.ndarray else kind):
+        array = data.numpy() if kind is torch.Tensor and _is_numpy_ready(data) else data
+        is_bytes = isinstance(array, np.ndarray) and array.dtype == np.uint8
+        if is_bytes and array.ndim == dimensions and array.size:
+            return np.asarray(array)
+    raise UnsupportedError(f"its data is no longer a uint8 {kind.__name__} with {dimensions} axes")
+
+
+def _grey(data: Any) -> Pixels:
+    return ArrayPixels(_bytes(data, torch.Tensor, 3)[:, None])
+
+
+def _colour(images: NDArray[np.uint8]) -> Pixels:
+    if images.shape[1] != 3:
+        raise UnsupportedError(f"its images have {images.shape[1]} channels instead of 3")
+    return ArrayPixels(images)
+
+
+def _integers(values: Any) -> Targets:
+    values = _sequence(values, "targets")
+    array = (
+        values.numpy() if isinstance(values, torch.Tensor) and _is_numpy_ready(values) else values
+    )
+    if isinstance(array, np.ndarray) and array.ndim == 1 and np.can_cast(array.dtype, np.int64):
+        return IntegerTargets(array)
+    return ObjectTargets(values, int)
+
+
+def _is_numpy_ready(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and not tensor.is_floating_point()

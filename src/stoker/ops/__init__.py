@@ -1,0 +1,1 @@
+"""One frozen class per operation: its draws, its effect on sizes and its primitives."""

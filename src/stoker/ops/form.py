@@ -1,0 +1,70 @@
+"""What a sample is between two steps.
+
+The core works on 8-bit levels throughout. Steps that map each level to a value, such as ToTensor
+and Normalize, only update a table, which is applied once when the sample is written out.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker.ops.draft import Draft, Op
+
+
+class Kind(enum.Enum):
+    PIL = enum.auto()
+    TENSOR = enum.auto()
+    TV_IMAGE = enum.auto()
+
+
+# A guess at the arithmetic behind a channel's table: (level * scale - shift) / divisor.
+Formula = tuple[float, float, float]
+IDENTITY: Formula = (1.0, 0.0, 1.0)
+LEVELS = np.arange(256, dtype=np.uint8)
+
+
+@dataclass(frozen=True)
+class Form:
+    kind: Kind
+    channels: int
+    is_float: bool = False
+    # Each channel's 256 values; empty while each level stands for itself.
+    table: bytes = b""
+    formulas: tuple[Formula, ...] = ()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32 if self.is_float else torch.uint8
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.is_float else np.uint8)
+
+    def values(self) -> NDArray[Any]:
+        """The table, one row a channel."""
+        if not self.table:
+            return np.tile(LEVELS, (self.channels, 1))
+        return np.frombuffer(self.table, self.numpy_dtype).reshape(self.channels, len(LEVELS))
+
+    def output(self, interleaved: bool) -> _core.Output:
+        table = np.frombuffer(self.table, self.numpy_dtype)
+        if not self.is_float:
+            return _core.Output.of_bytes(self.channels, interleaved, table)
+        formulas = np.array(self.formulas or [IDENTITY] * self.channels)
+        return _core.Output.of_floats(interleaved, table, formulas)
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """All that a table step does to a sample's program: the real one returns new memory."""
+
+    # None keeps the order that the channels have in memory.
+    interleaved: bool | None = None
+
+    def write(self, draft: Draft) -> None:
+        draft.copied(interleaved=self.interleaved)

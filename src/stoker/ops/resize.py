@@ -1,0 +1,143 @@
+"""Resizing, alone or after a random crop."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stoker._core import Filter, Opcode
+from stoker.ops.draft import Draft, Op
+from stoker.ops.pad import crop
+from stoker.rng.draws import Ints, Mask, exp, uniform_from
+
+_TRIES = 10
+
+
+class PassOrder(enum.Enum):
+    """When the vertical pass runs first. Rounding between the passes makes it matter."""
+
+    NEVER = enum.auto()
+    WHEN_VERY_TALL = enum.auto()
+    WHEN_CHEAPER = enum.auto()
+
+    def vertical_first(
+        self, heights: Ints, widths: Ints, new_heights: Ints, new_widths: Ints
+    ) -> Mask:
+        shrinks = new_heights < heights
+        if self is PassOrder.WHEN_CHEAPER:
+            return shrinks & (heights - new_heights > 2 * (widths - new_widths))
+        return shrinks & (heights > 100 * widths) & (self is PassOrder.WHEN_VERY_TALL)
+
+
+@dataclass(frozen=True)
+class Resampling:
+    # None takes the nearest pixel.
+    filter: Filter | None
+    order: PassOrder
+
+    def write(self, draft: Draft, heights: ArrayLike, widths: ArrayLike) -> None:
+        size = np.empty((2, len(draft.rows)), np.int64)
+        size[0], size[1] = heights, widths
+        changes = (size[0] != draft.heights) | (size[1] != draft.widths)
+        draft = draft.only(changes)
+        new_heights, new_widths = size[:, changes]
+        if self.filter is None:
+            draft.emit(Opcode.NEAREST, new_heights, new_widths)
+        else:
+            first = self.order.vertical_first(draft.heights, draft.widths, new_heights, new_widths)
+            draft.emit(Opcode.RESAMPLE, new_heights, new_widths, self.filter, first)
+        draft.set_size(new_heights, new_widths)
+        draft.copied()
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    height: int
+    width: int
+    resampling: Resampling
+
+    geometric = True
+
+    def write(self, draft: Draft) -> None:
+        self.resampling.write(draft, self.height, self.width)
+
+
+@dataclass(frozen=True)
+class ResizeKeepingRatio(Op):
+    # At least one of the two is given.
+    short_side: int | None
+    longest: int | None
+    resampling: Resampling
+
+    geometric = True
+
+    def write(self, draft: Draft) -> None:
+        heights, widths = draft.heights, draft.widths
+        short, long = np.minimum(heights, widths), np.maximum(heights, widths)
+        if self.short_side is not None:
+            long = (self.short_side * long / short).astype(np.int64)
+            short = np.full_like(short, self.short_side)
+        if self.longest is not None:
+            capped = (long > self.longest) | (self.short_side is None)
+            short = np.where(capped, (self.longest * short / long).astype(np.int64), short)
+            long = np.where(capped, self.longest, long)
+        upright = widths <= heights
+        self.resampling.write(draft, np.where(upright, long, short), np.where(upright, short, long))
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The search for a random box that RandomResizedCrop makes, all ten tries at once."""
+
+    scale: tuple[float, float]
+    log_ratio: tuple[float, float]
+
+    def candidates(self, draft: Draft) -> tuple[Ints, Ints]:
+        """The sides that each try multiplies and divides by the ratio. Uses up no draws."""
+        words = draft.draws.upcoming(2 * _TRIES)
+        areas = (draft.heights * draft.widths)[:, None] * uniform_from(words[:, ::2], *self.scale)
+        ratios = exp(uniform_from(words[:, 1::2], *self.log_ratio))
+        squares = np.array([areas * ratios, areas / ratios])
+        stretched, squeezed = np.rint(np.sqrt(squares)).astype(np.int64)
+        return stretched, squeezed
+
+    def first_fit(self, draft: Draft, fits: Mask) -> tuple[Mask, tuple[Ints, Ints]]:
+        """Uses up the draws until a try fits. Returns where one did, and an index that picks it."""
+        found, attempt = np.asarray(fits.any(axis=1)), fits.argmax(axis=1)
+        draft.draws.skip(2 * np.where(found, attempt + 1, _TRIES))
+        return found, (np.flatnonzero(found), attempt[found])
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Op):
+    height: int
+    width: int
+    boxes: Boxes
+    ratio: tuple[float, float]
+    resampling: Resampling
+
+    random = True
+    geometric = True
+
+    def write(self, draft: Draft) -> None:
+        widths, heights = self.boxes.candidates(draft)
+        fits = (widths > 0) & (widths <= draft.widths[:, None])
+        fits &= (heights > 0) & (heights <= draft.heights[:, None])
+        found, chosen = self.boxes.first_fit(draft, fits)
+        lucky, heights, widths = draft.only(found), heights[chosen], widths[chosen]
+        top = lucky.draws.below(lucky.heights - heights + 1)
+        left = lucky.draws.below(lucky.widths - widths + 1)
+        crop(lucky, top, left, heights, widths)
+        if not found.all():
+            self._crop_centre(draft.only(~found))
+        self.resampling.write(draft, self.height, self.width)
+
+    def _crop_centre(self, draft: Draft) -> None:
+        heights, widths = draft.heights, draft.widths
+        low, high = sorted(self.ratio)
+        ratios = widths / heights
+        new_heights = np.where(ratios < low, np.rint(widths / low), heights).astype(np.int64)
+        new_widths = np.where(ratios > high, np.rint(heights * high), widths).astype(np.int64)
+        top, left = (heights - new_heights) // 2, (widths - new_widths) // 2
+        crop(draft, top, left, new_heights, new_widths)

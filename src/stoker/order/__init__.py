@@ -1,0 +1,1 @@
+"""Which index stands at which position of an epoch, and with which seed."""

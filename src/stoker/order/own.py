@@ -1,0 +1,46 @@
+"""The order of a loader that was given no sampler."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.order.chunks import Chunk
+from stoker.rng.seeds import sample_seeds, shuffle_keys
+
+
+def permutation(pass_seed: int, count: int) -> NDArray[np.int64]:
+    """A shuffle that no library's version can change: indices sorted by a hash of each."""
+    # With the index in its low bits each key is unique, so every sort gives the same result.
+    index_bits = np.uint64(2 ** count.bit_length() - 1)
+    keys = shuffle_keys(pass_seed, count)
+    keys &= ~index_bits
+    keys |= np.arange(count, dtype=np.uint64)
+    keys.sort()
+    keys &= index_bits
+    return keys.view(np.int64)
+
+
+@dataclass(frozen=True)
+class OwnOrder:
+    pass_seed: int
+    length: int
+    shuffle: bool
+    batch_size: int
+    drop_last: bool
+
+    is_known = True
+
+    def chunks(self, samples: int) -> Iterator[Chunk]:
+        size = self.batch_size
+        shuffled = permutation(self.pass_seed, self.length) if self.shuffle else None
+        total = self.length - self.length % size if self.drop_last else self.length
+        step = -(-samples // size) * size
+        for begin in range(0, total, step):
+            positions = np.arange(begin, min(begin + step, total))
+            yield Chunk(
+                positions if shuffled is None else shuffled[positions],
+                sample_seeds(self.pass_seed, positions),
+                [*range(0, len(positions), size), len(positions)],
+            )

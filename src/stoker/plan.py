@@ -1,0 +1,191 @@
+"""Deciding what runs where. A pure function of the program, the options and the machine."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch.utils.data._utils.collate import default_convert
+
+from stoker.collate import collate, is_default
+from stoker.lower.program import Branch, Program, Step
+from stoker.lower.transforms import name_of
+from stoker.ops.draft import Op
+from stoker.ops.form import Form, Kind
+from stoker.sources.pixels import FilePixels
+
+# By signature, how many of a branch's leading steps the self-check found to be exact.
+Verdicts = Mapping[Hashable, int]
+# The verdict when even the untransformed sample differed.
+SOURCE_DIFFERS = -1
+
+_DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
+_NO_LIBJPEG = (
+    "Pillow decodes whole files, because stoker was built without libjpeg-turbo. For full speed, "
+    "install its headers (libjpeg-dev, libjpeg-turbo-devel or jpeg-turbo) and reinstall stoker "
+    "with pip's --no-cache-dir"
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    collate_fn: Callable[[Any], Any]
+    # False with batch_size=None.
+    batched: bool
+    threads: int
+    num_workers: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    decodes_jpeg: bool
+    # Whether torch.stack turns tv_tensors into plain tensors, as it does unless told otherwise.
+    stack_unwraps: bool
+
+
+@dataclass(frozen=True)
+class Placement:
+    step: str
+    native: bool
+    reason: str
+    touches_pixels: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """How the core makes the samples of one branch, and what is left for Python."""
+
+    branch: Branch
+    ops: tuple[Op, ...]
+    form: Form
+    tail: tuple[Step, ...]
+
+    @property
+    def has_python(self) -> bool:
+        return bool(self.tail) or self.branch.target_transform is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    options: Options
+    # One for each branch; None where the dataset makes its own samples.
+    routes: tuple[Route | None, ...]
+    placements: tuple[Placement, ...]
+    # The form of every sample, when the core may write them straight into the batch.
+    stacked: Form | None
+    # Whether batches are rows picked out of TensorDatasets.
+    gathers: bool
+
+    @cached_property
+    def uses_core(self) -> bool:
+        return any(self.routes)
+
+    @cached_property
+    def finishes_in_python(self) -> bool:
+        return any(route.has_python for route in self.routes if route)
+
+    @property
+    def workers(self) -> int:
+        """Processes are started only for code that threads cannot run."""
+        return 0 if all(p.native for p in self.placements) else self.options.num_workers
+
+
+def make_plan(program: Program, options: Options, machine: Machine, verdicts: Verdicts) -> Plan:
+    routes = tuple(
+        route_of(branch, verdicts.get(branch.signature, len(branch.lowered)))
+        for branch in program.branches
+    )
+    stacks = options.batched and is_default(options.collate_fn)
+    placements = [*_place_branches(program.branches, routes, machine)]
+    if not stacks and not _is_library_code(options.collate_fn):
+        name = f"collate_fn={name_of(options.collate_fn)}"
+        placements.append(Placement(name, False, "unknown code", touches_pixels=False))
+    stacked = _common_form(routes, machine) if stacks else None
+    gathers = stacks and _have_common_fields(program.branches)
+    return Plan(program, options, routes, tuple(placements), stacked, gathers)
+
+
+def route_of(branch: Branch, native_steps: int) -> Route | None:
+    if branch.source is None or native_steps == SOURCE_DIFFERS:
+        return None
+    lowered = branch.lowered[:native_steps]
+    ops = tuple(op for step_ops, _ in lowered for op in step_ops)
+    form = lowered[-1][1] if lowered else branch.source.form
+    return Route(branch, ops, form, branch.steps[len(lowered) :])
+
+
+def _is_library_code(collate_fn: object) -> bool:
+    return collate_fn is collate or collate_fn is default_convert
+
+
+def _common_form(routes: tuple[Route | None, ...], machine: Machine) -> Form | None:
+    forms = [route.form for route in routes if route and not route.tail]
+    allowed = {Kind.TENSOR, Kind.TV_IMAGE} if machine.stack_unwraps else {Kind.TENSOR}
+    alike = len({(form.channels, form.is_float) for form in forms}) == 1
+    if len(forms) == len(routes) and alike and all(form.kind in allowed for form in forms):
+        return forms[0]
+    return None
+
+
+def _have_common_fields(branches: tuple[Branch, ...]) -> bool:
+    fields = {
+        tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in branch.tensors or ())
+        for branch in branches
+    }
+    return len(fields) == 1 and () not in fields
+
+
+def _place_branches(
+    branches: tuple[Branch, ...], routes: tuple[Route | None, ...], machine: Machine
+) -> Iterator[Placement]:
+    """Branches that differ only in their data are listed once."""
+    alike: dict[tuple[Placement, ...], list[Branch]] = {}
+    for branch, route in zip(branches, routes, strict=True):
+        alike.setdefault(tuple(_place(branch, route, machine)), []).append(branch)
+    for (first, *rest), group in alike.items():
+        yield Placement(_counted(first.step, group), first.native, first.reason)
+        yield from rest
+
+
+def _counted(name: str, group: list[Branch]) -> str:
+    name = f"{len(group)} x {name}" if len(group) > 1 else name
+    pixels = [branch.source.pixels for branch in group if branch.source]
+    if not pixels:
+        return name
+    unit = "files" if isinstance(pixels[0], FilePixels) else "images"
+    return f"{name} ({sum(map(len, pixels)):,} {unit})"
+
+
+def _place(branch: Branch, route: Route | None, machine: Machine) -> Iterator[Placement]:
+    name = type(branch.dataset).__name__
+    if branch.tensors:
+        yield Placement(name, True, "a batch's rows are gathered in one go")
+        return
+    if route is None or branch.source is None:
+        yield Placement(name, False, str(branch.obstacle or _DIFFERED))
+        return
+    from_files = isinstance(branch.source.pixels, FilePixels)
+    if not from_files:
+        yield Placement(name, True, "read in place")
+    elif machine.decodes_jpeg:
+        yield Placement(name, True, "JPEGs are decoded only where needed; Pillow reads the rest")
+    else:
+        yield Placement(name, True, _NO_LIBJPEG)
+    for step, (ops, _) in zip(branch.steps, branch.lowered, strict=False):
+        if step not in route.tail:
+            yield Placement(step.name, True, _native_reason(ops))
+    for position, step in enumerate(route.tail):
+        reason = "it follows a Python step" if position else str(step.obstacle or _DIFFERED)
+        yield Placement(step.name, False, reason)
+    if branch.target_transform is not None:
+        name = f"target_transform={name_of(branch.target_transform)}"
+        yield Placement(name, False, "unknown code", touches_pixels=False)
+
+
+def _native_reason(ops: tuple[Op, ...]) -> str:
+    if any(op.random for op in ops):
+        return "torchvision's draws, made for the whole batch at once"
+    if any(op.geometric for op in ops):
+        return "computes only what later steps keep"
+    return "fused with writing the batch"

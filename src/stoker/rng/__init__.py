@@ -1,0 +1,1 @@
+"""Seeds, the global generators, and torch's draws made for a whole batch at once."""

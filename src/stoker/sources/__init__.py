@@ -1,0 +1,1 @@
+"""Pixels and targets by index. Sources borrow the user's containers and never copy them."""
