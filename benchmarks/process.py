@@ -24,11 +24,12 @@ class Contender:
         self._process = context.Process(
             target=_serve, args=(theirs, name, workload, photos, workers)
         )
+        self._shared_before = _shared_memory()
         self._process.start()
         theirs.close()
         self.first_batch_seconds: float = self._pipe.recv()
         self.peak_bytes = self._memory()
-        while not self._pipe.poll(0.5):
+        while not self._pipe.poll(0.1):
             self.peak_bytes = max(self.peak_bytes, self._memory())
         self._pipe.recv()
 
@@ -43,12 +44,19 @@ class Contender:
     def _memory(self) -> int:
         """All its processes together. File pages are left out: other contenders share them."""
         root = psutil.Process(self._process.pid)
-        total = 0
-        for process in (root, *root.children(recursive=True)):
-            for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines():
-                if line.startswith(("Pss_Anon:", "Pss_Shmem:")):
-                    total += 1024 * int(line.split()[1])
-        return total
+        processes = (root, *root.children(recursive=True))
+        private = sum(_field(f"/proc/{p.pid}/smaps_rollup", "Pss_Anon:") for p in processes)
+        # Batches on their way from a worker are mapped by nobody, so only the system sees them.
+        return private + _shared_memory() - self._shared_before
+
+
+def _shared_memory() -> int:
+    return _field("/proc/meminfo", "Shmem:")
+
+
+def _field(path: str, name: str) -> int:
+    words = Path(path).read_text().split()
+    return 1024 * int(words[words.index(name) + 1])
 
 
 def _serve(pipe: Connection, name: str, workload: str, photos: Path, workers: int) -> None:

@@ -29,8 +29,19 @@ void require(bool condition, const char* complaint) {
   if (!condition) throw nb::value_error(complaint);
 }
 
-// A daemon thread that takes the GIL back during shutdown is unwound, which must not happen
-// inside a destructor; so this is no scope guard.
+// Python ends a daemon thread that takes the GIL back during shutdown by unwinding it, which would
+// release Python objects without the GIL. Such a thread sleeps until the process ends instead.
+void take_gil_back(PyThreadState* state) {
+  struct Guard {
+    bool returned = false;
+    ~Guard() {
+      while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } guard;
+  PyEval_RestoreThread(state);
+  guard.returned = true;
+}
+
 template <typename Work>
 void without_gil(Work work) {
   std::exception_ptr failure;
@@ -40,7 +51,7 @@ void without_gil(Work work) {
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
-  PyEval_RestoreThread(state);
+  take_gil_back(state);
   if (failure) std::rethrow_exception(failure);
 }
 

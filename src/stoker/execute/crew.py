@@ -70,7 +70,7 @@ class Crew:
         return self.process != os.getpid() or self._signals.turn != 0
 
     def serves(self, turn: int) -> bool:
-        return self._running is not None and self._signals.turn == turn
+        return self._running is not None and self._signals.turn == turn != 0
 
     def begin(self, pass_seed: int, rank: int, tasks: Iterable[Chunk]) -> int:
         """Takes the workers from whichever pass had them. Returns the turn of the new one."""

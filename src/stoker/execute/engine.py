@@ -57,9 +57,9 @@ class Engine:
         if not all(p.native for p in plan.placements) and (paths := owned_generators(dataset)):
             complaints.append(
                 f"{', '.join(paths[:5])}: stoker cannot seed a random generator that the dataset "
-                "owns. Its draws depend on num_workers, and workers repeat them. Draw from torch's, "
-                "random's or numpy.random's global functions instead, which are seeded for each "
-                "sample."
+                "owns. Its draws depend on num_workers, and workers repeat them. Draw from the "
+                "global functions of torch, random or numpy.random instead, which are seeded for "
+                "each sample."
             )
         for complaint in complaints:
             self.warn_once(complaint)

@@ -36,7 +36,7 @@ class OwnOrder:
         size = self.batch_size
         shuffled = permutation(self.pass_seed, self.length) if self.shuffle else None
         total = self.length - self.length % size if self.drop_last else self.length
-        step = -(-samples // size) * size
+        step = max(1, -(-samples // size)) * size
         for begin in range(0, total, step):
             positions = np.arange(begin, min(begin + step, total))
             yield Chunk(

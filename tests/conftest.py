@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from torchvision import datasets, transforms
+
+pytest.register_assert_rewrite("tests.support")
+
+from stoker import _core  # noqa: E402
+from tests.support import MEAN_AND_STD, picture  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("STOKER_EXAMPLES", 150)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["avx2", "portable"])
+def kernels(request):
+    """Runs the test once with each instruction set."""
+    if request.param not in _core.available_kernels():
+        pytest.skip(f"this processor has no {request.param}")
+    before = _core.kernels_in_use()
+    _core.use_kernels(request.param)
+    yield request.param
+    assert _core.kernels_in_use() == request.param
+    _core.use_kernels(before)
+
+
+@pytest.fixture(scope="session")
+def photo_root(tmp_path_factory):
+    """Twenty JPEGs of different sizes in two classes. Tests must not change it."""
+    root = tmp_path_factory.mktemp("photos")
+    for number in range(20):
+        folder = root / ("cat", "dog")[number % 2]
+        folder.mkdir(exist_ok=True)
+        image = picture(60 + 7 * number, 190 - 6 * number, seed=number)
+        image.save(folder / f"{number:02}.jpg", quality=90, subsampling=number % 3)
+    return root
+
+
+@pytest.fixture
+def train_transform():
+    return transforms.Compose(
+        [
+            transforms.RandomResizedCrop(48),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(*MEAN_AND_STD),
+        ]
+    )
+
+
+@pytest.fixture
+def photos(photo_root, train_transform):
+    return datasets.ImageFolder(photo_root, train_transform)

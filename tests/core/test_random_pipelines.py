@@ -1,0 +1,78 @@
+"""Random pipelines on random sizes, sample by sample, against the real transforms."""
+
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torchvision import transforms
+
+import stoker
+from tests import support
+from tests.pipelines import interpolations, pipelines, sizes
+
+
+def assert_sample_by_sample(dataset):
+    """Where the real transform raises, so must the loader. All else must be made by the core."""
+    loader = stoker.DataLoader(dataset, batch_size=1, collate_fn=list, seed=1, threads=2)
+    assert loader.explain().native, loader.explain()
+    schedule, batches, failures = list(loader.schedule()), iter(loader), 0
+    for draws in schedule:
+        try:
+            expected = support.expected_batch(loader, draws)
+        except Exception as error:
+            failures += 1
+            with pytest.raises(type(error)):
+                next(batches)
+            continue
+        batch = next(batches)
+        support.assert_same(batch, expected)
+        ours, real = batch[0][0], expected[0][0]
+        if isinstance(real, torch.Tensor) and min(real.shape[1:]) > 1:
+            assert ours.squeeze().stride() == real.squeeze().stride()
+    return loader._engine.tally.python - failures
+
+
+def crops_everything_away(pipeline):
+    """Pillow lets an image shrink to nothing and grow again; that is left to it."""
+    pads = [step.padding for step in pipeline.transforms if type(step).__name__ == "Pad"]
+    return any(torch.tensor(padding).min() < 0 for padding in pads)
+
+
+@given(pipeline=pipelines(), size=sizes, source=st.sampled_from([support.cifar, support.mnist]))
+def test_arrays(kernels, pipeline, size, source):
+    fallbacks = assert_sample_by_sample(source(pipeline, count=4, size=size))
+    assert fallbacks == 0 or crops_everything_away(pipeline)
+
+
+@given(
+    pipeline=pipelines(),
+    shapes=st.lists(sizes, min_size=1, max_size=3),
+    subsampling=st.sampled_from([0, 1, 2]),
+    progressive=st.booleans(),
+    mode=st.sampled_from(["RGB", "RGB", "L"]),
+)
+def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mode):
+    paths = [tmp_path / f"{number}.jpg" for number in range(len(shapes))]
+    for path, shape in zip(paths, shapes, strict=True):
+        image = support.picture(*shape).convert(mode)
+        image.save(path, subsampling=subsampling, progressive=progressive, dpi=(72, 72))
+    fallbacks = assert_sample_by_sample(support.files(paths, pipeline))
+    assert fallbacks == 0 or crops_everything_away(pipeline)
+
+
+@given(
+    size=sizes | st.tuples(st.integers(1, 600), st.integers(1, 600)),
+    new_size=sizes,
+    mode=interpolations,
+)
+@example(size=(5000, 3), new_size=(1, 1), mode=transforms.InterpolationMode.LANCZOS)
+@example(size=(3000, 20), new_size=(2990, 9), mode=transforms.InterpolationMode.BILINEAR)
+@example(size=(1, 1), new_size=(64, 97), mode=transforms.InterpolationMode.BICUBIC)
+def test_resizing_by_any_factor(kernels, size, new_size, mode):
+    transform = transforms.Compose([transforms.Resize(new_size, mode), transforms.PILToTensor()])
+    support.assert_native(stoker.DataLoader(support.cifar(transform, count=1, size=size)))
+
+
+def test_an_empty_crop_is_left_to_pillow():
+    crop = transforms.RandomResizedCrop(4, scale=(1, 1), ratio=(0.5, 0.5))
+    assert assert_sample_by_sample(support.cifar(crop, count=3, size=(1, 200))) == 3

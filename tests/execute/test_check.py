@@ -1,0 +1,77 @@
+"""The plan notices a torchvision or Pillow that has changed."""
+
+import pytest
+import torch
+from PIL import Image
+from torchvision import datasets, transforms
+from torchvision.transforms import functional
+
+import stoker
+from stoker.errors import StokerWarning
+from stoker.execute.tally import Tally
+from tests.support import assert_obeys_rule, cifar
+
+
+def assert_one_warning_and_exact(loader, naming):
+    with pytest.warns(StokerWarning, match=naming) as caught:
+        tallies = [assert_obeys_rule(loader), assert_obeys_rule(loader)]
+    assert len(caught) == 1
+    assert not loader.explain().native
+    return tallies[0]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_changed_step_moves_to_python_and_those_before_it_stay(photos, monkeypatch, workers):
+    monkeypatch.setattr(functional, "hflip", functional.vflip)
+    loader = stoker.DataLoader(photos, 8, num_workers=workers)
+    assert assert_one_warning_and_exact(loader, "RandomHorizontalFlip") == Tally(core=20)
+    assert "RandomResizedCrop(48x48)  native" in str(loader.explain())
+
+
+def test_a_changed_resize_is_noticed(photos, monkeypatch):
+    resize = Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", lambda image, size, _: resize(image, size))
+    assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "RandomResizedCrop")
+
+
+def test_a_step_that_takes_more_draws_is_noticed(monkeypatch):
+    crop = functional.center_crop
+    monkeypatch.setattr(functional, "center_crop", lambda *a: (torch.rand(1), crop(*a))[1])
+    dataset = cifar(transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()]))
+    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "CenterCrop")
+
+
+def test_a_changed_decoder_moves_the_whole_dataset_to_python(photos, monkeypatch):
+    convert = Image.Image.convert
+    monkeypatch.setattr(Image.Image, "convert", lambda *a: convert(*a).point(lambda v: v // 2))
+    assert assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "ImageFolder") == Tally(
+        python=20
+    )
+
+
+def test_a_replaced_method_is_unknown_code_even_if_it_agrees(photos, monkeypatch):
+    forward = transforms.Normalize.forward
+    monkeypatch.setattr(transforms.Normalize, "forward", lambda self, image: forward(self, image))
+    assert_one_warning_and_exact(
+        stoker.DataLoader(photos, 8), "Normalize.forward has been replaced"
+    )
+
+
+def test_planning_calls_no_unknown_code(photo_root):
+    calls = []
+
+    class Spied(datasets.ImageFolder):
+        def __getattr__(self, name):
+            if name != "__getitems__":
+                calls.append(name)
+            raise AttributeError(name)
+
+        def __del__(self):
+            calls.append("del")
+
+    steps = [transforms.Resize(8), transforms.Lambda(calls.append), transforms.ToTensor()]
+    dataset = Spied(photo_root, transforms.Compose(steps), target_transform=calls.append)
+    loader = stoker.DataLoader(dataset, 8, collate_fn=calls.append)
+    loader.explain()
+    list(loader.schedule())
+    assert calls == []

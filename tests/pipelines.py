@@ -1,0 +1,91 @@
+"""Hypothesis strategies for image sizes and for pipelines of native transforms."""
+
+import warnings
+
+import torch
+from hypothesis import strategies as st
+from torchvision import transforms as v1
+from torchvision.transforms import InterpolationMode, v2
+
+sides = st.integers(1, 40) | st.sampled_from([1, 2, 31, 32, 33, 64, 97])
+sizes = (
+    st.tuples(sides, sides)
+    | st.tuples(st.integers(1, 4), st.integers(200, 1500))
+    | st.tuples(st.integers(200, 1500), st.integers(1, 4))
+)
+interpolations = st.sampled_from(list(InterpolationMode))
+probabilities = st.sampled_from([0.0, 0.3, 0.5, 1.0])
+borders = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
+
+
+def paddings(lowest=0):
+    amount = st.integers(lowest, 12)
+    return amount | st.tuples(amount, amount) | st.tuples(amount, amount, amount, amount)
+
+
+def intervals(low, high):
+    return st.tuples(st.floats(low, high), st.floats(low, high)).map(
+        lambda pair: tuple(sorted(pair))
+    )
+
+
+def moves(t, fills, lowest_padding=0):
+    """Steps that are native on PIL images and on tensors."""
+    return st.one_of(
+        st.builds(t.CenterCrop, sides | st.tuples(sides, sides)),
+        st.builds(t.Pad, paddings(lowest_padding), fills, borders),
+        st.builds(
+            t.RandomCrop,
+            st.tuples(sides, sides),
+            st.none() | paddings(),
+            st.booleans(),
+            fills,
+            borders,
+        ),
+        st.builds(t.RandomHorizontalFlip, probabilities),
+        st.builds(t.RandomVerticalFlip, probabilities),
+    )
+
+
+def resizes(t, modes=interpolations):
+    return st.one_of(
+        st.builds(t.Resize, st.tuples(sides, sides), modes),
+        st.builds(t.Resize, st.integers(1, 20), modes, max_size=st.none() | st.integers(21, 60)),
+        st.builds(
+            t.RandomResizedCrop,
+            st.tuples(sides, sides),
+            intervals(0.01, 1.5),
+            # Beyond these, the fallback crop of a thin image is empty.
+            intervals(0.2, 5).filter(lambda ratio: ratio[0] < 2 and ratio[1] > 0.5),
+            modes,
+        ),
+    )
+
+
+def conversions(t):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        to_float = [[t.ToTensor()], [t.PILToTensor(), t.ConvertImageDtype(torch.float32)]]
+    to_bytes = [[t.PILToTensor()]]
+    if t is v2:
+        to_float += [[t.ToImage(), t.ToDtype(torch.float32, scale)] for scale in (True, False)]
+        to_bytes += [[t.ToImage()]]
+    normalize = st.builds(t.Normalize, st.tuples(st.floats(-1, 1)), st.tuples(st.floats(0.1, 2)))
+    return st.tuples(st.sampled_from(to_float), st.lists(normalize, max_size=2)) | st.tuples(
+        st.sampled_from(to_bytes), st.just([])
+    )
+
+
+@st.composite
+def pipelines(draw):
+    t = draw(st.sampled_from([v1, v2]))
+    on_pil = (
+        moves(t, st.integers(0, 255), -3)
+        | resizes(t)
+        | st.builds(t.Grayscale, st.sampled_from([1, 3]))
+    )
+    steps = draw(st.lists(on_pil, max_size=4))
+    if draw(st.integers(0, 5)):
+        convert, normalize = draw(conversions(t))
+        steps += [*convert, *draw(st.lists(moves(t, st.just(0)), max_size=2)), *normalize]
+    return v1.Compose(steps)

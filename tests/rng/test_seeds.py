@@ -1,0 +1,62 @@
+"""These values are frozen. If a test here fails, the change would alter users' training runs."""
+
+import random
+
+import numpy as np
+import torch
+
+import stoker
+from stoker.order.own import permutation
+from stoker.rng import seeds
+from tests.support import Noisy
+
+
+def test_derivations():
+    assert seeds.pass_seed(7, 2) == 7612514275161692058
+    assert seeds.pass_seed(-1, 0) == 5967011716909498425
+    assert seeds.drawn_pass_seed(7) == 1988111358474182198
+    assert seeds.sample_seeds(7, np.array([0, 1, 2**40])).tolist() == [
+        3229678667,
+        1443381189,
+        707276434,
+    ]
+    assert seeds.batch_seed(7) == 1130279473
+    assert seeds.sampler_seed(7, 1) == 810606234
+    assert seeds.stream_seed(7, 1, 2, 3) == 754127037
+    assert seeds.workers_seed(7, 1) == 3686641007
+    assert seeds.library_seeds(7) == (1674306020, 1496452567)
+
+
+def test_the_mixer_is_splitmix64():
+    assert seeds._sequence(0, np.arange(2)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert seeds._mix(0) == 0xE220A8397B1DCDAF
+
+
+def test_shuffle():
+    assert permutation(7, 10).tolist() == [2, 6, 5, 8, 3, 9, 1, 7, 0, 4]
+    assert permutation(7, 100_000)[:4].tolist() == [18028, 44471, 27634, 54321]
+
+
+def test_schedules():
+    loader = stoker.DataLoader(Noisy(5), 2, shuffle=True, seed=3)
+    assert next(loader.schedule(1)) == [(2, 3698802281), (0, 104448785)]
+    loader = stoker.DataLoader(
+        Noisy(5), 2, shuffle=True, generator=torch.Generator().manual_seed(3)
+    )
+    assert next(loader.schedule()) == [(0, 2411193022), (4, 4193379458)]
+
+
+def test_first_draws_under_a_seed():
+    with stoker.seeded(7):
+        drawn = int(torch.randint(1000, ())), random.randrange(1000), np.random.randint(1000)
+    assert drawn == (615, 779, 314)
+
+
+def test_seed_and_epoch_are_hashed_not_added():
+    assert len({seeds.pass_seed(seed, epoch) for seed in range(50) for epoch in range(50)}) == 2500
+
+
+def test_shuffles_are_uniform():
+    orders, counts = np.unique([permutation(s, 4) for s in range(4800)], axis=0, return_counts=True)
+    assert len(orders) == 24
+    assert ((counts - 200) ** 2 / 200).sum() < 50  # Chi-squared with 23 degrees of freedom.

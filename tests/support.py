@@ -1,0 +1,154 @@
+"""The oracle, and small datasets of torchvision's real classes."""
+
+import dataclasses
+import io
+import os
+import random
+import subprocess
+import sys
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import datasets
+
+import stoker
+from stoker.execute.tally import Tally
+
+ROOT = Path(__file__).resolve().parents[1]
+REAL_DATA = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared" / "data"))
+needs_real_data = pytest.mark.skipif(
+    not REAL_DATA.is_dir(), reason="STOKER_TEST_DATA does not name the folder of real images"
+)
+MEAN_AND_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def expected_batch(loader, draws):
+    samples = []
+    for index, seed in draws:
+        with stoker.seeded(seed):
+            samples.append(loader.dataset[index])
+    return loader.collate_fn(samples if loader.batch_sampler is not None else samples[0])
+
+
+def assert_same(actual, expected):
+    """Equal in values, dtypes, shapes and container types."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, torch.Tensor):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        assert torch.equal(actual, expected)
+    elif isinstance(expected, Image.Image):
+        assert (actual.mode, actual.size, actual.info) == (
+            expected.mode,
+            expected.size,
+            expected.info,
+        )
+        assert actual.tobytes() == expected.tobytes()
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    elif isinstance(expected, Mapping):
+        assert list(actual) == list(expected)
+        assert_same(list(actual.values()), list(expected.values()))
+    elif dataclasses.is_dataclass(expected):
+        assert_same(vars(actual), vars(expected))
+    elif isinstance(expected, list | tuple):
+        assert len(actual) == len(expected)
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_same(ours, theirs)
+    else:
+        assert actual == expected
+
+
+def assert_obeys_rule(loader):
+    """Runs one pass against the dataset itself. Returns who made that pass's samples."""
+    loader._engine.tally = Tally()
+    schedule = list(loader.schedule())
+    batches = list(loader)
+    assert len(batches) == len(schedule) > 0
+    for batch, draws in zip(batches, schedule, strict=True):
+        assert_same(batch, expected_batch(loader, draws))
+    return loader._engine.tally
+
+
+def assert_native(loader, by_pillow=0):
+    """The rule holds, no pixel step is planned in Python, and no sample fell back to it."""
+    assert loader.explain().native, loader.explain()
+    count = sum(map(len, loader.schedule()))
+    assert assert_obeys_rule(loader) == Tally(core=count - by_pillow, pillow=by_pillow)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def picture(height, width, seed=0):
+    """Smooth areas, edges and some noise."""
+    coarse = Image.fromarray(noise(height // 9 + 2, width // 9 + 2, 3, seed=seed))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+    return Image.fromarray(smooth ^ (noise(height, width, 3, seed=seed) >> 4))
+
+
+def jpeg_bytes(image, **options):
+    file = io.BytesIO()
+    image.save(file, "JPEG", **options)
+    return file.getvalue()
+
+
+def without_files(kind, **fields):
+    """One of torchvision's datasets, without the download that its constructor insists on."""
+    dataset = object.__new__(kind)
+    vars(dataset).update({"transform": None, "target_transform": None} | fields)
+    return dataset
+
+
+def cifar(transform=None, count=24, size=(32, 32), seed=0, **fields):
+    data = noise(count, 3, *size, seed=seed).transpose(0, 2, 3, 1)
+    targets = [index % 10 for index in range(count)]
+    return without_files(
+        datasets.CIFAR10, data=data, targets=targets, transform=transform, **fields
+    )
+
+
+def mnist(transform=None, count=24, size=(28, 28), seed=0, **fields):
+    data, targets = torch.from_numpy(noise(count, *size, seed=seed)), torch.arange(count) % 10
+    return without_files(datasets.MNIST, data=data, targets=targets, transform=transform, **fields)
+
+
+def files(paths, transform=None, **fields):
+    samples = [(str(path), number) for number, path in enumerate(paths)]
+    loader = datasets.folder.default_loader
+    return without_files(
+        datasets.ImageFolder, samples=samples, loader=loader, transform=transform, **fields
+    )
+
+
+def run_script(source, *arguments, timeout=120, **environment):
+    """Runs Python in a process of its own, requires a clean exit, and returns what it printed."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        cwd=ROOT,
+        env=os.environ | environment,
+    )
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
+    return result.stdout
+
+
+class Noisy(torch.utils.data.Dataset):
+    """A dataset that stoker does not know, which draws from all three global generators."""
+
+    def __init__(self, length=12):
+        self.length = length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return torch.rand(3), random.random(), np.random.normal(), index

@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+from stoker import cli
+from stoker.execute.native import NativeStage
+
+QUICK = ["--images", "16", "--rounds", "1"]
+
+
+def test_bench_on_generated_images_says_so(capsys):
+    assert cli.main(["bench", *QUICK]) == 0
+    printed = capsys.readouterr().out
+    for part in (
+        "generated JPEGs",
+        "RandomResizedCrop(224x224)  native",
+        "torch,",
+        "stoker,",
+        "identical",
+    ):
+        assert part in printed
+
+
+@pytest.mark.parametrize("below", ["", "cat"])
+def test_bench_takes_class_folders_or_a_flat_one(photo_root, capsys, below):
+    assert cli.main(["bench", str(photo_root / below), *QUICK]) == 0
+    assert f"Found {10 if below else 20} images" in capsys.readouterr().out
+
+
+def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
+    monkeypatch.setattr(NativeStage, "_deliver", lambda *_: [torch.zeros(16), torch.zeros(16)])
+    assert cli.main(["bench", str(photo_root), *QUICK]) == 1
+    assert "DIFFERENT" in capsys.readouterr().out
+
+
+def test_a_users_mistake_is_a_message(tmp_path, capsys):
+    assert cli.main(["bench", str(tmp_path / "absent")]) == 2
+    assert cli.main(["bench", str(tmp_path)]) == 2
+    (tmp_path / "page.jpg").write_text("<html>")
+    assert cli.main(["bench", str(tmp_path), *QUICK]) == 2
+    complaints = capsys.readouterr().err
+    for part in ("absent", "no images", "page.jpg"):
+        assert part in complaints
