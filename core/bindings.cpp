@@ -110,12 +110,12 @@ struct BoundJob : Job {
     }
   }
 
-  void render_decoded(size_t row, Pixels<3> pixels, Array<uint8_t> buffer) {
+  void render_decoded(size_t row, Pixels<3> pixels, Array<uint8_t> buffer, size_t origin) {
     require(row < count(), "the row is out of range");
     const Image image = view_of<3>(pixels);
     without_gil([&] {
       thread_local Scratch scratch;
-      render(row, {buffer.data(), buffer.size()}, scratch, &image);
+      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, &image);
     });
   }
 
@@ -162,13 +162,14 @@ Ticket* start_probe(Pool& pool, BoundJob& job) {
   return new Ticket(pool, job, {}, {body, 0, job.count(), kGrain}, true);
 }
 
-Ticket* start_render(Pool& pool, BoundJob& job, size_t begin, size_t end, Array<uint8_t> buffer) {
+Ticket* start_render(Pool& pool, BoundJob& job, size_t begin, size_t end, Array<uint8_t> buffer,
+                     size_t origin) {
   require(begin <= end && end <= job.count(), "the rows are out of range");
   // Enough work that taking the pool's lock does not show.
   constexpr size_t kBytesPerGrain = 256 << 10;
   const size_t grain =
       job.has_files() ? 1 : kBytesPerGrain * (end - begin) / (buffer.size() + 1) + 1;
-  const std::span bytes(buffer.data(), buffer.size());
+  const Buffer bytes{{buffer.data(), buffer.size()}, origin};
   const auto body = [&job, bytes](size_t row, Scratch& scratch) {
     job.render(row, bytes, scratch);
   };
@@ -235,7 +236,7 @@ void bind_job(nb::module_& m) {
       .def("add", &BoundJob::add, "opcode"_a, "rows"_a, "arguments"_a)
       .def("place", &BoundJob::place, "rows"_a, "output"_a, "begins"_a, "ends"_a)
       .def("render_decoded", &BoundJob::render_decoded, "row"_a, "pixels"_a.noconvert(),
-           "buffer"_a.noconvert())
+           "buffer"_a.noconvert(), "origin"_a)
       .def("unfinished", &BoundJob::unfinished, "begin"_a, "end"_a)
       .def_prop_ro("sizes", sizes, nb::rv_policy::reference_internal)
       .def_prop_ro("statuses", statuses, nb::rv_policy::reference_internal);
@@ -243,7 +244,7 @@ void bind_job(nb::module_& m) {
   nb::class_<Pool>(m, "Pool")
       .def(nb::init<int>(), "threads"_a)
       .def("probe", start_probe, "job"_a)
-      .def("render", start_render, "job"_a, "begin"_a, "end"_a, "buffer"_a.noconvert())
+      .def("render", start_render, "job"_a, "begin"_a, "end"_a, "buffer"_a.noconvert(), "origin"_a)
       .def("close", &Pool::close);
 }
 

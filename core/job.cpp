@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "jpeg.h"
@@ -15,6 +16,17 @@ constexpr size_t kStreamingBytes = 8 << 20;
 bool is_sane(Size size) {
   return size.height > 0 && size.width > 0 && size.height <= kLongestSide &&
          size.width <= kLongestSide;
+}
+
+// Shuffling makes each small image a string of cache misses, too short for the hardware to predict.
+// Were this not inlined, GCC would drop the call for having no effect.
+[[gnu::always_inline]] inline void prefetch(const Image& image) {
+  constexpr ptrdiff_t kLine = 64, kMost = 4096;
+  const ptrdiff_t planes = image.channels > 1 ? image.channels * image.plane_stride : 0;
+  const ptrdiff_t bytes = std::max(image.height() * image.row_stride, planes);
+  if (bytes <= 0 || bytes > kMost) return;
+  for (ptrdiff_t at = 0; at < bytes; at += kLine) __builtin_prefetch(image.data + at);
+  __builtin_prefetch(image.data + bytes - 1);
 }
 
 }  // namespace
@@ -59,7 +71,7 @@ void Job::probe(size_t row, Scratch& scratch) noexcept {
   }
 }
 
-void Job::render(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
+void Job::render(size_t row, const Buffer& buffer, Scratch& scratch,
                  const Image* decoded) noexcept {
   if (statuses_[row] != (decoded ? Status::kForeign : Status::kReady)) return;
   try {
@@ -103,10 +115,12 @@ std::optional<Image> Job::decode(size_t row, Rect needed, Scratch& scratch) cons
   return decode_jpeg(bytes, header, needed, scratch);
 }
 
-Status Job::make(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
-                 const Image* decoded) const {
+Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) const {
   const Sample& sample = samples_[row];
-  if (!sample.output || sample.end > buffer.size()) return Status::kLeftOut;
+  const bool fits =
+      sample.begin >= buffer.origin && sample.end - buffer.origin <= buffer.bytes.size();
+  if (!sample.output || !fits) return Status::kLeftOut;
+  if (row + 2 < count()) prefetch(samples_[row + 2].pixels);
   const std::span stages(scratch.take<Stage>(sample.instruction_count), sample.instruction_count);
   const Rect needed = trace(row, stages);
 
@@ -123,7 +137,8 @@ Status Job::make(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
     image = primitive(stage.instruction->opcode)
                 .run(*stage.instruction, stage.input, *image, stage.wanted, scratch);
   }
-  sample.output->write(*image, &buffer[sample.begin], buffer.size() >= kStreamingBytes, scratch);
+  sample.output->write(*image, &buffer.bytes[sample.begin - buffer.origin],
+                       buffer.bytes.size() >= kStreamingBytes, scratch);
   return Status::kDone;
 }
 

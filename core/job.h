@@ -19,6 +19,12 @@ enum class Status : uint8_t {
   kDone,
 };
 
+// Memory for the bytes from `origin` on of a job's output.
+struct Buffer {
+  std::span<uint8_t> bytes;
+  size_t origin;
+};
+
 // Set up on one thread. After that, different rows may be probed and rendered concurrently.
 class Job {
  public:
@@ -27,13 +33,13 @@ class Job {
   void set_file(size_t row, std::string path);
   void set_pixels(size_t row, const Image& pixels);
   void append(size_t row, const Instruction& instruction);
-  // The sample fills bytes [begin, end) of the buffer that it is rendered into.
+  // The sample fills bytes [begin, end) of the job's output.
   void set_output(size_t row, const Output* output, size_t begin, size_t end);
 
   // Learns a file's size and whether the core can decode it.
   void probe(size_t row, Scratch& scratch) noexcept;
   // Makes a sample that is ready. With `decoded`, makes a foreign one from those pixels.
-  void render(size_t row, std::span<uint8_t> buffer, Scratch& scratch,
+  void render(size_t row, const Buffer& buffer, Scratch& scratch,
               const Image* decoded = nullptr) noexcept;
 
   size_t count() const { return samples_.size(); }
@@ -66,7 +72,7 @@ class Job {
   // Fills in the stages, and returns the part of the source that they need.
   Rect trace(size_t row, std::span<Stage> stages) const;
   std::optional<Image> decode(size_t row, Rect needed, Scratch& scratch) const;
-  Status make(size_t row, std::span<uint8_t> buffer, Scratch& scratch, const Image* decoded) const;
+  Status make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) const;
 
   std::vector<Sample> samples_;
   std::vector<Size> sizes_;

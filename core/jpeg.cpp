@@ -25,6 +25,7 @@ namespace stoker {
 namespace {
 
 constexpr int kRowsAtOnce = 16;
+constexpr int kMisalignment = 8;
 
 // libjpeg reports trouble by longjmp, so nothing that decode() calls may own a resource.
 class Decoder {
@@ -94,9 +95,11 @@ class Decoder {
 
   Image read_colour(Rect wanted, Span decoded, Scratch& scratch) {
     const Image image = scratch.image(3, wanted);
-    const Image lines = scratch.image(1, {{0, kRowsAtOnce}, {0, 3 * decoded.length()}});
+    const Image lines =
+        scratch.image(1, {{0, kRowsAtOnce}, {0, 3 * decoded.length() + kMisalignment}});
     JSAMPROW rows[kRowsAtOnce];
-    for (int r = 0; r < kRowsAtOnce; ++r) rows[r] = lines.row(0, r);
+    // Given aligned rows, the library bypasses the cache, and these are read back at once.
+    for (int r = 0; r < kRowsAtOnce; ++r) rows[r] = lines.row(0, r) + kMisalignment;
     const int skipped = 3 * (wanted.columns.begin - decoded.begin);
     for (int y = 0; y < image.height();) {
       const int got = jpeg_read_scanlines(&info_, rows, std::min(kRowsAtOnce, image.height() - y));

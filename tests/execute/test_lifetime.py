@@ -27,8 +27,9 @@ PRELUDE = """
 
 
 def test_buffers_are_recycled(photos):
-    loader = stoker.DataLoader(photos, 4, sampler=list(range(20)) * 40)
-    assert len({images.data_ptr() for images, _ in loader}) <= 20
+    loader = stoker.DataLoader(photos, 32, sampler=list(range(20)) * 80)
+    addresses = [images.data_ptr() for images, _ in loader]
+    assert len(set(addresses)) <= 7 < len(addresses)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,8 @@ def test_pinned_batches_are_written_in_place_by_the_core(photos, monkeypatch):
     monkeypatch.setattr(engine, "allocate_pinned", allocate)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     batches = list(stoker.DataLoader(photos, 8, pin_memory=True, seed=1))
-    assert [id(images) for images, _ in batches] == list(map(id, allocated))
+    storages = {tensor.untyped_storage().data_ptr() for tensor in allocated}
+    assert {images.untyped_storage().data_ptr() for images, _ in batches} == storages
     assert_same(batches, list(stoker.DataLoader(photos, 8, seed=1)))
 
 

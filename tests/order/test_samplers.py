@@ -130,5 +130,5 @@ def test_samples_do_not_depend_on_batch_size_threads_or_workers(photos):
 def test_many_small_batches_cross_group_boundaries(train_transform):
     dataset = support.cifar(train_transform, count=50, size=(8, 8))
     train_transform.transforms[0].size = (4, 4)
-    sampler = data.RandomSampler(dataset, replacement=True, num_samples=4200)
+    sampler = data.RandomSampler(dataset, replacement=True, num_samples=8300)
     assert_native(stoker.DataLoader(dataset, 7, sampler=sampler))

@@ -22,11 +22,9 @@ def tensor_over(
     memory: NDArray[np.uint8], shape: tuple[int, ...], dtype: torch.dtype
 ) -> torch.Tensor:
     """A tensor that keeps `memory` alive for as long as any view of it exists."""
+    if dtype is torch.uint8:
+        return torch.from_numpy(memory.reshape(shape))
     return torch.frombuffer(memory, dtype=dtype).view(shape)
-
-
-def bytes_of(tensor: torch.Tensor) -> NDArray[np.uint8]:
-    return tensor.numpy().reshape(-1).view(np.uint8)
 
 
 def allocate_pinned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

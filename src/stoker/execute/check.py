@@ -14,8 +14,10 @@ import torch
 import torchvision
 from PIL import Image
 
+from stoker.execute.buffers import BufferPool
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
+from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads
 from stoker.lower.program import Branch, PatchedError, Program
 from stoker.order.chunks import Chunk
@@ -74,9 +76,8 @@ def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
     chunk = Chunk(indices, seeds, [0, len(seeds)])
     group = Group(chunk, [(0, rows, indices)], [route_of(branch, steps)], threads)
     group.draft(stacked=False)
-    buffer = torch.empty(group.buffer_sizes[0], dtype=torch.uint8, device="cpu")
-    flight = Flight(group, 0, buffer, threads)
-    left_out, targets = flight.land(), as_list(group.targets)
+    flight = Flight(group, range(1), BufferPool().allocate, threads)
+    left_out, targets = flight.land(Tally()), as_list(group.targets)
 
     def real_steps(image: Any) -> Any:
         return reduce(lambda value, step: step.transform(value), branch.steps[:steps], image)

@@ -1,7 +1,6 @@
 """A chunk of samples on its way into the core: bound to sources, measured, drawn and placed."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 from PIL import Image
@@ -18,7 +17,7 @@ from stoker.rng.draws import Ints, Words
 from stoker.sources.pixels import FilePixels
 from stoker.sources.targets import Column, merged
 
-# Samples that Python will see start at a multiple of this, as freshly allocated tensors do.
+# Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
 _ALIGNMENT = 64
 
 
@@ -62,7 +61,7 @@ class Group:
         return source.pixels, int(self._indices[row])
 
     def draft(self, stacked: bool) -> None:
-        """Writes each sample's program, and gives it a place in its batch's buffer."""
+        """Writes each sample's program, and gives it a place in the output."""
         if self._probe is not None:
             self._threads.wait(self._probe)
             self._measure_foreign_files()
@@ -77,7 +76,7 @@ class Group:
             sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
         statuses[facts.refused] = Status.LEFT_OUT
         sizes[facts.refused] = 0
-        self._lay_out(sizes, 1 if stacked else _ALIGNMENT)
+        self._lay_out(sizes, stacked)
         if stacked:
             facts.interleaved[:] = False
         for (_, form), rows in recipes.items():
@@ -124,22 +123,29 @@ class Group:
             parts.setdefault((route.ops, route.form), []).append(rows[usable[rows]])
         return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
 
-    def _lay_out(self, sizes: Ints, alignment: int) -> None:
+    def _lay_out(self, sizes: Ints, stacked: bool) -> None:
+        """Gives each sample a range of bytes, as if the whole group had one buffer."""
         bounds = np.array(self.chunk.bounds)
-        starts = np.concatenate([[0], np.cumsum(-(-sizes // alignment) * alignment)])
-        self.begins: Ints = starts[:-1] - np.repeat(starts[bounds[:-1]], np.diff(bounds))
+        room = sizes.copy() if stacked else _aligned(sizes)
+        if stacked:
+            totals = np.diff(np.concatenate([[0], np.cumsum(sizes)])[bounds])
+            room[bounds[1:][totals > 0] - 1] += (_aligned(totals) - totals)[totals > 0]
+        starts = np.concatenate([[0], np.cumsum(room)])
+        self.begins: Ints = starts[:-1]
         self.ends: Ints = self.begins + sizes
-        self.buffer_sizes: list[int] = np.diff(starts[bounds]).tolist()
+        # Where each batch begins, and the last one ends.
+        self.offsets: list[int] = starts[bounds].tolist()
 
     def _shapes(self) -> list[tuple[int, int] | None]:
         """For each batch, the height and width that all its samples have, if they do."""
+        bounds = np.array(self.chunk.bounds)
+        if not np.diff(bounds).all():
+            return [None] * (len(bounds) - 1)
         made = self.job.statuses != Status.LEFT_OUT
-        codes = np.where(made, self.facts.heights << 32 | self.facts.widths, 0)
-        # The rows at which the shape changes, counted up to each row.
-        changes = np.cumsum(np.diff(codes, prepend=codes[:1]) != 0)
-        return [
-            divmod(int(codes[begin]), 1 << 32)
-            if begin < end and codes[begin] and changes[begin] == changes[end - 1]
-            else None
-            for begin, end in pairwise(self.chunk.bounds)
-        ]
+        codes = (self.facts.heights << 32 | self.facts.widths) * made
+        lowest, highest = (pick.reduceat(codes, bounds[:-1]) for pick in (np.minimum, np.maximum))
+        return [divmod(c, 1 << 32) if c else None for c in (lowest * (lowest == highest)).tolist()]
+
+
+def _aligned(sizes: Ints) -> Ints:
+    return -(-sizes // _ALIGNMENT) * _ALIGNMENT

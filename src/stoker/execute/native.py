@@ -1,15 +1,18 @@
 """The native stage: keeps the core busy ahead of the loop, and turns its output into batches."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from stoker.collate import Allocate
+from stoker.execute.buffers import allocate_pinned
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
 from stoker.execute.python import PythonStage
@@ -27,9 +30,12 @@ Delivery = Callable[[], Any]
 
 # Planning a group costs Python about as much whatever its size.
 _FILES_IN_A_GROUP = 256
-_ARRAYS_IN_A_GROUP = 4096
-# Beyond the batch that is due, one is always in flight, and more while they are small.
-_MOST_BATCHES_AHEAD = 16
+_ARRAYS_IN_A_GROUP = 8192
+# Small batches share a flight up to these limits.
+_BYTES_IN_A_FLIGHT = 4 << 20
+_FILES_IN_A_FLIGHT = 32
+# Beyond the flight that is due, one is always under way, and more while they are small.
+_MOST_FLIGHTS_AHEAD = 4
 _MOST_BYTES_AHEAD = 32 << 20
 
 
@@ -52,69 +58,69 @@ class NativeStage:
         # Headers are read a group ahead, so that drawing never waits for the disk.
         groups_ahead = _ahead(groups, lambda waiting: len(waiting) <= has_files)
         flights = (flight for group in groups_ahead for flight in self._launch(group))
-        return map(lambda flight: partial(self._deliver, flight), _ahead(flights, _has_room))
+        return chain.from_iterable(map(self._deliveries_of, _ahead(flights, _has_room)))
 
     def batch(self, chunk: Chunk) -> Any:
         (flight,) = self._launch(self._open(chunk))
-        return self._deliver(flight)
+        return self._deliver(flight, 0)
 
     def _open(self, chunk: Chunk) -> Group:
         located = locate(self.plan.program.root, chunk.indices)
         return Group(chunk, located, self.plan.routes, self.threads)
 
     def _launch(self, group: Group) -> Iterator[Flight]:
-        group.draft(stacked=self.plan.stacked is not None)
-        for batch in range(len(group.shapes)):
-            yield Flight(group, batch, self._output(group, batch), self.threads)
+        stacked = self.plan.stacked is not None
+        group.draft(stacked)
+        offsets, bounds, first = group.offsets, group.chunk.bounds, 0
+        while first < len(group.shapes):
+            last = bisect_right(offsets, offsets[first] + _BYTES_IN_A_FLIGHT) - 1
+            if group.has_files:
+                last = min(last, bisect_right(bounds, bounds[first] + _FILES_IN_A_FLIGHT) - 1)
+            batches = range(first, max(last, first + 1))
+            is_final = stacked and all(group.shapes[first : batches.stop])
+            allocate = self.python.allocate if is_final else self.allocate_samples
+            yield Flight(group, batches, allocate, self.threads)
+            first = batches.stop
 
-    def _output(self, group: Group, batch: int) -> torch.Tensor:
-        form, shape, bounds = self.plan.stacked, group.shapes[batch], group.chunk.bounds
-        if form is None or shape is None:
-            return self.allocate_samples((group.buffer_sizes[batch],), torch.uint8)
-        count = bounds[batch + 1] - bounds[batch]
-        return self.python.allocate((count, form.channels, *shape), form.dtype)
+    def _deliveries_of(self, flight: Flight) -> Iterator[Delivery]:
+        return (partial(self._deliver, flight, batch) for batch in flight.batches)
 
-    def _deliver(self, flight: Flight) -> Any:
-        left_out, tally = flight.land(), self.python.tally
-        tally.pillow += len(flight.decoded)
-        tally.core += flight.end - flight.begin - len(left_out) - len(flight.decoded)
-        targets = flight.group.targets[flight.begin : flight.end]
-        is_stacked = flight.output.ndim > 1 and not left_out
-        if is_stacked and isinstance(targets, np.ndarray) and not self.plan.finishes_in_python:
-            return [flight.output, torch.from_numpy(targets.copy())]
-        chunk = flight.group.chunk.part(flight.begin, flight.end)
+    def _deliver(self, flight: Flight, batch: int) -> Any:
+        left_out, group, form = flight.land(self.python.tally), flight.group, self.plan.stacked
+        begin, end = group.chunk.bounds[batch : batch + 2]
+        size, targets, images = group.shapes[batch], group.targets[begin:end], None
+        if form and size and (not left_out or left_out.isdisjoint(range(begin, end))):
+            pinned = self.python.allocate is allocate_pinned
+            images = flight.stack(batch, form, (end - begin, form.channels, *size), pinned)
+            if isinstance(targets, np.ndarray) and not self.plan.finishes_in_python:
+                return [images, torch.from_numpy(targets.copy())]
+        chunk = group.chunk.part(begin, end)
+        rows = zip(range(begin, end), chunk.draws(), as_list(targets), strict=True)
         with Snapshot():
-            samples = self._samples(flight, chunk, as_list(targets), set(left_out), is_stacked)
-            if is_stacked:
-                return [
-                    flight.output,
-                    self.python.collate(chunk, [target for _, target in samples]),
-                ]
+            if images is not None:
+                labels = [self._finish(group, *row, None)[1] for row in rows]
+                return [images, self.python.collate(chunk, labels)]
+            samples = [
+                self.python.sample(*draw)
+                if row in left_out or (image := flight.image(row)) is None
+                else self._finish(group, row, draw, target, image)
+                for row, draw, target in rows
+            ]
             return self.python.collate(chunk, samples)
 
-    def _samples(
-        self, flight: Flight, chunk: Chunk, targets: list[Any], left_out: set[int], is_stacked: bool
-    ) -> list[Any]:
-        group, samples = flight.group, []
-        for row, (draw, target) in enumerate(
-            zip(chunk.draws(), targets, strict=True), flight.begin
-        ):
-            image = None if is_stacked or row in left_out else flight.image(row)
-            if image is None and not is_stacked:
-                samples.append(self.python.sample(*draw))
-            elif (route := group.route(row)).has_python:
-                tail = [step.transform for step in route.tail]
-                used, relabel = int(group.words.used[row]), route.branch.target_transform
-                samples.append(self.python.finish(draw, used, (image, target), tail, relabel))
-            else:
-                samples.append((image, target))
-        return samples
+    def _finish(
+        self, group: Group, row: int, draw: tuple[Any, int], target: Any, image: Any
+    ) -> tuple[Any, Any]:
+        route = group.route(row)
+        if not route.has_python:
+            return image, target
+        return self.python.finish(route, draw, int(group.words.used[row]), image, target)
 
 
 def _has_room(flights: deque[Flight]) -> bool:
     count = len(flights)
     return count < 2 or (
-        count <= _MOST_BATCHES_AHEAD and count * flights[-1].size < _MOST_BYTES_AHEAD
+        count <= _MOST_FLIGHTS_AHEAD and count * flights[-1].size < _MOST_BYTES_AHEAD
     )
 
 

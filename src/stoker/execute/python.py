@@ -1,6 +1,6 @@
 """The Python stage: the user's own code, run under the right seeds, with errors that say where."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,10 @@ from stoker.collate import Allocate, collate, collate_into
 from stoker.errors import MixedSizesError, add_context, printable
 from stoker.execute.tally import Tally
 from stoker.lower.nesting import locate
-from stoker.lower.program import Transform
 from stoker.lower.sources import path_in
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.order.chunks import Chunk
-from stoker.plan import Plan
+from stoker.plan import Plan, Route
 from stoker.rng.generators import Snapshot, reseed, skip_words
 
 
@@ -48,21 +47,16 @@ class PythonStage:
             raise
 
     def finish(
-        self,
-        draw: tuple[Any, int],
-        words_used: int,
-        sample: tuple[Any, Any],
-        tail: Iterable[Transform],
-        target_transform: Transform | None,
+        self, route: Route, draw: tuple[Any, int], words_used: int, image: Any, target: Any
     ) -> tuple[Any, Any]:
         """Runs the steps after the native ones, with the generators where those left them."""
         self._begin(draw[1])
         skip_words(words_used)
-        image, target = sample
+        relabel = route.branch.target_transform
         try:
-            for transform in tail:
-                image = transform(image)
-            return image, target if target_transform is None else target_transform(target)
+            for step in route.tail:
+                image = step.transform(image)
+            return image, target if relabel is None else relabel(target)
         except Exception as error:
             self._blame(error, draw[0])
             raise

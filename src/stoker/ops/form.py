@@ -26,6 +26,7 @@ class Kind(enum.Enum):
 Formula = tuple[float, float, float]
 IDENTITY: Formula = (1.0, 0.0, 1.0)
 LEVELS = np.arange(256, dtype=np.uint8)
+_FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Form:
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.is_float else np.uint8)
+        return _FLOAT if self.is_float else LEVELS.dtype
 
     def values(self) -> NDArray[Any]:
         """The table, one row a channel."""
