@@ -3,7 +3,8 @@
 The names in `__all__` are the public API. The submodules are private.
 """
 
+from stoker.datasets.images import Images
 from stoker.loader import DataLoader
 from stoker.rng.generators import seeded
 
-__all__ = ["DataLoader", "seeded"]
+__all__ = ["DataLoader", "Images", "seeded"]

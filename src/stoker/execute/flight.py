@@ -94,7 +94,11 @@ class Flight:
             # Some steps drop all the metadata but this.
             return None if "transparency" in self._decoded.get(row, ()) else picture
         if file is not None:
-            picture.info = self._decoded[row] if row in self._decoded else file[0].metadata(file[1])
+            picture.info = (
+                self._decoded[row]
+                if row in self._decoded
+                else file[0].reader.metadata(file[0].path(file[1]))
+            )
         return picture
 
     def _tensor(
@@ -118,7 +122,7 @@ def _strides(channels: int, height: int, width: int, interleaved: bool) -> tuple
 def _decode(group: Group, row: int, buffer: NDArray[np.uint8], origin: int) -> Metadata:
     file = group.file(row)
     assert file is not None
-    picture = file[0].decode(file[1])
+    picture = file[0].reader.decode(file[0].path(file[1]))
     group.job.render_decoded(
         row, np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1), buffer, origin
     )

@@ -111,7 +111,10 @@ class Group:
             sizes[huge & (statuses == Status.FOREIGN)] = 0
         rows = np.flatnonzero((statuses == Status.FOREIGN) & (sizes.min(axis=1) == 0)).tolist()
         files = {row: file for row in rows if (file := self.file(row))}
-        futures = {row: self._threads.submit(p.size, index) for row, (p, index) in files.items()}
+        futures = {
+            row: self._threads.submit(p.reader.size, p.path(index))
+            for row, (p, index) in files.items()
+        }
         for row, future in futures.items():
             sizes[row] = self._threads.result(future) or 0
         statuses[sizes.min(axis=1) == 0] = Status.LEFT_OUT

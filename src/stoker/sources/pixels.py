@@ -2,42 +2,49 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from stoker import _core
 from stoker.rng.draws import Ints
-
-StrPath = str | os.PathLike[str]
+from stoker.sources.readers import Reader, RgbReader, StrPath
+from stoker.sources.strings import PackedStrings
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayPixels:
-    # Sample, channel, row, column; with any strides.
-    images: NDArray[np.uint8]
+    # Sample, channel, row, column; with any strides. The core takes uint8 in 1 or 3 channels.
+    images: NDArray[Any]
+    # Which of them the dataset has, if not all.
+    chosen: Ints | None = None
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.images if self.chosen is None else self.chosen)
 
     @property
     def channels(self) -> int:
         return int(self.images.shape[1])
 
+    def image(self, index: int) -> NDArray[Any]:
+        image: NDArray[Any] = self.images[index if self.chosen is None else self.chosen[index]]
+        return image
+
+    def select(self, rows: Ints) -> "ArrayPixels":
+        return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
+
     def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
-        job.set_array(rows, self.images, indices)
+        job.set_array(rows, self.images, indices if self.chosen is None else self.chosen[indices])
 
 
 @dataclass(frozen=True, eq=False)
 class FilePixels:
-    """Image files that the dataset opens with Pillow and converts to RGB."""
+    entries: Sequence[Any] | PackedStrings
+    path_of: Callable[[Any], StrPath] = os.fspath
+    reader: Reader = field(default_factory=RgbReader)
 
-    entries: Sequence[Any]
-    path_of: Callable[[Any], StrPath]
-
+    # What the core decodes to.
     channels = 3
 
     def __len__(self) -> int:
@@ -46,22 +53,12 @@ class FilePixels:
     def path(self, index: int) -> StrPath:
         return self.path_of(self.entries[index])
 
+    def select(self, rows: Ints) -> "FilePixels":
+        assert isinstance(self.entries, PackedStrings)
+        return replace(self, entries=self.entries.select(rows))
+
     def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
         job.set_files(rows, [os.fsencode(self.path(index)) for index in indices.tolist()])
-
-    def size(self, index: int) -> tuple[int, int]:
-        """Height and width, from the header alone."""
-        with Image.open(self.path(index)) as image:
-            return image.height, image.width
-
-    def metadata(self, index: int) -> dict[Any, Any]:
-        """A JPEG's `info`, from the header alone."""
-        with Image.open(self.path(index)) as image:
-            return dict(image.info)
-
-    def decode(self, index: int) -> Image.Image:
-        with open(self.path(index), "rb") as file:
-            return Image.open(file).convert("RGB")
 
 
 Pixels = ArrayPixels | FilePixels

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from stoker.rng.draws import Ints
 
-# Some samples' targets. An array stands for Python ints, and is batched without visiting them.
-Column = Ints | list[Any]
+# Some samples' targets. An array stands for Python ints and a tensor for its rows; both are
+# batched without visiting each.
+Column = Ints | torch.Tensor | list[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,52 @@ class IntegerTargets:
 
     def take(self, indices: Ints) -> Column:
         return self.values[indices].astype(np.int64)
+
+    def select(self, rows: Ints) -> "IntegerTargets":
+        return IntegerTargets(self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class RowTargets:
+    """A float32 number, or a row of numbers, for each sample."""
+
+    values: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, indices: Ints) -> Column:
+        return torch.from_numpy(np.ascontiguousarray(self.values[indices]))
+
+    def select(self, rows: Ints) -> "RowTargets":
+        return RowTargets(self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class MultiHotTargets:
+    """Sample i has the classes ids[starts[i]:ends[i]]. Its row of floats is made on demand."""
+
+    ids: NDArray[np.int32]
+    starts: Ints
+    ends: Ints
+    class_count: int
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def pairs(self, indices: Ints) -> tuple[Ints, NDArray[np.int32]]:
+        """For each label of these samples, the sample's position in `indices` and the class."""
+        starts, counts = self.starts[indices], self.ends[indices] - self.starts[indices]
+        places = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        return np.repeat(np.arange(len(indices)), counts), self.ids[places]
+
+    def take(self, indices: Ints) -> Column:
+        rows = np.zeros((len(indices), self.class_count), np.float32)
+        rows[self.pairs(indices)] = 1
+        return torch.from_numpy(rows)
+
+    def select(self, rows: Ints) -> "MultiHotTargets":
+        return MultiHotTargets(self.ids, self.starts[rows], self.ends[rows], self.class_count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +97,9 @@ class ObjectTargets:
             return targets
 
 
-Targets = IntegerTargets | ObjectTargets
+# What `Images` stores.
+Labels = IntegerTargets | RowTargets | MultiHotTargets
+Targets = Labels | ObjectTargets
 
 
 def merged(count: int, parts: list[tuple[Ints, Column]]) -> Column:
@@ -69,4 +119,4 @@ def merged(count: int, parts: list[tuple[Ints, Column]]) -> Column:
 
 
 def as_list(column: Column) -> list[Any]:
-    return column if isinstance(column, list) else list(column.tolist())
+    return list(column.tolist() if isinstance(column, np.ndarray) else column)

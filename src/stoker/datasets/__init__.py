@@ -1,0 +1,1 @@
+"""The public datasets, and the functions that split and describe any dataset."""

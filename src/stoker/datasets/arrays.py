@@ -1,0 +1,98 @@
+"""From the images that a user passes to `Images`, to a source of pixels."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import ImageMode
+
+from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
+from stoker.sources.readers import CarefulReader
+from stoker.sources.strings import PackedStrings
+
+_CHANNEL_COUNTS = (1, 2, 3, 4)
+
+
+def pixels_of(images: Any, mode: str | None, layout: str | None, exif: bool) -> Pixels:
+    _check_mode(mode)
+    if isinstance(images, str | bytes | os.PathLike):
+        raise TypeError(
+            f"Images takes a list of paths or an array, but got the one path {images!r}. Use "
+            "Images.from_folder or Images.from_table, or put the path in a list."
+        )
+    if not isinstance(images, PackedStrings):
+        if (array := _as_array(images)) is not None:
+            return _array_pixels(array, mode, layout)
+        images = PackedStrings.of(_path(entry, position) for position, entry in enumerate(images))
+    if layout is not None:
+        raise ValueError("layout= describes an array, but these are paths. Leave it out.")
+    return FilePixels(images, reader=CarefulReader(mode or "RGB", bool(exif)))
+
+
+def _check_mode(mode: str | None) -> None:
+    try:
+        ImageMode.getmode(mode or "RGB")
+    except (KeyError, TypeError):
+        raise ValueError(
+            f'mode must be a Pillow mode such as "RGB" or "L", not {mode!r}.'
+        ) from None
+
+
+def _as_array(images: Any) -> NDArray[Any] | None:
+    if isinstance(images, torch.Tensor):
+        if not images.is_cpu:
+            raise ValueError(f"the images are on {images.device}. Pass images.cpu() instead.")
+        is_unknown_to_numpy = images.dtype == torch.bfloat16
+        return (images.float() if is_unknown_to_numpy else images).detach().numpy()
+    if hasattr(images, "__array__"):
+        array = np.asanyarray(images)
+        return None if array.dtype.kind in "OUST" or array.shape == (0,) else array
+    return None
+
+
+def _path(entry: Any, position: int) -> str:
+    if not isinstance(entry, str | bytes | os.PathLike):
+        is_image = hasattr(entry, "__array_interface__") or isinstance(entry, torch.Tensor)
+        way_out = "Join images of one size with numpy.stack." if is_image else "Leave it out."
+        raise TypeError(f"image {position} is a {type(entry).__name__}, not a path. {way_out}")
+    return os.fsdecode(entry)
+
+
+def _array_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
+    if array.ndim not in (3, 4) or 0 in array.shape[1:]:
+        raise ValueError(
+            f"an array of images has the shape NHW, NHWC or NCHW, but this one has {array.shape}. "
+            "Reshape it, for example with .reshape(-1, 28, 28)."
+        )
+    if array.dtype.kind != "f" and not (array.dtype.kind == "u" and array.dtype.itemsize <= 2):
+        raise TypeError(
+            f"the images are {array.dtype}, which does not say what value white has. Convert them "
+            "to uint8 if they run from 0 to 255, or to float32 to have them passed on unscaled."
+        )
+    if layout not in (None, "NHWC", "NCHW", "NHW") or (layout and len(layout) != array.ndim):
+        raise ValueError(
+            f'layout={layout!r} does not fit the shape {array.shape}. It is "NHWC" or "NCHW" for '
+            "four axes, and is not needed for three."
+        )
+    if array.ndim == 3:
+        array = array[:, None]
+    elif (layout or _layout_of(array.shape)) == "NHWC":
+        array = array.transpose(0, 3, 1, 2)
+    if mode is not None and (array.dtype.kind == "f" or array.shape[1] not in _CHANNEL_COUNTS):
+        raise ValueError(
+            f"mode={mode!r} needs Pillow, which cannot hold {array.shape[1]} channels of "
+            f"{array.dtype}. Leave mode out, and convert in the transform."
+        )
+    return ArrayPixels(array)
+
+
+def _layout_of(shape: tuple[int, ...]) -> str:
+    first, last = shape[1] in _CHANNEL_COUNTS, shape[3] in _CHANNEL_COUNTS
+    if first == last:
+        raise ValueError(
+            f"the shape {shape} leaves open which axis holds the channels. Pass "
+            f'layout="NCHW" if there are {shape[1]}, or layout="NHWC" if there are {shape[3]}.'
+        )
+    return "NCHW" if first else "NHWC"

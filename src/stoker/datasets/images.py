@@ -1,0 +1,176 @@
+"""The public dataset for images of the user's own."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from stoker.datasets.arrays import pixels_of
+from stoker.datasets.columns import Columns
+from stoker.datasets.labels import encode
+from stoker.datasets.listing import Listing
+from stoker.errors import printable
+from stoker.lower.transforms import name_of
+from stoker.rng.draws import Ints
+from stoker.sources.pixels import FilePixels
+from stoker.sources.readers import StrPath
+from stoker.sources.stored import StoredImages
+from stoker.sources.targets import IntegerTargets, MultiHotTargets
+
+Transform = Callable[[Any], Any]
+
+
+class Images(StoredImages):
+    """Images from paths or an array. A sample is `(image, target)`, or the image if there are none.
+
+    Args:
+        images: Paths, or an array or tensor of shape NHW, NHWC or NCHW, which is not copied.
+        targets: For each image a class id, a class name, a list of names, a number or a row.
+        classes: The class names, in the order of their ids. Sorted from the targets by default.
+        transform: Gets a PIL image, or a tensor if the array holds floats. Without one, samples
+            are float32 tensors in [0, 1], and floats stay as they are.
+        target_transform: Gets the target.
+        mode: A Pillow mode. By default files become RGB, and arrays keep their channels.
+        layout: "NHWC" or "NCHW", where the shape leaves it open.
+        exif: Whether files are turned upright by their EXIF orientation.
+    """
+
+    def __init__(
+        self,
+        images: Any,
+        targets: Any = None,
+        *,
+        classes: Sequence[Any] | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        mode: str | None = None,
+        layout: str | None = None,
+        exif: bool = True,
+    ) -> None:
+        listing = images if isinstance(images, Listing) else None
+        self._pixels = pixels_of(listing.paths if listing else images, mode, layout, exif)
+        self._array_mode = mode
+        self._labels = listing.labels if listing else None
+        self.classes = listing.classes if listing else None if classes is None else list(classes)
+        self._columns = listing.columns if listing else Columns()
+        self._notes = listing.notes if listing else ()
+        if targets is not None:
+            self._labels, self.classes = encode(targets, classes)
+            if len(self._labels) != len(self):
+                raise ValueError(
+                    f"there are {len(self):,} images but {len(self._labels):,} targets. Give one "
+                    "target for each image."
+                )
+        self.transform = _callable("transform", transform)
+        self.target_transform = _callable("target_transform", target_transform)
+
+    @classmethod
+    def from_folder(
+        cls, root: StrPath, *, classes: Sequence[Any] | None = None, **same: Any
+    ) -> Self:
+        """One class for each folder in `root`, or no targets if it holds just images."""
+        from stoker.datasets.folder import list_folder
+
+        return cls(list_folder(root, classes), **same)
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        root: StrPath | None = None,
+        *,
+        image: str | int | None = None,
+        labels: str | int | Sequence[str | int] | None = None,
+        separator: str | None = None,
+        values: Mapping[Any, float] | None = None,
+        classes: Sequence[Any] | None = None,
+        **same: Any,
+    ) -> Self:
+        """The images that a table file or a DataFrame lists. `repr` shows what was inferred.
+
+        Args:
+            table: CSV, TSV, whitespace-separated text, JSON Lines, Parquet, xlsx or a DataFrame.
+            root: The folder that the images are in. The default is the table's.
+            image: The column that names the files.
+            labels: The column or columns that hold the targets.
+            separator: What stands between several labels in one cell.
+            values: What cells mean, such as `{"-1": 0, "": 0}`.
+            classes: As for `Images`, as are all further arguments.
+        """
+        from stoker.datasets.table.read import read_table
+
+        listing = read_table(
+            table,
+            root,
+            image=image,
+            labels=labels,
+            separator=separator,
+            values=values,
+            classes=classes,
+        )
+        return cls(listing, **same)
+
+    @property
+    def targets(self) -> torch.Tensor | None:
+        """A copy of all targets as one tensor, before `target_transform`."""
+        if self._labels is None:
+            return None
+        return torch.as_tensor(self._labels.take(np.arange(len(self))))
+
+    def with_transform(self, transform: Transform | None) -> Self:
+        """The same samples with another transform. This dataset keeps its own."""
+        twin = copy.copy(self)
+        twin.transform = _callable("transform", transform)
+        return twin
+
+    def where(self, **columns: Any) -> Self:
+        """The samples whose table row has these values, or one of them where a list is given."""
+        return self._select(self._columns.matching(columns))
+
+    def _select(self, rows: Ints) -> Self:
+        part = self.with_transform(own_copy(self.transform))
+        part._pixels = self._pixels.select(rows)
+        part._labels = None if self._labels is None else self._labels.select(rows)
+        part._columns = self._columns.select(rows)
+        return part
+
+    def __repr__(self) -> str:
+        pixels = self._pixels
+        if isinstance(pixels, FilePixels):
+            what = f"{len(self):,} files"
+        else:
+            size = "x".join(map(str, pixels.images.shape[1:]))
+            what = f"{len(self):,} images of {size} {pixels.images.dtype}"
+        lines = [f"Images: {what}, {self._describe_targets()}", *self._notes]
+        if self.transform is not None:
+            lines.append(f"transform: {name_of(self.transform)}")
+        return "\n  ".join(map(printable, lines))
+
+    def _describe_targets(self) -> str:
+        if self._labels is None:
+            return "no targets"
+        kind = {IntegerTargets: "class ids", MultiHotTargets: "multi-hot targets"}
+        described = kind.get(type(self._labels), "numeric targets")
+        if not self.classes:
+            return described
+        shown = ", ".join(map(str, self.classes[:5])) + (", ..." if len(self.classes) > 5 else "")
+        return f"{described} for {len(self.classes):,} classes ({shown})"
+
+
+def own_copy(transform: Transform | None) -> Transform | None:
+    """So that editing one part's transform in place leaves the other parts' alone."""
+    try:
+        return copy.deepcopy(transform)
+    except Exception:
+        return transform
+
+
+def _callable(name: str, transform: Transform | None) -> Transform | None:
+    if transform is not None and not callable(transform):
+        raise TypeError(
+            f"{name} must be callable, but got a {type(transform).__name__}. Wrap a list of "
+            "transforms in Compose."
+        )
+    return transform

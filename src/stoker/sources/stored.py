@@ -1,0 +1,64 @@
+"""The reading half of `stoker.Images`, which is all that the planner needs to know of it."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+from torchvision.transforms.functional import to_tensor
+
+from stoker.sources.pixels import FilePixels, Pixels
+from stoker.sources.readers import convert
+from stoker.sources.targets import Labels, as_list
+
+_MOST_PILLOW_CHANNELS = 4
+
+
+class StoredImages(Dataset[Any]):
+    _pixels: Pixels
+    _labels: Labels | None
+    # The Pillow mode to convert an array's images to. A file's reader has its own.
+    _array_mode: str | None
+    transform: Callable[[Any], Any] | None
+    target_transform: Callable[[Any], Any] | None
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def __getitem__(self, index: int) -> Any:
+        index = operator.index(index)
+        if not -len(self._pixels) <= index < len(self._pixels):
+            raise IndexError(f"index {index} is out of range for {len(self._pixels)} images")
+        image = _load(self._pixels, index, self._array_mode)
+        image = _to_float(image) if self.transform is None else self.transform(image)
+        if self._labels is None:
+            return image
+        (target,) = as_list(self._labels.take(np.array([index])))
+        return image, target if self.target_transform is None else self.target_transform(target)
+
+
+def _load(pixels: Pixels, index: int, array_mode: str | None) -> Image.Image | torch.Tensor:
+    if isinstance(pixels, FilePixels):
+        return pixels.reader.decode(pixels.path(index))
+    planes = pixels.image(index)
+    # Always a copy, so that an in-place transform cannot alter the user's array.
+    if planes.dtype.kind == "f":
+        return torch.from_numpy(np.array(planes, np.float32, order="C"))
+    if planes.dtype.itemsize == 2:
+        planes = np.rint(planes / 257).astype(np.uint8)
+    if len(planes) > _MOST_PILLOW_CHANNELS:
+        return torch.from_numpy(np.array(planes, order="C"))
+    rows = np.array(planes.transpose(1, 2, 0), order="C")
+    picture = Image.fromarray(rows[..., 0] if len(planes) == 1 else rows)
+    return picture if array_mode is None else convert(picture, array_mode)
+
+
+def _to_float(image: Image.Image | torch.Tensor) -> torch.Tensor:
+    if isinstance(image, Image.Image):
+        # to_tensor would read unsigned 16-bit values as signed.
+        is_deep = image.mode.startswith("I")
+        return to_tensor(image.convert("F") if is_deep else image).float()  # type: ignore[no-any-return]
+    return image if image.is_floating_point() else image.float().div_(255)
