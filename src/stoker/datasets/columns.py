@@ -1,19 +1,181 @@
 """A table's columns, kept for `where` and for grouping splits."""
 
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
+from stoker.errors import printable
 from stoker.rng.draws import Ints
+from stoker.sources.strings import PackedStrings
+
+NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
+TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_BLOCK = 8192
 
 
+def name_key(name: object) -> str:
+    """Equal for column names that differ in case, Unicode form, spaces, underscores or hyphens."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name)).casefold())
+
+
+def cell_key(text: str) -> Decimal | int | str:
+    """Equal for cells that spell the same number, truth value or text."""
+    if NUMBER.fullmatch(text):
+        return Decimal(text.replace(",", "."))
+    return TRUTHS.get(text.lower(), _composed(text))
+
+
+def quoted(text: object) -> str:
+    """A cell or a name for a message: short, and safe to print."""
+    text = str(text)
+    return f"'{printable(text if len(text) <= 100 else text[:40] + '...' + text[-57:])}'"
+
+
+def listed(texts: Iterable[object], most: int = 20) -> str:
+    shown = [quoted(text) for text in itertools.islice(texts, most + 1)]
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
+
+
+def first_equal(keys: Iterable[Hashable]) -> Ints:
+    """For each key, the position of the first that equals it."""
+    # A dict would take 150 bytes a key. Among a million, 64-bit hashes collide once in 10^7 tables.
+    hashes = np.fromiter(map(hash, keys), np.int64)
+    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts[inverse].astype(np.int64, copy=False)
+
+
+def unpacked(strings: PackedStrings) -> Iterator[str]:
+    """Several times faster than indexing them one by one."""
+    text = strings.text
+    for block in range(0, len(strings), _BLOCK):
+        starts, ends = strings.starts[block : block + _BLOCK], strings.ends[block : block + _BLOCK]
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            yield text[start:end].decode("utf-8", "surrogatepass")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row i holds the text `pool[entries[i]]`. A text may be in the pool more than once."""
+
+    name: str
+    pool: PackedStrings
+    entries: NDArray[Any]
+
+    def __getitem__(self, row: int) -> str:
+        return self.pool[self.entries[row]]
+
+    def texts(self) -> Iterator[str]:
+        return unpacked(self.pool)
+
+    def map(self, function: Callable[[str], Any], dtype: DTypeLike) -> NDArray[Any]:
+        """`function` of each row's text, at the cost of one call for each text of the pool."""
+        results: NDArray[Any] = np.fromiter(map(function, self.texts()), dtype)[self.entries]
+        return results
+
+    def first_row(self, test: Callable[[str], Any]) -> int:
+        return int(self.map(lambda text: bool(test(text)), bool).argmax())
+
+    def codes(self) -> Ints:
+        codes: Ints = first_equal(map(_composed, self.texts()))[self.entries]
+        return codes
+
+    def select(self, rows: Ints) -> "Column":
+        return Column(self.name, self.pool, self.entries[rows])
+
+
+@dataclass(frozen=True, eq=False)
 class Columns:
     """Without arguments, those of a dataset that did not come from a table."""
 
-    def select(self, rows: Ints) -> "Columns":
-        return self
+    columns: tuple[Column, ...] = ()
+    # Columns that have no one value for a sample, because an image's rows were merged.
+    varying: tuple[str, ...] = ()
 
-    def matching(self, wanted: dict[str, object]) -> Ints:
-        raise ValueError("this dataset did not come from a table, so it has no columns.")
+    def select(self, rows: Ints) -> "Columns":
+        return Columns(tuple(column.select(rows) for column in self.columns), self.varying)
+
+    def matching(self, wanted: Mapping[str, object]) -> Ints:
+        """The rows in which each named column has its value, or one of its list of values."""
+        if not wanted:
+            raise TypeError("where needs a column and a value, such as where(is_valid=False).")
+        masks = [_holds(self.named(name), values) for name, values in wanted.items()]
+        return np.flatnonzero(np.logical_and.reduce(masks)).astype(np.int64, copy=False)
 
     def codes(self, name: str) -> Ints:
-        """For each sample, a number that is equal where the column's cells are."""
-        return self.matching({name: np.nan})
+        """For each sample, a number from 0 up that is equal where the column's cells are."""
+        return np.unique(self.named(name).codes(), return_inverse=True)[1].astype(np.int64)
+
+    def named(self, name: str) -> Column:
+        if not self.columns:
+            raise ValueError(
+                f"this dataset did not come from a table, so it has no column {quoted(name)}. "
+                "Build it with Images.from_table."
+            )
+        key = name_key(name)
+        found = [column for column in self.columns if column.name == name] or [
+            column for column in self.columns if name_key(column.name) == key
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise ValueError(
+                f"{quoted(name)} fits the columns {listed(column.name for column in found)}. "
+                "Spell one of them exactly, or give them different names in the table."
+            )
+        if key in map(name_key, self.varying):
+            raise ValueError(
+                f"the column {quoted(name)} differs between the rows of one image, and those were "
+                "merged into one sample. Filter the table's rows before loading it."
+            )
+        raise ValueError(
+            f"the table has no column {quoted(name)}. Its columns are "
+            f"{listed((column.name for column in self.columns), 50)}."
+        )
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _holds(column: Column, wanted: Any) -> NDArray[Any]:
+    wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    is_many = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
+    values = [v.item() if hasattr(v, "item") else v for v in (wanted if is_many else [wanted])]
+    found = np.zeros(len(column.pool), bool)
+    # Text that is in the column as written is not widened, so "007" does not also select "7".
+    for key in (_composed, _loose_key):
+        if not values:
+            break
+        keys = [_wanted_key(value, key) for value in values]
+        numbers = {wanted_key: number for number, wanted_key in enumerate(keys)}
+        hits = np.fromiter((numbers.get(key(text), -1) for text in column.texts()), np.int32)
+        found |= hits >= 0
+        seen = set(np.unique(hits).tolist())
+        values = [v for v, k in zip(values, keys, strict=True) if numbers[k] not in seen]
+    if values:
+        present = dict.fromkeys(itertools.islice(column.texts(), 1000))
+        raise ValueError(
+            f"no row has {printable(repr(values[0]))[:100]} in the column {quoted(column.name)}. "
+            f"It holds {listed(present)}."
+        )
+    return found[column.entries]
+
+
+def _loose_key(text: str) -> object:
+    key = cell_key(text)
+    return key.casefold() if isinstance(key, str) else key
+
+
+def _wanted_key(value: object, key: Callable[[str], object]) -> object:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, str):
+        return key(value.strip())
+    return _loose_key(str(value)) if key is _loose_key else None

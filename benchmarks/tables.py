@@ -1,0 +1,103 @@
+"""Time and memory of `Images.from_table` on large tables: python -m benchmarks.tables"""
+
+import argparse
+import csv
+import json
+import multiprocessing
+import random
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+CLASSES = [f"class_{number}" for number in range(1000)]
+
+
+def single(number, draw):
+    return {"path": f"train/{number:012}.jpg", "label": draw.choice(CLASSES)}
+
+
+def several(number, draw):
+    labels = " ".join(draw.sample(CLASSES, draw.randint(0, 6)))
+    return {"fname": f"{number:012}.jpg", "labels": labels, "is_valid": number % 4 == 0}
+
+
+def lists(number, draw):
+    return {"file_name": f"{number:012}.jpg", "labels": draw.sample(CLASSES, draw.randint(0, 6))}
+
+
+def flags(number, draw):
+    cells = {name: 1 if draw.random() < 0.2 else -1 for name in CLASSES[:40]}
+    return {"path": f"{number:012}.jpg"} | cells
+
+
+def measurements(number, draw):
+    return {"path": f"{number:012}.jpg", "angle": round(draw.gauss(0, 1), 7)}
+
+
+def merged(number, draw):
+    return {"path": f"{number // 3:012}.jpg", "label": draw.choice(CLASSES)}
+
+
+SHAPES = {
+    "single.csv": single,
+    "several.csv": several,
+    "flags.csv": flags,
+    "measurements.csv": measurements,
+    "merged.csv": merged,
+    "lists.jsonl": lists,
+}
+
+
+def write(path, count):
+    draw, make_row = random.Random(0), SHAPES[path.name]
+    rows = (make_row(number, draw) for number in range(count))
+    with path.open("w", newline="") as file:
+        if path.suffix == ".jsonl":
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+        else:
+            writer = csv.writer(file)
+            writer.writerow(make_row(0, random.Random(0)))
+            writer.writerows(row.values() for row in rows)
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 976.5625
+
+
+def measure(path):
+    from stoker import Images
+
+    # Resets the peak, which the imports have raised.
+    Path("/proc/self/clear_refs").write_text("5")
+    before, wall, cpu = megabytes("VmRSS"), time.perf_counter(), time.process_time()
+    # The images do not exist. Everything but the system call that checks for each is timed.
+    with mock.patch("os.path.isfile", lambda name: name.endswith(".jpg")):
+        dataset = Images.from_table(path)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return len(dataset), wall, cpu, megabytes("VmHWM") - before, megabytes("VmRSS") - before
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    arguments = parser.parse_args()
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["stoker"])
+    print(f"{'table':18}{'rows':>11}{'samples':>11}  wall s   CPU s  peak MB  kept MB")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "train").mkdir()
+        for shape in arguments.shapes:
+            for count in arguments.rows:
+                write(path := Path(folder, shape), count)
+                with ProcessPoolExecutor(1, context) as fresh:
+                    samples, wall, cpu, peak, kept = fresh.submit(measure, path).result()
+                figures = f"{wall:8.2f}{cpu:8.2f}{peak:9.0f}{kept:9.0f}"
+                print(f"{shape:18}{count:11,}{samples:11,}{figures}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""One cell: its text, and the list that the text may spell."""
+
+import ast
+import json
+import os
+import re
+from typing import Any
+
+_LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,'"][^,]*""")
+_BRACKETS = ("[]", "()", "{}")
+_SPACED_NUMBERS = re.compile(r"[-+.0-9eE\s]+")
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+def text_of(value: Any) -> str:
+    """A typed cell as a CSV file would spell it, so that every format is read by the same rules."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | dict):
+        return _to_json(value)
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):
+        return "" if value != value else str(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, set | frozenset):
+        return _to_json(sorted(value, key=str))
+    return text_of(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def is_list(text: str) -> bool:
+    return text[:1] + text[-1:] in _BRACKETS
+
+
+def list_items(text: str) -> list[str]:
+    """The items of a list as Python, NumPy or JSON prints it. Other text is a list of one."""
+    if not is_list(text):
+        return [text] if text else []
+    inside = text[1:-1]
+    if _SPACED_NUMBERS.fullmatch(inside):
+        return inside.split()
+    items = (_unquoted(item) if item[0] in "'\"" else item for item in _LIST_ITEM.findall(inside))
+    return [item for item in map(str.strip, items) if item]
+
+
+def _unquoted(item: str) -> str:
+    if "\\" not in item:
+        return item[1:-1]
+    try:
+        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    except (ValueError, SyntaxError):
+        return item[1:-1]

@@ -1,0 +1,139 @@
+"""From the names in a table to files on this machine. No file is opened."""
+
+import functools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+
+from stoker.datasets.columns import Column, listed, quoted
+from stoker.datasets.table.grid import Grid, Packer
+from stoker.errors import printable
+from stoker.sources.strings import PackedStrings
+
+IMAGE_ENDING = re.compile(
+    r"\.(?:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)$", re.I
+)
+_LONGEST_PATH = 4096
+_MOST_SHOWN = 20
+_MOST_FOLDERS = 100_000
+
+
+class Finder:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        # The mends that were needed since this was last cleared.
+        self.mends: set[str] = set()
+        # A folder as the table spells it has one meaning, settled by the first file found in it.
+        self._folders: dict[str, tuple[str, bool]] = {}
+        self._endings = functools.lru_cache(_MOST_FOLDERS)(_endings_in)
+        self._candidates = functools.lru_cache(1024)(self._directories_for)
+
+    def names_image(self, cell: str) -> bool:
+        return bool(IMAGE_ENDING.search(cell) or self.find(cell))
+
+    def find(self, cell: str) -> list[str]:
+        """The files that `cell` can mean."""
+        if not 0 < len(cell) <= _LONGEST_PATH:
+            return []
+        folder, slash, name = cell.replace("\\", "/").rpartition("/")
+        folder += slash
+        settled = self._folders.get(folder)
+        for directory, moved in (settled,) if settled else self._candidates(folder):
+            path = directory + name
+            if found := [path] if os.path.isfile(path) else self._respelled(directory, name):
+                if moved:
+                    self.mends.add("paths re-rooted by suffix")
+                if not settled and len(self._folders) < _MOST_FOLDERS:
+                    self._folders[folder] = directory, moved
+                return found
+        return []
+
+    def _directories_for(self, folder: str) -> list[tuple[str, bool]]:
+        """The directories that `folder` can mean, likeliest first, and whether each is a move."""
+        parts = [part for part in folder.split("/") if part not in ("", ".")]
+        options = [(os.path.join(self.root, folder), False)]
+        options += [(os.path.join(self.root, *parts[cut:]), True) for cut in range(len(parts) + 1)]
+        return [
+            (os.path.join(form, ""), moved)
+            for directory, moved in options
+            for form in self._forms_under_root(directory.replace("/./", "/"))
+            if os.path.isdir(form)
+        ]
+
+    def _forms_under_root(self, directory: str) -> list[str]:
+        kept = self.root if directory.startswith(self.root) else ""
+        return [kept + form for form in _forms(directory[len(kept) :])]
+
+    def _respelled(self, directory: str, name: str) -> list[str]:
+        stem, endings = name, self._endings(directory)
+        if written := IMAGE_ENDING.search(name):
+            stem = name[: written.start()]
+            endings = [ending for ending in endings if ending.lower() == written[0].lower()]
+        for form in _forms(stem):
+            paths = [directory + form + ending for ending in endings]
+            if found := list(filter(os.path.isfile, paths)):
+                self.mends.add("spelling matched to the files" if written else "extensions found")
+                # A file system that ignores case finds one file under .jpg and .JPG.
+                is_one = all(os.path.samefile(found[0], other) for other in found[1:])
+                return found[:1] if is_one else found
+        return []
+
+
+def _forms(text: str) -> list[str]:
+    if text.isascii():
+        return [text]
+    forms = [text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
+    return list(dict.fromkeys(forms))
+
+
+def _endings_in(directory: str) -> list[str]:
+    try:
+        with os.scandir(directory) as entries:
+            endings = {entry.name[entry.name.rfind(".") :] for entry in entries}
+    except OSError:
+        return []
+    return sorted(filter(IMAGE_ENDING.match, endings))
+
+
+def locate(grid: Grid, column: Column, finder: Finder) -> PackedStrings:
+    """The path for each text of the column's pool."""
+
+    def paths() -> Iterator[str]:
+        for text in column.texts():
+            found = finder.find(text)
+            if len(found) > 1:
+                raise ValueError(
+                    f"{grid.cell(column, column.first_row(text.__eq__))}, which fits "
+                    f"{listed(map(os.path.basename, found))}. Write the extension in the table."
+                )
+            yield found[0] if found else ""
+
+    finder.mends.clear()
+    packer = Packer()
+    packer.extend(paths())
+    located = packer.finish()
+    missing = np.flatnonzero((located.starts == located.ends)[column.entries])
+    if len(missing):
+        raise FileNotFoundError(_describe_missing(grid, column, finder.root, missing.tolist()))
+    grid.note(", ".join([f"images: column {quoted(column.name)}", *sorted(finder.mends)]))
+    return located
+
+
+def _describe_missing(grid: Grid, column: Column, root: str, rows: list[int]) -> str:
+    lines = [
+        f"{grid.origin.name}: {len(rows):,} of the {len(grid):,} files in the column "
+        f"{quoted(column.name)} cannot be found under {printable(root)}:"
+    ]
+    for row in rows[:_MOST_SHOWN]:
+        name = quoted(column[row]) if column[row] else "the cell is empty"
+        lines.append(f"  {grid.origin.unit} {grid.lines[row]}: {name}")
+    if len(rows) > _MOST_SHOWN:
+        lines.append(f"  and {len(rows) - _MOST_SHOWN:,} more")
+    if len(rows) == len(grid):
+        lines.append("Pass the images' folder as root=, or the column that names them as image=.")
+    else:
+        lines.append("Restore those files, or remove those rows.")
+    return "\n".join(lines)

@@ -1,0 +1,143 @@
+"""A table as columns of text, and how rows are packed into it as they stream by."""
+
+import io
+import itertools
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stoker.datasets.columns import Column, quoted
+from stoker.datasets.table.limits import MOST_CELL_CHARACTERS, MOST_COLUMNS
+from stoker.rng.draws import Ints
+from stoker.sources.strings import PackedStrings
+
+# A line number and the cells on that line.
+Record = tuple[int, list[str]]
+
+# Rows die young in chunks this small, which spares the garbage collector its full passes.
+_CHUNK_ROWS = 256
+# How many texts are remembered across all columns, in order to store repeated ones once.
+_MOST_REMEMBERED = 200_000
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\x1a"
+
+
+def trimmed(text: str) -> str:
+    return text.strip().strip(_INVISIBLE).strip()
+
+
+@dataclass
+class Origin:
+    """Where a table came from, for messages, and what was inferred about it so far."""
+
+    name: str
+    unit: str = "line"
+    notes: list[str] = field(default_factory=list)
+
+    def at(self, line: int) -> str:
+        return f"{self.name}, {self.unit} {line}"
+
+    def cell_too_long(self, line: int) -> ValueError:
+        return ValueError(
+            f"{self.at(line)}: a cell is longer than the limit of {MOST_CELL_CHARACTERS:,} "
+            "characters. Close its quote if one is open, or drop that column from the table."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    origin: Origin
+    columns: list[Column]
+    lines: Ints
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def note(self, phrase: str) -> None:
+        self.origin.notes.append(phrase)
+
+    def cell(self, column: Column, row: int) -> str:
+        """The start of a message about one cell."""
+        content = f"holds {quoted(column[row])}" if column[row] else "is empty"
+        return f"{self.origin.at(self.lines[row])}: the column {quoted(column.name)} {content}"
+
+
+class Packer:
+    """Collects strings with no object for each, and with no second copy at the end."""
+
+    def __init__(self) -> None:
+        self._text, self._bounds = io.BytesIO(), array("q", [0])
+
+    def extend(self, strings: Iterable[str]) -> None:
+        write, append, end = self._text.write, self._bounds.append, self._bounds[-1]
+        for string in strings:
+            end += write(string.encode("utf-8", "surrogatepass"))
+            append(end)
+
+    def finish(self) -> PackedStrings:
+        bounds = np.frombuffer(self._bounds, np.int64)
+        return PackedStrings(self._text.getvalue(), bounds[:-1], bounds[1:])
+
+
+class _ColumnBuilder:
+    def __init__(self, empty_rows: int) -> None:
+        self._pool, self._entries = Packer(), array("B")
+        self._known: dict[str, int] = defaultdict(itertools.count().__next__)
+        self._pooled = 0
+        self.add([""] * empty_rows, _MOST_REMEMBERED)
+
+    def add(self, cells: Sequence[str], most_remembered: int) -> bool:
+        """False if a cell is too long."""
+        known, before = self._known, len(self._known)
+        entries = list(map(known.__getitem__, cells))
+        if count := len(known) - before:
+            new = list(itertools.islice(reversed(known), count))
+            if max(map(len, new)) > MOST_CELL_CHARACTERS:
+                return False
+            self._pool.extend(map(trimmed, reversed(new)))
+            self._pooled += count
+            while self._pooled > 256**self._entries.itemsize:
+                self._entries = array("H" if self._entries.typecode == "B" else "I", self._entries)
+            if len(known) > most_remembered:
+                known.clear()
+        self._entries.fromlist(entries)
+        return True
+
+    def finish(self, name: str) -> Column:
+        self._known.clear()
+        entries = np.frombuffer(self._entries, self._entries.typecode)
+        return Column(name, self._pool.finish(), entries)
+
+
+def build_grid(origin: Origin, names: list[str], records: Iterable[Record]) -> Grid:
+    """Skips empty rows and pads short ones. `names` may grow while the records are read."""
+    builders: list[_ColumnBuilder] = []
+    lines = array("q")
+    filled = (record for record in records if any(map(str.strip, record[1])))
+    while chunk := list(itertools.islice(filled, _CHUNK_ROWS)):
+        if len(names) > MOST_COLUMNS:
+            raise ValueError(
+                f"{origin.name} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "List each image's classes in one column instead."
+            )
+        builders += [_ColumnBuilder(len(lines)) for _ in names[len(builders) :]]
+        numbers, rows = zip(*chunk, strict=True)
+        columns = list(itertools.zip_longest(*rows, fillvalue=""))
+        columns += [("",) * len(rows)] * (len(names) - len(columns))
+        for builder, cells in zip(builders, columns, strict=True):
+            if not builder.add(cells, max(_MOST_REMEMBERED // len(names), 16)):
+                raise origin.cell_too_long(numbers[cells.index(max(cells, key=len))])
+        lines.extend(numbers)
+    if not lines:
+        raise ValueError(f"{origin.name} lists no images. Give it one row for each image.")
+    finished = [
+        builder.finish(trimmed(name) or unnamed(position))
+        for position, (builder, name) in enumerate(zip(builders, names, strict=False))
+    ]
+    return Grid(origin, finished, np.frombuffer(lines, np.int64))
+
+
+def unnamed(position: int) -> str:
+    return f"column {position}"
