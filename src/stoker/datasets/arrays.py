@@ -1,6 +1,7 @@
 """From the images that a user passes to `Images`, to a source of pixels."""
 
 import os
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import ImageMode
 
+from stoker.datasets.mapped import array_pixels
 from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.sources.readers import CarefulReader
 from stoker.sources.strings import PackedStrings
@@ -24,7 +26,8 @@ def pixels_of(images: Any, mode: str | None, layout: str | None, exif: bool) -> 
         )
     if not isinstance(images, PackedStrings):
         if (array := _as_array(images)) is not None:
-            return _array_pixels(array, mode, layout)
+            return _checked_pixels(array, mode, layout)
+        _check_sequence(images)
         images = PackedStrings.of(_path(entry, position) for position, entry in enumerate(images))
     if layout is not None:
         raise ValueError("layout= describes an array, but these are paths. Leave it out.")
@@ -48,8 +51,22 @@ def _as_array(images: Any) -> NDArray[Any] | None:
         return (images.float() if is_unknown_to_numpy else images).detach().numpy()
     if hasattr(images, "__array__"):
         array = np.asanyarray(images)
-        return None if array.dtype.kind in "OUST" or array.shape == (0,) else array
+        is_paths = array.dtype.kind in "OUST" or array.shape == (0,)
+        return None if is_paths else array
     return None
+
+
+def _check_sequence(paths: Any) -> None:
+    if getattr(paths, "ndim", 1) != 1:
+        raise TypeError(
+            f"Images takes one column of paths, but got a table of shape {paths.shape}. Pass "
+            "that column, or use Images.from_table."
+        )
+    if isinstance(paths, Set | Mapping) or not isinstance(paths, Iterable):
+        raise TypeError(
+            f"Images takes paths in a fixed order or an array, but got a {type(paths).__name__}. "
+            "Pass a list."
+        )
 
 
 def _path(entry: Any, position: int) -> str:
@@ -60,7 +77,7 @@ def _path(entry: Any, position: int) -> str:
     return os.fsdecode(entry)
 
 
-def _array_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
+def _checked_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
     if array.ndim not in (3, 4) or 0 in array.shape[1:]:
         raise ValueError(
             f"an array of images has the shape NHW, NHWC or NCHW, but this one has {array.shape}. "
@@ -85,7 +102,7 @@ def _array_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -> 
             f"mode={mode!r} needs Pillow, which cannot hold {array.shape[1]} channels of "
             f"{array.dtype}. Leave mode out, and convert in the transform."
         )
-    return ArrayPixels(array)
+    return array_pixels(array)
 
 
 def _layout_of(shape: tuple[int, ...]) -> str:

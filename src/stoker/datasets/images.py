@@ -1,7 +1,7 @@
 """The public dataset for images of the user's own."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,9 @@ import torch
 
 from stoker.datasets.arrays import pixels_of
 from stoker.datasets.columns import Columns
-from stoker.datasets.labels import encode
+from stoker.datasets.copies import Transform, checked, own_copy
+from stoker.datasets.folder import list_folder
+from stoker.datasets.labels import class_list, encode
 from stoker.datasets.listing import Listing
 from stoker.errors import printable
 from stoker.lower.transforms import name_of
@@ -18,8 +20,6 @@ from stoker.sources.pixels import FilePixels
 from stoker.sources.readers import StrPath
 from stoker.sources.stored import StoredImages
 from stoker.sources.targets import IntegerTargets, MultiHotTargets
-
-Transform = Callable[[Any], Any]
 
 
 class Images(StoredImages):
@@ -53,26 +53,24 @@ class Images(StoredImages):
         self._pixels = pixels_of(listing.paths if listing else images, mode, layout, exif)
         self._array_mode = mode
         self._labels = listing.labels if listing else None
-        self.classes = listing.classes if listing else None if classes is None else list(classes)
+        self.classes = listing.classes if listing else class_list(classes)
         self._columns = listing.columns if listing else Columns()
         self._notes = listing.notes if listing else ()
         if targets is not None:
-            self._labels, self.classes = encode(targets, classes)
+            self._labels, self.classes = encode(targets, self.classes)
             if len(self._labels) != len(self):
                 raise ValueError(
                     f"there are {len(self):,} images but {len(self._labels):,} targets. Give one "
                     "target for each image."
                 )
-        self.transform = _callable("transform", transform)
-        self.target_transform = _callable("target_transform", target_transform)
+        self.transform = checked("transform", transform)
+        self.target_transform = checked("target_transform", target_transform)
 
     @classmethod
     def from_folder(
         cls, root: StrPath, *, classes: Sequence[Any] | None = None, **same: Any
     ) -> Self:
         """One class for each folder in `root`, or no targets if it holds just images."""
-        from stoker.datasets.folder import list_folder
-
         return cls(list_folder(root, classes), **same)
 
     @classmethod
@@ -122,7 +120,8 @@ class Images(StoredImages):
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples with another transform. This dataset keeps its own."""
         twin = copy.copy(self)
-        twin.transform = _callable("transform", transform)
+        twin.transform = checked("transform", transform)
+        twin.target_transform = own_copy(self.target_transform)
         return twin
 
     def where(self, **columns: Any) -> Self:
@@ -157,20 +156,3 @@ class Images(StoredImages):
             return described
         shown = ", ".join(map(str, self.classes[:5])) + (", ..." if len(self.classes) > 5 else "")
         return f"{described} for {len(self.classes):,} classes ({shown})"
-
-
-def own_copy(transform: Transform | None) -> Transform | None:
-    """So that editing one part's transform in place leaves the other parts' alone."""
-    try:
-        return copy.deepcopy(transform)
-    except Exception:
-        return transform
-
-
-def _callable(name: str, transform: Transform | None) -> Transform | None:
-    if transform is not None and not callable(transform):
-        raise TypeError(
-            f"{name} must be callable, but got a {type(transform).__name__}. Wrap a list of "
-            "transforms in Compose."
-        )
-    return transform

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ def class_key(name: object) -> str:
 
 
 def sorted_classes(names: Iterable[str]) -> list[str]:
-    """Distinct names: by value if all are whole numbers, and otherwise as torchvision sorts them."""
+    """Distinct names: by value if all are whole numbers, else as torchvision sorts them."""
     distinct = sorted(set(map(class_key, names)))
     if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct):
         distinct.sort(key=int)
@@ -27,7 +27,7 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
 
 def class_ids(classes: Sequence[Any]) -> dict[str, int]:
     """From `class_key` of each name to its position. Checks a `classes=` argument on the way."""
-    if isinstance(classes, str | bytes | set | frozenset):
+    if isinstance(classes, str | bytes | set | frozenset | Mapping):
         raise TypeError(f"classes must be a list of names in order, but got {classes!r:.80}.")
     ids: dict[str, int] = {}
     for position, name in enumerate(classes):
@@ -36,10 +36,18 @@ def class_ids(classes: Sequence[Any]) -> dict[str, int]:
     return ids
 
 
+def class_list(classes: Sequence[Any] | None) -> list[Any] | None:
+    """A checked `classes=` argument, as a list of plain Python values."""
+    if classes is None:
+        return None
+    names = classes.tolist() if hasattr(classes, "tolist") else classes
+    names = list(names) if isinstance(names, Iterator) else names
+    class_ids(names)
+    return list(names)
+
+
 def encode(targets: Any, classes: Sequence[Any] | None) -> tuple[Labels, list[Any] | None]:
-    given = None if classes is None else list(classes)
-    if classes is not None:
-        class_ids(classes)
+    given = class_list(classes)
     if isinstance(targets, torch.Tensor):
         targets = targets.detach().cpu()
         targets = (targets.float() if targets.is_floating_point() else targets).numpy()
@@ -50,6 +58,8 @@ def encode(targets: Any, classes: Sequence[Any] | None) -> tuple[Labels, list[An
             f"targets must be a list, array or column with one entry an image, but got a "
             f"{type(targets).__name__}. For a table file, use Images.from_table."
         )
+    if len(targets) == 0:
+        return IntegerTargets(np.zeros(0, np.int64)), given
     values = np.asarray(targets) if hasattr(targets, "__array__") else None
     if values is None or values.dtype.kind not in "biuf":
         entries = list(targets) if values is None else values.tolist()
@@ -62,8 +72,9 @@ def encode(targets: Any, classes: Sequence[Any] | None) -> tuple[Labels, list[An
 
 
 def _are_name_lists(entries: list[Any]) -> bool:
-    return all(isinstance(e, list | tuple | set | np.ndarray) for e in entries) and any(
-        isinstance(name, str) for entry in entries for name in entry
+    return all(isinstance(e, list | tuple | set | np.ndarray) for e in entries) and (
+        any(isinstance(name, str) for entry in entries for name in entry)
+        or not any(map(len, entries))
     )
 
 
@@ -123,7 +134,13 @@ def _from_names(names: list[Any], classes: list[Any] | None) -> tuple[Labels, li
     return IntegerTargets(ids), classes
 
 
+def _composed(name: Any) -> Any:
+    return class_key(name) if isinstance(name, str) else name
+
+
 def _from_name_lists(lists: list[Any], classes: list[Any] | None) -> tuple[Labels, list[Any]]:
+    # A name given twice is one label.
+    lists = [dict.fromkeys(map(_composed, names)) for names in lists]
     counts = np.array([len(names) for names in lists])
     owners, ends = np.repeat(np.arange(len(lists)), counts), np.cumsum(counts)
     ids, classes = _look_up([name for names in lists for name in names], owners, classes)

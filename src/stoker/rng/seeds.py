@@ -21,6 +21,7 @@ class _Purpose(IntEnum):
     SHUFFLE = 6
     STREAM = 7
     WORKERS = 8
+    SPLIT = 9
 
 
 def _mix(value: int) -> int:
@@ -86,3 +87,8 @@ def shuffle_keys(pass_seed: int, count: int) -> NDArray[np.uint64]:
 def library_seeds(seed: int) -> tuple[int, int]:
     """Seeds for `random` and NumPy. Given torch's own seed, NumPy would repeat torch's stream."""
     return divmod(_mix(seed), 2**32)
+
+
+def split_seed(seed: int, *step: int) -> int:
+    """For one of the random choices that a split makes."""
+    return _hash(_Purpose.SPLIT, seed, *step)

@@ -1,0 +1,143 @@
+"""Copies of datasets that share all data, but no transform."""
+
+import copy
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Subset
+from torchvision.datasets.vision import StandardTransform
+
+Transform = Callable[[Any], Any]
+
+_TRANSFORM_FIELDS = ("transform", "target_transform", "transforms")
+
+
+def checked(name: str, transform: Transform | None) -> Transform | None:
+    if transform is not None and not callable(transform):
+        raise TypeError(
+            f"{name} must be callable, but got a {type(transform).__name__}. Wrap a list of "
+            "transforms in Compose."
+        )
+    return transform
+
+
+def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """A transform whose steps and settings can be edited without touching the original's.
+
+    A deep copy would also duplicate a model's weights, the dataset behind a bound method, and the
+    state of a random generator, so only callable objects and their containers are copied.
+    """
+    copies = {} if copies is None else copies
+    if id(value) in copies:
+        return copies[id(value)]
+    copies[id(value)] = value
+    if type(value) in (list, tuple):
+        copies[id(value)] = type(value)(own_copy(item, copies) for item in value)
+    elif type(value) in (dict, OrderedDict):
+        copies[id(value)] = type(value)((key, own_copy(value[key], copies)) for key in value)
+    elif callable(value) and hasattr(value, "__dict__") and not inspect.isroutine(value):
+        try:
+            twin = copies[id(value)] = copy.copy(value)
+        except Exception:
+            # What refuses to be copied can still be called.
+            return value
+        if twin is not value:
+            vars(twin).update({name: own_copy(item, copies) for name, item in vars(twin).items()})
+    return copies[id(value)]
+
+
+def independent(dataset: Any) -> Any:
+    """The same nesting of the same samples, with transforms of its own."""
+    twins: dict[int, Any] = {}
+    copies: dict[int, Any] = {}
+
+    def twin_of(original: Any) -> Any:
+        if id(original) not in twins:
+            fields = {name for name in _TRANSFORM_FIELDS if _holds(original, name)}
+            if not fields and not isinstance(original, Subset | ConcatDataset):
+                return original
+            twin = twins[id(original)] = _shallow_copy(original)
+            for name in fields & vars(twin).keys():
+                vars(twin)[name] = own_copy(vars(twin)[name], copies)
+            if isinstance(twin, Subset):
+                twin.dataset = twin_of(twin.dataset)
+            elif isinstance(twin, ConcatDataset):
+                twin.datasets = list(map(twin_of, twin.datasets))
+        return twins[id(original)]
+
+    return twin_of(dataset)
+
+
+def replaced(dataset: Any, name: str, transform: Transform | None) -> Any:
+    """An independent copy with `transform` as its "transform" or "target_transform"."""
+    checked(name, transform)
+    twin = independent(dataset)
+    for holder in _holders(twin, name):
+        if (field := _field(holder, name)) is None:
+            raise TypeError(
+                f"cannot give a {type(holder).__name__} another {name}, because it keeps none in "
+                f"an attribute named `{name}`. Give it one that __getitem__ applies, or use "
+                "stoker.Images."
+            )
+        setattr(holder, field, transform)
+        if field != "transforms" and _calls_pair(holder):
+            # Some of torchvision's datasets only ever call this pair.
+            holder.transforms = StandardTransform(holder.transform, holder.target_transform)
+    return twin
+
+
+def transform_in(dataset: Any, name: str) -> Any:
+    found = []
+    for holder in _holders(dataset, name):
+        field = _field(holder, name)
+        found.append(None if field is None else getattr(holder, field))
+    if any(transform is not found[0] for transform in found):
+        raise AttributeError(
+            f"the datasets behind this part each have their own {name}. Set one for all, or find "
+            "them through .dataset."
+        )
+    return found[0]
+
+
+def _holders(dataset: Any, name: str) -> Iterator[Any]:
+    """The outermost datasets in a nesting that are more than a Subset or a ConcatDataset."""
+    if _field(dataset, name) is None and isinstance(dataset, Subset):
+        yield from _holders(dataset.dataset, name)
+    elif _field(dataset, name) is None and isinstance(dataset, ConcatDataset):
+        for child in dataset.datasets:
+            yield from _holders(child, name)
+    else:
+        yield dataset
+
+
+def _field(dataset: Any, name: str) -> str | None:
+    """Where the transform is. A dataset that was built with `transforms=` has it there."""
+    if name == "transform" and _holds(dataset, "transforms"):
+        is_in_use = dataset.transforms is not None and not _calls_pair(dataset)
+        if not _holds(dataset, name) or (is_in_use and dataset.transform is None):
+            return "transforms"
+    return name if _holds(dataset, name) else None
+
+
+def _holds(dataset: Any, name: str) -> bool:
+    """A property does not count: its setter may reach into something that the copies share."""
+    if hasattr(getattr(type(dataset), name, None), "__set__"):
+        return False
+    return name in getattr(dataset, "__dict__", ()) or getattr(type(dataset), name, ...) is None
+
+
+def _calls_pair(dataset: Any) -> bool:
+    return all(_holds(dataset, name) for name in _TRANSFORM_FIELDS) and (
+        dataset.transforms is None or type(dataset.transforms) is StandardTransform
+    )
+
+
+def _shallow_copy(dataset: Any) -> Any:
+    if not hasattr(type(dataset), "__getattr__"):
+        return copy.copy(dataset)
+    # A wrapper that forwards attributes sends `copy` into endless recursion.
+    twin = object.__new__(type(dataset))
+    vars(twin).update(vars(dataset))
+    return twin
