@@ -13,6 +13,7 @@ from stoker.datasets.copies import Transform, checked, own_copy
 from stoker.datasets.folder import list_folder
 from stoker.datasets.labels import class_list, encode
 from stoker.datasets.listing import Listing
+from stoker.datasets.table.read import read_table
 from stoker.errors import printable
 from stoker.lower.transforms import name_of
 from stoker.rng.draws import Ints
@@ -97,8 +98,6 @@ class Images(StoredImages):
             values: What cells mean, such as `{"-1": 0, "": 0}`.
             classes: As for `Images`, as are all further arguments.
         """
-        from stoker.datasets.table.read import read_table
-
         listing = read_table(
             table,
             root,
