@@ -48,12 +48,20 @@ SHAPES = {
     "measurements.csv": measurements,
     "merged.csv": merged,
     "lists.jsonl": lists,
+    "lists.parquet": lists,
+    "single.xlsx": single,
 }
 
 
 def write(path, count):
     draw, make_row = random.Random(0), SHAPES[path.name]
     rows = (make_row(number, draw) for number in range(count))
+    if path.suffix in (".parquet", ".xlsx"):
+        import pandas
+
+        frame = pandas.DataFrame(rows)
+        (frame.to_parquet if path.suffix == ".parquet" else frame.to_excel)(path, index=False)
+        return
     with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":
             file.writelines(json.dumps(row) + "\n" for row in rows)
@@ -83,7 +91,8 @@ def measure(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    quick = [shape for shape in SHAPES if not shape.endswith(".xlsx")]
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=quick)
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["stoker"])

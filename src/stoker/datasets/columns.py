@@ -17,7 +17,7 @@ from stoker.sources.strings import PackedStrings
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-_BLOCK = 8192
+_BLOCK = 1024
 
 
 def name_key(name: object) -> str:
@@ -52,12 +52,18 @@ def first_equal(keys: Iterable[Hashable]) -> Ints:
 
 
 def unpacked(strings: PackedStrings) -> Iterator[str]:
-    """Several times faster than indexing them one by one."""
-    text = strings.text
-    for block in range(0, len(strings), _BLOCK):
-        starts, ends = strings.starts[block : block + _BLOCK], strings.ends[block : block + _BLOCK]
-        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-            yield text[start:end].decode("utf-8", "surrogatepass")
+    """Several times faster than indexing them one by one. They must be in their packed order."""
+
+    def block(first: int) -> Iterable[str]:
+        starts, ends = strings.starts[first : first + _BLOCK], strings.ends[first : first + _BLOCK]
+        text = strings.text[starts[0] : ends[-1]]
+        spans = zip((starts - starts[0]).tolist(), (ends - starts[0]).tolist(), strict=True)
+        if not text.isascii():
+            return [text[start:end].decode("utf-8", "surrogatepass") for start, end in spans]
+        decoded = text.decode()
+        return [decoded[start:end] for start, end in spans]
+
+    return itertools.chain.from_iterable(map(block, range(0, len(strings), _BLOCK)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,21 @@
 """Columns of class names or ids, as class ids or multi-hot rows."""
 
+import itertools
 import re
+import unicodedata
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from stoker.datasets.columns import Column, listed, quoted
+from stoker.datasets.columns import Column, listed, name_key
 from stoker.datasets.labels import class_ids, class_key, sorted_classes
 from stoker.datasets.table.grid import Grid
 from stoker.datasets.table.limits import MOST_CLASSES
 from stoker.datasets.table.separators import Splitter
+from stoker.errors import warn
 from stoker.rng.draws import Ints
 from stoker.sources.targets import Labels, MultiHotTargets
 
@@ -35,7 +38,7 @@ def encode_classes(
     grid: Grid, splitters: dict[Column, Splitter], classes: Sequence[Any] | None
 ) -> tuple[MultiHotTargets, list[Any]]:
     """The classes that each row names in any of these columns."""
-    seen: dict[str, int] = {}
+    seen: dict[str, int] = defaultdict(itertools.count().__next__)
     parts = [_tokenize(grid, column, split, seen) for column, split in splitters.items()]
 
     def first_cell(name: str) -> str:
@@ -52,7 +55,7 @@ def encode_classes(
         grid.note("class ids are as written")
     elif classes is None:
         classes = sorted_classes(seen)
-        _note_near_twins(grid, classes)
+        _warn_of_near_twins(grid, classes)
     ids = class_ids(classes)
     if are_ids and not any(map(CLASS_ID.fullmatch, ids)):
         ids = {str(position): position for position in range(len(classes))}
@@ -87,10 +90,9 @@ def _naming(name: str, split: Splitter) -> Any:
 
 def _tokenize(grid: Grid, column: Column, split: Splitter, seen: dict[str, int]) -> MultiHotTargets:
     """Numbers the names in order of appearance. Rows with the same text share their ids."""
-    ids, bounds = array("i"), array("q", [0])
+    ids, bounds, number_of = array("i"), array("q", [0]), seen.__getitem__
     for text in column.texts():
-        for name in dict.fromkeys(split(text)):
-            ids.append(seen.setdefault(name, len(seen)))
+        ids.extend(map(number_of, dict.fromkeys(split(text))))
         bounds.append(len(ids))
         if len(seen) > MOST_CLASSES:
             row = int((column.entries == len(bounds) - 2).argmax())
@@ -100,9 +102,15 @@ def _tokenize(grid: Grid, column: Column, split: Splitter, seen: dict[str, int])
     return MultiHotTargets(np.frombuffer(ids, np.int32), starts, ends, len(seen))
 
 
-def _note_near_twins(grid: Grid, classes: list[str]) -> None:
-    counts = Counter(map(str.casefold, classes))
-    if twins := [name for name in classes if counts[name.casefold()] > 1]:
-        grid.note(
-            f"kept apart, though they differ only in case: {', '.join(map(quoted, twins[:6]))}"
+def _warn_of_near_twins(grid: Grid, classes: list[str]) -> None:
+    """Letters such as a and A are classes in their own right. Person and person rarely are."""
+    keys = [name_key(unicodedata.normalize("NFKC", name)).rstrip(".") for name in classes]
+    counts = Counter(keys)
+    twins = sorted((k, n) for k, n in zip(keys, classes, strict=True) if counts[k] > 1 < len(k))
+    if twins:
+        shown = listed((name for _, name in twins), 6)
+        grid.note(f"kept apart, though spelled almost alike: {shown}")
+        warn(
+            f"{grid.origin.name}: the classes {shown} are almost alike, but are kept apart. "
+            "Correct the table if they are the same, or pass classes= if they are not."
         )

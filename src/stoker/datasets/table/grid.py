@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -21,11 +22,11 @@ Record = tuple[int, list[str]]
 _CHUNK_ROWS = 256
 # How many texts are remembered across all columns, in order to store repeated ones once.
 _MOST_REMEMBERED = 200_000
-_INVISIBLE = "\ufeff\u200b\u200e\u200f\x1a"
+_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a\0"
 
 
 def trimmed(text: str) -> str:
-    return text.strip().strip(_INVISIBLE).strip()
+    return text.strip(_BLANKS)
 
 
 @dataclass
@@ -71,14 +72,20 @@ class Packer:
         self._text, self._bounds = io.BytesIO(), array("q", [0])
 
     def extend(self, strings: Iterable[str]) -> None:
-        write, append, end = self._text.write, self._bounds.append, self._bounds[-1]
-        for string in strings:
-            end += write(string.encode("utf-8", "surrogatepass"))
-            append(end)
+        remaining = iter(strings)
+        while chunk := list(itertools.islice(remaining, _CHUNK_ROWS)):
+            text = "".join(chunk)
+            sizes = map(len, chunk if text.isascii() else map(_encoded, chunk))
+            self._bounds.fromlist(list(itertools.accumulate(sizes, initial=self._bounds.pop())))
+            self._text.write(_encoded(text))
 
     def finish(self) -> PackedStrings:
         bounds = np.frombuffer(self._bounds, np.int64)
         return PackedStrings(self._text.getvalue(), bounds[:-1], bounds[1:])
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
 
 
 class _ColumnBuilder:
@@ -91,18 +98,19 @@ class _ColumnBuilder:
     def add(self, cells: Sequence[str], most_remembered: int) -> bool:
         """False if a cell is too long."""
         known, before = self._known, len(self._known)
-        entries = list(map(known.__getitem__, cells))
+        entries = itemgetter(*cells)(known) if len(cells) > 1 else [known[cell] for cell in cells]
         if count := len(known) - before:
             new = list(itertools.islice(reversed(known), count))
             if max(map(len, new)) > MOST_CELL_CHARACTERS:
                 return False
-            self._pool.extend(map(trimmed, reversed(new)))
+            self._pool.extend(map(str.strip, reversed(new), itertools.repeat(_BLANKS)))
             self._pooled += count
             while self._pooled > 256**self._entries.itemsize:
                 self._entries = array("H" if self._entries.typecode == "B" else "I", self._entries)
             if len(known) > most_remembered:
                 known.clear()
-        self._entries.fromlist(entries)
+        is_bytes = self._entries.itemsize == 1
+        self._entries += array(self._entries.typecode, bytes(entries) if is_bytes else entries)
         return True
 
     def finish(self, name: str) -> Column:
@@ -115,7 +123,7 @@ def build_grid(origin: Origin, names: list[str], records: Iterable[Record]) -> G
     """Skips empty rows and pads short ones. `names` may grow while the records are read."""
     builders: list[_ColumnBuilder] = []
     lines = array("q")
-    filled = (record for record in records if any(map(str.strip, record[1])))
+    filled = (record for record in records if "".join(record[1]).strip(_BLANKS))
     while chunk := list(itertools.islice(filled, _CHUNK_ROWS)):
         if len(names) > MOST_COLUMNS:
             raise ValueError(

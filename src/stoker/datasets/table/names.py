@@ -5,14 +5,27 @@ import re
 _IMAGE = re.compile(
     r"(image|img|photo|picture|file|f)s? ?(name|path|file|id|index)?s?|(rel(ative)? ?)?path"
 )
-_CLASS_WORDS = {"label", "class", "classid", "classname", "category", "tag", "genre"}
+_CLASS_WORDS = {
+    "label",
+    "class",
+    "classid",
+    "classname",
+    "category",
+    "tag",
+    "genre",
+    "breed",
+    "species",
+}
 _PLURAL_WORDS = {"labels", "classes", "categories", "tags", "genres", "attributes", "findings"}
 _TARGET_WORDS = {"target", "targets"}
 _SPLIT = re.compile(
     r"(is|for|in) ?(val|valid|validation|test|train|training)( \w+)?"
     r"|(\w+ )?(split|k?fold|subset|partition)( \w+)?|set|usage|phase"
 )
-_BOOKKEEPING = re.compile(r"(unnamed|index level) \d+|index|idx|(image |img )?(width|height|url)")
+_BOOKKEEPING = re.compile(
+    r"(unnamed|index level) \d+|index|idx|(image |img )?url|(image |img )(width|height)"
+    r"|(remark|comment|note)s?"
+)
 _IDENTIFIER = re.compile(r"(.* )?(id|uid|uuid)|(patient|subject|study|group|user)(id)?")
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 

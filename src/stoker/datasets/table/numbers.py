@@ -1,7 +1,7 @@
 """Cells as numbers, with the meanings that `values=` gives them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,12 +62,16 @@ def is_numeric(column: Column, meanings: Meanings) -> bool:
 
 
 def floats_of(
-    grid: Grid, column: Column, meanings: Meanings, separator: str | None
+    grid: Grid,
+    column: Column,
+    meanings: Meanings,
+    separator: str | None,
+    parse: Callable[[str], float | None],
 ) -> NDArray[np.float32]:
     def checked(text: str) -> float:
-        number = meanings.flag(text)
+        number = parse(text)
         if number is None or (abs(number) > _LARGEST and meanings.given(text) is None):
-            raise not_a_number(grid, column, text)
+            raise _not_a_number(grid, column, text)
         return number
 
     if b"," in column.pool.text:
@@ -75,7 +79,7 @@ def floats_of(
     return column.map(checked, np.float32)
 
 
-def not_a_number(grid: Grid, column: Column, text: str) -> ValueError:
+def _not_a_number(grid: Grid, column: Column, text: str) -> ValueError:
     return ValueError(
         f"{grid.cell(column, column.first_row(text.__eq__))} where a number is expected. Correct "
         f"the cell, say what it means with values={{{quoted(text)}: 0}}, or pass classes= if the "

@@ -63,9 +63,36 @@ def label_columns(
         return picked
     others = [column for column in grid.columns if column is not image and any(column.texts())]
     picked = _infer(grid, [c for c in others if not _is_bookkeeping(grid, c)], meanings)
-    if rest := [column for column in others if column not in picked]:
-        grid.note(f"not labels: {_names(rest)}")
+    empty = [c for c in grid.columns if not any(c.texts()) and not _is_unnamed(grid, c)]
+    if len(picked) > 1 and all(_is_ticked(column, meanings) for column in picked):
+        # Where a blank means absent, a class that no image has is an empty column.
+        picked += [column for column in empty if not _is_bookkeeping(grid, column)]
+    used = set(picked)
+    for what, columns in (("not labels", others), ("empty columns", empty)):
+        if rest := [column for column in columns if column not in used]:
+            grid.note(f"{what}: {_names(rest)}")
     return picked
+
+
+def _is_unnamed(grid: Grid, column: Column) -> bool:
+    return column.name == unnamed(grid.columns.index(column))
+
+
+def _is_ticked(column: Column, meanings: Meanings) -> bool:
+    return all(not text or meanings.flag(text) == 1 for text in column.texts())
+
+
+def _refuse_spoilt_flags(grid: Grid, column: Column, meanings: Meanings) -> None:
+    """One bad cell must not cost a class."""
+    is_odd = column.map(lambda text: bool(text) and meanings.flag(text) not in (-1, 0, 1), bool)
+    is_filled = column.map(bool, bool)
+    if 0 < is_odd.sum() <= is_filled.sum() / 4:
+        row = int(is_odd.argmax())
+        raise ValueError(
+            f"{grid.cell(column, row)}, but otherwise says whether a class is present. Correct the "
+            f"cell, say what it means with values={{{quoted(column[row])}: 0}}, or list the class "
+            "columns in labels=."
+        )
 
 
 def _infer(grid: Grid, columns: list[Column], meanings: Meanings) -> list[Column]:
@@ -87,9 +114,11 @@ def _infer(grid: Grid, columns: list[Column], meanings: Meanings) -> list[Column
     is_plain = len(named) == 1 and len(names.words(named[0].name)) == 1
     if len(named) == 1 and (named[0] not in flags or len(flags) == 1 or is_plain):
         return named
-    if set(named) <= set(flags):
-        rest = [column for column in candidates if column not in flags]
+    if set(named) <= (are_flags := set(flags)):
+        rest = [column for column in candidates if column not in are_flags]
         if len(flags) > 2 * len(rest) and not any(_is_soft(c, meanings) for c in rest):
+            for column in rest:
+                _refuse_spoilt_flags(grid, column, meanings)
             return flags
     if not named and all(is_numeric(column, meanings) for column in candidates):
         return candidates

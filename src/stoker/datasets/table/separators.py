@@ -13,6 +13,8 @@ from stoker.datasets.table.names import means_class, means_several
 
 Splitter = Callable[[str], list[str]]
 _SAMPLE_TEXTS = 20_000
+_MARKS = {mark: re.compile(re.escape(mark.encode())) for mark in "|;,\n"}
+_MARKS[" "] = re.compile(" |\N{NO-BREAK SPACE}".encode())
 
 
 def splitter_for(
@@ -44,30 +46,49 @@ def _holds_lists(column: Column) -> bool:
 
 
 def _infer(grid: Grid, column: Column, ids: dict[str, int] | None) -> str:
-    for mark in "|;\n":
-        if mark.encode() in column.pool.text:
-            return mark
-    for mark, spellings in ((",", ","), (" ", " \N{NO-BREAK SPACE}")):
-        if not any(spelling.encode() in column.pool.text for spelling in spellings):
-            continue
-        verdict = True if ids else _separates(grid, column, mark)
-        if verdict is None:
-            row = column.first_row(re.compile(f"[{spellings}]").search)
-            raise ValueError(
-                f"{grid.cell(column, row)}, which could be one class or several. Pass "
-                f'separator="{mark}" for several, or separator="" to keep each cell whole.'
-            )
-        if verdict:
-            return mark
+    """The separator, or "" if there is none. Pipes outrank semicolons, commas and spaces."""
+    present = [mark for mark, pattern in _MARKS.items() if pattern.search(column.pool.text)]
+    if not present:
+        return ""
+    mark = present[0]
+    if rival := next((other for other in present[1:] if _outnumbers(column, other, mark)), None):
+        raise ValueError(
+            f"{grid.cell(column, _first_with(column, mark))}, but other cells seem to separate "
+            f"labels with {quoted(rival)}. Correct the cell, or pass separator={mark!r}, "
+            f'separator={rival!r}, or separator="" to keep each cell whole.'
+        )
+    verdict = mark in "|;" or bool(ids) or _separates(grid, column, mark)
+    if verdict is None or (not verdict and mark == "\n"):
+        raise ValueError(
+            f"{grid.cell(column, _first_with(column, mark))}, which could be one class or several. "
+            f'Pass separator={mark!r} for several, or separator="" to keep each cell whole.'
+        )
+    if not verdict:
         grid.note(f"each cell is one class name, {'commas' if mark == ',' else 'spaces'} included")
-        break
-    return ""
+    return mark if verdict else ""
+
+
+def _has(text: str, mark: str) -> bool:
+    return bool(_MARKS[mark].search(text.encode("utf-8", "surrogatepass")))
+
+
+def _first_with(column: Column, mark: str) -> int:
+    return column.first_row(lambda text: _has(text, mark))
+
+
+def _outnumbers(column: Column, rival: str, mark: str) -> bool:
+    """Whether `mark` is a stray in a column that otherwise uses `rival`."""
+    sample = set(itertools.islice(column.texts(), _SAMPLE_TEXTS))
+    marked = {text for text in sample if _has(text, mark)}
+    return sum(_has(text, rival) for text in sample - marked) >= 3 * max(len(marked), 1)
 
 
 def _separates(grid: Grid, column: Column, mark: str) -> bool | None:
     """Labels combine freely, while the words of a name stay together. None if that is unclear."""
     sample = set(filter(None, itertools.islice(column.texts(), _SAMPLE_TEXTS)))
-    cells = [[p.strip() for p in text.split(mark.strip() or None)] for text in sorted(sample)]
+    cells = [
+        [p.strip() for p in text.split(None if mark == " " else mark)] for text in sorted(sample)
+    ]
     alone = {parts[0] for parts in cells if len(parts) == 1}
     uses = Counter(part for parts in cells for part in set(parts))
     joined = {part for parts in cells if len(parts) > 1 for part in parts}

@@ -14,12 +14,13 @@ from stoker.datasets.table.classes import CLASS_ID, Encoded, encode_classes, who
 from stoker.datasets.table.grid import Grid
 from stoker.datasets.table.limits import MOST_CLASSES
 from stoker.datasets.table.names import means_class, means_several
-from stoker.datasets.table.numbers import MISSING, Meanings, floats_of, not_a_number
+from stoker.datasets.table.numbers import MISSING, Meanings, floats_of
 from stoker.datasets.table.separators import Splitter, splitter_for
 from stoker.sources.targets import IntegerTargets, RowTargets
 
 _PADDED = re.compile(r"0[0-9]+")
 _ID_PAIR = re.compile(r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))?")
+_ID_LIST = re.compile(r"[0-9]+([\s,;|]+[0-9]+)+")
 _FRACTION = re.compile(r"[.,][0-9]")
 # 12%, $3.50, (0.25), 1,234.5 and the like: quantities, which must not turn into class names.
 _DRESSED = re.compile(
@@ -68,7 +69,9 @@ def _holds_numbers(column: Column, meanings: Meanings) -> bool:
     quantities = [text for text in numbers if not _ID_PAIR.fullmatch(text)]
     if any(_FRACTION.search(text) or _DRESSED.fullmatch(text) for text in quantities):
         return 2 * len(numbers) > len(filled)
-    return all(meanings.number(t) is not None or t.lower() in MISSING for t in column.texts())
+    if any(_ID_LIST.fullmatch(text) and meanings.number(text) is None for text in column.texts()):
+        return False
+    return len(numbers) >= 0.8 * len(filled)
 
 
 def _from_numbers(
@@ -85,10 +88,9 @@ def _from_numbers(
             f"{grid.cell(column, column.first_row(lambda text: ',' in text))}, which could be a "
             'decimal or two class ids. Pass separator="" for decimals, or separator="," for ids.'
         )
-    for text in column.texts():
-        if meanings.number(text) is None:
-            raise not_a_number(grid, column, text) if text else _empty_cell(grid, column)
-    numbers = floats_of(grid, column, meanings, separator)
+    if _has_empty(column) and meanings.given("") is None:
+        raise _empty_cell(grid, column)
+    numbers = floats_of(grid, column, meanings, separator, meanings.number)
     are_whole = bool(np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all())
     # 3.0 is a quantity, unless the column is about classes: pandas writes ids so after a gap.
     are_ids = are_whole and (
@@ -131,13 +133,17 @@ def _from_ids(
 def _class_ids(
     grid: Grid, column: Column, split: Splitter, classes: Sequence[Any] | None
 ) -> Encoded:
-    if not all(column.texts()):
+    if _has_empty(column):
         if means_several(column.name):
             grid.note("an empty cell is an image with no labels")
             return encode_classes(grid, {column: split}, classes)
         raise _empty_cell(grid, column)
     named, found = encode_classes(grid, {column: split}, classes)
     return IntegerTargets(named.ids[named.starts].astype(np.int64)), found
+
+
+def _has_empty(column: Column) -> bool:
+    return bool((column.pool.starts == column.pool.ends).any())
 
 
 def _empty_cell(grid: Grid, column: Column) -> ValueError:

@@ -29,6 +29,9 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _MULTI_BYTE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+# Not NUL, with which some exports pad their cells.
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_JSON_START = re.compile(r'\{\s*("[^"]*"\s*:|\}|$)|\[\s*(\{|$)')
 # Fed to the csv module after the last line. Only an open quote draws it into a cell.
 _END = "\uffff"
 _BLOCK_BYTES = 1 << 20
@@ -56,7 +59,7 @@ def _read_lines(lines: Iterator[str], origin: Origin, finder: Finder) -> Grid:
         if len(filled) == SAMPLE_ROWS:
             break
     lines = itertools.chain(head, lines)
-    if filled and re.match(r'\{\s*["}]|\{$|\[\s*(\{|$)', filled[0]):
+    if any(map(_JSON_START.match, filled[:2])):
         names: list[str] = []
         return build_grid(origin, names, _json_records(lines, origin, names))
     delimiter = max(_DELIMITERS, key=lambda option: _merit(head, option, origin, finder))
@@ -75,7 +78,7 @@ def _encoding_of(path: str, origin: Origin) -> str:
         for offset, encoding in enumerate(("utf-16-be", "utf-16-le")):
             if start[offset::2].count(0) > len(start) / 4 > start[1 - offset :: 2].count(0) * 4:
                 return encoding
-        if b"\0" in start:
+        if len(_CONTROL.findall(start)) > max(1, len(start) / 100):
             raise ValueError(
                 f"{origin.name} is not a table that can be read. Unpack it if it is compressed, "
                 "or save it as CSV, JSON Lines, Parquet or xlsx."
@@ -118,7 +121,8 @@ def _merit(head: list[str], delimiter: str, origin: Origin, finder: Finder) -> t
     rows = [cells for _, cells in sample_of(records)]
     if not rows:
         return (0, 0, 0, 0)
-    found = sum(any(map(finder.find, cells)) for cells in rows)
+    # Each look-up asks the disk, and file names are at one end of a wide table.
+    found = sum(any(map(finder.find, cells[:20] + cells[20:][-20:])) for cells in rows)
     named = sum(any(map(IMAGE_ENDING.search, cells)) for cells in rows)
     width, count = Counter(map(len, rows)).most_common(1)[0]
     return found, named, width > 1 and delimiter != " ", count if width > 1 else 0
@@ -166,7 +170,10 @@ def _json_records(lines: Iterable[str], origin: Origin, names: list[str]) -> Ite
                 f"{origin.at(number)} is not one complete JSON object. Write one object on each "
                 "line, or pass a DataFrame."
             )
-        for name in () if record.keys() <= by_spelling.keys() else record:
+        if list(record) == names:
+            yield number, list(map(text_of, record.values()))
+            continue
+        for name in itertools.filterfalse(by_spelling.__contains__, record):
             by_spelling[name] = by_key.setdefault(name_key(name), len(names))
             if len(by_key) > len(names):
                 names.append(name)

@@ -34,7 +34,7 @@ def encode_columns(
     places = range(len(columns)) if classes is None else _places(grid, columns, classes)
     rows = np.zeros((len(grid), len(columns if classes is None else classes)), np.float32)
     for place, column in zip(places, columns, strict=True):
-        rows[:, place] = floats_of(grid, column, meanings, separator)
+        rows[:, place] = floats_of(grid, column, meanings, separator, meanings.flag)
     grid.note("read as a row of numbers")
     return RowTargets(rows), None if classes is None else list(classes)
 
