@@ -193,6 +193,8 @@ def test_targets(load, content, options, targets):
         (table("y", "0.5"), {"classes": ["a"]}, "holds fractions"),
         (table("y", "[0.5 1]", "[2]"), {}, "line 3.*2 numbers are expected"),
         (table("price", '"1,250"'), {}, "decimals or thousands"),
+        (table("price", '"0,5"', "1.250"), {}, "line 3.*could mark thousands"),
+        (table("y", "['a']", "['a' 'b"), {}, "line 3.*not a complete list"),
         (table("label", '"1,5"', "2"), {}, "a decimal or two class ids"),
         (table("label", "1", "250000"), {}, "line 3.*limit of 250,000"),
         ("file,y\na/001.png,x\nb/001.png,z\n", {}, "line 3.*leads to the same file"),
@@ -276,7 +278,7 @@ def test_a_table_of_images_alone_has_no_targets(load, content):
 def test_given_classes_keep_their_ids(load):
     classes = ["dog", "cat", "bird"]
     assert load(table("y", "bird", "dog"), classes=classes).targets.tolist() == [2, 0]
-    assert load(table("bird,dog", "1,0"), classes=classes).targets.tolist() == [[0, 0, 1]]
+    assert load(table("BIRD,dog", "1,0"), classes=classes).targets.tolist() == [[0, 0, 1]]
 
 
 def test_values_can_mark_targets_as_unknown(load):

@@ -47,6 +47,8 @@ def first_equal(keys: Iterable[Hashable]) -> Ints:
     """For each key, the position of the first that equals it."""
     # A dict would take 150 bytes a key. Among a million, 64-bit hashes collide once in 10^7 tables.
     hashes = np.fromiter(map(hash, keys), np.int64)
+    if np.diff(np.sort(hashes)).all():
+        return np.arange(len(hashes))
     _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     return firsts[inverse].astype(np.int64, copy=False)
 

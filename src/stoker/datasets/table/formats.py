@@ -17,7 +17,9 @@ from stoker.datasets.table.header import grid_under_header, sample_of
 from stoker.datasets.table.text import read_text
 from stoker.errors import printable
 
-_ARROW_BATCH_ROWS = 4096
+_ARROW_BATCH_ROWS = 512
+# Without a buffer, a whole row group is read at once.
+_ARROW_BUFFER_BYTES = 1 << 16
 
 
 def read_file(path: str, finder: Finder) -> Grid:
@@ -73,7 +75,7 @@ def _read_parquet(path: str, origin: Origin) -> Grid:
     parquet = _optional("pyarrow.parquet", "parquet", origin)
     arrow_error = _optional("pyarrow", "parquet", origin).ArrowException
     try:
-        with parquet.ParquetFile(path) as file:
+        with parquet.ParquetFile(path, buffer_size=_ARROW_BUFFER_BYTES, pre_buffer=False) as file:
             batches = file.iter_batches(_ARROW_BATCH_ROWS, use_threads=False)
             rows = (
                 row

@@ -14,6 +14,7 @@ from stoker.datasets.table.grid import Grid
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"}
 _MARKS = TRUTHS | {"x": 1, "y": 1, "n": 0, "\N{CHECK MARK}": 1}
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_POINT_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -93,6 +94,12 @@ def _check_commas(grid: Grid, column: Column, separator: str | None) -> None:
         raise ValueError(
             f"{grid.cell(column, column.first_row(_GROUPED.fullmatch))}, where the comma could "
             'mark decimals or thousands. Pass separator="" for decimals, or remove the commas.'
+        )
+    if b"." in column.pool.text and any(map(_POINT_GROUPED.fullmatch, column.texts())):
+        raise ValueError(
+            f"{grid.cell(column, column.first_row(_POINT_GROUPED.fullmatch))}, where the point "
+            "could mark thousands, since other cells have decimal commas. Use one decimal mark, "
+            "and none for thousands."
         )
     if "decimal commas" not in grid.origin.notes:
         grid.note("decimal commas")

@@ -27,6 +27,7 @@ def splitter_for(
         return None
     if separator is None and _holds_lists(column):
         grid.note(f"{quoted(column.name)} holds lists")
+        _refuse_broken_lists(grid, column)
         return list_items
     if separator is None:
         separator = _infer(grid, column, ids)
@@ -43,6 +44,15 @@ def _holds_lists(column: Column) -> bool:
     return any(is_list(text) and text[1] in "'\"" for text in sample) or (
         bool(sample) and all(map(is_list, sample))
     )
+
+
+def _refuse_broken_lists(grid: Grid, column: Column) -> None:
+    for text in column.texts():
+        if not is_list(text) and ("[" in text or "]" in text):
+            raise ValueError(
+                f"{grid.cell(column, column.first_row(text.__eq__))}, which is not a complete "
+                "list like the other cells. Correct the cell."
+            )
 
 
 def _infer(grid: Grid, column: Column, ids: dict[str, int] | None) -> str:

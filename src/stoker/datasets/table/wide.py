@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.datasets.columns import Column, listed, quoted
+from stoker.datasets.columns import Column, listed, name_key, quoted
 from stoker.datasets.labels import class_ids, class_key, sorted_classes
 from stoker.datasets.table.classes import Encoded, encode_classes, whole_cell
 from stoker.datasets.table.grid import Grid
@@ -41,6 +41,9 @@ def encode_columns(
 
 def _places(grid: Grid, columns: list[Column], classes: Sequence[Any]) -> list[int]:
     ids, names = class_ids(classes), [class_key(column.name) for column in columns]
+    respelled = {name_key(name): name for name in ids}
+    if len(respelled) == len(ids):
+        names = [respelled.get(name_key(name), name) for name in names]
     if unknown := [name for name in names if name not in ids]:
         raise ValueError(
             f"{grid.origin.name}: classes= does not have the columns {listed(unknown)}. Add them "
