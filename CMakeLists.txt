@@ -21,8 +21,9 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE Threads::Threads)
-# A contracted multiply-add rounds once where Pillow rounds twice.
-target_compile_options(_core PRIVATE -ffp-contract=off -Wall -Wextra -Wshadow
+# A contracted multiply-add rounds once where Pillow rounds twice. Nobody reads the
+# floating-point flags, and caring for them keeps loops from being vectorised.
+target_compile_options(_core PRIVATE -ffp-contract=off -fno-trapping-math -Wall -Wextra -Wshadow
                        $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 
 if(JPEG_FOUND AND STOKER_JPEG_IS_TURBO)

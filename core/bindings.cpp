@@ -110,13 +110,24 @@ struct BoundJob : Job {
     }
   }
 
-  void render_decoded(size_t row, Pixels<3> pixels, Array<uint8_t> buffer, size_t origin) {
+  size_t split_rows(Rows rows, Rows heights, Rows widths) {
+    require(heights.size() == rows.size() && widths.size() == rows.size(), "each row needs a size");
+    const size_t first = count();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      split(rows(i), {static_cast<int>(heights(i)), static_cast<int>(widths(i))});
+    }
+    return first;
+  }
+
+  Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,
+                     size_t origin) {
     require(row < count(), "the row is out of range");
-    const Image image = view_of<3>(pixels);
+    const Image image = pixels ? view_of<3>(*pixels) : Image{};
     without_gil([&] {
       thread_local Scratch scratch;
-      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, &image);
+      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, pixels ? &image : nullptr);
     });
+    return statuses()[row];
   }
 
   std::vector<size_t> unfinished(size_t begin, size_t end) {
@@ -182,7 +193,25 @@ void bind_vocabulary(nb::module_& m) {
       .value("FLIP", Opcode::kFlip)
       .value("NEAREST", Opcode::kNearest)
       .value("RESAMPLE", Opcode::kResample)
-      .value("GREY", Opcode::kGrey);
+      .value("GREY", Opcode::kGrey)
+      .value("TRANSPOSE", Opcode::kTranspose)
+      .value("ADJUST", Opcode::kAdjust)
+      .value("WARP", Opcode::kWarp)
+      .value("FILL", Opcode::kFill)
+      .value("PAINT", Opcode::kPaint)
+      .value("MOMENTS", Opcode::kMoments);
+  nb::enum_<Adjustment>(m, "Adjustment", nb::is_arithmetic())
+      .value("NONE", Adjustment::kNone)
+      .value("BRIGHTNESS", Adjustment::kBrightness)
+      .value("CONTRAST", Adjustment::kContrast)
+      .value("SATURATION", Adjustment::kSaturation)
+      .value("HUE", Adjustment::kHue)
+      .value("SHARPNESS", Adjustment::kSharpness)
+      .value("INVERT", Adjustment::kInvert)
+      .value("POSTERIZE", Adjustment::kPosterize)
+      .value("SOLARIZE", Adjustment::kSolarize)
+      .value("AUTOCONTRAST", Adjustment::kAutocontrast)
+      .value("EQUALIZE", Adjustment::kEqualize);
   nb::enum_<Border>(m, "Border", nb::is_arithmetic())
       .value("CONSTANT", Border::kConstant)
       .value("EDGE", Border::kEdge)
@@ -194,6 +223,9 @@ void bind_vocabulary(nb::module_& m) {
       .value("HAMMING", Filter::kHamming)
       .value("BICUBIC", Filter::kBicubic)
       .value("LANCZOS", Filter::kLanczos);
+  nb::enum_<Hint>(m, "Hint", nb::is_arithmetic())
+      .value("MAY_BE_TURNED", kMayBeTurned)
+      .value("IS_GREY", kIsGrey);
   nb::enum_<Status>(m, "Status", nb::is_arithmetic())
       .value("LEFT_OUT", Status::kLeftOut)
       .value("READY", Status::kReady)
@@ -229,15 +261,21 @@ void bind_job(nb::module_& m) {
   const auto statuses = [](BoundJob& job) {
     return nb::ndarray<nb::numpy, uint8_t>(job.statuses().data(), {job.count()});
   };
+  const auto hints = [](BoundJob& job) {
+    return nb::ndarray<nb::numpy, uint8_t>(job.hints().data(), {job.count()});
+  };
+  // These three are views, which are not valid after a split.
   nb::class_<BoundJob>(m, "Job")
       .def(nb::init<size_t>(), "count"_a)
       .def("set_files", &BoundJob::set_files, "rows"_a, "paths"_a)
       .def("set_array", &BoundJob::set_array, "rows"_a, "images"_a.noconvert(), "indices"_a)
       .def("add", &BoundJob::add, "opcode"_a, "rows"_a, "arguments"_a)
       .def("place", &BoundJob::place, "rows"_a, "output"_a, "begins"_a, "ends"_a)
-      .def("render_decoded", &BoundJob::render_decoded, "row"_a, "pixels"_a.noconvert(),
+      .def("split", &BoundJob::split_rows, "rows"_a, "heights"_a, "widths"_a)
+      .def("render_here", &BoundJob::render_here, "row"_a, "pixels"_a.noconvert().none(),
            "buffer"_a.noconvert(), "origin"_a)
       .def("unfinished", &BoundJob::unfinished, "begin"_a, "end"_a)
+      .def_prop_ro("hints", hints, nb::rv_policy::reference_internal)
       .def_prop_ro("sizes", sizes, nb::rv_policy::reference_internal)
       .def_prop_ro("statuses", statuses, nb::rv_policy::reference_internal);
   nb::class_<Ticket>(m, "Ticket").def("wait", &Ticket::wait, "seconds"_a);

@@ -136,6 +136,34 @@ Image run_flip(const Instruction& step, Size, const Image& image, Rect wanted, S
   return view;
 }
 
+Size transposed_size(const Instruction&, Size input) { return {input.width, input.height}; }
+
+Rect transpose_needs(const Instruction&, Size, Rect wanted) {
+  return {wanted.columns, wanted.rows};
+}
+
+Image run_transpose(const Instruction&, Size, const Image& image, Rect wanted, Scratch&) {
+  Image view = image;
+  std::swap(view.row_stride, view.column_stride);
+  view.area = wanted;
+  return view;
+}
+
+Image run_fill(const Instruction& step, Size, const Image& image, Rect wanted, Scratch& scratch) {
+  const Rect box = box_in_arguments(step);
+  const Span rows = overlap(wanted.rows.shifted(-box.rows.begin), box.rows.length());
+  const Span columns = overlap(wanted.columns.shifted(-box.columns.begin), box.columns.length());
+  const Image to = copy_of(image, scratch);
+  for (int c = 0; c < to.channels; ++c) {
+    for (int y = rows.begin; y < rows.end; ++y) {
+      std::memset(to.row(c, y) + columns.begin, step.integer(4 + c), columns.length());
+    }
+  }
+  return to;
+}
+
+Image unchanged(const Instruction&, Size, const Image& image, Rect, Scratch&) { return image; }
+
 // Calls visit(i, source) for each wanted output. Pillow adds up the step instead of multiplying,
 // and the rounding errors decide ties, so this must start from the first output too.
 template <typename Visit>
@@ -182,6 +210,9 @@ Image run_nearest(const Instruction& step, Size input, const Image& from, Rect w
 
 const Primitive kWindow{window_size, window_needs, run_window};
 const Primitive kFlip{same_size, flip_needs, run_flip};
+const Primitive kTranspose{transposed_size, transpose_needs, run_transpose};
+const Primitive kFill{same_size, same_part, run_fill};
+const Primitive kPaint{same_size, same_part, unchanged};
 const Primitive kNearest{size_in_arguments, nearest_needs, run_nearest};
 
 }  // namespace stoker

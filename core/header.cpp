@@ -21,6 +21,7 @@ enum Marker : uint8_t {
   kQuantisationTables = 0xdb,
   kRestartInterval = 0xdd,
   kFirstApplication = 0xe0,
+  kExifOrXmp = 0xe1,
   kLastApplication = 0xef,
   kComment = 0xfe,
   kPrefix = 0xff,
@@ -41,6 +42,25 @@ bool is_cut_short(Bytes body) {
          starts_with(body.last(kResourceId), "8BIM");
 }
 
+// A filter, not a parser: Pillow is asked about whatever this is not sure of.
+bool may_be_turned(Bytes body) {
+  const std::string_view text(reinterpret_cast<const char*>(body.data()), body.size());
+  if (!text.starts_with("Exif\0\0"sv)) return text.find("Orientation") != text.npos;
+  const bool little = text.substr(6).starts_with("II*\0\x08\0\0\0"sv);
+  const bool big = text.substr(6).starts_with("MM\0*\0\0\0\x08"sv);
+  constexpr size_t kFirstEntry = 16, kEntry = 12;
+  if (!(little || big) || text.size() < kFirstEntry) return true;
+  const size_t end = kFirstEntry + kEntry * (body[14 + big] | body[14 + little] << 8);
+  if (end > text.size()) return true;
+  // The tag, and then: one 16-bit number, which is 1.
+  const auto upright = little ? "\x12\x01\3\0\1\0\0\0\1\0"sv : "\x01\x12\0\3\0\0\0\1\0\1"sv;
+  for (size_t at = kFirstEntry; at < end; at += kEntry) {
+    const std::string_view entry = text.substr(at);
+    if (entry.starts_with(upright.substr(0, 2)) && !entry.starts_with(upright)) return true;
+  }
+  return false;
+}
+
 bool read_frame(Bytes body, Size& size) {
   if (body.size() < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3)) return false;
   size = {read_16(body, 1), read_16(body, 3)};
@@ -55,6 +75,7 @@ bool is_ordinary(uint8_t marker, Bytes body) {
 
 Header parse_jpeg(Bytes bytes) {
   Size size;
+  uint8_t hints = 0;
   for (size_t at = 2;;) {
     if (at + 4 > bytes.size()) return {.size = {}, .bytes_wanted = at + 4};
     const uint8_t marker = bytes[at + 1];
@@ -67,9 +88,11 @@ Header parse_jpeg(Bytes bytes) {
     if (length < 2) return {};
     if (end > bytes.size()) return {.size = {}, .bytes_wanted = end};
     const Bytes body = bytes.subspan(at + 4, length - 2);
-    if (marker == kStartOfScan) return {size, size.height > 0, end};
+    if (marker == kStartOfScan) return {size, size.height > 0, end, 0, hints};
+    if (marker == kExifOrXmp && may_be_turned(body)) hints |= kMayBeTurned;
     const bool is_frame = marker >= kBaselineFrame && marker <= kProgressiveFrame;
     if (is_frame ? size.height || !read_frame(body, size) : !is_ordinary(marker, body)) return {};
+    if (is_frame && body[5] == 1) hints |= kIsGrey;
     at = end;
   }
 }

@@ -5,6 +5,13 @@
 
 namespace stoker {
 
+// What some datasets treat differently from a plain decode to RGB.
+enum Hint : uint8_t {
+  // Unset only if the metadata certainly gives no orientation other than upright.
+  kMayBeTurned = 1,
+  kIsGrey = 2,
+};
+
 struct Header {
   // Zero when unknown.
   Size size;
@@ -14,6 +21,7 @@ struct Header {
   size_t scan_offset = 0;
   // When the bytes ran out: how many it takes to go on.
   size_t bytes_wanted = 0;
+  uint8_t hints = 0;
 };
 
 Header parse_header(Bytes bytes);

@@ -1,5 +1,6 @@
 #include "image.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels.h"
@@ -42,7 +43,42 @@ Image Scratch::image(int channels, Rect area) {
 }
 
 Image planar(const Image& image, Scratch& scratch) {
-  if (image.column_stride == 1 && image.has_slack) return image;
+  return image.column_stride == 1 && image.has_slack ? image : copy_of(image, scratch);
+}
+
+Image settled(const Image& image, Scratch& scratch) {
+  if (!image.pending_tables) return image;
+  const Image from = planar(image, scratch), to = scratch.image(image.channels, image.area);
+  for (int c = 0; c < to.channels; ++c) {
+    for (int y = 0; y < to.height(); ++y) {
+      kernels().look_up(from.row(c, y), to.width(), image.pending_tables + c * kLevels,
+                        to.row(c, y));
+    }
+  }
+  return to;
+}
+
+namespace {
+
+// In tiles, because a turned image's columns are far apart.
+void copy_strided(const Image& from, const Image& to) {
+  constexpr int kTile = 32;
+  const ptrdiff_t step = from.column_stride;
+  for (int c = 0; c < to.channels; ++c) {
+    for (int left = 0; left < to.width(); left += kTile) {
+      const int right = std::min(left + kTile, to.width());
+      for (int y = 0; y < to.height(); ++y) {
+        const uint8_t* in = from.row(c, y);
+        uint8_t* out = to.row(c, y);
+        for (int x = left; x < right; ++x) out[x] = in[x * step];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Image copy_of(const Image& image, Scratch& scratch) {
   const Image copy = scratch.image(image.channels, image.area);
   const int width = image.width();
   if (image.channels == 3 && image.plane_stride == 1 && image.column_stride == 3) {
@@ -51,16 +87,18 @@ Image planar(const Image& image, Scratch& scratch) {
     }
     return copy;
   }
+  if (std::abs(image.column_stride) != 1) {
+    copy_strided(image, copy);
+    return copy;
+  }
   for (int c = 0; c < image.channels; ++c) {
     for (int y = 0; y < image.height(); ++y) {
       const uint8_t* from = image.row(c, y);
       uint8_t* to = copy.row(c, y);
       if (image.column_stride == 1) {
         std::memcpy(to, from, width);
-      } else if (image.column_stride == -1) {
-        kernels().mirror(from, width, to);
       } else {
-        for (int x = 0; x < width; ++x) to[x] = from[x * image.column_stride];
+        kernels().mirror(from, width, to);
       }
     }
   }

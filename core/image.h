@@ -42,6 +42,8 @@ struct Image {
   ptrdiff_t column_stride = 1;
   // Scratch memory has slack behind it, which vector kernels may read. The user's has none.
   bool has_slack = false;
+  // 256 entries a channel that the levels have yet to go through.
+  const uint8_t* pending_tables = nullptr;
 
   int height() const { return area.rows.length(); }
   int width() const { return area.columns.length(); }
@@ -79,6 +81,11 @@ class Scratch {
   std::vector<Block> blocks_;
   size_t used_ = 0;
 };
+
+Image copy_of(const Image& image, Scratch& scratch);
+
+// The image with its pending tables applied.
+Image settled(const Image& image, Scratch& scratch);
 
 // The same pixels with adjacent columns and slack behind them; copies only when it must.
 Image planar(const Image& image, Scratch& scratch);

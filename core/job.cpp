@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "jpeg.h"
 
@@ -56,6 +57,14 @@ void Job::set_output(size_t row, const Output* output, size_t begin, size_t end)
   sample.end = end;
 }
 
+size_t Job::split(size_t row, Size size) {
+  samples_.push_back(std::exchange(samples_.at(row), {}));
+  sizes_.push_back(std::exchange(sizes_[row], size));
+  statuses_.push_back(std::exchange(statuses_[row], Status::kForeign));
+  hints_.push_back(0);
+  return count() - 1;
+}
+
 void Job::probe(size_t row, Scratch& scratch) noexcept {
   if (samples_[row].path == kNone) return;
   statuses_[row] = Status::kForeign;
@@ -65,6 +74,7 @@ void Job::probe(size_t row, Scratch& scratch) noexcept {
     file.read_ahead();
     const Header header = read_header(file, scratch);
     sizes_[row] = header.size;
+    hints_[row] = header.hints;
     if (header.is_plain_jpeg && jpeg_library()) statuses_[row] = Status::kReady;
   } catch (const std::bad_alloc&) {
     statuses_[row] = Status::kLeftOut;
@@ -134,11 +144,17 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image
   }
 
   for (const Stage& stage : stages) {
-    image = primitive(stage.instruction->opcode)
-                .run(*stage.instruction, stage.input, *image, stage.wanted, scratch);
+    const Primitive& step = primitive(stage.instruction->opcode);
+    if (image->pending_tables && !step.takes_pending_tables) image = settled(*image, scratch);
+    image = step.run(*stage.instruction, stage.input, *image, stage.wanted, scratch);
   }
-  sample.output->write(*image, &buffer.bytes[sample.begin - buffer.origin],
-                       buffer.bytes.size() >= kStreamingBytes, scratch);
+  uint8_t* to = &buffer.bytes[sample.begin - buffer.origin];
+  sample.output->write(settled(*image, scratch), to, buffer.bytes.size() >= kStreamingBytes,
+                       scratch);
+  if (!stages.empty() && stages.back().instruction->opcode == Opcode::kPaint) {
+    const Instruction& paint = *stages.back().instruction;
+    sample.output->paint(stages.back().input, box_in_arguments(paint), &paint.arguments[4], to);
+  }
   return Status::kDone;
 }
 

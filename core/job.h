@@ -28,13 +28,17 @@ struct Buffer {
 // Set up on one thread. After that, different rows may be probed and rendered concurrently.
 class Job {
  public:
-  explicit Job(size_t count) : samples_(count), sizes_(count), statuses_(count) {}
+  explicit Job(size_t count) : samples_(count), sizes_(count), statuses_(count), hints_(count) {}
 
   void set_file(size_t row, std::string path);
   void set_pixels(size_t row, const Image& pixels);
   void append(size_t row, const Instruction& instruction);
   // The sample fills bytes [begin, end) of the job's output.
   void set_output(size_t row, const Output* output, size_t begin, size_t end);
+
+  // Moves the sample's source and program to a new row, which is returned. What is left is a
+  // foreign sample of `size` with no program: Python works on the one and feeds it to the other.
+  size_t split(size_t row, Size size);
 
   // Learns a file's size and whether the core can decode it.
   void probe(size_t row, Scratch& scratch) noexcept;
@@ -46,6 +50,7 @@ class Job {
   bool has_files() const { return !paths_.empty(); }
   std::span<Size> sizes() { return sizes_; }
   std::span<Status> statuses() { return statuses_; }
+  std::span<uint8_t> hints() { return hints_; }
 
  private:
   static constexpr int kNone = -1;
@@ -77,6 +82,7 @@ class Job {
   std::vector<Sample> samples_;
   std::vector<Size> sizes_;
   std::vector<Status> statuses_;
+  std::vector<uint8_t> hints_;
   std::vector<std::string> paths_;
   std::vector<Link> links_;
 };

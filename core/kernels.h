@@ -30,6 +30,24 @@ struct FloatLevels {
   float scale_high = 0, scale_low = 0, shift = 0, gain_high = 0, gain_low = 0;
 };
 
+enum class Blend {
+  kPillow,       // base + factor * (pixel - base)
+  kWeighted,     // pixel * factor + base * (1 - factor), fused
+  kTowardsBase,  // pixel + (base - pixel) * (1 - factor), fused
+};
+
+struct Summary {
+  uint64_t sum = 0, squares = 0;
+  uint8_t lowest = kLevels - 1, highest = 0;
+};
+
+// For each pixel of a warped row: the input pixel up and left of it, and how far past that it is.
+struct Places {
+  int32_t* offsets;
+  double* right;
+  double* below;
+};
+
 struct Kernels {
   const char* name;
   // `from` has adjacent columns and slack; `to` is a scratch image.
@@ -38,7 +56,20 @@ struct Kernels {
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
   // Reads backwards from `last`.
   void (*mirror)(const uint8_t* last, int count, uint8_t* to);
-  void (*luma)(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* to);
+  // May read and write up to the next multiple of 32.
+  void (*look_up)(const uint8_t* from, int count, const uint8_t* table, uint8_t* to);
+  void (*luma)(const uint8_t* red, ptrdiff_t plane_stride, int count, bool on_tensor, uint8_t* to);
+  void (*blend)(const uint8_t* pixels, const uint8_t* base, int count, double factor, Blend,
+                uint8_t* to);
+  void (*smooth)(const uint8_t* row, ptrdiff_t row_stride, int count, uint8_t* to);
+  void (*shift_hue)(const uint8_t* red, ptrdiff_t plane_stride, int count, double turn,
+                    bool on_tensor, uint8_t* to, ptrdiff_t to_plane_stride);
+  void (*summarise)(const uint8_t* row, int count, Summary&);
+  // `line` is, for the column and then the row: its change per pixel, and two terms to add.
+  void (*find_places)(const double* line, Span span, int row_stride, const Places&);
+  // `plane` has a margin of two pixels; `words` has room for four words a pixel.
+  void (*interpolate)(const uint8_t* plane, ptrdiff_t row_stride, const Places&, int count,
+                      bool cubic, uint32_t* words, uint8_t* to);
   // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint.
   void (*to_float)(const Image& from, int channel, const FloatLevels&, float* to,
                    bool bypass_cache);

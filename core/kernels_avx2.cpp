@@ -12,7 +12,9 @@ const stoker::Kernels* stoker::avx2_kernels() { return nullptr; }
 #include <algorithm>
 #include <cstring>
 
+#include "colour_loops.h"
 #include "loops.h"
+#include "warp_loops.h"
 
 #define AVX2 [[gnu::target("avx2,fma")]]
 
@@ -326,14 +328,25 @@ void to_float(const Image& from, int channel, const FloatLevels& levels, float* 
   variants[2 * mirrored + stream](from.row(channel, 0), from.row_stride, height, width, levels, to);
 }
 
-AVX2 void mirror(const uint8_t* last, int count, uint8_t* to) { loops::mirror(last, count, to); }
-
-AVX2 void luma(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* to) {
-  loops::luma(red, plane_stride, count, to);
+// A shuffle looks up 16 entries, and gives zero where the index has its top bit set.
+AVX2 void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t* to) {
+  const __m256i sixteen = _mm256_set1_epi8(16), in_range = _mm256_set1_epi8(0x70);
+  for (int x = 0; x < count; x += 32) {
+    __m256i levels = load(from + x), found = _mm256_setzero_si256();
+    for (int part = 0; part < kLevels; part += 16) {
+      const __m256i entries = _mm256_broadcastsi128_si256(
+          _mm_loadu_si128(reinterpret_cast<const __m128i*>(table + part)));
+      found =
+          _mm256_or_si256(found, _mm256_shuffle_epi8(entries, _mm256_adds_epu8(levels, in_range)));
+      levels = _mm256_sub_epi8(levels, sixteen);
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + x), found);
+  }
 }
 
-AVX2 void twister(const uint32_t* seeds, size_t seed_count, size_t count, uint32_t* words) {
-  loops::twister(seeds, seed_count, count, words);
+template <auto kLoop, typename... Arguments>
+AVX2 void vectorised(Arguments... arguments) {
+  kLoop(arguments...);
 }
 
 }  // namespace
@@ -344,10 +357,17 @@ const Kernels* avx2_kernels() {
       .resample_across = resample_across,
       .resample_down = resample_down,
       .split_rgb = split_rgb,
-      .mirror = mirror,
-      .luma = luma,
+      .mirror = vectorised<loops::mirror>,
+      .look_up = look_up,
+      .luma = vectorised<loops::luma>,
+      .blend = vectorised<loops::blend>,
+      .smooth = vectorised<loops::smooth>,
+      .shift_hue = vectorised<loops::shift_hue>,
+      .summarise = vectorised<loops::summarise>,
+      .find_places = vectorised<loops::find_places>,
+      .interpolate = vectorised<loops::interpolate>,
       .to_float = to_float,
-      .twister = twister,
+      .twister = vectorised<loops::twister>,
   };
   __builtin_cpu_init();
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &table : nullptr;

@@ -1,8 +1,10 @@
 // The reference: plain loops that say what every other instruction set must compute.
 #include <algorithm>
 
+#include "colour_loops.h"
 #include "kernels.h"
 #include "loops.h"
+#include "warp_loops.h"
 
 namespace stoker {
 namespace {
@@ -47,6 +49,10 @@ void split_rgb(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stri
   loops::split_rgb(rgb, count, red, red + plane_stride, red + 2 * plane_stride);
 }
 
+void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t* to) {
+  for (int x = 0; x < count; ++x) to[x] = table[from[x]];
+}
+
 void to_float(const Image& from, int channel, const FloatLevels& levels, float* to, bool) {
   for (int y = 0; y < from.height(); ++y) {
     const uint8_t* in = from.row(channel, y);
@@ -63,7 +69,14 @@ const Kernels& portable_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .mirror = loops::mirror,
+      .look_up = look_up,
       .luma = loops::luma,
+      .blend = loops::blend,
+      .smooth = loops::smooth,
+      .shift_hue = loops::shift_hue,
+      .summarise = loops::summarise,
+      .find_places = loops::find_places,
+      .interpolate = loops::interpolate,
       .to_float = to_float,
       .twister = loops::twister,
   };

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels.h"
+
 #define STOKER_LOOP [[gnu::always_inline]] inline
 
 namespace stoker::loops {
@@ -22,16 +24,6 @@ STOKER_LOOP void split_rgb(const uint8_t* __restrict rgb, int count, uint8_t* __
 
 STOKER_LOOP void mirror(const uint8_t* __restrict last, int count, uint8_t* __restrict to) {
   for (ptrdiff_t x = 0; x < count; ++x) to[x] = last[-x];
-}
-
-// ITU-R 601 in 16-bit fixed point, which is Pillow's convert("L").
-STOKER_LOOP void luma(const uint8_t* __restrict red, ptrdiff_t plane_stride, int count,
-                      uint8_t* __restrict to) {
-  const uint8_t* green = red + plane_stride;
-  const uint8_t* blue = green + plane_stride;
-  for (int x = 0; x < count; ++x) {
-    to[x] = (19595 * red[x] + 38470 * green[x] + 7471 * blue[x] + 32768) >> 16;
-  }
 }
 
 // MT19937 for many seeds at once. Output i needs only state words i, i + 1 and i + 397, so a

@@ -89,6 +89,21 @@ void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch
   }
 }
 
+void Output::paint(Size size, Rect box, const double* values, uint8_t* to) const {
+  if (float_levels_.empty() || !box.rows.within(size.height) || !box.columns.within(size.width)) {
+    throw std::invalid_argument("the box is not inside a float image");
+  }
+  const size_t plane = interleaved_ ? 1 : static_cast<size_t>(size.height) * size.width;
+  const size_t step = interleaved_ ? channels_ : 1;
+  for (int c = 0; c < channels_; ++c) {
+    const float value = values[c];
+    for (int y = box.rows.begin; y < box.rows.end; ++y) {
+      float* row = reinterpret_cast<float*>(to) + c * plane + y * step * size.width;
+      for (int x = box.columns.begin; x < box.columns.end; ++x) row[x * step] = value;
+    }
+  }
+}
+
 void Output::write_bytes(const Image& image, int channel, uint8_t* to) const {
   const int stride = interleaved_ ? channels_ : 1, width = image.width();
   if (!byte_table_.empty()) {

@@ -23,6 +23,8 @@ class Output {
   size_t bytes(Size size) const;
   // An image with one channel is repeated to as many as the output has.
   void write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const;
+  // Overwrites a box of written floats with one value a channel.
+  void paint(Size size, Rect box, const double* values, uint8_t* to) const;
 
  private:
   void write_bytes(const Image& image, int channel, uint8_t* to) const;

@@ -12,8 +12,28 @@ enum class Opcode : int {
   kWindow,    // top, left, height, width, Border, a fill level for each channel
   kFlip,      // 1 for left-right, 0 for top-bottom
   kNearest,   // height, width
-  kResample,  // height, width, Filter, 1 to run the vertical pass first
-  kGrey,      // channels out
+  kResample,  // height, width, Filter, 1 to run the vertical pass first, 1 for torch's weights
+  kGrey,      // channels out, 1 for a tensor's arithmetic
+  kTranspose,
+  kAdjust,   // Adjustment, its amount, 1 for a tensor's arithmetic
+  kWarp,     // height, width, Pillow's six coefficients, the order (0, 1 or 3), fill levels
+  kFill,     // top, left, height, width, a level for each channel
+  kPaint,    // the same with floats, which go over the written output; nothing may follow
+  kMoments,  // gives one row: each channel's count, sum and sum of squares, as 64-bit integers
+};
+
+enum class Adjustment : int {
+  kNone,
+  kBrightness,
+  kContrast,
+  kSaturation,
+  kHue,
+  kSharpness,
+  kInvert,
+  kPosterize,
+  kSolarize,
+  kAutocontrast,
+  kEqualize,
 };
 
 // What a window sees beyond the image's edge.
@@ -21,7 +41,7 @@ enum class Border : int { kConstant, kEdge, kReflect, kSymmetric };
 
 enum class Filter : int { kBox, kBilinear, kHamming, kBicubic, kLanczos };
 
-constexpr int kMaxArguments = 8;
+constexpr int kMaxArguments = 12;
 
 struct Instruction {
   Opcode opcode;
@@ -37,18 +57,26 @@ struct Primitive {
   Rect (*needs)(const Instruction&, Size input, Rect wanted);
   // Computes `wanted` from exactly the part that `needs` named.
   Image (*run)(const Instruction&, Size input, const Image&, Rect wanted, Scratch&);
+  bool takes_pending_tables = false;
 };
 
 inline Size same_size(const Instruction&, Size input) { return input; }
 inline Size size_in_arguments(const Instruction& step, Size) {
   return {step.integer(0), step.integer(1)};
 }
+inline Rect box_in_arguments(const Instruction& step) {
+  return {Span{0, step.integer(2)}.shifted(step.integer(0)),
+          Span{0, step.integer(3)}.shifted(step.integer(1))};
+}
 inline Rect same_part(const Instruction&, Size, Rect wanted) { return wanted; }
+inline Rect whole_input(const Instruction&, Size input, Rect) { return Rect::of(input); }
 
-extern const Primitive kWindow, kFlip, kNearest, kResample, kGrey;
+extern const Primitive kWindow, kFlip, kNearest, kResample, kGrey, kTranspose, kAdjust, kWarp,
+    kFill, kPaint, kMoments;
 
 inline const Primitive& primitive(Opcode opcode) {
-  static constexpr std::array table{&kWindow, &kFlip, &kNearest, &kResample, &kGrey};
+  static constexpr std::array table{&kWindow, &kFlip, &kNearest, &kResample, &kGrey,   &kTranspose,
+                                    &kAdjust, &kWarp, &kFill,    &kPaint,    &kMoments};
   return *table.at(static_cast<size_t>(opcode));
 }
 

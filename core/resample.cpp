@@ -1,4 +1,5 @@
-// Resizing by convolution, with Pillow's weights and its rounding to 8 bits between the passes.
+// Resizing by convolution, as Pillow does it: in two passes, rounding to 8 bits after each. For
+// uint8 tensors torch does the same with coarser weights.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -41,18 +42,19 @@ double response(Filter filter, double x) {
 // The resizing of one axis.
 class Axis {
  public:
-  Axis(int extent, int new_extent, Filter filter)
+  Axis(int extent, int new_extent, const Instruction& step)
       : extent_(extent),
-        changes_(extent != new_extent),
-        filter_(filter),
+        new_extent_(new_extent),
+        is_torchs_(step.integer(4)),
+        filter_(static_cast<Filter>(step.integer(2))),
         scale_(static_cast<double>(extent) / new_extent),
         stretch_(std::max(scale_, 1.0)),
-        reach_(reach_of(filter) * stretch_) {}
+        reach_(reach_of(filter_) * stretch_) {}
 
-  bool changes() const { return changes_; }
+  bool changes() const { return extent_ != new_extent_; }
 
   Span needs(Span wanted) const {
-    return changes_ ? Span{inputs(wanted.begin).begin, inputs(wanted.end - 1).end} : wanted;
+    return changes() ? Span{inputs(wanted.begin).begin, inputs(wanted.end - 1).end} : wanted;
   }
 
   // Positions count from the start of needs(wanted).
@@ -64,6 +66,11 @@ class Axis {
     int* first = scratch.take<int>(count);
     int32_t* weights = scratch.take<int32_t>(count * width);
     double* exact = scratch.take<double>(width);
+    const int bits = is_torchs_ ? bits_that_fit_16(scratch) : kWeightBits;
+    const auto to_fixed_point = [bits](double weight) {
+      const int32_t rounded = weight * (1 << bits) + (weight < 0 ? -0.5 : 0.5);
+      return rounded * (1 << (kWeightBits - bits));
+    };
     std::fill_n(weights, count * width, 0);
     for (size_t i = 0; i < count; ++i) {
       const Span span = inputs(wanted.begin + i);
@@ -77,8 +84,17 @@ class Axis {
   }
 
  private:
-  static int32_t to_fixed_point(double weight) {
-    return static_cast<int32_t>(weight * (1 << kWeightBits) + (weight < 0 ? -0.5 : 0.5));
+  // torch keeps as many fractional bits as leave the largest weight within an int16.
+  int bits_that_fit_16(Scratch& scratch) const {
+    double* weights = scratch.take<double>(2 * static_cast<size_t>(reach_) + 3);
+    double largest = 0;
+    for (int i = 0; i < new_extent_; ++i) {
+      weigh(i, inputs(i), weights);
+      largest = std::max(largest, *std::max_element(weights, weights + inputs(i).length()));
+    }
+    int bits = 0;
+    while (bits < kWeightBits && largest * (1 << (bits + 1)) + 0.5 < 1 << 15) ++bits;
+    return bits;
   }
 
   double centre(int output) const { return (output + 0.5) * scale_; }
@@ -97,18 +113,16 @@ class Axis {
     for (int t = 0; sum != 0 && t < span.length(); ++t) weights[t] /= sum;
   }
 
-  int extent_;
-  bool changes_;
+  int extent_, new_extent_;
+  bool is_torchs_;
   Filter filter_;
   double scale_, stretch_, reach_;
 };
 
-Axis vertical(const Instruction& step, Size input) {
-  return {input.height, step.integer(0), static_cast<Filter>(step.integer(2))};
-}
+Axis vertical(const Instruction& step, Size input) { return {input.height, step.integer(0), step}; }
 
 Axis horizontal(const Instruction& step, Size input) {
-  return {input.width, step.integer(1), static_cast<Filter>(step.integer(2))};
+  return {input.width, step.integer(1), step};
 }
 
 Image across(const Axis& axis, const Image& from, Span wanted, Scratch& scratch) {

@@ -35,12 +35,14 @@ def expected_batch(loader, draws):
     return loader.collate_fn(samples if loader.batch_sampler is not None else samples[0])
 
 
-def assert_same(actual, expected):
+def assert_same(actual, expected, same_strides=False):
     """Equal in values, dtypes, shapes and container types."""
     assert type(actual) is type(expected)
     if isinstance(expected, torch.Tensor):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         assert torch.equal(actual, expected)
+        if same_strides and min(expected.shape[1:], default=0) > 1:
+            assert actual.squeeze().stride() == expected.squeeze().stride()
     elif isinstance(expected, Image.Image):
         assert (actual.mode, actual.size, actual.info) == (
             expected.mode,
@@ -58,19 +60,19 @@ def assert_same(actual, expected):
     elif isinstance(expected, list | tuple):
         assert len(actual) == len(expected)
         for ours, theirs in zip(actual, expected, strict=True):
-            assert_same(ours, theirs)
+            assert_same(ours, theirs, same_strides)
     else:
         assert actual == expected
 
 
-def assert_obeys_rule(loader):
+def assert_obeys_rule(loader, same_strides=False):
     """Runs one pass against the dataset itself. Returns who made that pass's samples."""
     loader._engine.tally = Tally()
     schedule = list(loader.schedule())
     batches = list(loader)
     assert len(batches) == len(schedule) > 0
     for batch, draws in zip(batches, schedule, strict=True):
-        assert_same(batch, expected_batch(loader, draws))
+        assert_same(batch, expected_batch(loader, draws), same_strides)
     return loader._engine.tally
 
 

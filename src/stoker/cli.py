@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         return int(options.run(options))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, ImportError, Image.DecompressionBombError) as error:
         lines = [*str(error).splitlines(), *getattr(error, "__notes__", ())]
         print("stoker:", "\n".join(map(printable, lines)), file=sys.stderr)
         return _BAD_INPUT
@@ -36,7 +36,16 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits with 0 if they were identical, 1 if not, and 2 on bad input.",
     )
     command.add_argument(
-        "data", nargs="?", type=Path, help="a folder of images (default: generated JPEGs)"
+        "data",
+        nargs="?",
+        type=Path,
+        help="a folder of images, or a table of them (default: generated JPEGs)",
+    )
+    command.add_argument(
+        "--root", type=Path, help="where a table's images are (default: beside it)"
+    )
+    command.add_argument(
+        "--labels", action="append", help="a table's label column; may be repeated"
     )
     command.add_argument(
         "--images", type=_positive, default=1024, help="images an epoch (default: %(default)s)"
@@ -49,7 +58,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _bench(options: argparse.Namespace) -> int:
-    return 0 if bench(options.data, options.images, options.rounds) else _DIFFERENT
+    identical = bench(options.data, options.root, options.labels, options.images, options.rounds)
+    return 0 if identical else _DIFFERENT
 
 
 def _positive(text: str) -> int:

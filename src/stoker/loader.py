@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils import data
@@ -18,6 +18,7 @@ from stoker.execute.engine import Engine, Request, Running
 from stoker.execute.iterable import Batching
 from stoker.execute.iterator import PassIterator
 from stoker.execute.runner import single_batches
+from stoker.execute.skips import Skipped
 from stoker.order.chunks import Order
 from stoker.order.epochs import EpochCounter, seed_of_pass
 from stoker.order.own import OwnOrder
@@ -38,6 +39,8 @@ class DataLoader(data.DataLoader[T_co]):
         seed: Makes every epoch's order and augmentation depend on this number and the epoch
             alone. Without it, each pass takes one draw from `generator` or torch's global one.
         threads: Native threads. The default is this process's share of the usable CPUs.
+        on_error: With "skip", a sample that cannot be loaded is left out of its batch and listed
+            in `skipped`. The number of batches stays the same.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class DataLoader(data.DataLoader[T_co]):
         in_order: bool = True,
         seed: int | None = None,
         threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = collate
@@ -87,6 +91,8 @@ class DataLoader(data.DataLoader[T_co]):
         # Plain attributes named as the arguments are: Lightning rebuilds loaders from those.
         self.seed = _optional_integer("seed", seed)
         self.threads = _optional_integer("threads", threads, lowest=1)
+        self.on_error = on_error
+        self._skips_errors()
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
         self._epochs = EpochCounter()
         self._engine = Engine()
@@ -98,6 +104,11 @@ class DataLoader(data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be 1 or more, but is 0.")
         return PassIterator(self, self._start_pass)
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The samples left out so far, each once, with their `index`, `path` and `reason`."""
+        return list(self._engine.skipped.values())
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`."""
@@ -132,9 +143,21 @@ class DataLoader(data.DataLoader[T_co]):
         """What runs where and why. Print it, or read its `native`."""
         return Explanation(self._plan(), self._engine.tally)
 
+    def _skips_errors(self) -> bool:
+        if self.on_error not in ("raise", "skip"):
+            raise ValueError(f'on_error must be "raise" or "skip", but got {self.on_error!r}.')
+        if self.on_error == "skip" and isinstance(self.dataset, data.IterableDataset):
+            raise ValueError(
+                'on_error="skip" needs a dataset with indices: an iterable cannot go on after an '
+                "error. Catch the error inside its __iter__."
+            )
+        return self.on_error == "skip"
+
     def _plan(self) -> Plan:
         threads = _optional_integer("threads", self.threads, lowest=1) or machine.cpu_share()
-        options = Options(self.collate_fn, self._auto_collation, threads, self.num_workers)
+        options = Options(
+            self.collate_fn, self._auto_collation, threads, self.num_workers, self._skips_errors()
+        )
         return self._engine.plan(self.dataset, options)
 
     def _start_pass(self) -> Running:
@@ -169,7 +192,7 @@ class DataLoader(data.DataLoader[T_co]):
         own: Any = self._own_sampler
         batches: Any = self.batch_sampler
         if own is None or (batches is not None and batches.sampler is not own):
-            return SampledOrder(pass_seed, sampler(), batched=batches is not None)
+            return SampledOrder(pass_seed, sampler(), batches is not None, self._skips_errors())
         shuffle = isinstance(own, data.RandomSampler)
         if batches is None:
             return OwnOrder(pass_seed, len(own), shuffle, 1, False)

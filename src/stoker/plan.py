@@ -1,5 +1,6 @@
 """Deciding what runs where. A pure function of the program, the options and the machine."""
 
+import enum
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ Verdicts = Mapping[Hashable, int]
 SOURCE_DIFFERS = -1
 
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
+_DECODING = "JPEGs are decoded only where needed; Pillow reads the rest"
 _NO_LIBJPEG = (
     "Pillow decodes whole files, because stoker was built without libjpeg-turbo. For full speed, "
     "install its headers (libjpeg-dev, libjpeg-turbo-devel or jpeg-turbo) and reinstall stoker "
@@ -34,6 +36,7 @@ class Options:
     batched: bool
     threads: int
     num_workers: int
+    skips_errors: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,17 @@ class Machine:
     stack_unwraps: bool
 
 
+class Runs(enum.Enum):
+    NATIVE = "native"
+    # torchvision's own functions, on Python threads.
+    THREADS = "threads"
+    PYTHON = "python"
+
+
 @dataclass(frozen=True)
 class Placement:
     step: str
-    native: bool
+    runs: Runs
     reason: str
     touches_pixels: bool = True
 
@@ -58,7 +68,12 @@ class Route:
     branch: Branch
     ops: tuple[Op, ...]
     form: Form
-    tail: tuple[Step, ...]
+    on_threads: tuple[Step, ...] = ()
+    tail: tuple[Step, ...] = ()
+
+    @property
+    def has_target(self) -> bool:
+        return self.branch.source is not None and self.branch.source.targets is not None
 
     @property
     def has_python(self) -> bool:
@@ -85,34 +100,43 @@ class Plan:
     def finishes_in_python(self) -> bool:
         return any(route.has_python for route in self.routes if route)
 
+    @cached_property
+    def has_targets(self) -> bool:
+        return any(route.has_target for route in self.routes if route)
+
+    @property
+    def has_python(self) -> bool:
+        return any(placement.runs is Runs.PYTHON for placement in self.placements)
+
     @property
     def workers(self) -> int:
-        """Processes are started only for code that threads cannot run."""
-        return 0 if all(p.native for p in self.placements) else self.options.num_workers
+        """Processes are started only for steps that hold the GIL, as those on threads partly do."""
+        is_native = all(placement.runs is Runs.NATIVE for placement in self.placements)
+        return 0 if is_native else self.options.num_workers
 
 
 def make_plan(program: Program, options: Options, machine: Machine, verdicts: Verdicts) -> Plan:
     routes = tuple(
-        route_of(branch, verdicts.get(branch.signature, len(branch.lowered)))
+        route_of(branch, verdicts.get(branch.signature, branch.off_python))
         for branch in program.branches
     )
     stacks = options.batched and is_default(options.collate_fn)
     placements = [*_place_branches(program.branches, routes, machine)]
     if not stacks and not _is_library_code(options.collate_fn):
         name = f"collate_fn={name_of(options.collate_fn)}"
-        placements.append(Placement(name, False, "unknown code", touches_pixels=False))
+        placements.append(Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False))
     stacked = _common_form(routes, machine) if stacks else None
     gathers = stacks and _have_common_fields(program.branches)
     return Plan(program, options, routes, tuple(placements), stacked, gathers)
 
 
-def route_of(branch: Branch, native_steps: int) -> Route | None:
-    if branch.source is None or native_steps == SOURCE_DIFFERS:
+def route_of(branch: Branch, trusted_steps: int) -> Route | None:
+    if branch.source is None or trusted_steps == SOURCE_DIFFERS:
         return None
-    lowered = branch.lowered[:native_steps]
+    lowered = (branch.source.prelude, *branch.lowered[:trusted_steps])
     ops = tuple(op for step_ops, _ in lowered for op in step_ops)
-    form = lowered[-1][1] if lowered else branch.source.form
-    return Route(branch, ops, form, branch.steps[len(lowered) :])
+    on_threads = branch.steps[len(lowered) - 1 : trusted_steps]
+    return Route(branch, ops, lowered[-1][1], on_threads, branch.steps[trusted_steps:])
 
 
 def _is_library_code(collate_fn: object) -> bool:
@@ -120,9 +144,10 @@ def _is_library_code(collate_fn: object) -> bool:
 
 
 def _common_form(routes: tuple[Route | None, ...], machine: Machine) -> Form | None:
-    forms = [route.form for route in routes if route and not route.tail]
+    forms = [route.form for route in routes if route and not (route.tail or route.on_threads)]
     allowed = {Kind.TENSOR, Kind.TV_IMAGE} if machine.stack_unwraps else {Kind.TENSOR}
     alike = len({(form.channels, form.is_float) for form in forms}) == 1
+    alike &= len({route.has_target for route in routes if route}) == 1
     if len(forms) == len(routes) and alike and all(form.kind in allowed for form in forms):
         return forms[0]
     return None
@@ -144,7 +169,7 @@ def _place_branches(
     for branch, route in zip(branches, routes, strict=True):
         alike.setdefault(tuple(_place(branch, route, machine)), []).append(branch)
     for (first, *rest), group in alike.items():
-        yield Placement(_counted(first.step, group), first.native, first.reason)
+        yield Placement(_counted(first.step, group), first.runs, first.reason)
         yield from rest
 
 
@@ -160,32 +185,42 @@ def _counted(name: str, group: list[Branch]) -> str:
 def _place(branch: Branch, route: Route | None, machine: Machine) -> Iterator[Placement]:
     name = type(branch.dataset).__name__
     if branch.tensors:
-        yield Placement(name, True, "a batch's rows are gathered in one go")
+        yield Placement(name, Runs.NATIVE, "a batch's rows are gathered in one go")
         return
     if route is None or branch.source is None:
-        yield Placement(name, False, str(branch.obstacle or _DIFFERED))
+        yield Placement(name, Runs.PYTHON, str(branch.obstacle or _DIFFERED))
         return
-    from_files = isinstance(branch.source.pixels, FilePixels)
-    if not from_files:
-        yield Placement(name, True, "read in place")
-    elif machine.decodes_jpeg:
-        yield Placement(name, True, "JPEGs are decoded only where needed; Pillow reads the rest")
+    if not isinstance(branch.source.pixels, FilePixels):
+        yield Placement(name, Runs.NATIVE, "read in place")
     else:
-        yield Placement(name, True, _NO_LIBJPEG)
+        yield Placement(name, Runs.NATIVE, _DECODING if machine.decodes_jpeg else _NO_LIBJPEG)
     for step, (ops, _) in zip(branch.steps, branch.lowered, strict=False):
         if step not in route.tail:
-            yield Placement(step.name, True, _native_reason(ops))
+            yield _place_ops(step.name, ops)
+    for position, step in enumerate(route.on_threads):
+        reason = "it follows such a step" if position else str(step.obstacle)
+        yield Placement(step.name, Runs.THREADS, f"torchvision's own code: {reason}")
     for position, step in enumerate(route.tail):
-        reason = "it follows a Python step" if position else str(step.obstacle or _DIFFERED)
-        yield Placement(step.name, False, reason)
+        reason = "it follows a Python step" if position else _why_in_python(step)
+        yield Placement(step.name, Runs.PYTHON, reason)
     if branch.target_transform is not None:
         name = f"target_transform={name_of(branch.target_transform)}"
-        yield Placement(name, False, "unknown code", touches_pixels=False)
+        yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
 
 
-def _native_reason(ops: tuple[Op, ...]) -> str:
+def _why_in_python(step: Step) -> str:
+    if step.lowered is not None or step.is_thread_safe:
+        return _DIFFERED
+    return str(step.obstacle or "it cannot run on threads")
+
+
+def _place_ops(name: str, ops: tuple[Op, ...]) -> Placement:
+    if any(op.calls_torchvision for op in ops):
+        return Placement(
+            name, Runs.THREADS, "torchvision's own function, which no kernel can match"
+        )
     if any(op.random for op in ops):
-        return "torchvision's draws, made for the whole batch at once"
+        return Placement(name, Runs.NATIVE, "torchvision's draws, made for the whole batch at once")
     if any(op.geometric for op in ops):
-        return "computes only what later steps keep"
-    return "fused with writing the batch"
+        return Placement(name, Runs.NATIVE, "computes only what later steps keep")
+    return Placement(name, Runs.NATIVE, "fused with writing the batch")

@@ -24,11 +24,7 @@ def assert_sample_by_sample(dataset):
             with pytest.raises(type(error)):
                 next(batches)
             continue
-        batch = next(batches)
-        support.assert_same(batch, expected)
-        ours, real = batch[0][0], expected[0][0]
-        if isinstance(real, torch.Tensor) and min(real.shape[1:]) > 1:
-            assert ours.squeeze().stride() == real.squeeze().stride()
+        support.assert_same(next(batches), expected, same_strides=True)
     return loader._engine.tally.python - failures
 
 

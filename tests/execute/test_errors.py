@@ -51,6 +51,7 @@ def test_a_bad_file_fails_its_own_batch_only(
         next(batches)
     assert type(caught.value) is error
     assert f"{dataset.samples[10][0]} (sample 10)" in str(caught.value)
+    assert 'on_error="skip"' in str(caught.value) + str(getattr(caught.value, "__notes__", ""))
     if damage == "deleted":
         assert caught.value.errno == errno.ENOENT
     assert_same(list(batches), expected[3:])

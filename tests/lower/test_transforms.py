@@ -139,9 +139,6 @@ def with_own_forward():
         ([hooked(), v1.ToTensor()], "hooks"),
         ([with_own_forward(), v1.ToTensor()], "its forward is unknown code"),
         ([v1.RandomPerspective(), v1.ToTensor()], "no native form"),
-        ([v1.PILToTensor(), v1.ConvertImageDtype(torch.float16)], "torch.float16"),
-        ([v1.ToTensor(), v1.Normalize(torch.rand(3, 32, 32), 1)], "one plain number a channel"),
-        ([v1.ToTensor(), v1.Normalize(0.5, 0.3), v1.Pad(2)], "pad before normalising"),
     ],
 )
 def test_what_is_not_native_says_why_and_is_right(steps, reason):

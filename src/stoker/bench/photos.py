@@ -19,7 +19,9 @@ class AnyFolder(ImageFolder):  # type: ignore[misc]
     @staticmethod
     def make_dataset(directory: Any, *_: Any, **__: Any) -> list[tuple[str, int]]:
         if not os.path.isdir(directory):
-            raise NotADirectoryError(f"{directory} is not a folder. Give a folder of images.")
+            raise NotADirectoryError(
+                f"{directory} does not exist. Give a folder of images or a table."
+            )
         paths = []
         for parent, folders, files in os.walk(directory):
             folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]

@@ -14,6 +14,7 @@ from torchvision import transforms
 
 from stoker import machine
 from stoker.bench import photos
+from stoker.datasets.images import Images
 from stoker.errors import printable
 from stoker.loader import DataLoader
 from stoker.report.table import table
@@ -23,7 +24,9 @@ _BATCH_SIZE = 64
 _GENERATED = 128
 
 
-def bench(source: Path | None, images: int, rounds: int) -> bool:
+def bench(
+    source: Path | None, root: Path | None, labels: list[str] | None, images: int, rounds: int
+) -> bool:
     """Prints the report, and returns whether the batches were identical."""
     transform = transforms.Compose(
         [
@@ -33,6 +36,10 @@ def bench(source: Path | None, images: int, rounds: int) -> bool:
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ]
     )
+    if source is not None and source.is_file():
+        listed = Images.from_table(source, root, labels=labels, transform=transform)
+        print(listed)
+        return _compare(listed, images, rounds)
     if source is not None:
         dataset = photos.AnyFolder(source, transform)
         print(f"Found {len(dataset):,} images in {printable(source)}.")
@@ -75,11 +82,16 @@ def _count_different(loader: DataLoader[Any]) -> int:
         for index, seed in draws:
             with seeded(seed):
                 samples.append(loader.dataset[index])
-        different += not all(map(torch.equal, batch, data.default_collate(samples)))
+        pairs = zip(_fields(batch), _fields(data.default_collate(samples)), strict=True)
+        different += not all(torch.equal(ours, expected) for ours, expected in pairs)
     return different
+
+
+def _fields(batch: Any) -> list[torch.Tensor]:
+    return batch if isinstance(batch, list) else [batch]
 
 
 def _speed(loader: Iterable[Any]) -> float:
     started = time.perf_counter()
-    count = sum(len(batch[0]) for batch in loader)
+    count = sum(len(_fields(batch)[0]) for batch in loader)
     return count / (time.perf_counter() - started)

@@ -3,6 +3,7 @@
 It guards against a torchvision or Pillow that has changed. It never runs the user's code.
 """
 
+import random
 from collections.abc import Hashable
 from contextlib import closing
 from functools import reduce
@@ -22,7 +23,7 @@ from stoker.execute.threads import Threads
 from stoker.lower.program import Branch, PatchedError, Program
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, route_of
-from stoker.rng.generators import reseed, seeded, skip_words
+from stoker.rng.generators import reseed, seeded
 from stoker.sources.pixels import FilePixels
 from stoker.sources.targets import as_list
 
@@ -46,7 +47,7 @@ def check(program: Program, verdicts: dict[Hashable, int], threads: int) -> list
         if branch.signature not in verdicts:
             with closing(Threads(min(threads, _FILES_CHECKED))) as own_threads:
                 verdicts[branch.signature] = _exact_steps(branch, own_threads)
-        if (exact := verdicts[branch.signature]) < len(branch.lowered):
+        if (exact := verdicts[branch.signature]) < branch.off_python:
             complaints.append(_complaint(branch, exact))
     return complaints
 
@@ -61,7 +62,7 @@ def _complaint(branch: Branch, exact: int) -> str:
 
 
 def _exact_steps(branch: Branch, threads: Threads) -> int:
-    total = len(branch.lowered)
+    total = branch.off_python
     if _agrees(branch, total, threads):
         return total
     return next((n - 1 for n in range(total + 1) if not _agrees(branch, n, threads)), total)
@@ -87,30 +88,35 @@ def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
             continue
         with seeded(seed):
             try:
-                expected, target = source.reference(index, real_steps)
+                expected = source.reference(index, real_steps)
             except Exception:
                 return False
-            after_real = _next_words()
+            after_real = next_draws()
             reseed(seed)
-            skip_words(int(group.words.used[row]))
-            if after_real != _next_words():
+            flight.hand_over(row)
+            if after_real != next_draws():
                 return False
-        if not (_same(image, expected) and _same(targets[row], target)):
+        if not same(image if source.targets is None else (image, targets[row]), expected):
             return False
     return True
 
 
-def _next_words() -> list[int]:
-    return list(torch.empty(2, dtype=torch.int32, device="cpu").random_().tolist())
+def next_draws() -> list[float]:
+    """Equal after two pieces of code only if they left the generators in the same state."""
+    return [*torch.empty(2, dtype=torch.int32, device="cpu").random_().tolist(), random.random()]
 
 
-def _same(ours: Any, real: Any) -> bool:
+def same(ours: Any, real: Any) -> bool:
+    if isinstance(ours, Image.Image) and isinstance(real, Image.Image):
+        return (ours.mode, ours.size, ours.tobytes()) == (real.mode, real.size, real.tobytes())
     if type(ours) is not type(real):
         return False
-    if isinstance(ours, Image.Image):
-        return (ours.mode, ours.size, ours.tobytes()) == (real.mode, real.size, real.tobytes())
+    if type(ours) is tuple:
+        return len(ours) == len(real) and all(map(same, ours, real))
     if isinstance(ours, torch.Tensor):
-        ours, real = ours.detach().cpu().numpy(), real.detach().cpu().numpy()
+        if ours.dtype != real.dtype:
+            return False
+        ours, real = (tensor.detach().cpu().double().numpy() for tensor in (ours, real))
     if isinstance(ours, np.ndarray | np.generic):
         return (ours.dtype, ours.shape, ours.tobytes()) == (real.dtype, real.shape, real.tobytes())
     # Comparing any other target would call the user's __eq__.

@@ -4,21 +4,23 @@ import os
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from stoker.errors import warn
+from stoker.errors import printable, warn
 from stoker.execute.buffers import BufferPool, allocate_pinned
 from stoker.execute.crew import Crew, CrewSettings
 from stoker.execute.iterable import Batching, IterableBatches
 from stoker.execute.remote import RemoteBatches
 from stoker.execute.runner import Runner, checked_plan, single_batches
+from stoker.execute.skips import Skipped, SkipWatch
 from stoker.execute.tally import Tally
 from stoker.execute.worker import Host, IterableHost, MapHost, Signals
-from stoker.lower.generators import owned_generators
+from stoker.lower.held import owned_generators
 from stoker.order.chunks import Order
 from stoker.order.sampled import process_rank
 from stoker.plan import Options, Plan
@@ -42,6 +44,8 @@ class Request:
 @dataclass
 class Engine:
     tally: Tally = field(default_factory=Tally)
+    # By the text of their index, so that each is listed once.
+    skipped: dict[str, Skipped] = field(default_factory=dict)
     _verdicts: dict[Hashable, int] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
     _buffers: BufferPool = field(default_factory=BufferPool)
@@ -54,7 +58,7 @@ class Engine:
 
     def plan(self, dataset: Any, options: Options) -> Plan:
         plan, complaints = checked_plan(dataset, options, self._verdicts)
-        if not all(p.native for p in plan.placements) and (paths := owned_generators(dataset)):
+        if plan.has_python and (paths := owned_generators(dataset)):
             complaints.append(
                 f"{', '.join(paths[:5])}: stoker cannot seed a random generator that the dataset "
                 "owns. Its draws depend on num_workers, and workers repeat them. Draw from the "
@@ -75,16 +79,39 @@ class Engine:
         if isinstance(request.plan.program.dataset, IterDataPipe):
             return _start_data_pipe(request)
         if request.plan.workers:
-            return self._start_workers(request, rehearsal)
-        batches, close = self._start_here(request, rehearsal)
-        return map(pin_memory, batches) if request.settings.pin_memory else batches, close
+            batches, close = self._start_workers(request, rehearsal)
+        else:
+            batches, close = self._start_here(request, rehearsal)
+            if request.settings.pin_memory:
+                batches = map(pin_memory, batches)
+        if request.plan.options.skips_errors:
+            watch = SkipWatch(_ignore if rehearsal else self._record)
+            batches = map(partial(self._next_watched, watch), repeat(batches))
+        return batches, close
+
+    def _next_watched(self, watch: SkipWatch, batches: Iterator[Any]) -> Any:
+        read_before = self.tally.read
+        try:
+            batch = next(batches)
+        finally:
+            skipped, self.tally.skipped = self.tally.skipped, []
+            watch.note(self.tally.read - read_before, skipped)
+        watch.check()
+        return batch
+
+    def _record(self, sample: Skipped) -> None:
+        is_first = not self.skipped
+        self.skipped[str(sample.index)] = sample
+        if is_first:
+            name = printable(sample.path or f"sample {sample.index}")
+            warn(f"skipping {name} ({sample.reason}). loader.skipped lists it and any others.")
 
     def _start_here(self, request: Request, rehearsal: bool) -> Running:
         plan, order, settings = request.plan, request.order, request.settings
         allocate = allocate_pinned if settings.pin_memory else self._buffers.allocate
         if isinstance(order, Batching):
             key = request.pass_seed, process_rank()[0], 0
-            return IterableBatches(plan.program.dataset, order, key, allocate, self.tally), _nothing
+            return IterableBatches(plan.program.dataset, order, key, allocate, self.tally), _ignore
         runner = Runner(
             plan, self._buffers, self.tally, allocate=allocate, timeout=settings.timeout
         )
@@ -136,10 +163,8 @@ def _start_data_pipe(request: Request) -> Running:
     assert isinstance(request.order, Batching)
     arguments = vars(request.order) | vars(replace(request.settings, persistent_workers=False))
     generator = torch.Generator().manual_seed(workers_seed(request.pass_seed, process_rank()[0]))
-    return iter(
-        DataLoader(request.plan.program.dataset, generator=generator, **arguments)
-    ), _nothing
+    return iter(DataLoader(request.plan.program.dataset, generator=generator, **arguments)), _ignore
 
 
-def _nothing() -> None:
+def _ignore(*_: object) -> None:
     pass

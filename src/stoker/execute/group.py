@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._core import Status
+from stoker.execute.handoff import is_written_interleaved
+from stoker.execute.survey import survey
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import Located
-from stoker.ops.draft import Draft, Facts, Op
-from stoker.ops.form import Form, Kind
+from stoker.ops.draft import Draft, Facts, Layout, Op
+from stoker.ops.form import Form
+from stoker.ops.orient import turn_upright
 from stoker.order.chunks import Chunk
 from stoker.plan import Route
 from stoker.rng.draws import Ints, Words
 from stoker.sources.pixels import FilePixels
+from stoker.sources.readers import Reader, StrPath
 from stoker.sources.targets import Column, merged
 
 # Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
@@ -47,6 +51,9 @@ class Group:
         self.targets = merged(len(chunk), [column for column in columns if column is not None])
         sources = (route.branch.source for route, _ in self._parts)
         self.has_files = any(s and isinstance(s.pixels, FilePixels) for s in sources)
+        self.runs_on_threads = any(route.on_threads for route, _ in self._parts)
+        # By row, the EXIF orientation that its program undoes.
+        self.turned: dict[int, int] = {}
         self._probe = threads.pool.probe(self.job) if self.has_files else None
 
     def route(self, row: int) -> Route:
@@ -54,33 +61,40 @@ class Group:
         assert route is not None
         return route
 
-    def file(self, row: int) -> tuple[FilePixels, int] | None:
+    def file(self, row: int) -> tuple[Reader, StrPath] | None:
         source = self.route(row).branch.source
         if source is None or not isinstance(source.pixels, FilePixels):
             return None
-        return source.pixels, int(self._indices[row])
+        return source.pixels.reader, source.pixels.path(int(self._indices[row]))
+
+    def statuses(self) -> NDArray[np.uint8]:
+        """Without the rows that calls to torchvision add."""
+        return self.job.statuses[: len(self.chunk)]
 
     def draft(self, stacked: bool) -> None:
         """Writes each sample's program, and gives it a place in the output."""
+        self.is_stacked = stacked
         if self._probe is not None:
             self._threads.wait(self._probe)
-            self._measure_foreign_files()
-        statuses = self.job.statuses
+            self.turned = survey(self.job, self.file, self._threads)
         self.facts = facts = Facts(self.job)
+        if self.turned:
+            turned = Draft(self.job, facts, self.words, np.array(list(self.turned)))
+            turn_upright(turned, np.array(list(self.turned.values())))
         recipes = self._rows_by_recipe()
-        sizes = np.zeros(len(statuses), np.int64)
+        sizes = np.zeros(len(self.chunk), np.int64)
         for (ops, form), rows in recipes.items():
-            draft = Draft(self.job, facts, self.words, rows)
-            for op in ops:
-                op.write(draft)
+            is_observed = not stacked or any(op.calls_torchvision for op in ops)
+            draft = Draft(self.job, facts, self.words, rows, is_observed)
+            draft.write(ops)
             sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
-        statuses[facts.refused] = Status.LEFT_OUT
+        self.statuses()[facts.refused] = Status.LEFT_OUT
         sizes[facts.refused] = 0
         self._lay_out(sizes, stacked)
         if stacked:
-            facts.interleaved[:] = False
+            facts.layouts[:] = Layout.PLANAR
         for (_, form), rows in recipes.items():
-            interleaved = facts.interleaved[rows] | (form.kind is Kind.PIL)
+            interleaved = is_written_interleaved(facts, rows, form)
             for layout in (False, True):
                 if len(chosen := rows[interleaved == layout]):
                     self.job.place(
@@ -92,9 +106,10 @@ class Group:
         route = self._routes[branch]
         if route is None or route.branch.source is None:
             return None
+        source = route.branch.source
         try:
-            targets = route.branch.source.targets.take(indices)
-            route.branch.source.pixels.bind(self.job, rows, indices)
+            targets = indices if source.targets is None else source.targets.take(indices)
+            source.pixels.bind(self.job, rows, indices)
         except Exception:
             # A malformed entry, which the dataset will report when it gets there.
             return None
@@ -102,26 +117,9 @@ class Group:
         self._parts.append((route, rows))
         return rows, targets
 
-    def _measure_foreign_files(self) -> None:
-        statuses, sizes = self.job.statuses, self.job.sizes
-        if Image.MAX_IMAGE_PIXELS is not None:
-            # Pillow warns about these or refuses them, from the header alone.
-            huge = sizes.prod(axis=1, dtype=np.int64) > Image.MAX_IMAGE_PIXELS
-            statuses[huge & (statuses != Status.LEFT_OUT)] = Status.FOREIGN
-            sizes[huge & (statuses == Status.FOREIGN)] = 0
-        rows = np.flatnonzero((statuses == Status.FOREIGN) & (sizes.min(axis=1) == 0)).tolist()
-        files = {row: file for row in rows if (file := self.file(row))}
-        futures = {
-            row: self._threads.submit(p.reader.size, p.path(index))
-            for row, (p, index) in files.items()
-        }
-        for row, future in futures.items():
-            sizes[row] = self._threads.result(future) or 0
-        statuses[sizes.min(axis=1) == 0] = Status.LEFT_OUT
-
     def _rows_by_recipe(self) -> dict[tuple[tuple[Op, ...], Form], Ints]:
         parts: dict[tuple[tuple[Op, ...], Form], list[Ints]] = {}
-        usable = self.job.statuses != Status.LEFT_OUT
+        usable = self.statuses() != Status.LEFT_OUT
         for route, rows in self._parts:
             parts.setdefault((route.ops, route.form), []).append(rows[usable[rows]])
         return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
@@ -144,7 +142,7 @@ class Group:
         bounds = np.array(self.chunk.bounds)
         if not np.diff(bounds).all():
             return [None] * (len(bounds) - 1)
-        made = self.job.statuses != Status.LEFT_OUT
+        made = self.statuses() != Status.LEFT_OUT
         codes = (self.facts.heights << 32 | self.facts.widths) * made
         lowest, highest = (pick.reduceat(codes, bounds[:-1]) for pick in (np.minimum, np.maximum))
         return [divmod(c, 1 << 32) if c else None for c in (lowest * (lowest == highest)).tolist()]

@@ -15,7 +15,7 @@ from stoker.collate import Allocate
 from stoker.execute.buffers import allocate_pinned
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
-from stoker.execute.python import PythonStage
+from stoker.execute.python import SKIPPED, PythonStage
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import locate
 from stoker.order.chunks import Chunk, Order
@@ -92,29 +92,40 @@ class NativeStage:
         if form and size and (not left_out or left_out.isdisjoint(range(begin, end))):
             pinned = self.python.allocate is allocate_pinned
             images = flight.stack(batch, form, (end - begin, form.channels, *size), pinned)
-            if isinstance(targets, np.ndarray) and not self.plan.finishes_in_python:
-                return [images, torch.from_numpy(targets.copy())]
+            if not self.plan.has_targets:
+                return images
+            if not (isinstance(targets, list) or self.plan.finishes_in_python):
+                return [images, torch.from_numpy(np.asarray(targets).copy())]
         chunk = group.chunk.part(begin, end)
         rows = zip(range(begin, end), chunk.draws(), as_list(targets), strict=True)
         with Snapshot():
             if images is not None:
-                labels = [self._finish(group, *row, None)[1] for row in rows]
-                return [images, self.python.collate(chunk, labels)]
+                return self._with_labels(
+                    chunk, images, [self._finish(flight, *row, None) for row in rows]
+                )
             samples = [
                 self.python.sample(*draw)
                 if row in left_out or (image := flight.image(row)) is None
-                else self._finish(group, row, draw, target, image)
+                else self._finish(flight, row, draw, target, image)
                 for row, draw, target in rows
             ]
             return self.python.collate(chunk, samples)
 
+    def _with_labels(self, chunk: Chunk, images: torch.Tensor, pairs: list[Any]) -> Any:
+        if all(pair is not SKIPPED for pair in pairs):
+            return [images, self.python.collate(chunk, [label for _, label in pairs])]
+        both = zip(images, pairs, strict=True)
+        return self.python.collate(
+            chunk, [p if p is SKIPPED else (image, p[1]) for image, p in both]
+        )
+
     def _finish(
-        self, group: Group, row: int, draw: tuple[Any, int], target: Any, image: Any
-    ) -> tuple[Any, Any]:
-        route = group.route(row)
-        if not route.has_python:
-            return image, target
-        return self.python.finish(route, draw, int(group.words.used[row]), image, target)
+        self, flight: Flight, row: int, draw: tuple[Any, int], target: Any, image: Any
+    ) -> Any:
+        route = flight.group.route(row)
+        if route.has_python:
+            return self.python.finish(route, draw, partial(flight.hand_over, row), image, target)
+        return (image, target) if route.has_target else image
 
 
 def _has_room(flights: deque[Flight]) -> bool:

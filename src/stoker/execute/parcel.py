@@ -47,9 +47,7 @@ class Sealed:
         except Exception as error:
             outbox.discard()
             payload, trace = _pack_error(error), traceback.format_exc()
-        counts = dataclasses.replace(tally)
-        tally.core = tally.pillow = tally.python = 0
-        self._contents = inbox, (os.getpid(), *outbox.send()), payload, trace, counts
+        self._contents = inbox, (os.getpid(), *outbox.send()), payload, trace, tally.take()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parcel, self._contents

@@ -1,6 +1,6 @@
 """The Python stage: the user's own code, run under the right seeds, with errors that say where."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,17 @@ from PIL import Image
 
 from stoker.collate import Allocate, collate, collate_into
 from stoker.errors import MixedSizesError, add_context, printable
+from stoker.execute.skips import Skipped
 from stoker.execute.tally import Tally
 from stoker.lower.nesting import locate
 from stoker.lower.sources import path_in
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.order.chunks import Chunk
 from stoker.plan import Plan, Route
-from stoker.rng.generators import Snapshot, reseed, skip_words
+from stoker.rng.generators import Snapshot, reseed
+
+# Stands in a list of samples for one that on_error="skip" leaves out.
+SKIPPED = object()
 
 
 class AbandonedError(Exception):
@@ -43,26 +47,46 @@ class PythonStage:
         try:
             return self.plan.program.dataset[index]
         except Exception as error:
-            self._blame(error, index)
+            if self._is_skipped(error, index):
+                return SKIPPED
             raise
 
     def finish(
-        self, route: Route, draw: tuple[Any, int], words_used: int, image: Any, target: Any
-    ) -> tuple[Any, Any]:
+        self,
+        route: Route,
+        draw: tuple[Any, int],
+        hand_over: Callable[[], None],
+        image: Any,
+        target: Any,
+    ) -> Any:
         """Runs the steps after the native ones, with the generators where those left them."""
         self._begin(draw[1])
-        skip_words(words_used)
+        hand_over()
         relabel = route.branch.target_transform
         try:
             for step in route.tail:
                 image = step.transform(image)
+            if not route.has_target:
+                return image
             return image, target if relabel is None else relabel(target)
         except Exception as error:
-            self._blame(error, draw[0])
+            if self._is_skipped(error, draw[0]):
+                return SKIPPED
             raise
 
     def collate(self, chunk: Chunk, samples: Sequence[Any]) -> Any:
-        collate_fn = self.plan.options.collate_fn
+        collate_fn, indices = self.plan.options.collate_fn, chunk.indices
+        if (
+            self.plan.options.skips_errors
+            and isinstance(samples, list)
+            and any(s is SKIPPED for s in samples)
+        ):
+            kept = [
+                pair
+                for pair in zip(chunk.index_list(), samples, strict=True)
+                if pair[1] is not SKIPPED
+            ]
+            indices, samples = map(list, zip(*(kept or [self._substitute(chunk)]), strict=True))
         reseed(chunk.batch_seed())
         try:
             if not self.plan.options.batched:
@@ -71,44 +95,87 @@ class PythonStage:
                 return collate_into(samples, self.allocate)
             return collate_fn(samples)
         except Exception as error:
-            indices = chunk.index_list()
             if isinstance(error, MixedSizesError) and len(samples) == len(indices):
-                error.blame(*(self.name(indices[position]) for position in error.positions))
+                error.blame(*(self._name(indices[position]) for position in error.positions))
             else:
-                add_context(error, f"cannot collate {_listed(indices)}")
+                add_context(error, f"cannot collate {_listed(list(indices))}")
             _refuse_stop(error)
             raise
 
-    def name(self, index: Any) -> str:
+    def _path(self, index: Any) -> str | None:
         program = self.plan.program
         for branch, _, indices in locate(program.root, [index]):
             if (path := path_in(program.branches[branch], int(indices[0]))) is not None:
-                return f"{printable(path)} (sample {index})"
-        return f"sample {printable(index)[:200]}"
+                return str(path)
+        return None
+
+    def _name(self, index: Any) -> str:
+        path, sample = self._path(index), f"sample {printable(index)[:200]}"
+        return sample if path is None else f"{printable(path)} ({sample})"
 
     def _begin(self, seed: int) -> None:
         if self.is_abandoned():
             raise AbandonedError
         reseed(seed)
 
+    def _fetch(self, indices: list[Any], seed: int) -> Any:
+        """A dataset's own `__getitems__`."""
+        self._begin(seed)
+        return self.plan.program.dataset.__getitems__(indices)
+
     def _fetch_at_once(self, chunk: Chunk) -> Any:
-        self._begin(chunk.batch_seed())
         self.tally.python += len(chunk)
         try:
-            return self.plan.program.dataset.__getitems__(chunk.index_list())
+            return self._fetch(chunk.index_list(), chunk.batch_seed())
         except Exception as error:
-            add_context(error, f"cannot load {_listed(chunk.index_list())}")
-            _refuse_stop(error)
+            if not self._may_skip(error):
+                add_context(error, f"cannot load {_listed(chunk.index_list())}")
+                _refuse_stop(error)
+                raise
+        good = [draw[0] for draw in chunk.draws() if self._fetch_one(*draw) is not SKIPPED]
+        return self._fetch(good, chunk.batch_seed()) if good else [SKIPPED] * len(chunk)
+
+    def _fetch_one(self, index: Any, seed: int) -> Any:
+        try:
+            return self._fetch([index], seed)[0]
+        except Exception as error:
+            if self._is_skipped(error, index):
+                return SKIPPED
             raise
 
-    def _blame(self, error: Exception, index: Any) -> None:
-        way_out = ""
+    def _substitute(self, chunk: Chunk) -> tuple[Any, Any]:
+        """An index and its sample, for a batch that has lost all its own."""
+        dataset = self.plan.program.dataset
+        load = self._fetch_one if has_own_batch_fetch(dataset) else self.sample
+        for index, seed in chunk.substitutes(len(dataset) if isinstance(dataset, Sized) else 0):
+            if (sample := load(index, seed)) is not SKIPPED:
+                return index, sample
+        raise RuntimeError(
+            f"{_listed(chunk.index_list())} cannot be loaded, and neither can any sample that was "
+            f"tried instead. The last failure was {self.tally.skipped[-1].reason}\nCheck that the "
+            'storage is still there, or use on_error="raise" to see the first error.'
+        )
+
+    def _may_skip(self, error: Exception) -> bool:
+        return self.plan.options.skips_errors and not isinstance(
+            error, MemoryError | AbandonedError
+        )
+
+    def _is_skipped(self, error: Exception, index: Any) -> bool:
+        """Records the error, or else prepares it for being raised."""
+        path, way_out = self._path(index), ""
+        if self._may_skip(error):
+            self.tally.skipped.append(
+                Skipped(index, path, printable(f"{type(error).__name__}: {error}"))
+            )
+            return True
         if isinstance(error, Image.DecompressionBombError):
             way_out = "If the file is trusted, raise PIL.Image.MAX_IMAGE_PIXELS."
-        elif isinstance(error, OSError) and not self.name(index).startswith("sample "):
-            way_out = "Replace the file, or leave it out of the dataset."
-        add_context(error, f"cannot load {self.name(index)}", way_out)
+        elif isinstance(error, OSError) and path is not None:
+            way_out = 'Replace the file, or pass on_error="skip" to leave such files out.'
+        add_context(error, f"cannot load {self._name(index)}", way_out)
         _refuse_stop(error)
+        return False
 
 
 def _refuse_stop(error: Exception) -> None:

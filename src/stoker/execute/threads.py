@@ -1,10 +1,12 @@
-"""The threads of one pass: the core's, and Python's for the formats that Pillow decodes."""
+"""The threads of one pass: the core's, and Python's for Pillow and torchvision."""
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import torch
 from PIL import Image
 
 from stoker import _core
@@ -20,6 +22,7 @@ class Threads:
         self.pool = _core.Pool(count)
         self._count = count
         self._timeout = timeout
+        self._torch_turns = threading.Semaphore(max(2, count // torch.get_num_threads()))
         self._helpers: ThreadPoolExecutor | None = None
 
     def wait(self, ticket: _core.Ticket) -> None:
@@ -32,7 +35,7 @@ class Threads:
         if self._helpers is None:
             # Pillow imports its plug-ins lazily, and a fork must not find a thread mid-import.
             Image.init()
-            self._helpers = ThreadPoolExecutor(self._count, "stoker-pillow")
+            self._helpers = ThreadPoolExecutor(self._count, "stoker-helper")
         return self._helpers.submit(function, *arguments)
 
     def result(self, future: Future[T]) -> T | None:
@@ -42,6 +45,13 @@ class Threads:
         except TimeoutError:
             raise self._timed_out() from None
         return None if failed else future.result()
+
+    def torch_turn(self) -> threading.Semaphore:
+        """Each thread that runs a torch operation starts a team of torch's threads of its own.
+
+        The team's size can change a float's last bit, so it is the teams that are limited.
+        """
+        return self._torch_turns
 
     def close(self) -> None:
         self.pool.close()

@@ -10,8 +10,9 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 from stoker.execute.buffers import BufferPool
 from stoker.execute.iterable import Batching, IterableBatches
 from stoker.execute.parcel import Sealed
-from stoker.execute.runner import Runner, checked_plan
+from stoker.execute.runner import Runner, checked_plan, prepared
 from stoker.execute.slabs import Outbox
+from stoker.execute.standin import StandIns
 from stoker.execute.tally import Tally
 from stoker.order.chunks import Chunk
 from stoker.plan import Options
@@ -52,6 +53,10 @@ class Host:
     def _tally(self) -> Tally:
         return Tally()
 
+    @cached_property
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self._tally)
+
     def _seal(self, make: Callable[[], Any]) -> Sealed:
         return Sealed(self.inbox, self._outbox, make, self._tally)
 
@@ -77,6 +82,7 @@ class MapHost(Host, Dataset[Sealed]):
             if self._runner is not None:
                 self._runner.close()
             self._turn = turn
+            self._stand_ins.install(plan.program)
             self._runner = Runner(
                 plan,
                 self._buffers,
@@ -92,6 +98,7 @@ class IterableHost(Host, IterableDataset[Sealed]):
     batching: Batching
 
     def __iter__(self) -> Iterator[Sealed]:
+        self._stand_ins.install(prepared(self.dataset))
         info = get_worker_info()
         key = (*self.signals.seed_and_rank, info.id if info else 0)
         batches = IterableBatches(

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 import PIL
+import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
-from stoker._core import Border, Filter
+from stoker._core import Border
 from stoker.lower.program import UnsupportedError
 from stoker.lower.registry import is_v2
+from stoker.ops.dialect import Dialect
 from stoker.ops.form import Form, Kind
 from stoker.ops.pad import Padding, Sides
 from stoker.ops.resize import PassOrder, Resampling
@@ -35,11 +37,30 @@ def number(value: Any) -> float:
     return float(value)
 
 
-def interval(bounds: Any) -> tuple[float, float]:
+def interval(bounds: Any, lowest: float = -1e9, highest: float = 1e9) -> tuple[float, float]:
     low, high = map(number, bounds)
-    if not low <= high:
-        raise UnsupportedError(f"the range from {low} to {high} is empty")
+    if not lowest <= low <= high <= highest:
+        raise UnsupportedError(
+            f"{low:g} to {high:g} is not a range within {lowest:g} to {highest:g}"
+        )
     return low, high
+
+
+def probability(transform: Any) -> float:
+    require_float32_draws()
+    return number(transform.p)
+
+
+def require_float32_draws() -> None:
+    if torch.get_default_dtype() != torch.float32:
+        raise UnsupportedError("torch's default dtype is not float32, which changes its draws")
+
+
+def dialect_of(transform: Any, form: Form) -> Dialect:
+    """For the steps that mix levels, and so cannot wait for a table."""
+    if form.table:
+        raise UnsupportedError("the core does it on 8-bit images; put it before the conversion")
+    return Dialect(form.kind is not Kind.PIL, is_v2(transform), form.channels)
 
 
 def sides_of(padding: Any, form: Form) -> Sides:
@@ -99,10 +120,14 @@ def interpolation_of(transform: Any) -> str:
 
 
 def resampling_of(transform: Any, form: Form) -> Resampling:
-    if form.kind is not Kind.PIL:
-        raise UnsupportedError("resizing a tensor has no native form; resize before converting")
-    mode = interpolation_of(transform)
-    return Resampling(None if mode.startswith("nearest") else Filter[mode.upper()], _pass_order())
+    dialect, mode = dialect_of(transform, form), interpolation_of(transform)
+    if not dialect.on_tensor:
+        return Resampling(mode, None, dialect, _pass_order(), is_native=True)
+    # Only v2 resizes uint8 tensors in integers, and bilinearly only where torch has vector code.
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    in_integers = mode in ("bicubic", "lanczos") or (mode == "bilinear" and has_vectors)
+    is_native = dialect.v2 and in_integers and transform.antialias is True
+    return Resampling(mode, transform.antialias, dialect, PassOrder.NEVER, is_native)
 
 
 def _pass_order() -> PassOrder:

@@ -3,17 +3,107 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from stoker._core import Adjustment
+from stoker.lower import arguments
+from stoker.lower.geometry import boxes_of
 from stoker.lower.program import Lowered, UnsupportedError
-from stoker.lower.registry import lowers
-from stoker.ops.colour import Grayscale
+from stoker.lower.registry import is_v2, lowers
+from stoker.ops.choice import Coin, Maybe
+from stoker.ops.colour import Adjust, ColorJitter, GaussianBlur, Grayscale, ToRgb
+from stoker.ops.erase import Erase
 from stoker.ops.form import Form, Kind
+
+# Each transform's adjustment, and the attribute that holds its amount.
+_ADJUSTMENTS = {
+    "RandomInvert": (Adjustment.INVERT, None),
+    "RandomPosterize": (Adjustment.POSTERIZE, "bits"),
+    "RandomSolarize": (Adjustment.SOLARIZE, "threshold"),
+    "RandomAutocontrast": (Adjustment.AUTOCONTRAST, None),
+    "RandomEqualize": (Adjustment.EQUALIZE, None),
+    "RandomAdjustSharpness": (Adjustment.SHARPNESS, "sharpness_factor"),
+}
+_AMOUNTS = {
+    Adjustment.POSTERIZE: (1, 8),
+    Adjustment.SOLARIZE: (0, 255),
+    Adjustment.SHARPNESS: (0, 1e4),
+}
 
 
 @lowers("Grayscale")
 def _grayscale(transform: Any, form: Form) -> Lowered:
     channels = transform.num_output_channels
-    if form.kind is not Kind.PIL:
-        raise UnsupportedError("on a tensor it has no native form; put it before converting")
     if channels not in (1, 3):
         raise UnsupportedError("num_output_channels is neither 1 nor 3")
-    return (Grayscale(int(channels)),), replace(form, channels=int(channels))
+    dialect = arguments.dialect_of(transform, form)
+    if dialect.on_tensor and not dialect.v2 and channels == 3:
+        channels = form.channels  # v1 expands a tensor to the shape that it had.
+    return (Grayscale(int(channels), dialect),), replace(form, channels=int(channels))
+
+
+@lowers("RandomGrayscale")
+def _random_grayscale(transform: Any, form: Form) -> Lowered:
+    grey = Grayscale(form.channels, arguments.dialect_of(transform, form))
+    return (Maybe(((grey,),), arguments.probability(transform)),), form
+
+
+@lowers("RGB")
+def _rgb(transform: Any, form: Form) -> Lowered:
+    if form.channels == 3:
+        return (), form
+    wider = replace(form, channels=3, table=form.table * 3, formulas=form.formulas * 3)
+    return (ToRgb(),), wider
+
+
+@lowers(*_ADJUSTMENTS)
+def _adjust(transform: Any, form: Form) -> Lowered:
+    kind, attribute = _ADJUSTMENTS[type(transform).__name__]
+    amount = getattr(transform, attribute) if attribute else 0
+    if kind is Adjustment.POSTERIZE:
+        arguments.integer(amount)
+    if kind is Adjustment.SOLARIZE and form.kind is Kind.PIL:
+        amount = float(np.clip(np.ceil(arguments.number(amount)), 0, 256))
+    else:
+        arguments.interval((amount, amount), *_AMOUNTS.get(kind, (0, 0)))
+    op = Adjust(kind, float(amount), arguments.dialect_of(transform, form))
+    coin = Coin.BELOW if is_v2(transform) else Coin.BELOW_IN_DOUBLE
+    return (Maybe(((op,),), arguments.probability(transform), coin),), form
+
+
+@lowers("ColorJitter")
+def _color_jitter(transform: Any, form: Form) -> Lowered:
+    arguments.require_float32_draws()
+    factors = transform.brightness, transform.contrast, transform.saturation
+    ranges = [None if bounds is None else arguments.interval(bounds, 0, 1e4) for bounds in factors]
+    ranges.append(None if transform.hue is None else arguments.interval(transform.hue, -0.5, 0.5))
+    return (ColorJitter(tuple(ranges), arguments.dialect_of(transform, form)),), form
+
+
+@lowers("GaussianBlur")
+def _gaussian_blur(transform: Any, form: Form) -> Lowered:
+    arguments.require_float32_draws()
+    kernel, sigma = (
+        arguments.height_and_width(transform.kernel_size),
+        arguments.interval(transform.sigma),
+    )
+    return (GaussianBlur(kernel, sigma, arguments.dialect_of(transform, form)),), form
+
+
+@lowers("RandomErasing")
+def _random_erasing(transform: Any, form: Form) -> Lowered:
+    value, v1 = transform.value, not is_v2(transform)
+    if value is None or isinstance(value, str):
+        raise UnsupportedError("its noise comes from torch's own generator")
+    if v1 and form.kind is Kind.PIL:
+        raise UnsupportedError("it takes only tensors")
+    values: Any = arguments.fill_levels(value, form)
+    over_output = values is None
+    if over_output:
+        if not form.is_float:
+            raise UnsupportedError("no 8-bit level becomes its value")
+        values = np.broadcast_to(np.array(value, np.float32), form.channels).tolist()
+    erase = Erase(boxes_of(transform), tuple(values), over_output, bool(transform.inplace), v1)
+    return (Maybe(((erase,),), arguments.probability(transform)),), replace(
+        form, is_final=over_output
+    )

@@ -14,13 +14,21 @@ from torchvision import tv_tensors
 
 from stoker.lower.program import Lowered, UnsupportedError
 from stoker.lower.registry import is_v2, lowers
-from stoker.ops.draft import Op
+from stoker.ops.draft import Layout, Op
 from stoker.ops.form import LEVELS, Copy, Form, Formula, Kind
 
 _KINDS = {torch.Tensor: Kind.TENSOR, tv_tensors.Image: Kind.TV_IMAGE}
 
 
-@lowers("ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype")
+@lowers(
+    "ToTensor",
+    "PILToTensor",
+    "ToImage",
+    "ToDtype",
+    "ConvertImageDtype",
+    "ToPILImage",
+    "ToPureTensor",
+)
 def _convert(transform: Any, form: Form) -> Lowered:
     ops, after = _tabulate(transform, form)
     if after.is_float and not form.is_float:
@@ -53,8 +61,15 @@ def _per_channel(values: Any) -> list[float]:
 def _tabulate(transform: Any, form: Form) -> Lowered:
     ramp = _ramp(form)
     result = transform(ramp)
-    if isinstance(result, Image.Image):
+    if result is ramp and form.kind is Kind.PIL:
         return (), form
+    if isinstance(result, Image.Image):
+        if (
+            result.mode not in ("L", "RGB")
+            or result.tobytes() != _ramp(picture := Form(Kind.PIL, form.channels)).tobytes()
+        ):
+            raise UnsupportedError("its picture does not hold the 8-bit levels that the core has")
+        return (Copy(),), picture
     if type(result) not in _KINDS or result.dtype not in (torch.uint8, torch.float32):
         raise UnsupportedError(f"it gives {result.dtype}; the core writes uint8 and float32")
     if result.shape not in ((1, 16, 16), (3, 16, 16)) or not result.is_cpu:
@@ -64,12 +79,12 @@ def _tabulate(transform: Any, form: Form) -> Lowered:
     table = b"" if not is_float and (values == LEVELS).all() else values.tobytes()
     ops: tuple[Op, ...]
     if isinstance(ramp, Image.Image):
-        ops = (Copy(interleaved=not result.is_contiguous()),)
+        ops = (Copy(Layout(not result.is_contiguous())),)
     elif result.data_ptr() == ramp.data_ptr():
         ops = ()
     else:
-        ops = (Copy(interleaved=False if len(result) != len(ramp) else None),)
-    return ops, Form(_KINDS[type(result)], len(result), is_float, table)
+        ops = (Copy(Layout.PLANAR if len(result) != len(ramp) else None),)
+    return ops, Form(_KINDS[type(result)], len(result), is_float, table, is_final=form.is_final)
 
 
 def _ramp(form: Form) -> Any:

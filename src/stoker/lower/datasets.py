@@ -33,9 +33,9 @@ def lower(dataset: Any) -> Program:
             raise UnsupportedError("its __getitems__ is unknown code")
         if tensors := _tensors_of(leaf):
             return Branch(leaf, tensors=tensors), min(map(len, tensors))
-        source = lower_source(leaf)
-        steps = steps_of(leaf.transform, source.form)
-        branch = Branch(leaf, source, steps=steps, target_transform=leaf.target_transform)
+        source, transform, target_transform = lower_source(leaf)
+        steps = steps_of(transform, source.form)
+        branch = Branch(leaf, source, steps=steps, target_transform=target_transform)
         return branch, len(source.pixels)
 
     def lower_leaf(leaf: Any) -> Leaf:

@@ -9,7 +9,8 @@ from stoker._core import Border
 from stoker.lower import arguments
 from stoker.lower.program import Lowered, UnsupportedError
 from stoker.lower.registry import is_v2, lowers
-from stoker.ops.crop import CenterCrop, RandomCrop, RandomFlip
+from stoker.ops.choice import Maybe
+from stoker.ops.crop import CenterCrop, Flip, RandomCrop
 from stoker.ops.form import Form, Kind
 from stoker.ops.pad import Pad, Padding
 from stoker.ops.resize import Boxes, RandomResizedCrop, Resize, ResizeKeepingRatio
@@ -21,12 +22,12 @@ def _resize(transform: Any, form: Form) -> Lowered:
     size = [transform.size] if isinstance(transform.size, int) else transform.size
     longest = None if transform.max_size is None else arguments.integer(transform.max_size, 1)
     if size is None and longest is not None and is_v2(transform):
-        return (ResizeKeepingRatio(None, longest, resampling),), form
+        return (ResizeKeepingRatio(resampling, None, longest),), form
     if len(size) == 2 and longest is None:
-        return (Resize(*arguments.height_and_width(size), resampling),), form
+        return (Resize(resampling, *arguments.height_and_width(size)),), form
     if len(size) != 1 or (longest is not None and longest <= size[0]):
         raise UnsupportedError("its size and max_size contradict each other")
-    return (ResizeKeepingRatio(arguments.integer(size[0], 1), longest, resampling),), form
+    return (ResizeKeepingRatio(resampling, arguments.integer(size[0], 1), longest),), form
 
 
 @lowers("RandomResizedCrop")
@@ -36,12 +37,12 @@ def _random_resized_crop(transform: Any, form: Form) -> Lowered:
         arguments.interval(transform.ratio),
         arguments.resampling_of(transform, form),
     )
-    return (RandomResizedCrop(height, width, boxes_of(transform), ratio, resampling),), form
+    return (RandomResizedCrop(resampling, height, width, boxes_of(transform), ratio),), form
 
 
 def boxes_of(transform: Any) -> Boxes:
     logs = transform._log_ratio if is_v2(transform) else torch.log(torch.tensor(transform.ratio))
-    _require_float32_draws()
+    arguments.require_float32_draws()
     scale, log_ratio = arguments.interval(transform.scale), arguments.interval(logs.tolist())
     if scale[0] < 0 or not all(abs(bound) < 20 for bound in (*log_ratio, math.log1p(scale[1]))):
         raise UnsupportedError("its scale or ratio is out of range")
@@ -76,9 +77,8 @@ def _random_crop(transform: Any, form: Form) -> Lowered:
 
 @lowers("RandomHorizontalFlip", "RandomVerticalFlip")
 def _flip(transform: Any, form: Form) -> Lowered:
-    _require_float32_draws()
-    left_right = type(transform).__name__ == "RandomHorizontalFlip"
-    return (RandomFlip(arguments.number(transform.p), left_right),), form
+    flip = Flip(left_right=type(transform).__name__ == "RandomHorizontalFlip")
+    return (Maybe(((flip,),), arguments.probability(transform)),), form
 
 
 def _sure_padding(transform: Any, form: Form) -> Padding:
@@ -86,8 +86,3 @@ def _sure_padding(transform: Any, form: Form) -> Padding:
     if padding.border == Border.CONSTANT and padding.fill is None:
         raise UnsupportedError("no 8-bit level becomes its fill value; pad before normalising")
     return padding
-
-
-def _require_float32_draws() -> None:
-    if torch.get_default_dtype() != torch.float32:
-        raise UnsupportedError("torch's default dtype is not float32, which changes its draws")

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from stoker.lower.nesting import Node
+from stoker.lower.stock import stock_type
 from stoker.ops.draft import Op
-from stoker.ops.form import Form, Kind
+from stoker.ops.form import Form
 from stoker.sources.pixels import Pixels
 from stoker.sources.targets import Targets
 
@@ -18,10 +19,14 @@ Lowered = tuple[tuple[Op, ...], Form]
 
 
 class UnsupportedError(Exception):
-    """The object stays in Python. The message is the reason that `explain()` gives."""
+    """The object has no native form here. The message is the reason that `explain()` gives."""
 
 
-class PatchedError(UnsupportedError):
+class UnknownCodeError(UnsupportedError):
+    """Nor is it known what the object does."""
+
+
+class PatchedError(UnknownCodeError):
     """The object's class is a known one, but somebody has replaced a part of it."""
 
 
@@ -29,6 +34,7 @@ class PatchedError(UnsupportedError):
 class Step:
     name: str
     transform: Transform
+    is_thread_safe: bool
     # None if the step has no native form here, and then `obstacle` says why.
     lowered: Lowered | None = None
     obstacle: UnsupportedError | None = None
@@ -37,15 +43,18 @@ class Step:
 @dataclass(frozen=True, eq=False)
 class Source:
     pixels: Pixels
-    targets: Targets
+    # None if a sample is the image alone.
+    targets: Targets | None
     # The class whose `__getitem__` this imitates.
     model: type
     # Calls that `__getitem__` with the given transform in place of the user's, and no other.
-    reference: Callable[[int, Transform], tuple[Any, Any]]
+    reference: Callable[[int, Transform], Any]
+    # From the stored pixels to the image that the transform gets.
+    prelude: Lowered
 
     @property
     def form(self) -> Form:
-        return Form(Kind.PIL, self.pixels.channels)
+        return self.prelude[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +75,19 @@ class Branch:
         return tuple(step.lowered for step in self.steps if step.lowered is not None)
 
     @property
+    def off_python(self) -> int:
+        """How many leading steps need neither the calling thread nor a worker."""
+        fit = [step.lowered is not None or step.is_thread_safe for step in self.steps]
+        return [*fit, False].index(False)
+
+    @property
     def signature(self) -> tuple[object, ...] | None:
         """Equal for branches whose native parts do the same thing."""
         if self.source is None:
             return None
-        kinds: tuple[type, ...] = tuple(
-            type(step.transform) for step in self.steps if step.lowered is not None
-        )
-        return self.source.model, self.source.form, self.lowered, kinds
+        kinds = tuple(stock_type(step.transform) for step in self.steps[: self.off_python])
+        reader = getattr(self.source.pixels, "reader", None)
+        return self.source.model, reader, self.source.prelude, self.lowered, kinds
 
 
 @dataclass(frozen=True, eq=False)

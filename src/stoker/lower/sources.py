@@ -1,6 +1,8 @@
-"""torchvision's datasets as sources: where each keeps its pixels and its targets."""
+"""Known datasets as sources: where each keeps its pixels and its targets."""
 
+import inspect
 import operator
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,18 +13,26 @@ import torchvision
 from numpy.typing import NDArray
 from torchvision import datasets
 from torchvision.datasets import folder
+from torchvision.datasets.vision import StandardTransform
 
 from stoker.collate import is_plain
-from stoker.lower.program import Branch, PatchedError, Source, Transform, UnsupportedError
+from stoker.lower.program import Branch, Lowered, PatchedError, Source, Transform, UnsupportedError
 from stoker.lower.stock import is_stock, plain_fields
+from stoker.ops.colour import Grayscale, ToRgb
+from stoker.ops.dialect import Dialect
+from stoker.ops.form import Form, Kind
 from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
+from stoker.sources.stored import StoredImages
 from stoker.sources.targets import IntegerTargets, ObjectTargets, Targets
+from stoker.sources.unconverted import UnconvertedReader
 
-Reader = Callable[[Any], tuple[Pixels, Targets]]
+Reader = Callable[[Any], tuple[Pixels, Targets | None]]
+_TO_FLOAT = torchvision.transforms.ToTensor()
 _READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
 
 
-def lower_source(dataset: Any) -> Source:
+def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | None]:
+    """The source, the transform and the target transform."""
     getitem = getattr(type(dataset), "__getitem__", None)
     for model, (read, fields) in _READERS.items():
         if getitem is vars(model)["__getitem__"]:
@@ -31,10 +41,39 @@ def lower_source(dataset: Any) -> Source:
             if not plain_fields(dataset, (*fields, "transform", "target_transform")):
                 raise UnsupportedError("one of its fields is computed by the user's code")
             pixels, targets = read(dataset)
-            if len(targets) < len(pixels):
+            if targets is not None and len(targets) < len(pixels):
                 raise UnsupportedError("it has fewer targets than images")
-            return Source(pixels, targets, model, partial(_reference, model, dataset))
+            reference = partial(_reference, model, dataset)
+            source = Source(pixels, targets, model, reference, _prelude(dataset, pixels))
+            return source, *_transforms(dataset, model, has_targets=targets is not None)
     raise UnsupportedError("its __getitem__ is unknown code")
+
+
+def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]:
+    if model is datasets.OxfordIIITPet:
+        # It calls the joint transform that was made when it was built.
+        dataset = dataset.transforms or StandardTransform()
+        if type(dataset) is not StandardTransform:
+            raise UnsupportedError("its joint transforms are unknown code")
+    transform = dataset.transform
+    if transform is None and model is StoredImages:
+        transform = _TO_FLOAT
+    if transform is None and model is datasets.CelebA:
+        raise UnsupportedError("without a transform its samples are open files")
+    return transform, dataset.target_transform if has_targets else None
+
+
+def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
+    mode = None
+    if isinstance(dataset, StoredImages):
+        mode = getattr(getattr(pixels, "reader", None), "mode", dataset._array_mode)
+    if mode not in (None, "L", "RGB"):
+        raise UnsupportedError(f"the core works on the modes L and RGB, not {mode}")
+    channels = pixels.channels if mode is None else len(mode)
+    if channels == pixels.channels:
+        return (), Form(Kind.PIL, channels)
+    op = ToRgb() if channels == 3 else Grayscale(1, Dialect(False, False, pixels.channels))
+    return (op,), Form(Kind.PIL, channels)
 
 
 def path_in(branch: Branch, index: int) -> object | None:
@@ -42,6 +81,10 @@ def path_in(branch: Branch, index: int) -> object | None:
     try:
         if branch.source is not None and isinstance(branch.source.pixels, FilePixels):
             return branch.source.pixels.path(index)
+        if isinstance(branch.dataset, StoredImages) and isinstance(
+            branch.dataset._pixels, FilePixels
+        ):
+            return branch.dataset._pixels.path(index)
         if isinstance(branch.dataset, datasets.DatasetFolder):
             return _first_of_pair(branch.dataset.samples[index])  # type: ignore[no-any-return]
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -53,6 +96,7 @@ def _reference(model: type, dataset: Any, index: int, transform: Transform) -> A
     # An instance of torchvision's own class, so that no method of a subclass can run.
     double: Any = object.__new__(model)
     vars(double).update(vars(dataset), transform=transform, target_transform=None)
+    double.transforms = StandardTransform(transform)
     return double[index]
 
 
@@ -94,6 +138,69 @@ def _cifar(dataset: Any) -> tuple[Pixels, Targets]:
 @_reads(datasets.STL10, "data", "labels")
 def _planar(dataset: Any) -> tuple[Pixels, Targets]:
     return _colour(_bytes(dataset.data, np.ndarray, 4)), _integers(dataset.labels)
+
+
+@_reads(datasets.Food101, "_image_files", "_labels", "loader")
+@_reads(datasets.Flowers102, "_image_files", "_labels", "loader")
+def _listed(dataset: Any) -> tuple[Pixels, Targets]:
+    _require_pillow_loader(dataset.loader)
+    labels = ObjectTargets(_sequence(dataset._labels, "labels"))
+    return FilePixels(_sequence(dataset._image_files, "files")), labels
+
+
+@_reads(datasets.OxfordIIITPet, "_images", "_labels", "_bin_labels", "_target_types", "transforms")
+def _pets(dataset: Any) -> tuple[Pixels, Targets]:
+    columns = {"category": dataset._labels, "binary-category": dataset._bin_labels}
+    if not dataset._target_types or not all(kind in columns for kind in dataset._target_types):
+        raise UnsupportedError("its targets are not class labels")
+    chosen = [_sequence(columns[kind], "labels") for kind in dataset._target_types]
+    return FilePixels(_sequence(dataset._images, "files")), _side_by_side(chosen)
+
+
+@_reads(
+    datasets.CelebA,
+    "root",
+    "filename",
+    "target_type",
+    "attr",
+    "identity",
+    "bbox",
+    "landmarks_align",
+)
+def _celeba(dataset: Any) -> tuple[Pixels, Targets]:
+    fields = {
+        "attr": "attr",
+        "identity": "identity",
+        "bbox": "bbox",
+        "landmarks": "landmarks_align",
+    }
+    if not dataset.target_type or not all(kind in fields for kind in dataset.target_type):
+        raise UnsupportedError("it has no targets of a known type")
+    if type(inspect.getattr_static(dataset, "base_folder")) is not str:
+        raise UnsupportedError("its base_folder is computed by the user's code")
+    tables = {kind: _sequence(getattr(dataset, fields[kind]), kind) for kind in dataset.target_type}
+    chosen = [tables[k][:, 0] if k == "identity" else tables[k] for k in dataset.target_type]
+    path_of = partial(os.path.join, dataset.root, dataset.base_folder, "img_align_celeba")
+    pixels = FilePixels(_sequence(dataset.filename, "files"), path_of, UnconvertedReader())
+    return pixels, _side_by_side(chosen)
+
+
+@_reads(StoredImages, "_pixels", "_labels", "_array_mode")
+def _stored(dataset: Any) -> tuple[Pixels, Targets | None]:
+    pixels = dataset._pixels
+    dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
+    if dtype != np.uint8 or pixels.channels not in (1, 3):
+        held = f"{pixels.channels} channels of {dtype}"
+        raise UnsupportedError(f"the core works on 1 or 3 channels of uint8, not {held}")
+    return pixels, dataset._labels
+
+
+def _side_by_side(columns: list[Any]) -> Targets:
+    """One column's entry, or a tuple of several's."""
+    if len(columns) == 1:
+        return ObjectTargets(columns[0])
+    rows = range(min(map(len, columns)))
+    return ObjectTargets(rows, lambda row: tuple(column[row] for column in columns))
 
 
 def _first_of_pair(sample: Any) -> Any:

@@ -8,7 +8,18 @@ import torch
 import torchvision
 from torch.nn.modules import module as torch_module
 
-_HOMES = tuple(os.path.dirname(library.__file__ or "") + os.sep for library in (torch, torchvision))
+from stoker import sources
+
+_HOMES = tuple(
+    os.path.dirname(home.__file__ or "") + os.sep for home in (torch, torchvision, sources)
+)
+# Set on the classes that stand in for transforms inside workers.
+ORIGINAL_CLASS = "_stoker_original_class"
+
+
+def stock_type(instance: object) -> type:
+    kind: type = vars(type(instance)).get(ORIGINAL_CLASS, type(instance))
+    return kind
 
 
 def is_stock(function: object) -> bool:
@@ -20,7 +31,7 @@ def is_stock(function: object) -> bool:
 def replaced_method(instance: object, names: Iterable[str]) -> str | None:
     """The first of these methods that somebody has replaced, on the instance or its class."""
     for name in names:
-        method = getattr(type(instance), name, None)
+        method = getattr(stock_type(instance), name, None)
         if name in vars(instance) or (method is not None and not is_stock(method)):
             return name
     return None

@@ -1,15 +1,181 @@
 """Operations on colour."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
-from stoker._core import Opcode
-from stoker.ops.draft import Draft, Op
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._core import Adjustment, Opcode
+from stoker.ops.dialect import Dialect
+from stoker.ops.draft import Draft, Layout, Op
+from stoker.rng.draws import Ints, Mask
+
+Amounts = NDArray[np.float64]
+
+_FUNCTIONS = {
+    Adjustment.BRIGHTNESS: "adjust_brightness",
+    Adjustment.CONTRAST: "adjust_contrast",
+    Adjustment.SATURATION: "adjust_saturation",
+    Adjustment.HUE: "adjust_hue",
+    Adjustment.SHARPNESS: "adjust_sharpness",
+    Adjustment.AUTOCONTRAST: "autocontrast",
+}
+# Up to this many pixels, torch's float32 sum of their levels is exact in any order.
+_EXACT_MEAN_PIXELS = 2**24 // 255
+
+
+def adjust(draft: Draft, dialect: Dialect, kinds: Ints, amounts: Amounts) -> None:
+    """Gives each sample its own kind and amount of adjustment."""
+    if not dialect.on_tensor:
+        draft.emit(Opcode.ADJUST, kinds, amounts)
+        if draft.is_observed:
+            _note_lost_metadata(draft, dialect, kinds)
+        return
+    for kind in map(Adjustment, np.unique(kinds).tolist()):
+        chosen = (kinds == kind) & _does_something(draft, dialect, kind, amounts)
+        native = chosen & _core_matches(draft, dialect, kind)
+        layout = _layout_after(dialect, kind)
+        draft.only(native).emit(Opcode.ADJUST, kind, amounts[native], True)
+        draft.only(native).copied(layout)
+        if (called := chosen & ~native).any():
+            takes_amount = kind is not Adjustment.AUTOCONTRAST
+            arguments = zip(amounts[called].tolist()) if takes_amount else repeat(())
+            function = getattr(dialect.functions, _FUNCTIONS[kind])
+            draft.only(called).call(dialect.channels, function, arguments, layout)
+
+
+def _note_lost_metadata(draft: Draft, dialect: Dialect, kinds: Ints) -> None:
+    """A blend takes the metadata of its base, which these make afresh."""
+    lost = (kinds == Adjustment.BRIGHTNESS) | (kinds == Adjustment.CONTRAST)
+    lost |= (kinds == Adjustment.HUE) & (dialect.channels == 3)
+    draft.facts.has_metadata[draft.rows[lost]] = False
+
+
+def _does_something(draft: Draft, dialect: Dialect, kind: Adjustment, amounts: Amounts) -> Mask:
+    """Elsewhere torchvision returns the very tensor that it was given."""
+    if kind is Adjustment.SHARPNESS:
+        return (draft.heights > 2) & (draft.widths > 2)
+    if kind is Adjustment.POSTERIZE and dialect.v2:
+        return amounts < 8
+    needs_colour = kind in (Adjustment.SATURATION, Adjustment.HUE)
+    return np.full(len(draft), kind and (dialect.channels == 3 or not needs_colour), bool)
+
+
+def _core_matches(draft: Draft, dialect: Dialect, kind: Adjustment) -> Mask:
+    matches = np.full(len(draft), dialect.core_blends or kind not in _FUNCTIONS)
+    if kind is Adjustment.CONTRAST:
+        matches &= draft.heights * draft.widths <= _EXACT_MEAN_PIXELS
+    return matches
+
+
+def _layout_after(dialect: Dialect, kind: Adjustment) -> Layout | None:
+    if kind is Adjustment.HUE:
+        return Layout.PLANAR if dialect.v2 else Layout.INTERLEAVED
+    return Layout.PLANAR if kind is Adjustment.EQUALIZE else None
+
+
+@dataclass(frozen=True)
+class Adjust(Op):
+    kind: Adjustment
+    amount: float
+    dialect: Dialect
+
+    costly = True
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return self.kind in _FUNCTIONS and not self.dialect.core_blends
+
+    def write(self, draft: Draft) -> None:
+        adjust(
+            draft, self.dialect, np.full(len(draft), self.kind), np.full(len(draft), self.amount)
+        )
+
+
+@dataclass(frozen=True)
+class ColorJitter(Op):
+    # For brightness, contrast, saturation and hue; None leaves one alone.
+    ranges: tuple[tuple[float, float] | None, ...]
+    dialect: Dialect
+
+    random = True
+    costly = True
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return not self.dialect.core_blends
+
+    def write(self, draft: Draft) -> None:
+        order = draft.draws.permutation(len(self.ranges))
+        kinds = np.zeros(len(self.ranges), np.int64)
+        amounts = np.zeros(order.shape)
+        for which, bounds in enumerate(self.ranges):
+            if bounds is not None:
+                kinds[which] = Adjustment.BRIGHTNESS + which
+                amounts[:, which] = draft.draws.uniform(*bounds)
+        rows = np.arange(len(draft))
+        for which in order.T:
+            adjust(draft, self.dialect, kinds[which], amounts[rows, which])
 
 
 @dataclass(frozen=True)
 class Grayscale(Op):
     channels: int
+    dialect: Dialect
 
     def write(self, draft: Draft) -> None:
-        draft.emit(Opcode.GREY, self.channels)
-        draft.copied(keeps_metadata=self.channels == 1)
+        dialect = self.dialect
+        expands = self.channels == 3 and (dialect.channels == 3 or not dialect.v2)
+        layout = Layout.REPEATED if expands else Layout.PLANAR
+        if self.calls_torchvision:
+            function = dialect.functions.rgb_to_grayscale
+            draft.call(dialect.channels, function, repeat((self.channels,)), layout)
+        else:
+            draft.emit(Opcode.GREY, self.channels, dialect.on_tensor)
+        draft.copied(layout, keeps_metadata=self.channels == 1)
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return self.dialect.channels == 3 and not self.dialect.core_blends
+
+
+@dataclass(frozen=True)
+class ToRgb(Op):
+    """From one channel to three equal ones."""
+
+    def write(self, draft: Draft) -> None:
+        draft.emit(Opcode.GREY, 3)
+        draft.copied(Layout.PLANAR)
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Op):
+    """torch's convolutions round differently from one instruction set to the next."""
+
+    kernel: tuple[int, ...]
+    sigma: tuple[float, float]
+    dialect: Dialect
+
+    random = True
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return True
+
+    def write(self, draft: Draft) -> None:
+        sigmas = draft.draws.uniform(*self.sigma).tolist()
+        arguments = ((list(self.kernel), [sigma, sigma]) for sigma in sigmas)
+        draft.call(
+            self.dialect.channels, self.dialect.functions.gaussian_blur, arguments, Layout.PLANAR
+        )
+        draft.copied(keeps_metadata=False)
+
+
+@dataclass(frozen=True)
+class Moments(Op):
+    """Replaces each channel by its count, sum and sum of squares: one row of 64-bit integers."""
+
+    def write(self, draft: Draft) -> None:
+        draft.emit(Opcode.MOMENTS)
+        draft.set_size(1, 3 * np.dtype(np.uint64).itemsize)

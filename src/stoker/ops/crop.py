@@ -24,7 +24,7 @@ class CenterCrop(Op):
 
     def write(self, draft: Draft) -> None:
         small = draft.only((draft.heights < self.height) | (draft.widths < self.width))
-        if len(small.rows):
+        if len(small):
             rows, columns = _shortfall(small, self.height, self.width)
             self.padding.write(small, columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2)
         top = np.rint((draft.heights - self.height) / 2)
@@ -78,14 +78,11 @@ class RandomCrop(Op):
 
 
 @dataclass(frozen=True)
-class RandomFlip(Op):
-    probability: float
+class Flip(Op):
     left_right: bool
 
-    random = True
     geometric = True
 
     def write(self, draft: Draft) -> None:
-        flipped = draft.only(draft.draws.rand() < np.float32(self.probability))
-        flipped.emit(Opcode.FLIP, self.left_right)
-        flipped.copied()
+        draft.emit(Opcode.FLIP, self.left_right)
+        draft.copied()

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker.ops.draft import Draft, Op
+from stoker.ops.draft import Draft, Layout, Op
 
 
 class Kind(enum.Enum):
@@ -37,6 +37,8 @@ class Form:
     # Each channel's 256 values; empty while each level stands for itself.
     table: bytes = b""
     formulas: tuple[Formula, ...] = ()
+    # Floats have been painted over the output, so no native step can follow.
+    is_final: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -64,8 +66,8 @@ class Form:
 class Copy(Op):
     """All that a table step does to a sample's program: the real one returns new memory."""
 
-    # None keeps the order that the channels have in memory.
-    interleaved: bool | None = None
+    # None keeps the layout.
+    layout: Layout | None = None
 
     def write(self, draft: Draft) -> None:
-        draft.copied(interleaved=self.interleaved)
+        draft.copied(self.layout, keeps_metadata=False)

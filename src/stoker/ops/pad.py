@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stoker._core import Border, Opcode
-from stoker.ops.draft import Draft, Op
+from stoker.ops.draft import Draft, Layout, Op
 
 # Left, top, right, bottom.
 Sides = tuple[int, int, int, int]
@@ -36,7 +36,7 @@ class Padding:
         corner = np.negative(top), np.negative(left)
         draft.emit(Opcode.WINDOW, *corner, *size, self.border, *(self.fill or ()))
         draft.set_size(*size)
-        draft.copied(interleaved=False, keeps_metadata=False)
+        draft.copied(Layout.PLANAR, keeps_metadata=False)
 
 
 def crop(

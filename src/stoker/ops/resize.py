@@ -2,12 +2,15 @@
 
 import enum
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torchvision.transforms import InterpolationMode
 
 from stoker._core import Filter, Opcode
-from stoker.ops.draft import Draft, Op
+from stoker.ops.dialect import Dialect
+from stoker.ops.draft import Draft, Layout, Op
 from stoker.ops.pad import crop
 from stoker.rng.draws import Ints, Mask, exp, uniform_from
 
@@ -32,45 +35,77 @@ class PassOrder(enum.Enum):
 
 @dataclass(frozen=True)
 class Resampling:
-    # None takes the nearest pixel.
-    filter: Filter | None
+    interpolation: str
+    antialias: bool | None
+    dialect: Dialect
     order: PassOrder
+    # Whether the core has this library's arithmetic; torchvision's function runs if not.
+    is_native: bool
 
     def write(self, draft: Draft, heights: ArrayLike, widths: ArrayLike) -> None:
-        size = np.empty((2, len(draft.rows)), np.int64)
+        size = np.empty((2, len(draft)), np.int64)
         size[0], size[1] = heights, widths
         changes = (size[0] != draft.heights) | (size[1] != draft.widths)
         draft = draft.only(changes)
-        new_heights, new_widths = size[:, changes]
-        if self.filter is None:
-            draft.emit(Opcode.NEAREST, new_heights, new_widths)
+        heights, widths = size[:, changes]
+        dialect, layout = self.dialect, self._layout_after(draft)
+        if not self.is_native:
+            mode = InterpolationMode(self.interpolation)
+            resize = partial(dialect.functions.resize, interpolation=mode, antialias=self.antialias)
+            draft.call(
+                dialect.channels, resize, zip(size.T[changes].tolist()), layout, (heights, widths)
+            )
+            return
+        if self.interpolation.startswith("nearest"):
+            draft.emit(Opcode.NEAREST, heights, widths)
         else:
-            first = self.order.vertical_first(draft.heights, draft.widths, new_heights, new_widths)
-            draft.emit(Opcode.RESAMPLE, new_heights, new_widths, self.filter, first)
-        draft.set_size(new_heights, new_widths)
-        draft.copied()
+            first = self.order.vertical_first(draft.heights, draft.widths, heights, widths)
+            kind = Filter[self.interpolation.upper()]
+            draft.emit(Opcode.RESAMPLE, heights, widths, kind, first, dialect.on_tensor)
+        draft.set_size(heights, widths)
+        draft.copied(layout)
+
+    def _layout_after(self, draft: Draft) -> ArrayLike:
+        """v2 keeps channels interleaved if no gaps lie between the rows."""
+        if not (self.dialect.on_tensor and self.dialect.v2):
+            return Layout.PLANAR
+        facts, rows = draft.facts, draft.rows
+        is_dense = facts.stored_widths[rows] == draft.widths
+        return np.where(
+            (facts.layouts[rows] == Layout.INTERLEAVED) & is_dense,
+            Layout.INTERLEAVED,
+            Layout.PLANAR,
+        )
 
 
 @dataclass(frozen=True)
-class Resize(Op):
-    height: int
-    width: int
+class Resizing(Op):
+    """What the transforms that resize have in common."""
+
     resampling: Resampling
 
     geometric = True
+    costly = True
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return not self.resampling.is_native
+
+
+@dataclass(frozen=True)
+class Resize(Resizing):
+    height: int
+    width: int
 
     def write(self, draft: Draft) -> None:
         self.resampling.write(draft, self.height, self.width)
 
 
 @dataclass(frozen=True)
-class ResizeKeepingRatio(Op):
+class ResizeKeepingRatio(Resizing):
     # At least one of the two is given.
     short_side: int | None
     longest: int | None
-    resampling: Resampling
-
-    geometric = True
 
     def write(self, draft: Draft) -> None:
         heights, widths = draft.heights, draft.widths
@@ -88,7 +123,7 @@ class ResizeKeepingRatio(Op):
 
 @dataclass(frozen=True)
 class Boxes:
-    """The search for a random box that RandomResizedCrop makes, all ten tries at once."""
+    """RandomResizedCrop's and RandomErasing's search for a box, all ten tries at once."""
 
     scale: tuple[float, float]
     log_ratio: tuple[float, float]
@@ -110,15 +145,13 @@ class Boxes:
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(Op):
+class RandomResizedCrop(Resizing):
     height: int
     width: int
     boxes: Boxes
     ratio: tuple[float, float]
-    resampling: Resampling
 
     random = True
-    geometric = True
 
     def write(self, draft: Draft) -> None:
         widths, heights = self.boxes.candidates(draft)

@@ -1,6 +1,6 @@
 """The unit in which an epoch's order is handed out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.rng.seeds import batch_seed
+from stoker.rng.seeds import batch_seed, sample_seeds
+
+_SUBSTITUTES_TRIED = 32
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,14 @@ class Chunk:
     seeds: NDArray[np.uint32]
     # Batch k is the samples from bounds[k] up to bounds[k + 1].
     bounds: list[int]
+    # Indices that the order has, or will: what a batch may take if it loses all its own.
+    spares: Sequence[Any] = ()
 
     def __len__(self) -> int:
         return len(self.seeds)
 
     def part(self, begin: int, end: int) -> "Chunk":
-        return Chunk(self.indices[begin:end], self.seeds[begin:end], [0, end - begin])
+        return Chunk(self.indices[begin:end], self.seeds[begin:end], [0, end - begin], self.spares)
 
     def batches(self) -> Iterator["Chunk"]:
         return (self.part(begin, end) for begin, end in pairwise(self.bounds))
@@ -38,6 +42,17 @@ class Chunk:
 
     def batch_seed(self) -> int:
         return batch_seed(int(self.seeds[0]) if len(self) else 0)
+
+    def substitutes(self, dataset_length: int) -> Iterator[tuple[Any, int]]:
+        """Draws to try in turn. Only a sampler that has given too little yet is bypassed."""
+        seeds = sample_seeds(self.batch_seed(), np.arange(_SUBSTITUTES_TRIED)).tolist()
+        pools = [self.spares]
+        if len(self.spares) <= _SUBSTITUTES_TRIED:
+            pools.append(range(dataset_length))
+        for pool in pools:
+            is_small = len(pool) <= len(seeds)
+            for attempt, seed in enumerate(seeds[: len(pool)]):
+                yield pool[(seeds[0] + attempt if is_small else seed) % len(pool)], seed
 
 
 class Order(Protocol):

@@ -43,4 +43,5 @@ class OwnOrder:
                 positions if shuffled is None else shuffled[positions],
                 sample_seeds(self.pass_seed, positions),
                 [*range(0, len(positions), size), len(positions)],
+                range(self.length),
             )

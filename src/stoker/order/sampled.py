@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ _TORCH_SAMPLERS = (
 # torch's samplers are read in blocks of a fixed size. How far a sampler's own generator has moved
 # when a pass is abandoned then does not depend on how far the loader had run ahead.
 _BLOCK = 1 << 16
+_MOST_SPARES = 1024
 
 
 def layers(sampler: object) -> list[Any]:
@@ -85,6 +86,7 @@ class SampledOrder:
     sampler: Iterable[Any]
     # Whether the sampler yields batches of indices, or single ones.
     batched: bool
+    keeps_spares: bool = False
 
     @property
     def is_known(self) -> bool:
@@ -93,14 +95,17 @@ class SampledOrder:
     def chunks(self, samples: int) -> Iterator[Chunk]:
         rank, ranks = rank_of(self.sampler)
         position = 0
-        for batches in _grouped(self._batches(rank), samples):
+        spares: list[Any] = []
+        if self.keeps_spares and not self.is_known:
+            samples = 0  # So that a batch's spares do not depend on the batches after it.
+        for batches in _grouped(self._batches(rank, spares), samples):
             bounds = [0, *accumulate(map(len, batches))]
             positions = np.arange(position, position + bounds[-1]) * ranks + rank
             position += bounds[-1]
             indices = list(chain.from_iterable(batches))
-            yield Chunk(indices, sample_seeds(self.pass_seed, positions), bounds)
+            yield Chunk(indices, sample_seeds(self.pass_seed, positions), bounds, tuple(spares))
 
-    def _batches(self, rank: int) -> Iterator[list[Any]]:
+    def _batches(self, rank: int, spares: list[Any]) -> Iterator[list[Any]]:
         stream = PrivateStream(sampler_seed(self.pass_seed, rank))
         blocks = _grouped(self._unseeded_batches(), _BLOCK if self.is_known else 0)
         while True:
@@ -108,6 +113,8 @@ class SampledOrder:
                 block = deque(next(blocks, ()))
             if not block:
                 return
+            if self.keeps_spares:
+                spares += islice(chain.from_iterable(block), _MOST_SPARES - len(spares))
             while block:
                 yield block.popleft()
 

@@ -1,7 +1,9 @@
 """What `loader.explain()` returns."""
 
+from stoker.errors import printable
 from stoker.execute.tally import Tally
-from stoker.plan import Plan
+from stoker.lower.held import held_transforms, images_line
+from stoker.plan import Plan, Runs
 from stoker.report.table import table
 
 
@@ -9,25 +11,49 @@ class Explanation:
     """Prints as a table. `native` is True when no pixel step runs in Python."""
 
     def __init__(self, plan: Plan, tally: Tally) -> None:
-        self.native = all(p.native for p in plan.placements if p.touches_pixels)
-        native = f"native x{plan.options.threads}" if plan.uses_core else "native"
-        python = f"python x{plan.workers}" if plan.workers else "python"
-        rows = [(p.step, native if p.native else python, p.reason) for p in plan.placements]
+        self.native = all(p.runs is not Runs.PYTHON for p in plan.placements if p.touches_pixels)
+        rows = [(p.step, _where(plan, p.runs), p.reason) for p in plan.placements]
         self._text = "\n".join([table([("step", "runs", "why"), *rows]), *_notes(plan, tally)])
 
     def __repr__(self) -> str:
         return self._text
 
 
+def _where(plan: Plan, runs: Runs) -> str:
+    count = plan.workers if runs is Runs.PYTHON else plan.options.threads * plan.uses_core
+    return f"{runs.value} x{count}" if count else runs.value
+
+
 def _notes(plan: Plan, tally: Tally) -> list[str]:
     notes = []
     if plan.options.num_workers and not plan.workers:
         notes.append("No worker processes are started, because no step runs in Python.")
-    if not plan.options.num_workers and not all(p.native for p in plan.placements):
+    if not plan.options.num_workers and plan.has_python:
         notes.append("Python steps run on the calling thread; num_workers moves them to processes.")
+    notes += _stand_in_notes(plan)
     if tally != Tally():
         notes.append(
             f"Samples so far: {tally.core:,} read natively, {tally.pillow:,} decoded by Pillow for "
             f"the native steps, {tally.python:,} made by the dataset itself."
         )
+    if tally.fused:
+        notes.append(f"Stand-ins have run the native kernels {tally.fused:,} times.")
     return ["", *notes] if notes else []
+
+
+def _stand_in_notes(plan: Plan) -> list[str]:
+    paths = [printable(path) for path, _ in held_transforms(plan.program)]
+    if not paths:
+        return []
+    listed = ", ".join(paths[:6]) + (f" and {len(paths) - 6} more" if len(paths) > 6 else "")
+    notes = [
+        f"Replaced in each worker by a stand-in that runs the native kernels: {listed}."
+        if plan.workers
+        else f"With num_workers of 1 or more, a stand-in would run the native kernels for {listed}."
+    ]
+    unknown = (branch.dataset for branch in plan.program.branches if branch.obstacle)
+    if line := next(filter(None, (images_line(dataset, paths[0]) for dataset in unknown)), None):
+        notes.append(
+            f"Decoding stays in Python. To make that native too, use\n    {printable(line)}"
+        )
+    return notes

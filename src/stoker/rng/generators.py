@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.rng import followers
 from stoker.rng.seeds import library_seeds
 
 _TWISTER_BYTES = 625 * 4
@@ -22,12 +23,13 @@ def reseed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     random.seed(python_seed)
     np.random.seed(numpy_seed)
+    followers.reseed(seed)
 
 
-def skip_words(count: int) -> None:
-    """Move torch's generator past `count` 32-bit words."""
+def skip_words(count: int, generator: torch.Generator | None = None) -> None:
+    """Move a generator, or else torch's global one, past `count` 32-bit words."""
     if count:
-        torch.empty(count, dtype=torch.int32, device="cpu").random_()
+        torch.empty(count, dtype=torch.int32, device="cpu").random_(generator=generator)
 
 
 class Snapshot:
@@ -37,11 +39,13 @@ class Snapshot:
         self._torch = torch.default_generator.get_state()
         self._python = random.getstate()
         self._numpy = _save_numpy()
+        self._followers = followers.save()
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
         random.setstate(self._python)
         _restore_numpy(self._numpy)
+        followers.restore(self._followers)
 
     def __enter__(self) -> None:
         pass

@@ -1,0 +1,63 @@
+// Pillow's interpolation for affine transforms, a row at a time. It works in doubles.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "loops.h"
+
+namespace stoker::loops {
+
+STOKER_LOOP void find_places(const double* line, Span span, int row_stride, const Places& places) {
+  const double a = line[0], b = line[1], c = line[2], d = line[3], e = line[4], f = line[5];
+  int32_t* __restrict offsets = places.offsets;
+  double* __restrict right = places.right;
+  double* __restrict below = places.below;
+  for (int i = 0; i < span.length(); ++i) {
+    const double centre = span.begin + i + 0.5;
+    const double x = a * centre + b + c - 0.5, y = d * centre + e + f - 0.5;
+    const double column = std::floor(x), row = std::floor(y);
+    offsets[i] = static_cast<int>(row) * row_stride + static_cast<int>(column);
+    right[i] = x - column;
+    below[i] = y - row;
+  }
+}
+
+STOKER_LOOP double cubic(double before, double first, double second, double after, double t) {
+  return first + t * ((second - before) + t * ((2 * (before - first) + second - after) +
+                                               t * (first - before - second + after)));
+}
+
+// Fetches four neighbouring pixels a word, so that the arithmetic has nothing to gather.
+STOKER_LOOP void interpolate(const uint8_t* plane, ptrdiff_t row_stride, const Places& places,
+                             int count, bool is_cubic, uint32_t* __restrict words,
+                             uint8_t* __restrict to) {
+  const double* __restrict right = places.right;
+  const double* __restrict below = places.below;
+  const int32_t* __restrict offsets = places.offsets;
+  for (int r = !is_cubic; r < 3 + is_cubic; ++r) {
+    const uint8_t* row = plane + (r - 1) * row_stride - 1;
+    for (int i = 0; i < count; ++i) std::memcpy(words + r * count + i, row + offsets[i], 4);
+  }
+  const auto pixel = [=](int r, int i, int column) -> int {
+    return words[r * count + i] >> 8 * column & 255;
+  };
+  if (!is_cubic) {
+    for (int i = 0; i < count; ++i) {
+      const double upper = pixel(1, i, 1) + (pixel(1, i, 2) - pixel(1, i, 1)) * right[i];
+      const double lower = pixel(2, i, 1) + (pixel(2, i, 2) - pixel(2, i, 1)) * right[i];
+      to[i] = static_cast<int>(upper + (lower - upper) * below[i]);
+    }
+    return;
+  }
+  for (int i = 0; i < count; ++i) {
+    double rows[4];
+    for (int r = 0; r < 4; ++r) {
+      rows[r] = cubic(pixel(r, i, 0), pixel(r, i, 1), pixel(r, i, 2), pixel(r, i, 3), right[i]);
+    }
+    const int value = cubic(rows[0], rows[1], rows[2], rows[3], below[i]);
+    to[i] = std::min(std::max(value, 0), 255);
+  }
+}
+
+}  // namespace stoker::loops

@@ -1,0 +1,57 @@
+"""`stoker.stats`: the mean and standard deviation to normalise with, and the classes' sizes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import IterableDataset
+from tqdm.auto import tqdm
+
+from stoker import machine
+from stoker.datasets.strata import memberships
+from stoker.datasets.targets_of import targets_of
+from stoker.execute.moments import measure
+from stoker.lower.datasets import lower
+from stoker.rng.generators import seeded
+
+_QUIET_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Stats:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    # By the class's name, or its id if it has none. Empty if the targets are not classes.
+    class_counts: dict[Any, int]
+
+
+def stats(dataset: Any) -> Stats:
+    """Each channel's mean and standard deviation over all pixels, on the [0, 1] scale.
+
+    The images are taken as `transform` would get them. Prints the `Normalize` line to paste.
+    """
+    if isinstance(dataset, IterableDataset) or not hasattr(type(dataset), "__getitem__"):
+        raise TypeError(
+            f"stats needs a dataset with indices, but got a {type(dataset).__name__}. For a loader, "
+            "pass loader.dataset."
+        )
+    if not len(dataset):
+        raise ValueError("the dataset is empty, so it has no statistics.")
+    progress = tqdm(total=len(dataset), desc="stats", unit="image", delay=_QUIET_SECONDS, leave=False)
+    with progress, seeded(0):
+        mean, std = measure(lower(dataset), len(dataset), machine.cpu_share(), progress.update)
+    print(f"Normalize(mean={_rounded(mean)}, std={_rounded(std)})")
+    return Stats(mean, std, _class_counts(dataset))
+
+
+def _rounded(values: tuple[float, ...]) -> str:
+    return "[" + ", ".join(f"{value:.4f}" for value in values) + "]"
+
+
+def _class_counts(dataset: Any) -> dict[Any, int]:
+    labels, names = targets_of(dataset)
+    members = None if labels is None else memberships(labels)
+    if members is None:
+        return {}
+    counts = {number: len(samples) for number, samples in members.by_class().items()}
+    named = {name: counts.pop(number, 0) for number, name in enumerate(names or ())}
+    return named | counts

@@ -1,0 +1,44 @@
+"""Turns what the core wrote into the object that the real steps would have returned."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torchvision import tv_tensors
+
+from stoker.ops.draft import Facts, Layout, Shape
+from stoker.ops.form import Form, Kind
+
+
+def is_written_interleaved(facts: Facts, rows: Any, form: Form) -> Any:
+    return (facts.layouts[rows] == Layout.INTERLEAVED) | (form.kind is Kind.PIL)
+
+
+def sample_of(written: NDArray[np.uint8], facts: Facts, row: int, form: Form) -> Any:
+    shape = channels, height, width = facts.shape(row, form.channels)
+    if form.kind is Kind.PIL:
+        return Image.frombytes("L" if channels == 1 else "RGB", (width, height), written.data)
+    layout = Layout(is_written_interleaved(facts, row, form))
+    tensor = torch.from_numpy(written.view(form.numpy_dtype)).as_strided(
+        shape, layout.strides(*shape)
+    )
+    tensor = with_strides(tensor, facts.strides(row, channels))
+    return tensor.as_subclass(tv_tensors.Image) if form.kind is Kind.TV_IMAGE else tensor
+
+
+def with_strides(tensor: torch.Tensor, strides: Shape) -> torch.Tensor:
+    if tensor.stride() == strides:
+        return tensor
+    if strides[0] == 0:
+        plane = with_strides(tensor[:1], (tensor.stride(0) or 1, strides[1], strides[2]))
+        return plane.expand(tensor.shape)
+    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu").copy_(
+        tensor
+    )
+
+
+def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
+    """A picture's pixels as the core takes them: channel, row, column."""
+    return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)

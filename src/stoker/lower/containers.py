@@ -1,0 +1,66 @@
+"""Rules for the transforms that are made of others."""
+
+from typing import Any
+
+import torch
+from torchvision import transforms
+from torchvision.transforms._presets import ImageClassification
+
+from stoker.lower import arguments
+from stoker.lower.program import Lowered, UnsupportedError
+from stoker.lower.registry import RULES, is_v2, lowers
+from stoker.lower.steps import lower_sequence, members_of
+from stoker.ops.choice import Coin, Maybe, OneOf, Sequence, Shuffled
+from stoker.ops.form import Form, Kind
+
+
+@lowers("RandomApply")
+def _random_apply(transform: Any, form: Form) -> Lowered:
+    ops = _keeping_form(members_of(transform), form)
+    coin = Coin.BELOW if is_v2(transform) else Coin.AT_MOST
+    return (Maybe((ops,), arguments.probability(transform), coin),), form
+
+
+@lowers("RandomChoice")
+def _random_choice(transform: Any, form: Form) -> Lowered:
+    arguments.require_float32_draws()
+    options = _options(transform, form)
+    weights = None if transform.p is None else tuple(map(arguments.number, transform.p))
+    if weights is not None and (
+        len(weights) != len(options) or min(weights) < 0 or not sum(weights) > 0
+    ):
+        raise UnsupportedError("its weights are not one probability for each transform")
+    return (OneOf(options, weights, is_v2(transform)),), form
+
+
+@lowers("RandomOrder")
+def _random_order(transform: Any, form: Form) -> Lowered:
+    return (Shuffled(_options(transform, form), is_v2(transform)),), form
+
+
+def _options(transform: Any, form: Form) -> tuple[Sequence, ...]:
+    if not len(members := members_of(transform)):
+        raise UnsupportedError("it holds no transforms")
+    return tuple(_keeping_form([member], form) for member in members)
+
+
+def _keeping_form(members: Any, form: Form) -> Sequence:
+    ops, after = lower_sequence(members, form)
+    if after != form:
+        raise UnsupportedError("it changes the type, values or channels of some samples only")
+    return ops
+
+
+def _classification_preset(preset: Any, form: Form) -> Lowered:
+    """What `weights.transforms()` returns."""
+    steps = [
+        transforms.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
+        transforms.CenterCrop(preset.crop_size),
+        *([transforms.PILToTensor()] if form.kind is Kind.PIL else []),
+        transforms.ConvertImageDtype(torch.float32),
+        transforms.Normalize(preset.mean, preset.std),
+    ]
+    return lower_sequence(steps, form)
+
+
+RULES[ImageClassification] = _classification_preset

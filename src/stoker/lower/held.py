@@ -1,0 +1,101 @@
+"""What matters among the things that unknown code holds: generators, and known transforms."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.lower.program import Program
+from stoker.lower.registry import RULES
+from stoker.lower.steps import SEQUENCES, flatten
+from stoker.lower.stock import stock_type
+from stoker.lower.transforms import lower_parts
+from stoker.lower.walk import Found, attributes_of, find
+from stoker.ops.form import Form, Kind
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_OPENERS = {
+    "open",
+    "imread",
+    "read_image",
+    "decode_image",
+    "loader",
+    "pil_loader",
+    "default_loader",
+}
+
+
+def owned_generators(dataset: object) -> list[str]:
+    """The paths of those that per-sample seeding cannot reach."""
+    shared = (torch.default_generator, np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
+    found = find(
+        [("dataset", dataset)], lambda x: issubclass(type(x), _GENERATORS) or _is_albumentations(x)
+    )
+    return [
+        path
+        for path, item in found
+        if not _is_albumentations(item) and not any(item is generator for generator in shared)
+    ]
+
+
+def albumentations_pipelines(program: Program) -> Iterator[Found]:
+    """Paths start at the innermost dataset, so that wrapping it in a Subset changes no seed."""
+    for branch in program.branches:
+        is_all_known = branch.off_python == len(branch.steps) and branch.target_transform is None
+        if branch.obstacle or not is_all_known:
+            yield from find([("", branch.dataset)], _is_albumentations)
+
+
+def held_transforms(program: Program) -> list[Found]:
+    """The transforms inside unknown code that the core could speed up."""
+    roots: list[Found] = []
+    for branch in program.branches:
+        if branch.obstacle:
+            name = "dataset" if branch.dataset is program.dataset else type(branch.dataset).__name__
+            roots.append((name, branch.dataset))
+        roots += [(step.name, step.transform) for step in branch.steps[branch.off_python :]]
+    return list(find(roots, _is_worth_fusing))
+
+
+def images_line(dataset: Any, transform_path: str) -> str | None:
+    """The `Images` call that would replace a hand-written dataset, if that decodes files."""
+    methods = (
+        m for kind in type(dataset).__mro__ for m in vars(kind).values() if hasattr(m, "__code__")
+    )
+    if not any(_OPENERS.intersection(method.__code__.co_names) for method in methods):
+        return None
+    lists = {
+        name: value
+        for name, value in attributes_of(dataset).items()
+        if type(value) is list and value
+    }
+    paths = next((name for name, value in lists.items() if _is_path(value[0])), None)
+    others = (
+        n for n, value in lists.items() if paths and n != paths and len(value) == len(lists[paths])
+    )
+    targets = next(others, None)
+    arguments = (
+        f"dataset.{paths}" if paths else "paths",
+        f"dataset.{targets}" if targets else "targets",
+    )
+    holder = transform_path if transform_path.replace(".", "_").isidentifier() else "transform"
+    return f"stoker.Images({', '.join(arguments)}, transform={'.'.join(holder.split('.')[:2])})"
+
+
+def _is_path(value: object) -> bool:
+    return hasattr(type(value), "__fspath__") or (type(value) is str and "." in value)
+
+
+def _is_albumentations(item: object) -> bool:
+    kinds = type(item).__mro__
+    is_theirs = any(str(kind.__module__).startswith("albumentations.") for kind in kinds)
+    return is_theirs and hasattr(type(item), "set_random_state")
+
+
+def _is_worth_fusing(item: object) -> bool:
+    if stock_type(item) not in RULES and stock_type(item) not in SEQUENCES:
+        return False
+    lowered = (lower_parts([part], Form(Kind.PIL, 3))[0].lowered for part in flatten(item))
+    return any(op.costly for step in lowered if step for op in step[0])

@@ -1,0 +1,106 @@
+"""Recognising one transform, and looking its rule up."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from stoker.lower.program import Lowered, PatchedError, UnknownCodeError, UnsupportedError
+from stoker.lower.registry import RULES
+from stoker.lower.stock import has_hooks, is_stock, replaced_method, stock_type
+from stoker.ops.draft import Op
+from stoker.ops.form import Form, Kind
+
+SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
+_METHODS = (
+    "__call__",
+    "forward",
+    "transform",
+    "make_params",
+    "get_params",
+    "_augmentation_space",
+    "_apply_image_or_video_transform",
+)
+_LISTS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential)
+_DRAW_FROM_PYTHON = (transforms.RandomChoice, transforms.RandomOrder)
+
+
+def members_of(container: Any) -> Any:
+    members = container if stock_type(container) is torch.nn.Sequential else container.transforms
+    if stock_type(members) not in _LISTS:
+        raise UnknownCodeError(f"its transforms are in a {type(members).__name__}")
+    return members
+
+
+def flatten(transform: Any) -> Iterator[Any]:
+    is_sequence = stock_type(transform) in SEQUENCES and not has_hooks(transform)
+    try:
+        members = members_of(transform) if is_sequence else None
+    except UnknownCodeError:
+        members = None
+    if members is None or replaced_method(transform, _METHODS):
+        yield transform
+    else:
+        for member in members:
+            yield from flatten(member)
+
+
+def lower_step(transform: Any, form: Form) -> Lowered:
+    require_known(transform)
+    if form.is_final and stock_type(transform) is not v2.ToPureTensor:
+        raise UnsupportedError("the step before it wrote values that no 8-bit level stands for")
+    if form.kind is Kind.TV_IMAGE and not isinstance(transform, v2.Transform):
+        raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
+    try:
+        return RULES[stock_type(transform)](transform, form)
+    except (
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        ArithmeticError,
+    ) as error:
+        # Bad arguments are the real transform's to report, at the sample where it meets them.
+        raise UnsupportedError(f"its arguments do not fit this input ({error})") from None
+
+
+def lower_sequence(members: Iterable[Any], form: Form) -> Lowered:
+    ops: tuple[Op, ...] = ()
+    for member in members:
+        for transform in flatten(member):
+            more, form = lower_step(transform, form)
+            ops += more
+    return ops, form
+
+
+def require_known(transform: Any) -> None:
+    kind = stock_type(transform)
+    if has_hooks(transform):
+        raise UnknownCodeError("it has hooks")
+    if kind not in RULES:
+        is_lambda = kind in (transforms.Lambda, v2.Lambda)
+        is_library = is_stock(getattr(kind, "forward", kind.__call__)) and not is_lambda
+        from_torchvision = is_library and kind.__module__.startswith("torchvision.")
+        raise UnknownCodeError("it has no native form" if from_torchvision else "unknown code")
+    if method := replaced_method(transform, _METHODS):
+        if method in vars(transform):
+            raise UnknownCodeError(f"its {method} is unknown code")
+        raise PatchedError(f"{kind.__name__}.{method} has been replaced")
+
+
+def is_thread_safe(transform: Any) -> bool:
+    """Whether it is torchvision's code throughout, and draws from torch's generator alone."""
+    try:
+        require_known(transform)
+        members = members_of(transform) if "transforms" in dir(transform) else ()
+    except UnknownCodeError:
+        return False
+    if stock_type(transform) in _DRAW_FROM_PYTHON:
+        return False
+    space = getattr(transform, "_AUGMENTATION_SPACE", {})
+    return all(is_stock(function) for function, _ in space.values()) and all(
+        is_thread_safe(part) for member in members for part in flatten(member)
+    )

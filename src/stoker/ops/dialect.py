@@ -1,0 +1,27 @@
+"""Whose arithmetic an op must follow."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchvision.transforms import functional as v1_functions
+from torchvision.transforms.v2 import functional as v2_functions
+
+from stoker.rng.draws import torch_fuses
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Pillow's, or on uint8 tensors that of torchvision's v1 or v2 functions."""
+
+    on_tensor: bool
+    v2: bool
+    channels: int
+
+    @property
+    def functions(self) -> Any:
+        return v2_functions if self.v2 else v1_functions
+
+    @property
+    def core_blends(self) -> bool:
+        """Whether the core has this dialect's arithmetic for colours."""
+        return not self.on_tensor or (self.v2 and torch_fuses())

@@ -1,0 +1,18 @@
+"""Files that a dataset opens without converting them, as CelebA does."""
+
+from dataclasses import dataclass
+
+from PIL import Image
+
+from stoker.sources.readers import RgbReader, StrPath
+
+
+@dataclass(frozen=True)
+class UnconvertedReader(RgbReader):
+    """The plan expects RGB, so any other mode is refused and left to the dataset."""
+
+    def decode(self, path: StrPath) -> Image.Image:
+        with Image.open(path) as image:
+            if image.mode != "RGB":
+                raise ValueError(f"the mode is {image.mode}")
+            return image.copy()
