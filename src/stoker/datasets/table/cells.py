@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,'"][^,]*""")
-_COLLECTIONS = (list, tuple, dict)
 _QUOTES = ("'", '"')
 _BRACKETS = ("[]", "()", "{}")
 _SPACED_NUMBERS = re.compile(r"[-+.0-9eE\s]+")
@@ -18,8 +17,10 @@ def text_of(value: Any) -> str:
     """A typed cell as a CSV file would spell it, so that every format is read by the same rules."""
     if isinstance(value, str):
         return value
-    if isinstance(value, _COLLECTIONS):
+    if isinstance(value, list):
         return _as_json(value)
+    if isinstance(value, tuple | dict):
+        return _to_json(value)
     if isinstance(value, int):
         return str(value)
     if isinstance(value, float):
@@ -33,14 +34,16 @@ def text_of(value: Any) -> str:
     return text_of(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
-def _as_json(collection: Any) -> str:
-    """Joins lists of plain names itself, which is five times faster than the encoder."""
+def _as_json(items: list[Any]) -> str:
+    """Joins plain names itself, which is faster than the encoder."""
+    if not items:
+        return "[]"
     try:
-        names = '", "'.join(collection)
+        names = '", "'.join(items)
     except TypeError:
-        return _to_json(collection)
-    is_plain = names.count('"') == 2 * len(collection) - 2 and "\\" not in names
-    return f'["{names}"]' if is_plain and type(collection) is list else _to_json(collection)
+        return _to_json(items)
+    is_plain = names.count('"') == 2 * len(items) - 2 and "\\" not in names
+    return f'["{names}"]' if is_plain else _to_json(items)
 
 
 def is_list(text: str) -> bool:
