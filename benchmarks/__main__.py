@@ -1,6 +1,7 @@
 """Runs the workloads, all contenders in turns, and prints a Markdown table."""
 
 import argparse
+import csv
 import importlib.util
 import itertools
 import os
@@ -23,6 +24,9 @@ _HEADER = (
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
+    parser.add_argument(
+        "--table", type=Path, help="a folder with images/ and labels.csv (fname,labels)"
+    )
     parser.add_argument("--paths", type=int, default=5120, help="distinct paths to link them under")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
@@ -33,7 +37,11 @@ def main() -> None:
         photos = _link(options.photos or _generated(Path(scratch)), Path(scratch), options.paths)
         print(_HEADER, flush=True)
         for workload in options.workload or WORKLOADS:
-            print("\n".join(_measure(workload, photos, options)), flush=True)
+            if workload == "table" and options.table is None:
+                print("No --table given: that workload is left out.", file=sys.stderr)
+                continue
+            folder = _link_table(options, Path(scratch)) if workload == "table" else photos
+            print("\n".join(_measure(workload, folder, options)), flush=True)
 
 
 def _generated(scratch: Path) -> Path:
@@ -50,6 +58,21 @@ def _link(source: Path, scratch: Path, count: int) -> Path:
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(file)
     return scratch / "photos"
+
+
+def _link_table(options: argparse.Namespace, scratch: Path) -> Path:
+    folder = scratch / "table"
+    (folder / "images").mkdir(parents=True)
+    with open(options.table / "labels.csv") as old, open(folder / "labels.csv", "w") as new:
+        writer = csv.writer(new)
+        writer.writerow(["fname", "labels"])
+        for number, row in zip(range(options.paths), itertools.cycle(csv.DictReader(old))):
+            name = f"{number}-{row['fname']}"
+            (folder / "images" / name).symlink_to(
+                (options.table / "images" / row["fname"]).resolve()
+            )
+            writer.writerow([name, row["labels"]])
+    return folder
 
 
 def _measure(workload: str, photos: Path, options: argparse.Namespace) -> list[str]:

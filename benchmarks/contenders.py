@@ -37,6 +37,12 @@ def build(contender: str, workload: str, photos: Path, workers: int) -> Epoch:
             return gather.build(workload, dataset, spec.batch_size)
         case "stoker, first epoch":
             return lambda: _epochs_of(ours())()
+        case "stoker, from_table":
+            # A first epoch, reading the table included.
+            read = partial(stoker.Images.from_table, photos / "labels.csv", photos / "images")
+            return lambda: _epochs_of(
+                stoker.DataLoader(read(transform=dataset.transform), **common)
+            )()
         case "stoker, 1 thread":
             return _epochs_of(ours(threads=1))
         case "stoker, later epochs" | "stoker, defaults" | "stoker, workers":
@@ -45,7 +51,7 @@ def build(contender: str, workload: str, photos: Path, workers: int) -> Epoch:
 
 
 def _epochs_of(loader: Any) -> Epoch:
-    return lambda: (batch[0] for batch in loader)
+    return lambda: (batch[0][0] if isinstance(batch[0], list) else batch[0] for batch in loader)
 
 
 class _Tensors(data.Dataset):

@@ -15,17 +15,20 @@ def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator
 
     # No prefetching, so that a timed epoch counts no batch that was made outside it. Each
     # operator still spreads its batch over all threads.
-    pipeline = dali.Pipeline(
-        batch_size,
-        len(os.sched_getaffinity(0)),
+    @dali.pipeline_def(
+        batch_size=batch_size,
+        num_threads=len(os.sched_getaffinity(0)),
         device_id=None,
         prefetch_queue_depth=1,
         exec_async=False,
         exec_pipelined=False,
+        enable_conditionals=workload == "imagenet-heavy",
     )
-    with pipeline:
-        graph = _from_files if hasattr(dataset, "samples") else _from_memory
-        pipeline.set_outputs(*graph(dali.fn, dali.types, workload, dataset, batch_size))
+    def define() -> Any:
+        return graph(dali.fn, dali.types, workload, dataset, batch_size)
+
+    graph = _from_files if hasattr(dataset, "samples") else _from_memory
+    pipeline = define()
     pipeline.build()
 
     def epoch() -> Iterator[torch.Tensor]:
@@ -44,15 +47,26 @@ def _from_files(fn: Any, types: Any, workload: str, dataset: Any, _: int) -> tup
     paths, targets = map(list, zip(*dataset.samples, strict=True))
     files, labels = fn.readers.file(files=paths, labels=targets, shuffle_after_epoch=True)
     linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
-    if workload == "imagenet-train":
+    if workload in ("imagenet-train", "imagenet-heavy"):
         images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0], num_attempts=10)
         images = fn.resize(images, size=[224, 224], **linear)
+        if workload == "imagenet-heavy":
+            images = _heavy_steps(fn, images)
         return _finish(fn, images, *IMAGENET, mirror=fn.random.coin_flip()), labels
     images = fn.decoders.image(files)
     if workload == "imagenet-val":
         images = fn.resize(images, resize_shorter=256, **linear)
         return _finish(fn, images, *IMAGENET, crop=(224, 224)), labels
     return _finish(fn, fn.resize(images, size=[256, 256], **linear), [0.0], [1.0]), labels
+
+
+def _heavy_steps(fn: Any, images: Any) -> Any:
+    from nvidia.dali.auto_aug.trivial_augment import trivial_augment_wide
+
+    images = trivial_augment_wide(images)
+    side = fn.random.uniform(range=(0.14, 0.57), shape=[2]) * fn.random.coin_flip(probability=0.1)
+    corner = fn.random.uniform(range=(0.0, 1.0), shape=[2]) * (1 - side)
+    return fn.erase(images, anchor=corner, shape=side, normalized=True, axes=[0, 1])
 
 
 def _from_memory(fn: Any, _: Any, workload: str, dataset: Any, batch_size: int) -> tuple[Any, Any]:

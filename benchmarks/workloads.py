@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as v1
 
@@ -24,12 +25,15 @@ class Workload:
     # From torchvision's v1 or v2 module to the steps before and after conversion to float.
     steps: Callable[[Any], tuple[list[Any], list[Any]]] | None
     contenders: tuple[str, ...]
+    views: int = 1
 
     def dataset(self, photos: Path) -> Any:
         dataset = self.source(photos)
         if self.steps is not None:
             before, after = self.steps(v1)
             dataset.transform = v1.Compose([*before, v1.ToTensor(), *after])
+            if self.views == 2:
+                dataset.transform = TwoViews(dataset.transform)
         return dataset
 
 
@@ -69,6 +73,67 @@ class Unknown(torch.utils.data.Dataset):
         return sample, index
 
 
+class HandWritten(torch.utils.data.Dataset):
+    def __init__(self, photos: Path) -> None:
+        self.paths = sorted(photos.glob("*/*"))
+        self.labels = [len(path.parent.name) for path in self.paths]
+        self.transform: Any = None
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), self.labels[index]
+
+
+class TwoViews:
+    def __init__(self, transform: Any) -> None:
+        self.transform = transform
+
+    def __call__(self, image: Any) -> list[Any]:
+        return [self.transform(image), self.transform(image)]
+
+
+class FromCsv(torch.utils.data.Dataset):
+    """Multi-label photos as people load them by hand, with pandas and Pillow."""
+
+    def __init__(self, folder: Path) -> None:
+        import pandas
+
+        self.folder = folder
+        self.table = pandas.read_csv(folder / "labels.csv").fillna("")
+        self.classes = sorted({name for cell in self.table["labels"] for name in cell.split()})
+        self.transform: Any = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, index: int) -> tuple[Any, torch.Tensor]:
+        row = self.table.iloc[index]
+        target = torch.zeros(len(self.classes))
+        target[[self.classes.index(name) for name in row["labels"].split()]] = 1
+        return self.transform(
+            Image.open(self.folder / "images" / row["fname"]).convert("RGB")
+        ), target
+
+
+def _heavy(t: Any) -> tuple[list[Any], list[Any]]:
+    before, after = _train(t)
+    policy = t.TrivialAugmentWide(interpolation=v1.InterpolationMode.BILINEAR)
+    return [*before, policy], [*after, t.RandomErasing(0.1)]
+
+
+def _simclr(t: Any) -> tuple[list[Any], list[Any]]:
+    before, after = _train(t)
+    jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
+    return [*before, jitter, t.RandomGrayscale(0.2)], after
+
+
+def _cifar_heavy(t: Any) -> tuple[list[Any], list[Any]]:
+    before, after = _cifar(t)
+    return [*before, t.RandAugment()], [*after, t.RandomErasing()]
+
+
 def _train(t: Any) -> tuple[list[Any], list[Any]]:
     return [t.RandomResizedCrop(224), t.RandomHorizontalFlip()], [t.Normalize(*IMAGENET)]
 
@@ -97,9 +162,14 @@ WORKLOADS = {
         256, datasets.ImageFolder, _train, (*_FILES, "stoker, 1 thread", "stoker, defaults")
     ),
     "imagenet-val": Workload(256, datasets.ImageFolder, _val, _FILES),
+    "imagenet-heavy": Workload(256, datasets.ImageFolder, _heavy, _FILES),
     "multilabel": Workload(64, datasets.ImageFolder, _multilabel, _FILES),
     "cifar": Workload(128, cifar, _cifar, _ARRAYS),
+    "cifar-heavy": Workload(128, cifar, _cifar_heavy, ("stock", "stoker, later epochs")),
     "fashion": Workload(128, fashion, _fashion, _ARRAYS),
+    "table": Workload(64, FromCsv, _multilabel, ("stock", "stoker, from_table")),
+    "hand-written": Workload(64, HandWritten, _train, ("stock", "stoker, workers")),
+    "two views": Workload(64, HandWritten, _simclr, ("stock", "stoker, workers"), views=2),
     "unknown": Workload(32, Unknown, None, ("stock", "stoker, workers")),
     "unknown, no workers": Workload(32, Unknown, None, ("stock, no workers", "stoker, defaults")),
 }

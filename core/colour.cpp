@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <stdexcept>
 
 #include "kernels.h"
 #include "primitive.h"
@@ -95,7 +96,12 @@ Image contrast(const Request& request, const Image& image, Scratch& scratch) {
   const float own = request.amount, other = 1 - request.amount;
   if (request.on_tensor) {
     const float mean = static_cast<float>(sum) / static_cast<float>(count);
-    return mapped(image, scratch, [=](int level) { return std::fma(mean, other, level * own); });
+    const Table table = tabulate([=](int level) { return std::fma(mean, other, level * own); });
+    // torch rounds twice in a few pixels at the end of a thread's share. That seldom shows.
+    if (table != tabulate([=](int level) { return mean * other + level * own; })) {
+      throw std::range_error("the result depends on where a pixel lies in memory");
+    }
+    return through(image, scratch, [&](int) { return table; });
   }
   const int mean = sum / count + 0.5;
   return mapped(image, scratch, [=](int level) { return mean + own * (level - mean); });
@@ -167,8 +173,9 @@ Image adjusted(const Request& request, const Image& image, Scratch& scratch) {
         return level & mask;
       });
     case Adjustment::kSolarize:
-      return mapped(image, scratch,
-                    [=](int level) { return level < amount ? level : 255 - level; });
+      return mapped(image, scratch, [=](int level) {
+        return level < (request.on_tensor ? amount : request.amount) ? level : 255 - level;
+      });
     case Adjustment::kContrast:
       return contrast(request, pixels(), scratch);
     case Adjustment::kSaturation:

@@ -62,6 +62,69 @@ def resizes(t, modes=interpolations):
     )
 
 
+def colours(t):
+    amount = st.floats(0, 2)
+    return st.one_of(
+        st.builds(t.ColorJitter, amount, amount, amount, st.floats(0, 0.5)),
+        st.builds(t.RandomGrayscale, probabilities),
+        st.builds(t.RandomInvert, probabilities),
+        st.builds(t.RandomPosterize, st.integers(1, 8), probabilities),
+        st.builds(t.RandomSolarize, st.floats(0, 255), probabilities),
+        st.builds(t.RandomAutocontrast, probabilities),
+        st.builds(t.RandomEqualize, probabilities),
+        st.builds(t.RandomAdjustSharpness, st.floats(0, 4), probabilities),
+    )
+
+
+def warps(t):
+    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
+    degrees = intervals(-400, 400) | st.sampled_from([(a, a) for a in (0, 90, 180, 270, -90)])
+    centres, fills = st.none() | st.tuples(sides, sides), st.integers(0, 255)
+    shifts = st.none() | st.tuples(st.floats(0, 1), st.floats(0, 1))
+    return st.one_of(
+        st.builds(t.RandomRotation, degrees, modes, st.booleans(), centres, fills),
+        st.builds(
+            t.RandomAffine,
+            degrees,
+            shifts,
+            st.none() | intervals(0.3, 3),
+            st.none() | intervals(-40, 40),
+            modes,
+            fills,
+            centres,
+        ),
+        st.builds(t.TrivialAugmentWide, interpolation=modes, fill=fills),
+        st.builds(t.RandAugment, st.integers(0, 3), st.integers(0, 30), interpolation=modes),
+    )
+
+
+@st.composite
+def recipes(draw):
+    """Longer pipelines with every kind of step: on PIL images, then uint8 tensors, then floats."""
+    t = draw(st.sampled_from([v1, v2]))
+    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
+    anywhere = (
+        colours(t)
+        | moves(t, st.just(0))
+        | resizes(t, modes)
+        | st.builds(t.GaussianBlur, st.just(3))
+    )
+    lists = st.lists(colours(t) | moves(t, st.just(0)), min_size=1, max_size=3)
+    choices = (
+        st.builds(t.RandomApply, lists)
+        | st.builds(t.RandomChoice, lists)
+        | st.builds(t.RandomOrder, lists)
+    )
+    erase = st.builds(t.RandomErasing, probabilities, value=st.sampled_from([0, 0.3, "random"]))
+    steps = draw(st.lists(anywhere | warps(t) | choices, max_size=3))
+    steps += [t.PILToTensor() if t is v1 else t.ToImage()]
+    steps += draw(st.lists(anywhere | erase, max_size=3))
+    if draw(st.booleans()):
+        steps += [t.ConvertImageDtype(torch.float32), *draw(st.lists(anywhere | erase, max_size=1))]
+        steps += [t.Normalize([0.4], [0.3]), *draw(st.lists(erase, max_size=1))]
+    return t.Compose(steps)
+
+
 def conversions(t):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

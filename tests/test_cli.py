@@ -26,6 +26,15 @@ def test_bench_takes_class_folders_or_a_flat_one(photo_root, capsys, below):
     assert f"Found {10 if below else 20} images" in capsys.readouterr().out
 
 
+def test_bench_takes_a_table(photo_root, tmp_path, capsys):
+    rows = [f"{path.parent.name}/{path.name},{path.parent.name}" for path in photo_root.glob("*/*")]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    assert cli.main(["bench", str(tmp_path / "labels.csv"), "--root", str(photo_root), *QUICK]) == 0
+    printed = capsys.readouterr().out
+    assert "Images (20 files)" in printed
+    assert "Batches identical" in printed
+
+
 def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
     monkeypatch.setattr(NativeStage, "_deliver", lambda *_: [torch.zeros(16), torch.zeros(16)])
     assert cli.main(["bench", str(photo_root), *QUICK]) == 1

@@ -5,10 +5,11 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torchvision import transforms
+from torchvision.transforms import v2
 
 import stoker
 from tests import support
-from tests.pipelines import interpolations, pipelines, sizes
+from tests.pipelines import interpolations, pipelines, recipes, sides, sizes
 
 
 def assert_sample_by_sample(dataset):
@@ -67,6 +68,29 @@ def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mo
 def test_resizing_by_any_factor(kernels, size, new_size, mode):
     transform = transforms.Compose([transforms.Resize(new_size, mode), transforms.PILToTensor()])
     support.assert_native(stoker.DataLoader(support.cifar(transform, count=1, size=size)))
+
+
+@given(
+    recipe=recipes(),
+    size=st.tuples(sides, sides),
+    source=st.sampled_from([support.cifar, support.mnist]),
+)
+def test_recipes(kernels, recipe, size, source):
+    fallbacks = assert_sample_by_sample(source(recipe, count=6, size=size))
+    # The contrast of a tiny uint8 tensor can hang on how torch rounds: it is left to torch.
+    assert fallbacks == 0 or "ColorJitter" in str(recipe).partition("ToImage")[2]
+
+
+@given(
+    size=st.tuples(st.integers(1, 400), st.integers(1, 400)),
+    new_size=sizes,
+    mode=st.sampled_from(["bilinear", "bicubic"]),
+)
+def test_resizing_uint8_tensors_by_any_factor(kernels, size, new_size, mode):
+    transform = v2.Compose([v2.ToImage(), v2.Resize(new_size, transforms.InterpolationMode(mode))])
+    loader = stoker.DataLoader(support.cifar(transform, count=1, size=size))
+    assert "threads" not in str(loader.explain())
+    support.assert_native(loader)
 
 
 def test_an_empty_crop_is_left_to_pillow():

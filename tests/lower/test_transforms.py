@@ -5,12 +5,13 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from torch import nn
+from torchvision import models, tv_tensors
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
 from stoker.execute.tally import Tally
+from stoker.lower.datasets import lower
 from tests import support
 from tests.support import MEAN_AND_STD, assert_native, assert_obeys_rule, cifar, mnist
 
@@ -173,3 +174,61 @@ def test_float64_as_the_default_dtype_is_followed(train_transform):
 def test_a_wrong_pipeline_raises_torchvisions_own_error(steps, error):
     with pytest.raises(error, match="sample 0"):
         next(iter(stoker.DataLoader(cifar(v1.Compose(steps)), 8)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ([v1.PILToTensor(), v1.ConvertImageDtype(torch.float16)], "torch.float16"),
+        ([v1.ToTensor(), v1.Normalize(torch.rand(3, 32, 32), 1)], "one plain number a channel"),
+        ([v1.ToTensor(), v1.Normalize(0.5, 0.3), v1.RandomCrop(32, 4)], "pad before normalising"),
+        ([v1.ToTensor(), v1.RandomErasing(0.9, value="random"), v1.RandomVerticalFlip()], "noise"),
+        ([v1.ToTensor(), v1.RandomErasing(1, value=0.3), v1.Normalize(0.5, 0.3)], "no 8-bit level"),
+        ([v1.RandomApply([v1.Grayscale()]), v1.Grayscale(), v1.ToTensor()], "some samples only"),
+    ],
+)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_known_steps_without_a_native_form_run_on_threads(steps, reason, workers):
+    loader = stoker.DataLoader(cifar(v1.Compose(steps)), 8, num_workers=workers)
+    assert reason in str(loader.explain())
+    assert_native(loader)
+
+
+def test_python_goes_on_from_the_draws_of_steps_on_threads():
+    steps = [v1.RandomOrder([v1.RandomInvert(), v1.Pad(1)]), v1.ToTensor(), v1.ColorJitter(0.5)]
+    dataset = cifar(v1.Compose([*steps, lambda x: x + torch.randn_like(x) + random.random()]))
+    assert assert_obeys_rule(stoker.DataLoader(dataset, 8)) == Tally(core=24)
+
+
+def test_native_steps_resume_after_a_blur(photos):
+    blurs = v1.RandomApply([v1.GaussianBlur(5), v1.RandomEqualize(), v1.GaussianBlur(3)])
+    photos.transform.transforms[1:1] = [blurs, v1.RandomSolarize(100)]
+    loader = stoker.DataLoader(photos, 8, shuffle=True)
+    assert_native(loader)
+    assert "RandomApply               threads" in str(loader.explain())
+    assert runs(loader)["RandomSolarize"] == runs(loader)["Normalize"] == "native"
+
+
+def test_the_contrast_of_a_large_tensor_is_torchs_own():
+    transform = v2.Compose([v2.ToImage(), v2.ColorJitter(contrast=0.9, brightness=0.3)])
+    assert_native(stoker.DataLoader(cifar(transform, count=4, size=(600, 700)), 2))
+
+
+def test_unknown_code_inside_a_container_keeps_it_in_python():
+    inner = v1.RandomApply([v1.Lambda(lambda image: image.rotate(90))])
+    loader = stoker.DataLoader(cifar(v1.Compose([v1.Pad(1), inner, v1.ToTensor()])), 8)
+    assert not loader.explain().native
+    assert assert_obeys_rule(loader) == Tally(core=24)
+
+
+def test_the_presets_of_all_classification_weights(photos):
+    presets = {}
+    for name in models.list_models(module=models):
+        for weights in models.get_model_weights(name):
+            preset = weights.transforms()
+            presets[preset.interpolation, preset.crop_size[0] == preset.resize_size[0]] = preset
+            photos.transform = preset
+            assert lower(photos).branches[0].lowered, weights
+    for preset in presets.values():
+        photos.transform = preset
+        assert_native(stoker.DataLoader(photos, 10))

@@ -93,8 +93,8 @@ class Images(StoredImages):
             table: CSV, TSV, whitespace-separated text, JSON Lines, Parquet, xlsx or a DataFrame.
             root: The folder that the images are in. The default is the table's.
             image: The column that names the files.
-            labels: The column or columns that hold the targets.
-            separator: What stands between several labels in one cell.
+            labels: The column or columns that hold the targets; `[]` for none.
+            separator: What stands between several labels in one cell; "" keeps cells whole.
             values: What cells mean, such as `{"-1": 0, "": 0}`.
             classes: As for `Images`, as are all further arguments.
         """

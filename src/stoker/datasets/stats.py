@@ -36,7 +36,9 @@ def stats(dataset: Any) -> Stats:
         )
     if not len(dataset):
         raise ValueError("the dataset is empty, so it has no statistics.")
-    progress = tqdm(total=len(dataset), desc="stats", unit="image", delay=_QUIET_SECONDS, leave=False)
+    progress = tqdm(
+        total=len(dataset), desc="stats", unit="image", delay=_QUIET_SECONDS, leave=False
+    )
     with progress, seeded(0):
         mean, std = measure(lower(dataset), len(dataset), machine.cpu_share(), progress.update)
     print(f"Normalize(mean={_rounded(mean)}, std={_rounded(std)})")

@@ -69,7 +69,8 @@ class _Sums:
         means = [total / count for count, total, _ in self._channels]
         squares = [squared / count for count, _, squared in self._channels]
         spreads = (
-            math.sqrt(max(0, square - mean**2)) for square, mean in zip(squares, means, strict=True)
+            math.sqrt(max(0.0, float(square - mean**2)))
+            for square, mean in zip(squares, means, strict=True)
         )
         return tuple(map(float, means)), tuple(spreads)
 

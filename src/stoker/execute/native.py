@@ -113,7 +113,7 @@ class NativeStage:
 
     def _with_labels(self, chunk: Chunk, images: torch.Tensor, pairs: list[Any]) -> Any:
         if all(pair is not SKIPPED for pair in pairs):
-            return [images, self.python.collate(chunk, [label for _, label in pairs])]
+            return [images, self.python.collate(chunk, tuple(label for _, label in pairs))]
         both = zip(images, pairs, strict=True)
         return self.python.collate(
             chunk, [p if p is SKIPPED else (image, p[1]) for image, p in both]

@@ -25,6 +25,7 @@ from stoker.lower.transforms import name_of
 from stoker.rng.generators import Snapshot
 
 _CHECKED_CALLS = 2
+_ORIGINAL_CALL = "_stoker_original_call"
 _MOST_RUNS = 256
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 
@@ -55,7 +56,9 @@ class StandIns:
             return object.__new__, (kind,), vars(transform)
 
         members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
-        return type(kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind})
+        return type(
+            kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind, _ORIGINAL_CALL: kind.__call__}
+        )
 
     def _transform(self, parts: list[Any], image: Any) -> Any:
         while parts:
@@ -90,8 +93,8 @@ class StandIns:
             run.checks = run.checks + 1 if self._agrees(run, parts, image, planes) else None
             if run.checks is None:
                 warn(
-                    f"stoker's stand-in for {', '.join(map(name_of, parts))} does not give what the "
-                    "installed torchvision gives, so the originals run. Batches stay exact."
+                    f"stoker's stand-in for {', '.join(map(name_of, parts))} does not give what "
+                    "the installed torchvision gives, so the originals run. Batches stay exact."
                 )
                 return None
         result = run.apply(image, planes, self._memory)
@@ -111,7 +114,7 @@ class StandIns:
 def _really(transform: Any, *inputs: Any, **keywords: Any) -> Any:
     if stock_type(transform) is type(transform):
         return transform(*inputs, **keywords)
-    return stock_type(transform).__call__(transform, *inputs, **keywords)
+    return vars(type(transform))[_ORIGINAL_CALL](transform, *inputs, **keywords)
 
 
 def _really_all(parts: list[Any], image: Any) -> Any:
@@ -132,7 +135,7 @@ def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception
 
 
 def _fingerprint(value: Any) -> Hashable:
-    kind = stock_type(value)
+    kind: Any = stock_type(value)
     if kind in (int, float, bool, str, type(None)):
         return kind, value
     if kind in (list, tuple, torch.nn.ModuleList, torch.nn.Sequential):

@@ -63,7 +63,7 @@ def _adjust(transform: Any, form: Form) -> Lowered:
     if kind is Adjustment.POSTERIZE:
         arguments.integer(amount)
     if kind is Adjustment.SOLARIZE and form.kind is Kind.PIL:
-        amount = float(np.clip(np.ceil(arguments.number(amount)), 0, 256))
+        amount = arguments.number(amount)
     else:
         arguments.interval((amount, amount), *_AMOUNTS.get(kind, (0, 0)))
     op = Adjust(kind, float(amount), arguments.dialect_of(transform, form))

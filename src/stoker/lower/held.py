@@ -1,6 +1,7 @@
 """What matters among the things that unknown code holds: generators, and known transforms."""
 
 import random
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,8 +81,10 @@ def images_line(dataset: Any, transform_path: str) -> str | None:
         f"dataset.{paths}" if paths else "paths",
         f"dataset.{targets}" if targets else "targets",
     )
-    holder = transform_path if transform_path.replace(".", "_").isidentifier() else "transform"
-    return f"stoker.Images({', '.join(arguments)}, transform={'.'.join(holder.split('.')[:2])})"
+    holder = re.match(r"dataset\.\w+", transform_path)
+    return (
+        f"stoker.Images({', '.join(arguments)}, transform={holder[0] if holder else 'transform'})"
+    )
 
 
 def _is_path(value: object) -> bool:

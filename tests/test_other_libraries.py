@@ -1,0 +1,133 @@
+"""Pipelines of other libraries give right results through the Python path."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import datasets, tv_tensors
+from torchvision.ops import masks_to_boxes
+from torchvision.transforms import v2
+
+import stoker
+from stoker.rng.seeds import batch_seed
+from tests.support import REAL_DATA, assert_obeys_rule, assert_same, needs_real_data
+
+
+class Coco(data.Dataset):
+    def __init__(self, transform, make):
+        self.masks = sorted((REAL_DATA / "coco" / "masks").iterdir())[:12]
+        self.transform, self.make = transform, make
+
+    def __len__(self):
+        return len(self.masks)
+
+    def __getitem__(self, index):
+        image = Image.open(REAL_DATA / "coco" / "images" / f"{self.masks[index].stem}.jpg")
+        return self.make(
+            self.transform, image.convert("RGB"), np.array(Image.open(self.masks[index]))
+        )
+
+
+def assert_right_with_any_workers(dataset, **options):
+    loaders = [
+        stoker.DataLoader(dataset, 4, True, seed=1, num_workers=n, **options) for n in (0, 2)
+    ]
+    assert_same(*map(list, loaders))
+    for loader in loaders:
+        assert_obeys_rule(loader)
+
+
+@needs_real_data
+def test_segmentation_with_tv_tensors():
+    steps = [v2.RandomResizedCrop(64), v2.RandomHorizontalFlip(), v2.ColorJitter(0.3), v2.ToImage()]
+    dataset = Coco(v2.Compose(steps), lambda t, image, mask: t(image, tv_tensors.Mask(mask)))
+    assert_right_with_any_workers(dataset)
+
+
+@needs_real_data
+def test_detection_with_tv_tensors():
+    def make(transform, image, mask):
+        mask = torch.from_numpy(np.atleast_3d(mask)[..., 0])
+        boxes = masks_to_boxes(mask == mask.unique()[:, None, None])
+        boxes = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=mask.shape)
+        return transform({"image": image, "boxes": boxes, "labels": mask.unique()})
+
+    steps = [v2.ToImage(), v2.RandomIoUCrop(), v2.Resize(80), v2.SanitizeBoundingBoxes()]
+    assert_right_with_any_workers(Coco(v2.Compose(steps), make), collate_fn=list)
+
+
+@needs_real_data
+def test_albumentations_is_reseeded_for_each_sample():
+    import albumentations as A
+    from albumentations.pytorch import ToTensorV2
+
+    def pipeline():
+        steps = [A.RandomResizedCrop((64, 64)), A.OneOf([A.GaussNoise(), A.ColorJitter()], p=0.9)]
+        return A.Compose([*steps, A.HorizontalFlip(), ToTensorV2()], seed=5)
+
+    def make(pipelines, image, mask):
+        return [each(image=np.array(image), mask=mask) for each in pipelines]
+
+    dataset = Coco([pipeline(), pipeline()], make)
+    before = dataset.transform[0].py_random.getstate()
+    assert_right_with_any_workers(dataset)
+    assert dataset.transform[0].py_random.getstate() == before
+    first, second = stoker.DataLoader(dataset, 2, sampler=[0, 0]).peek()
+    assert not torch.equal(first["mask"][0], first["mask"][1])
+    assert not torch.equal(first["image"], second["image"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_training": False},
+        {
+            "is_training": True,
+            "auto_augment": "rand-m9-mstd0.5",
+            "re_prob": 0.5,
+            "re_mode": "pixel",
+        },
+    ],
+)
+def test_timm(photo_root, options):
+    from timm.data import create_transform
+
+    assert_right_with_any_workers(datasets.ImageFolder(photo_root, create_transform(64, **options)))
+
+
+@pytest.fixture
+def hugging_face(photo_root):
+    import datasets as hf
+
+    paths = [str(path) for path in sorted(photo_root.glob("*/*"))]
+    return hf.Dataset.from_dict({"image": paths, "label": range(20)}).cast_column(
+        "image", hf.Image()
+    )
+
+
+def test_a_hugging_face_dataset_fetches_whole_batches_under_the_batchs_seed(
+    hugging_face, train_transform
+):
+    dataset = hugging_face.with_transform(
+        lambda rows: {
+            "pixels": [train_transform(image) for image in rows["image"]],
+            "label": rows["label"],
+        }
+    )
+    loaders = [stoker.DataLoader(dataset, 4, True, seed=1, num_workers=n) for n in (0, 2)]
+    expected = []
+    for draws in loaders[0].schedule():
+        with stoker.seeded(batch_seed(draws[0][1])):
+            expected.append(loaders[0].collate_fn([dataset[index] for index, _ in draws]))
+    for loader in loaders:
+        assert_same(list(loader), expected)
+    assert loaders[1]._engine.tally.fused == 20
+
+
+def test_a_hugging_face_stream_shards_itself_over_workers(hugging_face):
+    stream = (
+        hugging_face.remove_columns("image").to_iterable_dataset(num_shards=4).with_format("torch")
+    )
+    labels = torch.cat([batch["label"] for batch in stoker.DataLoader(stream, 3, num_workers=2)])
+    assert sorted(labels.tolist()) == list(range(20))
