@@ -44,7 +44,7 @@ def _finish(fn: Any, images: Any, mean: Any, std: Any, **options: Any) -> Any:
 
 
 def _from_files(fn: Any, types: Any, workload: str, dataset: Any, _: int) -> tuple[Any, Any]:
-    paths, targets = map(list, zip(*dataset.samples, strict=True))
+    paths, targets = [s[0] for s in dataset.samples], [s[1] for s in dataset.samples]
     files, labels = fn.readers.file(files=paths, labels=targets, shuffle_after_epoch=True)
     linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
     if workload in ("imagenet-train", "imagenet-heavy"):

@@ -187,6 +187,23 @@ Ticket* start_render(Pool& pool, BoundJob& job, size_t begin, size_t end, Array<
   return new Ticket(pool, job, buffer, {body, begin, end, grain}, false);
 }
 
+// The start of the structure in Arrow's C data interface.
+struct ArrowArray {
+  int64_t length, null_count, offset, buffer_count, child_count;
+  const void** buffers;
+  ArrowArray** children;
+};
+
+// A view of the four bytes a pixel that Pillow exports, which saves packing the whole picture.
+auto arrow_pixels(nb::capsule capsule, size_t height, size_t width) {
+  const auto* pixels = static_cast<const ArrowArray*>(capsule.data("arrow_array"));
+  const ArrowArray* bytes = pixels->child_count == 1 ? pixels->children[0] : nullptr;
+  require(bytes && !pixels->offset && !bytes->offset && bytes->buffer_count == 2 &&
+              bytes->buffers[1] && static_cast<size_t>(bytes->length) == 4 * height * width,
+          "the array is not four bytes a pixel");
+  return nb::ndarray<nb::numpy, const uint8_t>(bytes->buffers[1], {height, width, 4}, capsule);
+}
+
 void bind_vocabulary(nb::module_& m) {
   nb::enum_<Opcode>(m, "Opcode")
       .value("WINDOW", Opcode::kWindow)
@@ -323,6 +340,7 @@ NB_MODULE(_core, m) {
     if (const char* version = stoker::jpeg_library()) return version;
     return std::nullopt;
   });
+  m.def("arrow_pixels", stoker::arrow_pixels, "capsule"_a, "height"_a, "width"_a);
   m.def("available_kernels", stoker::available_kernels);
   m.def("kernels_in_use", [] { return stoker::kernels().name; });
   m.def("use_kernels", stoker::use_kernels, "name"_a);

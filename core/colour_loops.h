@@ -59,38 +59,59 @@ STOKER_LOOP void smooth(const uint8_t* __restrict row, ptrdiff_t row_stride, int
   }
 }
 
+// Unlike `?:`, this cannot be turned back into a branch.
+STOKER_LOOP int pick(bool condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
+
 // One channel's value in a sixth of the hue circle, counted from where that channel peaks.
-template <typename T>
-STOKER_LOOP T by_sector(int sector, T top, T bottom, T falling, T rising) {
-  sector -= sector >= 6 ? 6 : 0;
-  T value = bottom;
-  value = (sector == 0) | (sector == 5) ? top : value;
-  value = sector == 1 ? falling : value;
-  return sector == 4 ? rising : value;
+STOKER_LOOP int by_sector(int sector, int top, int bottom, int falling, int rising) {
+  sector -= pick(sector >= 6, 6, 0);
+  const int plateau = pick((sector == 0) | (sector == 5), top, bottom);
+  return pick(sector == 1, falling, pick(sector == 4, rising, plateau));
 }
+
+// A colour's place on the hue circle: at the peak of its largest channel, between the other two.
+struct Peak {
+  STOKER_LOOP Peak(int r, int g, int b)
+      : high(std::max(r, std::max(g, b))),
+        low(std::min(r, std::min(g, b))),
+        sector(pick(r == high, 0, pick(g == high, 2, 4))),
+        ahead(pick(r == high, b, pick(g == high, r, g))),
+        behind(pick(r == high, g, pick(g == high, b, r))) {}
+  int high, low, sector, ahead, behind;
+};
+
+// Three loops, because one that mixes bytes, floats and doubles is not vectorised.
+constexpr int kHueRun = 256;
 
 STOKER_LOOP void pillow_hue(const uint8_t* __restrict rgb, ptrdiff_t stride, int count, int shift,
                             uint8_t* __restrict red, uint8_t* __restrict green,
                             uint8_t* __restrict blue) {
+  int tops[kHueRun], ranges[kHueRun], starts[kHueRun], aheads[kHueRun], behinds[kHueRun];
+  int hues[kHueRun], saturations[kHueRun];
   for (int x = 0; x < count; ++x) {
-    const int r = rgb[x], g = rgb[x + stride], b = rgb[x + 2 * stride];
-    const int top = std::max(r, std::max(g, b)), range = top - std::min(r, std::min(g, b));
-    const int start = r == top ? 0 : g == top ? 2 : 4;
-    const int ahead = r == top ? b : g == top ? r : g, behind = r == top ? g : g == top ? b : r;
-    const float divisor = std::max(range, 1);
+    const Peak peak(rgb[x], rgb[x + stride], rgb[x + 2 * stride]);
+    tops[x] = peak.high;
+    ranges[x] = peak.high - peak.low;
+    starts[x] = peak.sector;
+    aheads[x] = peak.high - peak.ahead;
+    behinds[x] = peak.high - peak.behind;
+  }
+  for (int x = 0; x < count; ++x) {
+    const float divisor = std::max(ranges[x], 1), top = std::max(tops[x], 1);
     const float sixths =
-        static_cast<double>(start) + (top - ahead) / divisor - (top - behind) / divisor;
+        static_cast<double>(starts[x]) + aheads[x] / divisor - behinds[x] / divisor;
     const double turns = sixths / 6.0 + 1;
-    const float hue = turns - static_cast<int>(turns);
-    const int saturation = range / static_cast<float>(std::max(top, 1)) * 255.0;
-
-    const int position = 6 * ((static_cast<int>(hue * 255.0) + shift) & 255);
-    const int sector = position / 255, part = position - 255 * sector;
+    const float hue = turns - std::floor(turns);
+    hues[x] = hue * 255.0;
+    saturations[x] = ranges[x] / top * 255.0;
+  }
+  for (int x = 0; x < count; ++x) {
+    const int position = 6 * ((hues[x] + shift) & 255), top = tops[x], saturation = saturations[x];
+    const int sector = position / 255.f, part = position - 255 * sector;
     // The exact products are multiples of 1 / 255^2, which is far coarser than Pillow's errors.
-    const auto faded = [top](int loss) { return (top * (65025 - loss) + 32512) / 65025; };
+    const auto faded = [top](int loss) -> int { return (top * (65025 - loss) + 32512) / 65025.f; };
     const int bottom = faded(255 * saturation), falling = faded(saturation * part);
-    const int rising = faded(saturation * (255 - part));
-    const int wrapped = sector == 6 ? 0 : sector;
+    const int rising = faded(saturation * (255 - part)), wrapped = pick(sector == 6, 0, sector);
     red[x] = by_sector(wrapped, top, bottom, falling, rising);
     green[x] = by_sector(wrapped + 4, top, bottom, falling, rising);
     blue[x] = by_sector(wrapped + 2, top, bottom, falling, rising);
@@ -102,10 +123,8 @@ STOKER_LOOP void tensor_hue(const uint8_t* __restrict rgb, ptrdiff_t stride, int
                             uint8_t* __restrict blue) {
   constexpr float kUnit = 1.0 / 255, kSixth = 1.0 / 6, kWhite = 255.999;
   for (int x = 0; x < count; ++x) {
-    const int r = rgb[x], g = rgb[x + stride], b = rgb[x + 2 * stride];
-    const int high = std::max(r, std::max(g, b)), low = std::min(r, std::min(g, b));
-    const int start = r == high ? 0 : g == high ? 2 : 4;
-    const int ahead = r == high ? b : g == high ? r : g, behind = r == high ? g : g == high ? b : r;
+    const auto [high, low, start, ahead, behind] =
+        Peak(rgb[x], rgb[x + stride], rgb[x + 2 * stride]);
     const float top = high * kUnit, range = top - low * kUnit, is_grey = high == low;
     const float saturation = range / (top + is_grey), divisor = range + is_grey;
     const float sixths =
@@ -118,7 +137,7 @@ STOKER_LOOP void tensor_hue(const uint8_t* __restrict rgb, ptrdiff_t stride, int
     const float loss = saturation * (hue - sector), kept = 1 - saturation;
     const auto level = [top](float share) -> int { return to_level(share * top * kWhite); };
     const int peak = level(1), bottom = level(kept), falling = level(1 - loss);
-    const int rising = level(loss + kept), wrapped = sector == 6 ? 0 : sector;
+    const int rising = level(loss + kept), wrapped = pick(sector == 6, 0, sector);
     red[x] = by_sector(wrapped, peak, bottom, falling, rising);
     green[x] = by_sector(wrapped + 4, peak, bottom, falling, rising);
     blue[x] = by_sector(wrapped + 2, peak, bottom, falling, rising);
@@ -129,8 +148,11 @@ STOKER_LOOP void shift_hue(const uint8_t* rgb, ptrdiff_t stride, int count, doub
                            bool on_tensor, uint8_t* to, ptrdiff_t to_stride) {
   if (on_tensor) {
     tensor_hue(rgb, stride, count, turn, to, to + to_stride, to + 2 * to_stride);
-  } else {
-    pillow_hue(rgb, stride, count, turn * 255, to, to + to_stride, to + 2 * to_stride);
+    return;
+  }
+  for (int x = 0; x < count; x += kHueRun, rgb += kHueRun, to += kHueRun) {
+    pillow_hue(rgb, stride, std::min(kHueRun, count - x), turn * 255, to, to + to_stride,
+               to + 2 * to_stride);
   }
 }
 

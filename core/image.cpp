@@ -81,9 +81,11 @@ void copy_strided(const Image& from, const Image& to) {
 Image copy_of(const Image& image, Scratch& scratch) {
   const Image copy = scratch.image(image.channels, image.area);
   const int width = image.width();
-  if (image.channels == 3 && image.plane_stride == 1 && image.column_stride == 3) {
+  if (image.channels == 3 && image.plane_stride == 1 &&
+      (image.column_stride == 3 || image.column_stride == 4)) {
+    const auto split = image.column_stride == 3 ? kernels().split_rgb : kernels().split_rgbx;
     for (int y = 0; y < image.height(); ++y) {
-      kernels().split_rgb(image.row(0, y), width, copy.row(0, y), copy.plane_stride);
+      split(image.row(0, y), width, copy.row(0, y), copy.plane_stride);
     }
     return copy;
   }

@@ -54,6 +54,7 @@ struct Kernels {
   void (*resample_across)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
+  void (*split_rgbx)(const uint8_t* rgbx, int count, uint8_t* red, ptrdiff_t plane_stride);
   // Reads backwards from `last`.
   void (*mirror)(const uint8_t* last, int count, uint8_t* to);
   // May read and write up to the next multiple of 32.

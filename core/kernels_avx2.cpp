@@ -357,6 +357,7 @@ const Kernels* avx2_kernels() {
       .resample_across = resample_across,
       .resample_down = resample_down,
       .split_rgb = split_rgb,
+      .split_rgbx = vectorised<loops::split_rgbx>,
       .mirror = vectorised<loops::mirror>,
       .look_up = look_up,
       .luma = vectorised<loops::luma>,

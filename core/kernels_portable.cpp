@@ -68,6 +68,7 @@ const Kernels& portable_kernels() {
       .resample_across = resample_across,
       .resample_down = resample_down,
       .split_rgb = split_rgb,
+      .split_rgbx = loops::split_rgbx,
       .mirror = loops::mirror,
       .look_up = look_up,
       .luma = loops::luma,

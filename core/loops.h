@@ -22,6 +22,14 @@ STOKER_LOOP void split_rgb(const uint8_t* __restrict rgb, int count, uint8_t* __
   }
 }
 
+// Pillow keeps RGB in four bytes a pixel.
+STOKER_LOOP void split_rgbx(const uint8_t* __restrict rgbx, int count, uint8_t* __restrict red,
+                            ptrdiff_t plane_stride) {
+  for (int c = 0; c < 3; ++c, red += plane_stride) {
+    for (ptrdiff_t x = 0; x < count; ++x) red[x] = rgbx[4 * x + c];
+  }
+}
+
 STOKER_LOOP void mirror(const uint8_t* __restrict last, int count, uint8_t* __restrict to) {
   for (ptrdiff_t x = 0; x < count; ++x) to[x] = last[-x];
 }

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from torchvision import datasets, transforms
 
 pytest.register_assert_rewrite("tests.support")
@@ -19,6 +19,8 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    # Shrinking a failure takes minutes, so it is asked for.
+    phases=list(Phase) if os.environ.get("STOKER_SHRINK") else [Phase.explicit, Phase.generate],
     max_examples=int(os.environ.get("STOKER_EXAMPLES", 150)),
     suppress_health_check=list(HealthCheck),
 )

@@ -144,3 +144,13 @@ def test_later_code_sees_the_same_metadata(tmp_path, suffix, row):
             ).python
             == 0
         )
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_affine_maps_where_the_matrixs_last_bit_decides(t):
+    """The centre of an image with odd sides falls exactly on a pixel, give or take that bit."""
+    affine = t.RandomAffine(
+        90, scale=(0.7, 1.5), shear=(-9, 9, -9, 9), interpolation=v1.InterpolationMode.BILINEAR
+    )
+    dataset = support.cifar(t.Compose([affine, t.PILToTensor()]), count=500, size=(5, 7))
+    support.assert_native(stoker.DataLoader(dataset, 500, seed=0))

@@ -173,7 +173,7 @@ def _holds(column: Column, wanted: Any) -> NDArray[Any]:
             f"no row has {printable(repr(values[0]))[:100]} in the column {quoted(column.name)}. "
             f"It holds {listed(present)}."
         )
-    return found[column.entries]
+    return np.asarray(found[column.entries])
 
 
 def _loose_key(text: str) -> object:

@@ -31,8 +31,8 @@ def stats(dataset: Any) -> Stats:
     """
     if isinstance(dataset, IterableDataset) or not hasattr(type(dataset), "__getitem__"):
         raise TypeError(
-            f"stats needs a dataset with indices, but got a {type(dataset).__name__}. For a loader, "
-            "pass loader.dataset."
+            f"stats needs a dataset with indices, but got a {type(dataset).__name__}. For a "
+            "loader, pass loader.dataset."
         )
     if not len(dataset):
         raise ValueError("the dataset is empty, so it has no statistics.")

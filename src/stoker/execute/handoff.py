@@ -1,13 +1,16 @@
 """Turns what the core wrote into the object that the real steps would have returned."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
+import PIL
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, _imaging
 from torchvision import tv_tensors
 
+from stoker import _core
 from stoker.ops.draft import Facts, Layout, Shape
 from stoker.ops.form import Form, Kind
 
@@ -41,4 +44,15 @@ def with_strides(tensor: torch.Tensor, strides: Shape) -> torch.Tensor:
 
 def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
     """A picture's pixels as the core takes them: channel, row, column."""
+    picture.load()
+    if picture.mode == "RGB" and not picture.readonly and _can_borrow():
+        # A picture that is too large for one block of Pillow's memory cannot be borrowed.
+        with contextlib.suppress(ValueError):
+            _, capsule = picture.__arrow_c_array__()
+            return _core.arrow_pixels(capsule, picture.height, picture.width).transpose(2, 0, 1)[:3]
     return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+
+
+def _can_borrow() -> bool:
+    """Earlier versions' exports are unreliable, and none accounts for padded rows."""
+    return int(PIL.__version__.partition(".")[0]) >= 12 and _imaging.get_alignment() == 1

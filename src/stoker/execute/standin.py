@@ -6,10 +6,12 @@ reference to it, every attribute and every `isinstance` therefore works as befor
 
 import functools
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
+from torchvision.transforms import InterpolationMode
 
 from stoker.errors import warn
 from stoker.execute.check import next_draws, same
@@ -25,8 +27,9 @@ from stoker.lower.transforms import name_of
 from stoker.rng.generators import Snapshot
 
 _CHECKED_CALLS = 2
-_ORIGINAL_CALL = "_stoker_original_call"
 _MOST_RUNS = 256
+_ATOMS = frozenset((int, float, bool, str, type(None), InterpolationMode))
+_LISTS = frozenset((list, tuple, torch.nn.ModuleList, torch.nn.Sequential))
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 
 
@@ -56,9 +59,7 @@ class StandIns:
             return object.__new__, (kind,), vars(transform)
 
         members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
-        return type(
-            kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind, _ORIGINAL_CALL: kind.__call__}
-        )
+        return type(kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind})
 
     def _transform(self, parts: list[Any], image: Any) -> Any:
         while parts:
@@ -112,9 +113,8 @@ class StandIns:
 
 
 def _really(transform: Any, *inputs: Any, **keywords: Any) -> Any:
-    if stock_type(transform) is type(transform):
-        return transform(*inputs, **keywords)
-    return vars(type(transform))[_ORIGINAL_CALL](transform, *inputs, **keywords)
+    kind: Any = stock_type(transform)
+    return kind.__call__(transform, *inputs, **keywords)
 
 
 def _really_all(parts: list[Any], image: Any) -> Any:
@@ -134,16 +134,19 @@ def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception
         del image.load
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any) -> Any:
+    """Changes when anything changes that lowering would read."""
     kind: Any = stock_type(value)
-    if kind in (int, float, bool, str, type(None)):
-        return kind, value
-    if kind in (list, tuple, torch.nn.ModuleList, torch.nn.Sequential):
-        return tuple(map(_fingerprint, value))
+    if kind in _LISTS:
+        return _fingerprints(value)
     if kind is dict:
-        return tuple((key, _fingerprint(item)) for key, item in value.items())
+        return tuple(value), _fingerprints(value.values())
     if kind in RULES or kind in SEQUENCES:
-        own = {name: item for name, item in vars(value).items() if name not in _MODULE_INTERNALS}
-        return kind, has_hooks(value), _fingerprint(own)
-    is_array = kind.__name__ in ("Tensor", "ndarray") and kind.__module__ in ("torch", "numpy")
-    return repr(value.tolist()) if is_array else id(value)
+        own = vars(value)
+        names = tuple(own.keys() - _MODULE_INTERNALS)
+        return kind, has_hooks(value), names, _fingerprints(map(own.get, names))
+    return repr(value.tolist()) if kind in (torch.Tensor, np.ndarray) else id(value)
+
+
+def _fingerprints(values: Iterable[Any]) -> Any:
+    return tuple([(type(v), v) if type(v) in _ATOMS else _fingerprint(v) for v in values])

@@ -18,7 +18,7 @@ ORIGINAL_CLASS = "_stoker_original_class"
 
 
 def stock_type(instance: object) -> type:
-    kind: type = vars(type(instance)).get(ORIGINAL_CLASS, type(instance))
+    kind: type = type(instance).__dict__.get(ORIGINAL_CLASS, type(instance))
     return kind
 
 

@@ -1,5 +1,6 @@
 """Operations on colour."""
 
+import functools
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from stoker._core import Adjustment, Opcode
 from stoker.ops.dialect import Dialect
 from stoker.ops.draft import Draft, Layout, Op
-from stoker.rng.draws import Ints, Mask
+from stoker.rng.draws import Ints, Mask, uniform_from
 
 Amounts = NDArray[np.float64]
 
@@ -30,7 +31,7 @@ def adjust(draft: Draft, dialect: Dialect, kinds: Ints, amounts: Amounts) -> Non
     if not dialect.on_tensor:
         draft.emit(Opcode.ADJUST, kinds, amounts)
         if draft.is_observed:
-            _note_lost_metadata(draft, dialect, kinds)
+            draft.facts.has_metadata[draft.rows[_loses_metadata(dialect.channels)[kinds]]] = False
         return
     for kind in map(Adjustment, np.unique(kinds).tolist()):
         chosen = (kinds == kind) & _does_something(draft, dialect, kind, amounts)
@@ -45,11 +46,11 @@ def adjust(draft: Draft, dialect: Dialect, kinds: Ints, amounts: Amounts) -> Non
             draft.only(called).call(dialect.channels, function, arguments, layout)
 
 
-def _note_lost_metadata(draft: Draft, dialect: Dialect, kinds: Ints) -> None:
-    """A blend takes the metadata of its base, which these make afresh."""
-    lost = (kinds == Adjustment.BRIGHTNESS) | (kinds == Adjustment.CONTRAST)
-    lost |= (kinds == Adjustment.HUE) & (dialect.channels == 3)
-    draft.facts.has_metadata[draft.rows[lost]] = False
+@functools.cache
+def _loses_metadata(channels: int) -> Mask:
+    """By kind. A blend takes the metadata of its base, which these make afresh."""
+    kinds = [Adjustment.BRIGHTNESS, Adjustment.CONTRAST] + [Adjustment.HUE] * (channels == 3)
+    return np.array([kind in kinds for kind in Adjustment])
 
 
 def _does_something(draft: Draft, dialect: Dialect, kind: Adjustment, amounts: Amounts) -> Mask:
@@ -108,12 +109,12 @@ class ColorJitter(Op):
 
     def write(self, draft: Draft) -> None:
         order = draft.draws.permutation(len(self.ranges))
-        kinds = np.zeros(len(self.ranges), np.int64)
+        kinds = np.array([Adjustment.BRIGHTNESS + n if r else 0 for n, r in enumerate(self.ranges)])
         amounts = np.zeros(order.shape)
-        for which, bounds in enumerate(self.ranges):
-            if bounds is not None:
-                kinds[which] = Adjustment.BRIGHTNESS + which
-                amounts[:, which] = draft.draws.uniform(*bounds)
+        if given := [bounds for bounds in self.ranges if bounds]:
+            words = draft.draws.take(len(given)).reshape(-1, 1)
+            lows, highs = np.array([given]).repeat(len(draft), axis=0).reshape(-1, 2).T
+            amounts[:, kinds > 0] = uniform_from(words, lows, highs).reshape(len(draft), -1)
         rows = np.arange(len(draft))
         for which in order.T:
             adjust(draft, self.dialect, kinds[which], amounts[rows, which])

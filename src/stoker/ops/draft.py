@@ -30,6 +30,10 @@ class Layout(enum.IntEnum):
         return (height * width if self is Layout.PLANAR else 0), width, 1
 
 
+# NumPy takes ten times as long over an enum as over an int.
+_INTERLEAVED = int(Layout.INTERLEAVED)
+
+
 @dataclass(frozen=True)
 class Call:
     """A step of one sample that torchvision's own function makes, between native ones."""
@@ -58,7 +62,7 @@ class Facts:
         # depend on a tensor's strides, and `exif_transpose` on an image's metadata.
         self.stored_heights: Ints = self.heights.copy()
         self.stored_widths: Ints = self.widths.copy()
-        self.layouts = np.full(len(sizes), Layout.INTERLEAVED, np.int8)
+        self.layouts = np.full(len(sizes), _INTERLEAVED, np.int8)
         self.has_metadata: Mask = np.ones(len(sizes), bool)
 
     def shape(self, row: int, channels: int) -> Shape:
@@ -105,7 +109,7 @@ class Draft:
     def emit(self, opcode: _core.Opcode, *arguments: ArrayLike) -> None:
         table = np.empty((len(self.rows), len(arguments)))
         for column, argument in enumerate(arguments):
-            table[:, column] = argument
+            table[:, column] = int(argument) if isinstance(argument, int) else argument
         self.job.add(opcode, self.rows, table)
 
     def call(
@@ -152,9 +156,7 @@ class Draft:
         facts, rows = self.facts, self.rows
         facts.stored_heights[rows] = self.heights
         facts.stored_widths[rows] = self.widths
-        facts.layouts[rows] = (
-            facts.layouts[rows] == Layout.INTERLEAVED if layout is None else layout
-        )
+        facts.layouts[rows] = facts.layouts[rows] == _INTERLEAVED if layout is None else layout
         if not keeps_metadata:
             facts.has_metadata[rows] = False
 

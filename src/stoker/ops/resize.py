@@ -68,7 +68,7 @@ class Resampling:
     def _layout_after(self, draft: Draft) -> ArrayLike:
         """v2 keeps channels interleaved if no gaps lie between the rows."""
         if not (self.dialect.on_tensor and self.dialect.v2):
-            return Layout.PLANAR
+            return Layout.PLANAR.value
         facts, rows = draft.facts, draft.rows
         is_dense = facts.stored_widths[rows] == draft.widths
         return np.where(

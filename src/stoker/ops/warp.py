@@ -69,12 +69,19 @@ class Warping:
         turn, shear_x, shear_y = (angle * (math.pi / 180) for angle in (degrees, shear_x, shear_y))
         cos, sin = each(math.cos, turn - shear_y), each(math.sin, turn - shear_y)
         slope, squeeze = each(math.tan, shear_x), each(math.cos, shear_y)
-        a = (-sin * slope / squeeze + each(math.cos, turn)) / scale
-        b = -(-cos * slope / squeeze - each(math.sin, turn)) / scale
-        d, e = -(sin / squeeze) / scale, cos / squeeze / scale
         x, y = centre or (draft.widths * 0.5, draft.heights * 0.5)
-        right = a * (-x - shift_x) + b * (-y - shift_y) + x
-        down = d * (-x - shift_x) + e * (-y - shift_y) + y
+        d, e = -(sin / squeeze) / scale, cos / squeeze / scale
+        # The same matrix in both versions, but not to the last bit, which decides some pixels.
+        if self.dialect.v2:
+            a = (each(math.cos, turn) - sin / squeeze * slope) / scale
+            b = (cos / squeeze * slope + each(math.sin, turn)) / scale
+            right = x - a * (x + shift_x) - b * (y + shift_y)
+            down = y - d * (x + shift_x) - e * (y + shift_y)
+        else:
+            a = (-sin * slope / squeeze + each(math.cos, turn)) / scale
+            b = (cos * slope / squeeze + each(math.sin, turn)) / scale
+            right = a * (-x - shift_x) + b * (-y - shift_y) + x
+            down = d * (-x - shift_x) + e * (-y - shift_y) + y
         self._emit(draft, (draft.heights, draft.widths), a, b, right, d, e, down)
 
     def shift(self, draft: Draft, x: Reals, y: Reals) -> None:

@@ -124,7 +124,10 @@ class Draws:
 
     def permutation(self, count: int) -> Ints:
         """`torch.randperm(count)`, one row a sample."""
-        orders, rows = np.tile(np.arange(count), (len(self.rows), 1)), np.arange(len(self.rows))
+        orders, rows = (
+            np.arange(count)[None].repeat(len(self.rows), axis=0),
+            np.arange(len(self.rows)),
+        )
         partners = self.take(count - 1) % np.arange(count, 1, -1) + np.arange(count - 1)
         for place, partner in enumerate(partners.T):
             orders[:, place], orders[rows, partner] = orders[rows, partner], orders[:, place].copy()
@@ -157,13 +160,14 @@ def exp(values: Floats) -> Floats:
 
 
 def _unit(words: NDArray[np.uint32]) -> Floats:
-    return (words & np.uint32(2**24 - 1)).astype(np.float32) * np.float32(2**-24)
+    return (words & 0xFFFFFF).astype(np.float32) * 2.0**-24
 
 
 def _scale(
     words: NDArray[np.uint32], low: ArrayLike, high: ArrayLike, fused: bool, exclude_high: bool
 ) -> Floats:
-    lows, highs = (np.full(len(words), bound, np.float32) for bound in (low, high))
+    lows, highs = bounds = np.empty((2, len(words)), np.float32)
+    bounds[0], bounds[1] = low, high
     values = np.ascontiguousarray(_unit(words))
     if fused:
         _core.multiply_add(values, highs - lows, lows)

@@ -47,7 +47,7 @@ class RgbReader:
 
 @dataclass(frozen=True)
 class CarefulReader:
-    """stoker's own: upright, composited on white, and with deep images scaled instead of clipped."""
+    """stoker's own: upright, composited on white, and deep images scaled instead of clipped."""
 
     mode: str
     exif: bool
