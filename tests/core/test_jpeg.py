@@ -59,6 +59,7 @@ def test_all_real_photos(kernels, workload):
 
 
 @needs_real_data
+@pytest.mark.filterwarnings("ignore:Palette images")
 @pytest.mark.parametrize("crop", [None, T.RandomResizedCrop(20, scale=(0.01, 1))])
 def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     transform = T.Compose([crop, T.PILToTensor()] if crop else [T.PILToTensor()])

@@ -1,5 +1,7 @@
 """Random pipelines on random sizes, sample by sample, against the real transforms."""
 
+import re
+
 import pytest
 import torch
 from hypothesis import example, given
@@ -77,8 +79,11 @@ def test_resizing_by_any_factor(kernels, size, new_size, mode):
 )
 def test_recipes(kernels, recipe, size, source):
     fallbacks = assert_sample_by_sample(source(recipe, count=6, size=size))
-    # The contrast of a tiny uint8 tensor can hang on how torch rounds: it is left to torch.
-    assert fallbacks == 0 or "ColorJitter" in str(recipe).partition("ToImage")[2]
+    # Two things are left to torch, on tensors only: contrast that hangs on how it rounds, and
+    # resizing a single row or column, whose layout is anybody's guess.
+    on_tensors = re.split("ToImage|PILToTensor", str(recipe))[1]
+    is_thin = 1 in size or re.search(r"size=[(\[](\d+, )?1\b", str(recipe))
+    assert fallbacks == 0 or "ColorJitter" in on_tensors or (is_thin and "Resize" in on_tensors)
 
 
 @given(

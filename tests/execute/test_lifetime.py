@@ -13,7 +13,7 @@ import torch
 from torchvision import transforms
 
 import stoker
-from stoker.execute import engine
+from stoker.execute import engine, native
 from tests import support
 from tests.support import assert_same
 
@@ -120,6 +120,18 @@ def test_forking_while_native_threads_run(photo_root):
     assert int(support.run_script(PRELUDE + script, photo_root)) == 157 - 15
 
 
+def test_planning_leaves_torch_usable_in_a_forked_process(photo_root):
+    script = """
+    transform.transforms[0].size = (300, 300)
+    next(iter(stoker.DataLoader(photos, 8)))
+    if (child := os.fork()) == 0:
+        images, _ = next(iter(stoker.DataLoader(photos, 8)))
+        os._exit(0 if images.sum() > 0 else 1)
+    print(os.waitpid(child, 0)[1])
+    """
+    assert support.run_script(PRELUDE + script, photo_root, timeout=60).strip() == "0"
+
+
 @pytest.mark.parametrize("options", ["", "num_workers=2, collate_fn=list, persistent_workers=True"])
 def test_exit_in_the_middle_of_a_pass(photo_root, options):
     script = f"""
@@ -190,7 +202,8 @@ def test_pinned_batches_are_written_in_place_by_the_core(photos, monkeypatch):
         return allocated[-1]
 
     monkeypatch.setattr(stoker.DataLoader, "_can_pin", lambda self: True)
-    monkeypatch.setattr(engine, "allocate_pinned", allocate)
+    for module in (engine, native):
+        monkeypatch.setattr(module, "allocate_pinned", allocate)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     batches = list(stoker.DataLoader(photos, 8, pin_memory=True, seed=1))
     storages = {tensor.untyped_storage().data_ptr() for tensor in allocated}

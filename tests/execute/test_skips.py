@@ -60,6 +60,12 @@ def test_other_samples_keep_their_bytes_and_the_bad_ones_are_listed(damaged, opt
     assert loader.skipped[-1].reason.startswith("FileNotFoundError")
 
 
+def test_enlarged_images_keep_their_bytes_too(damaged):
+    damaged.transform.transforms[0].size = (250, 250)
+    loader = stoker.DataLoader(damaged, 4, seed=1, on_error="skip")
+    assert_same(loader.peek(), support.expected_batch(loader, next(loader.schedule())[:3]))
+
+
 @pytest.mark.parametrize("batch_size", [None, 1, 4])
 def test_an_emptied_batch_takes_the_same_substitute_on_every_path(damaged, batch_size):
     class Wrapped(data.Dataset):

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.utils import data
 from torchvision import transforms, tv_tensors
+from torchvision.transforms import v2
 
 import stoker
 from tests import support
@@ -44,6 +45,7 @@ def no_worker_outlives_its_test():
 
 @pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
 def test_every_start_method_gives_the_same_bytes(photos, context):
+    photos.transform.transforms.insert(1, v2.RandAugment())
     photos.transform.transforms.append(transforms.Lambda(torch.randn_like))
     options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": context}
     loader = stoker.DataLoader(photos, 8, shuffle=True, **options)

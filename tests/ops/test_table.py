@@ -87,7 +87,7 @@ def test_equals_torchvision(kernels, t, name, variants, kind, place):
                 assert re.search(rf"^{name}\S* +{place}", str(loader.explain()), re.MULTILINE)
 
 
-@pytest.mark.parametrize("layout", [[], [v2.Pad(0)]], ids=["interleaved", "planar"])
+@pytest.mark.parametrize("layout", [[], [v2.RandomEqualize(1)]], ids=["interleaved", "planar"])
 @pytest.mark.parametrize("width", [3, 8, 15, 31, 61])
 def test_tensor_blends_where_one_rounding_decides_the_level(layout, width):
     """Blending a level with itself gives that level or the one below, in torch's loop tails too."""

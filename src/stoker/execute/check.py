@@ -5,6 +5,7 @@ It guards against a torchvision or Pillow that has changed. It never runs the us
 
 import random
 from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import reduce
 from typing import Any
@@ -45,8 +46,13 @@ def check(program: Program, verdicts: dict[Hashable, int], threads: int) -> list
         if branch.source is None or not len(branch.source.pixels):
             continue
         if branch.signature not in verdicts:
-            with closing(Threads(min(threads, _FILES_CHECKED))) as own_threads:
-                verdicts[branch.signature] = _exact_steps(branch, own_threads)
+            # The real steps start OpenMP threads, which belong to the thread that runs them. Had
+            # the caller any, torch would hang in a process forked from it.
+            with (
+                closing(Threads(min(threads, _FILES_CHECKED))) as own,
+                ThreadPoolExecutor(1) as aside,
+            ):
+                verdicts[branch.signature] = aside.submit(_exact_steps, branch, own).result()
         if (exact := verdicts[branch.signature]) < branch.off_python:
             complaints.append(_complaint(branch, exact))
     return complaints

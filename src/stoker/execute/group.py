@@ -92,7 +92,9 @@ class Group:
         sizes[facts.refused] = 0
         self._lay_out(sizes, stacked)
         if stacked:
+            # Stacking hides layouts, so they were not followed.
             facts.layouts[:] = Layout.PLANAR
+            facts.stored_heights, facts.stored_widths = facts.heights, facts.widths
         for (_, form), rows in recipes.items():
             interleaved = is_written_interleaved(facts, rows, form)
             for layout in (False, True):

@@ -68,6 +68,10 @@ class MapHost(Host, Dataset[Sealed]):
     _turn: int = 0
     _runner: Runner | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker checks for itself: signatures can hold torchvision's lambdas."""
+        return vars(self) | {"verdicts": {}}
+
     @cached_property
     def _buffers(self) -> BufferPool:
         return BufferPool()

@@ -36,6 +36,11 @@ class Padding:
         corner = np.negative(top), np.negative(left)
         draft.emit(Opcode.WINDOW, *corner, *size, self.border, *(self.fill or ()))
         draft.set_size(*size)
+        if self.on_tensor and self.border == Border.CONSTANT:
+            # Padding by nothing is a plain copy.
+            grown = (size[0] != heights) | (size[1] != widths)
+            draft.only(~grown).copied()
+            draft = draft.only(grown)
         draft.copied(Layout.PLANAR, keeps_metadata=False)
 
 

@@ -1,0 +1,62 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from torchvision import transforms
+
+import stoker
+from tests.support import ROOT, noise
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def readers_folder(photo_root, tmp_path, monkeypatch, train_transform):
+    """The files and the variables that the examples take for granted."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(photo_root, "photos")
+    shutil.copytree(photo_root, "held-out")
+    np.save("images.npy", noise(20, 9, 9, 3))
+    paths = sorted(photo_root.glob("*/*"))
+    frame = pandas.DataFrame({"path": paths, "breed": [path.parent.name for path in paths]})
+    listed = pandas.DataFrame(
+        {"fname": [f"{p.parent.name}/{p.name}" for p in paths], "labels": frame["breed"]}
+    )
+    listed.assign(is_valid=[True, False] * 10, **{"Patient ID": np.arange(20) // 2}).to_csv(
+        "labels.csv", index=False
+    )
+    dataset = stoker.Images.from_folder("photos", transform=train_transform)
+    return {
+        "np": np,
+        "torch": torch,
+        "stoker": stoker,
+        "augment": train_transform,
+        "centre_crop": transforms.CenterCrop(8),
+        "dataset": dataset,
+        "frame": frame,
+        "ids": list(range(20)),
+        "scans": stoker.Images.from_table("labels.csv", "photos"),
+    }
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
+def test_examples_run(readers_folder, page):
+    given = set(readers_folder)
+    for example in examples(page):
+        exec(example, readers_folder)
+    assert set(readers_folder) - given - {"__builtins__"}, "the examples made nothing"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)#:]+)[^)]*\)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
