@@ -1,6 +1,6 @@
 """Random pipelines on random sizes, sample by sample, against the real transforms."""
 
-import re
+import copy
 
 import pytest
 import torch
@@ -15,32 +15,40 @@ from tests.pipelines import interpolations, pipelines, recipes, sides, sizes
 
 
 def assert_sample_by_sample(dataset):
-    """Where the real transform raises, so must the loader. All else must be made by the core."""
+    """Where the real transform raises, so must the loader. Counts what the core did not make."""
     loader = stoker.DataLoader(dataset, batch_size=1, collate_fn=list, seed=1, threads=2)
     assert loader.explain().native, loader.explain()
-    schedule, batches, failures = list(loader.schedule()), iter(loader), 0
+    schedule, batches, fallbacks = list(loader.schedule()), iter(loader), 0
     for draws in schedule:
         try:
             expected = support.expected_batch(loader, draws)
         except Exception as error:
-            failures += 1
             with pytest.raises(type(error)):
                 next(batches)
             continue
+        before = loader._engine.tally.python
         support.assert_same(next(batches), expected, same_strides=True)
-    return loader._engine.tally.python - failures
+        fallbacks += loader._engine.tally.python > before and not is_degenerate(dataset, *draws[0])
+    return fallbacks
 
 
-def crops_everything_away(pipeline):
-    """Pillow lets an image shrink to nothing and grow again; that is left to it."""
-    pads = [step.padding for step in pipeline.transforms if type(step).__name__ == "Pad"]
-    return any(torch.tensor(padding).min() < 0 for padding in pads)
+def is_degenerate(dataset, index, seed):
+    """An image that shrinks to nothing, or a tensor too thin to have a layout, may fall back."""
+    bare = copy.copy(dataset)
+    bare.transform = None
+    image = bare[index][0]
+    with stoker.seeded(seed):
+        for step in getattr(dataset.transform, "transforms", ()):
+            image = step(image)
+            if 1 in image.shape[1:] if isinstance(image, torch.Tensor) else 0 in image.size:
+                return True
+    return False
 
 
 @given(pipeline=pipelines(), size=sizes, source=st.sampled_from([support.cifar, support.mnist]))
 def test_arrays(kernels, pipeline, size, source):
     fallbacks = assert_sample_by_sample(source(pipeline, count=4, size=size))
-    assert fallbacks == 0 or crops_everything_away(pipeline)
+    assert fallbacks == 0
 
 
 @given(
@@ -56,7 +64,7 @@ def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mo
         image = support.picture(*shape).convert(mode)
         image.save(path, subsampling=subsampling, progressive=progressive, dpi=(72, 72))
     fallbacks = assert_sample_by_sample(support.files(paths, pipeline))
-    assert fallbacks == 0 or crops_everything_away(pipeline)
+    assert fallbacks == 0
 
 
 @given(
@@ -79,11 +87,8 @@ def test_resizing_by_any_factor(kernels, size, new_size, mode):
 )
 def test_recipes(kernels, recipe, size, source):
     fallbacks = assert_sample_by_sample(source(recipe, count=6, size=size))
-    # Two things are left to torch, on tensors only: contrast that hangs on how it rounds, and
-    # resizing a single row or column, whose layout is anybody's guess.
-    on_tensors = re.split("ToImage|PILToTensor", str(recipe))[1]
-    is_thin = 1 in size or re.search(r"size=[(\[](\d+, )?1\b", str(recipe))
-    assert fallbacks == 0 or "ColorJitter" in on_tensors or (is_thin and "Resize" in on_tensors)
+    # The contrast of a tiny uint8 tensor can hang on how torch rounds: it is left to torch.
+    assert fallbacks == 0 or "ColorJitter" in str(recipe).partition("ToImage")[2]
 
 
 @given(

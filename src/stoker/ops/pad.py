@@ -32,6 +32,9 @@ class Padding:
             edge = int(self.border == Border.REFLECT)
             draft.refuse(np.maximum(left, right) > widths - edge)
             draft.refuse(np.maximum(top, bottom) > heights - edge)
+        if self.on_tensor and draft.is_observed:
+            # A single pixel fits any layout, so the one that torch picks cannot be foreseen.
+            draft.refuse((heights == 1) & (widths == 1))
         size = heights + np.add(top, bottom), widths + np.add(left, right)
         corner = np.negative(top), np.negative(left)
         draft.emit(Opcode.WINDOW, *corner, *size, self.border, *(self.fill or ()))

@@ -70,7 +70,10 @@ class Resampling:
         if not (self.dialect.on_tensor and self.dialect.v2):
             return Layout.PLANAR.value
         facts, rows = draft.facts, draft.rows
-        is_dense = facts.stored_widths[rows] == draft.widths
+        if draft.is_observed:
+            # A single pixel fits any layout, so the one that torch picks cannot be foreseen.
+            draft.refuse(facts.stored_heights[rows] * facts.stored_widths[rows] == 1)
+        is_dense = (facts.stored_widths[rows] == draft.widths) | (draft.heights == 1)
         return np.where(
             (facts.layouts[rows] == Layout.INTERLEAVED) & is_dense,
             Layout.INTERLEAVED,
