@@ -122,7 +122,8 @@ std::optional<Image> Job::decode(size_t row, Rect needed, Scratch& scratch) cons
   const Header header = parse_header(bytes);
   // The file may have been replaced since it was probed.
   if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
-  return decode_jpeg(bytes, header, needed, scratch);
+  SeekIndex index;
+  return decode_jpeg(bytes, header, needed, index, scratch);
 }
 
 Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) const {

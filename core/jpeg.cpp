@@ -1,10 +1,12 @@
 #include "jpeg.h"
 
+const char* stoker::why_no_seek_points() { return "this build has no entropy stage of its own"; }
+
 #ifndef STOKER_HAS_JPEG
 
 const char* stoker::jpeg_library() { return nullptr; }
 
-std::optional<stoker::Image> stoker::decode_jpeg(Bytes, const Header&, Rect, Scratch&) {
+std::optional<stoker::Image> stoker::decode_jpeg(Bytes, const Header&, Rect, SeekIndex&, Scratch&) {
   return std::nullopt;
 }
 
@@ -119,7 +121,8 @@ class Decoder {
 
 const char* jpeg_library() { return STOKER_TEXT(LIBJPEG_TURBO_VERSION); }
 
-std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted, Scratch& scratch) {
+std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted, SeekIndex&,
+                                 Scratch& scratch) {
   Image image;
   if (!Decoder().decode(bytes, header, wanted, scratch, image)) return std::nullopt;
   return image;
