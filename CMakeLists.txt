@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(stoker LANGUAGES C CXX)
 
 option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
+option(STOKER_SEEK_POINTS "Decode baseline JPEG with stoker's entropy stage and seek points" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,25 @@ if(JPEG_FOUND)
   include(CheckSymbolExists)
   set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
   check_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" STOKER_JPEG_IS_TURBO)
+  include(CheckCSourceCompiles)
+  check_c_source_compiles("
+    #include <jconfig.h>
+    #if LIBJPEG_TURBO_VERSION_NUMBER / 1000 != 2001
+    #error
+    #endif
+    int main(void) { return 0; }" STOKER_JPEG_IS_TESTED)
+endif()
+
+set(remedy "install libjpeg-turbo 2.1 with jpegint.h (libjpeg-dev on Debian) and reinstall stoker")
+if(NOT STOKER_SEEK_POINTS)
+  set(why_no_seek_points "built with STOKER_SEEK_POINTS=OFF: reinstall stoker without it")
+elseif(NOT (JPEG_FOUND AND STOKER_JPEG_IS_TURBO))
+  set(why_no_seek_points "built without libjpeg-turbo: ${remedy}")
+elseif(NOT EXISTS "${JPEG_INCLUDE_DIR}/jpegint.h")
+  # Only this header declares the inverse DCT. One from another installation would not do.
+  set(why_no_seek_points "this libjpeg-turbo came without jpegint.h: ${remedy}")
+elseif(NOT STOKER_JPEG_IS_TESTED)
+  set(why_no_seek_points "this version of libjpeg-turbo is untested: ${remedy}")
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
@@ -31,6 +51,13 @@ if(JPEG_FOUND AND STOKER_JPEG_IS_TURBO)
   target_compile_definitions(_core PRIVATE STOKER_HAS_JPEG)
 else()
   message(WARNING "libjpeg-turbo's headers were not found: Pillow will decode JPEG, more slowly.")
+endif()
+
+if(why_no_seek_points)
+  message(STATUS "No JPEG seek points: ${why_no_seek_points}.")
+  target_compile_definitions(_core PRIVATE "STOKER_WHY_NO_SEEK_POINTS=\"${why_no_seek_points}\"")
+else()
+  target_compile_definitions(_core PRIVATE STOKER_HAS_SEEK_POINTS)
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION stoker)

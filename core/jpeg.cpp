@@ -1,6 +1,10 @@
 #include "jpeg.h"
 
-const char* stoker::why_no_seek_points() { return "this build has no entropy stage of its own"; }
+#ifdef STOKER_HAS_SEEK_POINTS
+const char* stoker::why_no_seek_points() { return nullptr; }
+#else
+const char* stoker::why_no_seek_points() { return STOKER_WHY_NO_SEEK_POINTS; }
+#endif
 
 #ifndef STOKER_HAS_JPEG
 
@@ -18,6 +22,7 @@ std::optional<stoker::Image> stoker::decode_jpeg(Bytes, const Header&, Rect, See
 // jpeglib.h needs FILE to be declared first.
 #include <jpeglib.h>
 
+#include "jpeg_baseline.h"
 #include "kernels.h"
 
 #define STOKER_QUOTE(text) #text
@@ -54,15 +59,32 @@ class Decoder {
     return true;
   }
 
+#ifdef STOKER_HAS_SEEK_POINTS
+  // The library checks the header and sets up its inverse DCT, but never sees the scan.
+  std::optional<Image> decode_own(Bytes bytes, const Header& header, Rect wanted, SeekIndex& index,
+                                  Scratch& scratch) {
+    if (setjmp(escape_)) return std::nullopt;
+    open(bytes);
+    if (!jpeg::is_baseline(info_)) return std::nullopt;
+    info_.raw_data_out = TRUE;
+    jpeg_start_decompress(&info_);
+    return jpeg::decode_baseline(info_, bytes.subspan(header.scan_offset), wanted, index, scratch);
+  }
+#endif
+
  private:
   [[noreturn]] static void give_up(j_common_ptr info) {
     std::longjmp(static_cast<Decoder*>(info->client_data)->escape_, 1);
   }
 
-  bool start(Bytes bytes, const Header& header) {
+  void open(Bytes bytes) {
     jpeg_create_decompress(&info_);
     jpeg_mem_src(&info_, bytes.data(), bytes.size());
     jpeg_read_header(&info_, TRUE);
+  }
+
+  bool start(Bytes bytes, const Header& header) {
+    open(bytes);
     // With several scans, starting reads the whole file and so finds a missing end by itself.
     if (!jpeg_has_multiple_scans(&info_) && !scan_ends_image(bytes, header)) return false;
     jpeg_start_decompress(&info_);
@@ -121,8 +143,15 @@ class Decoder {
 
 const char* jpeg_library() { return STOKER_TEXT(LIBJPEG_TURBO_VERSION); }
 
-std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted, SeekIndex&,
-                                 Scratch& scratch) {
+std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted,
+                                 [[maybe_unused]] SeekIndex& index, Scratch& scratch) {
+#ifdef STOKER_HAS_SEEK_POINTS
+  if (const auto own = Decoder().decode_own(bytes, header, wanted, index, scratch)) {
+    index.own_entropy = true;
+    return own;
+  }
+  index.sought = false;
+#endif
   Image image;
   if (!Decoder().decode(bytes, header, wanted, scratch, image)) return std::nullopt;
   return image;

@@ -12,6 +12,9 @@ namespace stoker {
 // Resampling weights have this many fractional bits, as Pillow's do.
 constexpr int kWeightBits = 22;
 
+// JFIF's colour matrix, with the 16 fractional bits that libjpeg gives it.
+constexpr int kRedByCr = 91881, kGreenByCb = -22554, kGreenByCr = -46802, kBlueByCb = 116130;
+
 // Output i is the weighted sum of `width` inputs from first[i] on. `first` never decreases, and
 // first[i] + width never passes the input's end.
 struct Taps {
@@ -55,6 +58,13 @@ struct Kernels {
   void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
   void (*split_rgbx)(const uint8_t* rgbx, int count, uint8_t* red, ptrdiff_t plane_stride);
+  // Two pixels for each sample: three parts of it to one of its neighbour, after three parts of
+  // `near` to one of `far`. Reads a sample before the first, and works in runs of 32.
+  void (*double_width)(const uint8_t* near, const uint8_t* far, int count, int left_bias,
+                       int right_bias, uint8_t* to);
+  // JPEG's colour conversion. May read and write up to the next multiple of 32.
+  void (*ycc_to_rgb)(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
+                     uint8_t* red, ptrdiff_t plane_stride);
   // Reads backwards from `last`.
   void (*mirror)(const uint8_t* last, int count, uint8_t* to);
   // May read and write up to the next multiple of 32.

@@ -49,6 +49,29 @@ void split_rgb(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stri
   loops::split_rgb(rgb, count, red, red + plane_stride, red + 2 * plane_stride);
 }
 
+void double_width(const uint8_t* near, const uint8_t* far, int count, int left_bias, int right_bias,
+                  uint8_t* __restrict to) {
+  const auto blended = [&](ptrdiff_t x) { return 3 * near[x] + far[x]; };
+  for (ptrdiff_t x = 0; x < count; ++x) {
+    to[2 * x] = static_cast<uint16_t>(3 * blended(x) + blended(x - 1) + left_bias) >> 4;
+    to[2 * x + 1] = static_cast<uint16_t>(3 * blended(x) + blended(x + 1) + right_bias) >> 4;
+  }
+}
+
+void ycc_to_rgb(const uint8_t* __restrict luma, const uint8_t* __restrict cb,
+                const uint8_t* __restrict cr, int count, uint8_t* red, ptrdiff_t plane_stride) {
+  uint8_t *green = red + plane_stride, *blue = green + plane_stride;
+  for (int x = 0; x < count; ++x) {
+    const int16_t b = cb[x] - kLevels / 2, r = cr[x] - kLevels / 2;
+    const auto plus = [&](int change) {
+      return std::clamp<int16_t>(luma[x] + ((change + (1 << 15)) >> 16), 0, kLevels - 1);
+    };
+    red[x] = plus(kRedByCr * r);
+    green[x] = plus(kGreenByCb * b + kGreenByCr * r);
+    blue[x] = plus(kBlueByCb * b);
+  }
+}
+
 void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t* to) {
   for (int x = 0; x < count; ++x) to[x] = table[from[x]];
 }
@@ -69,6 +92,8 @@ const Kernels& portable_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .split_rgbx = loops::split_rgbx,
+      .double_width = double_width,
+      .ycc_to_rgb = ycc_to_rgb,
       .mirror = loops::mirror,
       .look_up = look_up,
       .luma = loops::luma,

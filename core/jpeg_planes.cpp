@@ -1,0 +1,76 @@
+#include "jpeg_planes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "jpeg_huffman.h"
+#include "kernels.h"
+
+namespace stoker::jpeg {
+namespace {
+
+// Room on either side of a row, for its repeated edge and for whole vectors.
+constexpr int kMargin = 32;
+
+int divide_up(int count, int by) { return (count + by - 1) / by; }
+
+Span blocks_for(Span pixels, int scale, bool blends, int extent) {
+  // Only the outer pixel of a sample is blended with the neighbour on that side.
+  const int first = std::max(pixels.begin - blends, 0) / scale;
+  const int last = std::min((pixels.end - 1 + blends) / scale, extent - 1);
+  return {first / kBlockSide, last / kBlockSide + 1};
+}
+
+}  // namespace
+
+Plane::Plane(Size picture, Size scale, int strip_rows, Rect wanted, Scratch& scratch)
+    : size_{divide_up(picture.height, scale.height), divide_up(picture.width, scale.width)},
+      scale_(scale),
+      columns_(wanted.columns) {
+  // The library repeats samples at any other scale, and where there are very few of them.
+  blends_across_ = scale.width == 2 && scale.height <= 2 && size_.width > 2;
+  blends_down_ = scale.height == 2 && (scale.width == 1 || blends_across_);
+  blocks_ = {blocks_for(wanted.rows, scale.height, blends_down_, size_.height),
+             blocks_for(wanted.columns, scale.width, blends_across_, size_.width)};
+  // A strip's last row of pixels may have to wait for the next strip.
+  const int rows = std::bit_ceil<unsigned>(strip_rows + 1);
+  row_mask_ = rows - 1;
+  stride_ = blocks_.columns.length() * kBlockSide + 2 * kMargin;
+  samples_ = scratch.take<uint8_t>((rows + 1) * stride_ + 2 * kMargin) + kMargin;
+  upsampled_ = samples_ + rows * stride_;
+  if (scale.width > 1) upsampled_ = scratch.take<uint8_t>(columns_.length() + 4 * kMargin);
+}
+
+int Plane::further_row(int y) const {
+  if (!blends_down_) return y / scale_.height;
+  return std::clamp(y / 2 + (y % 2 ? 1 : -1), 0, size_.height - 1);
+}
+
+int Plane::last_row_for(int y) const { return std::max(y / scale_.height, further_row(y)); }
+
+const uint8_t* Plane::pixels(int y) const {
+  const int origin = blocks_.columns.begin * kBlockSide;
+  if (scale_ == Size{1, 1}) return row(y) + (columns_.begin - origin);
+  const int first = columns_.begin / scale_.width, end = divide_up(columns_.end, scale_.width);
+  const int count = end - first;
+  uint8_t* const near = row(y / scale_.height) + (first - origin);
+  uint8_t* const far = row(further_row(y)) + (first - origin);
+  uint8_t* const to = upsampled_;
+  if (blends_across_) {
+    for (uint8_t* samples : {near, far}) {
+      if (first == 0) samples[-1] = samples[0];
+      if (end == size_.width) samples[count] = samples[count - 1];
+    }
+    kernels().double_width(near, far, count, blends_down_ ? 8 : 4, blends_down_ ? 7 : 8, to);
+  } else if (blends_down_) {
+    const int bias = 1 + y % 2;
+    for (int x = 0; x < count; ++x) to[x] = (3 * near[x] + far[x] + bias) >> 2;
+  } else {
+    // No scale is above four, and each sample overwrites what the one before spilt.
+    const ptrdiff_t scale = scale_.width;
+    for (int x = 0; x < count; ++x) std::fill_n(to + x * scale, 4, near[x]);
+  }
+  return to + columns_.begin % scale_.width;
+}
+
+}  // namespace stoker::jpeg
