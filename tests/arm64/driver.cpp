@@ -1,0 +1,70 @@
+// Runs the core with the kernels named on the command line, and prints digests of what it made.
+#include "driver.h"
+
+#include <iostream>
+#include <vector>
+
+#include "kernels.h"
+
+namespace stoker::arm64 {
+namespace {
+
+uint8_t level_of(int texture, int c, int y, int x, Dice& dice) {
+  if (texture == 0) return dice.word();
+  if (texture == 1) return dice.word() % 2 * 255;
+  return 40 + (c + 1) * (x + 2 * y) / 8 % 150 + dice.word() % 8;
+}
+
+Image empty_image(Dice& dice, Size size, int channels, Scratch& scratch) {
+  if (channels == 1 || dice.integer(0, 1)) return scratch.image(channels, Rect::of(size));
+  const ptrdiff_t pixel = dice.integer(3, 4), row = pixel * size.width;
+  return {scratch.take<uint8_t>(row * size.height), channels, Rect::of(size), 1, row, pixel};
+}
+
+void check_twister() {
+  Dice dice;
+  Digest digest;
+  for (size_t seed_count : {1, 63, 64, 200}) {
+    for (size_t count : {1, 40, 227, 228, 700}) {
+      std::vector<uint32_t> seeds(seed_count), words(seed_count * count);
+      for (uint32_t& seed : seeds) seed = dice.word();
+      kernels().twister(seeds.data(), seed_count, count, words.data());
+      digest.add(std::span(words));
+    }
+  }
+  report("twister", digest);
+}
+
+}  // namespace
+
+Image random_image(Dice& dice, Size size, int channels, Scratch& scratch) {
+  const Image image = empty_image(dice, size, channels, scratch);
+  const int texture = dice.integer(0, 3);
+  for (int c = 0; c < channels; ++c) {
+    for (int y = 0; y < size.height; ++y) {
+      for (int x = 0; x < size.width; ++x) {
+        image.row(c, y)[x * image.column_stride] = level_of(texture, c, y, x, dice);
+      }
+    }
+  }
+  return image;
+}
+
+void report(const std::string& name, const Digest& digest) {
+  std::cout << name << ": " << std::hex << digest.value() << std::endl;
+}
+
+}  // namespace stoker::arm64
+
+int main(int count, char** arguments) {
+  using namespace stoker;
+  if (count < 2) {
+    for (const std::string& name : available_kernels()) std::cout << name << '\n';
+    return 0;
+  }
+  use_kernels(arguments[1]);
+  arm64::check_primitives();
+  arm64::check_outputs();
+  arm64::check_twister();
+  arm64::check_jpeg();
+}

@@ -1,0 +1,128 @@
+// Every primitive, in every variant, on random images and random parts of its output.
+#include <stdexcept>
+
+#include "driver.h"
+#include "primitive.h"
+
+namespace stoker::arm64 {
+namespace {
+
+constexpr int kCases = 200;
+constexpr int kLongestSide = 150;
+
+// draw(dice) gives one case's instruction.
+template <typename Draw>
+void check(const std::string& name, Draw draw) {
+  Dice dice;
+  Digest digest;
+  Scratch scratch;
+  int refused = 0;
+  for (int number = 0; number < kCases; ++number) {
+    scratch.rewind();
+    const Size size = dice.size(kLongestSide);
+    const Image image = random_image(dice, size, number % 4 ? 3 : 1, scratch);
+    const Instruction instruction = draw(dice);
+    const Primitive& step = primitive(instruction.opcode);
+    const Rect wanted = dice.part_of(step.output_size(instruction, size));
+    const Image needed = image.part(step.needs(instruction, size, wanted));
+    try {
+      digest.add(settled(step.run(instruction, size, needed, wanted, scratch), scratch));
+    } catch (const std::range_error&) {
+      // The core leaves such a sample to Python. Which ones it leaves must not vary either.
+      digest.add(std::span(&number, 1));
+      ++refused;
+    }
+  }
+  if (refused > kCases / 2) throw std::logic_error(name + " refused most of its cases");
+  report(name, digest);
+}
+
+double whole(Dice& dice, int lowest, int highest) { return dice.integer(lowest, highest); }
+double side(Dice& dice) { return whole(dice, 1, kLongestSide); }
+double level(Dice& dice) { return whole(dice, 0, kLevels - 1); }
+double coin(Dice& dice) { return whole(dice, 0, 1); }
+
+// Calls visit(name, position) for each name. The lists follow the core's enumerations.
+template <typename Visit>
+void for_each_of(std::initializer_list<std::string> names, Visit visit) {
+  double position = 0;
+  for (const std::string& name : names) visit(name, position++);
+}
+
+void check_geometry() {
+  for_each_of({"constant", "edge", "reflect", "symmetric"}, [](auto name, double border) {
+    check("window, " + name, [=](Dice& d) -> Instruction {
+      return {Opcode::kWindow,
+              {whole(d, -20, 40), whole(d, -20, 40), side(d), side(d), border, level(d), level(d),
+               level(d)}};
+    });
+  });
+  check("flip", [](Dice& d) -> Instruction { return {Opcode::kFlip, {coin(d)}}; });
+  check("transpose", [](Dice&) -> Instruction { return {Opcode::kTranspose, {}}; });
+  check("nearest", [](Dice& d) -> Instruction { return {Opcode::kNearest, {side(d), side(d)}}; });
+  check("fill", [](Dice& d) -> Instruction {
+    return {Opcode::kFill,
+            {whole(d, 0, 40), whole(d, 0, 40), side(d), side(d), level(d), level(d), level(d)}};
+  });
+}
+
+void check_resampling() {
+  for_each_of({"box", "bilinear", "hamming", "bicubic", "lanczos"}, [](auto name, double filter) {
+    for_each_of({", Pillow's weights", ", torch's weights"}, [&](auto whose, double torchs) {
+      check("resample, " + name + whose, [=](Dice& d) -> Instruction {
+        return {Opcode::kResample, {side(d), side(d), filter, coin(d), torchs}};
+      });
+    });
+  });
+}
+
+void check_warps() {
+  for (int order : {0, 1, 3}) {
+    for_each_of({"scaling", "shearing"}, [=](auto name, double shear) {
+      check("warp, order " + std::to_string(order) + ", " + name, [=](Dice& d) {
+        return Instruction{Opcode::kWarp,
+                           {side(d), side(d), d.real(0.3, 1.7), shear * d.real(-1, 1),
+                            d.real(-20, 20), shear * d.real(-1, 1), d.real(0.3, 1.7),
+                            d.real(-20, 20), 1.0 * order, level(d), level(d), level(d)}};
+      });
+    });
+  }
+}
+
+double amount_of(Adjustment kind, Dice& dice) {
+  switch (kind) {
+    case Adjustment::kHue:
+      return dice.real(-0.5, 0.5);
+    case Adjustment::kPosterize:
+      return dice.integer(0, 8);
+    case Adjustment::kSolarize:
+      return dice.real(0, kLevels);
+    default:
+      return dice.real(0, 2);
+  }
+}
+
+void check_colours(const std::string& whose, double on_tensor) {
+  check("grey" + whose,
+        [=](Dice& d) -> Instruction { return {Opcode::kGrey, {1 + 2 * coin(d), on_tensor}}; });
+  for_each_of({"none", "brightness", "contrast", "saturation", "hue", "sharpness", "invert",
+               "posterize", "solarize", "autocontrast", "equalize"},
+              [&](auto name, double kind) {
+                check("adjust, " + name + whose, [=](Dice& d) -> Instruction {
+                  const double amount = amount_of(static_cast<Adjustment>(kind), d);
+                  return {Opcode::kAdjust, {kind, amount, on_tensor}};
+                });
+              });
+}
+
+}  // namespace
+
+void check_primitives() {
+  check_geometry();
+  check_resampling();
+  check_warps();
+  for_each_of({", as Pillow", ", as torch"}, check_colours);
+  check("moments", [](Dice&) -> Instruction { return {Opcode::kMoments, {}}; });
+}
+
+}  // namespace stoker::arm64
