@@ -1,6 +1,7 @@
 // The only file that knows Python. It checks arguments and keeps borrowed memory alive.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <system_error>
 
 #include "job.h"
 #include "jpeg.h"
@@ -119,6 +121,39 @@ struct BoundJob : Job {
     return first;
   }
 
+  void use_store(Store& store) {
+    stores.push_back(nb::find(store));
+    if (store.is_on_disk()) Mapping::renew_guard();
+  }
+
+  void use_pixels(Rows rows, Store& store, Rows keys) {
+    require(keys.size() == rows.size(), "each row needs a key");
+    use_store(store);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      use_pixel_store(rows(i), &store, digest(bytes_of(keys(i))));
+    }
+  }
+
+  void use_seeks(Store& store, double share) {
+    use_store(store);
+    use_seek_store(&store, share);
+  }
+
+  std::vector<size_t> checkpoint_rows(Rows rows, Rows heights, Rows widths, int channels) {
+    require(heights.size() == rows.size() && widths.size() == rows.size(), "each row needs a size");
+    std::vector<size_t> recalled;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Size source{static_cast<int>(heights(i)), static_cast<int>(widths(i))};
+      if (checkpoint(rows(i), source, channels)) recalled.push_back(rows(i));
+    }
+    return recalled;
+  }
+
+  std::array<size_t, kEventCount> take_counts() {
+    return {take_count(kRecalled), take_count(kMissed), take_count(kOwnEntropy),
+            take_count(kSought)};
+  }
+
   Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,
                      size_t origin) {
     require(row < count(), "the row is out of range");
@@ -140,6 +175,7 @@ struct BoundJob : Job {
 
   std::vector<Pixels<4>> arrays;
   std::deque<Output> outputs;
+  std::vector<nb::object> stores;
 };
 
 // A running loop. Dropping the ticket cancels it before anything that it uses can go away.
@@ -168,9 +204,9 @@ class Ticket {
 };
 
 Ticket* start_probe(Pool& pool, BoundJob& job) {
-  constexpr size_t kGrain = 4;
+  const size_t grain = job.has_files() ? 4 : 32;
   const auto body = [&job](size_t row, Scratch& scratch) { job.probe(row, scratch); };
-  return new Ticket(pool, job, {}, {body, 0, job.count(), kGrain}, true);
+  return new Ticket(pool, job, {}, {body, 0, job.count(), grain}, true);
 }
 
 Ticket* start_render(Pool& pool, BoundJob& job, size_t begin, size_t end, Array<uint8_t> buffer,
@@ -271,6 +307,26 @@ void bind_output(nb::module_& m) {
           "interleaved"_a, "table"_a, "formulas"_a);
 }
 
+void bind_store(nb::module_& m) {
+  const auto open = [](Store* store, int descriptor, size_t slots, size_t length, size_t limit,
+                       uint64_t salt, bool is_writable, bool is_on_disk, bool rewrites) {
+    try {
+      new (store)
+          Store(descriptor, {slots, length, limit, salt, is_writable, is_on_disk, rewrites});
+    } catch (const std::system_error& error) {
+      errno = error.code().value();
+      PyErr_SetFromErrno(PyExc_OSError);
+      throw nb::python_error();
+    }
+  };
+  nb::class_<Store>(m, "Store")
+      .def("__init__", open, "descriptor"_a, "slots"_a, "length"_a, "limit"_a, "salt"_a,
+           "is_writable"_a, "is_on_disk"_a, "rewrites"_a)
+      .def_prop_ro("is_lost", &Store::is_lost)
+      .def_prop_ro("is_damaged", &Store::is_damaged)
+      .def_prop_ro("write_error", &Store::write_error);
+}
+
 void bind_job(nb::module_& m) {
   const auto sizes = [](BoundJob& job) {
     return nb::ndarray<nb::numpy, int32_t>(job.sizes().data(), {job.count(), 2});
@@ -281,7 +337,11 @@ void bind_job(nb::module_& m) {
   const auto hints = [](BoundJob& job) {
     return nb::ndarray<nb::numpy, uint8_t>(job.hints().data(), {job.count()});
   };
-  // These three are views, which are not valid after a split.
+  const auto metadata = [](BoundJob& job, size_t row) { return job.metadata(row); };
+  const auto set_metadata = [](BoundJob& job, size_t row, std::string text) {
+    job.metadata(row) = std::move(text);
+  };
+  // Hints, sizes and statuses are views, which are not valid after a split.
   nb::class_<BoundJob>(m, "Job")
       .def(nb::init<size_t>(), "count"_a)
       .def("set_files", &BoundJob::set_files, "rows"_a, "paths"_a)
@@ -289,6 +349,13 @@ void bind_job(nb::module_& m) {
       .def("add", &BoundJob::add, "opcode"_a, "rows"_a, "arguments"_a)
       .def("place", &BoundJob::place, "rows"_a, "output"_a, "begins"_a, "ends"_a)
       .def("split", &BoundJob::split_rows, "rows"_a, "heights"_a, "widths"_a)
+      .def("use_pixel_store", &BoundJob::use_pixels, "rows"_a, "store"_a, "keys"_a)
+      .def("use_seek_store", &BoundJob::use_seeks, "store"_a, "share"_a)
+      .def("checkpoint", &BoundJob::checkpoint_rows, "rows"_a, "heights"_a, "widths"_a,
+           "channels"_a)
+      .def("metadata", metadata, "row"_a)
+      .def("set_metadata", set_metadata, "row"_a, "text"_a)
+      .def("take_counts", &BoundJob::take_counts)
       .def("render_here", &BoundJob::render_here, "row"_a, "pixels"_a.noconvert().none(),
            "buffer"_a.noconvert(), "origin"_a)
       .def("unfinished", &BoundJob::unfinished, "begin"_a, "end"_a)
@@ -334,10 +401,15 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   stoker::bind_vocabulary(m);
   stoker::bind_output(m);
+  stoker::bind_store(m);
   stoker::bind_job(m);
   stoker::bind_draws(m);
   m.def("jpeg_library", []() -> std::optional<std::string> {
     if (const char* version = stoker::jpeg_library()) return version;
+    return std::nullopt;
+  });
+  m.def("why_no_seek_points", []() -> std::optional<std::string> {
+    if (const char* reason = stoker::why_no_seek_points()) return reason;
     return std::nullopt;
   });
   m.def("arrow_pixels", stoker::arrow_pixels, "capsule"_a, "height"_a, "width"_a);

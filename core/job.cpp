@@ -4,8 +4,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "jpeg.h"
-
 namespace stoker {
 namespace {
 
@@ -65,12 +63,56 @@ size_t Job::split(size_t row, Size size) {
   return count() - 1;
 }
 
+void Job::use_pixel_store(size_t row, Store* store, uint64_t key) {
+  const Sample& sample = samples_.at(row);
+  memos_.resize(count());
+  Memo& memo = memos_[row];
+  memo.path = sample.path;
+  memo.array = sample.pixels;
+  memo.pixels.store = store;
+  memo.pixels.key = key;
+}
+
+bool Job::checkpoint(size_t row, Size source, int channels) {
+  PixelMemo& memo = memos_.at(row).pixels;
+  if (!memo.store) throw std::invalid_argument("the row has no store");
+  memo.source = source;
+  memo.channels = channels;
+  if (memo.record) {
+    samples_[row] = {};
+    set_pixels(row, memo.stored);
+  }
+  samples_[row].memo = static_cast<int>(row);
+  samples_[row].stored_after = samples_[row].instruction_count;
+  return memo.record.has_value();
+}
+
+bool Job::recall(size_t row, uint64_t stamp) {
+  PixelMemo& memo = memos_[row].pixels;
+  memo.stamp = stamp;
+  memo.look_up();
+  if (!memo.record) return false;
+  sizes_[row] = memo.source;
+  statuses_[row] = Status::kReady;
+  return true;
+}
+
 void Job::probe(size_t row, Scratch& scratch) noexcept {
-  if (samples_[row].path == kNone) return;
-  statuses_[row] = Status::kForeign;
+  const Sample& sample = samples_[row];
+  const bool has_store = row < memos_.size() && memos_[row].pixels.store;
   try {
     scratch.rewind();
-    const File file(paths_[samples_[row].path]);
+    if (sample.path == kNone) {
+      if (has_store) recall(row, stamp_of(sample.pixels, scratch));
+      return;
+    }
+    statuses_[row] = Status::kForeign;
+    // Opening, unlike stat, makes a network file system look again.
+    const File file(paths_[sample.path]);
+    if (has_store) {
+      memos_[row].pixels.key = key_of(paths_[sample.path]);
+      if (recall(row, file.stamp())) return;
+    }
     file.read_ahead();
     const Header header = read_header(file, scratch);
     sizes_[row] = header.size;
@@ -92,7 +134,7 @@ void Job::render(size_t row, const Buffer& buffer, Scratch& scratch,
   }
 }
 
-Rect Job::trace(size_t row, std::span<Stage> stages) const {
+Size Job::measure(size_t row, std::span<Stage> stages) const {
   const Sample& sample = samples_[row];
   int link = sample.last_instruction;
   for (size_t i = stages.size(); i-- > 0; link = links_[link].previous) {
@@ -107,7 +149,11 @@ Rect Job::trace(size_t row, std::span<Stage> stages) const {
   if (!is_sane(size) || sample.begin + sample.output->bytes(size) != sample.end) {
     throw std::length_error("the sample does not have the size that was planned");
   }
-  Rect wanted = Rect::of(size);
+  return size;
+}
+
+Rect Job::trace(std::span<Stage> stages, Size output) {
+  Rect wanted = Rect::of(output);
   for (size_t i = stages.size(); i-- > 0;) {
     Stage& stage = stages[i];
     stage.wanted = wanted;
@@ -116,47 +162,82 @@ Rect Job::trace(size_t row, std::span<Stage> stages) const {
   return wanted;
 }
 
-std::optional<Image> Job::decode(size_t row, Rect needed, Scratch& scratch) const {
-  const File file(paths_[samples_[row].path]);
+Image Job::run(std::span<const Stage> stages, Image image, Scratch& scratch) {
+  for (const Stage& stage : stages) {
+    const Primitive& step = primitive(stage.instruction->opcode);
+    if (image.pending_tables && !step.takes_pending_tables) image = settled(image, scratch);
+    image = step.run(*stage.instruction, stage.input, image, stage.wanted, scratch);
+  }
+  return settled(image, scratch);
+}
+
+std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch) {
+  const std::string& path = paths_[samples_[row].path];
+  const File file(path);
   const Bytes bytes = file.head(file.size(), scratch);
   const Header header = parse_header(bytes);
   // The file may have been replaced since it was probed.
   if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
   SeekIndex index;
-  return decode_jpeg(bytes, header, needed, index, scratch);
+  const std::optional<Image> image =
+      (is_last_time ? SeekMemo{} : seeks_).decode(path, bytes, header, needed, index, scratch);
+  if (image && index.own_entropy) ++events_[kOwnEntropy];
+  if (image && index.sought) ++events_[kSought];
+  return image;
 }
 
-Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) const {
+void Job::keep(const Memo& memo, const Image& whole, Scratch& scratch) const {
+  const uint64_t stamp =
+      memo.path == kNone ? stamp_of(memo.array, scratch) : File(paths_[memo.path]).stamp();
+  // Otherwise the source changed while it was being read.
+  if (stamp == memo.pixels.stamp) memo.pixels.keep(whole, scratch);
+}
+
+Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) {
   const Sample& sample = samples_[row];
   const bool fits =
       sample.begin >= buffer.origin && sample.end - buffer.origin <= buffer.bytes.size();
   if (!sample.output || !fits) return Status::kLeftOut;
   if (row + 2 < count()) prefetch(samples_[row + 2].pixels);
   const std::span stages(scratch.take<Stage>(sample.instruction_count), sample.instruction_count);
-  const Rect needed = trace(row, stages);
+  const Size output = measure(row, stages);
+
+  // What is to be stored must be made whole, however little of it this epoch wants.
+  const Memo* memo = sample.memo == kNone ? nullptr : &memos_[sample.memo];
+  const Size stored =
+      sample.stored_after < std::ssize(stages) ? stages[sample.stored_after].input : output;
+  const bool keeps = memo && !memo->pixels.record && memo->pixels.has_room(stored);
+  const std::span fixed = stages.first(keeps ? sample.stored_after : 0);
+  const std::span rest = stages.subspan(fixed.size());
+  const Rect wanted = trace(rest, output), needed = keeps ? trace(fixed, stored) : wanted;
 
   std::optional<Image> image;
   if (decoded || sample.path == kNone) {
     const Image& whole = decoded ? *decoded : sample.pixels;
     if (Size{whole.height(), whole.width()} != sizes_[row]) return Status::kLeftOut;
     image = whole.part(needed);
-  } else if (image = decode(row, needed, scratch); !image) {
+  } else if (image = decode(row, needed, keeps, scratch); !image) {
     return Status::kForeign;
   }
-
-  for (const Stage& stage : stages) {
-    const Primitive& step = primitive(stage.instruction->opcode);
-    if (image->pending_tables && !step.takes_pending_tables) image = settled(*image, scratch);
-    image = step.run(*stage.instruction, stage.input, *image, stage.wanted, scratch);
+  if (keeps) {
+    image = run(fixed, *image, scratch);
+    keep(*memo, *image, scratch);
+    image = image->part(wanted);
   }
+
   uint8_t* to = &buffer.bytes[sample.begin - buffer.origin];
-  sample.output->write(settled(*image, scratch), to, buffer.bytes.size() >= kStreamingBytes,
+  sample.output->write(run(rest, *image, scratch), to, buffer.bytes.size() >= kStreamingBytes,
                        scratch);
   if (!stages.empty() && stages.back().instruction->opcode == Opcode::kPaint) {
     const Instruction& paint = *stages.back().instruction;
     sample.output->paint(stages.back().input, box_in_arguments(paint), &paint.arguments[4], to);
   }
-  return Status::kDone;
+  if (!memo) return Status::kDone;
+  // Checking after use also catches a change during it.
+  const std::optional<Record>& record = memo->pixels.record;
+  const bool is_recalled = record && memo->pixels.store->is_intact(*record);
+  ++events_[is_recalled ? kRecalled : kMissed];
+  return record && !is_recalled ? Status::kLeftOut : Status::kDone;
 }
 
 }  // namespace stoker

@@ -1,12 +1,13 @@
 // A group of samples: where each one's pixels are, what happens to them, and where they go.
 #pragma once
 
-#include <memory>
+#include <atomic>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "memo.h"
 #include "output.h"
 #include "primitive.h"
 
@@ -25,6 +26,9 @@ struct Buffer {
   size_t origin;
 };
 
+// What the stores did for a job's samples.
+enum Event { kRecalled, kMissed, kOwnEntropy, kSought, kEventCount };
+
 // Set up on one thread. After that, different rows may be probed and rendered concurrently.
 class Job {
  public:
@@ -39,6 +43,16 @@ class Job {
   // Moves the sample's source and program to a new row, which is returned. What is left is a
   // foreign sample of `size` with no program: Python works on the one and feeds it to the other.
   size_t split(size_t row, Size size);
+
+  // Has the probe look for the sample's pixels in `store`. `key` counts only for an array.
+  void use_pixel_store(size_t row, Store* store, uint64_t key);
+  void use_seek_store(Store* store, double share) { seeks_ = {store, share}; }
+  // Marks the end of the steps whose result is stored. If the probe found that result, it replaces
+  // the source and the program so far, and this returns true.
+  bool checkpoint(size_t row, Size source, int channels);
+  // Stored beside the pixels.
+  std::string& metadata(size_t row) { return memos_.at(row).pixels.metadata; }
+  size_t take_count(Event event) { return events_[event].exchange(0); }
 
   // Learns a file's size and whether the core can decode it.
   void probe(size_t row, Scratch& scratch) noexcept;
@@ -62,6 +76,14 @@ class Job {
     int instruction_count = 0;
     const Output* output = nullptr;
     size_t begin = 0, end = 0;
+    // The row of the memo whose pixels are those after `stored_after` instructions.
+    int memo = kNone, stored_after = 0;
+  };
+  struct Memo {
+    PixelMemo pixels;
+    // The source, which a split may take out of the row.
+    int path = kNone;
+    Image array;
   };
   // All samples' instructions share one array, each pointing back at its predecessor.
   struct Link {
@@ -74,10 +96,15 @@ class Job {
     Rect wanted;
   };
 
-  // Fills in the stages, and returns the part of the source that they need.
-  Rect trace(size_t row, std::span<Stage> stages) const;
-  std::optional<Image> decode(size_t row, Rect needed, Scratch& scratch) const;
-  Status make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) const;
+  bool recall(size_t row, uint64_t stamp);
+  // Fills in the stages' instructions and inputs, and returns the last one's output.
+  Size measure(size_t row, std::span<Stage> stages) const;
+  // Fills in what is wanted of each stage, and returns the part of their input that they need.
+  static Rect trace(std::span<Stage> stages, Size output);
+  static Image run(std::span<const Stage> stages, Image image, Scratch& scratch);
+  std::optional<Image> decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch);
+  void keep(const Memo& memo, const Image& whole, Scratch& scratch) const;
+  Status make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded);
 
   std::vector<Sample> samples_;
   std::vector<Size> sizes_;
@@ -85,6 +112,10 @@ class Job {
   std::vector<uint8_t> hints_;
   std::vector<std::string> paths_;
   std::vector<Link> links_;
+  // Empty unless a row has a pixel store.
+  std::vector<Memo> memos_;
+  SeekMemo seeks_;
+  std::array<std::atomic<size_t>, kEventCount> events_{};
 };
 
 }  // namespace stoker

@@ -8,7 +8,10 @@ from pathlib import Path
 from PIL import Image
 
 from stoker.bench.run import bench
+from stoker.cache.folder import entries
+from stoker.cache.settings import size_text
 from stoker.errors import printable
+from stoker.report.caching import listing
 
 _DIFFERENT, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 
@@ -54,12 +57,42 @@ def _parser() -> argparse.ArgumentParser:
         "--rounds", type=_positive, default=3, help="timed epochs each (default: %(default)s)"
     )
     command.set_defaults(run=_bench)
+    command = commands.add_parser(
+        "cache",
+        help="list or clear the caches in a folder",
+        description="List the cache files that loaders keep in a cache_dir.",
+    )
+    command.add_argument(
+        "folder", nargs="?", type=Path, default=Path(), help="the cache_dir (default: this folder)"
+    )
+    command.add_argument(
+        "--clear",
+        action="store_true",
+        help="delete them, and nothing else; a running job starts a new one with its next epoch",
+    )
+    command.set_defaults(run=_cache)
     return parser
 
 
 def _bench(options: argparse.Namespace) -> int:
     identical = bench(options.data, options.root, options.labels, options.images, options.rounds)
     return 0 if identical else _DIFFERENT
+
+
+def _cache(options: argparse.Namespace) -> int:
+    if not options.folder.is_dir():
+        raise ValueError(f"{options.folder} is not a folder. Name the loader's cache_dir.")
+    found = list(entries(options.folder))
+    if not found:
+        print(f"There are no caches in {printable(options.folder.absolute())}.")
+        return 0
+    print(listing(found))
+    if options.clear:
+        for entry in found:
+            entry.path.unlink(missing_ok=True)
+    total = size_text(sum(entry.size for entry in found))
+    print(f"\nDeleted {total}." if options.clear else f"\n{total} in all. --clear deletes them.")
+    return 0
 
 
 def _positive(text: str) -> int:

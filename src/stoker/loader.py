@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +13,8 @@ import torch
 from torch.utils import data
 
 from stoker import machine
+from stoker.cache.settings import CacheSettings
+from stoker.cache.stores import Stores
 from stoker.collate import collate
 from stoker.execute.crew import CrewSettings
 from stoker.execute.engine import Engine, Request, Running
@@ -39,6 +42,11 @@ class DataLoader(data.DataLoader[T_co]):
         seed: Makes every epoch's order and augmentation depend on this number and the epoch
             alone. Without it, each pass takes one draw from `generator` or torch's global one.
         threads: Native threads. The default is this process's share of the usable CPUs.
+        cache: Room for the pixels that the steps before the first random one give. "auto" keeps
+            them if they all fit in a quarter of the available memory, and a size such as "8GB"
+            keeps what fits in it. False keeps none. The batches are the same either way.
+        cache_dir: A folder to keep them in instead, for later runs and the machine's other ranks.
+            "auto" then means half the free space.
         on_error: With "skip", a sample that cannot be loaded is left out of its batch and listed
             in `skipped`. The number of batches stays the same.
     """
@@ -65,6 +73,8 @@ class DataLoader(data.DataLoader[T_co]):
         in_order: bool = True,
         seed: int | None = None,
         threads: int | None = None,
+        cache: str | float | Literal[False] = "auto",
+        cache_dir: str | os.PathLike[str] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
@@ -91,6 +101,11 @@ class DataLoader(data.DataLoader[T_co]):
         # Plain attributes named as the arguments are: Lightning rebuilds loaders from those.
         self.seed = _optional_integer("seed", seed)
         self.threads = _optional_integer("threads", threads, lowest=1)
+        self.cache = cache
+        self.cache_dir = cache_dir
+        folder = CacheSettings.of(cache, cache_dir).folder
+        if folder is not None and os.path.isfile(folder):
+            raise ValueError(f"cache_dir={str(folder)!r} is a file. Name a folder.")
         self.on_error = on_error
         self._skips_errors()
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
@@ -140,8 +155,10 @@ class DataLoader(data.DataLoader[T_co]):
         )
 
     def explain(self) -> Explanation:
-        """What runs where and why. Print it, or read its `native`."""
-        return Explanation(self._plan(), self._engine.tally)
+        """What runs where and why, and what is cached. Print it, or read its `native`."""
+        plan = self._plan()
+        self._stores(plan)
+        return Explanation(plan, self._engine.tally, self._engine.caching)
 
     def _skips_errors(self) -> bool:
         if self.on_error not in ("raise", "skip"):
@@ -160,12 +177,16 @@ class DataLoader(data.DataLoader[T_co]):
         )
         return self._engine.plan(self.dataset, options)
 
+    def _stores(self, plan: Plan) -> Stores:
+        return self._engine.stores(plan, CacheSettings.of(self.cache, self.cache_dir), self.timeout)
+
     def _start_pass(self) -> Running:
         plan = self._plan()
+        stores = self._stores(plan)
         epoch = self._epochs.start_pass(self._index_sampler)
         pass_seed = self._pass_seed(epoch, self.generator or torch.default_generator)
         order = self._order(pass_seed, lambda: self._index_sampler)
-        return self._engine.start(Request(plan, pass_seed, order, self._crew_settings()))
+        return self._engine.start(Request(plan, pass_seed, order, self._crew_settings(), stores))
 
     def _rehearse(self, epoch: int | None) -> tuple[int, Order | Batching]:
         """The seed and the order of a coming pass, worked out on copies."""

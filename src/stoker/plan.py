@@ -4,16 +4,17 @@ import enum
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data._utils.collate import default_convert
 
+from stoker.cache.prefix import Prefix, decoders
 from stoker.collate import collate, is_default
 from stoker.lower.program import Branch, Program, Step
 from stoker.lower.transforms import name_of
 from stoker.ops.draft import Op
-from stoker.ops.form import Form, Kind
-from stoker.sources.pixels import FilePixels
+from stoker.ops.form import Copy, Form, Kind
+from stoker.sources.pixels import FilePixels, Pixels
 
 # By signature, how many of a branch's leading steps the self-check found to be exact.
 Verdicts = Mapping[Hashable, int]
@@ -61,6 +62,14 @@ class Placement:
     touches_pixels: bool = True
 
 
+class Stop(NamedTuple):
+    """A point that a sample reaches with the same 8-bit levels in every epoch."""
+
+    steps: tuple[str, ...]
+    ops: tuple[Op, ...]
+    channels: int
+
+
 @dataclass(frozen=True, eq=False)
 class Route:
     """How the core makes the samples of one branch, and what is left for Python."""
@@ -78,6 +87,38 @@ class Route:
     @property
     def has_python(self) -> bool:
         return bool(self.tail) or self.branch.target_transform is not None
+
+    @property
+    def pixels(self) -> Pixels:
+        assert self.branch.source is not None
+        return self.branch.source.pixels
+
+    @cached_property
+    def stops(self) -> tuple[Stop, ...]:
+        """The source, and each native step that changes levels before the first random one."""
+        assert self.branch.source is not None
+        ops, form = self.branch.source.prelude
+        stops = [Stop((), ops, form.channels)]
+        native = len(self.branch.steps) - len(self.on_threads) - len(self.tail)
+        for step, (own, form) in zip(self.branch.steps[:native], self.branch.lowered, strict=False):
+            if any(op.random for op in own):
+                break
+            ops += own
+            if not all(isinstance(op, Copy) for op in own):
+                stops.append(Stop((*stops[-1].steps, step.name), ops, form.channels))
+        return tuple(stops)
+
+    @cached_property
+    def prefix(self) -> Prefix:
+        """The longest that could be stored."""
+        ops = self.stops[-1].ops
+        if not isinstance(self.pixels, FilePixels):
+            return Prefix(None, (), ops, keeps_metadata=False)
+        return Prefix(self.pixels.reader, decoders(), ops, self.form.kind is Kind.PIL)
+
+    @property
+    def may_cache(self) -> bool:
+        return self.prefix.saves_work and len(self.pixels) > 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,8 @@ def _compare(dataset: Any, images: int, rounds: int) -> bool:
     # Spread over a large dataset, and repeated over a small one.
     epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
     workers = machine.cpu_share()
-    ours = DataLoader(epoch, _BATCH_SIZE, shuffle=True, seed=0)
+    # A few photos would all be cached, which says nothing about a large dataset.
+    ours = DataLoader(epoch, _BATCH_SIZE, shuffle=True, seed=0, cache=False)
     stock = data.DataLoader(epoch, _BATCH_SIZE, True, num_workers=workers, persistent_workers=True)
     print(f"\n{ours.explain()}\n", flush=True)
     different = _count_different(ours)

@@ -11,8 +11,11 @@ import torch
 from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from stoker.cache.settings import CacheSettings
+from stoker.cache.stores import Stores
 from stoker.errors import printable, warn
 from stoker.execute.buffers import BufferPool, allocate_pinned
+from stoker.execute.caching import Caching
 from stoker.execute.crew import Crew, CrewSettings
 from stoker.execute.iterable import Batching, IterableBatches
 from stoker.execute.remote import RemoteBatches
@@ -39,6 +42,7 @@ class Request:
     # An order for a dataset with indices; for an iterable, how to batch it.
     order: Order | Batching
     settings: CrewSettings
+    stores: Stores = field(default_factory=Stores)
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Engine:
     tally: Tally = field(default_factory=Tally)
     # By the text of their index, so that each is listed once.
     skipped: dict[str, Skipped] = field(default_factory=dict)
+    caching: Caching = field(default_factory=Caching)
     _verdicts: dict[Hashable, int] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
     _buffers: BufferPool = field(default_factory=BufferPool)
@@ -53,7 +58,7 @@ class Engine:
     _crew: tuple[Crew, Hashable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled or copied loader starts without buffers and workers."""
+        """A pickled or copied loader starts without buffers, workers and stored pixels."""
         return Engine, ()
 
     def plan(self, dataset: Any, options: Options) -> Plan:
@@ -69,6 +74,9 @@ class Engine:
             self.warn_once(complaint)
         return plan
 
+    def stores(self, plan: Plan, settings: CacheSettings, timeout: float) -> Stores:
+        return self.caching.arrange(plan, settings, timeout, self.warn_once)
+
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
@@ -78,16 +86,25 @@ class Engine:
         """A rehearsal runs no further ahead than it must, and leaves persistent workers alone."""
         if isinstance(request.plan.program.dataset, IterDataPipe):
             return _start_data_pipe(request)
+        if not rehearsal:
+            self.tally.begin_pass()
         if request.plan.workers:
             batches, close = self._start_workers(request, rehearsal)
         else:
             batches, close = self._start_here(request, rehearsal)
             if request.settings.pin_memory:
                 batches = map(pin_memory, batches)
+        if any(file.path for file in request.stores.files):
+            batches = map(self._warn_of_troubles, batches)
         if request.plan.options.skips_errors:
             watch = SkipWatch(_ignore if rehearsal else self._record)
             batches = map(partial(self._next_watched, watch), repeat(batches))
         return batches, close
+
+    def _warn_of_troubles(self, batch: Any) -> Any:
+        while self.tally.troubles:
+            self.warn_once(self.tally.troubles.pop())
+        return batch
 
     def _next_watched(self, watch: SkipWatch, batches: Iterator[Any]) -> Any:
         read_before = self.tally.read
@@ -113,7 +130,12 @@ class Engine:
             key = request.pass_seed, process_rank()[0], 0
             return IterableBatches(plan.program.dataset, order, key, allocate, self.tally), _ignore
         runner = Runner(
-            plan, self._buffers, self.tally, allocate=allocate, timeout=settings.timeout
+            plan,
+            self._buffers,
+            self.tally,
+            request.stores,
+            allocate=allocate,
+            timeout=settings.timeout,
         )
         # As in torch, asking for workers lets a custom sampler run ahead of the loop.
         run_ahead = (order.is_known or settings.num_workers > 0) and not rehearsal
@@ -139,7 +161,9 @@ class Engine:
         if isinstance(request.order, Batching):
             return partial(IterableHost, dataset, batching=request.order)
         options = replace(plan.options, threads=-(-plan.options.threads // plan.workers))
-        return partial(MapHost, dataset, options=options, verdicts=dict(self._verdicts))
+        return partial(
+            MapHost, dataset, options=options, verdicts=dict(self._verdicts), stores=request.stores
+        )
 
 
 def _purpose(request: Request) -> Hashable:
@@ -155,7 +179,7 @@ def _purpose(request: Request) -> Hashable:
         for branch in plan.program.branches
         if branch.source is not None
     )
-    return os.getpid(), request.settings, plan.options, branches
+    return os.getpid(), request.settings, plan.options, branches, request.stores
 
 
 def _start_data_pipe(request: Request) -> Running:

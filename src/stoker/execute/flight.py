@@ -53,6 +53,7 @@ class Flight:
             failed = results.keys() - self._helped.keys()
             self._left_out = {*failed, *self.group.job.unfinished(*self._rows)}
             by_pillow = sum(helped.metadata is not None for helped in self._helped.values())
+            tally.count_events(*self.group.job.take_counts())
             tally.pillow += by_pillow
             tally.core += self._rows[1] - self._rows[0] - len(self._left_out) - by_pillow
         return self._left_out

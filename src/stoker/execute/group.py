@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._core import Status
+from stoker.cache.stores import OpenShelf, OpenStores
 from stoker.execute.handoff import is_written_interleaved
 from stoker.execute.survey import survey
 from stoker.execute.threads import Threads
@@ -23,6 +24,9 @@ from stoker.sources.targets import Column, merged
 
 # Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
 _ALIGNMENT = 64
+_NO_STORES = OpenStores()
+
+_Recipe = tuple[tuple[Op, ...], Form, OpenShelf | None]
 
 
 class Group:
@@ -38,6 +42,7 @@ class Group:
         located: list[Located],
         routes: Sequence[Route | None],
         threads: Threads,
+        stores: OpenStores = _NO_STORES,
     ) -> None:
         self.chunk = chunk
         self.job = _core.Job(len(chunk))
@@ -46,15 +51,17 @@ class Group:
         self._threads = threads
         self._branches = np.full(len(chunk), -1)
         self._indices = np.zeros(len(chunk), np.int64)
-        self._parts: list[tuple[Route, Ints]] = []
+        self._shelves = stores.shelves
+        self._parts: list[tuple[Route, Ints, OpenShelf | None]] = []
         columns = [self._bind(*part) for part in located]
         self.targets = merged(len(chunk), [column for column in columns if column is not None])
-        sources = (route.branch.source for route, _ in self._parts)
-        self.has_files = any(s and isinstance(s.pixels, FilePixels) for s in sources)
-        self.runs_on_threads = any(route.on_threads for route, _ in self._parts)
+        self.has_files = any(isinstance(route.pixels, FilePixels) for route, *_ in self._parts)
+        self.runs_on_threads = any(route.on_threads for route, *_ in self._parts)
         # By row, the EXIF orientation that its program undoes.
         self.turned: dict[int, int] = {}
-        self._probe = threads.pool.probe(self.job) if self.has_files else None
+        if stores.seeks:
+            self.job.use_seek_store(*stores.seeks)
+        self._probe = threads.pool.probe(self.job) if self.has_files or self._shelves else None
 
     def route(self, row: int) -> Route:
         route = self._routes[int(self._branches[row])]
@@ -62,10 +69,14 @@ class Group:
         return route
 
     def file(self, row: int) -> tuple[Reader, StrPath] | None:
-        source = self.route(row).branch.source
-        if source is None or not isinstance(source.pixels, FilePixels):
+        pixels = self.route(row).pixels
+        if not isinstance(pixels, FilePixels):
             return None
-        return source.pixels.reader, source.pixels.path(int(self._indices[row]))
+        return pixels.reader, pixels.path(int(self._indices[row]))
+
+    def stores_metadata(self, row: int) -> bool:
+        shelf = self._shelves.get(int(self._branches[row]))
+        return shelf is not None and shelf.keeps_metadata
 
     def statuses(self) -> NDArray[np.uint8]:
         """Without the rows that calls to torchvision add."""
@@ -83,10 +94,12 @@ class Group:
             turn_upright(turned, np.array(list(self.turned.values())))
         recipes = self._rows_by_recipe()
         sizes = np.zeros(len(self.chunk), np.int64)
-        for (ops, form), rows in recipes.items():
+        for (ops, form, shelf), rows in recipes.items():
             is_observed = not stacked or any(op.calls_torchvision for op in ops)
             draft = Draft(self.job, facts, self.words, rows, is_observed)
-            draft.write(ops)
+            if shelf is not None:
+                draft.write_stored(ops[: shelf.position], shelf.channels)
+            draft.write(ops[shelf.position :] if shelf else ops)
             sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
         self.statuses()[facts.refused] = Status.LEFT_OUT
         sizes[facts.refused] = 0
@@ -95,7 +108,7 @@ class Group:
             # Stacking hides layouts, so they were not followed.
             facts.layouts[:] = Layout.PLANAR
             facts.stored_heights, facts.stored_widths = facts.heights, facts.widths
-        for (_, form), rows in recipes.items():
+        for (_, form, _), rows in recipes.items():
             interleaved = is_written_interleaved(facts, rows, form)
             for layout in (False, True):
                 if len(chosen := rows[interleaved == layout]):
@@ -116,14 +129,18 @@ class Group:
             # A malformed entry, which the dataset will report when it gets there.
             return None
         self._branches[rows], self._indices[rows] = branch, indices
-        self._parts.append((route, rows))
+        if shelf := self._shelves.get(branch):
+            pixels = source.pixels
+            places = indices if isinstance(pixels, FilePixels) else pixels.places(indices)
+            self.job.use_pixel_store(rows, shelf.store, branch << 48 | places)
+        self._parts.append((route, rows, shelf))
         return rows, targets
 
-    def _rows_by_recipe(self) -> dict[tuple[tuple[Op, ...], Form], Ints]:
-        parts: dict[tuple[tuple[Op, ...], Form], list[Ints]] = {}
+    def _rows_by_recipe(self) -> dict[_Recipe, Ints]:
+        parts: dict[_Recipe, list[Ints]] = {}
         usable = self.statuses() != Status.LEFT_OUT
-        for route, rows in self._parts:
-            parts.setdefault((route.ops, route.form), []).append(rows[usable[rows]])
+        for route, rows, shelf in self._parts:
+            parts.setdefault((route.ops, route.form, shelf), []).append(rows[usable[rows]])
         return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
 
     def _lay_out(self, sizes: Ints, stacked: bool) -> None:

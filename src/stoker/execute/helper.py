@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker._core import Status, Ticket
+from stoker.cache.metadata import as_text, from_text
 from stoker.execute.group import Group
 from stoker.execute.handoff import planes_of, sample_of, with_strides
 from stoker.execute.threads import Threads
@@ -15,6 +16,8 @@ from stoker.ops.draft import Call
 from stoker.ops.form import Kind
 from stoker.rng.private import DrawingFrom
 from stoker.sources.readers import Metadata
+
+_UNSTORABLE = "?"
 
 
 @dataclass
@@ -59,6 +62,10 @@ class Helper:
         image = sample_of(self.written(row), group.facts, row, form)
         if form.kind is not Kind.PIL or (file := group.file(row)) is None:
             return image
+        if metadata is None and group.stores_metadata(row) and (text := group.job.metadata(row)):
+            if text == _UNSTORABLE:
+                return None
+            metadata = from_text(text)
         if not group.facts.has_metadata[row]:
             # Some steps drop all the metadata but this.
             return None if "transparency" in (metadata or ()) else image
@@ -88,6 +95,8 @@ class Helper:
         if status == Status.FOREIGN and row not in group.turned and (file := group.file(row)):
             picture = file[0].decode(file[1])
             helped.metadata = picture.info
+            if group.stores_metadata(row):
+                group.job.set_metadata(row, as_text(picture.info) or _UNSTORABLE)
             status = group.job.render_here(job_row, planes_of(picture), buffer, origin)
         if status != Status.DONE:
             raise RuntimeError("the core declined the sample")

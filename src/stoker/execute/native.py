@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from stoker.cache.stores import OpenStores
 from stoker.collate import Allocate
 from stoker.execute.buffers import allocate_pinned
 from stoker.execute.flight import Flight
@@ -46,17 +47,17 @@ class NativeStage:
     python: PythonStage
     # For samples that Python goes on to work with; finished batches use `python.allocate`.
     allocate_samples: Allocate
+    stores: OpenStores
 
     def deliveries(self, order: Order, run_ahead: bool) -> Iterator[Delivery]:
         if not run_ahead:
             return (partial(self.batch, chunk) for chunk in order.chunks(0))
-        sources = (route.branch.source for route in self.plan.routes if route)
-        has_files = any(source and isinstance(source.pixels, FilePixels) for source in sources)
-        groups = map(
-            self._open, order.chunks(_FILES_IN_A_GROUP if has_files else _ARRAYS_IN_A_GROUP)
-        )
+        has_files = any(r and isinstance(r.pixels, FilePixels) for r in self.plan.routes)
+        # To look an array's image up in the cache is to read it, as a file's header is read.
+        probes = has_files or bool(self.stores.shelves)
+        groups = map(self._open, order.chunks(_FILES_IN_A_GROUP if probes else _ARRAYS_IN_A_GROUP))
         # Headers are read a group ahead, so that drawing never waits for the disk.
-        groups_ahead = _ahead(groups, lambda waiting: len(waiting) <= has_files)
+        groups_ahead = _ahead(groups, lambda waiting: len(waiting) <= probes)
         flights = (flight for group in groups_ahead for flight in self._launch(group))
         return chain.from_iterable(map(self._deliveries_of, _ahead(flights, _has_room)))
 
@@ -66,7 +67,7 @@ class NativeStage:
 
     def _open(self, chunk: Chunk) -> Group:
         located = locate(self.plan.program.root, chunk.indices)
-        return Group(chunk, located, self.plan.routes, self.threads)
+        return Group(chunk, located, self.plan.routes, self.threads, self.stores)
 
     def _launch(self, group: Group) -> Iterator[Flight]:
         stacked = self.plan.stacked is not None
@@ -87,6 +88,8 @@ class NativeStage:
 
     def _deliver(self, flight: Flight, batch: int) -> Any:
         left_out, group, form = flight.land(self.python.tally), flight.group, self.plan.stacked
+        if self.stores.on_disk:
+            self.python.tally.troubles = self.stores.troubles()
         begin, end = group.chunk.bounds[batch : batch + 2]
         size, targets, images = group.shapes[batch], group.targets[begin:end], None
         if form and size and (not left_out or left_out.isdisjoint(range(begin, end))):

@@ -8,6 +8,7 @@ import torch
 from torchvision import tv_tensors
 
 from stoker import _core
+from stoker.cache.stores import Stores
 from stoker.collate import Allocate
 from stoker.execute.buffers import BufferPool
 from stoker.execute.check import check
@@ -48,6 +49,7 @@ class Runner:
         plan: Plan,
         buffers: BufferPool,
         tally: Tally,
+        stores: Stores,
         *,
         allocate: Allocate | None = None,
         timeout: float = 0,
@@ -58,7 +60,8 @@ class Runner:
         self._native = None
         if plan.uses_core:
             threads = Threads(plan.options.threads, timeout)
-            self._native = NativeStage(plan, threads, self._python, buffers.allocate)
+            opened = stores.open([route.prefix if route else None for route in plan.routes])
+            self._native = NativeStage(plan, threads, self._python, buffers.allocate, opened)
 
     def batch(self, chunk: Chunk) -> Any:
         if self._native is not None:

@@ -14,12 +14,29 @@ class Tally:
     python: int = 0
     # Calls in which a stand-in ran the core's kernels.
     fused: int = 0
+    # Since the latest pass began: samples that the cache had and lacked, JPEGs that stoker's own
+    # entropy stage decoded, and those among them that seek points shortened.
+    recalled: int = field(default=0, compare=False)
+    missed: int = field(default=0, compare=False)
+    own_entropy: int = field(default=0, compare=False)
+    sought: int = field(default=0, compare=False)
+    # Warnings about the cache, not yet given.
+    troubles: list[str] = field(default_factory=list, compare=False)
     # Not yet passed on to `loader.skipped`.
     skipped: list[Skipped] = field(default_factory=list, compare=False)
 
     @property
     def read(self) -> int:
         return self.core + self.pillow + self.python
+
+    def begin_pass(self) -> None:
+        self.recalled = self.missed = self.own_entropy = self.sought = 0
+
+    def count_events(self, recalled: int, missed: int, own_entropy: int, sought: int) -> None:
+        self.recalled += recalled
+        self.missed += missed
+        self.own_entropy += own_entropy
+        self.sought += sought
 
     def add(self, other: "Tally") -> None:
         for name, value in vars(other).items():

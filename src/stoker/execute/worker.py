@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
+from stoker.cache.stores import Stores
 from stoker.execute.buffers import BufferPool
 from stoker.execute.iterable import Batching, IterableBatches
 from stoker.execute.parcel import Sealed
@@ -65,6 +66,7 @@ class Host:
 class MapHost(Host, Dataset[Sealed]):
     options: Options
     verdicts: dict[Hashable, int]
+    stores: Stores
     _turn: int = 0
     _runner: Runner | None = None
 
@@ -91,6 +93,7 @@ class MapHost(Host, Dataset[Sealed]):
                 plan,
                 self._buffers,
                 self._tally,
+                self.stores,
                 allocate=self._outbox.allocate,
                 is_abandoned=lambda: self.signals.turn != turn,
             )

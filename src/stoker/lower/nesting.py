@@ -29,8 +29,12 @@ class Selection:
     chosen: Ints
     child: "Node"
 
+    @property
+    def length(self) -> int:
+        return len(self.chosen)
+
     def locate(self, rows: Ints, indices: Ints) -> Iterator[Located]:
-        rows, indices = _in_range(rows, indices, len(self.chosen))
+        rows, indices = _in_range(rows, indices, self.length)
         return self.child.locate(rows, self.chosen[indices])
 
 
@@ -40,8 +44,12 @@ class Concatenation:
     starts: Ints
     children: tuple["Node", ...]
 
+    @property
+    def length(self) -> int:
+        return int(self.starts[-1])
+
     def locate(self, rows: Ints, indices: Ints) -> Iterator[Located]:
-        rows, indices = _in_range(rows, indices, int(self.starts[-1]))
+        rows, indices = _in_range(rows, indices, self.length)
         owners = np.searchsorted(self.starts, indices, side="right") - 1
         for owner in np.unique(owners).tolist():
             own = owners == owner

@@ -106,6 +106,14 @@ class Draft:
         for op in ops if len(self.rows) else ():
             op.write(self)
 
+    def write_stored(self, ops: Iterable["Op"], channels: int) -> None:
+        """For the first ops. A sample whose result the probe found starts from that instead."""
+        heights, widths = self.heights, self.widths
+        self.write(ops)
+        recalled = self.job.checkpoint(self.rows, heights, widths, channels)
+        for row in recalled if self.facts.calls else ():
+            self.facts.calls.pop(row, None)
+
     def emit(self, opcode: _core.Opcode, *arguments: ArrayLike) -> None:
         table = np.empty((len(self.rows), len(arguments)))
         for column, argument in enumerate(arguments):

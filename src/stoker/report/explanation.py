@@ -1,19 +1,22 @@
 """What `loader.explain()` returns."""
 
 from stoker.errors import printable
+from stoker.execute.caching import Caching
 from stoker.execute.tally import Tally
 from stoker.lower.held import held_transforms, images_line
 from stoker.plan import Plan, Runs
+from stoker.report.caching import caching_notes
 from stoker.report.table import table
 
 
 class Explanation:
     """Prints as a table. `native` is True when no pixel step runs in Python."""
 
-    def __init__(self, plan: Plan, tally: Tally) -> None:
+    def __init__(self, plan: Plan, tally: Tally, caching: Caching) -> None:
         self.native = all(p.runs is not Runs.PYTHON for p in plan.placements if p.touches_pixels)
         rows = [(p.step, _where(plan, p.runs), p.reason) for p in plan.placements]
-        self._text = "\n".join([table([("step", "runs", "why"), *rows]), *_notes(plan, tally)])
+        notes = *_notes(plan, tally), *caching_notes(caching, tally)
+        self._text = "\n".join([table([("step", "runs", "why"), *rows]), "", *notes])
 
     def __repr__(self) -> str:
         return self._text
@@ -38,7 +41,7 @@ def _notes(plan: Plan, tally: Tally) -> list[str]:
         )
     if tally.fused:
         notes.append(f"Stand-ins have run the native kernels {tally.fused:,} times.")
-    return ["", *notes] if notes else []
+    return notes
 
 
 def _stand_in_notes(plan: Plan) -> list[str]:

@@ -1,7 +1,8 @@
 """Where a dataset's pixels are."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +28,10 @@ class ArrayPixels:
     def channels(self) -> int:
         return int(self.images.shape[1])
 
+    def outline(self) -> Hashable:
+        """Cheap, and enough to tell most other collections from this one."""
+        return len(self), self.images.shape
+
     def image(self, index: int) -> NDArray[Any]:
         image: NDArray[Any] = self.images[index if self.chosen is None else self.chosen[index]]
         return image
@@ -35,7 +40,10 @@ class ArrayPixels:
         return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
 
     def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
-        job.set_array(rows, self.images, indices if self.chosen is None else self.chosen[indices])
+        job.set_array(rows, self.images, self.places(indices))
+
+    def places(self, indices: Ints) -> Ints:
+        return indices if self.chosen is None else self.chosen[indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,11 @@ class FilePixels:
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def outline(self) -> Hashable:
+        with contextlib.suppress(Exception):
+            return len(self), os.fspath(self.path(0)), os.fspath(self.path(len(self) - 1))
+        return len(self)
 
     def path(self, index: int) -> StrPath:
         return self.path_of(self.entries[index])

@@ -1,0 +1,35 @@
+// A shared mapping of a file that survives the file being cut short.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace stoker {
+
+// Touching a page that the file no longer has raises SIGBUS. If the mapping is guarded, it then
+// turns into private zeros and counts as lost, and the thread carries on.
+class Mapping {
+ public:
+  // Throws std::system_error.
+  Mapping(int descriptor, size_t length, bool writable, bool guarded);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  uint8_t* data() const { return data_; }
+  size_t length() const { return length_; }
+  bool is_lost() const;
+  // A hint to madvise, for the pages that the range touches.
+  void advise(size_t offset, size_t count, int advice) const;
+
+  // torch's workers and faulthandler install handlers of their own, so this is called before each
+  // use, by one thread at a time. Faults elsewhere still reach those handlers.
+  static void renew_guard();
+
+ private:
+  uint8_t* data_;
+  size_t length_;
+  struct Guarded* guarded_ = nullptr;
+};
+
+}  // namespace stoker

@@ -1,0 +1,117 @@
+"""A `cache_dir`: opening, creating, listing and deleting the files in it."""
+
+import contextlib
+import errno
+import os
+import re
+import secrets
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.cache.file import CacheFile, is_clogged
+from stoker.cache.header import MAGIC, Header, Label, empty_size, first_page, read_header
+
+# The second form is a file being created, or left by a job that was killed just then.
+_NAME = re.compile(r"stoker-[0-9a-f]{32}\.cache(\.[0-9a-f]{8}\.new)?")
+# A link could lead to a file that is not ours, and opening a pipe would block.
+_CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK
+_FULLEST_TABLE = 0.8
+
+
+def path_in(folder: Path, key: str) -> Path:
+    return folder / f"stoker-{key}.cache"
+
+
+def on_disk(
+    folder: Path,
+    label: Label,
+    records: int,
+    slots: int,
+    limit: int,
+    on_damage: Callable[[Path], None],
+) -> CacheFile:
+    """The file for `label`, with room to list `records`. A new one gets `slots`."""
+    path = path_in(folder, label.key)
+    if not os.path.lexists(path):
+        _create(path, label, slots, replace=False)
+    file, header = _open(path, label, limit)
+    if header is None:
+        on_damage(path)
+    elif not file.is_writable or not _is_worn(header, records):
+        return file
+    else:
+        slots = max(slots, header.slots * (1 if is_clogged(header) else 2))
+    _create(path, label, slots, replace=True)
+    file, header = _open(path, label, limit)
+    if header is None:
+        raise OSError(errno.EIO, "what is written there cannot be read back")
+    return file
+
+
+def _is_worn(header: Header, records: int) -> bool:
+    listed = max(records, header.counters.records)
+    return listed > _FULLEST_TABLE * header.slots or is_clogged(header)
+
+
+def _open(path: Path, label: Label, limit: int) -> tuple[CacheFile, Header | None]:
+    try:
+        descriptor, is_writable = os.open(path, os.O_RDWR | _CAREFULLY), True
+    except OSError:
+        descriptor, is_writable = os.open(path, os.O_RDONLY | _CAREFULLY), False
+    file = CacheFile(descriptor, label, 0, limit, path, is_writable)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        raise OSError(errno.EEXIST, f"{path.name} is in the way")
+    header = read_header(descriptor)
+    if header is None or header.label.key != label.key:
+        return file, None
+    file.slots = header.slots
+    file.store()
+    return file, header
+
+
+def _create(path: Path, label: Label, slots: int, *, replace: bool) -> None:
+    """The file gets its name only when it is whole. If two jobs race, both use the first one's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
+    file = draft.open("xb")
+    try:
+        with file:
+            file.write(first_page(label, slots))
+            # Real zeros, not a hole: the table is written through a mapping, which needs no errors.
+            while missing := empty_size(slots) - file.tell():
+                file.write(bytes(min(missing, 1 << 20)))
+        if replace or not _link(draft, path):
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _link(draft: Path, path: Path) -> bool:
+    """False on a file system that has no links."""
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        return isinstance(error, FileExistsError)
+    return True
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size: int
+    modified: float
+    # None if it is damaged or of another version.
+    header: Header | None
+
+
+def entries(folder: Path) -> Iterator[Entry]:
+    """The files that stoker made, known by both their name and their first bytes."""
+    for path in sorted(folder.iterdir()):
+        if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
+            continue
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            if MAGIC.startswith(file.read(len(MAGIC))):
+                facts = os.fstat(file.fileno())
+                yield Entry(path, facts.st_size, facts.st_mtime, read_header(file.fileno()))

@@ -1,0 +1,77 @@
+"""The first page of a cache file. The core reads the rest; docs/cache.md gives the layout."""
+
+import json
+import os
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+VERSION = 1
+MAGIC = b"STOKER\0C"
+_PAGE = 4096
+_SLOT_BYTES = 16
+_FIXED = struct.Struct("<8sIIQ")
+_CHECKSUM = struct.Struct("<I")
+_COUNTERS = struct.Struct("<5Q")
+_COUNTERS_AT, _LABEL_AT = 64, 128
+# JSON spends up to 12 bytes on a character.
+_LONGEST_TEXT = 140
+
+
+class Label(NamedTuple):
+    key: str
+    # "pixels" or "seek points".
+    kind: str
+    # These two are only for people to read.
+    source: str = ""
+    steps: str = ""
+
+
+class Counters(NamedTuple):
+    # Where the next record goes, and where the last finished one ends.
+    end: int
+    listed_end: int
+    records: int
+    # In records that were replaced or damaged.
+    dead_bytes: int
+    # How often a record did not fit.
+    refusals: int
+
+
+@dataclass(frozen=True)
+class Header:
+    label: Label
+    slots: int
+    counters: Counters
+
+
+def empty_size(slots: int) -> int:
+    return _PAGE + slots * _SLOT_BYTES
+
+
+def first_page(label: Label, slots: int) -> bytes:
+    short = label._replace(source=label.source[-_LONGEST_TEXT:], steps=label.steps[:_LONGEST_TEXT])
+    text = json.dumps(short._asdict()).encode()
+    fixed = _FIXED.pack(MAGIC, VERSION, len(text), slots)
+    start = (fixed + _CHECKSUM.pack(zlib.crc32(fixed + text))).ljust(_COUNTERS_AT, b"\0")
+    start += _COUNTERS.pack(empty_size(slots), empty_size(slots), 0, 0, 0)
+    return (start.ljust(_LABEL_AT, b"\0") + text).ljust(_PAGE, b"\0")
+
+
+def read_header(descriptor: int) -> Header | None:
+    """None if the file is damaged, cut short, or of another version."""
+    page = os.pread(descriptor, _PAGE, 0)
+    if len(page) < _PAGE:
+        return None
+    magic, version, length, slots = _FIXED.unpack_from(page)
+    text = page[_LABEL_AT : _LABEL_AT + length]
+    (checksum,) = _CHECKSUM.unpack_from(page, _FIXED.size)
+    if (magic, version, checksum) != (MAGIC, VERSION, zlib.crc32(page[: _FIXED.size] + text)):
+        return None
+    counters = Counters(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
+    # Other jobs may be writing, so the size is read last and the two ends are not compared.
+    size = os.fstat(descriptor).st_size
+    if not (empty_size(slots) <= counters.listed_end <= size and empty_size(slots) <= counters.end):
+        return None
+    return Header(Label(**json.loads(text)), slots, counters)

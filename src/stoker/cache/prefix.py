@@ -1,0 +1,69 @@
+"""What stored pixels are the result of, and the key that stands for it on disk."""
+
+import dataclasses
+import enum
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import PIL
+import torch
+import torchvision
+from PIL import ImageFile
+
+from stoker import _core
+from stoker.ops.draft import Op
+from stoker.ops.form import Copy
+from stoker.sources.readers import Reader
+
+
+def decoders() -> tuple[object, ...]:
+    return PIL.__version__, _core.jpeg_library(), bool(ImageFile.LOAD_TRUNCATED_IMAGES)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    # None for arrays, which have no decoders either.
+    reader: Reader | None
+    decoders: tuple[object, ...]
+    # None of them is random.
+    ops: tuple[Op, ...]
+    # Whether later code gets a PIL image, and so can see its `info`.
+    keeps_metadata: bool
+
+    @property
+    def saves_work(self) -> bool:
+        return self.reader is not None or any(op.costly for op in self.ops)
+
+    def leads_to(self, longer: "Prefix") -> bool:
+        return self == dataclasses.replace(longer, ops=longer.ops[: len(self.ops)])
+
+    def description(self) -> dict[str, Any]:
+        """Renaming an op or one of its fields changes this, and orphans users' disk caches."""
+        described = {
+            "reader": _plain(self.reader),
+            "decoders": self.decoders,
+            "ops": [_plain(op) for op in self.ops if not isinstance(op, Copy)],
+            "keeps_metadata": self.keeps_metadata,
+        }
+        if any(op.calls_torchvision for op in self.ops):
+            capability = torch.backends.cpu.get_cpu_capability()
+            described["torch"] = str(torch.__version__), torchvision.__version__, capability
+        return described
+
+
+def key_of(description: object) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {type(value).__name__: fields}
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    # Arguments can be NumPy's numbers.
+    return value.item() if hasattr(value, "item") else value

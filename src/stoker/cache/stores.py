@@ -1,0 +1,86 @@
+"""The cache files that one pass uses."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from stoker import _core
+from stoker.cache.file import CacheFile
+from stoker.cache.prefix import Prefix
+from stoker.errors import printable
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The pixels of some branches of a dataset, after a prefix that they have in common."""
+
+    branches: tuple[int, ...]
+    prefix: Prefix
+    channels: int
+    file: CacheFile
+
+
+class OpenShelf(NamedTuple):
+    store: _core.Store
+    # How many of a route's ops come before it.
+    position: int
+    channels: int
+    keeps_metadata: bool
+
+
+@dataclass(frozen=True)
+class OpenStores:
+    # By branch.
+    shelves: dict[int, OpenShelf] = field(default_factory=dict)
+    seeks: tuple[_core.Store, float] | None = None
+    on_disk: tuple[tuple[Path, _core.Store], ...] = ()
+
+    def troubles(self) -> list[str]:
+        damaged = [damage_warning(path) for path, store in self.on_disk if store.is_damaged]
+        return damaged + [
+            f"cannot add to the cache in {printable(path.parent)} "
+            f"({os.strerror(store.write_error)}), so what it lacks is decoded in every epoch. Make "
+            "room, make it writable, or choose another cache_dir."
+            for path, store in self.on_disk
+            if store.write_error
+        ]
+
+
+@dataclass(frozen=True)
+class Stores:
+    """This is what travels to workers."""
+
+    shelves: tuple[Shelf, ...] = ()
+    seeks: CacheFile | None = None
+    # The part of a file's size that its seek points may take.
+    seek_share: float = 0
+
+    @property
+    def files(self) -> list[CacheFile]:
+        return [shelf.file for shelf in self.shelves] + ([self.seeks] if self.seeks else [])
+
+    def open(self, prefixes: Sequence[Prefix | None]) -> OpenStores:
+        """`prefixes` are each branch's longest. A worker's may differ from those planned."""
+        stores = {file: file.store() for file in self.files}
+        shelves = {
+            branch: OpenShelf(
+                stores[shelf.file], len(shelf.prefix.ops), shelf.channels, prefix.keeps_metadata
+            )
+            for shelf in self.shelves
+            for branch, prefix in enumerate(prefixes)
+            if branch in shelf.branches and prefix and shelf.prefix.leads_to(prefix)
+        }
+        return OpenStores(
+            shelves,
+            (stores[self.seeks], self.seek_share) if self.seeks else None,
+            tuple((file.path, store) for file, store in stores.items() if file.path),
+        )
+
+
+def damage_warning(path: Path) -> str:
+    return (
+        f"the cache file {printable(path)} is damaged, so what it held is decoded again. Batches "
+        "are not affected. If this keeps happening, check the disk or choose another cache_dir."
+    )

@@ -1,0 +1,57 @@
+"""What is stored, for `explain()` and for `stoker cache`."""
+
+import time
+from collections.abc import Iterator
+
+from stoker.cache.file import CacheFile
+from stoker.cache.folder import Entry
+from stoker.cache.settings import size_text
+from stoker.errors import printable
+from stoker.execute.caching import Caching
+from stoker.execute.tally import Tally
+from stoker.report.table import table
+
+
+def caching_notes(caching: Caching, tally: Tally) -> Iterator[str]:
+    stores = caching.stores
+    needs = {need.branches: need for need in caching.needs}
+    for shelf in stores.shelves:
+        need, file = needs[shelf.branches], shelf.file
+        what = f"the pixels after {printable(need.steps[-1])}" if need.steps else "decoded images"
+        room = f", of which {size_text(file.limit)} may be kept" if file.limit < need.size else ""
+        yield (
+            f"Cache: {what}, {_place(file)}. It holds {file.records:,} samples in "
+            f"{size_text(file.size)}. All {need.count:,} take about {size_text(need.size)}{room}."
+        )
+    if not stores.shelves:
+        yield f"Cache: no pixels are stored, because {caching.why_no_pixels}."
+    elif asked := tally.recalled + tally.missed:
+        yield (
+            f"The latest epoch had {100 * tally.recalled // asked}% hits "
+            f"({tally.recalled:,} of {asked:,})."
+        )
+    if file_of_seeks := stores.seeks:
+        yield (
+            f"Seek points: {size_text(file_of_seeks.size)} for {file_of_seeks.records:,} files, "
+            f"{_place(file_of_seeks)}. They shortened {tally.sought:,} decodes in the latest epoch."
+        )
+    elif caching.why_no_seek_points:
+        yield f"Seek points: none, because {caching.why_no_seek_points.rstrip('.')}."
+
+
+def _place(file: CacheFile) -> str:
+    return f"in {printable(file.path)}" if file.path else "in memory"
+
+
+def listing(entries: list[Entry]) -> str:
+    return table([("file", "size", "written", "samples", "holds", "of"), *map(_row, entries)])
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified))
+    start = entry.path.name, size_text(entry.size), written
+    if entry.header is None:
+        return *start, "", "damaged, or from a later stoker", ""
+    label = entry.header.label
+    holds = f"{label.kind} after {label.steps}" if label.steps else label.kind
+    return *start, f"{entry.header.counters.records:,}", holds, label.source
