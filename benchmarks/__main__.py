@@ -1,27 +1,54 @@
 """Runs the workloads, all contenders in turns, and prints a Markdown table."""
 
 import argparse
-import csv
 import importlib.util
-import itertools
 import os
+import shutil
 import statistics
 import sys
 import tempfile
+import time
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from benchmarks.contenders import USE_WORKERS
-from benchmarks.process import Contender
+from benchmarks.feed import Entry
+from benchmarks.inputs import Inputs
+from benchmarks.process import FFCV_PYTHON, Contender
 from benchmarks.workloads import WORKLOADS
-from stoker.bench.photos import AnyFolder, generate
 
 _HEADER = (
     "| Workload | Loader | Images/s | Range | vs stock | First batch, s | Memory, MB |\n"
     "|---|---|--:|--:|--:|--:|--:|"
 )
+# Those whose best number of workers is searched for.
+_USE_WORKERS = ("stock", "torchvision v2", "stoker, workers")
+_OPTIONAL_MODULES = {"DALI": "nvidia.dali", "mlx-data": "mlx.data"}
 
 
 def main() -> None:
+    options = _parse()
+    with tempfile.TemporaryDirectory(prefix="stoker-benchmarks-") as name:
+        scratch = Path(name)
+        inputs = Inputs(options.photos, options.table, scratch)
+        print(_HEADER, flush=True)
+        for workload in options.workload or WORKLOADS:
+            spec, started = WORKLOADS[workload], time.perf_counter()
+            if spec.reads == "table" and options.table is None:
+                print("No --table given: that workload is left out.", file=sys.stderr)
+                continue
+            wanted = (n for n in spec.contenders if n.startswith(tuple(options.only or [""])))
+            if not (names := [n for n in wanted if _is_installed(n.partition(",")[0])]):
+                continue
+            folder = inputs.folder(spec.reads, spec.paths(options.paths))
+            entries = [Entry(n, workload, folder, scratch) for n in names]
+            print("\n".join(_rows(_measure(entries, options.rounds, options.workers))), flush=True)
+            for disk_cache in scratch.glob("cache-*"):
+                shutil.rmtree(disk_cache)
+            print(f"{workload} took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
+
+
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
     parser.add_argument(
@@ -32,81 +59,75 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--only", action="append", help="only loaders whose name starts so")
     parser.add_argument("--workers", type=int, help="skip the search for the best worker count")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="stoker-benchmarks-") as scratch:
-        photos = _link(options.photos or _generated(Path(scratch)), Path(scratch), options.paths)
-        print(_HEADER, flush=True)
-        for workload in options.workload or WORKLOADS:
-            if workload == "table" and options.table is None:
-                print("No --table given: that workload is left out.", file=sys.stderr)
-                continue
-            folder = _link_table(options, Path(scratch)) if workload == "table" else photos
-            print("\n".join(_measure(workload, folder, options)), flush=True)
+    return parser.parse_args()
 
 
-def _generated(scratch: Path) -> Path:
-    print("No --photos given: using generated JPEGs.", file=sys.stderr)
-    (scratch / "generated").mkdir()
-    generate(scratch / "generated", 256)
-    return scratch / "generated"
+@cache
+def _is_installed(family: str) -> bool:
+    if family == "FFCV":
+        found, remedy = FFCV_PYTHON.exists(), "sh scripts/ffcv.sh"
+    elif module := _OPTIONAL_MODULES.get(family):
+        found = all(map(importlib.util.find_spec, (module.partition(".")[0], module)))
+        remedy = "pip install -r benchmarks/requirements.txt"
+    else:
+        return True
+    if not found:
+        print(f"{family} is not installed, and is left out. To add it: {remedy}", file=sys.stderr)
+    return bool(found)
 
 
-def _link(source: Path, scratch: Path, count: int) -> Path:
-    files = itertools.cycle(Path(path).resolve() for path, _ in AnyFolder(source).samples)
-    for number, file in zip(range(count), files, strict=False):
-        link = scratch / "photos" / str(number % 10) / f"{number}{file.suffix}"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file)
-    return scratch / "photos"
-
-
-def _link_table(options: argparse.Namespace, scratch: Path) -> Path:
-    folder = scratch / "table"
-    (folder / "images").mkdir(parents=True)
-    with open(options.table / "labels.csv") as old, open(folder / "labels.csv", "w") as new:
-        writer = csv.writer(new)
-        writer.writerow(["fname", "labels"])
-        for number, row in zip(range(options.paths), itertools.cycle(csv.DictReader(old))):
-            name = f"{number}-{row['fname']}"
-            (folder / "images" / name).symlink_to(
-                (options.table / "images" / row["fname"]).resolve()
-            )
-            writer.writerow([name, row["labels"]])
-    return folder
-
-
-def _measure(workload: str, photos: Path, options: argparse.Namespace) -> list[str]:
-    names = [n for n in WORKLOADS[workload].contenders if n.startswith(tuple(options.only or [""]))]
-    if "DALI" in names and importlib.util.find_spec("nvidia.dali") is None:
-        print("DALI is not installed, and is left out.", file=sys.stderr)
-        names.remove("DALI")
-    contenders = [_at_its_best(name, workload, photos, options.workers) for name in names]
-    rounds = [[contender.speed() for contender in contenders] for _ in range(options.rounds)]
-    rows = []
-    for contender, speeds in zip(contenders, zip(*rounds, strict=True), strict=True):
+def _measure(entries: list[Entry], rounds: int, workers: int | None) -> list[Contender]:
+    # The default cache depends on the free memory, which it must see before the others take it.
+    # Those that search come last: the search is their first round, and should be near the others'.
+    order = sorted(entries, key=lambda e: (e.name != "stoker, defaults", e.name in _USE_WORKERS))
+    started = {entry: _at_its_best(entry, workers) for entry in order}
+    contenders = [started[entry] for entry in entries]
+    for finished in range(rounds):
+        for contender in contenders:
+            if len(contender.speeds) == finished:
+                contender.time()
+    for contender in contenders:
         contender.close()
+    return contenders
+
+
+def _at_its_best(entry: Entry, workers: int | None) -> Contender:
+    if entry.name not in _USE_WORKERS:
+        return Contender(entry)
+    if workers is not None:
+        return Contender(replace(entry, workers=workers))
+    cpus = len(os.sched_getaffinity(0))
+    counts = (0, cpus, 2 * cpus) if entry.workload == "fashion" else (cpus, 2 * cpus)
+    candidates = [Contender(replace(entry, workers=count)) for count in counts]
+    best = max(candidates, key=Contender.time)
+    for candidate in candidates:
+        if candidate is not best:
+            candidate.close()
+    # The best of several windows flatters a loader, which only a peer may gain from.
+    if entry.name.startswith("stoker"):
+        best.speeds.clear()
+    return best
+
+
+def _rows(contenders: list[Contender]) -> list[str]:
+    """Without stock, as --only allows, there is nothing to give a ratio to."""
+    stock = [statistics.median(c.speeds) for c in contenders if c.entry.name.startswith("stock")]
+    rows = []
+    for contender in contenders:
+        entry, speeds = contender.entry, contender.speeds
         median = statistics.median(speeds)
-        ratio = median / statistics.median(speeds[0] for speeds in rounds)
-        workers = f" ({contender.workers} workers)" if contender.name in USE_WORKERS else ""
+        ratio = f"{_figure(median / stock[0])}x" if stock else ""
+        remark = f"{entry.workers} workers" if entry.name in _USE_WORKERS else contender.remark
         rows.append(
-            f"| {workload} | {contender.name}{workers} | {median:,.0f} "
-            f"| {min(speeds):,.0f} to {max(speeds):,.0f} | {ratio:,.{2 if ratio < 10 else 0}f}x "
+            f"| {entry.workload} | {entry.name}{remark and f' ({remark})'} | {_figure(median)} "
+            f"| {_figure(min(speeds))} to {_figure(max(speeds))} | {ratio} "
             f"| {contender.first_batch_seconds:.2f} | {contender.peak_bytes / 1e6:,.0f} |"
         )
     return rows
 
 
-def _at_its_best(name: str, workload: str, photos: Path, workers: int | None) -> Contender:
-    if name not in USE_WORKERS or workers is not None:
-        return Contender(name, workload, photos, workers or 0)
-    cpus = len(os.sched_getaffinity(0))
-    counts = (0, cpus, 2 * cpus) if workload == "fashion" else (cpus, 2 * cpus)
-    candidates = [Contender(name, workload, photos, count) for count in counts]
-    best = max(candidates, key=Contender.speed)
-    for candidate in candidates:
-        if candidate is not best:
-            candidate.close()
-    return best
+def _figure(value: float) -> str:
+    return f"{value:,.{(value < 10) + (value < 100)}f}"
 
 
 if __name__ == "__main__":

@@ -1,16 +1,17 @@
 """NVIDIA DALI on the CPU. Its pixels differ from Pillow's."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from benchmarks.feed import Entry, Feed, first
 from benchmarks.workloads import CIFAR, FASHION, IMAGENET
 
 
-def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator[torch.Tensor]]:
+def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
     from nvidia import dali
 
     # No prefetching, so that a timed epoch counts no batch that was made outside it. Each
@@ -22,10 +23,10 @@ def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator
         prefetch_queue_depth=1,
         exec_async=False,
         exec_pipelined=False,
-        enable_conditionals=workload == "imagenet-heavy",
+        enable_conditionals=entry.workload == "imagenet-heavy",
     )
     def define() -> Any:
-        return graph(dali.fn, dali.types, workload, dataset, batch_size)
+        return graph(dali.fn, dali.types, entry.workload, dataset, batch_size)
 
     graph = _from_files if hasattr(dataset, "samples") else _from_memory
     pipeline = define()
@@ -35,7 +36,8 @@ def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator
         for _ in range(len(dataset) // batch_size):
             yield torch.from_dlpack(pipeline.run()[0].as_tensor())
 
-    return epoch
+    # Its buffers have grown to size after a few batches, and it remembers nothing else.
+    return Feed(epoch, first(4, epoch))
 
 
 def _finish(fn: Any, images: Any, mean: Any, std: Any, **options: Any) -> Any:

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from benchmarks.feed import Entry, Feed
 from benchmarks.workloads import CIFAR, FASHION
 
 
-def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator[torch.Tensor]]:
+def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
     images, targets = torch.as_tensor(dataset.data), torch.as_tensor(dataset.targets)
-    if workload == "fashion":
+    if entry.workload == "fashion":
         rows, choose = _normalized(images[:, None], *FASHION), lambda order: order
     else:
         rows, choose = _all_crops(images.permute(0, 3, 1, 2))
@@ -23,7 +24,7 @@ def build(workload: str, dataset: Any, batch_size: int) -> Callable[[], Iterator
             targets.index_select(0, indices)
             yield rows.index_select(0, chosen) if rows.is_contiguous() else rows[chosen]
 
-    return epoch
+    return Feed(epoch, epoch)
 
 
 def _normalized(images: torch.Tensor, mean: Any, std: Any) -> torch.Tensor:

@@ -1,78 +1,96 @@
 """Each contender lives in a process of its own, and is idle unless it is being timed."""
 
+import atexit
 import multiprocessing
-import time
-import warnings
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from benchmarks.contenders import build
+from benchmarks.feed import Entry
+from benchmarks.serve import serve
 
-# A timed window is whole epochs, and at least this long.
-_SHORTEST_SECONDS = 2.0
+_ROOT = Path(__file__).parent.parent
+FFCV_PYTHON = _ROOT / "build/ffcv/bin/python"
 
 
 class Contender:
-    """Starting one runs an untimed epoch, during which its first batch and memory are measured."""
+    """Starting one runs its warm-up, during which its first batch and memory are measured."""
 
-    def __init__(self, name: str, workload: str, photos: Path, workers: int) -> None:
-        self.name, self.workers = name, workers
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(theirs, name, workload, photos, workers)
-        )
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.speeds: list[float] = []
+        self.remark = ""
+        self._pipe, theirs = multiprocessing.Pipe()
         self._shared_before = _shared_memory()
-        self._process.start()
+        start = _start_ffcv if entry.name.startswith("FFCV") else _start
+        self._pid, self._join = start(theirs)
         theirs.close()
-        self.first_batch_seconds: float = self._pipe.recv()
+        # When one contender fails, the others must end too: Python waits for them at exit.
+        atexit.register(self._pipe.close)
+        self._pipe.send(entry)
+        self._answer()
+        self.first_batch_seconds: float = self._answer()
         self.peak_bytes = self._memory()
         while not self._pipe.poll(0.1):
             self.peak_bytes = max(self.peak_bytes, self._memory())
-        self._pipe.recv()
+        self._answer()
 
-    def speed(self) -> float:
+    def time(self) -> float:
         self._pipe.send(True)
-        return self._pipe.recv()
+        speed, self.remark = self._answer()
+        self.speeds.append(speed)
+        return speed
 
     def close(self) -> None:
-        self._pipe.send(False)
-        self._process.join()
+        self._pipe.close()
+        self._join()
+
+    def _answer(self) -> Any:
+        try:
+            return self._pipe.recv()
+        except EOFError:
+            raise ChildProcessError(
+                f"{self.entry.name} failed on {self.entry.workload}. If it left no error above, "
+                "it may have run out of memory: try fewer --paths, or --only."
+            ) from None
 
     def _memory(self) -> int:
         """All its processes together. File pages are left out: other contenders share them."""
-        root = psutil.Process(self._process.pid)
-        processes = (root, *root.children(recursive=True))
-        private = sum(_field(f"/proc/{p.pid}/smaps_rollup", "Pss_Anon:") for p in processes)
+        # The main process counts in full, imports included, and its workers for what they add.
+        total = _fields(f"/proc/{self._pid}/smaps_rollup")["Anonymous:"]
+        for worker in psutil.Process(self._pid).children(recursive=True):
+            with suppress(ProcessLookupError, FileNotFoundError):
+                fields = _fields(f"/proc/{worker.pid}/smaps_rollup")
+                total += min(fields["Private_Dirty:"], fields["Pss_Anon:"])
         # Batches on their way from a worker are mapped by nobody, so only the system sees them.
-        return private + _shared_memory() - self._shared_before
+        return total + _shared_memory() - self._shared_before
+
+
+def _start(pipe: Connection) -> tuple[int, Callable[[], object]]:
+    # Importing torch once for all contenders saves minutes.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.contenders"])
+    process = context.Process(target=serve, args=(pipe, build))
+    process.start()
+    return process.pid, process.join
+
+
+def _start_ffcv(pipe: Connection) -> tuple[int, Callable[[], object]]:
+    command = [FFCV_PYTHON, "-m", "benchmarks.ffcv", str(pipe.fileno())]
+    process = subprocess.Popen(command, cwd=_ROOT, pass_fds=[pipe.fileno()])
+    return process.pid, process.wait
 
 
 def _shared_memory() -> int:
-    return _field("/proc/meminfo", "Shmem:")
+    return _fields("/proc/meminfo")["Shmem:"]
 
 
-def _field(path: str, name: str) -> int:
-    words = Path(path).read_text().split()
-    return 1024 * int(words[words.index(name) + 1])
-
-
-def _serve(pipe: Connection, name: str, workload: str, photos: Path, workers: int) -> None:
-    # A spawned process would otherwise spawn its workers too, which is not what users get.
-    multiprocessing.set_start_method("fork", force=True)
-    warnings.simplefilter("ignore")
-    started = time.perf_counter()
-    epoch = build(name, workload, photos, workers)
-    for number, _ in enumerate(epoch()):
-        if number == 0:
-            pipe.send(time.perf_counter() - started)
-    pipe.send(None)
-    while pipe.recv():
-        images, started = 0, time.perf_counter()
-        while time.perf_counter() - started < _SHORTEST_SECONDS:
-            # Like a training loop, it holds each batch until it has the next.
-            for batch in epoch():
-                images += len(batch)
-        pipe.send(images / (time.perf_counter() - started))
+def _fields(path: str) -> dict[str, int]:
+    lines = (line.split() for line in Path(path).read_text().splitlines())
+    return {words[0]: 1024 * int(words[1]) for words in lines if words[-1] == "kB"}

@@ -15,6 +15,14 @@ from torchvision import transforms as v1
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CIFAR = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.262)
 FASHION = (0.286,), (0.353,)
+# The mean and deviation of each workload, for peers that take no torchvision transform.
+NORMALIZATION = {
+    "imagenet-train": IMAGENET,
+    "imagenet-val": IMAGENET,
+    "multilabel": ((0.0,) * 3, (1.0,) * 3),
+    "cifar": CIFAR,
+    "fashion": FASHION,
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,12 @@ class Workload:
     steps: Callable[[Any], tuple[list[Any], list[Any]]] | None
     contenders: tuple[str, ...]
     views: int = 1
+    # The kind of folder that inputs.py makes for it, and its share of --paths.
+    reads: str = "photos"
+    share: float = 1
+
+    def paths(self, asked: int) -> int:
+        return max(int(asked * self.share), self.batch_size)
 
     def dataset(self, photos: Path) -> Any:
         dataset = self.source(photos)
@@ -154,22 +168,40 @@ def _fashion(t: Any) -> tuple[list[Any], list[Any]]:
     return [], [t.Normalize(*FASHION)]
 
 
-_FILES = ("stock", "torchvision v2", "DALI", "stoker, first epoch", "stoker, later epochs")
-_ARRAYS = ("stock", "torchvision v2", "DALI", "gather", "stoker, later epochs")
+_PEERS = "stock", "torchvision v2", "DALI", "mlx-data"
+_FFCV_JPEG, _FFCV_RAW = "FFCV, smaller JPEGs", "FFCV, raw pixels"
+_DECODING = "stoker, first epoch", "stoker, later epochs"
+_CACHED = "stoker, cached", "stoker, cached on disk"
+_IMAGENET = *_PEERS, _FFCV_JPEG, _FFCV_RAW, *_DECODING, *_CACHED
+_ARRAYS = *_PEERS, _FFCV_RAW, "gather", "stoker, later epochs"
+_WITH_WORKERS = "stock", "stoker, workers"
 
 WORKLOADS = {
     "imagenet-train": Workload(
-        256, datasets.ImageFolder, _train, (*_FILES, "stoker, 1 thread", "stoker, defaults")
+        256, datasets.ImageFolder, _train, (*_IMAGENET, "stoker, 1 thread", "stoker, defaults")
     ),
-    "imagenet-val": Workload(256, datasets.ImageFolder, _val, _FILES),
-    "imagenet-heavy": Workload(256, datasets.ImageFolder, _heavy, _FILES),
-    "multilabel": Workload(64, datasets.ImageFolder, _multilabel, _FILES),
+    "imagenet-val": Workload(256, datasets.ImageFolder, _val, _IMAGENET),
+    "imagenet-heavy": Workload(
+        256, datasets.ImageFolder, _heavy, ("stock", "torchvision v2", "DALI", *_DECODING)
+    ),
+    "multilabel": Workload(
+        64,
+        datasets.ImageFolder,
+        _multilabel,
+        (*_PEERS, _FFCV_RAW, "stoker, filling", *_DECODING, *_CACHED),
+    ),
+    "12 megapixels": Workload(
+        8, datasets.ImageFolder, _train, ("stock", *_DECODING), reads="camera", share=1 / 32
+    ),
+    "png": Workload(
+        64, datasets.ImageFolder, _train, ("stock", *_DECODING), reads="png", share=1 / 4
+    ),
     "cifar": Workload(128, cifar, _cifar, _ARRAYS),
     "cifar-heavy": Workload(128, cifar, _cifar_heavy, ("stock", "stoker, later epochs")),
     "fashion": Workload(128, fashion, _fashion, _ARRAYS),
-    "table": Workload(64, FromCsv, _multilabel, ("stock", "stoker, from_table")),
-    "hand-written": Workload(64, HandWritten, _train, ("stock", "stoker, workers")),
-    "two views": Workload(64, HandWritten, _simclr, ("stock", "stoker, workers"), views=2),
-    "unknown": Workload(32, Unknown, None, ("stock", "stoker, workers")),
+    "table": Workload(64, FromCsv, _multilabel, ("stock", "stoker, from_table"), reads="table"),
+    "hand-written": Workload(64, HandWritten, _train, _WITH_WORKERS),
+    "two views": Workload(64, HandWritten, _simclr, _WITH_WORKERS, views=2, share=1 / 2),
+    "unknown": Workload(32, Unknown, None, _WITH_WORKERS),
     "unknown, no workers": Workload(32, Unknown, None, ("stock, no workers", "stoker, defaults")),
 }

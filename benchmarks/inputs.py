@@ -1,0 +1,86 @@
+"""The folders that the workloads read: a few real images, each linked under many paths."""
+
+import csv
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from stoker.bench.photos import AnyFolder, generate
+
+_CAMERA_SIZE = 4000, 3000
+
+
+class Inputs:
+    def __init__(self, photos: Path | None, table: Path | None, scratch: Path) -> None:
+        self._given, self._table, self._scratch = photos, table, scratch
+
+    def folder(self, kind: str, paths: int) -> Path:
+        """Made when it is first asked for."""
+        folder = self._scratch / f"{kind}-{paths}"
+        if folder.exists():
+            return folder
+        match kind:
+            case "photos":
+                _link(self._photos, folder, paths)
+            case "camera":
+                _link(self._converted(_as_camera_file, ".jpg", 12), folder, paths)
+            case "png":
+                _link(self._converted(Image.Image.save, ".png", 100), folder, paths)
+            case "table":
+                _link_table(self._table, folder, paths)
+        return folder
+
+    @cached_property
+    def _photos(self) -> list[Path]:
+        source = self._given
+        if source is None:
+            print("No --photos given: using generated JPEGs.", file=sys.stderr)
+            (source := self._scratch / "generated").mkdir()
+            generate(source, 256)
+        return [Path(path).resolve() for path, _ in AnyFolder(source).samples]
+
+    def _converted(
+        self, save: Callable[[Image.Image, Path], None], suffix: str, count: int
+    ) -> list[Path]:
+        def convert(number: int, photo: Path) -> Path:
+            path = self._scratch / f"{number}{suffix}"
+            save(Image.open(photo).convert("RGB"), path)
+            return path
+
+        spread = self._photos[:: max(len(self._photos) // count, 1)]
+        with ThreadPoolExecutor(4) as threads:
+            return list(threads.map(convert, range(count), spread))
+
+
+def _as_camera_file(photo: Image.Image, path: Path) -> None:
+    """Twelve megapixels, with the grain that enlarging lacks and a camera's encoding."""
+    number = int(path.stem)
+    pixels = np.asarray(photo.resize(_CAMERA_SIZE, Image.Resampling.BICUBIC))
+    noise = np.random.default_rng(number).standard_normal((*pixels.shape[:2], 1), np.float32)
+    grainy = Image.fromarray((pixels + (4 * noise).astype(np.int16)).clip(0, 255).astype(np.uint8))
+    subsampling = "4:2:2" if number % 2 else "4:2:0"
+    grainy.save(path, quality=92, subsampling=subsampling, restart_marker_rows=1)
+
+
+def _link(files: list[Path], folder: Path, count: int) -> None:
+    for number, file in zip(range(count), cycle(files)):
+        link = folder / str(number % 10) / f"{number}{file.suffix}"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+
+
+def _link_table(source: Path, folder: Path, count: int) -> None:
+    (folder / "images").mkdir(parents=True)
+    with open(source / "labels.csv") as old, open(folder / "labels.csv", "w") as new:
+        writer = csv.writer(new)
+        writer.writerow(["fname", "labels"])
+        for number, row in zip(range(count), cycle(csv.DictReader(old))):
+            name = f"{number}-{row['fname']}"
+            (folder / "images" / name).symlink_to((source / "images" / row["fname"]).resolve())
+            writer.writerow([name, row["labels"]])

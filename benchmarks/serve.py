@@ -1,0 +1,61 @@
+"""A contender's side of the conversation with process.py."""
+
+import multiprocessing
+import time
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+import torch
+
+from benchmarks.feed import Entry, Feed
+
+# A timed window is whole epochs, and at least this long.
+_SHORTEST_SECONDS = 2.0
+
+
+def serve(
+    pipe: Connection,
+    build: Callable[[Entry], Feed],
+    convert: Callable[[Entry], None] | None = None,
+) -> None:
+    # Workers would otherwise be started as this process was, which is not what users get.
+    multiprocessing.set_start_method("fork", force=True)
+    warnings.simplefilter("ignore")
+    entry = pipe.recv()
+    if convert:
+        convert(entry)
+    pipe.send(None)
+    started = time.perf_counter()
+    feed = build(entry)
+    _warm_up(feed, lambda: pipe.send(time.perf_counter() - started))
+    pipe.send(None)
+    while _is_asked_again(pipe):
+        pipe.send((_speed(feed), feed.remark()))
+
+
+def _is_asked_again(pipe: Connection) -> bool:
+    try:
+        return pipe.recv()
+    except EOFError:
+        return False
+
+
+def _warm_up(feed: Feed, on_first_batch: Callable[[], None]) -> None:
+    for number, batch in enumerate(feed.warm_up()):
+        if number == 0:
+            on_first_batch()
+        if batch.dtype != torch.float32 or batch.ndim != 4 or batch.shape[1] not in (1, 3):
+            raise TypeError(f"a batch must be float32 NCHW, but is {batch.dtype} {batch.shape}")
+    feed.rest()
+
+
+def _speed(feed: Feed) -> float:
+    images, seconds = 0, 0.0
+    while seconds < _SHORTEST_SECONDS:
+        started = time.perf_counter()
+        # Like a training loop, it holds each batch until it has the next.
+        images += sum(len(batch) for batch in feed.epoch())
+        seconds += time.perf_counter() - started
+        feed.rest()
+    return images / seconds
