@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(wildcard core/*.cpp core/*.h)
+ALL_CPP := $(CORE) $(wildcard fuzz/*.cpp fuzz/*.h tests/arm64/*.cpp tests/arm64/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench fuzz arm64
 
 demo: .venv/built
 	$(BIN)/stoker bench $(if $(DATA),"$$DATA")
@@ -16,15 +17,21 @@ lint: .venv/built
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(CORE)
+	$(BIN)/clang-format --dry-run --Werror $(ALL_CPP)
 
 format: .venv/installed
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
-	$(BIN)/clang-format -i $(CORE)
+	$(BIN)/clang-format -i $(ALL_CPP)
 
 bench: .venv/built .venv/peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: .venv/installed
+	sh scripts/fuzz.sh $(or $(DURATION),20)
+
+arm64: .venv/installed
+	sh scripts/arm64.sh
 
 .venv/installed: requirements-dev.txt
 	PYTHON="$(PYTHON)" sh scripts/system-packages.sh

@@ -63,6 +63,11 @@ Store::Slot* Store::slot_of(uint64_t key, bool claim) {
     }
     if (owner == key) return &slot;
   }
+  // So long a run in so empty a table is rubbish. Counting all as dead has the file replaced.
+  if (counter(kRecords) < options_.slots / 2 && !is_damaged_.exchange(true) &&
+      options_.is_writable) {
+    counter(kDeadBytes) = counter(kListedEnd).load();
+  }
   return nullptr;
 }
 

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import textwrap
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -154,3 +155,17 @@ class Noisy(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return torch.rand(3), random.random(), np.random.normal(), index
+
+
+def settle():
+    """A file that changed within the last tick of the file system's clock is not cached."""
+    time.sleep(0.03)
+
+
+def hits(loader):
+    """Runs one pass against the dataset itself, and returns how many samples the cache gave."""
+    return assert_obeys_rule(loader).recalled
+
+
+def cache_notes(loader):
+    return str(loader.explain()).partition("Cache: ")[2]

@@ -42,3 +42,29 @@ def test_cpu_share(cgroups, monkeypatch, files, variables, share):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert machine.cpu_share() == share
+
+
+@pytest.mark.parametrize(
+    ("files", "available"),
+    [
+        ({}, 8_192_000),
+        ({"memory.max": "max", "memory.current": "7"}, 8_192_000),
+        ({"memory.max": "5000", "memory.current": "3000"}, 2000),
+        ({"memory.max": "5000", "memory.current": "6000"}, 0),
+        (
+            {
+                "own": "0::/a/b",
+                "a/memory.max": "5000",
+                "a/memory.current": "4900",
+                "a/memory.stat": "anon 900\nshmem 1000\nactive_file 1000\ninactive_file 2000",
+                "a/b/memory.max": "max",
+            },
+            3100,
+        ),
+        ({"memory/memory.limit_in_bytes": "900", "memory/memory.usage_in_bytes": "100"}, 800),
+    ],
+)
+def test_available_memory(cgroups, tmp_path, monkeypatch, files, available):
+    cgroups(files | {"meminfo": "MemTotal: 9000 kB\nMemAvailable:  8000 kB"})
+    monkeypatch.setattr(machine, "_MEMINFO", tmp_path / "meminfo")
+    assert machine.available_memory() == available

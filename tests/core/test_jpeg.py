@@ -30,6 +30,11 @@ FORMATS = sorted(
 )
 
 
+def decoding(*arguments, **options):
+    """A cache would have every picture decoded whole, and only once."""
+    return stoker.DataLoader(*arguments, cache=False, **options)
+
+
 def outcome(make):
     try:
         with warnings.catch_warnings():
@@ -55,7 +60,11 @@ def test_this_build_decodes_jpeg():
 def test_all_real_photos(kernels, workload):
     dataset = datasets.ImageFolder(REAL_DATA / "photos", T.Compose(WORKLOADS[workload]))
     assert len(dataset) == 500
-    support.assert_native(stoker.DataLoader(dataset, 64, shuffle=True, seed=0))
+    loader = decoding(dataset, 64, shuffle=True, seed=0)
+    for _ in range(2):
+        support.assert_native(loader)
+        assert loader._engine.tally.own_entropy > 450
+    assert loader._engine.tally.sought > 400 or workload == "multilabel"
 
 
 @needs_real_data
@@ -63,7 +72,7 @@ def test_all_real_photos(kernels, workload):
 @pytest.mark.parametrize("crop", [None, T.RandomResizedCrop(20, scale=(0.01, 1))])
 def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     transform = T.Compose([crop, T.PILToTensor()] if crop else [T.PILToTensor()])
-    loader = stoker.DataLoader(support.files(FORMATS, transform), seed=0)
+    loader = decoding(support.files(FORMATS, transform), seed=0)
     assert loader.explain().native
     assert_behaves_as_dataset(loader)
     unreadable = [p for p in FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
@@ -83,7 +92,7 @@ def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
 def test_crops_anywhere_in_every_kind_of_jpeg(name, size):
     transform = T.Compose([T.RandomCrop(size), T.PILToTensor()])
     dataset = support.files([REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 150, transform)
-    support.assert_native(stoker.DataLoader(dataset, 50, seed=0))
+    support.assert_native(decoding(dataset, 50, seed=0))
 
 
 @given(
@@ -99,13 +108,13 @@ def test_a_damaged_jpeg_behaves_as_in_the_dataset(tmp_path, position, garbage, r
     (tmp_path / "damaged.jpg").write_bytes(whole[:at] + garbage + whole[at + removed :])
     transform = T.Compose([T.RandomCrop(16, pad_if_needed=True), T.PILToTensor()])
     dataset = support.files([tmp_path / "damaged.jpg"] * 4, transform)
-    assert_behaves_as_dataset(stoker.DataLoader(dataset, seed=0))
+    assert_behaves_as_dataset(decoding(dataset, seed=0))
 
 
 def test_a_truncated_jpeg_loads_if_pillow_is_told_to_load_it(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     (tmp_path / "cut.jpg").write_bytes(support.jpeg_bytes(support.picture(80, 96))[:-900])
-    support.assert_native(stoker.DataLoader(support.files([tmp_path / "cut.jpg"], T.ToTensor())), 1)
+    support.assert_native(decoding(support.files([tmp_path / "cut.jpg"], T.ToTensor())), 1)
 
 
 def test_long_headers_and_trailers_stay_native(tmp_path):
@@ -113,7 +122,7 @@ def test_long_headers_and_trailers_stay_native(tmp_path):
     profile = np.random.default_rng(0).bytes(200_000)
     (tmp_path / "0.jpg").write_bytes(support.jpeg_bytes(image, icc_profile=profile))
     (tmp_path / "1.jpg").write_bytes(support.jpeg_bytes(image) + profile)
-    support.assert_native(stoker.DataLoader(support.files(tmp_path.iterdir(), T.ToTensor()), 2))
+    support.assert_native(decoding(support.files(tmp_path.iterdir(), T.ToTensor()), 2))
 
 
 def test_formats_are_told_by_content(tmp_path):
@@ -123,4 +132,4 @@ def test_formats_are_told_by_content(tmp_path):
     image.save(tmp_path / "jpeg.png", "JPEG")
     image.save(tmp_path / "bitmap.jpg", "BMP")
     dataset = support.files(tmp_path.iterdir(), T.Compose(WORKLOADS["train"]))
-    support.assert_native(stoker.DataLoader(dataset, 4), by_pillow=3)
+    support.assert_native(decoding(dataset, 4), by_pillow=3)

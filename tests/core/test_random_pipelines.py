@@ -16,7 +16,9 @@ from tests.pipelines import interpolations, pipelines, recipes, sides, sizes
 
 def assert_sample_by_sample(dataset):
     """Where the real transform raises, so must the loader. Counts what the core did not make."""
-    loader = stoker.DataLoader(dataset, batch_size=1, collate_fn=list, seed=1, threads=2)
+    loader = stoker.DataLoader(
+        dataset, batch_size=1, collate_fn=list, seed=1, threads=2, cache=False
+    )
     assert loader.explain().native, loader.explain()
     schedule, batches, fallbacks = list(loader.schedule()), iter(loader), 0
     for draws in schedule:

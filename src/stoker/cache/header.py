@@ -15,6 +15,8 @@ _FIXED = struct.Struct("<8sIIQ")
 _CHECKSUM = struct.Struct("<I")
 _COUNTERS = struct.Struct("<5Q")
 _COUNTERS_AT, _LABEL_AT = 64, 128
+# Room that was reserved by writers that are still at work, or were killed.
+_MOST_UNWRITTEN = 1 << 32
 # JSON spends up to 12 bytes on a character.
 _LONGEST_TEXT = 140
 
@@ -72,6 +74,8 @@ def read_header(descriptor: int) -> Header | None:
     counters = Counters(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
     # Other jobs may be writing, so the size is read last and the two ends are not compared.
     size = os.fstat(descriptor).st_size
-    if not (empty_size(slots) <= counters.listed_end <= size and empty_size(slots) <= counters.end):
+    if not empty_size(slots) <= counters.listed_end <= size:
+        return None
+    if not empty_size(slots) <= counters.end <= size + _MOST_UNWRITTEN:
         return None
     return Header(Label(**json.loads(text)), slots, counters)

@@ -159,14 +159,14 @@ class _Opener:
     def _pixels_file(self, need: Need, label: Label, limit: int) -> CacheFile:
         # The table is sized for what can fit, with a margin for small pictures.
         fitting = 2 * limit * need.count // need.size + 1
+        if limit < empty_size(slots_for(2 * fitting)) and self.settings.budget is not None:
+            raise _DeclinedError(f"{size_text(limit)} is too little for one picture")
         if self.settings.folder is not None:
             records = min(need.total, fitting)
             file = self._on_disk(label, records, slots_for(3 * records), limit)
             room.claim(file, min(limit, need.size))
             return file
         slots = slots_for(2 * min(need.count, fitting))
-        if limit < empty_size(slots):
-            raise _DeclinedError(f"{size_text(limit)} is too little for one picture")
         ample = min(limit, empty_size(slots) + int(_SPARE * need.safe_size) + _SPARE_BYTES)
         file = in_memory(label, slots, ample if self.settings.budget is None else limit)
         room.claim(file, ample)
