@@ -24,14 +24,18 @@ from ffcv.writer import DatasetWriter
 from torchvision.datasets.folder import default_loader
 from torchvision.transforms import Resize
 
-from benchmarks.feed import Entry, Feed, first
+from benchmarks.feed import Entry, Feed
+from benchmarks.ffcv_floats import ToPlanarFloats
 from benchmarks.serve import serve
-from benchmarks.workloads import NORMALIZATION, WORKLOADS
+from benchmarks.workloads import WORKLOADS, gain_and_shift
 
 # The smaller, and so the faster, of the two sizes in FFCV's ImageNet recipe, and its quality.
 _LONGEST_SIDE, _QUALITY = 400, 90
-# FFCV allocates anew for each epoch, so one of about this many samples spans the whole run.
-_LONG_EPOCH = 20_000_000
+_BATCHES_AHEAD = 3
+# At rest FFCV's queue is full, and its thread holds one more batch. Those do not count.
+_MADE_BEFORE = _BATCHES_AHEAD + 1
+# FFCV allocates anew for each epoch, so this many timed ones are cut from one long one.
+_EPOCHS_IN_ONE = 10
 _THREADS = len(os.sched_getaffinity(0))
 
 
@@ -59,12 +63,12 @@ def _mode_of(entry: Entry) -> str:
 
 
 def _stored_form(entry: Entry) -> tuple[Any, Any]:
-    """Fixed steps are done while converting, wherever FFCV can then skip them."""
+    """ImageNet is stored as in FFCV's recipe, and the others with their fixed steps done."""
     dataset = WORKLOADS[entry.workload].source(entry.folder)
     if entry.workload == "fashion":
         # In NumPy: the writer forks, which torch's threads would not survive.
-        (mean,), (std,) = NORMALIZATION["fashion"]
-        images = (dataset.data.numpy()[:, None].astype(np.float32) / 255 - mean) / std
+        gain, shift = gain_and_shift("fashion")
+        images = dataset.data.numpy()[:, None] * gain + shift
         pairs = list(zip(images, dataset.targets.tolist(), strict=True))
         return pairs, NDArrayField(images.dtype, images.shape[1:])
     if hasattr(dataset, "samples"):
@@ -91,40 +95,56 @@ def _image_steps(workload: str) -> list[Any]:
             steps = [decoders.SimpleRGBImageDecoder(), flip, transforms.RandomTranslate(4)]
         case _:
             raise ValueError(f"FFCV has no pipeline for {workload!r}")
-    mean, std = (255 * np.array(values) for values in NORMALIZATION[workload])
-    normalize = transforms.NormalizeImage(mean, std, np.float32)
-    # The batch is an NCHW view of channels-last memory, FFCV's default, which spares it a copy.
-    return [*steps, normalize, transforms.ToTensor(), transforms.ToTorchImage()]
+    return [*steps, ToPlanarFloats(*gain_and_shift(workload)), transforms.ToTensor()]
 
 
 def build(entry: Entry) -> Feed:
     spec = WORKLOADS[entry.workload]
     count = len(spec.source(entry.folder))
+    timed = count // spec.batch_size
+    # With room to begin, and to run ahead at the end.
+    length = (_EPOCHS_IN_ONE + 2) * (timed + _MADE_BEFORE) * spec.batch_size
     loader = Loader(
         _file_of(entry),
         spec.batch_size,
         num_workers=_THREADS,
         os_cache=True,
         order=OrderOption.RANDOM,
-        indices=np.tile(np.arange(count), _LONG_EPOCH // count),
+        indices=np.arange(length) % count,
+        batches_ahead=_BATCHES_AHEAD,
         pipelines={
             "image": _image_steps(entry.workload),
             "label": [decoders.IntDecoder(), transforms.ToTensor(), transforms.Squeeze()],
         },
     )
-    batches = iter(loader)
-    # At rest its queue is full, and its thread holds one more batch. Those do not count.
-    made_before = loader.batches_ahead + 1
+    long_epoch = _LongEpoch(loader, timed)
+    return Feed(long_epoch.cut, long_epoch.begin, long_epoch.rest)
 
-    def epoch() -> Iterator[torch.Tensor]:
-        timed = islice(batches, made_before, made_before + count // spec.batch_size)
+
+class _LongEpoch:
+    def __init__(self, loader: Loader, timed_batches: int) -> None:
+        self._loader, self._timed_batches = loader, timed_batches
+
+    def begin(self) -> Iterator[torch.Tensor]:
+        """With the batches that are made ahead, these touch every buffer."""
+        self._batches, self._cuts = iter(self._loader), 0
+        return (images for images, _ in islice(self._batches, 2))
+
+    def cut(self) -> Iterator[torch.Tensor]:
+        self._cuts += 1
+        timed = islice(self._batches, _MADE_BEFORE, _MADE_BEFORE + self._timed_batches)
         return (images for images, _ in timed)
 
-    def rest() -> None:
-        while not batches.output_queue.full() or _is_busy():
-            time.sleep(0.01)
+    def rest(self) -> None:
+        if self._cuts == _EPOCHS_IN_ONE:
+            self._batches.close()
+            self._batches.join()
+            list(self.begin())
+        self._wait()
 
-    return Feed(epoch, first(loader.batches_ahead, lambda: (images for images, _ in batches)), rest)
+    def _wait(self) -> None:
+        while not self._batches.output_queue.full() or _is_busy():
+            time.sleep(0.01)
 
 
 def _is_busy() -> bool:

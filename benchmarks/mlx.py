@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.feed import Entry, Feed
-from benchmarks.workloads import NORMALIZATION
+from benchmarks.workloads import gain_and_shift
 
 
 def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
@@ -16,16 +16,17 @@ def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
 
     samples = mlx.data.buffer_from_vector(_samples(dataset))
     threads = len(os.sched_getaffinity(0))
-    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in NORMALIZATION[entry.workload])
-    gain, shift = 1 / (255 * std), -mean / std
+    gain, shift = (values.reshape(-1, 1, 1) for values in gain_and_shift(entry.workload))
 
     def batches(chosen: Any) -> Iterator[torch.Tensor]:
         # A stream for each epoch, so that nothing is fetched between two.
         stream = _steps(chosen.to_stream(), entry.workload).batch(batch_size)
         for batch in stream.prefetch(2 * threads, threads):
-            levels = torch.from_numpy(batch["image"]).permute(0, 3, 1, 2)
-            images = levels.to(torch.float32, memory_format=torch.contiguous_format)
-            yield images.mul_(gain).add_(shift)
+            # Faster than key_transform, and than torch, whose threads would fight the stream's.
+            images = batch["image"].transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            images *= gain
+            images += shift
+            yield torch.from_numpy(images)
 
     few = samples.perm(range(min(len(samples), (threads + 2) * batch_size)))
     return Feed(lambda: batches(samples.shuffle()), lambda: batches(few))

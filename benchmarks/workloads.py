@@ -15,14 +15,19 @@ from torchvision import transforms as v1
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CIFAR = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.262)
 FASHION = (0.286,), (0.353,)
-# The mean and deviation of each workload, for peers that take no torchvision transform.
-NORMALIZATION = {
+_NORMALIZATION = {
     "imagenet-train": IMAGENET,
     "imagenet-val": IMAGENET,
     "multilabel": ((0.0,) * 3, (1.0,) * 3),
     "cifar": CIFAR,
     "fashion": FASHION,
 }
+
+
+def gain_and_shift(workload: str) -> tuple[np.ndarray, np.ndarray]:
+    """ToTensor and Normalize as `level * gain + shift`, for peers that lack them."""
+    mean, std = np.float32(_NORMALIZATION[workload])
+    return 1 / (255 * std), -mean / std
 
 
 @dataclass(frozen=True)
