@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 // jpeglib.h needs FILE to be declared first. The macro makes it include jpegint.h.
 #define JPEG_INTERNALS
 #include <jpeglib.h>
@@ -18,39 +19,36 @@ namespace {
 // Few enough for their coefficients to stay in the nearest cache, beside the Huffman tables.
 constexpr int kBlocksAtOnce = 48;
 
-// Builds each table that the scan uses, once.
+// Most encoders write the same tables into every file, so a thread keeps the ones it last built.
+// The library has made sure that the slot is in range and defined. Null for an invalid table.
 template <typename Table>
-class Tables {
- public:
-  Tables(JHUFF_TBL* const* given, Scratch& scratch)
-      : given_(given), tables_(scratch.take<Table>(NUM_HUFF_TBLS)) {}
-
-  // Null unless the table is valid.
-  const Table* get(int slot) {
-    if (slot < 0 || slot >= NUM_HUFF_TBLS || !given_[slot]) return nullptr;
-    if (!is_built_[slot]) {
-      is_built_[slot] = tables_[slot].build({given_[slot]->bits + 1, given_[slot]->huffval});
-    }
-    return is_built_[slot] ? &tables_[slot] : nullptr;
+const Table* table_in(int slot, JHUFF_TBL* const* given) {
+  struct Kept {
+    Definition definition;
+    bool is_valid = false;
+    Table table;
+  };
+  thread_local const auto slots = std::make_unique<Kept[]>(NUM_HUFF_TBLS);
+  Definition definition;
+  std::copy_n(given[slot]->bits + 1, kLongestCode, definition.counts.begin());
+  std::copy_n(given[slot]->huffval, kMostSymbols, definition.symbols.begin());
+  Kept& kept = slots[slot];
+  if (!kept.is_valid || kept.definition != definition) {
+    kept.definition = definition;
+    kept.is_valid = kept.table.build(definition);
   }
+  return kept.is_valid ? &kept.table : nullptr;
+}
 
- private:
-  JHUFF_TBL* const* given_;
-  Table* tables_;
-  std::array<bool, NUM_HUFF_TBLS> is_built_{};
-};
-
-std::optional<ScanLayout> layout_of(const jpeg_decompress_struct& info, Scratch& scratch) {
+std::optional<ScanLayout> layout_of(const jpeg_decompress_struct& info) {
   ScanLayout layout{{static_cast<int>(info.MCU_rows_in_scan), static_cast<int>(info.MCUs_per_row)},
                     static_cast<int>(info.restart_interval),
                     info.blocks_in_MCU};
   if (layout.block_count > kMostBlocksInMcu) return std::nullopt;
-  Tables<DcTable> dc_tables(info.dc_huff_tbl_ptrs, scratch);
-  Tables<AcTable> ac_tables(info.ac_huff_tbl_ptrs, scratch);
   for (int b = 0; b < layout.block_count; ++b) {
     const int c = info.MCU_membership[b];
-    layout.blocks[b] = {c, dc_tables.get(info.comp_info[c].dc_tbl_no),
-                        ac_tables.get(info.comp_info[c].ac_tbl_no)};
+    layout.blocks[b] = {c, table_in<DcTable>(info.comp_info[c].dc_tbl_no, info.dc_huff_tbl_ptrs),
+                        table_in<AcTable>(info.comp_info[c].ac_tbl_no, info.ac_huff_tbl_ptrs)};
     if (!layout.blocks[b].dc || !layout.blocks[b].ac) return std::nullopt;
   }
   return layout;
@@ -99,7 +97,8 @@ class Canvas {
         std::memcpy(to, planes_[0].pixels(y_), image_.width());
       } else {
         kernels().ycc_to_rgb(planes_[0].pixels(y_), planes_[1].pixels(y_), planes_[2].pixels(y_),
-                             image_.width(), to, image_.plane_stride);
+                             image_.width(), to, to + image_.plane_stride,
+                             to + 2 * image_.plane_stride);
       }
     }
   }
@@ -112,13 +111,14 @@ class Canvas {
     for (int r = 0; r < kBlockSide; ++r) rows[r] = planes_[c].row(block_row * kBlockSide + r);
     jpeg_component_info& component = info_.comp_info[c];
     const auto inverse_dct = info_.idct->inverse_DCT[c];
-    for (int mcu = mcu_columns.begin; mcu < mcu_columns.end; ++mcu) {
-      for (int b = 0; b < component.MCU_width; ++b) {
-        const int column = mcu * component.MCU_width + b - needed.columns.begin;
-        if (column < 0 || column >= needed.columns.length()) continue;
-        inverse_dct(&info_, &component, blocks + b * kBlockSize, rows, column * kBlockSide);
+    const int across = component.MCU_width, per_mcu = info_.blocks_in_MCU;
+    const unsigned width = needed.columns.length() * kBlockSide;
+    // Wraps around left of the needed blocks, which so fail the same test as those on the right.
+    unsigned x = (mcu_columns.begin * across - needed.columns.begin) * kBlockSide;
+    for (int mcu = 0; mcu < mcu_columns.length(); ++mcu, blocks += per_mcu * kBlockSize) {
+      for (int b = 0; b < across; ++b, x += kBlockSide) {
+        if (x < width) inverse_dct(&info_, &component, blocks + b * kBlockSize, rows, x);
       }
-      blocks += info_.blocks_in_MCU * kBlockSize;
     }
   }
 
@@ -155,7 +155,8 @@ bool is_baseline(const jpeg_decompress_struct& info) {
 
 std::optional<Image> decode_baseline(jpeg_decompress_struct& info, Bytes bytes, Rect wanted,
                                      SeekIndex& index, Scratch& scratch) {
-  const std::optional<ScanLayout> layout = layout_of(info, scratch);
+  if (wanted.rows.length() <= 0 || wanted.columns.length() <= 0) return std::nullopt;
+  const std::optional<ScanLayout> layout = layout_of(info);
   if (!layout) return std::nullopt;
   Scan scan(*layout, index);
   if (!scan.open(bytes, scratch)) return std::nullopt;

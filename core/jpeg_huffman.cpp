@@ -5,82 +5,101 @@
 namespace stoker::jpeg {
 namespace {
 
+constexpr Step kUnknownStep{0, Step::kUnknown, 0, 0, 0};
+
 Step step_of(int code_length, uint8_t symbol, bool is_dc) {
   constexpr int kSixteenZeros = 0xf0;
   const int zeros = symbol >> 4, size = symbol & 15;
   const bool is_valid =
       is_dc ? symbol <= kLongestDcMagnitude
             : size <= kLongestAcMagnitude && (size || !zeros || symbol == kSixteenZeros);
-  if (!is_valid) return kInvalidStep;
-  const uint8_t length = code_length + size, advance = symbol ? zeros + 1 : Step::kEndOfBlock;
-  return {length, advance, length, advance, 0, static_cast<uint16_t>((1 << size) - 1)};
+  if (!is_valid) return kUnknownStep;
+  const uint8_t length = code_length + size, advance = zeros + 1;
+  const uint16_t mask = (1 << size) - 1;
+  return {length, symbol ? advance : Step::kEndOfBlock, advance, 0, mask};
 }
 
-// Whole steps are moved as words, which the compiler vectorises. No field carries into the next.
-uint64_t word(Step step) { return std::bit_cast<uint64_t>(step); }
+// A lookup of single symbols by n bits, for each n up to the table's width.
+class Singles {
+ public:
+  explicit Singles(const Codes& codes) {
+    for (int width = 0; width < AcTable::kWidth; ++width) {
+      const int start = 1 << width;
+      int next = start;
+      codes.for_each(width, [&](Step step, int count) {
+        for (const int end = next + count; next < end; ++next) {
+          lengths[next] = step.length, advances[next] = step.advance, masks[next] = step.mask;
+        }
+      });
+      known[width] = next - start;
+    }
+  }
+  std::array<uint8_t, 1 << AcTable::kWidth> lengths, advances;
+  std::array<uint16_t, 1 << AcTable::kWidth> masks;
+  std::array<int, AcTable::kWidth> known;
+};
 
 }  // namespace
 
-bool Codes::assign(CodeLengths lengths, bool is_dc) {
+bool Codes::assign(const Definition& definition, bool is_dc) {
   limits_[0] = totals_[0] = 0;
   for (int length = 1; length <= kLongestCode; ++length) {
-    const int count = lengths.counts[length - 1];
+    const int count = definition.counts[length - 1];
     limits_[length] = limits_[length - 1] + (count << (kLongestCode - length));
     totals_[length] = totals_[length - 1] + count;
     // The code of all ones is reserved.
-    if (limits_[length] >= 1 << kLongestCode || totals_[length] > std::ssize(steps_)) return false;
+    if (limits_[length] >= 1 << kLongestCode || totals_[length] > kMostSymbols) return false;
     for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
-      steps_[i] = step_of(length, lengths.symbols[i], is_dc);
+      steps_[i] = step_of(length, definition.symbols[i], is_dc);
     }
   }
   return true;
 }
 
-void Codes::fill(Step* lookup, int width) const {
-  Step* next = lookup;
-  for (int length = 1; length <= width; ++length) {
-    for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
-      next = std::fill_n(next, 1 << (width - length), steps_[i]);
-    }
-  }
-  std::fill(next, lookup + (1 << width), Step{});
+Step Codes::search(uint64_t bits) const {
+  const int code = bits >> (64 - kLongestCode);
+  int shorter = 0;
+  for (int length = 1; length <= kLongestCode; ++length) shorter += code >= limits_[length];
+  if (shorter == kLongestCode) return kUnknownStep;
+  return steps_[totals_[shorter] + ((code - limits_[shorter]) >> (kLongestCode - 1 - shorter))];
 }
 
-bool DcTable::build(CodeLengths lengths) {
-  if (!assign(lengths, true)) return false;
-  fill(lookup.data(), kWidth);
+bool DcTable::build(const Definition& definition) {
+  if (!codes.assign(definition, true)) return false;
+  auto next = steps.begin();
+  codes.for_each(kWidth, [&](Step step, int count) { next = std::fill_n(next, count, step); });
+  std::fill(next, steps.end(), kUnknownStep);
   return true;
 }
 
-bool AcTable::build(CodeLengths lengths) {
-  if (!assign(lengths, false)) return false;
-  fill(lookup.data(), kWidth);
-  // Each value of each short symbol is then paired with every code that fits behind it.
-  Step* next = lookup.data();
-  for (int length = 1; length < kWidth; ++length) {
-    for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
-      Step first = steps_[i];
-      const int left = kWidth - first.length, mask = first.mask;
-      const bool can_pair = left > 0 && first.advance < Step::kInvalid;
-      first.mask = 0;
-      for (int magnitude = 0; can_pair && magnitude <= mask; ++magnitude) {
-        first.first_value = kValues[mask + magnitude];
-        pair(first, next + (magnitude << left), left);
+bool AcTable::build(const Definition& definition) {
+  if (!codes.assign(definition, false)) return false;
+  const Singles seconds(codes);
+  int at = 0;
+  codes.for_each(kWidth, [&](Step first, int count) {
+    std::fill_n(&lengths[at], count, first.length);
+    std::fill_n(&advances[at], count, first.advance);
+    std::fill_n(&first_advances[at], count, first.first_advance);
+    std::fill_n(&first_values[at], count, 0);
+    std::fill_n(&masks[at], count, first.mask);
+    const int left = kWidth - first.length;
+    if (left > 0 && first.advance < Step::kUnknown && first.mask <= INT8_MAX) {
+      const int known = seconds.known[left], from = 1 << left;
+      for (int magnitude = 0; known && magnitude <= first.mask; ++magnitude) {
+        const int to = at + (magnitude << left);
+        const int8_t value = kValues[first.mask + magnitude];
+        for (int i = 0; i < known; ++i) {
+          lengths[to + i] = first.length + seconds.lengths[from + i];
+          advances[to + i] = first.advance + seconds.advances[from + i];
+          first_values[to + i] = value;
+          masks[to + i] = seconds.masks[from + i];
+        }
       }
-      next += 1 << (kWidth - length);
     }
-  }
+    at += count;
+  });
+  std::fill(advances.begin() + at, advances.end(), Step::kUnknown);
   return true;
-}
-
-void AcTable::pair(Step first, Step* next, int width) const {
-  for (int length = 1; length <= width; ++length) {
-    for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
-      const Step second{steps_[i].length, steps_[i].advance, 0, 0, 0, steps_[i].mask};
-      next =
-          std::fill_n(next, 1 << (width - length), std::bit_cast<Step>(word(first) + word(second)));
-    }
-  }
 }
 
 }  // namespace stoker::jpeg

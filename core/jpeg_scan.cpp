@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "kernels.h"
+
 namespace stoker::jpeg {
 namespace {
 
-constexpr uint8_t kPrefix = 0xff, kFirstRestart = 0xd0, kEndOfImage = 0xd9;
+constexpr uint8_t kPrefix = 0xff, kStuffedByte = 0, kFirstRestart = 0xd0, kEndOfImage = 0xd9;
 constexpr int kRestartMarkers = 8;
 // The position is checked once an MCU.
 constexpr size_t kPadding = kMostBlocksInMcu * kMostBlockBytes;
@@ -26,18 +28,22 @@ bool Scan::open(Bytes bytes, Scratch& scratch) {
   interval_ends_ = scratch.take<uint32_t>(intervals);
   uint8_t* to = data_ = scratch.take<uint8_t>(bytes.size() + kPadding);
   const uint8_t *from = bytes.data(), *const last = &bytes.back();
-  for (size_t ended = 0; from < last;) {
-    const auto* prefix = static_cast<const uint8_t*>(std::memchr(from, kPrefix, last - from));
-    if (!prefix) break;
-    to = std::copy(from, prefix + 1, to);
-    from = prefix + 2;
-    if (!prefix[1]) continue;
-    interval_ends_[ended] = 8 * (--to - data_);
+  const auto copy_until = kernels().copy_until;
+  for (size_t ended = 0; from < last; from += 2) {
+    const size_t copied = copy_until(from, last - from, kPrefix, to);
+    from += copied;
+    to += copied;
+    if (from == last) break;
+    if (from[1] == kStuffedByte) {
+      *to++ = kPrefix;
+      continue;
+    }
+    interval_ends_[ended] = 8 * (to - data_);
     if (ended + 1 == intervals) {
       std::memset(to, 0, kPadding);
-      return prefix[1] == kEndOfImage;
+      return from[1] == kEndOfImage;
     }
-    if (prefix[1] != kFirstRestart + ended++ % kRestartMarkers) break;
+    if (from[1] != kFirstRestart + ended++ % kRestartMarkers) break;
   }
   return false;
 }
@@ -72,13 +78,12 @@ template <bool kStore>
 bool Scan::advance_in_interval(int count, int16_t* blocks) {
   const size_t end = interval_ends_[mcu_ / interval_];
   if (here_.position > end) return false;
-  BlockReader reader(data_, here_.position);
+  BlockReader<kStore> reader(data_, here_.position);
   const std::span mcu(layout_.blocks.data(), layout_.block_count);
   while (count-- > 0) {
     for (const ScanLayout::Block& block : mcu) {
       int& dc = here_.dc[block.component];
-      if (!reader.read<kStore>(*block.dc, *block.ac, dc, blocks) || !SeekPoint::holds(dc))
-        return false;
+      if (!reader.read(*block.dc, *block.ac, dc, blocks) || !SeekPoint::holds(dc)) return false;
       if (kStore) blocks += kBlockSize;
     }
     if (reader.position() > end) return false;

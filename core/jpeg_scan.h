@@ -1,7 +1,7 @@
 // The entropy stage: the coefficients of any run of MCUs in a baseline JPEG's only scan.
 #pragma once
 
-#include "jpeg_huffman.h"
+#include "jpeg_block.h"
 #include "jpeg_index.h"
 
 namespace stoker::jpeg {

@@ -58,13 +58,15 @@ struct Kernels {
   void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
   void (*split_rgbx)(const uint8_t* rgbx, int count, uint8_t* red, ptrdiff_t plane_stride);
+  // Copies the bytes before the first `stop` and returns their number. May write all `count`.
+  size_t (*copy_until)(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
   // Two pixels for each sample: three parts of it to one of its neighbour, after three parts of
   // `near` to one of `far`. Reads a sample before the first, and works in runs of 32.
   void (*double_width)(const uint8_t* near, const uint8_t* far, int count, int left_bias,
                        int right_bias, uint8_t* to);
   // JPEG's colour conversion. May read and write up to the next multiple of 32.
   void (*ycc_to_rgb)(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
-                     uint8_t* red, ptrdiff_t plane_stride);
+                     uint8_t* red, uint8_t* green, uint8_t* blue);
   // Reads backwards from `last`.
   void (*mirror)(const uint8_t* last, int count, uint8_t* to);
   // May read and write up to the next multiple of 32.

@@ -314,6 +314,21 @@ AVX2 void double_width(const uint8_t* near, const uint8_t* far, int count, int l
   }
 }
 
+AVX2 size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to) {
+  size_t at = 0;
+  for (; at + 64 <= count; at += 64) {
+    uint64_t found = 0;
+    for (int half = 0; half < 64; half += 32) {
+      const __m256i bytes = load(from + at + half);
+      store(to + at + half, bytes);
+      const uint32_t stops = _mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(stop)));
+      found |= uint64_t{stops} << half;
+    }
+    if (found) return at + __builtin_ctzll(found);
+  }
+  return at + portable_kernels().copy_until(from + at, count - at, stop, to + at);
+}
+
 struct Colours {
   __m256i red, green, blue;
 };
@@ -339,7 +354,7 @@ AVX2 inline Colours to_colours(__m256i luma, __m256i cb, __m256i cr) {
 }
 
 AVX2 void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
-                     uint8_t* red, ptrdiff_t plane_stride) {
+                     uint8_t* red, uint8_t* green, uint8_t* blue) {
   const __m256i zero = _mm256_setzero_si256();
   for (ptrdiff_t x = 0; x < count; x += 32) {
     const __m256i y = load(luma + x), b = load(cb + x), r = load(cr + x);
@@ -348,8 +363,8 @@ AVX2 void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, 
     const Colours high = to_colours(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(b, zero),
                                     _mm256_unpackhi_epi8(r, zero));
     store(red + x, _mm256_packus_epi16(low.red, high.red));
-    store(red + plane_stride + x, _mm256_packus_epi16(low.green, high.green));
-    store(red + 2 * plane_stride + x, _mm256_packus_epi16(low.blue, high.blue));
+    store(green + x, _mm256_packus_epi16(low.green, high.green));
+    store(blue + x, _mm256_packus_epi16(low.blue, high.blue));
   }
 }
 
@@ -423,6 +438,7 @@ const Kernels* avx2_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .split_rgbx = vectorised<loops::split_rgbx>,
+      .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
       .mirror = vectorised<loops::mirror>,

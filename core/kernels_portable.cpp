@@ -1,5 +1,6 @@
 // The reference: plain loops that say what every other instruction set must compute.
 #include <algorithm>
+#include <cstring>
 
 #include "colour_loops.h"
 #include "kernels.h"
@@ -49,6 +50,13 @@ void split_rgb(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stri
   loops::split_rgb(rgb, count, red, red + plane_stride, red + 2 * plane_stride);
 }
 
+size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to) {
+  if (const void* found = std::memchr(from, stop, count))
+    count = static_cast<const uint8_t*>(found) - from;
+  std::memcpy(to, from, count);
+  return count;
+}
+
 void double_width(const uint8_t* near, const uint8_t* far, int count, int left_bias, int right_bias,
                   uint8_t* __restrict to) {
   const auto blended = [&](ptrdiff_t x) { return 3 * near[x] + far[x]; };
@@ -58,17 +66,19 @@ void double_width(const uint8_t* near, const uint8_t* far, int count, int left_b
   }
 }
 
-void ycc_to_rgb(const uint8_t* __restrict luma, const uint8_t* __restrict cb,
-                const uint8_t* __restrict cr, int count, uint8_t* red, ptrdiff_t plane_stride) {
-  uint8_t *green = red + plane_stride, *blue = green + plane_stride;
+// Whole multiples are taken out of the factors, so that vectors of 16-bit numbers can do the work.
+void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
+                uint8_t* __restrict red, uint8_t* __restrict green, uint8_t* __restrict blue) {
+  constexpr int kOne = 1 << 16;
+  const auto rounded = [](int product) -> int16_t { return (product + kOne / 2) >> 16; };
+  const auto clipped = [](int16_t level) {
+    return std::min<int16_t>(std::max<int16_t>(level, 0), kLevels - 1);
+  };
   for (int x = 0; x < count; ++x) {
     const int16_t b = cb[x] - kLevels / 2, r = cr[x] - kLevels / 2;
-    const auto plus = [&](int change) {
-      return std::clamp<int16_t>(luma[x] + ((change + (1 << 15)) >> 16), 0, kLevels - 1);
-    };
-    red[x] = plus(kRedByCr * r);
-    green[x] = plus(kGreenByCb * b + kGreenByCr * r);
-    blue[x] = plus(kBlueByCb * b);
+    red[x] = clipped(luma[x] + r + rounded((kRedByCr - kOne) * r));
+    green[x] = clipped(luma[x] - r + rounded(kGreenByCb * b + (kGreenByCr + kOne) * r));
+    blue[x] = clipped(luma[x] + 2 * b + rounded((kBlueByCb - 2 * kOne) * b));
   }
 }
 
@@ -92,6 +102,7 @@ const Kernels& portable_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .split_rgbx = loops::split_rgbx,
+      .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
       .mirror = loops::mirror,

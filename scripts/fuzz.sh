@@ -1,0 +1,43 @@
+#!/bin/sh
+# Fuzzes the JPEG decoder against libjpeg-turbo, under ASan and UBSan: scripts/fuzz.sh [seconds]
+# The corpus grows in build/fuzz from run to run, and a failing input is written there.
+set -eu
+cd "$(dirname "$0")/.."
+seconds=${1:-60}
+out=build/fuzz
+sanitize="-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all"
+if [ -x .venv/bin/python ]; then python=.venv/bin/python; else python=${PYTHON:-python3}; fi
+mkdir -p $out/corpus
+
+can_build() {
+  # shellcheck disable=SC2086
+  printf '#include <cstdio>\n#include <jpeglib.h>\n#include <jpegint.h>
+extern "C" int LLVMFuzzerTestOneInput() { return 0; }\n' |
+    clang++ $sanitize -x c++ - -ljpeg -o $out/probe 2>/dev/null
+}
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+if ! can_build && command -v apt-get >/dev/null; then
+  echo "Installing clang, its sanitizers and libjpeg-turbo's headers."
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    clang libclang-rt-dev libjpeg-dev
+fi
+if ! can_build; then
+  echo "Install clang with libFuzzer, and libjpeg-turbo with jpegint.h, then try again." >&2
+  exit 1
+fi
+
+# Tracing comparisons slows the loops over pixels, and finds nothing there.
+compile="clang++ -std=c++20 -g $sanitize -fno-sanitize-coverage=trace-cmp -iquote core
+  -D_GLIBCXX_ASSERTIONS -DSTOKER_HAS_JPEG -DSTOKER_HAS_SEEK_POINTS"
+# The target replaces a function of this file, which must therefore not be inlined.
+$compile -O0 -c core/image.cpp -o $out/image.o
+$compile -O1 fuzz/jpeg.cpp core/jpeg*.cpp core/kernels*.cpp core/header.cpp core/file.cpp \
+  $out/image.o -Wl,--allow-multiple-definition -ljpeg -o $out/jpeg
+
+"$python" fuzz/seeds.py $out/seeds
+$out/jpeg -max_total_time="$seconds" -max_len=16384 -timeout=20 -verbosity="${VERBOSITY:-0}" \
+  -print_final_stats=1 -artifact_prefix=$out/ $out/corpus $out/seeds
