@@ -20,20 +20,21 @@ if(JPEG_FOUND)
   include(CheckCSourceCompiles)
   check_c_source_compiles("
     #include <jconfig.h>
-    #if LIBJPEG_TURBO_VERSION_NUMBER / 1000 != 2001
+    #define SERIES (LIBJPEG_TURBO_VERSION_NUMBER / 1000)
+    #if SERIES != 2000 && SERIES != 2001 && SERIES != 3001
     #error
     #endif
     int main(void) { return 0; }" STOKER_JPEG_IS_TESTED)
 endif()
 
-set(remedy "install libjpeg-turbo 2.1 with jpegint.h (libjpeg-dev on Debian) and reinstall stoker")
+set(remedy "reinstall stoker against libjpeg-turbo 2.0, 2.1 or 3.1 with its header jpegint.h")
 if(NOT STOKER_SEEK_POINTS)
   set(why_no_seek_points "built with STOKER_SEEK_POINTS=OFF: reinstall stoker without it")
 elseif(NOT (JPEG_FOUND AND STOKER_JPEG_IS_TURBO))
   set(why_no_seek_points "built without libjpeg-turbo: ${remedy}")
 elseif(NOT EXISTS "${JPEG_INCLUDE_DIR}/jpegint.h")
   # Only this header declares the inverse DCT. One from another installation would not do.
-  set(why_no_seek_points "this libjpeg-turbo came without jpegint.h: ${remedy}")
+  set(why_no_seek_points "this libjpeg-turbo came without its private header: ${remedy}")
 elseif(NOT STOKER_JPEG_IS_TESTED)
   set(why_no_seek_points "this version of libjpeg-turbo is untested: ${remedy}")
 endif()

@@ -19,24 +19,43 @@ Step step_of(int code_length, uint8_t symbol, bool is_dc) {
   return {length, symbol ? advance : Step::kEndOfBlock, advance, 0, mask};
 }
 
-// A lookup of single symbols by n bits, for each n up to the table's width.
-class Singles {
- public:
-  explicit Singles(const Codes& codes) {
+// The second symbols of steps: a lookup for each number n of bits left over, from entry 1 << n on.
+struct Seconds {
+  explicit Seconds(const Codes& codes) {
     for (int width = 0; width < AcTable::kWidth; ++width) {
-      const int start = 1 << width;
-      int next = start;
+      int next = 1 << width;
       codes.for_each(width, [&](Step step, int count) {
         for (const int end = next + count; next < end; ++next) {
-          lengths[next] = step.length, advances[next] = step.advance, masks[next] = step.mask;
+          lengths[next] = step.length;
+          advances[next] = step.advance;
+          masks[next] = step.mask;
         }
       });
-      known[width] = next - start;
+      counts[width] = next - (1 << width);
     }
   }
+
+  // Pairs each value of `first`, whose entries begin at `at`, with the codes that fit behind it.
+  void append_to(Step first, AcTable& table, int at) const {
+    if (first.advance >= Step::kUnknown || first.mask > INT8_MAX) return;
+    const int left = AcTable::kWidth - first.length;
+    if (left <= 0 || !counts[left]) return;
+    const int count = counts[left], from = 1 << left;
+    for (int magnitude = 0; magnitude <= first.mask; ++magnitude, at += 1 << left) {
+      const int8_t value = kValues[first.mask + magnitude];
+      for (int i = 0; i < count; ++i) {
+        table.lengths[at + i] = first.length + lengths[from + i];
+        table.advances[at + i] = first.advance + advances[from + i];
+        table.first_values[at + i] = value;
+        table.masks[at + i] = masks[from + i];
+      }
+    }
+  }
+
   std::array<uint8_t, 1 << AcTable::kWidth> lengths, advances;
   std::array<uint16_t, 1 << AcTable::kWidth> masks;
-  std::array<int, AcTable::kWidth> known;
+  // How many of a lookup's entries have a code. They come first.
+  std::array<int, AcTable::kWidth> counts;
 };
 
 }  // namespace
@@ -74,7 +93,7 @@ bool DcTable::build(const Definition& definition) {
 
 bool AcTable::build(const Definition& definition) {
   if (!codes.assign(definition, false)) return false;
-  const Singles seconds(codes);
+  const Seconds seconds(codes);
   int at = 0;
   codes.for_each(kWidth, [&](Step first, int count) {
     std::fill_n(&lengths[at], count, first.length);
@@ -82,20 +101,7 @@ bool AcTable::build(const Definition& definition) {
     std::fill_n(&first_advances[at], count, first.first_advance);
     std::fill_n(&first_values[at], count, 0);
     std::fill_n(&masks[at], count, first.mask);
-    const int left = kWidth - first.length;
-    if (left > 0 && first.advance < Step::kUnknown && first.mask <= INT8_MAX) {
-      const int known = seconds.known[left], from = 1 << left;
-      for (int magnitude = 0; known && magnitude <= first.mask; ++magnitude) {
-        const int to = at + (magnitude << left);
-        const int8_t value = kValues[first.mask + magnitude];
-        for (int i = 0; i < known; ++i) {
-          lengths[to + i] = first.length + seconds.lengths[from + i];
-          advances[to + i] = first.advance + seconds.advances[from + i];
-          first_values[to + i] = value;
-          masks[to + i] = seconds.masks[from + i];
-        }
-      }
-    }
+    seconds.append_to(first, *this, at);
     at += count;
   });
   std::fill(advances.begin() + at, advances.end(), Step::kUnknown);

@@ -54,8 +54,9 @@ class Codes {
   // Visits each symbol whose code fits a lookup by `width` bits, with the entries that it takes.
   void for_each(int width, auto visit) const {
     for (int length = 1; length <= width; ++length) {
-      for (int i = totals_[length - 1]; i < totals_[length]; ++i)
+      for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
         visit(steps_[i], 1 << (width - length));
+      }
     }
   }
 

@@ -13,7 +13,7 @@ struct Preamble {
 constexpr size_t kWord = sizeof(uint64_t);
 static_assert(sizeof(Preamble) == kWord);
 
-// Closer points than these save too little to be worth their room.
+// Closer points would save too little to be worth their room.
 constexpr int kLeastSpacing = 4, kMostPerRow = 16;
 
 }  // namespace

@@ -36,9 +36,8 @@ Plane::Plane(Size picture, Size scale, int strip_rows, Rect wanted, Scratch& scr
   const int rows = std::bit_ceil<unsigned>(strip_rows + 1);
   row_mask_ = rows - 1;
   stride_ = blocks_.columns.length() * kBlockSide + 2 * kMargin;
-  samples_ = scratch.take<uint8_t>((rows + 1) * stride_ + 2 * kMargin) + kMargin;
-  upsampled_ = samples_ + rows * stride_;
-  if (scale.width > 1) upsampled_ = scratch.take<uint8_t>(columns_.length() + 4 * kMargin);
+  samples_ = scratch.take<uint8_t>(rows * stride_) + kMargin;
+  upsampled_ = scratch.take<uint8_t>(columns_.length() + 2 * kMargin);
 }
 
 int Plane::further_row(int y) const {
@@ -61,6 +60,7 @@ const uint8_t* Plane::pixels(int y) const {
       if (first == 0) samples[-1] = samples[0];
       if (end == size_.width) samples[count] = samples[count - 1];
     }
+    // The library rounds neighbouring pixels differently, so that errors cancel.
     kernels().double_width(near, far, count, blends_down_ ? 8 : 4, blends_down_ ? 7 : 8, to);
   } else if (blends_down_) {
     const int bias = 1 + y % 2;

@@ -62,8 +62,8 @@ bool Scan::read(int count, int16_t* blocks) { return advance<true>(mcu_ + count,
 template <bool kStore>
 bool Scan::advance(int end, int16_t* blocks) {
   while (mcu_ < end) {
-    const int next_restart = (mcu_ / interval_ + 1) * interval_,
-              next_point = points_.next_unknown();
+    const int next_restart = (mcu_ / interval_ + 1) * interval_;
+    const int next_point = points_.next_unknown();
     const int count = std::min({end, next_restart, next_point}) - mcu_;
     if (!advance_in_interval<kStore>(count, blocks)) return false;
     if (kStore) blocks += count * layout_.block_count * kBlockSize;
@@ -77,6 +77,7 @@ bool Scan::advance(int end, int16_t* blocks) {
 template <bool kStore>
 bool Scan::advance_in_interval(int count, int16_t* blocks) {
   const size_t end = interval_ends_[mcu_ / interval_];
+  // Only a damaged index gives such a position.
   if (here_.position > end) return false;
   BlockReader<kStore> reader(data_, here_.position);
   const std::span mcu(layout_.blocks.data(), layout_.block_count);
@@ -92,6 +93,7 @@ bool Scan::advance_in_interval(int count, int16_t* blocks) {
   return true;
 }
 
+// An interval may end with no more than the padding of its last byte.
 bool Scan::restart() {
   const size_t end = interval_ends_[mcu_ / interval_ - 1];
   if (end - here_.position >= 8) return false;

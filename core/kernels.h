@@ -61,7 +61,7 @@ struct Kernels {
   // Copies the bytes before the first `stop` and returns their number. May write all `count`.
   size_t (*copy_until)(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
   // Two pixels for each sample: three parts of it to one of its neighbour, after three parts of
-  // `near` to one of `far`. Reads a sample before the first, and works in runs of 32.
+  // `near` to one of `far`. Reads one sample either side of whole runs of 16.
   void (*double_width)(const uint8_t* near, const uint8_t* far, int count, int left_bias,
                        int right_bias, uint8_t* to);
   // JPEG's colour conversion. May read and write up to the next multiple of 32.

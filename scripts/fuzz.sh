@@ -7,10 +7,9 @@ seconds=${1:-60}
 out=build/fuzz
 sanitize="-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all"
 if [ -x .venv/bin/python ]; then python=.venv/bin/python; else python=${PYTHON:-python3}; fi
-mkdir -p $out/corpus
+mkdir -p $out/corpus $out/core $out/fuzz
 
 can_build() {
-  # shellcheck disable=SC2086
   printf '#include <cstdio>\n#include <jpeglib.h>\n#include <jpegint.h>
 extern "C" int LLVMFuzzerTestOneInput() { return 0; }\n' |
     clang++ $sanitize -x c++ - -ljpeg -o $out/probe 2>/dev/null
@@ -30,13 +29,15 @@ if ! can_build; then
   exit 1
 fi
 
-# Tracing comparisons slows the loops over pixels, and finds nothing there.
-compile="clang++ -std=c++20 -g $sanitize -fno-sanitize-coverage=trace-cmp -iquote core
-  -D_GLIBCXX_ASSERTIONS -DSTOKER_HAS_JPEG -DSTOKER_HAS_SEEK_POINTS"
+# Tracing comparisons would slow every loop over pixels and bits.
+compile="clang++ -c -std=c++20 -gline-tables-only $sanitize -fno-sanitize-coverage=trace-cmp
+  -iquote core -D_GLIBCXX_ASSERTIONS -DSTOKER_HAS_JPEG -DSTOKER_HAS_SEEK_POINTS"
+rm -f $out/core/*.o
 # The target replaces a function of this file, which must therefore not be inlined.
-$compile -O0 -c core/image.cpp -o $out/image.o
-$compile -O1 fuzz/jpeg.cpp core/jpeg*.cpp core/kernels*.cpp core/header.cpp core/file.cpp \
-  $out/image.o -Wl,--allow-multiple-definition -ljpeg -o $out/jpeg
+$compile -O0 core/image.cpp -o $out/core/image.o
+printf '%s\n' core/kernels*.cpp fuzz/jpeg.cpp core/jpeg*.cpp core/header.cpp core/file.cpp |
+  xargs -P "$(nproc)" -I % $compile -O1 % -o $out/%.o
+clang++ $sanitize $out/fuzz/*.o $out/core/*.o -Wl,--allow-multiple-definition -ljpeg -o $out/jpeg
 
 "$python" fuzz/seeds.py $out/seeds
 $out/jpeg -max_total_time="$seconds" -max_len=16384 -timeout=20 -verbosity="${VERBOSITY:-0}" \
