@@ -10,7 +10,7 @@ demo: .venv/built
 	$(BIN)/stoker bench $(if $(DATA),"$$DATA")
 
 test: .venv/built
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: .venv/built
 	$(BIN)/ruff check

@@ -70,7 +70,9 @@ Bytes File::head(size_t count, Scratch& scratch) const {
 
 void File::read_ahead() const {
 #ifdef POSIX_FADV_WILLNEED
-  if (size_) ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_WILLNEED);
+  // Thousands of files are asked for at a time, and a long read is efficient anyway.
+  constexpr off_t kMost = 512 << 10;
+  if (size_) ::posix_fadvise(descriptor_, 0, kMost, POSIX_FADV_WILLNEED);
 #endif
 }
 

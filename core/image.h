@@ -1,6 +1,7 @@
 // Views of 8-bit images, and the scratch memory that intermediate ones live in.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -81,6 +82,20 @@ class Scratch {
   std::vector<Block> blocks_;
   size_t used_ = 0;
 };
+
+// How many images ahead to ask for the first line, which finds the page, and then for the rest.
+constexpr size_t kFar = 8, kNear = 2;
+
+// Shuffling makes each small image a string of cache misses, too short for the hardware to predict.
+// Were this not inlined, GCC would drop the call for having no effect.
+[[gnu::always_inline]] inline void prefetch(const Image& image) {
+  constexpr ptrdiff_t kLine = 64, kMost = 4096;
+  const ptrdiff_t planes = image.channels > 1 ? image.channels * image.plane_stride : 0;
+  const ptrdiff_t bytes = std::max(image.height() * image.row_stride, planes);
+  if (bytes <= 0 || bytes > kMost) return;
+  for (ptrdiff_t at = 0; at < bytes; at += kLine) __builtin_prefetch(image.data + at);
+  __builtin_prefetch(image.data + bytes - 1);
+}
 
 Image copy_of(const Image& image, Scratch& scratch);
 

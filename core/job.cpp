@@ -9,23 +9,10 @@ namespace {
 
 // Keeps every coordinate well inside an int, and exact as a float.
 constexpr int kLongestSide = 1 << 24;
-// A batch this large leaves the cache before anyone reads it.
-constexpr size_t kStreamingBytes = 8 << 20;
 
 bool is_sane(Size size) {
   return size.height > 0 && size.width > 0 && size.height <= kLongestSide &&
          size.width <= kLongestSide;
-}
-
-// Shuffling makes each small image a string of cache misses, too short for the hardware to predict.
-// Were this not inlined, GCC would drop the call for having no effect.
-[[gnu::always_inline]] inline void prefetch(const Image& image) {
-  constexpr ptrdiff_t kLine = 64, kMost = 4096;
-  const ptrdiff_t planes = image.channels > 1 ? image.channels * image.plane_stride : 0;
-  const ptrdiff_t bytes = std::max(image.height() * image.row_stride, planes);
-  if (bytes <= 0 || bytes > kMost) return;
-  for (ptrdiff_t at = 0; at < bytes; at += kLine) __builtin_prefetch(image.data + at);
-  __builtin_prefetch(image.data + bytes - 1);
 }
 
 }  // namespace
@@ -41,9 +28,10 @@ void Job::set_pixels(size_t row, const Image& pixels) {
   statuses_[row] = Status::kReady;
 }
 
-void Job::append(size_t row, const Instruction& instruction) {
+void Job::append(size_t row, Opcode opcode, std::span<const double> arguments) {
   Sample& sample = samples_.at(row);
-  links_.push_back({instruction, sample.last_instruction});
+  links_.push_back({arguments.data(), sample.last_instruction, static_cast<uint8_t>(opcode),
+                    static_cast<uint8_t>(arguments.size())});
   sample.last_instruction = static_cast<int>(links_.size()) - 1;
   ++sample.instruction_count;
 }
@@ -138,13 +126,16 @@ Size Job::measure(size_t row, std::span<Stage> stages) const {
   const Sample& sample = samples_[row];
   int link = sample.last_instruction;
   for (size_t i = stages.size(); i-- > 0; link = links_[link].previous) {
-    stages[i].instruction = &links_[link].instruction;
+    const Link& step = links_[link];
+    stages[i].instruction = {static_cast<Opcode>(step.opcode), {}};
+    for (int k = 0; k < step.argument_count; ++k)
+      stages[i].instruction.arguments[k] = step.arguments[k];
   }
   Size size = sizes_[row];
   for (Stage& stage : stages) {
     if (!is_sane(size)) break;
     stage.input = size;
-    size = primitive(stage.instruction->opcode).output_size(*stage.instruction, size);
+    size = primitive(stage.instruction.opcode).output_size(stage.instruction, size);
   }
   if (!is_sane(size) || sample.begin + sample.output->bytes(size) != sample.end) {
     throw std::length_error("the sample does not have the size that was planned");
@@ -157,16 +148,16 @@ Rect Job::trace(std::span<Stage> stages, Size output) {
   for (size_t i = stages.size(); i-- > 0;) {
     Stage& stage = stages[i];
     stage.wanted = wanted;
-    wanted = primitive(stage.instruction->opcode).needs(*stage.instruction, stage.input, wanted);
+    wanted = primitive(stage.instruction.opcode).needs(stage.instruction, stage.input, wanted);
   }
   return wanted;
 }
 
 Image Job::run(std::span<const Stage> stages, Image image, Scratch& scratch) {
   for (const Stage& stage : stages) {
-    const Primitive& step = primitive(stage.instruction->opcode);
+    const Primitive& step = primitive(stage.instruction.opcode);
     if (image.pending_tables && !step.takes_pending_tables) image = settled(image, scratch);
-    image = step.run(*stage.instruction, stage.input, image, stage.wanted, scratch);
+    image = step.run(stage.instruction, stage.input, image, stage.wanted, scratch);
   }
   return settled(image, scratch);
 }
@@ -198,7 +189,8 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image
   const bool fits =
       sample.begin >= buffer.origin && sample.end - buffer.origin <= buffer.bytes.size();
   if (!sample.output || !fits) return Status::kLeftOut;
-  if (row + 2 < count()) prefetch(samples_[row + 2].pixels);
+  if (row + kFar < count()) __builtin_prefetch(samples_[row + kFar].pixels.data);
+  if (row + kNear < count()) prefetch(samples_[row + kNear].pixels);
   const std::span stages(scratch.take<Stage>(sample.instruction_count), sample.instruction_count);
   const Size output = measure(row, stages);
 
@@ -228,8 +220,8 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image
   uint8_t* to = &buffer.bytes[sample.begin - buffer.origin];
   sample.output->write(run(rest, *image, scratch), to, buffer.bytes.size() >= kStreamingBytes,
                        scratch);
-  if (!stages.empty() && stages.back().instruction->opcode == Opcode::kPaint) {
-    const Instruction& paint = *stages.back().instruction;
+  if (!stages.empty() && stages.back().instruction.opcode == Opcode::kPaint) {
+    const Instruction& paint = stages.back().instruction;
     sample.output->paint(stages.back().input, box_in_arguments(paint), &paint.arguments[4], to);
   }
   if (!memo) return Status::kDone;

@@ -36,7 +36,8 @@ class Job {
 
   void set_file(size_t row, std::string path);
   void set_pixels(size_t row, const Image& pixels);
-  void append(size_t row, const Instruction& instruction);
+  // The arguments are not copied, and must outlive the job.
+  void append(size_t row, Opcode opcode, std::span<const double> arguments);
   // The sample fills bytes [begin, end) of the job's output.
   void set_output(size_t row, const Output* output, size_t begin, size_t end);
 
@@ -87,11 +88,12 @@ class Job {
   };
   // All samples' instructions share one array, each pointing back at its predecessor.
   struct Link {
-    Instruction instruction;
+    const double* arguments;
     int previous;
+    uint8_t opcode, argument_count;
   };
   struct Stage {
-    const Instruction* instruction;
+    Instruction instruction;
     Size input;
     Rect wanted;
   };

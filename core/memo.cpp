@@ -12,8 +12,8 @@ struct Shape {
   int32_t channels, planes;
 };
 
-// A record's head, its slack and its share of the table.
-constexpr size_t kBookkeeping = 200;
+// A record's head, its padding and its share of the table.
+constexpr size_t kBookkeeping = 112;
 
 }  // namespace
 

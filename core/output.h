@@ -13,6 +13,9 @@ struct Formula {
   double scale, shift, divisor;
 };
 
+// A batch this large leaves the cache before anyone reads it.
+constexpr size_t kStreamingBytes = 8 << 20;
+
 class Output {
  public:
   // Bytes, unchanged unless there is a table with 256 entries for each channel.
@@ -20,6 +23,7 @@ class Output {
   // Floats, from a table with 256 entries and a formula for each channel.
   Output(bool interleaved, std::span<const float> table, std::span<const Formula> formulas);
 
+  int channels() const { return channels_; }
   size_t bytes(Size size) const;
   // An image with one channel is repeated to as many as the output has.
   void write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const;

@@ -15,13 +15,9 @@ namespace stoker {
 namespace {
 
 constexpr size_t kCounters = 64, kTable = 4096, kAlignment = 16;
-constexpr size_t kMostProbes = 256, kLongestNote = 1 << 20;
+constexpr size_t kMostProbes = 256, kLongestNote = 1 << 20, kMostReadAhead = 1 << 20;
 
 size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
-
-size_t record_bytes(size_t front, size_t payload) {
-  return aligned(front) + aligned(payload) + Scratch::kSlack;
-}
 
 const Store::Options& checked(const Store::Options& options) {
   if (!std::has_single_bit(options.slots) || options.limit > options.length ||
@@ -47,6 +43,11 @@ std::atomic<uint64_t>& Store::counter(Counter which) const {
 }
 
 size_t Store::first_record() const { return kTable + options_.slots * sizeof(Slot); }
+
+// Vector kernels read past the end of a payload that they use in place.
+size_t Store::record_bytes(size_t front, size_t payload) const {
+  return aligned(front) + aligned(payload) + (options_.rewrites ? 0 : Scratch::kSlack);
+}
 
 // Zero marks a free slot.
 uint64_t Store::salted(uint64_t key) const { return std::max<uint64_t>(key ^ options_.salt, 1); }
@@ -123,7 +124,8 @@ void Store::forget(uint64_t key, uint64_t offset, size_t bytes) {
 }
 
 void Store::read_ahead(const Record& record) const {
-  if (options_.is_on_disk) mapping_.advise(record.offset, record.payload.size(), MADV_WILLNEED);
+  const size_t count = std::min(record.payload.size(), kMostReadAhead);
+  if (options_.is_on_disk) mapping_.advise(record.offset, count, MADV_WILLNEED);
 }
 
 bool Store::has_room(size_t payload_bytes) {

@@ -15,7 +15,7 @@ struct Record {
   uint64_t key, offset;
   // A checked copy.
   std::vector<uint8_t> note;
-  // In the mapping, with slack behind it. It is unchecked until is_intact() says otherwise.
+  // In the mapping, and unchecked until is_intact() says otherwise.
   Bytes payload;
   uint64_t payload_digest;
 };
@@ -67,6 +67,7 @@ class Store {
 
   std::atomic<uint64_t>& counter(Counter which) const;
   size_t first_record() const;
+  size_t record_bytes(size_t front, size_t payload) const;
   uint64_t salted(uint64_t key) const;
   // With `claim`, takes a free slot if the key has none.
   Slot* slot_of(uint64_t key, bool claim);

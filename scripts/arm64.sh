@@ -32,7 +32,7 @@ fetch_libjpeg() (
 build() {
   name=$1
   shift
-  sources=$(ls core/*.cpp | grep -Ev '/(bindings|job|mapping|memo|pool|store)\.cpp')
+  sources=$(ls core/*.cpp | grep -Ev '/(bind.*|job|mapping|memo|pool|store)\.cpp')
   echo "Compiling for $name."
   "$@" $flags -Wall -Wextra -Wshadow $sources tests/arm64/*.cpp -ljpeg -o "$out/$name"
 }

@@ -21,6 +21,8 @@ Verdicts = Mapping[Hashable, int]
 # The verdict when even the untransformed sample differed.
 SOURCE_DIFFERS = -1
 
+_SMALL_IMAGE = 1 << 16
+
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
 _DECODING = "JPEGs are decoded only where needed; Pillow reads the rest"
 _NO_LIBJPEG = (
@@ -140,6 +142,16 @@ class Plan:
     @cached_property
     def finishes_in_python(self) -> bool:
         return any(route.has_python for route in self.routes if route)
+
+    @cached_property
+    def only_converts(self) -> bool:
+        """Whether a batch is small images of one array, whose pixels no step moves or mixes."""
+        route = self.routes[0] if len(self.routes) == 1 else None
+        if route is None or self.stacked is None or route.has_python:
+            return False
+        pixels = route.pixels
+        is_small = not isinstance(pixels, FilePixels) and pixels.images[:1].size <= _SMALL_IMAGE
+        return is_small and all(isinstance(op, Copy) for op in route.ops)
 
     @cached_property
     def has_targets(self) -> bool:

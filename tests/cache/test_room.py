@@ -80,6 +80,14 @@ def test_auto_counts_the_local_ranks(photos, memory, monkeypatch, variable):
     assert "decoded images, in memory" in cache_notes(stoker.DataLoader(photos))
 
 
+def test_a_budget_beyond_the_memory_is_warned_of_if_the_dataset_would_use_it(photos, memory):
+    memory(3 * PHOTOS)
+    assert hits(stoker.DataLoader(photos, 8, cache="1TB")) == 0
+    memory(PHOTOS // 2)
+    with pytest.warns(StokerWarning, match="only 485 kB of memory"):
+        stoker.DataLoader(photos, cache="1TB").explain()
+
+
 def test_auto_on_disk_means_half_the_free_space(photos, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=int(1.8 * PHOTOS)))

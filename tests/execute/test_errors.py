@@ -93,7 +93,7 @@ def test_a_forgotten_to_tensor_names_the_fix(photos):
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 def test_pillows_pixel_limit_holds(tmp_path, train_transform, monkeypatch, suffix):
     support.picture(100, 100).save(tmp_path / f"big.{suffix}")
-    loader = stoker.DataLoader(support.files(tmp_path.iterdir(), train_transform))
+    loader = stoker.DataLoader(support.files(tmp_path.iterdir(), train_transform), cache=False)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 4000)
     with pytest.raises(Image.DecompressionBombError, match=r"(?s)big\..*MAX_IMAGE_PIXELS"):
         loader.peek()

@@ -1,30 +1,17 @@
-"""Decides what a loader stores and where, and keeps those files from pass to pass."""
+"""Decides what a loader stores, and keeps those files from pass to pass."""
 
-import os
 from collections.abc import Callable, Hashable
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from stoker import _core
-from stoker.cache import folder, room
-from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile, in_memory, slots_for
-from stoker.cache.header import VERSION, Label, empty_size
-from stoker.cache.prefix import key_of
-from stoker.cache.settings import CacheSettings, size_text
-from stoker.cache.stores import Shelf, Stores, damage_warning
-from stoker.errors import printable
+from stoker.cache.file import CacheFile
+from stoker.cache.settings import CacheSettings
+from stoker.cache.stores import Shelf, Stores
+from stoker.execute.opener import DeclinedError, Opener
 from stoker.execute.sizing import Need, needs_of
 from stoker.execute.threads import Threads
 from stoker.plan import Plan
-
-# Lets a few edited files be stored again.
-_SPARE, _SPARE_BYTES = 1.05, 1 << 20
-_SEEK_SHARE = 0.02
-# Below this, a file's share holds little but bookkeeping.
-_SMALLEST_INDEX = 300
-# The first loader must leave seek points some room in the next.
-_MOST_OF_SEEK_ROOM = 0.75
 
 
 @dataclass
@@ -53,146 +40,37 @@ class Caching:
         # Files that are given up must go before room is counted.
         self.stores = kept = Stores()
         self._settings = settings
-        shelves += self._new_shelves(plan, shelves, _Opener(settings, warn))
+        shelves += self._new_shelves(plan, shelves, Opener(settings, warn))
         if seeks is None:
-            seeks, share = self._new_seeks(shelves, _Opener(settings, warn))
+            seeks, share = self._new_seeks(shelves, Opener(settings, warn))
         self.stores = Stores(tuple(shelves), seeks, share)
         return self.stores
 
-    def _new_shelves(self, plan: Plan, kept: list[Shelf], opener: "_Opener") -> list[Shelf]:
+    def _new_shelves(self, plan: Plan, kept: list[Shelf], opener: Opener) -> list[Shelf]:
         have = {shelf.branches for shelf in kept}
         needs = [need for need in self.needs if need.branches not in have]
         try:
             if opener.settings.budget == 0:
-                raise _DeclinedError("cache=False")
+                raise DeclinedError("cache=False")
             if not self.needs:
-                raise _DeclinedError(_why_nothing_to_store(plan))
+                raise DeclinedError(_why_nothing_to_store(plan))
             return opener.shelves(needs, sum(shelf.file.limit for shelf in kept)) if needs else []
-        except _DeclinedError as reason:
+        except DeclinedError as reason:
             self.why_no_pixels = str(reason)
             return []
 
-    def _new_seeks(self, shelves: list[Shelf], opener: "_Opener") -> tuple[CacheFile | None, float]:
+    def _new_seeks(self, shelves: list[Shelf], opener: Opener) -> tuple[CacheFile | None, float]:
         limits = {shelf.branches: shelf.file.limit for shelf in shelves if shelf.file.is_writable}
         needs = [n for n in self.needs if n.jpeg_bytes and limits.get(n.branches, 0) < n.size]
         try:
             if reason := _core.why_no_seek_points():
-                raise _DeclinedError(reason if any(n.prefix.reader for n in self.needs) else "")
+                raise DeclinedError(reason if any(n.prefix.reader for n in self.needs) else "")
             if not needs:
-                raise _DeclinedError("")
+                raise DeclinedError("")
             return opener.seeks(needs)
-        except _DeclinedError as reason:
+        except DeclinedError as reason:
             self.why_no_seek_points = str(reason)
             return None, 0
-
-
-class _DeclinedError(Exception):
-    """The message is the reason that `explain()` gives. It is empty if none is called for."""
-
-
-@dataclass(frozen=True)
-class _Opener:
-    settings: CacheSettings
-    warn: Callable[[str], None]
-
-    def shelves(self, needs: list[Need], taken: int) -> list[Shelf]:
-        """`taken` is the part of the budget that the loader's other shelves have."""
-        labels = [_pixels_label(need) for need in needs]
-        wanted = sum(map(_whole_size, needs))
-        try:
-            budget = self.settings.budget
-            available = self._room(labels, wanted) if budget is None else budget - taken
-            files = [
-                self._pixels_file(need, label, available * _whole_size(need) // wanted)
-                for need, label in zip(needs, labels, strict=True)
-            ]
-        except OSError as error:
-            raise self._failed(error) from None
-        return [
-            Shelf(need.branches, need.prefix, need.channels, file)
-            for need, file in zip(needs, files, strict=True)
-        ]
-
-    def seeks(self, needs: list[Need]) -> tuple[CacheFile, float]:
-        count, jpeg_bytes = sum(n.count for n in needs), sum(n.jpeg_bytes for n in needs)
-        if _SEEK_SHARE * jpeg_bytes < _SMALLEST_INDEX * count:
-            raise _DeclinedError("the JPEGs are too small or too few to gain from them")
-        source = os.path.commonpath([need.source for need in needs])
-        label = Label(key_of([VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
-        if self.settings.folder is not None:
-            total, limit = sum(n.total for n in needs), room.shared_in_memory(SEEK_POINTS)
-            try:
-                file = self._on_disk(label, total, slots_for(3 * total // 2), limit)
-                return file, min(_SEEK_SHARE, limit / jpeg_bytes)
-            except OSError as error:
-                self._failed(error)
-        slots = slots_for(3 * count // 2)
-        available = int(room.in_memory(SEEK_POINTS) * _MOST_OF_SEEK_ROOM)
-        if available < _SMALLEST_INDEX * count:
-            raise _DeclinedError(f"only {size_text(available)} of memory is left for them")
-        # The share is what bounds the index. The limit allows for a low estimate of the files.
-        limit = min(available, empty_size(slots) + int(2 * _SEEK_SHARE * jpeg_bytes))
-        try:
-            file = in_memory(label, slots, limit)
-        except OSError as error:
-            raise _DeclinedError(f"the system gave no memory for them ({error})") from None
-        room.claim(file, limit)
-        return file, min(_SEEK_SHARE, limit / jpeg_bytes)
-
-    def _room(self, labels: list[Label], wanted: int) -> int:
-        """For "auto", which is all or nothing."""
-        place = self.settings.folder
-        paths = [folder.path_in(place, label.key) for label in labels] if place else []
-        available = room.on_disk(paths) if place else room.in_memory(PIXELS)
-        # What an earlier run has stored is worth using, however full the disk is now.
-        if wanted <= available or (paths and all(map(os.path.isfile, paths))):
-            return available
-        where = f"half the free space in {printable(place)}" if place else "a quarter of the memory"
-        reason = (
-            f"the pixels take about {size_text(wanted)}, and this loader's part of {where} is "
-            f'{size_text(available)}. To keep what fits, pass a size such as cache="8GB"'
-        )
-        if place:
-            self.warn(f"no pixels are kept in {printable(place)}: {_TOO_LITTLE_SPACE}")
-        raise _DeclinedError(reason if place else f"{reason}, or cache_dir= to use a disk")
-
-    def _pixels_file(self, need: Need, label: Label, limit: int) -> CacheFile:
-        # The table is sized for what can fit, with a margin for small pictures.
-        fitting = 2 * limit * need.count // need.size + 1
-        if limit < empty_size(slots_for(2 * fitting)) and self.settings.budget is not None:
-            raise _DeclinedError(f"{size_text(limit)} is too little for one picture")
-        if self.settings.folder is not None:
-            records = min(need.total, fitting)
-            file = self._on_disk(label, records, slots_for(3 * records), limit)
-            room.claim(file, min(limit, need.size))
-            return file
-        slots = slots_for(2 * min(need.count, fitting))
-        ample = min(limit, empty_size(slots) + int(_SPARE * need.safe_size) + _SPARE_BYTES)
-        file = in_memory(label, slots, ample if self.settings.budget is None else limit)
-        room.claim(file, ample)
-        return file
-
-    def _on_disk(self, label: Label, records: int, slots: int, limit: int) -> CacheFile:
-        assert self.settings.folder is not None
-        return folder.on_disk(self.settings.folder, label, records, slots, limit, self._damaged)
-
-    def _damaged(self, path: Path) -> None:
-        self.warn(damage_warning(path))
-
-    def _failed(self, error: OSError) -> _DeclinedError:
-        place = printable(self.settings.folder or "memory")
-        reason = f"no cache can be kept in {place} ({printable(error.strerror or error)})"
-        way_out = "Make room, make it writable, or choose another cache_dir"
-        if self.settings.folder is None:
-            way_out = "Pass a smaller size, or cache=False"
-        self.warn(f"{reason}, so files are decoded in every epoch. {way_out}.")
-        return _DeclinedError(reason)
-
-
-_TOO_LITTLE_SPACE = (
-    "they need more than half its free space. explain() gives the figures. To keep what fits, pass "
-    'a size such as cache="8GB"; to keep only seek points there, cache=False.'
-)
 
 
 def _subject(plan: Plan) -> Hashable:
@@ -211,12 +89,3 @@ def _why_nothing_to_store(plan: Plan) -> str:
     if plan.uses_core or any(branch.tensors for branch in plan.program.branches):
         return "the samples are read in place, and no fixed step makes them any smaller"
     return "the dataset's own code makes the samples, and unknown code may be random"
-
-
-def _pixels_label(need: Need) -> Label:
-    key = key_of([VERSION, PIXELS, need.source, need.prefix.description()])
-    return Label(key, PIXELS, need.source, ", ".join(need.steps))
-
-
-def _whole_size(need: Need) -> int:
-    return need.size + empty_size(slots_for(2 * need.count))

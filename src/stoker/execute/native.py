@@ -1,19 +1,20 @@
 """The native stage: keeps the core busy ahead of the loop, and turns its output into batches."""
 
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from stoker.cache.stores import OpenStores
 from stoker.collate import Allocate
+from stoker.execute.ahead import BYTES_IN_A_FLIGHT, Delivery, ahead, in_flight
 from stoker.execute.buffers import allocate_pinned
+from stoker.execute.conversion import Conversion
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
 from stoker.execute.python import SKIPPED, PythonStage
@@ -25,19 +26,11 @@ from stoker.rng.generators import Snapshot
 from stoker.sources.pixels import FilePixels
 from stoker.sources.targets import as_list
 
-T = TypeVar("T")
-# Calling one gives a batch, or raises that batch's error.
-Delivery = Callable[[], Any]
-
-# Planning a group costs Python about as much whatever its size.
-_FILES_IN_A_GROUP = 256
+# Planning a group costs Python about as much whatever its size. The first are small all the same,
+# because no batch comes until its group's headers have been read.
+_FILES_IN_A_GROUP = 256, 2048
 _ARRAYS_IN_A_GROUP = 8192
-# Small batches share a flight up to these limits.
-_BYTES_IN_A_FLIGHT = 4 << 20
 _FILES_IN_A_FLIGHT = 32
-# Beyond the flight that is due, one is always under way, and more while they are small.
-_MOST_FLIGHTS_AHEAD = 4
-_MOST_BYTES_AHEAD = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -52,14 +45,20 @@ class NativeStage:
     def deliveries(self, order: Order, run_ahead: bool) -> Iterator[Delivery]:
         if not run_ahead:
             return (partial(self.batch, chunk) for chunk in order.chunks(0))
+        if self.plan.only_converts:
+            conversion = Conversion(self.plan, self.threads, self.python, self.batch)
+            return conversion.deliveries(order.chunks(_ARRAYS_IN_A_GROUP))
         has_files = any(r and isinstance(r.pixels, FilePixels) for r in self.plan.routes)
         # To look an array's image up in the cache is to read it, as a file's header is read.
         probes = has_files or bool(self.stores.shelves)
-        groups = map(self._open, order.chunks(_FILES_IN_A_GROUP if probes else _ARRAYS_IN_A_GROUP))
+        groups = map(
+            self._open,
+            order.chunks(*_FILES_IN_A_GROUP) if probes else order.chunks(_ARRAYS_IN_A_GROUP),
+        )
         # Headers are read a group ahead, so that drawing never waits for the disk.
-        groups_ahead = _ahead(groups, lambda waiting: len(waiting) <= probes)
+        groups_ahead = ahead(groups, lambda waiting: len(waiting) <= probes)
         flights = (flight for group in groups_ahead for flight in self._launch(group))
-        return chain.from_iterable(map(self._deliveries_of, _ahead(flights, _has_room)))
+        return chain.from_iterable(map(self._deliveries_of, in_flight(flights)))
 
     def batch(self, chunk: Chunk) -> Any:
         (flight,) = self._launch(self._open(chunk))
@@ -74,7 +73,7 @@ class NativeStage:
         group.draft(stacked)
         offsets, bounds, first = group.offsets, group.chunk.bounds, 0
         while first < len(group.shapes):
-            last = bisect_right(offsets, offsets[first] + _BYTES_IN_A_FLIGHT) - 1
+            last = bisect_right(offsets, offsets[first] + BYTES_IN_A_FLIGHT) - 1
             if group.has_files:
                 last = min(last, bisect_right(bounds, bounds[first] + _FILES_IN_A_FLIGHT) - 1)
             batches = range(first, max(last, first + 1))
@@ -129,25 +128,3 @@ class NativeStage:
         if route.has_python:
             return self.python.finish(route, draw, partial(flight.hand_over, row), image, target)
         return (image, target) if route.has_target else image
-
-
-def _has_room(flights: deque[Flight]) -> bool:
-    count = len(flights)
-    return count < 2 or (
-        count <= _MOST_FLIGHTS_AHEAD and count * flights[-1].size < _MOST_BYTES_AHEAD
-    )
-
-
-def _ahead(items: Iterator[T], has_room: Callable[[deque[T]], bool]) -> Iterator[T]:
-    """Reads ahead while there is room. An error waits until the items before it have come out."""
-    waiting: deque[T] = deque()
-    try:
-        while True:
-            while has_room(waiting):
-                waiting.append(next(items))
-            yield waiting.popleft()
-    except Exception as error:
-        while waiting:
-            yield waiting.popleft()
-        if not isinstance(error, StopIteration):
-            raise

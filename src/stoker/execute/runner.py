@@ -10,10 +10,11 @@ from torchvision import tv_tensors
 from stoker import _core
 from stoker.cache.stores import Stores
 from stoker.collate import Allocate
+from stoker.execute.ahead import Delivery
 from stoker.execute.buffers import BufferPool
 from stoker.execute.check import check
 from stoker.execute.gather import gather
-from stoker.execute.native import Delivery, NativeStage
+from stoker.execute.native import NativeStage
 from stoker.execute.python import PythonStage
 from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads

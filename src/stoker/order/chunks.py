@@ -60,5 +60,11 @@ class Order(Protocol):
     def is_known(self) -> bool:
         """Whether it is free of the user's code, and so may be read ahead of the loop."""
 
-    def chunks(self, samples: int) -> Iterator[Chunk]:
-        """The pass, in chunks of as few batches as hold `samples`."""
+    def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
+        """The pass, in chunks of as few batches as hold `samples`, which doubles up to `most`."""
+
+
+def doubling(samples: int, most: int = 0) -> Iterator[int]:
+    while True:
+        yield samples
+        samples = max(samples, min(2 * samples, most))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.order.chunks import Chunk
+from stoker.order.chunks import Chunk, doubling
 from stoker.rng.seeds import sample_seeds, shuffle_keys
 
 
@@ -32,13 +32,15 @@ class OwnOrder:
 
     is_known = True
 
-    def chunks(self, samples: int) -> Iterator[Chunk]:
+    def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
         size = self.batch_size
         shuffled = permutation(self.pass_seed, self.length) if self.shuffle else None
         total = self.length - self.length % size if self.drop_last else self.length
-        step = max(1, -(-samples // size)) * size
-        for begin in range(0, total, step):
+        begin, wanted = 0, doubling(samples, most)
+        while begin < total:
+            step = max(1, -(-next(wanted) // size)) * size
             positions = np.arange(begin, min(begin + step, total))
+            begin += step
             yield Chunk(
                 positions if shuffled is None else shuffled[positions],
                 sample_seeds(self.pass_seed, positions),

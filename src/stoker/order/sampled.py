@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from stoker.order.chunks import Chunk
+from stoker.order.chunks import Chunk, doubling
 from stoker.rng.generators import PrivateStream
 from stoker.rng.seeds import sample_seeds, sampler_seed
 
@@ -92,13 +92,15 @@ class SampledOrder:
     def is_known(self) -> bool:
         return is_known(self.sampler)
 
-    def chunks(self, samples: int) -> Iterator[Chunk]:
+    def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
         rank, ranks = rank_of(self.sampler)
         position = 0
         spares: list[Any] = []
         if self.keeps_spares and not self.is_known:
             samples = 0  # So that a batch's spares do not depend on the batches after it.
-        for batches in _grouped(self._batches(rank, spares), samples):
+        for batches in _grouped(
+            self._batches(rank, spares), doubling(samples, most if self.is_known else 0)
+        ):
             bounds = [0, *accumulate(map(len, batches))]
             positions = np.arange(position, position + bounds[-1]) * ranks + rank
             position += bounds[-1]
@@ -107,7 +109,7 @@ class SampledOrder:
 
     def _batches(self, rank: int, spares: list[Any]) -> Iterator[list[Any]]:
         stream = PrivateStream(sampler_seed(self.pass_seed, rank))
-        blocks = _grouped(self._unseeded_batches(), _BLOCK if self.is_known else 0)
+        blocks = _grouped(self._unseeded_batches(), doubling(_BLOCK if self.is_known else 0))
         while True:
             with stream.active():
                 block = deque(next(blocks, ()))
@@ -123,17 +125,17 @@ class SampledOrder:
             yield list(item) if self.batched else [item]
 
 
-def _grouped(batches: Iterator[list[Any]], samples: int) -> Iterator[list[list[Any]]]:
-    """Groups of as few batches as hold `samples`. Those before an error still come out."""
+def _grouped(batches: Iterator[list[Any]], sizes: Iterator[int]) -> Iterator[list[list[Any]]]:
+    """Groups of as few batches as hold each size in turn. Those before an error still come out."""
     group: list[list[Any]] = []
-    count = 0
+    count, samples = 0, next(sizes)
     try:
         for batch in batches:
             group.append(batch)
             count += len(batch)
             if count >= samples:
                 yield group
-                group, count = [], 0
+                group, count, samples = [], 0, next(sizes)
     except Exception:
         if group:
             yield group

@@ -15,7 +15,7 @@ class Explanation:
     def __init__(self, plan: Plan, tally: Tally, caching: Caching) -> None:
         self.native = all(p.runs is not Runs.PYTHON for p in plan.placements if p.touches_pixels)
         rows = [(p.step, _where(plan, p.runs), p.reason) for p in plan.placements]
-        notes = *_notes(plan, tally), *caching_notes(caching, tally)
+        notes = *_notes(plan, tally), *caching_notes(caching, tally), *_stand_in_notes(plan)
         self._text = "\n".join([table([("step", "runs", "why"), *rows]), "", *notes])
 
     def __repr__(self) -> str:
@@ -33,7 +33,6 @@ def _notes(plan: Plan, tally: Tally) -> list[str]:
         notes.append("No worker processes are started, because no step runs in Python.")
     if not plan.options.num_workers and plan.has_python:
         notes.append("Python steps run on the calling thread; num_workers moves them to processes.")
-    notes += _stand_in_notes(plan)
     if tally != Tally():
         notes.append(
             f"Samples so far: {tally.core:,} read natively, {tally.pillow:,} decoded by Pillow for "

@@ -71,7 +71,9 @@ class FilePixels:
         return replace(self, entries=self.entries.select(rows))
 
     def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
-        job.set_files(rows, [os.fsencode(self.path(index)) for index in indices.tolist()])
+        job.set_files(
+            rows, list(map(self.path_of, map(self.entries.__getitem__, indices.tolist())))
+        )
 
 
 Pixels = ArrayPixels | FilePixels

@@ -1,0 +1,188 @@
+// Jobs, and the stores that they use.
+#include <deque>
+#include <system_error>
+
+#include "bind.h"
+#include "job.h"
+
+namespace stoker {
+namespace {
+
+// As os.fsencode.
+std::string encoded(nb::object path) {
+  path = nb::steal(PyOS_FSPath(path.ptr()));
+  if (path.is_valid() && nb::isinstance<nb::str>(path)) {
+    path = nb::steal(PyUnicode_EncodeFSDefault(path.ptr()));
+  }
+  if (!path.is_valid()) throw nb::python_error();
+  const auto bytes = nb::borrow<nb::bytes>(path);
+  return {bytes.c_str(), bytes.size()};
+}
+
+struct BoundJob : Job {
+  using Job::Job;
+  BoundJob(const BoundJob&) = delete;
+
+  void set_files(Rows rows, nb::list paths) {
+    require(rows.size() == paths.size(), "each row needs a path");
+    for (size_t i = 0; i < rows.size(); ++i) set_file(rows(i), encoded(paths[i]));
+  }
+
+  void set_array(Rows rows, Pixels<4> images, Rows indices) {
+    require(rows.size() == indices.size(), "each row needs an index");
+    const Image first = view_of<4>(images);
+    arrays.push_back(images);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      require(static_cast<size_t>(indices(i)) < images.shape(0), "an index is out of range");
+      Image image = first;
+      image.data += indices(i) * images.stride(0);
+      set_pixels(rows(i), image);
+    }
+  }
+
+  void add(Opcode opcode, Rows rows, Array<const double, 2> arguments) {
+    const size_t width = arguments.shape(1);
+    require(arguments.shape(0) == rows.size() && width <= kMaxArguments, "wrong argument shape");
+    tables.push_back(arguments);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      append(rows(i), opcode, {arguments.data() + i * width, width});
+    }
+  }
+
+  void place(Rows rows, const Output& output, Rows begins, Rows ends) {
+    require(begins.size() == rows.size() && ends.size() == rows.size(), "each row needs a place");
+    outputs.push_back(output);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      require(begins(i) >= 0 && begins(i) <= ends(i), "a place must not be negative");
+      set_output(rows(i), &outputs.back(), begins(i), ends(i));
+    }
+  }
+
+  size_t split_rows(Rows rows, Rows heights, Rows widths) {
+    require(heights.size() == rows.size() && widths.size() == rows.size(), "each row needs a size");
+    const size_t first = count();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      split(rows(i), {static_cast<int>(heights(i)), static_cast<int>(widths(i))});
+    }
+    return first;
+  }
+
+  void use_store(Store& store) {
+    stores.push_back(nb::find(store));
+    if (store.is_on_disk()) Mapping::renew_guard();
+  }
+
+  void use_pixels(Rows rows, Store& store, Rows keys) {
+    require(keys.size() == rows.size(), "each row needs a key");
+    use_store(store);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      use_pixel_store(rows(i), &store, digest(bytes_of(keys(i))));
+    }
+  }
+
+  void use_seeks(Store& store, double share) {
+    use_store(store);
+    use_seek_store(&store, share);
+  }
+
+  std::vector<size_t> checkpoint_rows(Rows rows, Rows heights, Rows widths, int channels) {
+    require(heights.size() == rows.size() && widths.size() == rows.size(), "each row needs a size");
+    std::vector<size_t> recalled;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Size source{static_cast<int>(heights(i)), static_cast<int>(widths(i))};
+      if (checkpoint(rows(i), source, channels)) recalled.push_back(rows(i));
+    }
+    return recalled;
+  }
+
+  std::array<size_t, kEventCount> take_counts() {
+    return {take_count(kRecalled), take_count(kMissed), take_count(kOwnEntropy),
+            take_count(kSought)};
+  }
+
+  Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,
+                     size_t origin) {
+    require(row < count(), "the row is out of range");
+    const Image image = pixels ? view_of<3>(*pixels) : Image{};
+    without_gil([&] {
+      thread_local Scratch scratch;
+      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, pixels ? &image : nullptr);
+    });
+    return statuses()[row];
+  }
+
+  std::vector<size_t> unfinished(size_t begin, size_t end) {
+    std::vector<size_t> rows;
+    for (size_t row = begin; row < std::min(end, count()); ++row) {
+      if (statuses()[row] != Status::kDone) rows.push_back(row);
+    }
+    return rows;
+  }
+
+  std::vector<Pixels<4>> arrays;
+  std::vector<Array<const double, 2>> tables;
+  std::deque<Output> outputs;
+  std::vector<nb::object> stores;
+};
+
+}  // namespace
+
+void bind_store(nb::module_& m) {
+  const auto open = [](Store* store, int descriptor, size_t slots, size_t length, size_t limit,
+                       uint64_t salt, bool is_writable, bool is_on_disk, bool rewrites) {
+    try {
+      new (store)
+          Store(descriptor, {slots, length, limit, salt, is_writable, is_on_disk, rewrites});
+    } catch (const std::system_error& error) {
+      errno = error.code().value();
+      PyErr_SetFromErrno(PyExc_OSError);
+      throw nb::python_error();
+    }
+  };
+  nb::class_<Store>(m, "Store")
+      .def("__init__", open, "descriptor"_a, "slots"_a, "length"_a, "limit"_a, "salt"_a,
+           "is_writable"_a, "is_on_disk"_a, "rewrites"_a)
+      .def_prop_ro("is_lost", &Store::is_lost)
+      .def_prop_ro("is_damaged", &Store::is_damaged)
+      .def_prop_ro("write_error", &Store::write_error);
+}
+
+void bind_job(nb::module_& m) {
+  const auto sizes = [](BoundJob& job) {
+    return nb::ndarray<nb::numpy, int32_t>(job.sizes().data(), {job.count(), 2});
+  };
+  const auto statuses = [](BoundJob& job) {
+    return nb::ndarray<nb::numpy, uint8_t>(job.statuses().data(), {job.count()});
+  };
+  const auto hints = [](BoundJob& job) {
+    return nb::ndarray<nb::numpy, uint8_t>(job.hints().data(), {job.count()});
+  };
+  const auto metadata = [](BoundJob& job, size_t row) { return job.metadata(row); };
+  const auto set_metadata = [](BoundJob& job, size_t row, std::string text) {
+    job.metadata(row) = std::move(text);
+  };
+  // Hints, sizes and statuses are views, which are not valid after a split.
+  nb::class_<Job>(m, "_Job");
+  nb::class_<BoundJob, Job>(m, "Job")
+      .def(nb::init<size_t>(), "count"_a)
+      .def("set_files", &BoundJob::set_files, "rows"_a, "paths"_a)
+      .def("set_array", &BoundJob::set_array, "rows"_a, "images"_a.noconvert(), "indices"_a)
+      .def("add", &BoundJob::add, "opcode"_a, "rows"_a, "arguments"_a)
+      .def("place", &BoundJob::place, "rows"_a, "output"_a, "begins"_a, "ends"_a)
+      .def("split", &BoundJob::split_rows, "rows"_a, "heights"_a, "widths"_a)
+      .def("use_pixel_store", &BoundJob::use_pixels, "rows"_a, "store"_a, "keys"_a)
+      .def("use_seek_store", &BoundJob::use_seeks, "store"_a, "share"_a)
+      .def("checkpoint", &BoundJob::checkpoint_rows, "rows"_a, "heights"_a, "widths"_a,
+           "channels"_a)
+      .def("metadata", metadata, "row"_a)
+      .def("set_metadata", set_metadata, "row"_a, "text"_a)
+      .def("take_counts", &BoundJob::take_counts)
+      .def("render_here", &BoundJob::render_here, "row"_a, "pixels"_a.noconvert().none(),
+           "buffer"_a.noconvert(), "origin"_a)
+      .def("unfinished", &BoundJob::unfinished, "begin"_a, "end"_a)
+      .def_prop_ro("hints", hints, nb::rv_policy::reference_internal)
+      .def_prop_ro("sizes", sizes, nb::rv_policy::reference_internal)
+      .def_prop_ro("statuses", statuses, nb::rv_policy::reference_internal);
+}
+
+}  // namespace stoker

@@ -1,0 +1,102 @@
+"""Batches of an array's images that are only converted, as MNIST's are.
+
+Such a sample takes less time to make than to plan, so these skip groups and programs.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker._core import Ticket
+from stoker.execute.ahead import BYTES_IN_A_FLIGHT, Delivery, in_flight
+from stoker.execute.buffers import allocate_pinned
+from stoker.execute.python import PythonStage
+from stoker.execute.threads import Threads
+from stoker.lower.nesting import locate
+from stoker.order.chunks import Chunk
+from stoker.plan import Plan
+from stoker.rng.draws import Ints
+from stoker.sources.pixels import ArrayPixels
+
+_ALIGNMENT = 64
+
+
+@dataclass
+class _Flight:
+    size: int
+    deliveries: list[Delivery]
+
+
+class Conversion:
+    def __init__(
+        self, plan: Plan, threads: Threads, python: PythonStage, in_full: Callable[[Chunk], Any]
+    ) -> None:
+        """`in_full` makes a batch the long way, which deals with whatever is unusual."""
+        source, form = plan.program.branches[0].source, plan.stacked
+        assert source is not None
+        assert isinstance(source.pixels, ArrayPixels)
+        assert form is not None
+        self._root, self._pixels, self._targets = plan.program.root, source.pixels, source.targets
+        self._shape = (form.channels, *source.pixels.images.shape[2:])
+        self._sample_bytes = int(np.prod(self._shape)) * form.dtype.itemsize
+        self._form, self._output = form, form.output(interleaved=False)
+        self._threads, self._python, self._in_full = threads, python, in_full
+        self._landed: Ticket | None = None
+
+    def deliveries(self, chunks: Iterator[Chunk]) -> Iterator[Delivery]:
+        flights = chain.from_iterable(map(self._launch, chunks))
+        return chain.from_iterable(flight.deliveries for flight in in_flight(flights))
+
+    def _launch(self, chunk: Chunk) -> Iterator[_Flight]:
+        try:
+            places, targets = self._look_up(chunk)
+        except Exception:
+            yield _Flight(0, [partial(self._in_full, batch) for batch in chunk.batches()])
+            return
+        bounds, first = chunk.bounds, 0
+        for last in range(1, len(bounds)):
+            size = (bounds[last] - bounds[first]) * self._sample_bytes
+            # Each batch must begin where a freshly allocated tensor could.
+            if size >= BYTES_IN_A_FLIGHT or size % _ALIGNMENT or last == len(bounds) - 1:
+                yield _Flight(size, self._start(places, targets, bounds[first : last + 1], size))
+                first = last
+
+    def _look_up(self, chunk: Chunk) -> tuple[Ints, NDArray[Any] | None]:
+        ((_, rows, indices),) = locate(self._root, chunk.indices)
+        targets = None if self._targets is None else self._targets.take(indices)
+        is_whole = len(rows) == len(chunk) and np.diff(chunk.bounds).all() and self._sample_bytes
+        if not is_whole or isinstance(targets, list):
+            raise ValueError("an index, a batch or a target is unusual")
+        return self._pixels.places(indices), None if targets is None else np.asarray(targets)
+
+    def _start(
+        self, places: Ints, targets: NDArray[Any] | None, bounds: list[int], size: int
+    ) -> list[Delivery]:
+        memory = self._python.allocate((size,), torch.uint8)
+        buffer, first = memory.numpy(), bounds[0]
+        ticket = self._threads.pool.convert(
+            self._pixels.images, places[first : bounds[-1]], self._output, buffer
+        )
+        # Pinned batches must share the allocator's storage, by which torch follows copies.
+        is_pinned = self._python.allocate is allocate_pinned
+        images = memory.view(self._form.dtype) if is_pinned else buffer.view(self._form.numpy_dtype)
+        images = images.reshape(-1, *self._shape)
+
+        def deliver(begin: int, end: int) -> Any:
+            if ticket is not self._landed:
+                self._threads.wait(ticket)
+                self._landed = ticket
+            self._python.tally.core += end - begin
+            part = images[begin - first : end - first]
+            batch = part if is_pinned else torch.from_numpy(part)
+            return (
+                batch if targets is None else [batch, torch.from_numpy(targets[begin:end].copy())]
+            )
+
+        return [partial(deliver, *span) for span in pairwise(bounds)]
