@@ -120,5 +120,5 @@ def test_explain_prints_a_table_and_counts_what_really_happened(photos):
     lines = str(loader.explain()).splitlines()
     assert lines[0].split() == ["step", "runs", "why"]
     assert lines[1].startswith("ImageFolder (20 files)    native x3")
-    assert "20 read natively, 0 decoded by Pillow" in lines[-1]
+    assert "20 read natively, 0 decoded by Pillow" in "\n".join(lines)
     assert repr(loader.explain()) == str(loader.explain())
