@@ -184,14 +184,24 @@ void Store::put(uint64_t key, uint64_t stamp, Bytes note, Bytes payload) {
 }
 
 bool Store::write(uint64_t offset, Bytes front, Bytes payload, size_t total) {
-  if (!options_.is_on_disk) {
-#ifdef MADV_POPULATE_WRITE
-    if (total > kTable) mapping_.advise(offset, total, MADV_POPULATE_WRITE);
-#endif
-    std::ranges::copy(payload, std::ranges::copy(front, mapping_.data() + offset).out);
-    return true;
-  }
   // Through the mapping, a full disk would be a signal and not an error.
+  if (options_.is_on_disk) return write_to_file(offset, front, payload, total);
+  if (total > kTable) {
+    // The system call spares zeroing and mapping new pages, but it admits one thread at a time.
+    if (!is_writing_.exchange(true)) {
+      const bool is_written = write_to_file(offset, front, payload, total);
+      is_writing_ = false;
+      return is_written;
+    }
+#ifdef MADV_POPULATE_WRITE
+    mapping_.advise(offset, total, MADV_POPULATE_WRITE);
+#endif
+  }
+  std::ranges::copy(payload, std::ranges::copy(front, mapping_.data() + offset).out);
+  return true;
+}
+
+bool Store::write_to_file(uint64_t offset, Bytes front, Bytes payload, size_t total) {
   static constexpr uint8_t kZeros[kAlignment + Scratch::kSlack] = {};
   const iovec parts[] = {{const_cast<uint8_t*>(front.data()), front.size()},
                          {const_cast<uint8_t*>(payload.data()), payload.size()},

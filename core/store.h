@@ -75,11 +75,12 @@ class Store {
   void forget(uint64_t key, uint64_t offset, size_t bytes);
   std::optional<uint64_t> reserve(size_t bytes);
   bool write(uint64_t offset, Bytes front, Bytes payload, size_t total);
+  bool write_to_file(uint64_t offset, Bytes front, Bytes payload, size_t total);
 
   Options options_;
   Mapping mapping_;
   int descriptor_;
-  std::atomic<bool> is_damaged_ = false;
+  std::atomic<bool> is_damaged_ = false, is_writing_ = false;
   std::atomic<int> write_error_ = 0;
 };
 

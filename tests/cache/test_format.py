@@ -97,3 +97,13 @@ def test_keys_stay_what_they_were(photo_root, monkeypatch, steps, key):
     datasets = support.files(paths, transform), stoker.Images(paths, transform=transform)
     prefixes = [stoker.DataLoader(dataset)._plan().routes[0].prefix for dataset in datasets]
     assert key_of([prefix.description() for prefix in prefixes]) == key
+
+
+def test_a_seek_index_has_the_bytes_that_it_had(tmp_path):
+    path = STORED / "noise.jpg"
+    dataset = support.files([path], T.PILToTensor())
+    list(stoker.DataLoader(dataset, cache=False, cache_dir=tmp_path))
+    label, records = read(*tmp_path.iterdir())
+    assert label["key"] == key_of([1, "seek points", str(STORED)])
+    index = (STORED / "noise.index").read_bytes()
+    assert records == {digest(bytes(path)): (digest(path.read_bytes()), b"", index)}
