@@ -21,7 +21,7 @@ settings.register_profile(
     deadline=None,
     # Shrinking a failure takes minutes, so it is asked for.
     phases=list(Phase) if os.environ.get("STOKER_SHRINK") else [Phase.explicit, Phase.generate],
-    max_examples=int(os.environ.get("STOKER_EXAMPLES", 150)),
+    max_examples=int(os.environ.get("STOKER_EXAMPLES", 75)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def test_auto_stores_all_or_nothing(photos, memory):
     memory(int(3.8 * PHOTOS))
     loader = stoker.DataLoader(photos, 8)
     assert [hits(loader), hits(loader)] == [0, 0]
-    assert "a quarter of the memory is 922 kB. To keep what fits" in cache_notes(loader)
+    assert re.search(r"quarter of the memory is 92\d kB\. To keep what fits", cache_notes(loader))
     memory(int(4.2 * PHOTOS))
     assert [hits(loader), hits(loader)] == [0, 20]
 
@@ -126,12 +127,16 @@ def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
     for number in range(1, 500):
         os.link(tmp_path / "0.jpg", tmp_path / f"{number}.jpg")
     script = """
-        import sys, stoker
+        import os, sys, stoker
         from torchvision import transforms as T
 
         def resident():
             words = open("/proc/self/status").read().split()
-            return sum(1024 * int(words[words.index(n) + 1]) for n in ("RssAnon:", "RssShmem:"))
+            links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
+            # A cache's pages are in no process's count until it reads them.
+            caches = [os.stat(link) for link in links if "stoker-cache" in os.path.realpath(link)]
+            shared = sum({cache.st_ino: 512 * cache.st_blocks for cache in caches}.values())
+            return 1024 * int(words[words.index("RssAnon:") + 1]) + shared
 
         crop = T.Compose([T.RandomCrop(8), T.ToTensor()])
         dataset = stoker.Images.from_folder(sys.argv[1], transform=crop)

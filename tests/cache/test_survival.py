@@ -153,11 +153,12 @@ def test_damage_between_and_during_epochs(many_photos, tmp_path, workers):
     with Job(many_photos, tmp_path) as job:
         for command in (workers, "new", "epoch"):
             job.ask(command)
-        for name, damage in DAMAGES.items():
+        # Workers are slow to start, and differ only in how they meet a fault and report it.
+        for name in ("halved", "bits") if workers == "workers" else DAMAGES:
             for is_during in (False, True):
                 job.ask("new")
                 warnings = job.ask("first batch")["warnings"] if is_during else []
-                damage(only_file(tmp_path))
+                DAMAGES[name](only_file(tmp_path))
                 warnings += job.ask("the rest" if is_during else "epoch")["warnings"]
                 # Damage behind the loader shows in one epoch, and is made good in the next.
                 warnings += job.ask()["warnings"] + job.ask()["warnings"]
