@@ -77,6 +77,18 @@ def assert_obeys_rule(loader, same_strides=False):
     return loader._engine.tally
 
 
+def assert_next_behaves(loader, batches, draws):
+    """Where the dataset raises, so must the loader. Returns whether there was a batch."""
+    try:
+        expected = expected_batch(loader, draws)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            next(batches)
+        return False
+    assert_same(next(batches), expected, same_strides=True)
+    return True
+
+
 def assert_native(loader, by_pillow=0):
     """The rule holds, no pixel step is planned in Python, and no sample fell back to it."""
     assert loader.explain().native, loader.explain()

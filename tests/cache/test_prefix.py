@@ -105,13 +105,7 @@ def test_random_pipelines(tmp_path, first, rest, shapes, kind):
     for _ in range(2):
         schedule, batches = list(loader.schedule()), iter(loader)
         for draws in schedule:
-            try:
-                expected = support.expected_batch(loader, draws)
-            except Exception as error:
-                with pytest.raises(type(error)):
-                    next(batches)
-            else:
-                support.assert_same(next(batches), expected, same_strides=True)
+            support.assert_next_behaves(loader, batches, draws)
         made.append(loader._engine.tally.recalled + loader._engine.tally.missed)
     if not loader._engine.tally.python:
         assert loader._engine.tally.recalled == len(paths) == made[0]

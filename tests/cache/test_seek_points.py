@@ -80,7 +80,9 @@ def test_any_crop_of_any_baseline_file(kernels, tmp_path, size, mode, restarts, 
 @pytest.mark.parametrize("name", ["410", "411", "440", "restart_3mcu", "rgb_colorspace"])
 def test_rarer_kinds_beside_files_that_have_points(paths, name):
     rare = [REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 20
-    support.assert_native(learnt(paths + rare))
+    loader = learnt(paths + rare)
+    support.assert_native(loader)
+    assert loader._engine.tally.own_entropy == (12 if name == "rgb_colorspace" else 32)
 
 
 def test_progressive_files_are_left_to_the_library(tmp_path):

@@ -2,7 +2,6 @@
 
 import copy
 
-import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -22,14 +21,9 @@ def assert_sample_by_sample(dataset):
     assert loader.explain().native, loader.explain()
     schedule, batches, fallbacks = list(loader.schedule()), iter(loader), 0
     for draws in schedule:
-        try:
-            expected = support.expected_batch(loader, draws)
-        except Exception as error:
-            with pytest.raises(type(error)):
-                next(batches)
-            continue
         before = loader._engine.tally.python
-        support.assert_same(next(batches), expected, same_strides=True)
+        if not support.assert_next_behaves(loader, batches, draws):
+            continue
         fallbacks += loader._engine.tally.python > before and not is_degenerate(dataset, *draws[0])
     return fallbacks
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+# Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
+ALIGNMENT = 64
 # Below this, malloc recycles well enough.
 SMALL_BYTES = 1 << 16
 _HUGE_PAGE = 2 << 20

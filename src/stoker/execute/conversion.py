@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from stoker._core import Ticket
 from stoker.execute.ahead import BYTES_IN_A_FLIGHT, Delivery, in_flight
-from stoker.execute.buffers import allocate_pinned
+from stoker.execute.buffers import ALIGNMENT, allocate_pinned
 from stoker.execute.python import PythonStage
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import locate
@@ -23,8 +23,6 @@ from stoker.order.chunks import Chunk
 from stoker.plan import Plan
 from stoker.rng.draws import Ints
 from stoker.sources.pixels import ArrayPixels
-
-_ALIGNMENT = 64
 
 
 @dataclass
@@ -63,7 +61,7 @@ class Conversion:
         for last in range(1, len(bounds)):
             size = (bounds[last] - bounds[first]) * self._sample_bytes
             # Each batch must begin where a freshly allocated tensor could.
-            if size >= BYTES_IN_A_FLIGHT or size % _ALIGNMENT or last == len(bounds) - 1:
+            if size >= BYTES_IN_A_FLIGHT or size % ALIGNMENT or last == len(bounds) - 1:
                 yield _Flight(size, self._start(places, targets, bounds[first : last + 1], size))
                 first = last
 

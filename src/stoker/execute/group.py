@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._core import Status
 from stoker.cache.stores import OpenShelf, OpenStores
+from stoker.execute.buffers import ALIGNMENT
 from stoker.execute.handoff import is_written_interleaved
 from stoker.execute.survey import survey
 from stoker.execute.threads import Threads
@@ -22,8 +23,6 @@ from stoker.sources.pixels import FilePixels
 from stoker.sources.readers import Reader, StrPath
 from stoker.sources.targets import Column, merged
 
-# Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
-_ALIGNMENT = 64
 _NO_STORES = OpenStores()
 
 _Recipe = tuple[tuple[Op, ...], Form, OpenShelf | None]
@@ -168,4 +167,4 @@ class Group:
 
 
 def _aligned(sizes: Ints) -> Ints:
-    return -(-sizes // _ALIGNMENT) * _ALIGNMENT
+    return -(-sizes // ALIGNMENT) * ALIGNMENT
