@@ -1,11 +1,14 @@
-"""Hypothesis strategies for image sizes and for pipelines of native transforms."""
+"""Hypothesis strategies for image sizes and for pipelines of known transforms."""
 
 import warnings
 
 import torch
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
+
+from tests.support import jpeg_bytes, picture
 
 sides = st.integers(1, 40) | st.sampled_from([1, 2, 31, 32, 33, 64, 97])
 sizes = (
@@ -16,6 +19,12 @@ sizes = (
 interpolations = st.sampled_from(list(InterpolationMode))
 probabilities = st.sampled_from([0.0, 0.3, 0.5, 1.0])
 borders = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
+
+
+def turned_photo(height, width, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return jpeg_bytes(picture(height, width), exif=exif)
 
 
 def paddings(lowest=0):
@@ -123,6 +132,31 @@ def recipes(draw):
         steps += [t.ConvertImageDtype(torch.float32), *draw(st.lists(anywhere | erase, max_size=1))]
         steps += [t.Normalize([0.4], [0.3]), *draw(st.lists(erase, max_size=1))]
     return t.Compose(steps)
+
+
+@st.composite
+def threaded_recipes(draw):
+    """A step that torchvision runs on a thread, after no, one or two steps that move pixels."""
+    t = draw(st.sampled_from([v1, v2]))
+    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
+    geometric = moves(t, st.just(0)) | resizes(t, modes)
+    on_pil = draw(st.lists(geometric | warps(t), max_size=1))
+    on_tensor = draw(st.lists(geometric, max_size=1))
+    convert = t.PILToTensor() if t is v1 else t.ToImage()
+    blur = t.GaussianBlur(3)
+    middle = draw(
+        st.sampled_from(
+            [
+                [blur, convert, *on_tensor],
+                [convert, *on_tensor, blur],
+                [convert, *on_tensor, t.RandomRotation(30)],
+                [convert, *on_tensor, t.RandAugment()],
+                [convert, *on_tensor, t.Resize((9, 14), InterpolationMode.NEAREST)],
+                [convert, *on_tensor, t.ConvertImageDtype(torch.float32), blur],
+            ]
+        )
+    )
+    return t.Compose([*on_pil, *middle, *draw(st.lists(geometric, max_size=1))])
 
 
 def conversions(t):

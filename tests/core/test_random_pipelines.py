@@ -1,16 +1,25 @@
 """Random pipelines on random sizes, sample by sample, against the real transforms."""
 
 import copy
+import re
 
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torchvision import transforms
 from torchvision.transforms import v2
 
 import stoker
 from tests import support
-from tests.pipelines import interpolations, pipelines, recipes, sides, sizes
+from tests.pipelines import (
+    interpolations,
+    pipelines,
+    recipes,
+    sides,
+    sizes,
+    threaded_recipes,
+    turned_photo,
+)
 
 
 def assert_sample_by_sample(dataset):
@@ -31,7 +40,7 @@ def assert_sample_by_sample(dataset):
 def is_degenerate(dataset, index, seed):
     """An image that shrinks to nothing, or a tensor too thin to have a layout, may fall back."""
     bare = copy.copy(dataset)
-    bare.transform = None
+    bare.transform = lambda image: image
     image = bare[index][0]
     with stoker.seeded(seed):
         for step in getattr(dataset.transform, "transforms", ()):
@@ -61,6 +70,23 @@ def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mo
         image.save(path, subsampling=subsampling, progressive=progressive, dpi=(72, 72))
     fallbacks = assert_sample_by_sample(support.files(paths, pipeline))
     assert fallbacks == 0
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    pipeline=threaded_recipes() | recipes() | pipelines(),
+    size=st.tuples(st.integers(5, 40), st.integers(41, 70)).flatmap(st.permutations),
+    mode=st.sampled_from(["RGB", "L"]),
+)
+def test_jpegs_of_every_orientation(tmp_path, pipeline, size, mode):
+    # The self-check reads only upright ones, so it cannot hide a fault by moving a step to Python.
+    orientations = [1, 2, 3, 1, 4, 5, 1, 6, 7, 1, 8, 6]
+    paths = [tmp_path / f"{number}.jpg" for number in range(len(orientations))]
+    for path, orientation in zip(paths, orientations, strict=True):
+        path.write_bytes(turned_photo(*size, orientation))
+    images = stoker.Images(paths, orientations, transform=pipeline, mode=mode)
+    fallbacks = assert_sample_by_sample(images)
+    assert fallbacks == 0 or re.search("ToImage.*(ColorJitter|RandAugment)", str(pipeline), re.S)
 
 
 @given(
