@@ -13,10 +13,11 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from stoker.lower.program import Lowered, UnsupportedError
-from stoker.lower.registry import is_v2, lowers
+from stoker.lower.registry import RULES, is_v2, lowers
 from stoker.ops.draft import Layout, Op
 from stoker.ops.form import LEVELS, Copy, Form, Formula, Kind
 from stoker.ops.planes import Cast, Normalize, Planes
+from stoker.sources import stored
 
 KINDS = {torch.Tensor: Kind.TENSOR, tv_tensors.Image: Kind.TV_IMAGE}
 
@@ -43,6 +44,9 @@ def _convert(transform: Any, form: Form) -> Lowered:
             scale = float(np.float32(scale))
         return ops, replace(after, formulas=((scale, 0.0, 1.0),) * after.channels)
     return ops, replace(after, formulas=form.formulas if after.is_float else ())
+
+
+RULES[stored.ToTensor] = _convert
 
 
 @lowers("Normalize")

@@ -22,12 +22,11 @@ from stoker.ops.colour import Grayscale, ToRgb
 from stoker.ops.dialect import Dialect
 from stoker.ops.form import Form, Kind
 from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
-from stoker.sources.stored import StoredImages
+from stoker.sources.stored import TO_FLOAT, StoredImages
 from stoker.sources.targets import IntegerTargets, ObjectTargets, Targets
 from stoker.sources.unconverted import UnconvertedReader
 
 Reader = Callable[[Any], tuple[Pixels, Targets | None]]
-_TO_FLOAT = torchvision.transforms.ToTensor()
 _READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
 
 
@@ -57,7 +56,7 @@ def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]
             raise UnsupportedError("its joint transforms are unknown code")
     transform = dataset.transform
     if transform is None and model is StoredImages:
-        transform = _TO_FLOAT
+        transform = TO_FLOAT
     if transform is None and model is datasets.CelebA:
         raise UnsupportedError("without a transform its samples are open files")
     return transform, dataset.target_transform if has_targets else None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import Dataset
-from torchvision.transforms.functional import to_tensor
+from torchvision.transforms.functional import pil_to_tensor
 
 from stoker.sources.pixels import FilePixels, Pixels
 from stoker.sources.readers import convert
@@ -33,7 +33,7 @@ class StoredImages(Dataset[Any]):
         if not -len(self._pixels) <= index < len(self._pixels):
             raise IndexError(f"index {index} is out of range for {len(self._pixels)} images")
         image = _load(self._pixels, index, self._array_mode)
-        image = _to_float(image) if self.transform is None else self.transform(image)
+        image = TO_FLOAT(image) if self.transform is None else self.transform(image)
         if self._labels is None:
             return image
         (target,) = as_list(self._labels.take(np.array([index])))
@@ -56,9 +56,18 @@ def _load(pixels: Pixels, index: int, array_mode: str | None) -> Image.Image | t
     return picture if array_mode is None else convert(picture, array_mode)
 
 
-def _to_float(image: Image.Image | torch.Tensor) -> torch.Tensor:
-    if isinstance(image, Image.Image):
-        # to_tensor would read unsigned 16-bit values as signed.
-        is_deep = image.mode.startswith("I")
-        return to_tensor(image.convert("F") if is_deep else image).float()  # type: ignore[no-any-return]
-    return image if image.is_floating_point() else image.float().div_(255)
+class ToTensor:
+    """For a dataset without a transform. Unlike torchvision's, it ignores the default dtype."""
+
+    def __call__(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
+        if isinstance(image, Image.Image):
+            # torch has few operations on the integers of deep modes, and 1-bit white is True.
+            mode = "F" if image.mode.startswith("I") else "L" if image.mode == "1" else image.mode
+            tensor: torch.Tensor = pil_to_tensor(
+                image if mode == image.mode else image.convert(mode)
+            )
+            image = tensor.contiguous()
+        return image if image.is_floating_point() else image.float().div_(255)
+
+
+TO_FLOAT = ToTensor()
