@@ -1,7 +1,7 @@
 """Takes a pass's batches to the device, one ahead of the loop where that is allowed."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -21,29 +21,32 @@ from stoker.order.progress import Progress
 
 @dataclass
 class _Shipment:
-    made: Made | None = None
-    # What came instead. The end of the pass is a StopIteration.
-    error: Exception | None = None
+    made: Made
     # The tensors that the lane made, and when they are ready.
     tensors: list[Tensor] = field(default_factory=list)
     mark: Any = None
     # Whether it has parts that are moved on the loop's own stream.
     has_more: bool = False
-    # How many batches the pass had taken with this one.
-    taken: int = 0
 
 
-@dataclass
 class Courier:
-    batches: Iterator[Made]
-    lane: Lane
-    tally: Tally
-    progress: Progress
-    runs_ahead: bool
-    # Whether the user's code may write to a batch's tensors again, as to a pinned buffer it keeps.
-    may_change: bool
-    _waiting: deque[_Shipment] = field(default_factory=deque)
-    _taken: int = 0
+    def __init__(
+        self,
+        batches: Iterator[Made],
+        lane: Lane,
+        tally: Tally,
+        progress: Progress,
+        runs_ahead: bool,
+        may_change: bool,
+    ) -> None:
+        """With `may_change`, the user's code may write to a batch's tensors again."""
+        self._lane, self._progress, self._runs_ahead = lane, progress, runs_ahead
+        # It must not refer to this object: see `_postponed`.
+        self._ship = partial(_ship_next, batches, lane, tally, may_change)
+        # Each outcome, with how many batches the pass had taken by then.
+        self._waiting: deque[tuple[Iterator[Any], int]] = deque()
+        self._taken = 0
+        self._may_go_on = True
 
     def __iter__(self) -> "Courier":
         return self
@@ -51,54 +54,77 @@ class Courier:
     def __next__(self) -> Made:
         waiting = self._waiting
         # Nothing is fetched after an error, until the loop has seen it and chosen to go on.
-        while not waiting or (len(waiting) <= self.runs_ahead and waiting[-1].error is None):
-            waiting.append(self._fetch())
-        shipment = waiting.popleft()
+        while not waiting or (len(waiting) <= self._runs_ahead and self._may_go_on):
+            self._fetch()
         # A saved state must not count the batch that is ahead.
-        self.progress.taken = shipment.taken
-        if shipment.error is not None:
-            raise shipment.error
-        assert shipment.made is not None
-        self.lane.hand_over(shipment.mark, shipment.tensors)
+        outcome, self._progress.taken = waiting.popleft()
+        shipment: _Shipment | None = next(outcome)
+        if shipment is None:
+            raise StopIteration
+        self._lane.hand_over(shipment.mark, shipment.tensors)
         if shipment.has_more:
             shipment.made.batch = mapped(self._move_rest, shipment.made.batch, moves_itself)
         return shipment.made
 
-    def _fetch(self) -> _Shipment:
-        shipment, lane = _Shipment(), self.lane
-        self.progress.taken = self._taken
+    def _fetch(self) -> None:
+        self._progress.taken, outcome = self._taken, _postponed(self._ship)
         try:
-            # Outside the lane's stream: the user's code may use the device too.
-            made, bytes_before = next(self.batches), lane.bytes_moved
-            with lane.working():
-                batch = mapped(partial(self._send, shipment), made.batch, moves_itself)
-                shipment.made, shipment.mark = Made(batch, made.seed), lane.mark()
-            self.tally.batches_sent += 1
-            self.tally.bytes_sent += lane.bytes_moved - bytes_before
-        except Exception as error:
-            shipment.error = error
+            self._may_go_on = next(outcome)
         finally:
-            shipment.taken = self._taken = self.progress.taken
-        return shipment
-
-    def _send(self, shipment: _Shipment, leaf: Any) -> Any:
-        if isinstance(leaf, Deferred):
-            sent = leaf.make(self.lane)
-            self.tally.on_device += len(sent) * isinstance(leaf, DeferredImages)
-        elif type(leaf) is Tensor and is_plain(leaf):
-            sent = self.lane.upload(leaf, may_change=self.may_change)
-        elif isinstance(leaf, tv_tensors.TVTensor) and is_plain(leaf):
-            return tv_tensors.wrap(self._send(shipment, leaf.as_subclass(Tensor)), like=leaf)
-        else:
-            shipment.has_more = True
-            return leaf
-        shipment.tensors.append(sent)
-        return sent
+            self._taken = self._progress.taken
+        self._waiting.append((outcome, self._taken))
 
     def _move_rest(self, leaf: Any) -> Any:
         """These may depend on the loop's stream, or hold tensors that the lane cannot see."""
         if isinstance(leaf, torch.nn.Module):
             return leaf
-        moved = leaf.to(self.lane.device)
+        moved = self._lane.move(leaf)
         # Some move in place.
         return leaf if moved is None else moved
+
+
+def _postponed(ship: Callable[[], _Shipment | None]) -> Iterator[Any]:
+    """Yields whether there is a shipment. The next step gives it, or raises the error.
+
+    An error kept in an attribute would refer to its callers' frames, and so to its keeper and to
+    the loop's last batch. A forked worker might collect that cycle, which aborts under CUDA.
+    A suspended generator has no caller.
+    """
+    try:
+        shipment = ship()
+    except Exception:
+        yield False
+        raise
+    yield shipment is not None
+    yield shipment
+
+
+def _ship_next(
+    batches: Iterator[Made], lane: Lane, tally: Tally, may_change: bool
+) -> _Shipment | None:
+    # Outside the lane's stream: the user's code may use the device too.
+    if (made := next(batches, None)) is None:
+        return None
+    shipment, bytes_before = _Shipment(made), lane.bytes_moved
+    with lane.working():
+        batch = mapped(partial(_send, shipment, lane, tally, may_change), made.batch, moves_itself)
+        shipment.made, shipment.mark = Made(batch, made.seed), lane.mark()
+    tally.batches_sent += 1
+    tally.bytes_sent += lane.bytes_moved - bytes_before
+    return shipment
+
+
+def _send(shipment: _Shipment, lane: Lane, tally: Tally, may_change: bool, leaf: Any) -> Any:
+    if isinstance(leaf, Deferred):
+        sent = leaf.make(lane)
+        tally.on_device += len(sent) * isinstance(leaf, DeferredImages)
+    elif type(leaf) is Tensor and is_plain(leaf):
+        sent = lane.upload(leaf, may_change=may_change)
+    elif isinstance(leaf, tv_tensors.TVTensor) and is_plain(leaf):
+        plain = _send(shipment, lane, tally, may_change, leaf.as_subclass(Tensor))
+        return tv_tensors.wrap(plain, like=leaf)
+    else:
+        shipment.has_more = True
+        return leaf
+    shipment.tensors.append(sent)
+    return sent

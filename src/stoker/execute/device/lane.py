@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from stoker.execute.buffers import pinned_copy
 
@@ -21,6 +22,19 @@ _MOST_UNFINISHED = 8
 _DTYPES = {
     np.dtype(name): getattr(torch, name) for name in ("uint8", "int64", "float32", "float64")
 }
+# What stands in for the types that MPS lacks.
+_ON_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+
+
+class _Narrowing(TorchFunctionMode):
+    """Converts each tensor whose `to` is called, however deep in an object that is."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.to and args[0].dtype in _ON_MPS:
+            args = args[0].to(_ON_MPS[args[0].dtype]), *args[1:]
+        return func(*args, **(kwargs or {}))
 
 
 class Lane:
@@ -47,8 +61,16 @@ class Lane:
 
     def upload(self, tensor: Tensor, *, may_change: bool = False) -> Tensor:
         """With `may_change`, whoever made the tensor might write to it again."""
-        self.bytes_moved += tensor.nbytes
-        return tensor.to(self.device)
+        moved: Tensor = self.move(tensor)
+        self.bytes_moved += moved.nbytes
+        return moved
+
+    def move(self, item: Any, **options: Any) -> Any:
+        """As `item.to(device)`, but in types that the device has."""
+        if self.device.type != "mps":
+            return item.to(self.device, **options)
+        with _Narrowing():
+            return item.to(self.device, **options)
 
     def upload_together(self, arrays: Sequence[NDArray[Any]]) -> list[Tensor]:
         """One copy for many small arrays."""
