@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from stoker.lower.program import Lowered
 from stoker.ops.draft import Op
-from stoker.ops.form import Form, Kind
+from stoker.ops.form import Copy, Form, Kind
 from stoker.plan.route import Route
 
 
@@ -32,9 +32,9 @@ class DeviceWork:
         return ops if all(op.only_moves for op in ops) else None
 
 
-def device_work(routes: tuple[Route | None, ...]) -> DeviceWork | None:
+def device_work(routes: tuple[Route | None, ...], is_held: bool = False) -> DeviceWork | None:
     """For routes whose samples the core stacks. None if they do not end alike."""
-    works = {_work_of(route) for route in routes if route}
+    works = {_work_of(route, is_held) for route in routes if route}
     return works.pop() if len(works) == 1 else None
 
 
@@ -44,15 +44,28 @@ def fixed_steps(route: Route) -> int:
     return [*is_random, True].index(True)
 
 
-def steps_on_cpu(route: Route) -> int:
+def first_on_device(route: Route, is_held: bool) -> int:
+    """The step at which the device's work begins. The table is applied there wherever it is."""
     lowered, fixed = route.branch.lowered, fixed_steps(route)
     count = len(lowered)
-    while count > fixed and _suits_device(lowered[count - 1]):
+    while count > fixed and _suits_device(lowered[count - 1], is_held):
         count -= 1
     # A flip costs the core nothing.
     while count < len(lowered) and all(op.only_moves for op in lowered[count][0]):
         count += 1
     return count
+
+
+def steps_on_cpu(route: Route) -> int:
+    """Of a dataset that is not held. The last conversions only fill the device's table."""
+    count, fixed = first_on_device(route, is_held=False), fixed_steps(route)
+    while count > fixed and only_converts(route.branch.lowered[count - 1][0]):
+        count -= 1
+    return count
+
+
+def only_converts(ops: tuple[Op, ...]) -> bool:
+    return all(isinstance(op, Copy) for op in ops)
 
 
 def forms_of(route: Route) -> list[Form]:
@@ -61,11 +74,17 @@ def forms_of(route: Route) -> list[Form]:
     return [route.branch.source.form, *(form for _, form in route.branch.lowered)]
 
 
-def _suits_device(step: Lowered) -> bool:
-    return all(op.keeps_size and not op.calls_torchvision for op in step[0])
+def _suits_device(step: Lowered, is_held: bool) -> bool:
+    """One ColorJitter is hundreds of kernel launches a batch, which the loop's thread must make.
+
+    So images that pass through the core anyway get every step there that leaves them 8-bit.
+    """
+    ops, form = step
+    is_possible = all(op.keeps_size and not op.calls_torchvision for op in ops)
+    return is_possible and (is_held or form.is_final)
 
 
-def _work_of(route: Route) -> DeviceWork:
-    count = steps_on_cpu(route)
+def _work_of(route: Route, is_held: bool) -> DeviceWork:
+    count = first_on_device(route, is_held)
     ops = tuple(op for own, _ in route.branch.lowered[count:] for op in own)
     return DeviceWork(forms_of(route)[count].channels, ops, route.form)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from stoker.lower.program import Branch, Step
 from stoker.lower.transforms import name_of
 from stoker.ops.draft import Op
-from stoker.ops.form import Copy
-from stoker.plan.device import fixed_steps, forms_of, steps_on_cpu
+from stoker.plan.device import first_on_device, fixed_steps, forms_of, only_converts
 from stoker.plan.options import Machine
 from stoker.plan.route import Route
 from stoker.sources.pixels import FilePixels
 
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
+_BATCHED = "batched, with each sample's own draws"
 _DECODING = "JPEGs are decoded only where needed; Pillow reads the rest"
 _NO_LIBJPEG = (
     "Pillow decodes whole files, because stoker was built without libjpeg-turbo. For full speed, "
@@ -36,8 +36,8 @@ class Placement:
     runs: Runs
     reason: str
     touches_pixels: bool = True
-    # Whether a device does it instead while it holds the dataset.
-    follows_data: bool = False
+    # The reason while a device holds the dataset, if that moves the step there.
+    reason_if_held: str = ""
 
 
 def place_branches(
@@ -96,17 +96,23 @@ def _place(
 
 
 def _shared_with_device(route: Route, native: list[Placement]) -> Iterator[Placement]:
-    forms, fixed, on_cpu = forms_of(route), fixed_steps(route), steps_on_cpu(route)
+    forms, fixed = forms_of(route), fixed_steps(route)
+    first, first_if_held = (first_on_device(route, is_held) for is_held in (False, True))
     for position, (placement, (ops, form)) in enumerate(
         zip(native, route.branch.lowered, strict=True)
     ):
-        only_converts = all(isinstance(op, Copy) for op in ops)
-        if only_converts and (position >= on_cpu or form.table != forms[position].table):
+        if only_converts(ops) and (position >= first or form.table != forms[position].table):
             yield Placement(placement.step, Runs.DEVICE, "fused with writing the batch")
-        elif position >= on_cpu:
-            yield Placement(placement.step, Runs.DEVICE, "batched, with each sample's own draws")
+        elif position >= first:
+            yield Placement(placement.step, Runs.DEVICE, _BATCHED)
+        elif position >= first_if_held:
+            yield replace(
+                placement, reason_if_held=placement.reason if only_converts(ops) else _BATCHED
+            )
+        elif position >= fixed:
+            yield replace(placement, reason_if_held="fused with gathering the batch")
         else:
-            yield replace(placement, follows_data=position >= fixed)
+            yield placement
 
 
 def _why_in_python(step: Step) -> str:

@@ -15,8 +15,8 @@ _BYTES_IN_A_WINDOW = 8 * len(Place)
 def placements(plan: Plan, outlook: Outlook | None) -> Iterator[Placement]:
     """The plan's own are for a dataset that the device does not hold."""
     for placement in plan.placements:
-        if outlook and outlook.held and placement.follows_data:
-            yield replace(placement, runs=Runs.DEVICE, reason="fused with gathering the batch")
+        if outlook and outlook.held and placement.reason_if_held:
+            yield replace(placement, runs=Runs.DEVICE, reason=placement.reason_if_held)
         else:
             yield placement
 

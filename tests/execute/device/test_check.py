@@ -10,7 +10,7 @@ from torchvision import transforms as T
 from stoker.batched import pillow
 from stoker.errors import StokerWarning
 from stoker.execute import device
-from stoker.execute.device import writing
+from stoker.execute.device import script, writing
 from stoker.execute.device.check import is_close
 from stoker.ops.form import Form, Kind
 from tests import support
@@ -27,17 +27,26 @@ def fail(*arguments):
     ("broken", "complaint"),
     [
         (fail, r"failed \(RuntimeError: no such kernel\)"),
-        (lambda images, kind, amounts: images, "gave other values than the CPU gives"),
+        (lambda images, arguments: images, "gave other values than the CPU gives"),
     ],
 )
 def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(lane, monkeypatch, broken, complaint):
-    monkeypatch.setattr(pillow, "adjust", broken)
-    loader = loader_of(support.cifar(JITTERED))
+    monkeypatch.setattr(script, "_erase", broken)
+    loader = loader_of(support.cifar(T.Compose([NORMALIZE, T.RandomErasing(1)])))
     with pytest.warns(StokerWarning, match=f"finishing batches on cpu {complaint}") as caught:
         tallies = [support.assert_obeys_rule(loader) for _ in range(2)]
     assert len(caught) == 1
     assert [(tally.on_device, tally.batches_sent) for tally in tallies] == [(0, 5)] * 2
     assert "copied to it, because it failed the self-check" in str(loader.explain())
+
+
+def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
+    monkeypatch.setattr(pillow, "adjust", lambda images, kind, amounts: images)
+    loader = loader_of(support.cifar(JITTERED))
+    with pytest.warns(StokerWarning, match="transforming images on cpu gave other") as caught:
+        _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
+    assert len(caught) == 1
+    assert "because transforming images there failed the self-check" in str(loader.explain())
 
 
 def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):

@@ -1,5 +1,7 @@
 """The device stage on CPU tensors, against the dataset itself."""
 
+import re
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
+from stoker.batched import pillow
 from stoker.execute.device import lane as lanes
 from stoker.plan import Runs
 from tests import support
@@ -20,6 +23,7 @@ from tests.execute.device.recipes import (
     NORMALIZE,
     assert_on_device,
     assert_within_allowance,
+    colours,
     is_held,
     loader_of,
 )
@@ -39,7 +43,7 @@ def steps_on_device(loader):
 def test_every_primitive_matches_the_dataset(lane, dialect, memory_format, cache):
     dataset = support.cifar(EVERYTHING[dialect], count=40)
     loader = loader_of(dataset, 16, shuffle=True, memory_format=memory_format, cache=cache)
-    (assert_on_device if dialect == "pillow" else assert_within_allowance)(loader)
+    (assert_within_allowance if dialect == "tensor" and cache else assert_on_device)(loader)
     assert is_held(loader) == bool(cache)
     assert next(iter(loader))[0].is_contiguous(memory_format=memory_format)
 
@@ -104,7 +108,7 @@ def test_whatever_makes_sizes_equal_stays_on_the_cpu_and_uint8_crosses(lane, pho
         T.RandomErasing(),
     ]
     loader = loader_of(datasets.ImageFolder(photo_root, T.Compose(steps)), 10)
-    assert steps_on_device(loader) == ["ColorJitter", "ToTensor", "Normalize", "RandomErasing"]
+    assert steps_on_device(loader) == ["ToTensor", "Normalize", "RandomErasing"]
     assert loader.explain().native
     assert "A batch of 10 moves 48 kB of uint8 and its targets, for 192 kB" in str(loader.explain())
     assert_on_device(loader, held=False)
@@ -126,7 +130,9 @@ def test_a_models_own_preset_is_normalised_on_the_device(lane, photo_root):
 
 def test_the_contrast_of_large_tensors_needs_no_help(lane):
     transform = v2.Compose([v2.ToImage(), v2.ColorJitter(contrast=0.5)])
-    assert_within_allowance(loader_of(support.cifar(transform, count=2, size=(260, 260))))
+    dataset = support.cifar(transform, count=2, size=(260, 260))
+    assert_within_allowance(loader_of(dataset))
+    assert_on_device(loader_of(dataset, cache=False), held=False)
 
 
 def test_workers_send_levels_and_steps(lane):
@@ -147,10 +153,17 @@ def test_targets_of_any_kind_and_none(lane, cache):
 
 
 def test_parts_that_end_differently_are_finished_on_the_cpu(lane):
-    parts = [support.cifar(CIFAR), support.cifar(T.Compose([JITTER, NORMALIZE]))]
+    parts = [support.cifar(CIFAR), support.cifar(T.Compose([NORMALIZE, T.RandomErasing()]))]
     loader = loader_of(ConcatDataset(parts), shuffle=True)
     assert support.assert_obeys_rule(loader).on_device == 0
     assert "the parts of the dataset end in different steps" in str(loader.explain())
+
+
+def test_parts_that_differ_in_colour_steps_cross_as_uint8_and_are_not_held(lane):
+    parts = [support.cifar(CIFAR), support.cifar(T.Compose([JITTER, NORMALIZE]))]
+    loader = loader_of(ConcatDataset(parts), shuffle=True)
+    assert_on_device(loader, held=False)
+    assert "because its parts end in different steps" in str(loader.explain())
 
 
 def test_a_batch_with_a_sample_that_only_the_dataset_can_make_is_right(lane, photos, tmp_path):
@@ -187,12 +200,47 @@ def test_mixed_sizes_are_the_usual_error(lane, photo_root):
 class Watch(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.uploads = []
+        self.uploads, self.on_device = [], []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function is torch.ops.aten._to_copy.default and args[0].is_cpu:
             self.uploads.append(args[0].dtype)
+        if any(isinstance(argument, torch.Tensor) and argument.is_meta for argument in args):
+            self.on_device.append(function)
         return function(*args, **(kwargs or {}))
+
+
+def work_in_a_batch(loader):
+    batches = iter(loader)
+    next(batches)
+    with Watch() as watch:
+        next(batches)
+    return watch.on_device
+
+
+@pytest.mark.parametrize("step", [*colours(T), *colours(v2), T.RandAugment(), T.Grayscale(3)])
+def test_a_colour_step_adds_no_work_to_a_device_that_does_not_hold_the_dataset(step):
+    plain, coloured = (
+        loader_of(support.cifar(T.Compose([T.RandomCrop(28), *own, NORMALIZE])), 12, cache=False)
+        for own in ([], [step])
+    )
+    assert work_in_a_batch(coloured) == work_in_a_batch(plain) != []
+    assert steps_on_device(coloured) == ["ToTensor", "Normalize"]
+
+
+def test_colour_steps_follow_the_dataset_to_the_device(lane, photo_root, monkeypatch):
+    kinds, adjust = [], pillow.adjust
+    monkeypatch.setattr(pillow, "adjust", lambda *given: kinds.append(given[1]) or adjust(*given))
+    steps = [T.Resize((30, 30)), T.RandomCrop(28), JITTER, NORMALIZE]
+    support.settle()
+    loader = loader_of(datasets.ImageFolder(photo_root, T.Compose(steps)))
+    for held in (False, True):
+        moved = ["RandomCrop(28x28)", "ColorJitter"] * held
+        assert steps_on_device(loader) == [*moved, "ToTensor", "Normalize"]
+        kinds.clear()
+        assert_on_device(loader, held)
+        assert bool(kinds) == held
+    assert re.search(r"ColorJitter +device +batched, with each", str(loader.explain()))
 
 
 @pytest.mark.parametrize("cache", [False, "auto"])

@@ -110,6 +110,11 @@ class DeviceStage:
         return Outlook(str(lane.device), lane.uses_kernel, batch_size, area, held, reason)
 
     def _vet(self, lane: lanes.Lane, warn: Warn, few: HeldImages) -> None:
+        # On small images, of which a trial has enough to take every branch.
+        if few.work.ops and not self._passes(
+            lane, Trial.of_streamed(few.work, few.channels_last), "transforming images", warn
+        ):
+            raise DeclinedError("transforming images there failed the self-check")
         if not self._passes(lane, Trial.of_held(few), "gathering batches", warn):
             raise DeclinedError("gathering batches there failed the self-check")
 

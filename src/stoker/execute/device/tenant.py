@@ -24,6 +24,7 @@ from stoker.lower.nesting import locate
 from stoker.ops.form import Form, Kind
 from stoker.order.chunks import Chunk
 from stoker.plan import Plan, Route
+from stoker.plan.device import device_work
 from stoker.rng.draws import Ints, Words
 from stoker.sources.pixels import FilePixels
 
@@ -71,13 +72,15 @@ class Tenant:
         if plan.on_device is None:
             raise DeclinedError("its batches are finished on the CPU")
         routes = [route for route in plan.routes if route]
-        ways = {(plan.on_device.windows(route), route.stops[-1].channels) for route in routes}
+        if (work := device_work(plan.routes, is_held=True)) is None:
+            raise DeclinedError("its parts end in different steps")
+        ways = {(work.windows(route), route.stops[-1].channels) for route in routes}
         if len(ways) > 1 or any(ops is None for ops, _ in ways):
             raise DeclinedError("a random step other than a crop, a pad or a flip needs the CPU")
         if not plan.program.root.length:
             raise DeclinedError("it is empty")
         prefixes = tuple(route.prefix for route in routes)
-        return prefixes, *ways, plan.on_device, plan.options.channels_last
+        return prefixes, *ways, work, plan.options.channels_last
 
     def estimate(self) -> tuple[int, HeldImages | None]:
         """The bytes that it takes, and how a few of its images would lie, without their pixels."""
@@ -108,7 +111,7 @@ class Tenant:
         if self.plan.gathers:
             assert self.plan.options.destination is not None
             with self.lane.working():
-                tensors = [tensor.to(self.lane.device, copy=True) for tensor in self._tensors()]
+                tensors = [self.lane.move(tensor, copy=True) for tensor in self._tensors()]
                 memory_format = self.plan.options.destination.memory_format
                 return HeldTensors(tuple(arranged(memory_format, tensors)))
         step = max(1, _BYTES_IN_AN_UPLOAD * self._length // size)
@@ -173,7 +176,7 @@ class Tenant:
             yield flight.stack(0, (int(group.ends[-1]),), Form(Kind.TENSOR, 1), interleaved=False)
 
     def _images(self, groups: list[Group], pixels: torch.Tensor) -> HeldImages:
-        route, work = self.plan.routes[0], self.plan.on_device
+        route, work = self.plan.routes[0], device_work(self.plan.routes, is_held=True)
         assert route is not None
         assert work is not None
         sizes = np.hstack([np.stack([g.facts.heights, g.facts.widths]) for g in groups])
