@@ -71,7 +71,9 @@ def test_auto_counts_the_other_loaders_until_they_go(photos, memory):
     assert [hits(second), hits(second)] == [0, 20]
 
 
-@pytest.mark.parametrize("variable", ["LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE", "WORLD_SIZE"])
+@pytest.mark.parametrize(
+    "variable", ["LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE", "WORLD_SIZE"]
+)
 def test_auto_counts_the_local_ranks(photos, memory, monkeypatch, variable):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv(variable, "16" if variable == "WORLD_SIZE" else "2")

@@ -72,6 +72,15 @@ def test_a_damaged_index_is_made_again(pattern, scans, home, damage):
     assert len(scans) == 3
 
 
+def test_indexes_and_their_folders_are_private(pattern, scans, home, tmp_path):
+    Images.from_tar(pattern)
+    made = [tmp_path / "home", *(tmp_path / "home").rglob("*")]
+    assert [path.stat().st_mode & 0o077 for path in made] == [0] * 5
+    next(home.iterdir()).chmod(0o644)
+    Images.from_tar(pattern)
+    assert ([path.stat().st_mode & 0o077 for path in made], len(scans)) == ([0] * 5, 2)
+
+
 def test_shards_open_where_no_index_can_be_written(pattern, tmp_path):
     (tmp_path / "home").write_text("a file is in the way")
     assert len(Images.from_tar(pattern)) == 6

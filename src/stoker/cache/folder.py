@@ -10,18 +10,39 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoker.cache import access
 from stoker.cache.file import CacheFile, is_clogged
 from stoker.cache.header import MAGIC, Header, Label, empty_size, first_page, read_header
 
-# The second form is a file being created, or left by a job that was killed just then.
-_NAME = re.compile(r"stoker-[0-9a-f]{32}\.cache(\.[0-9a-f]{8}\.new)?")
+# The longer ending is of a file being created, or left by a job that was killed just then.
+_NAME = re.compile(r"stoker-[0-9a-f]{32}(-[0-9]+)?\.cache(\.[0-9a-f]{8}\.new)?")
 # A link could lead to a file that is not ours, and opening a pipe would block.
 _CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK
 _FULLEST_TABLE = 0.8
 
 
 def path_in(folder: Path, key: str) -> Path:
-    return folder / f"stoker-{key}.cache"
+    """It has this user's number in its name if another user's file has the plain one."""
+    path = folder / f"stoker-{key}.cache"
+    own = path.with_stem(f"{path.stem}-{os.geteuid()}")
+    return own if os.path.lexists(own) or _is_anothers(path) else path
+
+
+def restrict(folder: Path) -> None:
+    """Files may have been copied here, or date from when the folder was shared."""
+    with contextlib.suppress(OSError):
+        for name in filter(_NAME.fullmatch, os.listdir(folder)):
+            access.restrict(folder / name)
+
+
+def _is_anothers(path: Path) -> bool:
+    """Whether it is closed to this user, or anybody could have put it there to read it later."""
+    try:
+        if path.lstat().st_uid == os.geteuid():
+            return False
+        return access.is_public(path.parent) or not os.access(path, os.R_OK, effective_ids=True)
+    except OSError:
+        return False
 
 
 def on_disk(
@@ -33,9 +54,12 @@ def on_disk(
     on_damage: Callable[[Path], None],
 ) -> CacheFile:
     """The file for `label`, with room to list `records`. A new one gets `slots`."""
-    path = path_in(folder, label.key)
-    if not os.path.lexists(path):
-        _create(path, label, slots, replace=False)
+    # Twice, because another user's job may take the name first.
+    for _ in range(2):
+        if not os.path.lexists(path := path_in(folder, label.key)):
+            _create(path, label, slots, replace=False)
+    if _is_anothers(path):
+        raise OSError(errno.EEXIST, f"{path.name} belongs to another user")
     file, header = _open(path, label, limit)
     if header is None:
         on_damage(path)
@@ -73,9 +97,8 @@ def _open(path: Path, label: Label, limit: int) -> tuple[CacheFile, Header | Non
 
 def _create(path: Path, label: Label, slots: int, *, replace: bool) -> None:
     """The file gets its name only when it is whole. If two jobs race, both use the first one's."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
-    file = draft.open("xb")
+    file = access.create(draft)
     try:
         with file:
             file.write(first_page(label, slots))
@@ -104,14 +127,19 @@ class Entry:
     modified: float
     # None if it is damaged or of another version.
     header: Header | None
+    is_readable: bool = True
 
 
 def entries(folder: Path) -> Iterator[Entry]:
-    """The files that stoker made, known by both their name and their first bytes."""
+    """The files that stoker made, known by both their name and, if allowed, their first bytes."""
     for path in sorted(folder.iterdir()):
         if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
             continue
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            if MAGIC.startswith(file.read(len(MAGIC))):
-                facts = os.fstat(file.fileno())
-                yield Entry(path, facts.st_size, facts.st_mtime, read_header(file.fileno()))
+        with contextlib.suppress(FileNotFoundError):
+            facts = path.stat()
+            try:
+                with path.open("rb") as file:
+                    if MAGIC.startswith(file.read(len(MAGIC))):
+                        yield Entry(path, facts.st_size, facts.st_mtime, read_header(file.fileno()))
+            except PermissionError:
+                yield Entry(path, facts.st_size, facts.st_mtime, None, is_readable=False)

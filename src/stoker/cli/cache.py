@@ -1,9 +1,10 @@
 """`stoker cache`."""
 
 import argparse
+import os
 from pathlib import Path
 
-from stoker.cache.folder import entries
+from stoker.cache.folder import Entry, entries
 from stoker.cache.settings import size_text
 from stoker.cli.arguments import Commands
 from stoker.cli.exits import Exit
@@ -35,16 +36,27 @@ def run(options: argparse.Namespace) -> Exit:
     found = list(entries(options.folder))
     if found and not options.json:
         print(listing(found))
-    if options.clear:
-        for entry in found:
-            entry.path.unlink(missing_ok=True)
-    total = size_text(sum(entry.size for entry in found))
+    counted = list(filter(_delete, found)) if options.clear else found
+    total = size_text(sum(entry.size for entry in counted))
     if options.json:
         print_json({"caches": map(as_json, found), "cleared": options.clear})
     elif not found:
         print(f"There are no caches in {printable(options.folder.absolute())}.")
     elif options.clear:
-        print(f"\nDeleted {total}.")
+        rest = " The rest is not yours to delete." if len(counted) < len(found) else ""
+        print(f"\nDeleted {total}.{rest}")
     else:
         print(f"\n{total} in all. --clear deletes them.")
     return Exit.FINE
+
+
+def _delete(entry: Entry) -> bool:
+    """False for another user's file."""
+    try:
+        if entry.is_readable:
+            entry.path.unlink(missing_ok=True)
+    except PermissionError:
+        if entry.path.lstat().st_uid == os.geteuid():
+            raise
+        return False
+    return entry.is_readable

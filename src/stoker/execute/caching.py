@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from stoker import _core
+from stoker.cache import folder
 from stoker.cache.file import CacheFile
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Shelf, Stores
@@ -32,6 +33,8 @@ class Caching:
         self, plan: Plan, settings: CacheSettings, timeout: float, warn: Callable[[str], None]
     ) -> Stores:
         """What did not fit or could not be opened is tried again each time."""
+        if settings.folder and settings != self._settings:
+            folder.restrict(settings.folder)
         remotes, versions = Remotes.of(plan), self.stores.versions
         # Remote files come first, so that those which are measured need not be fetched again.
         fetched = self._fetched(remotes, settings, warn)

@@ -17,6 +17,8 @@ def listing(entries: list[Entry]) -> str:
 def _row(entry: Entry) -> tuple[str, ...]:
     written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified))
     start = entry.path.name, size_text(entry.size), written
+    if not entry.is_readable:
+        return *start, "", "private to another user", ""
     if entry.header is None:
         return *start, "", "damaged, or from a later stoker", ""
     label = entry.header.label

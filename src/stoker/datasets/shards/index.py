@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from stoker import _core
+from stoker.cache import access
 from stoker.cache.prefix import key_of
 from stoker.datasets.columns import Column
 from stoker.datasets.scan import readable_extensions
@@ -36,6 +37,7 @@ def indexed(shard: str) -> Contents:
     # Another Pillow may take other members for images.
     state = key_of([stamp, sorted(readable_extensions())])
     path = folder() / f"{key_of([VERSION, shard])}.index"
+    access.restrict(path)
     with contextlib.suppress(OSError):
         if stamp and (contents := from_bytes(path.read_bytes(), state)):
             return contents
@@ -113,10 +115,10 @@ def _size_and_stamp(shard: str) -> tuple[int, int]:
 
 
 def _write(path: Path, contents: bytes) -> None:
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_suffix(f".{secrets.token_hex(4)}.new")
     try:
-        draft.write_bytes(contents)
+        with access.create(draft) as file:
+            file.write(contents)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
