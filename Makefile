@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile
 BUILD := --no-build-isolation -Cbuild-dir=build/dev -Ccmake.define.STOKER_WERROR=$(if $(CI),ON,OFF)
 
-.PHONY: demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest
+.PHONY: demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest fused
 
 demo: .venv/built
 	$(BIN)/stoker bench $(if $(DATA),"$$DATA")
@@ -54,6 +54,9 @@ oldest: .venv/tools
 	build/oldest/bin/pip install --quiet --no-compile -r requirements-oldest.txt .
 	OMP_WAIT_POLICY=passive build/oldest/bin/pytest --numprocesses=auto --maxprocesses=4 \
 		tests/core tests/ops tests/lower tests/rng tests/order tests/cache tests/execute $(ARGS)
+
+fused: .venv/built
+	sh scripts/fused.sh $(ARGS)
 
 .venv/tools: requirements-build.txt
 	PYTHON="$(PYTHON)" sh scripts/system-packages.sh

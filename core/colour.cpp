@@ -23,7 +23,10 @@ struct Request {
   explicit Request(const Instruction& step)
       : kind(static_cast<Adjustment>(step.integer(0))),
         amount(step.arguments[1]),
-        on_tensor(step.integer(2)) {}
+        on_tensor(step.integer(2)),
+        fused(step.integer(3)) {}
+
+  Blend pillows_blend() const { return fused ? Blend::kPillowFused : Blend::kPillow; }
 
   bool looks_at_all_pixels() const {
     return kind == Adjustment::kContrast || kind == Adjustment::kSharpness ||
@@ -32,7 +35,7 @@ struct Request {
 
   Adjustment kind;
   double amount;
-  bool on_tensor;
+  bool on_tensor, fused;
 };
 
 template <typename Function>
@@ -104,12 +107,15 @@ Image contrast(const Request& request, const Image& image, Scratch& scratch) {
     return through(image, scratch, [&](int) { return table; });
   }
   const int mean = sum / count + 0.5;
+  if (request.fused) {
+    return mapped(image, scratch, [=](int level) { return std::fmaf(own, level - mean, mean); });
+  }
   return mapped(image, scratch, [=](int level) { return mean + own * (level - mean); });
 }
 
 Image saturation(const Request& request, const Image& image, Scratch& scratch) {
   const Image grey = grey_of(image, request.on_tensor, scratch).repeated(image.channels);
-  const Blend form = request.on_tensor ? Blend::kWeighted : Blend::kPillow;
+  const Blend form = request.on_tensor ? Blend::kWeighted : request.pillows_blend();
   return blended(image, grey, request.amount, form, scratch);
 }
 
@@ -129,7 +135,7 @@ Image sharpness(const Request& request, const Image& image, Scratch& scratch) {
       kernels().smooth(image.row(c, y) + 1, image.row_stride, soft.width() - 2, soft.row(c, y) + 1);
     }
   }
-  const Blend form = request.on_tensor ? Blend::kTowardsBase : Blend::kPillow;
+  const Blend form = request.on_tensor ? Blend::kTowardsBase : request.pillows_blend();
   return blended(image, soft, request.amount, form, scratch);
 }
 

@@ -37,6 +37,10 @@ STOKER_LOOP void blend(const uint8_t* __restrict pixels, const uint8_t* __restri
   const float own = factor, other = 1 - factor;
   if (form == Blend::kPillow) {
     for (int x = 0; x < count; ++x) to[x] = to_level(base[x] + own * (pixels[x] - base[x]));
+  } else if (form == Blend::kPillowFused) {
+    for (int x = 0; x < count; ++x) {
+      to[x] = to_level(std::fma(own, 1.f * (pixels[x] - base[x]), 1.f * base[x]));
+    }
   } else if (form == Blend::kWeighted) {
     for (int x = 0; x < count; ++x)
       to[x] = to_level(std::fma(1.f * base[x], other, pixels[x] * own));

@@ -35,6 +35,7 @@ struct FloatLevels {
 
 enum class Blend {
   kPillow,       // base + factor * (pixel - base)
+  kPillowFused,  // the same, fused
   kWeighted,     // pixel * factor + base * (1 - factor), fused
   kTowardsBase,  // pixel + (base - pixel) * (1 - factor), fused
 };
@@ -79,10 +80,10 @@ struct Kernels {
                     bool on_tensor, uint8_t* to, ptrdiff_t to_plane_stride);
   void (*summarise)(const uint8_t* row, int count, Summary&);
   // `line` is, for the column and then the row: its change per pixel, and two terms to add.
-  void (*find_places)(const double* line, Span span, int row_stride, const Places&);
+  void (*find_places)(const double* line, Span span, int row_stride, bool fused, const Places&);
   // `plane` has a margin of two pixels; `words` has room for four words a pixel.
   void (*interpolate)(const uint8_t* plane, ptrdiff_t row_stride, const Places&, int count,
-                      bool cubic, uint32_t* words, uint8_t* to);
+                      bool cubic, bool fused, uint32_t* words, uint8_t* to);
   // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint.
   void (*to_float)(const Image& from, int channel, const FloatLevels&, float* to,
                    bool bypass_cache);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -12,6 +13,13 @@
 #define STOKER_LOOP [[gnu::always_inline]] inline
 
 namespace stoker::loops {
+
+// a * b + c, rounded once if `fused` and twice if not. Compilers fuse these in Pillow wherever the
+// processor is known to have the instruction, as on arm64.
+template <typename Real>
+STOKER_LOOP Real multiply_add(bool fused, Real a, Real b, Real c) {
+  return fused ? std::fma(a, b, c) : a * b + c;
+}
 
 STOKER_LOOP void split_rgb(const uint8_t* __restrict rgb, int count, uint8_t* __restrict red,
                            uint8_t* __restrict green, uint8_t* __restrict blue) {

@@ -7,16 +7,17 @@
 
 namespace stoker {
 
-// Each line gives the arguments in order.
+// Each line gives the arguments in order, and those left out are 0. `fused` is 1 to follow a Pillow
+// that rounds a * b + c once instead of twice.
 enum class Opcode : int {
   kWindow,    // top, left, height, width, Border, a fill level for each channel
   kFlip,      // 1 for left-right, 0 for top-bottom
   kNearest,   // height, width
-  kResample,  // height, width, Filter, 1 to run the vertical pass first, 1 for torch's weights
+  kResample,  // height, width, Filter, 1 for the vertical pass first, 1 for torch's weights, fused
   kGrey,      // channels out, 1 for a tensor's arithmetic
   kTranspose,
-  kAdjust,   // Adjustment, its amount, 1 for a tensor's arithmetic
-  kWarp,     // height, width, Pillow's six coefficients, the order (0, 1 or 3), fill levels
+  kAdjust,   // Adjustment, its amount, 1 for a tensor's arithmetic, fused
+  kWarp,     // height, width, Pillow's six coefficients, the order (0, 1 or 3), fused, fill levels
   kFill,     // top, left, height, width, a level for each channel
   kPaint,    // the same with floats, which go over the written output; nothing may follow
   kMoments,  // gives one row: each channel's count, sum and sum of squares, as 64-bit integers
@@ -41,7 +42,7 @@ enum class Border : int { kConstant, kEdge, kReflect, kSymmetric };
 
 enum class Filter : int { kBox, kBilinear, kHamming, kBicubic, kLanczos };
 
-constexpr int kMaxArguments = 12;
+constexpr int kMaxArguments = 13;
 
 struct Instruction {
   Opcode opcode;

@@ -5,11 +5,13 @@
 #include <numbers>
 
 #include "kernels.h"
+#include "loops.h"
 #include "primitive.h"
 
 namespace stoker {
 namespace {
 
+using loops::multiply_add;
 using std::numbers::pi;
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * pi) / (x * pi); }
@@ -20,6 +22,7 @@ double reach_of(Filter filter) {
 }
 
 // The order of the operations is part of the result: do not simplify.
+template <bool kFused>
 double response(Filter filter, double x) {
   const double d = std::abs(x);
   switch (filter) {
@@ -29,10 +32,10 @@ double response(Filter filter, double x) {
       return d < 1 ? 1 - d : 0;
     case Filter::kHamming:
       if (d == 0) return 1;
-      return d < 1 ? sinc(d) * (0.54f + 0.46f * std::cos(d * pi)) : 0;
+      return d < 1 ? sinc(d) * multiply_add<double>(kFused, 0.46f, std::cos(d * pi), 0.54f) : 0;
     case Filter::kBicubic:
-      if (d < 1) return (1.5 * d - 2.5) * d * d + 1;
-      return d < 2 ? (((d - 5) * d + 8) * d - 4) * -0.5 : 0;
+      if (d < 1) return multiply_add(kFused, multiply_add(kFused, 1.5, d, -2.5) * d, d, 1.0);
+      return d < 2 ? multiply_add(kFused, multiply_add(kFused, d - 5, d, 8.0), d, -4.0) * -0.5 : 0;
     case Filter::kLanczos:
       return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
   }
@@ -46,6 +49,7 @@ class Axis {
       : extent_(extent),
         new_extent_(new_extent),
         is_torchs_(step.integer(4)),
+        is_fused_(step.integer(5)),
         filter_(static_cast<Filter>(step.integer(2))),
         scale_(static_cast<double>(extent) / new_extent),
         stretch_(std::max(scale_, 1.0)),
@@ -105,16 +109,22 @@ class Axis {
   }
 
   void weigh(int output, Span span, double* weights) const {
+    is_fused_ ? weigh<true>(output, span, weights) : weigh<false>(output, span, weights);
+  }
+
+  template <bool kFused>
+  void weigh(int output, Span span, double* weights) const {
     const double shrink = 1 / stretch_;
     double sum = 0;
     for (int t = 0; t < span.length(); ++t) {
-      sum += weights[t] = response(filter_, (span.begin + t - centre(output) + 0.5) * shrink);
+      sum += weights[t] =
+          response<kFused>(filter_, (span.begin + t - centre(output) + 0.5) * shrink);
     }
     for (int t = 0; sum != 0 && t < span.length(); ++t) weights[t] /= sum;
   }
 
   int extent_, new_extent_;
-  bool is_torchs_;
+  bool is_torchs_, is_fused_;
   Filter filter_;
   double scale_, stretch_, reach_;
 };

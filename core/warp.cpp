@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "kernels.h"
+#include "loops.h"
 #include "primitive.h"
 
 namespace stoker {
@@ -13,7 +14,9 @@ namespace {
 // Gives one input coordinate from an output position.
 struct Line {
   double per_x, per_y, offset;
-  double at(double x, double y) const { return per_x * x + per_y * y + offset; }
+  double at(double x, double y, bool fused = false) const {
+    return loops::multiply_add(fused, per_x, x, per_y * y) + offset;
+  }
 };
 
 // Calls visit(x, y, column, row) for each output pixel, with the input pixel that it shows.
@@ -80,6 +83,7 @@ Image with_margin(const Image& from, Scratch& scratch) {
   return to.part(from.area);
 }
 
+template <bool kFused>
 void warp_smoothly(const Image& image, Line across, Line down, bool cubic, const Image& to,
                    Scratch& scratch) {
   const Image from = with_margin(image, scratch);
@@ -90,7 +94,8 @@ void warp_smoothly(const Image& image, Line across, Line down, bool cubic, const
   uint32_t* neighbours = scratch.take<uint32_t>(4 * static_cast<size_t>(width));
   for (int y = 0; y < to.height(); ++y) {
     const auto is_inside = [&](int x) {
-      const double column = across.at(x + 0.5, y + 0.5), row = down.at(x + 0.5, y + 0.5);
+      const double column = across.at(x + 0.5, y + 0.5, kFused);
+      const double row = down.at(x + 0.5, y + 0.5, kFused);
       return column >= 0 && column < from.width() && row >= 0 && row < from.height();
     };
     // Both coordinates are monotonic along a row, so what is inside is one span.
@@ -99,9 +104,9 @@ void warp_smoothly(const Image& image, Line across, Line down, bool cubic, const
     while (span.length() && !is_inside(span.end - 1)) --span.end;
     const double line[] = {across.per_x, across.per_y * (y + 0.5), across.offset,
                            down.per_x,   down.per_y * (y + 0.5),   down.offset};
-    kernels().find_places(line, span, from.row_stride, places);
+    kernels().find_places(line, span, from.row_stride, kFused, places);
     for (int c = 0; c < to.channels; ++c) {
-      kernels().interpolate(from.row(c, 0), from.row_stride, places, span.length(), cubic,
+      kernels().interpolate(from.row(c, 0), from.row_stride, places, span.length(), cubic, kFused,
                             neighbours, to.row(c, y) + span.begin);
     }
   }
@@ -114,11 +119,14 @@ Image run_warp(const Instruction& step, Size, const Image& image, Rect wanted, S
   const Image from = planar(image, scratch);
   const Image to = scratch.image(image.channels, Rect::of(size_in_arguments(step, {})));
   for (int c = 0; c < to.channels; ++c)
-    std::memset(to.row(c, 0), step.integer(9 + c), to.plane_stride);
+    std::memset(to.row(c, 0), step.integer(10 + c), to.plane_stride);
   if (order == 0) {
+    // Pillow multiplies only by powers of two here, so fusing changes nothing.
     warp_nearest(from, across, down, to, scratch);
+  } else if (step.integer(9)) {
+    warp_smoothly<true>(from, across, down, order == 3, to, scratch);
   } else {
-    warp_smoothly(from, across, down, order == 3, to, scratch);
+    warp_smoothly<false>(from, across, down, order == 3, to, scratch);
   }
   return to.part(wanted);
 }

@@ -8,14 +8,17 @@
 
 namespace stoker::loops {
 
-STOKER_LOOP void find_places(const double* line, Span span, int row_stride, const Places& places) {
+template <bool kFused>
+STOKER_LOOP void find_places_as(const double* line, Span span, int row_stride,
+                                const Places& places) {
   const double a = line[0], b = line[1], c = line[2], d = line[3], e = line[4], f = line[5];
   int32_t* __restrict offsets = places.offsets;
   double* __restrict right = places.right;
   double* __restrict below = places.below;
   for (int i = 0; i < span.length(); ++i) {
     const double centre = span.begin + i + 0.5;
-    const double x = a * centre + b + c - 0.5, y = d * centre + e + f - 0.5;
+    const double x = multiply_add(kFused, a, centre, b) + c - 0.5;
+    const double y = multiply_add(kFused, d, centre, e) + f - 0.5;
     const double column = std::floor(x), row = std::floor(y);
     offsets[i] = static_cast<int>(row) * row_stride + static_cast<int>(column);
     right[i] = x - column;
@@ -23,15 +26,30 @@ STOKER_LOOP void find_places(const double* line, Span span, int row_stride, cons
   }
 }
 
+STOKER_LOOP void find_places(const double* line, Span span, int row_stride, bool fused,
+                             const Places& places) {
+  if (fused) return find_places_as<true>(line, span, row_stride, places);
+  find_places_as<false>(line, span, row_stride, places);
+}
+
+template <bool kFused, typename Level>
+STOKER_LOOP double linear(Level first, Level second, double t) {
+  return multiply_add<double>(kFused, second - first, t, first);
+}
+
+template <bool kFused>
 STOKER_LOOP double cubic(double before, double first, double second, double after, double t) {
-  return first + t * ((second - before) + t * ((2 * (before - first) + second - after) +
-                                               t * (first - before - second + after)));
+  double sum = first - before - second + after;
+  sum = multiply_add(kFused, t, sum, 2 * (before - first) + second - after);
+  sum = multiply_add(kFused, t, sum, second - before);
+  return multiply_add(kFused, t, sum, first);
 }
 
 // Fetches four neighbouring pixels a word, so that the arithmetic has nothing to gather.
-STOKER_LOOP void interpolate(const uint8_t* plane, ptrdiff_t row_stride, const Places& places,
-                             int count, bool is_cubic, uint32_t* __restrict words,
-                             uint8_t* __restrict to) {
+template <bool kFused>
+STOKER_LOOP void interpolate_as(const uint8_t* plane, ptrdiff_t row_stride, const Places& places,
+                                int count, bool is_cubic, uint32_t* __restrict words,
+                                uint8_t* __restrict to) {
   const double* __restrict right = places.right;
   const double* __restrict below = places.below;
   const int32_t* __restrict offsets = places.offsets;
@@ -44,20 +62,27 @@ STOKER_LOOP void interpolate(const uint8_t* plane, ptrdiff_t row_stride, const P
   };
   if (!is_cubic) {
     for (int i = 0; i < count; ++i) {
-      const double upper = pixel(1, i, 1) + (pixel(1, i, 2) - pixel(1, i, 1)) * right[i];
-      const double lower = pixel(2, i, 1) + (pixel(2, i, 2) - pixel(2, i, 1)) * right[i];
-      to[i] = static_cast<int>(upper + (lower - upper) * below[i]);
+      const double upper = linear<kFused>(pixel(1, i, 1), pixel(1, i, 2), right[i]);
+      const double lower = linear<kFused>(pixel(2, i, 1), pixel(2, i, 2), right[i]);
+      to[i] = static_cast<int>(linear<kFused>(upper, lower, below[i]));
     }
     return;
   }
   for (int i = 0; i < count; ++i) {
     double rows[4];
     for (int r = 0; r < 4; ++r) {
-      rows[r] = cubic(pixel(r, i, 0), pixel(r, i, 1), pixel(r, i, 2), pixel(r, i, 3), right[i]);
+      rows[r] =
+          cubic<kFused>(pixel(r, i, 0), pixel(r, i, 1), pixel(r, i, 2), pixel(r, i, 3), right[i]);
     }
-    const int value = cubic(rows[0], rows[1], rows[2], rows[3], below[i]);
+    const int value = cubic<kFused>(rows[0], rows[1], rows[2], rows[3], below[i]);
     to[i] = std::min(std::max(value, 0), 255);
   }
+}
+
+STOKER_LOOP void interpolate(const uint8_t* plane, ptrdiff_t row_stride, const Places& places,
+                             int count, bool is_cubic, bool fused, uint32_t* words, uint8_t* to) {
+  if (fused) return interpolate_as<true>(plane, row_stride, places, count, is_cubic, words, to);
+  interpolate_as<false>(plane, row_stride, places, count, is_cubic, words, to);
 }
 
 }  // namespace stoker::loops

@@ -1,4 +1,5 @@
 // Every primitive, in every variant, on random images and random parts of its output.
+#include <cmath>
 #include <stdexcept>
 
 #include "driver.h"
@@ -68,22 +69,29 @@ void check_geometry() {
 
 void check_resampling() {
   for_each_of({"box", "bilinear", "hamming", "bicubic", "lanczos"}, [](auto name, double filter) {
-    for_each_of({", Pillow's weights", ", torch's weights"}, [&](auto whose, double torchs) {
+    for_each_of({", as Pillow", ", as torch", ", as a fused Pillow"}, [&](auto whose, double who) {
       check("resample, " + name + whose, [=](Dice& d) -> Instruction {
-        return {Opcode::kResample, {side(d), side(d), filter, coin(d), torchs}};
+        return {Opcode::kResample,
+                {side(d), side(d), filter, coin(d), 1.0 * (who == 1), 1.0 * (who == 2)}};
       });
     });
   });
 }
 
-void check_warps() {
+void check_warps(const std::string& rounding, double fused) {
   for (int order : {0, 1, 3}) {
     for_each_of({"scaling", "shearing"}, [=](auto name, double shear) {
-      check("warp, order " + std::to_string(order) + ", " + name, [=](Dice& d) {
+      check("warp, order " + std::to_string(order) + ", " + name + rounding, [=](Dice& d) {
+        // Tenths give results that are whole levels but for rounding.
+        const bool in_tenths = coin(d);
+        const auto real = [&](double lowest, double highest) {
+          const double value = d.real(lowest, highest);
+          return in_tenths ? std::round(value * 10) / 10 : value;
+        };
         return Instruction{Opcode::kWarp,
-                           {side(d), side(d), d.real(0.3, 1.7), shear * d.real(-1, 1),
-                            d.real(-20, 20), shear * d.real(-1, 1), d.real(0.3, 1.7),
-                            d.real(-20, 20), 1.0 * order, level(d), level(d), level(d)}};
+                           {side(d), side(d), real(0.3, 1.7), shear * real(-1, 1), real(-20, 20),
+                            shear * real(-1, 1), real(0.3, 1.7), real(-20, 20), 1.0 * order, fused,
+                            level(d), level(d), level(d)}};
       });
     });
   }
@@ -98,11 +106,12 @@ double amount_of(Adjustment kind, Dice& dice) {
     case Adjustment::kSolarize:
       return dice.real(0, kLevels);
     default:
-      return dice.real(0, 2);
+      return dice.integer(0, 1) ? dice.real(0, 2) : dice.integer(0, 20) / 10.0;
   }
 }
 
-void check_colours(const std::string& whose, double on_tensor) {
+void check_colours(const std::string& whose, double who) {
+  const double on_tensor = who == 1, fused = who == 2;
   check("grey" + whose,
         [=](Dice& d) -> Instruction { return {Opcode::kGrey, {1 + 2 * coin(d), on_tensor}}; });
   for_each_of({"none", "brightness", "contrast", "saturation", "hue", "sharpness", "invert",
@@ -110,7 +119,7 @@ void check_colours(const std::string& whose, double on_tensor) {
               [&](auto name, double kind) {
                 check("adjust, " + name + whose, [=](Dice& d) -> Instruction {
                   const double amount = amount_of(static_cast<Adjustment>(kind), d);
-                  return {Opcode::kAdjust, {kind, amount, on_tensor}};
+                  return {Opcode::kAdjust, {kind, amount, on_tensor, fused}};
                 });
               });
 }
@@ -120,8 +129,8 @@ void check_colours(const std::string& whose, double on_tensor) {
 void check_primitives() {
   check_geometry();
   check_resampling();
-  check_warps();
-  for_each_of({", as Pillow", ", as torch"}, check_colours);
+  for_each_of({"", ", fused"}, check_warps);
+  for_each_of({", as Pillow", ", as torch", ", as a fused Pillow"}, check_colours);
   check("moments", [](Dice&) -> Instruction { return {Opcode::kMoments, {}}; });
 }
 

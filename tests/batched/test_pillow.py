@@ -6,6 +6,7 @@ from torchvision.transforms import functional as F
 
 from stoker._core import Adjustment
 from stoker.batched import pillow
+from stoker.lower.rounding import fuses_blends
 from tests import support
 
 FACTORS = [0, 0.3, 0.5, 1, 1.1, 1.7, 2.5, 40]
@@ -37,7 +38,9 @@ def test_each_adjustment_equals_pillows(kind, mode, size):
         for n in range(8)
     ]
     images = as_batch(pictures)
-    adjusted = pillow.adjust(images, kind, torch.tensor(amounts, dtype=torch.float64))
+    adjusted = pillow.adjust(
+        images, kind, torch.tensor(amounts, dtype=torch.float64), fuses_blends()
+    )
     support.assert_same(adjusted, as_batch(map(function, pictures, amounts)))
     support.assert_same(images, as_batch(pictures))
 

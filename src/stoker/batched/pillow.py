@@ -21,10 +21,16 @@ from stoker.batched.transfer import each_image
 _WHITE = 255
 
 
-def adjust(images: Tensor, kind: Adjustment, amounts: Tensor) -> Tensor:
-    """As `colour.adjust`. Pillow takes doubles, so `amounts` should be float64 if they can."""
+def adjust(images: Tensor, kind: Adjustment, amounts: Tensor, fused: bool = False) -> Tensor:
+    """As `colour.adjust`. Pillow takes doubles, so `amounts` should be float64 if they can.
+
+    `fused` follows a Pillow whose blends round a * b + c once.
+    """
     if images.shape[1] == 1 and kind in (Adjustment.SATURATION, Adjustment.HUE):
         return images
+    if kind in _BASES:
+        blend = _blend_fused if fused else _blend
+        return blend(images, _BASES[kind](images), each_image(amounts, images))
     if kind in _ADJUSTERS:
         return _ADJUSTERS[kind](images, amounts)
     # The two libraries agree on these, once a threshold is a whole level.
@@ -44,27 +50,32 @@ def _levels(values: Tensor) -> Tensor:
 
 
 def _blend(images: Tensor, base: Tensor, factors: Tensor) -> Tensor:
-    return _levels((images - base.float()).mul_(each_image(factors, images)).add_(base))
+    return _levels((images - base.float()).mul_(factors).add_(base))
 
 
-def _contrast(images: Tensor, factors: Tensor) -> Tensor:
+def _blend_fused(images: Tensor, base: Tensor, factors: Tensor) -> Tensor:
+    """torch promises no fused operation, and MPS has no doubles. So each factor is split in two,
+    which leaves only the last sum to be rounded (for factors from 2**-16 up)."""
+    coarse = (factors * 2**15).round_().mul_(2**-15)
+    differences = images - base.float()
+    exact = (differences * coarse).add_(base)
+    return _levels(exact.add_(differences.mul_(factors - coarse)))
+
+
+def _mean_grey(images: Tensor) -> Tensor:
     count = images.shape[2] * images.shape[3]
     sums = grey(images).sum((1, 2, 3), keepdim=True, dtype=torch.int64)
-    return _blend(images, (2 * sums + count) // (2 * count), factors)
+    return (2 * sums + count) // (2 * count)
 
 
-def _saturation(images: Tensor, factors: Tensor) -> Tensor:
-    return _blend(images, grey(images), factors)
-
-
-def _sharpness(images: Tensor, factors: Tensor) -> Tensor:
+def _smoothed(images: Tensor) -> Tensor:
     if min(images.shape[2:]) <= 2:
         return images
     smooth = images.to(torch.int16)
     across = smooth[..., :-2] + smooth[..., 1:-1] + smooth[..., 2:]
     box = across[:, :, :-2] + across[:, :, 1:-1] + across[:, :, 2:]
     smooth[..., 1:-1, 1:-1] = (box + 4 * smooth[..., 1:-1, 1:-1] + 6) // 13
-    return _blend(images, smooth, factors)
+    return smooth
 
 
 def _autocontrast(images: Tensor, amounts: Tensor) -> Tensor:
@@ -115,11 +126,14 @@ def _hsv(colours: NDArray[np.int64]) -> NDArray[np.uint8]:
     return np.asarray(Image.fromarray(colours.astype(np.uint8)).convert("HSV"))
 
 
+# What a factor of 0 gives.
+_BASES: dict[Adjustment, Callable[[Tensor], Tensor]] = {
+    Adjustment.CONTRAST: _mean_grey,
+    Adjustment.SATURATION: grey,
+    Adjustment.SHARPNESS: _smoothed,
+}
 _ADJUSTERS: dict[Adjustment, Callable[[Tensor, Tensor], Tensor]] = {
-    Adjustment.CONTRAST: _contrast,
-    Adjustment.SATURATION: _saturation,
     Adjustment.HUE: _hue,
-    Adjustment.SHARPNESS: _sharpness,
     Adjustment.AUTOCONTRAST: _autocontrast,
     Adjustment.BRIGHTNESS: lambda images, factors: _levels(images * each_image(factors, images)),
 }

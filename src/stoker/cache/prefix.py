@@ -60,6 +60,8 @@ def key_of(description: object) -> str:
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        if fields.get("fused") is False:
+            del fields["fused"]  # A key says nothing of rounding unless Pillow fuses.
         return {type(value).__name__: fields}
     if isinstance(value, enum.Enum):
         return value.name

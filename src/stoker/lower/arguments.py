@@ -1,5 +1,6 @@
 """Reading the arguments that several transforms share."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
 from stoker._core import Border
+from stoker.lower import rounding
 from stoker.lower.program import UnsupportedError
 from stoker.lower.registry import is_v2
 from stoker.ops.dialect import Dialect
@@ -64,6 +66,11 @@ def dialect_of(transform: Any, form: Form) -> Dialect:
     if form.table:
         raise UnsupportedError("the core does it on 8-bit images; put it before the conversion")
     return Dialect(form.kind is not Kind.PIL, is_v2(transform), form.channels)
+
+
+def for_blending(dialect: Dialect) -> Dialect:
+    """For the steps that may change contrast, saturation or sharpness."""
+    return dialect if dialect.on_tensor else replace(dialect, fused=rounding.fuses_blends())
 
 
 def require_colours(form: Form) -> None:
@@ -142,7 +149,8 @@ def interpolation_of(transform: Any) -> str:
 def resampling_of(transform: Any, form: Form) -> Resampling:
     dialect, mode = dialect_of(transform, form), interpolation_of(transform)
     if not dialect.on_tensor:
-        return Resampling(mode, None, dialect, _pass_order(), is_native=True)
+        fused = rounding.fuses_resizing(mode)
+        return Resampling(mode, None, dialect, _pass_order(), is_native=True, fused=fused)
     if isinstance(form, Planes):
         if mode in ("box", "hamming") or (
             mode == "lanczos" and not (dialect.v2 and transform.antialias)

@@ -74,7 +74,10 @@ def _adjust(transform: Any, form: Form) -> Lowered:
         amount = arguments.number(amount)
     else:
         arguments.interval((amount, amount), *_AMOUNTS.get(kind, (0, 0)))
-    op = Adjust(kind, float(amount), _colour_dialect(transform, form))
+    dialect = _colour_dialect(transform, form)
+    if kind is Adjustment.SHARPNESS:
+        dialect = arguments.for_blending(dialect)
+    op = Adjust(kind, float(amount), dialect)
     if kind in (Adjustment.POSTERIZE, Adjustment.EQUALIZE):
         arguments.require_levels_for_v1(transform, form)
     if kind is Adjustment.SOLARIZE and form.is_float and amount > 1:
@@ -89,7 +92,10 @@ def _color_jitter(transform: Any, form: Form) -> Lowered:
     factors = transform.brightness, transform.contrast, transform.saturation
     ranges = [None if bounds is None else arguments.interval(bounds, 0, 1e4) for bounds in factors]
     ranges.append(None if transform.hue is None else arguments.interval(transform.hue, -0.5, 0.5))
-    return (ColorJitter(tuple(ranges), _colour_dialect(transform, form)),), form
+    dialect = _colour_dialect(transform, form)
+    if transform.contrast is not None or transform.saturation is not None:
+        dialect = arguments.for_blending(dialect)
+    return (ColorJitter(tuple(ranges), dialect),), form
 
 
 @lowers("GaussianBlur")

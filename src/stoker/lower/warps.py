@@ -1,12 +1,12 @@
 """Rules for rotation, affine maps and the policies that use them."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stoker.lower import arguments
+from stoker.lower import arguments, rounding
 from stoker.lower.program import Lowered, UnknownCodeError, UnsupportedError
 from stoker.lower.registry import is_v2, lowers
 from stoker.lower.stock import is_stock, stock_type
@@ -44,13 +44,13 @@ def _random_affine(transform: Any, form: Form) -> Lowered:
 def _rand_augment(transform: Any, form: Form) -> Lowered:
     space = _space(transform, form, transform.num_magnitude_bins)
     count, magnitude = arguments.integer(transform.num_ops), _bin(transform.magnitude, space)
-    return (RandAugment(_warping(transform, form), space, count, magnitude),), form
+    return (RandAugment(_policy_warping(transform, form), space, count, magnitude),), form
 
 
 @lowers("TrivialAugmentWide")
 def _trivial_augment(transform: Any, form: Form) -> Lowered:
     space = _space(transform, form, transform.num_magnitude_bins)
-    return (TrivialAugment(_warping(transform, form), space),), form
+    return (TrivialAugment(_policy_warping(transform, form), space),), form
 
 
 @lowers("AutoAugment")
@@ -61,7 +61,7 @@ def _auto_augment(transform: Any, form: Form) -> Lowered:
         if len(stages) != 2:
             raise UnsupportedError("one of its policies does not have two stages")
         policies.append(stages)
-    return (AutoAugment(_warping(transform, form), space, tuple(policies)),), form
+    return (AutoAugment(_policy_warping(transform, form), space, tuple(policies)),), form
 
 
 def _stage(space: "_Space", name: str, probability: Any, magnitude: Any) -> tuple[int, float, int]:
@@ -89,12 +89,18 @@ def _warping(transform: Any, form: Form) -> Warping:
         raise UnsupportedError(f"it cannot use {mode} interpolation")
     fill = arguments.fill_of(transform, form)
     if not dialect.on_tensor:
-        return Warping(mode, arguments.fill_levels(fill, form), dialect)
+        return Warping(mode, arguments.fill_levels(fill, form), dialect, rounding.fuses_warps(mode))
     if isinstance(fill, list | tuple):
         fill = tuple(map(arguments.number, fill))
     elif fill is not None and not dialect.v2:
         fill = (arguments.number(fill),) * form.channels
     return Warping(mode, fill, dialect)
+
+
+def _policy_warping(transform: Any, form: Form) -> Warping:
+    """A policy's colour operations take their dialect from it too."""
+    warping = _warping(transform, form)
+    return replace(warping, dialect=arguments.for_blending(warping.dialect))
 
 
 @dataclass(frozen=True)

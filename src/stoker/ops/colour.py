@@ -30,7 +30,7 @@ _EXACT_MEAN_PIXELS = 2**24 // 255
 def adjust(draft: Draft, dialect: Dialect, kinds: Ints, amounts: Amounts) -> None:
     """Gives each sample its own kind and amount of adjustment."""
     if not dialect.on_tensor:
-        draft.emit(Opcode.ADJUST, kinds, amounts)
+        draft.emit(Opcode.ADJUST, kinds, amounts, *dialect.rounding)
         if draft.is_observed:
             draft.facts.has_metadata[draft.rows[_loses_metadata(dialect.channels)[kinds]]] = False
         return
@@ -131,7 +131,7 @@ class ColorJitter(Op):
         for which in order:
             if (amount := amounts[which]) is not None:
                 kind = Adjustment.BRIGHTNESS + which
-                sketch.emit(Opcode.ADJUST, kind, amount)
+                sketch.emit(Opcode.ADJUST, kind, amount, *self.dialect.rounding)
                 sketch.has_metadata &= not _loses_metadata(self.dialect.channels)[kind]
 
 

@@ -1,6 +1,6 @@
 """Whose arithmetic an op must follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torchvision.transforms import functional as v1_functions
@@ -16,6 +16,8 @@ class Dialect:
     on_tensor: bool
     v2: bool
     channels: int
+    # Whether Pillow's blends round a * b + c once. Set only for the steps that blend.
+    fused: bool = field(default=False, kw_only=True)
 
     @property
     def functions(self) -> Any:
@@ -29,3 +31,8 @@ class Dialect:
     def core_blends(self) -> bool:
         """Whether the core has this dialect's arithmetic for colours."""
         return not self.on_tensor or (self.v2 and torch_fuses())
+
+    @property
+    def rounding(self) -> tuple[bool, ...]:
+        """What follows the amount in an adjustment of a PIL image. Each column takes time."""
+        return (False, True) if self.fused else ()

@@ -43,6 +43,8 @@ class Resampling:
     order: PassOrder
     # Whether the core has this library's arithmetic; torchvision's function runs if not.
     is_native: bool
+    # Whether Pillow rounds a * b + c once in this filter's weights.
+    fused: bool = False
 
     def write(self, draft: Draft, heights: ArrayLike, widths: ArrayLike) -> None:
         size = np.empty((2, len(draft)), np.int64)
@@ -74,7 +76,7 @@ class Resampling:
         if self.interpolation.startswith("nearest"):
             return Opcode.NEAREST, *new
         kind, first = Filter[self.interpolation.upper()], self.order.vertical_first(*old, *new)
-        return Opcode.RESAMPLE, *new, kind, first, self.dialect.on_tensor
+        return Opcode.RESAMPLE, *new, kind, first, self.dialect.on_tensor, self.fused
 
     def _layout_after(self, draft: Draft) -> ArrayLike:
         """v2 keeps channels interleaved if no gaps lie between the rows."""

@@ -34,6 +34,8 @@ class Warping:
     # Levels for Pillow. For tensors, the argument for torchvision, with a tuple for a list.
     fill: Any
     dialect: Dialect
+    # Whether Pillow's interpolation rounds a * b + c once.
+    fused: bool = False
 
     def rotate(self, draft: Draft, degrees: Reals, centre: Point | None, expand: bool) -> None:
         if self.dialect.on_tensor:
@@ -93,7 +95,7 @@ class Warping:
             draft.emit(Opcode.WINDOW, -y, -x, *size, Border.CONSTANT, *self.fill)
 
     def _emit(self, draft: Draft, size: tuple[Ints, Ints], *matrix: ArrayLike) -> None:
-        draft.emit(Opcode.WARP, *size, *matrix, ORDERS[self.interpolation], *self.fill)
+        draft.emit(Opcode.WARP, *size, *matrix, ORDERS[self.interpolation], self.fused, *self.fill)
         draft.set_size(*size)
 
     def _rotate_tensors(self, draft: Draft, degrees: Reals, centre: Point | None) -> None:

@@ -1,0 +1,130 @@
+"""Pillow's blend, affine warp and resizing in NumPy, with a choice of which multiply-adds fuse.
+
+Put in the place of the real functions, it stands for a Pillow from another compiler.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+BLENDS = ("interpolating", "extrapolating")
+PLACES = ("column", "row")
+BILINEAR = ("across", "down")
+BICUBIC = tuple(f"{axis} {power}" for axis in BILINEAR for power in (1, 2, 3))
+WEIGHTS = ("near 1", "near 2", "far 1", "far 2")
+EVERYWHERE = frozenset((*BLENDS, *PLACES, *BILINEAR, *BICUBIC, *WEIGHTS, "hamming"))
+
+_transform, _resize = Image.Image.transform, Image.Image.resize
+
+
+def fma(a, b, c):
+    """a * b + c rounded once, by Boldo and Melquiond's method. It must not underflow."""
+    (a1, a2), (b1, b2), product = _halves(a), _halves(b), a * b
+    error = a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2
+    total, rest = _sum_and_error(c, product)
+    rest, lost = _sum_and_error(rest, error)
+    # An inexact rest is rounded to its odd neighbour, which cannot pass for a tie.
+    is_even = np.asarray(rest).view(f"i{rest.itemsize}") % 2 == 0
+    return total + np.where(
+        is_even & (lost != 0), np.nextafter(rest, np.copysign(np.inf, lost)), rest
+    )
+
+
+def _halves(value):
+    scaled = value * (2 ** (np.finfo(value.dtype).nmant // 2 + 1) + 1)
+    high = scaled - (scaled - value)
+    return high, value - high
+
+
+def _sum_and_error(a, b):
+    total = a + b
+    share = total - a
+    return total, a - (total - share) + (b - share)
+
+
+def _levels(values):
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
+
+
+@dataclass(frozen=True)
+class Model:
+    fused: frozenset
+
+    def install(self, monkeypatch):
+        monkeypatch.setattr(Image, "blend", self.blend)
+        monkeypatch.setattr(Image.Image, "transform", lambda *a, **k: self.transform(*a, **k))
+        monkeypatch.setattr(Image.Image, "resize", lambda *a, **k: self.resize(*a, **k))
+
+    def multiply_add(self, site, a, b, c, dtype=np.float64):
+        a, b, c = (np.asarray(value, dtype) for value in (a, b, c))
+        return fma(a, b, c) if site in self.fused else a * b + c
+
+    def blend(self, base, image, factor):
+        base, image = np.asarray(base, int), np.asarray(image, int)
+        site = BLENDS[factor > 1]
+        return _levels(self.multiply_add(site, factor, image - base, base, np.float32))
+
+    def transform(self, image, size, method, data, resample=0, fill=1, fillcolor=None):
+        if resample == Image.Resampling.NEAREST:
+            return _transform(image, size, method, data, resample, fill, fillcolor)
+        y, x = np.mgrid[: size[1], : size[0]] + 0.5
+        columns = self.multiply_add("column", data[0], x, data[1] * y) + data[2]
+        rows = self.multiply_add("row", data[3], x, data[4] * y) + data[5]
+        inside = (columns >= 0) & (columns < image.width) & (rows >= 0) & (rows < image.height)
+        columns, rows = columns[inside] - 0.5, rows[inside] - 0.5
+        left, top = np.floor(columns).astype(int), np.floor(rows).astype(int)
+        is_cubic = resample == Image.Resampling.BICUBIC
+        mix, steps = (self._cubic, range(-1, 3)) if is_cubic else (self._linear, range(2))
+        pixels = np.pad(np.atleast_3d(image), ((2, 2), (2, 2), (0, 0)), "edge").astype(float)
+        lines = [
+            mix("across", columns - left, *(pixels[top + 2 + r, left + 2 + c].T for c in steps))
+            for r in steps
+        ]
+        result = np.array(Image.new(image.mode, size, fillcolor or 0), float)
+        np.atleast_3d(result)[inside] = mix("down", rows - top, *lines).T
+        return _levels(result)
+
+    def _linear(self, axis, t, first, second):
+        return self.multiply_add(axis, second - first, t, first)
+
+    def _cubic(self, axis, t, v1, v2, v3, v4):
+        total = self.multiply_add(f"{axis} 3", t, -v1 + v2 - v3 + v4, 2 * (v1 - v2) + v3 - v4)
+        total = self.multiply_add(f"{axis} 2", t, total, -v1 + v3)
+        return self.multiply_add(f"{axis} 1", t, total, v2)
+
+    def resize(self, image, size, resample=Image.Resampling.BICUBIC):
+        """Only the bicubic stretching of grey rows is modelled."""
+        if resample != Image.Resampling.BICUBIC or size[1] != image.height or image.mode != "L":
+            return _resize(image, size, resample)
+        return _levels(self.stretch(np.asarray(image), size[0], "bicubic", range(size[0])))
+
+    def stretch(self, rows, width, name, outputs):
+        inputs, weights = _weights(self.fused, rows.shape[1], width, name, outputs)
+        return ((rows[:, inputs] * weights).sum(axis=2) + 2**21) >> 22
+
+    def bicubic(self, d):
+        weights, is_near, is_far = np.zeros_like(d), d < 1, (d >= 1) & (d < 2)
+        near, far, add = d[is_near], d[is_far], self.multiply_add
+        weights[is_near] = add("near 2", add("near 1", 1.5, near, -2.5) * near, near, 1)
+        weights[is_far] = add("far 2", add("far 1", far - 5, far, 8), far, -4) * -0.5
+        return weights
+
+    def hamming(self, d):
+        x = d * math.pi
+        sin, cos = np.vectorize(math.sin)(x), np.vectorize(math.cos)(x)
+        window = self.multiply_add("hamming", np.float32(0.46), cos, np.float32(0.54))
+        return np.where(d < 1, sin / x * window, 0)
+
+
+@functools.cache
+def _weights(fused, extent, width, name, outputs):
+    assert width >= extent
+    centres = (np.array(outputs)[:, None] + 0.5) * (extent / width)
+    inputs = np.floor(centres - 1.5).astype(int) + np.arange(4)
+    weights = getattr(Model(fused), name)(abs(inputs - centres + 0.5))
+    weights *= (inputs >= 0) & (inputs < extent)
+    weights /= weights.cumsum(axis=1)[:, -1:]
+    return inputs.clip(0, extent - 1), (weights * 2**22 + np.copysign(0.5, weights)).astype(int)
