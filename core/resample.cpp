@@ -23,7 +23,7 @@ double reach_of(Filter filter) {
 
 // The order of the operations is part of the result: do not simplify.
 template <bool kFused>
-double response(Filter filter, double x) {
+STOKER_LOOP double response(Filter filter, double x) {
   const double d = std::abs(x);
   switch (filter) {
     case Filter::kBox:
