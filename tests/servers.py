@@ -1,4 +1,4 @@
-"""Servers on loopback: a web server that can misbehave, and a real S3 server."""
+"""Servers on loopback: web servers that can misbehave, and a real S3 server."""
 
 import contextlib
 import hashlib
@@ -21,24 +21,39 @@ _PARTS = ("master", "volume", "filer", "s3")
 WEED = shutil.which("weed") or shutil.which(ROOT / "build/seaweedfs/bin/weed")
 
 
-class WebServer(http.server.ThreadingHTTPServer):
-    """Serves a folder, with listings, ranges and ETags."""
-
+class _Server(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, folder):
-        super().__init__((LOOPBACK, 0), _Handler)
-        self.folder = folder
+    def __init__(self, handler):
+        super().__init__((LOOPBACK, 0), handler)
         self.url = f"http://{LOOPBACK}:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, address):
+        """Clients hang up when they are cancelled."""
+
+
+class ScriptedServer(_Server):
+    """`answer` gives the status, body and headers for a request's path and query."""
+
+    def __init__(self):
+        super().__init__(_ScriptedHandler)
+        self.asked, self.answer = [], None
+
+
+class WebServer(_Server):
+    """Serves a folder, with listings, ranges and ETags."""
+
+    def __init__(self, folder):
+        super().__init__(_FolderHandler)
+        self.folder = folder
+        # These go by the path and query as they were sent.
+        self.allows, self.refused, self.redirects = lambda target: True, [], {}
         # The path and length of each file or range that was sent.
         self.sent = []
         # Called with the path of each GET. It may block, or return a status to fail with.
         self.on_get = lambda path: None
         self.gives_tags = self.gives_ranges = True
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def handle_error(self, request, address):
-        """Clients hang up when they are cancelled."""
 
     def take_sent(self):
         sent, self.sent = self.sent, []
@@ -52,9 +67,35 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def _answer(self, status, body, headers):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+
+class _ScriptedHandler(_Handler):
+    # It hangs up after each answer, so that one can be cut short.
+    protocol_version = "HTTP/1.0"
+
+    def do_GET(self):
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.server.asked.append(self.path)
+        self._answer(*self.server.answer(self.path))
+
+    do_HEAD = do_POST = do_GET
+
+
+class _FolderHandler(_Handler):
     def do_GET(self):
         server, name = self.server, unquote(urlsplit(self.path).path).strip("/")
         path, is_get = server.folder / name, self.command == "GET"
+        if location := server.redirects.get(urlsplit(self.path).path):
+            return self._answer(302, b"", {"Location": location})
+        if not server.allows(self.path):
+            server.refused.append(self.path)
+            return self._answer(403, b"", {})
         if status := (is_get and server.on_get(name)) or (not path.exists() and 404):
             return self._answer(status, b"", {})
         if path.is_dir():
@@ -71,13 +112,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return self._answer(status, body, headers)
 
     do_HEAD = do_GET
-
-    def _answer(self, status, body, headers):
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
 
 
 class Seaweed:

@@ -12,6 +12,8 @@ from stoker.storage.urls import common_start, is_url, joined, parent_and_name, p
         ("https://token@host/a.tar?X-Amz-Signature=sec/ret&b=c", "https://host/a.tar"),
         ("https://host/a.tar?secret", "https://host/a.tar"),
         ("zip://a.jpg::https://me:secret@host/b.zip?sig=secret", "zip://a.jpg::https://host/b.zip"),
+        ("https://host/a.jpg?name=UTF-8''a b&ip=::1&sig=secret", "https://host/a.jpg"),
+        ("zip://a?.jpg::https://host/b.zip?a/b=secret", "zip://a?.jpg::https://host/b.zip"),
         ("http://host:80/a@2x.png", "http://host:80/a@2x.png"),
         ("s3://bucket/what?.jpg", "s3://bucket/what?.jpg"),
         ("folder/a://me:b@c?d=e", "folder/a://me:b@c?d=e"),
@@ -26,6 +28,7 @@ def test_logins_and_queries_are_not_shown(location, shown):
     [
         ("s3://bucket", "s3://bucket/a.jpg"),
         ("https://host/b?sig=1/2", "https://host/b/a.jpg?sig=1/2"),
+        ("http://[::1]:80/b?ip=::1", "http://[::1]:80/b/a.jpg?ip=::1"),
         ("simplecache::s3://bucket/b", "simplecache::s3://bucket/b/a.jpg"),
         ("zip://::s3://bucket/b.zip", "zip://a.jpg::s3://bucket/b.zip"),
     ],

@@ -1,4 +1,4 @@
-"""Reading and listing what URLs name. This is the only module that knows fsspec."""
+"""Reading and listing what URLs name, through fsspec."""
 
 import asyncio
 import datetime
@@ -14,13 +14,21 @@ from urllib.parse import unquote
 
 from stoker import _core
 from stoker.errors import printable
-from stoker.storage import fetchers
+from stoker.storage import clients
 from stoker.storage.retries import Outage, persistently
-from stoker.storage.urls import is_url, shown, split, without_secrets
+from stoker.storage.urls import (
+    WEB,
+    is_chain,
+    is_url,
+    joined,
+    scheme_of,
+    shown,
+    split,
+    without_secrets,
+)
 
 T = TypeVar("T")
 
-_S3, _HTTP = ("s3", "s3a"), ("http", "https")
 _HOST = re.compile(r"[^:]*://[^/]*")
 # What file systems call the facts that change with an object's contents, in lower case.
 _TAGS = ("etag", "generation", "md5hash", "content-md5", "digest", "blob_id", "sha", "crc")
@@ -63,7 +71,7 @@ def read_on_loop(
         server, system = _system(url)
     except (OSError, ValueError, ImportError):
         return None
-    if not system.async_impl or "::" in server or system.asynchronous:
+    if not system.async_impl or is_chain(server) or system.asynchronous:
         return None
     limits = {} if span is None else {"start": span.start, "end": span.stop}
     return system.loop, functools.partial(system._cat_file, _path(system, url), **limits)
@@ -82,7 +90,7 @@ def entries(folder: str) -> list[Entry]:
 
     def look(system: Any, path: str) -> list[Entry]:
         system.invalidate_cache(path)
-        listed = system.ls(path.rstrip("/") + "/" if is_web(folder) else path, detail=True)
+        listed = system.ls(joined(path, "") if is_web(folder) else path, detail=True)
         system.invalidate_cache(path)
         # S3 lists the empty object that some tools make to stand for the folder itself.
         found = [_entry(facts) for facts in listed if facts["name"].strip("/") != path.strip("/")]
@@ -93,7 +101,7 @@ def entries(folder: str) -> list[Entry]:
 
 
 def is_web(url: str) -> bool:
-    return _scheme(url) in _HTTP
+    return scheme_of(url) in WEB
 
 
 def plain_name(url: str, name: str) -> str:
@@ -112,10 +120,6 @@ def _ask(url: str, request: Callable[[Any, str], T]) -> T:
     return persistently(lambda: request(system, path), url, _outages[server])
 
 
-def _scheme(url: str) -> str:
-    return split(url)[1].partition(":")[0].lower() if is_url(url) else "file"
-
-
 def _path(system: Any, url: str) -> str:
     return str(system._strip_protocol(_server_and_rest(url)[1]))
 
@@ -124,8 +128,10 @@ def _path(system: Any, url: str) -> str:
 def _server_and_rest(url: str) -> tuple[str, str]:
     before, own, after = split(url) if is_url(url) else ("", url, "")
     host = _HOST.match(own)
+    if host and own.partition(":")[0].lower() in WEB:
+        return before + host[0], own + after
     # Inside an archive, what follows the scheme is a path, and a later link has the host.
-    server = before + (_scheme(url) + after if "::" in after else host[0] if host else "")
+    server = before + (scheme_of(url) + after if "::" in after else host[0] if host else "")
     return server, own + after.partition("::")[0]
 
 
@@ -139,16 +145,12 @@ def _system(url: str) -> tuple[str, Any]:
 
 
 def _connect(url: str) -> Any:
-    scheme = _scheme(url)
     try:
-        import fsspec
-
-        options = _s3_options(fsspec.config.conf) if scheme in _S3 else {}
-        return fsspec.url_to_fs(url, **({scheme: options} if "::" in url else options))[0]
+        return clients.open_system(url)
     except Exception as error:
         kind, reason = type(error), printable(without_secrets(str(error), url)).rstrip(".")
     if issubclass(kind, ImportError):
-        extra = "s3" if scheme in _S3 else "remote"
+        extra = "s3" if scheme_of(url) in clients.S3 else "remote"
         raise ImportError(
             f"reading {shown(url)} needs a package that is missing ({reason}). Run pip install "
             f'"stoker[{extra}]", and install any other that is named here.'
@@ -156,16 +158,6 @@ def _connect(url: str) -> Any:
     raise (ValueError if issubclass(kind, ValueError) else OSError)(
         f"cannot open {shown(url)} ({reason}). Check the URL."
     )
-
-
-def _s3_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Unless the user says otherwise: a connection a request, and no retries by botocore."""
-    connections = fetchers.COUNT + fetchers.COUNT_ON_A_LOOP
-    client = {"max_pool_connections": connections, "retries": {"total_max_attempts": 1}}
-    for scheme in _S3:
-        client |= settings.get(scheme, {}).get("config_kwargs", {})
-    # With a higher concurrency, s3fs asks for each object's size before reading it.
-    return {"config_kwargs": client, "use_listings_cache": False, "max_concurrency": 1}
 
 
 def _entry(facts: Mapping[str, Any]) -> Entry:

@@ -13,7 +13,12 @@ _START = re.compile(r"(?:[a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/:\s]*:(?!\d*(?:/|$))(?:(?!://)[^@\s])*)@")
 # In an object's key, a question mark can also be part of the name.
 _QUERY = re.compile(r"\?(?:[^\s/?]*=(?:(?!::)[^\s'\"])*|[\w%-]+$)")
+# On the web it cannot, and the query is all the rest, whatever characters that has.
+_WEB_LINK = re.compile(r"(?:^|(?<=::))https?://[^?]*", re.IGNORECASE)
+_QUERY_IN_TEXT = re.compile(r"\?\S*[^\s'\")]")
+_SCHEME = re.compile(r"(?:^|(?<=::))([a-z][\w+.-]*)(?=::|://)", re.IGNORECASE)
 _FILE = "file://"
+WEB = ("http", "https")
 
 
 def is_url(location: str) -> bool:
@@ -33,7 +38,14 @@ def absolute(location: str | bytes | os.PathLike[str]) -> str:
 
 def public(location: str) -> str:
     """Without a URL's login and query, either of which can be a credential."""
-    return _QUERY.sub("", _LOGIN.sub("", location)) if is_url(location) else location
+    if not is_url(location):
+        return location
+    return _QUERY.sub("", _without_web_query(_LOGIN.sub("", location)))
+
+
+def _without_web_query(url: str) -> str:
+    link = _WEB_LINK.search(url)
+    return url[: link.end()] if link else url
 
 
 def shown(location: str) -> str:
@@ -43,6 +55,9 @@ def shown(location: str) -> str:
 def without_secrets(text: str, url: str) -> str:
     """For a library's message about `url`, which may quote any part of it in any spelling."""
     logins = [login[:-1] for login in _LOGIN.findall(url)]
+    if _WEB_LINK.search(url):
+        # A redirect's query too, which is not in `url`.
+        text = _QUERY_IN_TEXT.sub("", _LOGIN.sub("", text.replace(url, public(url))))
     text = _QUERY.sub("", _LOGIN.sub("", text))
     for secret in [*logins, *(login.rpartition(":")[2] for login in logins)]:
         text = text.replace(secret, "...") if secret else text
@@ -53,11 +68,27 @@ def split(url: str) -> tuple[str, str, str]:
     """What stands before the part that has the path, that part, and its query and later links."""
     start = url.rfind("::", 0, url.index("://"))
     start = 0 if start < 0 else start + 2
+    if link := _WEB_LINK.match(url, start):
+        return url[:start], link[0], url[link.end() :]
     end = url.find("::", start)
     end = len(url) if end < 0 else end
     query = _QUERY.search(url, start, end)
     end = query.start() if query else end
     return url[:start], url[start:end], url[end:]
+
+
+def scheme_of(location: str) -> str:
+    """That of the part that has the path."""
+    return split(location)[1].partition(":")[0].lower() if is_url(location) else "file"
+
+
+def schemes_in(url: str) -> list[str]:
+    return _SCHEME.findall(_without_web_query(url))
+
+
+def is_chain(url: str) -> bool:
+    """Nothing can follow a link on the web, so a "::" there is part of its host, path or query."""
+    return "::" in url and not _WEB_LINK.match(url)
 
 
 def joined(folder: str, relative: str) -> str:

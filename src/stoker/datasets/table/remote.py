@@ -4,6 +4,7 @@ import contextlib
 import functools
 import posixpath
 from collections.abc import Iterator
+from itertools import accumulate
 from urllib.parse import quote, unquote
 
 from stoker.datasets.columns import Column
@@ -24,6 +25,9 @@ class RemoteFinder(Finder):
         host, _, path = rest.partition("/")
         self._before, self._is_web = f"{before}{scheme}://{host}", remote.is_web(url)
         super().__init__("/" + (unquote(path) if self._is_web else path).strip("/"))
+        # How the URL spells the root and each folder above it, which a signature may cover.
+        written = accumulate(f"/{name}" for name in path.split("/") if name)
+        self._spellings = [(unquote(folder), folder) for folder in written][::-1]
         self.name = public(url)
         self._listings: dict[str, frozenset[str] | None] = {}
         self._exists = functools.lru_cache(_MOST_REMEMBERED)(self._is_there)
@@ -46,7 +50,13 @@ class RemoteFinder(Finder):
 
     def _url(self, path: str) -> str:
         path = "/" + posixpath.normpath(path).strip("/")
-        return self._before + (quote(path) if self._is_web else path) + self._after
+        return self._before + (self._escaped(path) if self._is_web else path) + self._after
+
+    def _escaped(self, path: str) -> str:
+        for plain, written in self._spellings:
+            if f"{path}/".startswith(f"{plain}/"):
+                return written + quote(path.removeprefix(plain))
+        return quote(path)
 
     def _listing(self, folder: str) -> frozenset[str] | None:
         if folder not in self._listings:
