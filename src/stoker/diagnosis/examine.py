@@ -77,9 +77,13 @@ def _run(tasks: list[Task], seconds: float) -> tuple[Outcomes, list[str]]:
         if not why:
             return outcomes, []
     left = max(seconds - (time.monotonic() - started), seconds / 3)
-    for task, outcome in run_inline(tasks, left).items():
+    inline = run_inline(tasks, left)
+    for task, outcome in inline.items():
         if task not in outcomes or (outcomes[task].excuse and outcome.notes):
             outcomes[task] = outcome
+    if inline and all(outcome.trouble and not outcome.notes for outcome in inline.values()):
+        trouble = next(iter(inline.values())).trouble
+        return outcomes, [f"Neither a forked process ({why}) nor this one ({trouble}) could do it."]
     caveat = (
         f"A forked process could not do the work ({why}), so a copy of the data was read in this "
         "one, without workers and unguarded against a hang or a crash."

@@ -12,14 +12,18 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection, wait
 
 import torch
 
-from stoker.diagnosis.patient import Failure
+from stoker.diagnosis.patient import Failure, describe
+from stoker.diagnosis.probing.guard import Guard
 from stoker.diagnosis.probing.pulse import Pulse
-from stoker.diagnosis.probing.seal import seal
-from stoker.diagnosis.probing.tasks import OUT_OF_TIME, Outcome, Task
+from stoker.diagnosis.probing.seal import Withheld, holders_to_search, seal
+from stoker.diagnosis.probing.tasks import OUT_OF_TIME, Outcome, Task, Trouble
 from stoker.execute.interrupts import ctrl_c_postponed
 
 # A read is given up when it has taken this share of the time, and far longer than those before.
@@ -27,6 +31,15 @@ _STALL_SHARE = 1 / 3
 _STALL_FACTOR = 10
 _MOST_ATTEMPTS = 4
 _TICK = 0.1
+# How code fails on a descriptor that the seal has made read-only or useless.
+_REFUSALS = (
+    "bad file descriptor",
+    "is a directory",
+    "permission denied",
+    "disk i/o",
+    "readonly",
+    "is locked",
+)
 
 
 class _Done:
@@ -38,7 +51,8 @@ def run_forked(tasks: list[Task], seconds: float) -> dict[Task, Outcome]:
     # Shared by all, so that each probe need not die of the same sample.
     avoided: dict[str, Failure] = {}
     with tempfile.TemporaryDirectory(prefix="stoker-", ignore_cleanup_errors=True) as scratch:
-        children = [_Child(task, avoided, scratch, deadline) for task in tasks]
+        sealer = partial(seal, scratch=scratch, holders=holders_to_search())
+        children = [_Child(task, avoided, scratch, deadline, sealer) for task in tasks]
         try:
             for child in children:
                 child.start()
@@ -57,12 +71,19 @@ def run_forked(tasks: list[Task], seconds: float) -> dict[Task, Outcome]:
 
 class _Child:
     def __init__(
-        self, task: Task, avoided: dict[str, Failure], scratch: str, deadline: float
+        self,
+        task: Task,
+        avoided: dict[str, Failure],
+        scratch: str,
+        deadline: float,
+        sealer: Callable[[int], Withheld],
     ) -> None:
         self.task = task
         self.outcome = Outcome(trouble="there was no time left")
         self.pipe: Connection | None = None
         self._avoided = avoided
+        self._sealer = sealer
+        self._withheld = Withheld()
         self._scratch = scratch
         self._deadline = deadline
         self._processes: list[multiprocessing.process.BaseProcess] = []
@@ -89,10 +110,21 @@ class _Child:
             note = self.pipe.recv()
         except (EOFError, OSError):
             self.stop()
-            self._give_up(f"ends its process ({self._reap()})", is_doubtful=False)
+            ending = self._reap()
+            is_fault = self._processes[-1].exitcode in (-signal.SIGSEGV, -signal.SIGBUS)
+            if is_fault and self._withheld.memory:
+                reason = "seems to write to shared memory that is too large for the doctor to copy"
+                self._give_up(reason, is_doubtful=True)
+            else:
+                self._give_up(f"ends its process ({ending})", is_doubtful=False)
             return
         if isinstance(note, _Done):
             self.stop()
+        elif isinstance(note, Withheld):
+            self._withheld = note
+        elif isinstance(note, Failure) and self._is_refusal(note):
+            reason = f"uses an open file that the doctor cannot copy, and so {note.reason}"
+            self.outcome.add(replace(note, reason=reason, is_doubtful=True))
         else:
             self.outcome.add(note)
 
@@ -130,6 +162,10 @@ class _Child:
             with contextlib.suppress(ValueError):
                 process.close()
 
+    def _is_refusal(self, failure: Failure) -> bool:
+        is_alike = any(words in failure.reason.lower() for words in _REFUSALS)
+        return self._withheld.files and is_alike and failure.file is None
+
     def _reap(self) -> str:
         """How the last process ended. One that is stuck in the kernel is not waited for."""
         limit = time.monotonic() + 1
@@ -151,20 +187,30 @@ class _Child:
 
     def _run(self, pipe: Connection) -> None:
         try:
-            _enter(pipe.fileno(), self._scratch, self._deadline - time.monotonic())
-            pulse = Pulse(self._pulse_path)
-            for patient in self.task.patients:
-                patient.avoided = self._avoided
-                patient.announce = pulse.announce
-            for note in self.task.notes():
-                pipe.send(note)
+            _enter(self._scratch, self._deadline - time.monotonic())
+            try:
+                pipe.send(self._sealer(pipe.fileno()))
+            except Exception as error:
+                pipe.send(Trouble(f"your files could not be protected ({describe(error)})"))
+            else:
+                self._probe(pipe)
             pipe.send(_Done())
         finally:
             # The parent's exit handlers and finalizers must not run here.
             os._exit(1)
 
+    def _probe(self, pipe: Connection) -> None:
+        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+        pulse = Pulse(self._pulse_path)
+        for patient in self.task.patients:
+            patient.avoided = self._avoided
+            patient.announce = pulse.announce
+        with Guard().installed(is_sealed=True):
+            for note in self.task.notes():
+                pipe.send(note)
 
-def _enter(kept: int, scratch: str, seconds: float) -> None:
+
+def _enter(scratch: str, seconds: float) -> None:
     os.setsid()
     # It ends by itself if the parent is killed, and torch's workers then follow.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -174,8 +220,6 @@ def _enter(kept: int, scratch: str, seconds: float) -> None:
     gc.freeze()
     # OpenMP's threads do not survive a fork, and a parallel region would wait for them.
     torch.set_num_threads(1)
-    seal(kept)
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     logging.disable()
     warnings.simplefilter("ignore")
     tempfile.tempdir = scratch

@@ -13,6 +13,8 @@ import torch
 
 from stoker.diagnosis.holdings import everything_in, generators_in, global_generators
 from stoker.diagnosis.patient import Patient, describe
+from stoker.diagnosis.probing.guard import Guard, WriteRefused
+from stoker.diagnosis.probing.reach import hazard_in
 from stoker.diagnosis.probing.tasks import OUT_OF_TIME, Outcome, Task
 from stoker.report.rehearsal import states_restored
 from stoker.rng.generators import Snapshot
@@ -26,7 +28,12 @@ class _OutOfTime(BaseException):
 
 
 def run_inline(tasks: list[Task], seconds: float) -> dict[Task, Outcome]:
-    deadline = time.monotonic() + seconds
+    # Copying is guarded too, since a dataset's __setstate__ may map its files again.
+    with Guard().installed(is_sealed=False):
+        return _run_on_copies(tasks, time.monotonic() + seconds)
+
+
+def _run_on_copies(tasks: list[Task], deadline: float) -> dict[Task, Outcome]:
     patients = list(dict.fromkeys(patient for task in tasks for patient in task.patients))
     roots = [
         (name, getattr(p.loader, name, None)) for p in patients for name in _READ_FROM_A_LOADER
@@ -39,8 +46,12 @@ def run_inline(tasks: list[Task], seconds: float) -> dict[Task, Outcome]:
             raise MemoryError(f"it holds {size / 1e9:.1f} GB of arrays")
         doubles = {patient: _double(patient, memo) for patient in patients}
         # A copy's functions still refer to the arrays and generators of their module or closure.
+        used = [getattr(d.loader, n, None) for d in doubles.values() for n in _READ_FROM_A_LOADER]
+        if hazard := hazard_in(*used):
+            reason = f"its code reaches {hazard}, which only a forked process can protect"
+            return {task: Outcome(trouble=reason) for task in tasks}
         backups = [(array, copy.deepcopy(array)) for array in arrays if id(array) not in memo]
-    except Exception as error:
+    except (Exception, WriteRefused) as error:
         reason = f"the data could not be copied ({describe(error)})"
         return {task: Outcome(trouble=reason) for task in tasks}
     outcomes = {}
@@ -100,4 +111,6 @@ def _run(task: Task, seconds: float) -> Outcome:
                 watch_the_clock()
     except _OutOfTime:
         outcome.trouble = OUT_OF_TIME
+    except WriteRefused:
+        outcome.trouble = "its code writes to an open file, which only a forked process can protect"
     return outcome
