@@ -14,6 +14,12 @@ from stoker.execute.tally import Tally
 from tests.support import assert_obeys_rule, cifar
 
 
+def as_shipped(function):
+    """As if a new version of torchvision had it, so that only its results can give it away."""
+    function.__code__ = function.__code__.replace(co_filename=functional.__file__)
+    return function
+
+
 def assert_one_warning_and_exact(loader, naming):
     with pytest.warns(StokerWarning, match=naming) as caught:
         tallies = [assert_obeys_rule(loader), assert_obeys_rule(loader)]
@@ -24,30 +30,34 @@ def assert_one_warning_and_exact(loader, naming):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_changed_step_moves_to_python_and_those_before_it_stay(photos, monkeypatch, workers):
-    monkeypatch.setattr(functional, "hflip", functional.vflip)
+    monkeypatch.setattr(functional, "hflip", as_shipped(lambda image: functional.vflip(image)))
     loader = stoker.DataLoader(photos, 8, num_workers=workers)
-    assert assert_one_warning_and_exact(loader, "RandomHorizontalFlip") == Tally(core=20)
+    assert assert_one_warning_and_exact(loader, "native RandomHorizontalFlip") == Tally(core=20)
     assert "RandomResizedCrop(48x48)  native" in str(loader.explain())
 
 
 def test_a_changed_resize_is_noticed(photos, monkeypatch):
     resize = Image.Image.resize
-    monkeypatch.setattr(Image.Image, "resize", lambda image, size, _: resize(image, size))
-    assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "RandomResizedCrop")
+    monkeypatch.setattr(
+        Image.Image, "resize", as_shipped(lambda image, size, _: resize(image, size))
+    )
+    assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "native RandomResizedCrop")
 
 
 def test_a_step_that_takes_more_draws_is_noticed(monkeypatch):
     crop = functional.center_crop
-    monkeypatch.setattr(functional, "center_crop", lambda *a: (torch.rand(1), crop(*a))[1])
+    monkeypatch.setattr(
+        functional, "center_crop", as_shipped(lambda *a: (torch.rand(1), crop(*a))[1])
+    )
     dataset = cifar(transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()]))
-    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "CenterCrop")
+    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "native CenterCrop")
 
 
 def test_a_container_that_draws_otherwise_from_random_is_noticed(monkeypatch):
-    monkeypatch.setattr("random.shuffle", lambda order: None)
+    monkeypatch.setattr("random.shuffle", as_shipped(lambda order: None))
     steps = transforms.RandomOrder([transforms.CenterCrop(8), transforms.CenterCrop(8)])
     dataset = cifar(transforms.Compose([steps, transforms.ToTensor()]))
-    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "RandomOrder")
+    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "native RandomOrder")
 
 
 def test_another_threads_draws_neither_upset_the_check_nor_are_undone_by_it(photos, monkeypatch):
@@ -59,7 +69,7 @@ def test_another_threads_draws_neither_upset_the_check_nor_are_undone_by_it(phot
         other.join()
         return flip(image)
 
-    monkeypatch.setattr(functional, "hflip", flip_while_another_thread_draws)
+    monkeypatch.setattr(functional, "hflip", as_shipped(flip_while_another_thread_draws))
     torch.manual_seed(5)
     assert stoker.DataLoader(photos, 8).explain().native
     drawn.append(torch.rand(1))
@@ -70,10 +80,12 @@ def test_another_threads_draws_neither_upset_the_check_nor_are_undone_by_it(phot
 
 def test_a_changed_decoder_moves_the_whole_dataset_to_python(photos, monkeypatch):
     convert = Image.Image.convert
-    monkeypatch.setattr(Image.Image, "convert", lambda *a: convert(*a).point(lambda v: v // 2))
-    assert assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "ImageFolder") == Tally(
-        python=20
+    monkeypatch.setattr(
+        Image.Image, "convert", as_shipped(lambda *a: convert(*a).point(lambda v: v // 2))
     )
+    assert assert_one_warning_and_exact(
+        stoker.DataLoader(photos, 8), "native ImageFolder"
+    ) == Tally(python=20)
 
 
 def test_a_replaced_method_is_unknown_code_even_if_it_agrees(photos, monkeypatch):

@@ -20,6 +20,7 @@ from stoker.execute.standin import StandIns
 from stoker.execute.tally import Tally
 from stoker.lower.datasets import lower
 from tests import support
+from tests.execute.test_check import as_shipped
 from tests.pipelines import recipes
 from tests.support import assert_obeys_rule, assert_same
 
@@ -254,7 +255,9 @@ def test_explain_says_what_is_replaced_or_would_be_and_what_is_left(photo_root):
 
 
 def test_a_stand_in_that_disagrees_retires_with_one_warning(monkeypatch):
-    monkeypatch.setattr(functional, "resized_crop", lambda image, *_, **__: image.resize((32, 32)))
+    monkeypatch.setattr(
+        functional, "resized_crop", as_shipped(lambda image, *_, **__: image.resize((32, 32)))
+    )
     standin, tally = in_this_process(T.RandomResizedCrop(32))
     image = support.picture(100, 100)
     with pytest.warns(StokerWarning, match="RandomResizedCrop") as caught:

@@ -12,8 +12,12 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from stoker import _core
+from stoker.errors import warn
 from stoker.execute.buffers import BufferPool
 from stoker.execute.handoff import sample_from
+from stoker.lower.patches import Search
+from stoker.lower.program import PatchedError
+from stoker.lower.steps import kinds_in, search_of
 from stoker.lower.transforms import lower_parts
 from stoker.ops.draft import Layout, Op, Shape
 from stoker.ops.form import Form, Kind
@@ -59,21 +63,34 @@ class FusedRun:
     count: int
     ops: tuple[Op, ...]
     form: Form
+    # The classes of the transforms that it stands for.
+    kinds: tuple[type, ...]
     # How often it has been compared with the real steps, or None once it has differed.
     checks: int | None = 0
     _draws: LiveDraws = field(default_factory=LiveDraws)
+    _search: Search | None = None
 
     @classmethod
     def of(cls, parts: list[Any], form: Form) -> "FusedRun | None":
         """For as many of the leading parts as the core does alone, if that is worth it."""
         count, ops, on_tensor = 0, tuple[Op, ...](), form.kind is not Kind.PIL
         for step in lower_parts(parts, form):
+            if isinstance(step.obstacle, PatchedError):
+                warn(f"{step.obstacle}, so it runs in Python.")
             if step.lowered is None or any(op.calls_torchvision for op in step.lowered[0]):
                 break
             if on_tensor and getattr(step.transform, "inplace", False) and not form.is_float:
                 break  # It would write into the caller's tensor.
             count, ops, form = count + 1, ops + step.lowered[0], step.lowered[1]
-        return cls(count, ops, form) if any(op.costly for op in ops) else None
+        if not any(op.costly for op in ops):
+            return None
+        return cls(count, ops, form, tuple(dict.fromkeys(kinds_in(parts[:count]))))
+
+    def is_patched(self) -> bool:
+        """A dataset can replace a part of Pillow or torchvision between any two calls."""
+        if self._search is None or not self._search.holds():
+            self._search = search_of(self.kinds)
+        return self._search.replaced is not None
 
     @cached_property
     def _outputs(self) -> tuple[_core.Output, _core.Output]:

@@ -103,7 +103,8 @@ class StandIns:
             reading.runs[place] = self._runs[key]
         run = reading.runs[place]
         size = image.shape[1:] if isinstance(image, torch.Tensor) else image.size
-        return run if run and run.checks is not None and run.pays_for(*size) else None
+        is_worth_it = run and run.checks is not None and run.pays_for(*size)
+        return run if run and is_worth_it and not run.is_patched() else None
 
     def _apply(self, run: FusedRun, parts: list[Any], image: Any) -> Any:
         try:

@@ -51,6 +51,8 @@ class Source:
     reference: Callable[[int, Transform], Any]
     # From the stored pixels to the image that the transform gets.
     prelude: Lowered
+    # A part of Pillow or torchvision that has been replaced, so that only the dataset may read it.
+    replaced: str | None = None
 
     @property
     def form(self) -> Form:
@@ -69,6 +71,13 @@ class Branch:
     steps: tuple[Step, ...] = ()
     target_transform: Transform | None = None
 
+    def __post_init__(self) -> None:
+        """Such a branch keeps its source, which still tells its files and its targets."""
+        if self.source is not None and self.source.replaced:
+            name = type(self.dataset).__name__
+            obstacle = PatchedError(f"{self.source.replaced}, which {name} uses, has been replaced")
+            object.__setattr__(self, "obstacle", obstacle)
+
     @property
     def lowered(self) -> tuple[Lowered, ...]:
         """The leading steps, which are those that have a native form."""
@@ -86,8 +95,8 @@ class Branch:
         if self.source is None:
             return None
         kinds = tuple(stock_type(step.transform) for step in self.steps[: self.off_python])
-        reader = getattr(self.source.pixels, "reader", None)
-        return self.source.model, reader, self.source.prelude, self.lowered, kinds
+        source, reader = self.source, getattr(self.source.pixels, "reader", None)
+        return source.model, reader, source.replaced, source.prelude, self.lowered, kinds
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,14 @@ import numpy as np
 import torch
 import torchvision
 from numpy.typing import NDArray
+from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import folder
 from torchvision.datasets.vision import StandardTransform
 
 from stoker.collate import is_plain
+from stoker.lower.patches import searched
+from stoker.lower.plugins import replaced_decoder
 from stoker.lower.program import Branch, Lowered, PatchedError, Source, Transform, UnsupportedError
 from stoker.lower.stock import is_stock, plain_fields
 from stoker.ops.colour import Grayscale, ToRgb
@@ -43,9 +46,22 @@ def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | No
             if targets is not None and len(targets) < len(pixels):
                 raise UnsupportedError("it has fewer targets than images")
             reference = partial(_reference, model, dataset)
-            source = Source(pixels, targets, model, reference, _prelude(dataset, pixels))
+            prelude, replaced = _prelude(dataset, pixels), _replaced(model, pixels)
+            source = Source(pixels, targets, model, reference, prelude, replaced)
             return source, *_transforms(dataset, model, has_targets=targets is not None)
     raise UnsupportedError("its __getitem__ is unknown code")
+
+
+def _replaced(model: type, pixels: Pixels) -> str | None:
+    """What has been replaced on the way from the stored pixels to the transform, if anything."""
+    # The core's pixels reach a Python step through `frombytes`.
+    roots: list[tuple[Any, str]] = [(model, "__getitem__"), (Image, "frombytes")]
+    if not isinstance(pixels, FilePixels):
+        return searched(*roots).replaced
+    roots.append((type(pixels.reader), "decode"))
+    if model is not StoredImages:
+        roots.append((folder, "default_loader"))
+    return searched(*roots).replaced or replaced_decoder(pixels)
 
 
 def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import torch
 from torchvision import transforms
 from torchvision.transforms import v2
 
+from stoker.lower.patches import Search, searched
 from stoker.lower.program import Lowered, PatchedError, UnknownCodeError, UnsupportedError
 from stoker.lower.registry import RULES
 from stoker.lower.stock import has_hooks, is_stock, replaced_method, stock_type
@@ -93,10 +94,30 @@ def require_known(transform: Any) -> None:
         raise PatchedError(f"{kind.__name__}.{method} has been replaced")
 
 
+def require_unpatched(transform: Any) -> None:
+    for kind in kinds_in([transform]):
+        if replaced := search_of([kind]).replaced:
+            raise PatchedError(f"{replaced}, which {kind.__name__} uses, has been replaced")
+
+
+def search_of(kinds: Iterable[type]) -> Search:
+    """For replacements in what transforms of these classes call."""
+    return searched(*((kind, name) for kind in kinds for name in ("__call__", "forward")))
+
+
+def kinds_in(transforms: Iterable[Any]) -> Iterator[type]:
+    """The classes of the known ones among these transforms and all that they hold."""
+    for part in (part for transform in transforms for part in flatten(transform)):
+        if stock_type(part) in RULES:
+            yield stock_type(part)
+            yield from kinds_in(members_of(part) if "transforms" in dir(part) else ())
+
+
 def is_thread_safe(transform: Any) -> bool:
     """Whether it is torchvision's code throughout, and draws from torch's generator alone."""
     try:
         require_known(transform)
+        require_unpatched(transform)
         members = members_of(transform) if "transforms" in dir(transform) else ()
     except UnknownCodeError:
         return False

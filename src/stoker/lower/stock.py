@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from types import FunctionType
+from types import FunctionType, ModuleType
 
 import torch
 import torchvision
@@ -10,9 +10,12 @@ from torch.nn.modules import module as torch_module
 
 from stoker import sources
 
-_HOMES = tuple(
-    os.path.dirname(home.__file__ or "") + os.sep for home in (torch, torchvision, sources)
-)
+
+def homes(*packages: ModuleType) -> tuple[str, ...]:
+    return tuple(os.path.dirname(package.__file__ or "") + os.sep for package in packages)
+
+
+_HOMES = homes(torch, torchvision, sources)
 # Set on the classes that stand in for transforms inside workers.
 ORIGINAL_CLASS = "_stoker_original_class"
 

@@ -9,7 +9,14 @@ from torchvision.transforms import v2
 from stoker.lower import colour, containers, conversion, geometry, warps  # noqa: F401  (for RULES)
 from stoker.lower.program import Step, UnsupportedError
 from stoker.lower.registry import RULES
-from stoker.lower.steps import flatten, is_thread_safe, lower_step, members_of, require_known
+from stoker.lower.steps import (
+    flatten,
+    is_thread_safe,
+    lower_step,
+    members_of,
+    require_known,
+    require_unpatched,
+)
 from stoker.lower.stock import stock_type
 from stoker.ops.form import Form
 
@@ -25,6 +32,8 @@ def lower_parts(parts: Iterable[Any], form: Form) -> tuple[Step, ...]:
         lowered = obstacle = None
         if not steps or steps[-1].lowered is not None:
             try:
+                require_known(part)
+                require_unpatched(part)
                 lowered = lower_step(part, form)
                 form = lowered[1]
             except UnsupportedError as error:
