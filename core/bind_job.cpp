@@ -9,6 +9,9 @@
 namespace stoker {
 namespace {
 
+// Of scratch memory, by a thread of Python's that was given no other limit.
+constexpr size_t kMostKept = 128 << 20;
+
 // As os.fsencode.
 std::string encoded(nb::object path) {
   path = nb::steal(PyOS_FSPath(path.ptr()));
@@ -57,6 +60,13 @@ void store_bytes(Store& store, uint64_t key, uint64_t stamp, nb::bytes bytes) {
     if (store.has_room(payload.size())) store.put(key, stamp, {}, payload);
   });
 }
+
+// Jobs share it, and may outlive Python's object.
+struct BoundRoom {
+  BoundRoom(int low, int high, size_t bytes) : room(std::make_shared<FileRoom>(low, high, bytes)) {}
+
+  std::shared_ptr<FileRoom> room;
+};
 
 struct BoundJob : Job {
   using Job::Job;
@@ -162,14 +172,34 @@ struct BoundJob : Job {
   }
 
   Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,
-                     size_t origin) {
+                     size_t origin, size_t most_kept) {
     require(row < count(), "the row is out of range");
     const Image image = pixels ? view_of<3>(*pixels) : Image{};
     without_gil([&] {
       thread_local Scratch scratch;
-      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, pixels ? &image : nullptr);
+      render(row, {{buffer.data(), buffer.size()}, origin}, scratch, nullptr,
+             pixels ? &image : nullptr);
+      scratch.free_above(most_kept);
     });
     return statuses()[row];
+  }
+
+  void want_headers(Rows rows) {
+    for (size_t i = 0; i < rows.size(); ++i) want_header(rows(i));
+  }
+
+  size_t held_size(size_t row) {
+    const std::shared_ptr<File> file = held(row);
+    bool is_current = false;
+    if (file) without_gil([&] { is_current = file->is_current(); });
+    return is_current ? file->size() : 0;
+  }
+
+  bool read_held(size_t row, uint64_t offset, Array<uint8_t> to) {
+    const std::shared_ptr<File> file = held(row);
+    bool is_read = false;
+    if (file) without_gil([&] { is_read = file->copy(offset, {to.data(), to.size()}); });
+    return is_read;
   }
 
   std::vector<size_t> unfinished(size_t begin, size_t end) {
@@ -227,6 +257,9 @@ void bind_job(nb::module_& m) {
   };
   m.def("digest", [](nb::bytes bytes) { return digest(span_of(bytes)); }, "contents"_a);
   m.def("stamp", [](nb::object path) { return File({.path = encoded(path)}).stamp(); }, "path"_a);
+  nb::class_<BoundRoom>(m, "FileRoom")
+      .def(nb::init<int, int, size_t>(), "low"_a, "high"_a, "size"_a)
+      .def("close_tars", [](BoundRoom& bound) { bound.room->close_tars(); });
   // Hints, sizes and statuses are views, which are not valid after a split.
   nb::class_<Job>(m, "_Job");
   nb::class_<BoundJob, Job>(m, "Job")
@@ -236,6 +269,14 @@ void bind_job(nb::module_& m) {
       .def("set_fetched", &BoundJob::set_fetched, "rows"_a, "keys"_a, "stamps"_a)
       .def("supply", &BoundJob::supply_bytes, "row"_a, "contents"_a)
       .def("recall_unfetched", &Job::recall_unfetched, "row"_a)
+      .def(
+          "hold_files", [](BoundJob& job, BoundRoom& bound) { job.hold_files(bound.room); },
+          "room"_a)
+      .def("want_headers", &BoundJob::want_headers, "rows"_a)
+      .def("held_size", &BoundJob::held_size, "row"_a)
+      .def("read_held", &BoundJob::read_held, "row"_a, "offset"_a, "to"_a.noconvert())
+      .def("release", &Job::release, "row"_a)
+      .def("demand", &Job::demand)
       .def("set_array", &BoundJob::set_array, "rows"_a, "images"_a.noconvert(), "indices"_a)
       .def("add", &BoundJob::add, "opcode"_a, "rows"_a, "arguments"_a)
       .def("place", &BoundJob::place, "rows"_a, "output"_a, "begins"_a, "ends"_a)
@@ -248,7 +289,7 @@ void bind_job(nb::module_& m) {
       .def("set_metadata", set_metadata, "row"_a, "text"_a)
       .def("take_counts", &BoundJob::take_counts)
       .def("render_here", &BoundJob::render_here, "row"_a, "pixels"_a.noconvert().none(),
-           "buffer"_a.noconvert(), "origin"_a)
+           "buffer"_a.noconvert(), "origin"_a, "most_kept"_a = kMostKept)
       .def("unfinished", &BoundJob::unfinished, "begin"_a, "end"_a)
       .def_prop_ro("hints", hints, nb::rv_policy::reference_internal)
       .def_prop_ro("sizes", sizes, nb::rv_policy::reference_internal)

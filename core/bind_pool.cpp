@@ -3,6 +3,10 @@
 #include "job.h"
 #include "pool.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace stoker {
 namespace {
 
@@ -62,8 +66,8 @@ Ticket* start_render(Pool& pool, nb::object owner, size_t begin, size_t end, Arr
   const size_t grain =
       job.has_files() ? 1 : kBytesPerGrain * (end - begin) / (buffer.size() + 1) + 1;
   const Buffer bytes{{buffer.data(), buffer.size()}, origin};
-  const auto body = [&job, bytes](size_t row, Scratch& scratch) {
-    job.render(row, bytes, scratch);
+  const auto body = [&job, bytes, budget = &pool.budget()](size_t row, Scratch& scratch) {
+    job.render(row, bytes, scratch, budget);
   };
   return new Ticket(pool, owner, buffer, {body, begin, end, grain}, false);
 }
@@ -94,12 +98,20 @@ Ticket* start_convert(Pool& pool, Pixels<4> images, Rows indices, const Output& 
                     false);
 }
 
+// glibc keeps what each thread has freed for that thread.
+void trim_heap() {
+#ifdef __GLIBC__
+  without_gil([] { malloc_trim(0); });
+#endif
+}
+
 }  // namespace
 
 void bind_pool(nb::module_& m) {
+  m.def("trim_heap", trim_heap);
   nb::class_<Ticket>(m, "Ticket").def("wait", &Ticket::wait, "seconds"_a);
   nb::class_<Pool>(m, "Pool")
-      .def(nb::init<int>(), "threads"_a)
+      .def(nb::init<int, size_t>(), "threads"_a, "memory"_a = SIZE_MAX)
       .def("probe", start_probe, "job"_a)
       .def("stamp", start_stamp, "job"_a, "stamps"_a.noconvert())
       .def("render", start_render, "job"_a, "begin"_a, "end"_a, "buffer"_a.noconvert(), "origin"_a)

@@ -1,7 +1,11 @@
 // Reading files. Failures are not explained here: Python opens the file again and raises.
 #pragma once
 
+#include <atomic>
+#include <memory>
+#include <mutex>
 #include <string>
+#include <unordered_map>
 
 #include "digest.h"
 #include "image.h"
@@ -23,10 +27,48 @@ struct Source {
   uint64_t key() const;
 };
 
+struct Descriptor {
+  explicit Descriptor(const std::string& path);
+  Descriptor(const Descriptor&) = delete;
+  ~Descriptor();
+
+  int number;
+};
+
+// What one pass may spend on holding files between reading their headers and decoding them.
+class FileRoom {
+ public:
+  // The system hands out the lowest free number, so a bound on the numbers leaves the rest of the
+  // process its room however many it uses. Those below `low` may be held, and those from
+  // FD_SETSIZE up to `high`. The ones in between are left for code that calls select().
+  FileRoom(int low, int high, size_t bytes) : low_(low), high_(high), most_bytes_(bytes) {}
+
+  // Not while any thread may be opening a file.
+  void close_tars() { tars_.clear(); }
+
+ private:
+  friend class File;
+
+  // Whether it may stay open. It may be given another number for that.
+  bool admit(Descriptor& descriptor) const;
+  bool take_bytes(size_t count);
+  // Null unless the tar is open already.
+  std::shared_ptr<Descriptor> tar(const std::string& path);
+  // Returns another thread's descriptor if that came first.
+  std::shared_ptr<Descriptor> share(const std::string& path, std::shared_ptr<Descriptor> tar);
+
+  int low_, high_;
+  size_t most_bytes_;
+  std::atomic<size_t> bytes_ = 0;
+  std::mutex mutex_;
+  // All the members of a tar share its descriptor.
+  std::unordered_map<std::string, std::shared_ptr<Descriptor>> tars_;
+};
+
 class File {
  public:
-  // The source must outlive the file.
-  explicit File(const Source& source);
+  // The source and the room must outlive the file.
+  explicit File(const Source& source, FileRoom* room = nullptr);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
@@ -35,16 +77,31 @@ class File {
   size_t size() const { return size_; }
   // Changes when the file does. Zero if it changed so lately that another change might not show.
   uint64_t stamp() const;
+  // Whether the path still leads to this file, unchanged since it was opened.
+  bool is_current() const;
   // The first `count` bytes, or as many of them as could be read. None of a member that has moved.
   Bytes head(size_t count, Scratch& scratch) const;
+  // Whether all of `to` could be filled with the bytes from `offset` on.
+  bool copy(uint64_t offset, std::span<uint8_t> to) const;
   // Asks the system to fetch the file while earlier ones are being decoded.
   void read_ahead() const;
 
+  // Whether the room allows keeping the file: open, or else as a copy of its first `count` bytes.
+  bool hold(size_t count);
+  bool is_shared() const { return is_shared_; }
+
  private:
-  Bytes read(uint64_t offset, size_t count, Scratch& scratch) const;
+  void open(bool may_share);
+  size_t read(uint64_t offset, std::span<uint8_t> to) const;
+  bool hold_copy(size_t count);
 
   const Source& source_;
-  int descriptor_ = -1;
+  FileRoom* room_;
+  std::shared_ptr<Descriptor> descriptor_;
+  bool is_shared_ = false;
+  // Without a descriptor: what was fetched, or the copy.
+  Bytes contents_;
+  std::unique_ptr<uint8_t[]> copy_;
   size_t size_ = 0;
   // These are the tar's, for a member.
   uint64_t whole_size_ = 0, inode_ = 0;

@@ -76,6 +76,7 @@ bool is_ordinary(uint8_t marker, Bytes body) {
 Header parse_jpeg(Bytes bytes) {
   Size size;
   uint8_t hints = 0;
+  bool is_progressive = false;
   for (size_t at = 2;;) {
     if (at + 4 > bytes.size()) return {.size = {}, .bytes_wanted = at + 4};
     const uint8_t marker = bytes[at + 1];
@@ -88,19 +89,23 @@ Header parse_jpeg(Bytes bytes) {
     if (length < 2) return {};
     if (end > bytes.size()) return {.size = {}, .bytes_wanted = end};
     const Bytes body = bytes.subspan(at + 4, length - 2);
-    if (marker == kStartOfScan) return {size, size.height > 0, end, 0, hints};
+    if (marker == kStartOfScan) return {size, size.height > 0, end, 0, hints, is_progressive};
     if (marker == kExifOrXmp && may_be_turned(body)) hints |= kMayBeTurned;
     const bool is_frame = marker >= kBaselineFrame && marker <= kProgressiveFrame;
     if (is_frame ? size.height || !read_frame(body, size) : !is_ordinary(marker, body)) return {};
     if (is_frame && body[5] == 1) hints |= kIsGrey;
+    is_progressive |= marker == kProgressiveFrame;
     at = end;
   }
 }
 
-// The size alone saves opening the file twice with Pillow.
+// The size alone saves Pillow from parsing the header twice.
 Header parse_png(Bytes bytes) {
   if (bytes.size() < 24 || read_16(bytes, 16) || read_16(bytes, 20)) return {};
-  return {{read_16(bytes, 22), read_16(bytes, 18)}};
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const bool has_exif = text.substr(0, text.find("IDAT")).find("eXIf") != text.npos;
+  return {.size = {read_16(bytes, 22), read_16(bytes, 18)},
+          .hints = static_cast<uint8_t>(has_exif ? kMayBeTurned : 0)};
 }
 
 }  // namespace

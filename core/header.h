@@ -7,7 +7,7 @@ namespace stoker {
 
 // What some datasets treat differently from a plain decode to RGB.
 enum Hint : uint8_t {
-  // Unset only if the metadata certainly gives no orientation other than upright.
+  // For a JPEG, unset only if the metadata certainly gives no orientation other than upright.
   kMayBeTurned = 1,
   kIsGrey = 2,
 };
@@ -22,6 +22,8 @@ struct Header {
   // When the bytes ran out: how many it takes to go on.
   size_t bytes_wanted = 0;
   uint8_t hints = 0;
+  // The decoder then keeps the coefficients of the whole picture.
+  bool is_progressive = false;
 };
 
 Header parse_header(Bytes bytes);

@@ -27,10 +27,12 @@ uint8_t* Scratch::take_bytes(size_t count) {
   Block& block = blocks_[used_++];
   const size_t needed = count + kAlignment + kSlack;
   if (block.capacity < needed) {
+    capacity_ -= block.capacity;
     block = {};
     // Growing in steps keeps a run of ever larger images from reallocating each time.
     const size_t capacity = needed + needed / 4;
     block = {std::unique_ptr<uint8_t[]>(new uint8_t[capacity]), capacity};
+    capacity_ += capacity;
   }
   uint8_t* start = block.bytes.get();
   return start + (-reinterpret_cast<uintptr_t>(start) % kAlignment);

@@ -62,6 +62,10 @@ class Scratch {
   static constexpr size_t kSlack = 64;
 
   void rewind() { used_ = 0; }
+  // Gives the memory back if there is more of it than `most`. Nothing taken may be in use.
+  void free_above(size_t most) {
+    if (capacity_ > most) *this = {};
+  }
 
   // Uninitialised room for `count` items, valid until rewind().
   template <typename T>
@@ -80,7 +84,7 @@ class Scratch {
   uint8_t* take_bytes(size_t count);
 
   std::vector<Block> blocks_;
-  size_t used_ = 0;
+  size_t used_ = 0, capacity_ = 0;
 };
 
 // How many images ahead to ask for the first line, which finds the page, and then for the rest.

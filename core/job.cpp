@@ -15,11 +15,36 @@ bool is_sane(Size size) {
          size.width <= kLongestSide;
 }
 
+size_t bytes_in(Rect area) {
+  return size_t{kMaxChannels} * area.rows.length() * area.columns.length();
+}
+
 }  // namespace
 
 void Job::set_file(size_t row, Source source) {
   samples_.at(row).file = static_cast<int>(files_.size());
+  samples_[row].owner = static_cast<int>(row);
   files_.push_back(std::move(source));
+  readings_.resize(count());
+}
+
+void Job::hold_files(std::shared_ptr<FileRoom> room) {
+  if (room_) throw std::invalid_argument("the job has its room already");
+  room_ = std::move(room);
+}
+
+void Job::hold(size_t row, std::shared_ptr<File> file, size_t count) {
+  if (!room_) return;
+  if (!file->is_shared()) {
+    ++files_to_hold_;
+    bytes_to_hold_ += count;
+  }
+  if (file->hold(count)) readings_[row].file = std::move(file);
+}
+
+std::shared_ptr<File> Job::open(size_t row, const Source& source) const {
+  const std::shared_ptr<File>& file = readings_[row].file;
+  return file && file->is_current() ? file : std::make_shared<File>(source);
 }
 
 void Job::supply(size_t row, Bytes bytes) { files_.at(samples_.at(row).file).fetched = bytes; }
@@ -118,22 +143,31 @@ void Job::probe(size_t row, Scratch& scratch) noexcept {
     }
     statuses_[row] = Status::kForeign;
     // Opening, unlike stat, makes a network file system look again.
-    const File file(files_[sample.file]);
+    const auto file = std::make_shared<File>(files_[sample.file], room_.get());
     if (has_store(row)) {
       memos_[row].pixels.key = files_[sample.file].key();
-      if (recall(row, file.stamp())) return;
+      if (recall(row, file->stamp())) {
+        if (readings_[row].wants_header && metadata(row).empty()) {
+          if (const size_t end = read_header(*file, scratch).scan_offset) hold(row, file, end);
+        }
+        return;
+      }
     }
-    file.read_ahead();
-    const Header header = read_header(file, scratch);
+    file->read_ahead();
+    const Header header = read_header(*file, scratch);
     sizes_[row] = header.size;
     hints_[row] = header.hints;
     if (header.is_plain_jpeg && jpeg_library()) statuses_[row] = Status::kReady;
+    // The file, its scan without stuffing, and two bytes for each coefficient.
+    readings_[row].overhead =
+        2 * file->size() + (header.is_progressive ? 2 * bytes_in(Rect::of(header.size)) : 0);
+    hold(row, file, file->size());
   } catch (const std::bad_alloc&) {
     statuses_[row] = Status::kLeftOut;
   }
 }
 
-void Job::render(size_t row, const Buffer& buffer, Scratch& scratch,
+void Job::render(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,
                  const Image* decoded) noexcept {
   // The pool passes over a foreign row while a Python thread may be finishing it.
   const std::atomic_ref status(statuses_[row]);
@@ -141,7 +175,10 @@ void Job::render(size_t row, const Buffer& buffer, Scratch& scratch,
   if (status.load(kOrder) != (decoded ? Status::kForeign : Status::kReady)) return;
   try {
     scratch.rewind();
-    status.store(make(row, buffer, scratch, decoded), kOrder);
+    const Status outcome = make(row, buffer, scratch, budget, decoded);
+    const bool is_last_use = outcome == Status::kDone && row < readings_.size();
+    if (is_last_use && !readings_[row].wants_header) release(row);
+    status.store(outcome, kOrder);
   } catch (const std::exception&) {
     status.store(Status::kLeftOut, kOrder);
   }
@@ -178,6 +215,17 @@ Rect Job::trace(std::span<Stage> stages, Size output) {
   return wanted;
 }
 
+size_t Job::bytes_to_run(std::span<const Stage> stages) {
+  size_t bytes = 0;
+  for (const Stage& stage : stages) {
+    const Opcode opcode = stage.instruction.opcode;
+    const bool is_view =
+        opcode == Opcode::kWindow || opcode == Opcode::kFlip || opcode == Opcode::kTranspose;
+    if (!is_view) bytes += bytes_in(stage.wanted);
+  }
+  return bytes;
+}
+
 Image Job::run(std::span<const Stage> stages, Image image, Scratch& scratch) {
   for (const Stage& stage : stages) {
     const Primitive& step = primitive(stage.instruction.opcode);
@@ -189,8 +237,8 @@ Image Job::run(std::span<const Stage> stages, Image image, Scratch& scratch) {
 
 std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch) {
   const Source& source = files_[samples_[row].file];
-  const File file(source);
-  const Bytes bytes = file.head(file.size(), scratch);
+  const std::shared_ptr<File> file = open(samples_[row].owner, source);
+  const Bytes bytes = file->head(file->size(), scratch);
   const Header header = parse_header(bytes);
   // The file may have been replaced since it was probed.
   if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
@@ -202,14 +250,16 @@ std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scr
   return image;
 }
 
-void Job::keep(const Memo& memo, const Image& whole, Scratch& scratch) const {
+void Job::keep(size_t row, const Image& whole, Scratch& scratch) const {
+  const Memo& memo = memos_[row];
   const uint64_t stamp =
-      memo.file == kNone ? stamp_of(memo.array, scratch) : File(files_[memo.file]).stamp();
+      memo.file == kNone ? stamp_of(memo.array, scratch) : open(row, files_[memo.file])->stamp();
   // Otherwise the source changed while it was being read.
   if (stamp == memo.pixels.stamp) memo.pixels.keep(whole, scratch);
 }
 
-Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded) {
+Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,
+                 const Image* decoded) {
   const Sample& sample = samples_[row];
   const bool fits =
       sample.begin >= buffer.origin && sample.end - buffer.origin <= buffer.bytes.size();
@@ -228,8 +278,14 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image
   const std::span rest = stages.subspan(fixed.size());
   const Rect wanted = trace(rest, output), needed = keeps ? trace(fixed, stored) : wanted;
 
+  const bool decodes = !decoded && sample.file != kNone;
+  const size_t bytes = bytes_in(needed) + bytes_to_run(stages) +
+                       (decodes ? readings_[sample.owner].overhead : 0) +
+                       (keeps ? bytes_in(Rect::of(stored)) : 0);
+  const Budget::Claim claim(budget, bytes, scratch);
+
   std::optional<Image> image;
-  if (decoded || sample.file == kNone) {
+  if (!decodes) {
     const Image& whole = decoded ? *decoded : sample.pixels;
     if (Size{whole.height(), whole.width()} != sizes_[row]) return Status::kLeftOut;
     image = whole.part(needed);
@@ -238,7 +294,7 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, const Image
   }
   if (keeps) {
     image = run(fixed, *image, scratch);
-    keep(*memo, *image, scratch);
+    keep(sample.memo, *image, scratch);
     image = image->part(wanted);
   }
 

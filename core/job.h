@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "budget.h"
 #include "memo.h"
 #include "output.h"
 #include "primitive.h"
@@ -47,6 +48,17 @@ class Job {
   // foreign sample of `size` with no program: Python works on the one and feeds it to the other.
   size_t split(size_t row, Size size);
 
+  // Has the probe hold on to the files, as far as `room` allows, so that none is opened again. Each
+  // is let go when its sample is done. All sources must have been set.
+  void hold_files(std::shared_ptr<FileRoom> room);
+  // Python will read this row's header, and release the file itself.
+  void want_header(size_t row) { readings_.at(row).wants_header = true; }
+  // Null if it is not held.
+  std::shared_ptr<File> held(size_t row) const { return readings_.at(row).file; }
+  void release(size_t row) { readings_.at(row).file.reset(); }
+  // How many files needed room of their own, whether they got it or not, and their bytes.
+  std::array<size_t, 2> demand() const { return {files_to_hold_, bytes_to_hold_}; }
+
   // Has the probe look for the sample's pixels in `store`. `key` counts only for an array.
   void use_pixel_store(size_t row, Store* store, uint64_t key);
   void use_seek_store(Store* store, double share) { seeks_ = {store, share}; }
@@ -64,7 +76,7 @@ class Job {
   // Learns a file's size and whether the core can decode it.
   void probe(size_t row, Scratch& scratch) noexcept;
   // Makes a sample that is ready. With `decoded`, makes a foreign one from those pixels.
-  void render(size_t row, const Buffer& buffer, Scratch& scratch,
+  void render(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,
               const Image* decoded = nullptr) noexcept;
 
   size_t count() const { return samples_.size(); }
@@ -79,6 +91,8 @@ class Job {
   struct Sample {
     Image pixels;
     int file = kNone;
+    // The row that the file was set for, which a split takes it out of.
+    int owner = kNone;
     int last_instruction = kNone;
     int instruction_count = 0;
     const Output* output = nullptr;
@@ -91,6 +105,13 @@ class Job {
     // The source, which a split may take out of the row.
     int file = kNone;
     Image array;
+  };
+  // What the probe leaves for decoding a row's file.
+  struct Reading {
+    std::shared_ptr<File> file;
+    bool wants_header = false;
+    // The memory that decoding takes, apart from the pixels that it gives.
+    size_t overhead = 0;
   };
   // All samples' instructions share one array, each pointing back at its predecessor.
   struct Link {
@@ -106,20 +127,30 @@ class Job {
 
   bool has_store(size_t row) const { return row < memos_.size() && memos_[row].pixels.store; }
   bool recall(size_t row, uint64_t stamp);
+  void hold(size_t row, std::shared_ptr<File> file, size_t count);
+  // The held file if it has not changed, or else a newly opened one.
+  std::shared_ptr<File> open(size_t row, const Source& source) const;
   // Fills in the stages' instructions and inputs, and returns the last one's output.
   Size measure(size_t row, std::span<Stage> stages) const;
   // Fills in what is wanted of each stage, and returns the part of their input that they need.
   static Rect trace(std::span<Stage> stages, Size output);
+  // Roughly the scratch memory that traced stages take.
+  static size_t bytes_to_run(std::span<const Stage> stages);
   static Image run(std::span<const Stage> stages, Image image, Scratch& scratch);
   std::optional<Image> decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch);
-  void keep(const Memo& memo, const Image& whole, Scratch& scratch) const;
-  Status make(size_t row, const Buffer& buffer, Scratch& scratch, const Image* decoded);
+  void keep(size_t row, const Image& whole, Scratch& scratch) const;
+  Status make(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,
+              const Image* decoded);
 
   std::vector<Sample> samples_;
   std::vector<Size> sizes_;
   std::vector<Status> statuses_;
   std::vector<uint8_t> hints_;
   std::vector<Source> files_;
+  std::shared_ptr<FileRoom> room_;
+  // By row, and empty without files. They refer to the two above, so they must go first.
+  std::vector<Reading> readings_;
+  std::atomic<size_t> files_to_hold_ = 0, bytes_to_hold_ = 0;
   std::vector<Link> links_;
   // Empty unless a row has a pixel store.
   std::vector<Memo> memos_;

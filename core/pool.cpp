@@ -20,7 +20,8 @@ void leave_signals_to_others() {
 
 }  // namespace
 
-Pool::Pool(int threads) : owner_(getpid()) {
+Pool::Pool(int threads, size_t memory)
+    : shared_(std::make_unique<Shared>(threads, memory)), owner_(getpid()) {
   if (threads < 1) throw std::invalid_argument("a pool needs at least one thread");
   try {
     for (int i = 0; i < threads; ++i) shared_->threads.emplace_back(&Pool::work, this);
@@ -102,6 +103,7 @@ void Pool::work() {
     // Each thread wakes the next, so a short loop does not rouse the whole pool.
     if (more) shared.work_arrived.notify_one();
     for (size_t row = begin; row < end; ++row) loop.body(row, scratch);
+    scratch.free_above(shared.budget.share());
     lock.lock();
     --loop.running;
     if (loop.finished()) shared.loop_finished.notify_all();

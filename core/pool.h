@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "image.h"
+#include "budget.h"
 
 namespace stoker {
 
@@ -28,7 +28,8 @@ struct Loop {
 // submitting and waiting throw, and cleaning up touches nothing.
 class Pool {
  public:
-  explicit Pool(int threads);
+  // `memory` is the total of the threads' budget.
+  Pool(int threads, size_t memory);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -40,9 +41,13 @@ class Pool {
   void cancel(Loop& loop) noexcept;
   // Ends the threads; loops that have not finished never will.
   void close() noexcept;
+  Budget& budget() { return shared_->budget; }
 
  private:
   struct Shared {
+    Shared(int count, size_t memory) : budget(memory, count) {}
+
+    Budget budget;
     std::mutex mutex;
     std::condition_variable work_arrived, loop_finished;
     std::deque<Loop*> queue;
@@ -54,7 +59,7 @@ class Pool {
   std::unique_lock<std::mutex> lock_in_own_process();
   void work();
 
-  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
+  std::unique_ptr<Shared> shared_;
   pid_t owner_;
 };
 

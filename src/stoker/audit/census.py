@@ -13,10 +13,12 @@ from stoker.audit.oddities import Encoding, Observer, Odd, is_misnamed, odd_size
 from stoker.audit.progress import Advance
 from stoker.audit.reasons import reason_for
 from stoker.audit.subject import Subject
+from stoker.execute.budget import BYTES_A_DECODED_PIXEL
 from stoker.execute.group import Group
 from stoker.execute.moments import drafted
 from stoker.execute.threads import Threads
 from stoker.lower.datasets import lower
+from stoker.sources.readers import File
 
 Moments = NDArray[np.uint64]
 
@@ -107,7 +109,7 @@ class _Round:
 
     def _ask_pillow(self, chosen: NDArray[np.bool_]) -> dict[int, Future[_Decoded | str]]:
         return {
-            row: self._threads.submit(_decode, self._group, row)
+            row: self._threads.submit(_decode, self._group, row, self._threads)
             for row in np.flatnonzero(chosen).tolist()
         }
 
@@ -124,14 +126,22 @@ class _Round:
         return encoding.odd.value | Odd.WRONG_EXTENSION * is_wrong
 
 
-def _decode(group: Group, row: int) -> _Decoded | str:
+def _decode(group: Group, row: int, threads: Threads) -> _Decoded | str:
     """The file as the dataset reads it, or the reason why it cannot."""
-    found, observer = group.file(row), Observer("RGB", exif=True)
+    found = group.file(row)
     assert found is not None
+    with threads.budget.claim(BYTES_A_DECODED_PIXEL * int(group.source_areas[row])):
+        result = _observed(found[1])
+    group.job.release(row)
+    return result
+
+
+def _observed(file: File) -> _Decoded | str:
+    observer = Observer("RGB", exif=True)
     try:
-        image = observer.decode(found[1])
+        image = observer.decode(file, copies=False)
     except Exception as error:
-        return reason_for(error, found[1])
+        return reason_for(error, file)
     moments: Any = np.array(image.histogram(), np.uint64).reshape(3, -1) @ _POWERS
     return _Decoded(observer.seen[0], (image.height, image.width), moments)
 

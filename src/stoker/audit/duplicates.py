@@ -16,8 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.audit.census import Census
+from stoker.audit.decoding import decoded
 from stoker.audit.progress import Advance, Progress
 from stoker.audit.subject import Subject
+from stoker.execute.handoff import strips_of
 from stoker.execute.threads import Threads
 from stoker.rng.draws import Ints
 
@@ -70,7 +72,9 @@ def find_duplicates(
     # For each sample, the first one with its pixels. Known only for `originals`.
     pictures = np.arange(len(subject))
     with progress("comparing pixels", len(rivals)) as advance:
-        pictures[rivals] = _first_alike(rivals, partial(_hash_pixels, subject), threads, advance)
+        pictures[rivals] = _first_alike(
+            rivals, partial(_hash_pixels, subject, threads), threads, advance
+        )
 
     groups = pictures[files]
     kept = np.flatnonzero(_are_repeated(groups))
@@ -127,10 +131,11 @@ def _hash_file(subject: Subject, index: int) -> bytes:
     return hashlib.sha256(subject.pixels.read(index)).digest()
 
 
-def _hash_pixels(subject: Subject, index: int) -> bytes:
-    image = subject.pixels.decode(index)
-    digest = hashlib.sha256(image.tobytes())
-    digest.update(str(image.size).encode())
+def _hash_pixels(subject: Subject, threads: Threads, index: int) -> bytes:
+    with decoded(subject.pixels, index, threads) as image:
+        digest = hashlib.sha256(str(image.size).encode())
+        for strip in strips_of(image):
+            digest.update(strip.tobytes())
     return digest.digest()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from stoker import machine
+from stoker.audit.decoding import decoded
 from stoker.audit.progress import Advance
 from stoker.audit.reasons import reason_for
 from stoker.audit.subject import Subject
@@ -32,7 +33,7 @@ def glimpses(subject: Subject, count: int, seed: int, advance: Advance) -> list[
     loader = DataLoader(subject.dataset, count, shuffle=True, seed=seed, cache=False)
     draws, found = next(iter(loader.schedule())), []
     with closing(Threads(machine.cpu_share())) as threads:
-        for future in [threads.submit(_glimpse, subject, index) for index, _ in draws]:
+        for future in [threads.submit(_glimpse, subject, index, threads) for index, _ in draws]:
             found.append(future.result())
             advance(1)
     return found
@@ -52,10 +53,10 @@ def sheet_of(subject: Subject, shown: list[Glimpse]) -> Sheet:
     return sheet
 
 
-def _glimpse(subject: Subject, index: int) -> Glimpse:
+def _glimpse(subject: Subject, index: int, threads: Threads) -> Glimpse:
     try:
-        picture = subject.pixels.decode(index)
+        with decoded(subject.pixels, index, threads) as picture:
+            picture.thumbnail((_SIDE, _SIDE))
     except Exception as error:
         return Glimpse(index, reason=reason_for(error, subject.pixels.path(index)))
-    picture.thumbnail((_SIDE, _SIDE))
     return Glimpse(index, picture)

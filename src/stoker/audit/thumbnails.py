@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from stoker import machine
+from stoker.audit.decoding import decoded
 from stoker.audit.progress import Progress
 from stoker.audit.subject import Subject
 from stoker.execute.threads import Threads
@@ -17,7 +18,7 @@ def thumbnails(subject: Subject, indices: Iterable[int], progress: Progress) -> 
     """A data URL for each sample. It is empty if the file has gone since it was checked."""
     urls = {}
     with closing(Threads(machine.cpu_share())) as threads:
-        futures = {index: threads.submit(_url, subject, index) for index in set(indices)}
+        futures = {index: threads.submit(_url, subject, index, threads) for index in set(indices)}
         with progress("thumbnails", len(futures)) as advance:
             for index, future in futures.items():
                 urls[index] = threads.result(future) or ""
@@ -25,10 +26,10 @@ def thumbnails(subject: Subject, indices: Iterable[int], progress: Progress) -> 
     return urls
 
 
-def _url(subject: Subject, index: int) -> str:
+def _url(subject: Subject, index: int, threads: Threads) -> str:
     """Encoded anew, so that none of the user's bytes reach the browser."""
-    image, file = subject.pixels.decode(index), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.info = {}
+    with decoded(subject.pixels, index, threads) as image:
+        image.thumbnail((_SIDE, _SIDE))
+    image.info, file = {}, io.BytesIO()
     image.save(file, "JPEG", quality=80 if max(image.size) == _SIDE else 95)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

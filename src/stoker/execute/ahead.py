@@ -22,15 +22,15 @@ class _Sized(Protocol):
 S = TypeVar("S", bound=_Sized)
 
 
-def in_flight(flights: Iterator[S]) -> Iterator[S]:
-    return ahead(flights, _has_room)
+def in_flight(flights: Iterator[S], allows_more: Callable[[deque[S]], bool] = bool) -> Iterator[S]:
+    def has_room(waiting: deque[S]) -> bool:
+        count = len(waiting)
+        if count < 2:
+            return True
+        is_small = count <= _MOST_FLIGHTS_AHEAD and count * waiting[-1].size < _MOST_BYTES_AHEAD
+        return is_small and allows_more(waiting)
 
-
-def _has_room(flights: deque[S]) -> bool:
-    count = len(flights)
-    return count < 2 or (
-        count <= _MOST_FLIGHTS_AHEAD and count * flights[-1].size < _MOST_BYTES_AHEAD
-    )
+    return ahead(flights, has_room)
 
 
 def ahead(items: Iterator[T], has_room: Callable[[deque[T]], bool]) -> Iterator[T]:

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, nullcontext
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,13 @@ import torch
 import torchvision
 from PIL import Image
 
+from stoker import _core
 from stoker.execute.buffers import BufferPool
 from stoker.execute.executor import Executor
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
+from stoker.execute.handoff import strips_of
+from stoker.execute.pieces import Pieces
 from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads
 from stoker.lower.program import Branch, PatchedError, Program
@@ -35,6 +39,7 @@ from stoker.sources.targets import as_list
 # Their first draws fall on both sides of a fair coin.
 _SEEDS = np.array([0, 1, 3, 7, 10, 14, 15, 23], np.uint32)
 _FILES_CHECKED = 4
+_ROWS_AT_ONCE = 256
 
 _python_turn = threading.Lock()
 os.register_at_fork(
@@ -48,12 +53,15 @@ def check(program: Program, verdicts: dict[Hashable, int], threads: int) -> list
     """Adds to `verdicts` those that are missing, and returns what the user should be told."""
     complaints = []
     for branch in program.branches:
-        obstacles = (branch.obstacle, *(step.obstacle for step in branch.steps))
+        obstacles = [branch.obstacle] if branch.obstacle else [s.obstacle for s in branch.steps]
         complaints += [
             f"{obstacle}, so it runs in Python."
             for obstacle in obstacles
             if isinstance(obstacle, PatchedError)
         ]
+        if branch.source is not None and branch.source.replaced:
+            verdicts[branch.signature] = SOURCE_DIFFERS
+            continue
         if branch.source is None or not len(branch.source.pixels):
             continue
         if branch.signature not in verdicts:
@@ -96,29 +104,38 @@ def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
     rows = np.arange(len(seeds))
     indices = rows * len(source.pixels) // len(seeds)
     chunk = Chunk(indices, seeds, [0, len(seeds)])
-    group = Group(chunk, [(0, rows, indices)], [route_of(branch, steps)], threads)
+    routes = [route_of(branch, steps)]
+    group = Group(chunk, [(0, rows, indices)], routes, threads, is_for_making=True)
     group.draft(stacked=False)
-    flight = Flight(group, range(1), BufferPool().allocate, threads)
-    left_out, targets = flight.land(Tally()), as_list(group.targets)
+    targets = as_list(group.targets)
+
+    def outcomes(flight: Flight) -> Iterator[tuple[int, object, torch.Tensor]]:
+        left_out = flight.land(Tally())
+        for row in flight.rows:
+            if row not in left_out and (image := flight.image(row)) is not None:
+                sample = image if source.targets is None else (image, targets[row])
+                yield row, _digest(sample), _next_words(flight.generator(row))
+
+    # Only digests are kept, so that the core's and the real photos are never in memory together.
+    ours = list(
+        chain.from_iterable(map(outcomes, Pieces(group, 0, BufferPool().allocate, threads)))
+    )
 
     def real_steps(image: Any) -> Any:
         return reduce(lambda value, step: step.transform(value), branch.steps[:steps], image)
 
-    for row, (index, seed) in enumerate(chunk.draws()):
-        if row in left_out or (image := flight.image(row)) is None:
-            continue
+    for row, digest, words in ours:
+        index, seed = chunk.draws()[row]
         # Not the global generator, which other threads may be drawing from.
         generator, python = torch.Generator().manual_seed(seed), group.words.pythons.get(row)
         with DrawingFrom(generator), _python_seeded(seed) if python else nullcontext():
             try:
-                expected = source.reference(index, real_steps)
+                expected = _digest(source.reference(index, real_steps))
             except Exception:
                 return False
             if python and python.getstate() != random.getstate():
                 return False
-        if not torch.equal(_next_words(generator), _next_words(flight.generator(row))):
-            return False
-        if not same(image if source.targets is None else (image, targets[row]), expected):
+        if digest != expected or not torch.equal(_next_words(generator), words):
             return False
     return True
 
@@ -145,17 +162,21 @@ def next_draws() -> list[float]:
 
 
 def same(ours: Any, real: Any) -> bool:
-    if isinstance(ours, Image.Image) and isinstance(real, Image.Image):
-        return (ours.mode, ours.size, ours.tobytes()) == (real.mode, real.size, real.tobytes())
-    if type(ours) is not type(real):
-        return False
-    if type(ours) is tuple:
-        return len(ours) == len(real) and all(map(same, ours, real))
-    if isinstance(ours, torch.Tensor):
-        if ours.dtype != real.dtype:
-            return False
-        ours, real = (tensor.detach().cpu().double().numpy() for tensor in (ours, real))
-    if isinstance(ours, np.ndarray | np.generic):
-        return (ours.dtype, ours.shape, ours.tobytes()) == (real.dtype, real.shape, real.tobytes())
+    return _digest(ours) == _digest(real)
+
+
+def _digest(value: Any) -> tuple[Any, ...]:
+    """Of the type and the contents, which are read a part at a time."""
+    if isinstance(value, Image.Image):
+        return value.mode, value.size, *(_core.digest(part.tobytes()) for part in strips_of(value))
+    kind = type(value)
+    if kind is tuple:
+        return kind, *map(_digest, value)
+    if isinstance(value, torch.Tensor):
+        tensor = torch.atleast_2d(value.detach().cpu().as_subclass(torch.Tensor))
+        parts = (part.double().numpy().tobytes() for part in tensor.split(_ROWS_AT_ONCE, -2))
+        return kind, value.dtype, value.shape, *map(_core.digest, parts)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.dtype, value.shape, _core.digest(value.tobytes())
     # Comparing any other target would call the user's __eq__.
-    return type(ours) is not int or bool(ours == real)
+    return kind, value if kind is int else None

@@ -22,12 +22,24 @@ _UNHELPED = Helped()
 class Flight:
     """Small batches fly together, which spares Python and the threads a round trip for each."""
 
-    def __init__(self, group: Group, batches: range, allocate: Allocate, threads: Threads) -> None:
+    def __init__(
+        self,
+        group: Group,
+        batches: range,
+        allocate: Allocate,
+        threads: Threads,
+        rows: range | None = None,
+    ) -> None:
+        """`rows` are given in place of `batches` for a piece of one batch."""
         self.group = group
         self.batches = batches
-        self._rows = group.chunk.bounds[batches.start], group.chunk.bounds[batches.stop]
-        self._origin = group.offsets[batches.start]
-        self.size = group.offsets[batches.stop] - self._origin
+        if rows is None:
+            rows = range(group.chunk.bounds[batches.start], group.chunk.bounds[batches.stop])
+            self._origin, end = group.offsets[batches.start], group.offsets[batches.stop]
+        else:
+            self._origin, end = int(group.begins[rows[0]]), int(group.ends[rows[-1]])
+        self.rows, self._rows = rows, (rows.start, rows.stop)
+        self.size = end - self._origin
         self._canvas = Canvas(allocate, self.size)
         self._threads = threads
         self._helper = Helper(group, self._canvas.bytes, self._origin, threads)
@@ -54,7 +66,7 @@ class Flight:
             by_pillow = sum(helped.metadata is not None for helped in self._helped.values())
             tally.count_events(*self.group.job.take_counts())
             tally.pillow += by_pillow
-            tally.core += self._rows[1] - self._rows[0] - len(self._left_out) - by_pillow
+            tally.core += len(self.rows) - len(self._left_out) - by_pillow
         return self._left_out
 
     def stack(

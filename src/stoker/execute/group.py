@@ -15,11 +15,12 @@ from stoker.execute.survey import survey
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import Located
 from stoker.ops.draft import Draft, Facts, Layout, Op
-from stoker.ops.form import Form
+from stoker.ops.form import Form, Kind
 from stoker.ops.orient import turn_upright
 from stoker.order.chunks import Chunk
 from stoker.plan import Route
 from stoker.rng.draws import Ints, Words
+from stoker.sources.held import HeldFile
 from stoker.sources.members import MemberPixels
 from stoker.sources.pixels import FilePixels
 from stoker.sources.readers import File, Reader
@@ -45,7 +46,10 @@ class Group:
         routes: Sequence[Route | None],
         threads: Threads,
         stores: OpenStores = _NO_STORES,
+        *,
+        is_for_making: bool = False,
     ) -> None:
+        """`is_for_making` says that its samples will be made soon, and not just measured."""
         self.chunk = chunk
         self.job = _core.Job(len(chunk))
         self.words = Words(chunk.seeds)
@@ -60,11 +64,17 @@ class Group:
         self.targets = merged(len(chunk), [column for column in columns if column is not None])
         self.has_files = any(isinstance(route.pixels, FilePixels) for route, *_ in self._parts)
         self.runs_on_threads = any(route.on_threads for route, *_ in self._parts)
+        # Whether any samples go on to other steps, and whether the core resizes or crops all first.
+        self.hands_over = any(route.on_threads or route.tail for route, *_ in self._parts)
+        self.sets_sizes = all(not all(op.keeps_size for op in r.ops) for r, *_ in self._parts)
         # By row, the EXIF orientation that its program undoes.
         self.turned: dict[int, int] = {}
         if stores.seeks:
             self.job.use_seek_store(*stores.seeks)
         self._is_remote = any(route.pixels.is_remote for route, *_ in self._parts)
+        self._holds_files = is_for_making and self.has_files
+        if self._holds_files:
+            self._hold_files()
         probes_now = (self.has_files or self._shelves) and not self._is_remote
         self._probe = threads.pool.probe(self.job) if probes_now else None
 
@@ -77,7 +87,13 @@ class Group:
         pixels = self.route(row).pixels
         if not isinstance(pixels, FilePixels):
             return None
-        return pixels.reader, self.fetching.file(row, pixels.path(int(self._indices[row])))
+        path = pixels.path(int(self._indices[row]))
+        if pixels.is_remote or not self._holds_files:
+            return pixels.reader, self.fetching.file(row, path)
+        return pixels.reader, HeldFile(self.job, row, path)
+
+    def is_stored(self, row: int) -> bool:
+        return int(self._branches[row]) in self._shelves
 
     def stores_metadata(self, row: int) -> bool:
         shelf = self._shelves.get(int(self._branches[row]))
@@ -93,9 +109,12 @@ class Group:
         unfetched = self.fetching.finish()
         if probe := self._threads.pool.probe(self.job) if self._is_remote else self._probe:
             self._threads.wait(probe)
+            if self._holds_files:
+                self._threads.holding.learn(len(self.chunk), *self.job.demand())
             self.statuses()[unfetched] = Status.LEFT_OUT
             self.turned = survey(self.job, self.file, self._threads)
         self.facts = facts = Facts(self.job)
+        self.source_areas: Ints = facts.heights * facts.widths
         if self.turned:
             turned = Draft(self.job, facts, self.words, np.array(list(self.turned)))
             turn_upright(turned, np.array(list(self.turned.values())))
@@ -108,6 +127,8 @@ class Group:
                 draft.write_stored(ops[: shelf.position], shelf.channels)
             draft.write(ops[shelf.position :] if shelf else ops)
             sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
+        if self._holds_files and self.hands_over:
+            self._refuse_oversized(sizes)
         self.statuses()[facts.refused] = Status.LEFT_OUT
         sizes[facts.refused] = 0
         self._lay_out(sizes, stacked)
@@ -144,6 +165,18 @@ class Group:
             self.job.use_pixel_store(rows, shelf.store, branch << 48 | places)
         self._parts.append((route, rows, shelf))
         return rows, targets
+
+    def _hold_files(self) -> None:
+        self.job.hold_files(self._threads.holding.room)
+        for route, rows, _ in self._parts:
+            if route.form.kind is Kind.PIL and isinstance(route.pixels, FilePixels):
+                self.job.want_headers(rows)
+
+    def _refuse_oversized(self, sizes: Ints) -> None:
+        """To hand over such a picture takes more copies of it than the dataset makes."""
+        for route, rows, _ in self._parts:
+            if route.on_threads or route.tail:
+                self.facts.refused[rows[sizes[rows] > self._threads.budget.total]] = True
 
     def _rows_by_recipe(self) -> dict[_Recipe, Ints]:
         parts: dict[_Recipe, list[Ints]] = {}

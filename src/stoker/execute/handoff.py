@@ -1,6 +1,7 @@
 """Turns what the core wrote into the object that the real steps would have returned."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from torchvision import tv_tensors
 from stoker import _core
 from stoker.ops.draft import Facts, Layout, Shape
 from stoker.ops.form import Form, Kind
+
+_PIXELS_IN_A_STRIP = 1 << 20
 
 
 def is_written_interleaved(facts: Facts, rows: Any, form: Form) -> Any:
@@ -55,7 +58,22 @@ def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
         with contextlib.suppress(ValueError):
             _, capsule = picture.__arrow_c_array__()
             return _core.arrow_pixels(capsule, picture.height, picture.width).transpose(2, 0, 1)[:3]
-    return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+    if picture.height * picture.width <= _PIXELS_IN_A_STRIP:
+        return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+    rows, top = np.empty((picture.height, picture.width, len(picture.getbands())), np.uint8), 0
+    for strip in strips_of(picture):
+        rows[top : (top := top + strip.height)] = np.atleast_3d(np.asarray(strip))
+    return rows.transpose(2, 0, 1)
+
+
+def strips_of(picture: Image.Image) -> Iterator[Image.Image]:
+    """From the top down. To export a picture's bytes whole, Pillow copies them twice."""
+    picture.load()
+    width, height = picture.size
+    step = max(_PIXELS_IN_A_STRIP // max(width, 1), 1)
+    for top in range(0, height, step):
+        # Not `crop`, which the user may have replaced.
+        yield picture._new(picture.im.crop((0, top, width, min(top + step, height))))
 
 
 def _can_borrow() -> bool:

@@ -1,21 +1,25 @@
 """A sample's work that needs a Python thread: Pillow's decoders and torchvision's own functions."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from stoker._core import Status, Ticket
 from stoker.cache.metadata import as_text, from_text
+from stoker.execute.budget import BYTES_A_DECODED_PIXEL, BYTES_A_TRANSFORMED_VALUE
 from stoker.execute.group import Group
 from stoker.execute.handoff import planes_of, sample_of, with_strides
 from stoker.execute.threads import Threads
+from stoker.lower.plugins import is_decoding_patched
 from stoker.ops.draft import Call
 from stoker.ops.form import Kind
 from stoker.rng.private import DrawingFrom
-from stoker.sources.readers import Metadata
+from stoker.sources.readers import File, Metadata, Reader
 
 _UNSTORABLE = "?"
 
@@ -44,9 +48,13 @@ class Helper:
             if ticket is not None:
                 self.threads.wait(ticket)
             helped = Helped()
-            self._make(row, helped)
-            if self.group.route(row).on_threads:
-                self._run_steps(row, helped)
+            if ticket is None or self.group.job.statuses[row] != Status.DONE:
+                with self.threads.budget.claim(self._bytes_to_make(row)):
+                    self._make(row, helped)
+            if (route := self.group.route(row)).on_threads:
+                values = math.prod(self.group.facts.shape(row, route.form.channels))
+                with self.threads.budget.claim(BYTES_A_TRANSFORMED_VALUE * values):
+                    self._run_steps(row, helped)
         except Exception:
             return None
         return helped
@@ -62,6 +70,15 @@ class Helper:
         image = sample_of(self.written(row), group.facts, row, form)
         if form.kind is not Kind.PIL or (file := group.file(row)) is None:
             return image
+        try:
+            return self._with_metadata(row, image, file, metadata)
+        finally:
+            group.job.release(row)
+
+    def _with_metadata(
+        self, row: int, image: Image.Image, file: tuple[Reader, File], metadata: Metadata | None
+    ) -> Image.Image | None:
+        group = self.group
         if metadata is None and group.stores_metadata(row) and (text := group.job.metadata(row)):
             if text == _UNSTORABLE:
                 return None
@@ -71,6 +88,12 @@ class Helper:
             return None if "transparency" in (metadata or ()) else image
         image.info = file[0].metadata(file[1]) if metadata is None else metadata
         return image
+
+    def _bytes_to_make(self, row: int) -> int:
+        calls = self.group.facts.calls.get(row, ())
+        values = max((math.prod(call.shape) for call in calls), default=0)
+        decoding = BYTES_A_DECODED_PIXEL * int(self.group.source_areas[row])
+        return max(decoding, BYTES_A_TRANSFORMED_VALUE * values)
 
     def _make(self, row: int, helped: Helped) -> None:
         pixels = None
@@ -89,17 +112,24 @@ class Helper:
         origin: int,
         helped: Helped,
     ) -> None:
-        group = self.group
-        status = group.job.render_here(job_row, pixels, buffer, origin)
+        group, kept = self.group, self.threads.budget.share
+        status = group.job.render_here(job_row, pixels, buffer, origin, kept)
         # Pillow's picture is upright already, and a turned row's program would turn it again.
         if status == Status.FOREIGN and row not in group.turned and (file := group.file(row)):
-            picture = file[0].decode(file[1])
-            helped.metadata = picture.info
-            if group.stores_metadata(row):
-                group.job.set_metadata(row, as_text(picture.info) or _UNSTORABLE)
-            status = group.job.render_here(job_row, planes_of(picture), buffer, origin)
+            pixels = self._decode(row, file, helped)
+            status = group.job.render_here(job_row, pixels, buffer, origin, kept)
         if status != Status.DONE:
             raise RuntimeError("the core declined the sample")
+
+    def _decode(self, row: int, file: tuple[Reader, File], helped: Helped) -> NDArray[np.uint8]:
+        picture = file[0].decode(file[1], copies=False)
+        # The plan is as old as the pass, and the cache would keep such pixels for much longer.
+        if self.group.is_stored(row) and is_decoding_patched():
+            raise RuntimeError("a part of Pillow has been replaced")
+        helped.metadata = picture.info
+        if self.group.stores_metadata(row):
+            self.group.job.set_metadata(row, as_text(picture.info) or _UNSTORABLE)
+        return planes_of(picture)
 
     def _call(self, call: Call, planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
         with self.threads.torch_turn():

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -29,6 +30,7 @@ from stoker.order.chunks import Chunk
 from stoker.plan import Route
 
 _SAMPLES_AT_ONCE = 512
+_PIXELS_AT_ONCE = 1 << 20
 
 
 class _Sums:
@@ -60,10 +62,13 @@ class _Sums:
             values = np.atleast_3d(np.asarray(image))
             values = values.reshape(-1, values.shape[-1]).T
         white = int(np.iinfo(values.dtype).max) if values.dtype.kind == "u" else 1
-        values = values.astype(np.float64)
-        if not np.isfinite(values).all():
-            raise ValueError("it holds NaN or infinity. Replace those values, or leave it out.")
-        self.add([[len(row), float(row.sum()), float((row * row).sum())] for row in values], white)
+        for begin in range(0, values.shape[1] or 1, _PIXELS_AT_ONCE):
+            part = values[:, begin : begin + _PIXELS_AT_ONCE].astype(np.float64)
+            if not np.isfinite(part).all():
+                raise ValueError("it holds NaN or infinity. Replace those values, or leave it out.")
+            self.add(
+                [[len(row), float(row.sum()), float((row * row).sum())] for row in part], white
+            )
 
     def result(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         means = [total / count for count, total, _ in self._channels]
@@ -87,8 +92,10 @@ def measure(
         _collect(program, flight, located, sums)
         advance(len(flight.group.chunk))
 
+    # What the user's replacements in Pillow give is what the transform would get.
+    natives = tuple(replace(b, source=None) if b.obstacle else b for b in program.branches)
     with closing(Threads(thread_count)) as threads:
-        for group, located in drafted(program, length, threads):
+        for group, located in drafted(replace(program, branches=natives), length, threads):
             flying.append((Flight(group, range(1), buffers.allocate, threads), located))
             if len(flying) > 1:
                 land()
@@ -101,13 +108,15 @@ def drafted(
 ) -> Iterator[tuple[Group, list[Located]]]:
     """All samples in order, as groups whose programs write each image's moments."""
     routes = [_route(branch) for branch in program.branches]
-    for begin in range(0, length, _SAMPLES_AT_ONCE):
-        indices = np.arange(begin, min(begin + _SAMPLES_AT_ONCE, length))
+    begin = 0
+    while begin < length:
+        count = min(_SAMPLES_AT_ONCE, threads.holding.group_size, length - begin)
+        indices = np.arange(begin, begin := begin + count)
         chunk = Chunk(indices, np.zeros(len(indices), np.uint32), [0, len(indices)])
         located = locate(program.root, indices)
         if sum(len(rows) for _, rows, _ in located) < len(indices):
             raise IndexError("a Subset has indices outside its dataset. Check how it was made.")
-        group = Group(chunk, located, routes, threads)
+        group = Group(chunk, located, routes, threads, is_for_making=True)
         group.draft(stacked=True)
         yield group, located
 

@@ -1,7 +1,7 @@
 """The native stage: keeps the core busy ahead of the loop, and turns its output into batches."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,6 +16,7 @@ from stoker.execute.ahead import BYTES_IN_A_FLIGHT, Delivery, ahead, in_flight
 from stoker.execute.conversion import Conversion
 from stoker.execute.flight import Flight
 from stoker.execute.group import Group
+from stoker.execute.pieces import Pieces, comes_in_pieces
 from stoker.execute.python import SKIPPED, PythonStage
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import locate
@@ -47,17 +48,29 @@ class NativeStage:
         if self._only_converts:
             conversion = Conversion(self.plan, self.threads, self.python, self.batch)
             return conversion.deliveries(order.chunks(_ARRAYS_IN_A_GROUP))
-        has_files = any(r and isinstance(r.pixels, FilePixels) for r in self.plan.routes)
+        files = [r.pixels for r in self.plan.routes if r and isinstance(r.pixels, FilePixels)]
+        holds_files = any(not pixels.is_remote for pixels in files)
         # To look an array's image up in the cache is to read it, as a file's header is read.
-        probes = has_files or bool(self.stores.shelves)
+        probes = bool(files or self.stores.shelves)
         sizes = self.stores.group_sizes or _FILES_IN_A_GROUP
-        groups = map(
-            self._open, order.chunks(*sizes) if probes else order.chunks(_ARRAYS_IN_A_GROUP)
+        chunks = order.chunks(*sizes) if probes else order.chunks(_ARRAYS_IN_A_GROUP)
+        if holds_files:
+            chunks = chain.from_iterable(map(self.threads.holding.cut, chunks))
+
+        def may_hold(count: int) -> bool:
+            return not holds_files or count <= self.threads.holding.group_size
+
+        # Headers are read a group ahead, so that drawing never waits for the disk, unless a single
+        # batch has more files than a group may hold.
+        groups = ahead(
+            map(self._open, chunks),
+            lambda read: not read or (len(read) <= probes and may_hold(len(read[0].chunk))),
         )
-        # Headers are read a group ahead, so that drawing never waits for the disk.
-        groups_ahead = ahead(groups, lambda waiting: len(waiting) <= probes)
-        flights = (flight for group in groups_ahead for flight in self._launch(group))
-        return chain.from_iterable(map(self._deliveries_of, in_flight(flights)))
+        flights = in_flight(
+            (flight for group in groups for flight in self._launch(group)),
+            lambda flying: may_hold(sum(len(flight.rows) for flight in flying)),
+        )
+        return chain.from_iterable(map(self._deliveries_of, flights))
 
     def batch(self, chunk: Chunk) -> Any:
         (flight,) = self._launch(self._open(chunk))
@@ -69,15 +82,21 @@ class NativeStage:
 
     def _open(self, chunk: Chunk) -> Group:
         located = locate(self.plan.program.root, chunk.indices)
-        return Group(chunk, located, self.plan.routes, self.threads, self.stores)
+        return Group(
+            chunk, located, self.plan.routes, self.threads, self.stores, is_for_making=True
+        )
 
     def _draft(self, group: Group) -> None:
         group.draft(self.plan.stacked is not None, self.plan.options.channels_last)
 
-    def _launch(self, group: Group) -> Iterator[Flight]:
+    def _launch(self, group: Group) -> Iterator[Flight | Pieces]:
         self._draft(group)
         offsets, bounds, first = group.offsets, group.chunk.bounds, 0
         while first < len(group.shapes):
+            if comes_in_pieces(group, first, self.threads):
+                yield Pieces(group, first, self.allocate_samples, self.threads)
+                first += 1
+                continue
             last = bisect_right(offsets, offsets[first] + BYTES_IN_A_FLIGHT) - 1
             if group.has_files:
                 last = min(last, bisect_right(bounds, bounds[first] + _FILES_IN_A_FLIGHT) - 1)
@@ -87,13 +106,13 @@ class NativeStage:
             yield Flight(group, batches, allocate, self.threads)
             first = batches.stop
 
-    def _deliveries_of(self, flight: Flight) -> Iterator[Delivery]:
+    def _deliveries_of(self, flight: Flight | Pieces) -> Iterator[Delivery]:
         return (partial(self._deliver, flight, batch) for batch in flight.batches)
 
-    def _deliver(self, flight: Flight, batch: int) -> Any:
-        left_out, group, form = flight.land(self.python.tally), flight.group, self.plan.stacked
-        if self.stores.on_disk:
-            self.python.tally.troubles = self.stores.troubles()
+    def _deliver(self, flight: Flight | Pieces, batch: int) -> Any:
+        if isinstance(flight, Pieces):
+            return self._collated(flight.group, batch, flight)
+        left_out, group, form = self._land(flight), flight.group, self.plan.stacked
         begin, end = group.chunk.bounds[batch : batch + 2]
         size, targets = group.shapes[batch], group.targets[begin:end]
         if not (form and size and (not left_out or left_out.isdisjoint(range(begin, end)))):
@@ -103,7 +122,7 @@ class NativeStage:
             return images
         if not (isinstance(targets, list) or self.plan.finishes_in_python):
             return [images, torch.from_numpy(np.asarray(targets).copy())]
-        chunk, rows = _rows(group, batch)
+        chunk, rows = group.chunk.part(begin, end), _rows(group, begin, end)
         with Snapshot():
             pairs = [self._finish(flight, *row, None) for row in rows]
             if all(pair is not SKIPPED for pair in pairs):
@@ -121,15 +140,36 @@ class NativeStage:
         return images
 
     def _sample_by_sample(self, flight: Flight, batch: int) -> Any:
-        left_out, (chunk, rows) = flight.land(self.python.tally), _rows(flight.group, batch)
+        return self._collated(flight.group, batch, [flight])
+
+    def _collated(self, group: Group, batch: int, flights: Iterable[Flight]) -> Any:
+        begin, end = group.chunk.bounds[batch : batch + 2]
         with Snapshot():
-            samples = [
-                self.python.sample(*draw)
-                if row in left_out or (image := flight.image(row)) is None
-                else self._finish(flight, row, draw, target, image)
-                for row, draw, target in rows
-            ]
-            return self.python.collate(chunk, samples)
+            samples = chain.from_iterable(map(partial(self._samples, begin, end), flights))
+            return self.python.collate(group.chunk.part(begin, end), list(samples))
+
+    def _samples(self, begin: int, end: int, flight: Flight) -> list[Any]:
+        """Those of the rows from `begin` up to `end` that the flight has."""
+        left_out, rows = self._land(flight), flight.rows
+        return [
+            self._sample(flight, row in left_out, row, draw, target)
+            for row, draw, target in _rows(
+                flight.group, max(begin, rows.start), min(end, rows.stop)
+            )
+        ]
+
+    def _sample(
+        self, flight: Flight, is_left_out: bool, row: int, draw: tuple[Any, int], target: Any
+    ) -> Any:
+        if is_left_out or (image := flight.image(row)) is None:
+            return self.python.sample(*draw)
+        return self._finish(flight, row, draw, target, image)
+
+    def _land(self, flight: Flight) -> set[int]:
+        left_out = flight.land(self.python.tally)
+        if self.stores.on_disk:
+            self.python.tally.troubles = self.stores.troubles()
+        return left_out
 
     def _finish(
         self, flight: Flight, row: int, draw: tuple[Any, int], target: Any, image: Any
@@ -140,8 +180,7 @@ class NativeStage:
         return (image, target) if route.has_target else image
 
 
-def _rows(group: Group, batch: int) -> tuple[Chunk, Iterator[tuple[int, tuple[Any, int], Any]]]:
-    """A batch, and each sample's row in the group, its draw and its target."""
-    begin, end = group.chunk.bounds[batch : batch + 2]
-    chunk, targets = group.chunk.part(begin, end), as_list(group.targets[begin:end])
-    return chunk, zip(range(begin, end), chunk.draws(), targets, strict=True)
+def _rows(group: Group, begin: int, end: int) -> Iterator[tuple[int, tuple[Any, int], Any]]:
+    """Each sample's row in the group, its draw and its target."""
+    draws, targets = group.chunk.part(begin, end).draws(), as_list(group.targets[begin:end])
+    return zip(range(begin, end), draws, targets, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from stoker._core import Hint, Job, Status
+from stoker.execute.budget import BYTES_A_DECODED_PIXEL
 from stoker.execute.threads import Threads
 from stoker.rng.draws import Mask
 from stoker.sources.readers import UPRIGHT, CarefulReader, File, Reader
@@ -17,13 +18,14 @@ def survey(
 ) -> dict[int, int]:
     """Completes the job's sizes and statuses. Returns the orientations that are not upright."""
     statuses, sizes, hints = job.statuses, job.sizes, job.hints
+    areas = sizes.prod(axis=1, dtype=np.int64)
 
     def files(chosen: Mask) -> dict[int, tuple[Reader, File]]:
         return {row: file for row in np.flatnonzero(chosen).tolist() if (file := file_of(row))}
 
     if Image.MAX_IMAGE_PIXELS is not None:
         # Pillow warns about these or refuses them, from the header alone.
-        for row in files(sizes.prod(axis=1, dtype=np.int64) > Image.MAX_IMAGE_PIXELS):
+        for row in files(areas > Image.MAX_IMAGE_PIXELS):
             statuses[row], sizes[row] = Status.FOREIGN, 0
     turning = {}
     for row, (reader, path) in files(hints != 0).items():
@@ -35,9 +37,13 @@ def survey(
             else:
                 sizes[row] = 0
     unmeasured = files((statuses == Status.FOREIGN) & (sizes.min(axis=1) == 0))
-    measuring = {
-        row: threads.submit(reader.size, path) for row, (reader, path) in unmeasured.items()
-    }
+
+    def measure(row: int, reader: Reader, path: File) -> tuple[int, int]:
+        # Pillow decodes a PNG to look for its orientation.
+        with threads.budget.claim(BYTES_A_DECODED_PIXEL * int(areas[row])):
+            return reader.size(path)
+
+    measuring = {row: threads.submit(measure, row, *file) for row, file in unmeasured.items()}
     for row, size in measuring.items():
         sizes[row] = threads.result(size) or 0
     orientations = {row: threads.result(future) for row, future in turning.items()}

@@ -4,13 +4,16 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 from PIL import Image
 
 from stoker import _core
+from stoker.execute.budget import Budget
 from stoker.execute.executor import Executor
+from stoker.execute.holding import Holding
 from stoker.storage.fetchers import Errands
 
 T = TypeVar("T")
@@ -21,11 +24,16 @@ _WAIT_SECONDS = 0.05
 
 class Threads:
     def __init__(self, count: int, timeout: float = 0) -> None:
-        self.pool = _core.Pool(count)
+        self.budget = Budget(count)
+        self.pool = _core.Pool(count, self.budget.total)
         self.errands = Errands()
         self._timeout = timeout
         self._torch_turns = threading.Semaphore(max(2, count // torch.get_num_threads()))
         self._helpers = Executor(count)
+
+    @cached_property
+    def holding(self) -> Holding:
+        return Holding()
 
     def wait(self, ticket: _core.Ticket) -> None:
         self._wait_for(ticket.wait)
@@ -50,7 +58,10 @@ class Threads:
 
     def close(self) -> None:
         self.errands.abandon()
+        self.budget.close()
         self.pool.close()
+        if "holding" in vars(self):
+            self.holding.room.close_tars()
         self._helpers.close()
 
     def _wait_for(self, is_done_within: Callable[[float], object]) -> None:

@@ -11,8 +11,8 @@ from stoker.cache.header import Label
 from stoker.cache.prefix import Prefix, key_of
 from stoker.cache.stores import Shelf, Stores
 from stoker.execute.buffers import BufferPool
-from stoker.execute.flight import Flight
 from stoker.execute.group import Group
+from stoker.execute.pieces import Pieces
 from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads
 from stoker.lower.nesting import locate
@@ -70,10 +70,11 @@ class Bench:
         chunk = rebatched(self.chunk, _FILES_IN_A_FLIGHT if has_files else _ARRAYS_IN_A_FLIGHT)
         located = locate(self.plan.program.root, chunk.indices)
         with closing(Threads(1, self.timeout)) as threads:
-            group = Group(chunk, located, routes, threads, opened)
+            group = Group(chunk, located, routes, threads, opened, is_for_making=True)
             group.draft(not group.runs_on_threads, self.plan.options.channels_last)
             for batch in range(len(group.shapes)):
-                Flight(group, range(batch, batch + 1), self.buffers.allocate, threads).land(tally)
+                for flight in Pieces(group, batch, self.buffers.allocate, threads):
+                    flight.land(tally)
         return tally
 
     def stored(self, routes: Routes, prefix: Prefix, channels: int, real: Stores) -> Stores:

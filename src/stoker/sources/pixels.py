@@ -11,8 +11,9 @@ from PIL import Image
 
 from stoker import _core
 from stoker.rng.draws import Ints
-from stoker.sources.readers import File, Reader, RgbReader, StrPath, opened
+from stoker.sources.readers import Reader, RgbReader, StrPath, opened
 from stoker.sources.strings import PackedStrings
+from stoker.storage.blobs import Blob
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class FilePixels:
         """Whether Python must fetch the bytes for the core."""
         return False
 
-    def path(self, index: int) -> File:
+    def path(self, index: int) -> StrPath | Blob:
         """What `reader` takes. It is a real path only for a local file."""
         return self.path_of(self.entries[index])
 

@@ -1,16 +1,19 @@
 """The ways in which datasets turn a file into a Pillow image."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from stoker.sources.held import HeldFile
 from stoker.storage.blobs import Blob
 
 StrPath = str | os.PathLike[str]
-File = StrPath | Blob
+File = StrPath | Blob | HeldFile
 Metadata = dict[Any, Any]
 
 UPRIGHT = 1
@@ -33,9 +36,11 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 class RgbReader:
     """torchvision's `pil_loader`."""
 
-    def decode(self, path: File) -> Image.Image:
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        """Without `copies`, a picture that has the right mode stays the plug-in's own object."""
         with opened(path) as file:
-            return Image.open(file).convert("RGB")
+            image = Image.open(file)
+            return image.convert("RGB") if copies or not _loads_as(image, "RGB") else image
 
     def size(self, path: File) -> tuple[int, int]:
         """The decoded height and width, from the header alone."""
@@ -55,11 +60,12 @@ class CarefulReader:
     mode: str
     exif: bool
 
-    def decode(self, path: File) -> Image.Image:
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         with opened(path) as file:
             image: Image.Image = Image.open(file)
             turn = self._turn(image)
-            image = convert(image, self.mode)
+            if copies or not _loads_as(image, self.mode) or image.has_transparency_data:
+                image = convert(image, self.mode)
         if turn in _TURNS:
             image = image.transpose(_TURNS[turn])
             image.info = _without_orientation(image.info)
@@ -97,11 +103,19 @@ Reader = RgbReader | CarefulReader
 
 
 def opened(file: File) -> IO[bytes]:
-    return file.open() if isinstance(file, Blob) else open(file, "rb")
+    return file.open() if isinstance(file, Blob | HeldFile) else open(file, "rb")
 
 
-def undecoded(file: File) -> Image.Image:
-    return Image.open(file.open() if isinstance(file, Blob) else file)
+@contextmanager
+def undecoded(file: File) -> Iterator[Image.Image]:
+    with opened(file) as stream:
+        yield Image.open(stream)
+
+
+def _loads_as(image: Image.Image, mode: str) -> bool:
+    if image.mode == mode:
+        image.load()  # This can change the mode.
+    return image.mode == mode
 
 
 def convert(image: Image.Image, mode: str) -> Image.Image:

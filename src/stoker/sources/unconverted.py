@@ -11,8 +11,9 @@ from stoker.sources.readers import File, RgbReader, undecoded
 class UnconvertedReader(RgbReader):
     """The plan expects RGB, so any other mode is refused and left to the dataset."""
 
-    def decode(self, path: File) -> Image.Image:
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         with undecoded(path) as image:
             if image.mode != "RGB":
                 raise ValueError(f"the mode is {image.mode}")
-            return image.copy()
+            image.load()
+            return image.copy() if copies else image
