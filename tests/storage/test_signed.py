@@ -50,6 +50,17 @@ def test_shards_folders_and_tables(web, signed):
     assert web.refused == []
 
 
+def test_a_tables_cells_may_be_signed_urls(web, signed, tmp_path):
+    (table := tmp_path / "urls.csv").write_text(f"url,label\n{signed('0.jpg')},a\n")
+    assert_native(DataLoader(Images.from_table(table)))
+
+
+def test_a_signature_that_ends_in_a_slash_does_not_make_a_shard_a_folder(web):
+    write_shards(web.folder, 1, 2)
+    web.allows = "/shard-00.tar?sig=ab/".__eq__
+    assert len(Images.from_tar(f"{web.url}/shard-00.tar?sig=ab/")) == 2
+
+
 def test_an_archive_behind_a_signed_url(web, signed, tmp_path):
     shutil.move(shutil.make_archive(tmp_path / "all", "zip", web.folder / FOLDER), web.folder)
     web.allows = "/%61ll.zip?by=me%40x%2F1".__eq__

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from stoker.storage import remote
-from stoker.storage.urls import absolute, as_given, is_url, joined, parent_and_name, shown
+from stoker.storage.urls import absolute, as_given, is_url, joined, parent_and_name, shown, split
 
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 _MOST_SHARDS = 1_000_000
@@ -56,7 +56,7 @@ def _counted(first: str, last: str) -> Iterator[str]:
 def _matching(name: str) -> list[str]:
     """A folder stands for the tars in it."""
     if is_url(name):
-        is_folder = name.endswith("/")
+        is_folder = split(name)[1].endswith("/")
         folder, last = (name, "*.tar") if is_folder else parent_and_name(name)
         if "*" not in last:
             return [name]

@@ -13,7 +13,7 @@ from stoker.datasets.columns import Column, listed, quoted
 from stoker.datasets.table.grid import Grid
 from stoker.errors import printable
 from stoker.sources.strings import PackedStrings
-from stoker.storage.urls import is_url, public
+from stoker.storage.urls import is_chain, is_url, public
 
 IMAGE_ENDING = re.compile(
     r"\.(?:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)$", re.I
@@ -34,7 +34,7 @@ class Finder:
         self._candidates = functools.lru_cache(1024)(self._directories_for)
 
     def names_image(self, cell: str) -> bool:
-        return bool(IMAGE_ENDING.search(cell) or self.find(cell))
+        return bool(IMAGE_ENDING.search(public(cell)) or self.find(cell))
 
     def find(self, cell: str) -> list[str]:
         """The files that `cell` can mean."""
@@ -114,7 +114,7 @@ def _forms(text: str) -> list[str]:
 def are_urls(column: Column, finder: Finder) -> bool:
     """Whether the cells are to be fetched as they stand: no copy of any is beside the table."""
     # A chain of file systems could name more than an image.
-    if not all(is_url(text) and "::" not in text for text in column.texts()):
+    if not all(is_url(text) and not is_chain(text) for text in column.texts()):
         return False
     return is_url(finder.name) or not any(finder.find_all(column))
 

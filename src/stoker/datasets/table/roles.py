@@ -11,6 +11,7 @@ from stoker.datasets.table import names
 from stoker.datasets.table.files import IMAGE_ENDING, Finder
 from stoker.datasets.table.grid import Grid, unnamed
 from stoker.datasets.table.numbers import Meanings, is_flag, is_numeric
+from stoker.storage.urls import public
 
 Choice = str | int
 _SAMPLE_ROWS = 40
@@ -22,7 +23,9 @@ def image_column(grid: Grid, chosen: Choice | None, finder: Finder) -> Column:
     rows = np.unique(np.linspace(0, len(grid) - 1, _SAMPLE_ROWS).astype(int)).tolist()
     samples = {column: {column[row] for row in rows} - {""} for column in grid.columns}
     # Numeric labels can happen to be the names of files, so the stronger evidence comes first.
-    found = [c for c, cells in samples.items() if _mostly(map(IMAGE_ENDING.search, cells))]
+    found = [
+        c for c, cells in samples.items() if _mostly(map(IMAGE_ENDING.search, map(public, cells)))
+    ]
     if len(found) > 1:
         found = [c for c in found if any(map(finder.find, samples[c]))] or found
     if not found:
