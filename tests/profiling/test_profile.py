@@ -210,8 +210,8 @@ def test_a_device_has_rows_for_the_transfer_and_for_its_steps(monkeypatch):
         cifar(transforms.Compose(steps)), 4, device="meta", batch_transform=v2.Identity()
     )
     rows = rows_of(loader)
-    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)", "collate"]
-    on_device = ["ColorJitter", "ToTensor", "batch_transform=Identity"]
+    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)", "ColorJitter", "collate"]
+    on_device = ["ToTensor", "batch_transform=Identity"]
     assert steps_in(rows, Lane.DEVICE) == ["transfer to meta", *on_device]
     monkeypatch.setattr(lanes.Lane, "free_bytes", lambda _: 1 << 40)
     assert list(rows_of(loader))[:2] == ["draws and indices", "gather, and every step"]
