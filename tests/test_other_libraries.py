@@ -10,7 +10,6 @@ from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
 import stoker
-from stoker.rng.seeds import batch_seed
 from tests.support import REAL_DATA, assert_obeys_rule, assert_same, needs_real_data
 
 
@@ -62,14 +61,14 @@ def test_albumentations_is_reseeded_for_each_sample():
     import albumentations as A
     from albumentations.pytorch import ToTensorV2
 
-    def pipeline():
+    def pipeline(seed):
         steps = [A.RandomResizedCrop((64, 64)), A.OneOf([A.GaussNoise(), A.ColorJitter()], p=0.9)]
-        return A.Compose([*steps, A.HorizontalFlip(), ToTensorV2()], seed=5)
+        return A.Compose([*steps, A.HorizontalFlip(), ToTensorV2()], seed=seed)
 
     def make(pipelines, image, mask):
         return [each(image=np.array(image), mask=mask) for each in pipelines]
 
-    dataset = Coco([pipeline(), pipeline()], make)
+    dataset = Coco([pipeline(5), pipeline(6)], make)
     before = dataset.transform[0].py_random.getstate()
     assert_right_with_any_workers(dataset)
     assert dataset.transform[0].py_random.getstate() == before
@@ -118,7 +117,7 @@ def test_a_hugging_face_dataset_fetches_whole_batches_under_the_batchs_seed(
     loaders = [stoker.DataLoader(dataset, 4, True, seed=1, num_workers=n) for n in (0, 2)]
     expected = []
     for draws in loaders[0].schedule():
-        with stoker.seeded(batch_seed(draws[0][1])):
+        with stoker.seeded(draws.seed):
             expected.append(loaders[0].collate_fn([dataset[index] for index, _ in draws]))
     for loader in loaders:
         assert_same(list(loader), expected)

@@ -61,6 +61,8 @@ def public_names():
         if inspect.ismodule(value):
             yield from (f"{name}.{member}" for member in value.__all__)
             continue
+        if inspect.isclass(value) and issubclass(value, Warning):
+            continue
         yield name
         if inspect.isclass(value):
             torchs = next(base for base in value.__mro__ if base.__module__.startswith("torch"))
@@ -77,6 +79,12 @@ def signature(value):
 
 def test_the_public_names_and_signatures_are_these():
     assert {name: signature(attrgetter(name)(stoker)) for name in public_names()} == SIGNATURES
+
+
+def test_every_warning_has_a_public_class():
+    with pytest.warns(stoker.StokerWarning, match="shard has no effect"):
+        list(stoker.DataLoader(range(2), sampler=[0], shard=True))
+    assert "StokerWarning" in stoker.__all__
 
 
 def test_torchs_arguments_come_first_with_the_same_defaults():

@@ -9,6 +9,7 @@ from stoker.datasets.split import split, split_by_class
 from stoker.datasets.stats import stats
 from stoker.datasets.stream import Stream
 from stoker.diagnosis.examine import doctor
+from stoker.errors import StokerWarning
 from stoker.loader import DataLoader
 from stoker.per_sample import PerSample
 from stoker.rng.generators import seeded
@@ -17,6 +18,7 @@ __all__ = [
     "DataLoader",
     "Images",
     "PerSample",
+    "StokerWarning",
     "Stream",
     "accelerate",
     "doctor",

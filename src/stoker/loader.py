@@ -2,9 +2,9 @@
 
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -15,20 +15,26 @@ from stoker import machine
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.collate import collate
+from stoker.execute.checkpoints import Checkpoints
 from stoker.execute.crew import CrewSettings
 from stoker.execute.engine import Engine, Request, Running
-from stoker.execute.iterable import Batching
-from stoker.execute.iterator import Followed, PassIterator, schedule_of
+from stoker.execute.iterable import Batching, most_batches, warn_beyond
+from stoker.execute.iterator import PassIterator, ScheduledBatch, follow, schedule_of
 from stoker.execute.skips import Skipped
 from stoker.execute.starting import start_request
-from stoker.execute.waits import WaitLog
-from stoker.lower.identity import identity
+from stoker.execute.waits import WaitLog, Waits
+from stoker.lower.datasets import lower
+from stoker.lower.generators import OwnedGenerators
+from stoker.lower.transforms import name_of
+from stoker.order import peers
 from stoker.order.choice import Ordering, Pass
+from stoker.order.dataset_state import load_own_states
 from stoker.order.epochs import Epochs
+from stoker.order.pending import PendingPass
 from stoker.order.rehearsal import rehearse, rehearse_in_turn
 from stoker.order.samplers import generator_origins
-from stoker.order.state import State
 from stoker.plan import Destination, Options, Plan
+from stoker.plan.worker_init import only_seeds
 from stoker.profiling.findings import measure
 from stoker.profiling.profile import Profile
 from stoker.report.display import display, png_file
@@ -62,11 +68,25 @@ class DataLoader(data.DataLoader[T_co]):
             in `skipped`. The number of batches stays the same.
         shard: True splits each epoch over the torch.distributed ranks, so that each sample comes
             once and all ranks get the same number of batches. `(rank, world_size)` names them.
-            The seed is then 0 unless one is given.
+            Without `seed`, True follows rank 0's `torch.manual_seed`, and a pair uses 0.
     """
 
+    # Plain attributes named as the arguments are: Lightning rebuilds loaders from those.
+    seed: int | None
+    threads: int | None
+    cache: str | float | Literal[False]
+    cache_dir: str | os.PathLike[str] | None
+    device: torch.device | str | int | None
+    memory_format: torch.memory_format
+    batch_transform: Callable[[Any], Any] | None
+    on_error: Literal["raise", "skip"]
+    shard: bool | tuple[int, int]
     # True where an iterable dataset is shuffled through a buffer. torch has no such attribute.
     shuffle: bool | None
+
+    # The values that count. A subclass may use some of those names for attributes of its own.
+    _options: Mapping[str, Any] = {}
+    _subclass_names: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -100,8 +120,19 @@ class DataLoader(data.DataLoader[T_co]):
     ) -> None:
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = collate
+        options: dict[str, Any] = {
+            "seed": _optional_integer("seed", seed),
+            "threads": _optional_integer("threads", threads, lowest=1),
+            "cache": cache,
+            "cache_dir": cache_dir,
+            "device": device,
+            "memory_format": memory_format,
+            "batch_transform": batch_transform,
+            "on_error": on_error,
+            "shard": shard,
+        }
         if shuffle and _needs_a_buffer(dataset):
-            self.shuffle, shuffle = True, None
+            options["shuffle"], shuffle = True, None
         super().__init__(
             dataset,
             batch_size,
@@ -121,36 +152,51 @@ class DataLoader(data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        # Plain attributes named as the arguments are: Lightning rebuilds loaders from those.
-        self.seed = _optional_integer("seed", seed)
-        self.threads = _optional_integer("threads", threads, lowest=1)
-        self.cache = cache
-        self.cache_dir = cache_dir
-        folder = CacheSettings.of(cache, cache_dir).folder
+        defined = (name for name in options if name in vars(self) or hasattr(type(self), name))
+        self._subclass_names |= set(defined) - self._options.keys()
+        self._set_options(options)
+        folder = self._cache_settings().folder
         if folder is not None and os.path.isfile(folder):
             raise ValueError(f"cache_dir={str(folder)!r} is a file. Name a folder.")
-        self.device = device
-        self.memory_format = memory_format
-        self.batch_transform = batch_transform
         self._destination()
-        self.on_error = on_error
-        self._skips_errors()
-        self.shard = shard
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
-        self._epochs = Epochs(generator_origins(self._ordering().sampler))
+        ordering = self._ordering()
+        self._epochs = Epochs(generator_origins(ordering.sampler))
         if self._own_sampler is not None:
             # Lightning tells the epoch to samplers alone.
             vars(self._own_sampler)["set_epoch"] = self._epochs.advance_to
+        if ordering.follows_first_rank:
+            peers.offer_seed(ordering.generator.initial_seed())
         self._engine = Engine()
+        self._checkpoints = Checkpoints()
         self._waits = WaitLog()
 
-    def __iter__(self) -> PassIterator:  # type: ignore[override]
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._options and name not in self._subclass_names:
+            if _is_called_by_method_of(self):
+                self._subclass_names |= {name}
+            else:
+                self._set_options({name: value})
+        elif name == "_iterator" and value is None and "_engine" in vars(self):
+            # That is how torch's persistent workers are ended, as Lightning does after a fit.
+            self._engine.release_workers()
+
+    def __iter__(self) -> PassIterator:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> PassIterator:
         # torch reports these two on iteration as well, and with this type.
         if self.timeout and not self.num_workers:
             raise AssertionError(f"timeout={self.timeout} needs num_workers of 1 or more.")
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be 1 or more, but is 0.")
-        return PassIterator(self, self._start_pass, self._waits.begin_pass())
+        ordering = self._ordering()
+        self._epochs.take_shared_seed(ordering)
+        pending = PendingPass(self._epochs, self._epochs.draw(ordering), self._start_pass)
+        if self.num_workers and ordering.can_start_again:
+            pending.start_early(ordering)
+        return PassIterator(self, pending, self._waits.begin_pass())
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
@@ -160,7 +206,13 @@ class DataLoader(data.DataLoader[T_co]):
     @property
     def skipped(self) -> list[Skipped]:
         """The samples left out so far, each once, with their `index`, `path` and `reason`."""
-        return list(self._engine.skipped.values())
+        skipped: list[Skipped] = vars(self).get("skipped", list(self._engine.skipped.values()))
+        return skipped
+
+    @skipped.setter
+    def skipped(self, value: Any) -> None:
+        """For a subclass with an attribute of this name."""
+        vars(self)["skipped"] = value
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`."""
@@ -168,36 +220,43 @@ class DataLoader(data.DataLoader[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch, in plain values. Any rank's serves for all."""
-        ordering, (length, fingerprint) = self._ordering(), identity(self.dataset)
-        state = replace(self._epochs.state(ordering), seed=ordering.seed)
-        return replace(state, dataset_length=length, dataset_fingerprint=fingerprint).as_dict()
+        return self._checkpoints.save(self._epochs, self._ordering()).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`, unless another epoch is set before it starts."""
         if not isinstance(state, Mapping):
             raise TypeError(f"the state must be a dict, but got a {type(state).__name__}.")
-        if state:
-            saved = State.from_dict(state)
-            saved.check_dataset(*identity(self.dataset))
-            if self._ordering().adopts_seed_of(saved):
-                self.seed = saved.seed
-            self._epochs.load(saved, self._ordering())
+        if not state:
+            return
+        ordering = self._ordering()
+        saved = self._checkpoints.read(state, ordering, self._engine.warn_once)
+        if ordering.adopts_seed_of(saved):
+            self._set_options({"seed": saved.seed})
+        self._epochs.load(saved, self._ordering())
+        load_own_states(self.dataset, saved.dataset_states)
+        if saved.dataset_states or saved.reports:
+            self._engine.release_workers()
 
-    def schedule(self, epoch: int | None = None) -> Iterator[list[tuple[Any, int]]]:
+    def schedule(self, epoch: int | None = None) -> Iterator[ScheduledBatch]:
         """For each batch of the next pass, or of all of `epoch`, its `(index, seed)` pairs.
 
-        It is lazy, loads nothing and advances nothing.
+        Each list has a `seed` too, under which `collate_fn`, `__getitems__` and `batch_transform`
+        run. It is lazy, loads nothing and advances nothing.
         """
         if isinstance(self.dataset, data.IterableDataset):
             raise TypeError(
                 f"{type(self.dataset).__name__} is an iterable dataset, so it has no indices to "
                 "schedule. Use peek() to see its first batch."
             )
+        # So that `stoker.seeded` knows the generators, even if no pass has run yet.
+        code = self.collate_fn, self._options["batch_transform"]
+        OwnedGenerators(lower(self.dataset), *code).search()
         return schedule_of(self._rehearse(_optional_integer("epoch", epoch, lowest=0)))
 
     def peek(self) -> Any:
         """The first batch of the next pass. It moves no epoch and no generator."""
-        with closing(PassIterator(self, self._start_rehearsal)) as batches:
+        pending = PendingPass(Epochs(), None, lambda _: self._start_rehearsal())
+        with closing(PassIterator(self, pending, Waits())) as batches:
             for batch in batches:
                 return batch
         raise ValueError(
@@ -238,46 +297,63 @@ class DataLoader(data.DataLoader[T_co]):
 
         Print it. It takes a few seconds, and moves no epoch and no generator.
         """
-        cache = CacheSettings.of(self.cache, self.cache_dir)
-        return Profile(measure(self._engine, self._coming, self._waits.telling(), cache))
+        waits = self._waits.telling()
+        return Profile(measure(self._engine, self._coming, waits, self._cache_settings()))
+
+    def _set_options(self, options: Mapping[str, Any]) -> None:
+        self._options = {**self._options, **options}
+        vars(self).update((n, v) for n, v in options.items() if n not in self._subclass_names)
+
+    def _cache_settings(self) -> CacheSettings:
+        return CacheSettings.of(self._options["cache"], self._options["cache_dir"])
 
     def _skips_errors(self) -> bool:
-        if self.on_error not in ("raise", "skip"):
-            raise ValueError(f'on_error must be "raise" or "skip", but got {self.on_error!r}.')
-        if self.on_error == "skip" and isinstance(self.dataset, data.IterableDataset):
+        on_error: str = self._options["on_error"]
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f'on_error must be "raise" or "skip", but got {on_error!r}.')
+        if on_error == "skip" and isinstance(self.dataset, data.IterableDataset):
             raise ValueError(
                 'on_error="skip" needs a dataset with indices: an iterable cannot go on after an '
                 "error. Catch the error inside its __iter__."
             )
-        return self.on_error == "skip"
+        return on_error == "skip"
 
     def _plan(self) -> Plan:
-        threads = _optional_integer("threads", self.threads, lowest=1) or machine.cpu_share()
+        threads = _optional_integer("threads", self._options["threads"], lowest=1)
         options = Options(
-            self.collate_fn, self._auto_collation, threads, self.num_workers, self._skips_errors()
+            self.collate_fn,
+            self._auto_collation,
+            threads or machine.cpu_share(),
+            self.num_workers,
+            self._skips_errors(),
+            self._destination(),
+            None if only_seeds(self.worker_init_fn) else name_of(self.worker_init_fn),
         )
-        return self._engine.plan(self.dataset, replace(options, destination=self._destination()))
+        return self._engine.plan(self.dataset, options)
 
     def _destination(self) -> Destination | None:
-        may_keep = CacheSettings.of(self.cache, self.cache_dir).budget != 0
-        return Destination.of(self.device, self.memory_format, self.batch_transform, may_keep)
+        device, memory_format, transform = map(
+            self._options.get, ("device", "memory_format", "batch_transform")
+        )
+        return Destination.of(device, memory_format, transform, self._cache_settings().budget != 0)
 
     def _stores(self, plan: Plan) -> Stores:
-        return self._engine.stores(plan, CacheSettings.of(self.cache, self.cache_dir), self.timeout)
+        return self._engine.stores(plan, self._cache_settings(), self.timeout)
 
-    def _start_pass(self) -> Running:
-        plan = self._plan()
+    def _start_pass(self, draw: int | None) -> Running:
+        plan, ordering = self._plan(), self._epochs.seeded(self._ordering())
         start = partial(self._start, plan, self._stores(plan))
-        generator = self.generator or torch.default_generator
-        passes = self._epochs.passes(self._ordering(), generator, self._engine.warn_once)
-        batches = Followed(self._epochs, passes, start)
-        return batches, batches.close
+        passes = self._epochs.passes(ordering, draw, self._engine.warn_once)
+        running = follow(self._epochs, passes, start)
+        if (length := self._IterableDataset_len_called) is None:
+            return running
+        most = most_batches(length, self.batch_size, self.num_workers)
+        return running._replace(batches=warn_beyond(running.batches, most, self._engine.warn_once))
 
     def _start_rehearsal(self) -> Running:
         """The next pass, run on copies and without the cache."""
         start = partial(self._start, self._plan(), Stores(), rehearsal=True)
-        batches = Followed(Epochs(), self._rehearse(None), start)
-        return batches, batches.close
+        return follow(Epochs(), self._rehearse(None), start)
 
     def _start(self, plan: Plan, stores: Stores, begun: Pass, rehearsal: bool = False) -> Running:
         return start_request(self._engine, self._request(plan, stores, begun), rehearsal)
@@ -286,25 +362,25 @@ class DataLoader(data.DataLoader[T_co]):
         order = begun.order or Batching(
             self.batch_size, self.drop_last, self.collate_fn, self._buffered or None
         )
-        return Request(plan, begun.seed, order, self._crew_settings(), stores, begun.progress)
+        settings = self._crew_settings()
+        return Request(plan, begun.seed, order, settings, stores, begun.progress, begun.keys)
 
     def _coming(self) -> Iterator[Request]:
         """Each coming epoch in turn, on copies and without the cache."""
-        generator = self.generator or torch.default_generator
-        passes = rehearse_in_turn(self._epochs, self._ordering(), generator)
+        passes = rehearse_in_turn(self._epochs, self._ordering())
         return map(partial(self._request, self._plan(), Stores()), passes)
 
     def _rehearse(self, epoch: int | None) -> Iterator[Pass]:
-        generator = self.generator or torch.default_generator
-        return rehearse(self._epochs, self._ordering(), generator, epoch)
+        return rehearse(self._epochs, self._ordering(), epoch)
 
     def _ordering(self) -> Ordering:
-        seed, skips = _optional_integer("seed", self.seed), self._skips_errors()
-        return Ordering.of(self, self._own_sampler, seed, self.shard, self._buffered, skips)
+        seed, shard = _optional_integer("seed", self._options["seed"]), self._options["shard"]
+        skips = self._skips_errors()
+        return Ordering.of(self, self._own_sampler, seed, shard, self._buffered, skips)
 
     @property
     def _buffered(self) -> bool:
-        return bool(getattr(self, "shuffle", False)) and _needs_a_buffer(self.dataset)
+        return bool(self._options.get("shuffle")) and _needs_a_buffer(self.dataset)
 
     def _crew_settings(self) -> CrewSettings:
         return CrewSettings(
@@ -325,6 +401,18 @@ class DataLoader(data.DataLoader[T_co]):
             "pin_memory=True has no effect, because no accelerator uses pinned memory here."
         )
         return False
+
+
+def _is_called_by_method_of(loader: object) -> bool:
+    """For its caller's caller, whom Lightning and a subclass's `__setattr__` may each wrap."""
+    frame = sys._getframe(1).f_back
+    for _ in range(3):
+        if frame is None:
+            break
+        if frame.f_code.co_varnames[:1] == ("self",) and frame.f_locals.get("self") is loader:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _needs_a_buffer(dataset: object) -> bool:

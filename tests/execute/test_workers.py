@@ -97,7 +97,8 @@ def test_worker_init_fn_sees_the_users_dataset_and_cannot_change_the_seeds():
 
     loader = stoker.DataLoader(Calling(None, 4), 2, num_workers=2, worker_init_fn=prepare, seed=1)
     plain = stoker.DataLoader(Calling(lambda index: (index // 2, np.random.rand()), 4), 2, seed=1)
-    assert_same(list(loader), list(plain))
+    with pytest.warns(stoker.StokerWarning, match="constant"):
+        assert_same(list(loader), list(plain))
 
 
 def test_every_kind_of_field_crosses_over():

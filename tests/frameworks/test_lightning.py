@@ -1,6 +1,7 @@
 """Lightning rebuilds loaders, sets their epochs and checkpoints them."""
 
 import inspect
+import pickle
 import warnings
 
 import lightning
@@ -9,6 +10,7 @@ import lightning_stream
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities import CombinedLoader
 
 import stoker
 from stoker.errors import StokerWarning
@@ -123,6 +125,47 @@ def test_two_ranks_share_each_epoch_once_on_the_native_path(shard):
     for indices in passes:
         assert set(indices) == set(range(11))
         assert len(indices) == (11 if shard else 12)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_lightnings_wrapper_shares_out_one_order_of_a_random_sampler(seed):
+    def work():
+        lightning.seed_everything(0)
+        sampler, model = torch.utils.data.SubsetRandomSampler(range(12)), Watcher()
+        trainer_on(2, max_epochs=2).fit(
+            model, stoker.DataLoader(images(12), 2, sampler=sampler, seed=seed)
+        )
+        return list(model.indices.values())
+
+    epochs = [first + second for first, second in zip(*on_ranks(2, work), strict=True)]
+    assert list(map(sorted, epochs)) == [list(range(12))] * 2
+    assert epochs[0] != epochs[1]
+
+
+def test_a_fit_with_workers_resumes_exactly_and_goes_on_when_the_dataset_has_grown(tmp_path):
+    def fit(trainer, count, checkpoint=None):
+        dataset = images(count)
+        dataset.target_transform = int
+        workers = {"num_workers": 1, "persistent_workers": True}
+        loader, model = stoker.DataLoader(dataset, 4, True, seed=1, **workers), Watcher()
+        trainer.fit(model, loader, ckpt_path=checkpoint)
+        assert loader._engine._crew is None
+        return model
+
+    saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    whole = fit(trainer_on(1, callbacks=saving), 12)
+    for step in 1, 3:
+        assert fit(trainer_on(1), 12, tmp_path / f"step={step}.ckpt").seen == whole.seen[step:]
+    trainer = trainer_on(1)
+    with pytest.warns(StokerWarning, match="that had 12 samples"):
+        grown = fit(trainer, 20, tmp_path / "step=1.ckpt")
+    assert sorted(grown.indices[1]) == list(range(20))
+
+
+def test_a_combined_loader_can_be_pickled_in_mid_epoch():
+    combined = CombinedLoader([stoker.DataLoader(list(range(8)), 2)])
+    next(iter(combined))
+    assert len(list(pickle.loads(pickle.dumps(combined)))) == 4
 
 
 def test_prediction_is_shared_out_by_lightnings_sampler_alone():

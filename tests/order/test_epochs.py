@@ -34,7 +34,7 @@ def test_schedule_names_any_epoch():
     assert {type(value) for batch in third for pair in batch for value in pair} == {int}
 
 
-def test_a_pass_starts_at_its_first_batch():
+def test_an_epoch_that_is_set_before_the_first_batch_counts():
     loader = stoker.DataLoader(Noisy(), 4, shuffle=True, seed=1)
     batches = iter(loader)
     loader.set_epoch(3)

@@ -23,7 +23,7 @@ def arguments_for(accelerator: Accelerator, loader: DataLoader[Any]) -> dict[str
         _check_iterable(accelerator, ordering)
     arguments = _own_arguments(loader, ordering)
     arguments.update(shard=shard, device=_device(accelerator, loader))
-    if loader.seed is None:
+    if loader._options["seed"] is None:
         arguments["seed"] = accelerator.dataloader_config.data_seed
     if accelerator.split_batches and ranks > 1:
         if ordering.batch_size is None or ordering.batch_size % ranks:
@@ -40,7 +40,10 @@ def arguments_for(accelerator: Accelerator, loader: DataLoader[Any]) -> dict[str
 
 def _own_arguments(loader: DataLoader[Any], ordering: Ordering) -> dict[str, Any]:
     names = inspect.signature(DataLoader).parameters.keys() - {"shuffle"}
-    arguments = {name: getattr(loader, name) for name in names}
+    options = loader._options
+    arguments = {
+        name: options[name] if name in options else getattr(loader, name) for name in names
+    }
     if ordering.sampler is None:
         shuffle = loader._buffered if ordering.is_iterable else ordering.shuffle
         return arguments | {"shuffle": shuffle, "sampler": None, "batch_sampler": None}
@@ -50,8 +53,9 @@ def _own_arguments(loader: DataLoader[Any], ordering: Ordering) -> dict[str, Any
 
 
 def _shard(accelerator: Accelerator, loader: DataLoader[Any]) -> bool | tuple[int, int]:
-    if not isinstance(loader.shard, bool) or accelerator.num_processes == 1:
-        return loader.shard
+    shard: bool | tuple[int, int] = loader._options["shard"]
+    if not isinstance(shard, bool) or accelerator.num_processes == 1:
+        return shard
     mesh = accelerator._prepare_device_mesh()
     names = mesh.mesh_dim_names if mesh else ()
     if shared := [name for name in names if name in ("tp", "cp") and mesh[name].size() > 1]:
@@ -64,12 +68,13 @@ def _shard(accelerator: Accelerator, loader: DataLoader[Any]) -> bool | tuple[in
 
 def _device(accelerator: Accelerator, loader: DataLoader[Any]) -> Any:
     """Transforms on a device may round differently, so only a loader that names one gets one."""
-    if loader.device is None or not accelerator.device_placement:
-        return loader.device
-    named, own = torch.device(loader.device), accelerator.device
+    given = loader._options["device"]
+    if given is None or not accelerator.device_placement:
+        return given
+    named, own = torch.device(given), accelerator.device
     if named.type != own.type or named.index not in (None, own.index or 0):
         raise ValueError(
-            f"the loader has device={loader.device!r}, but this process trains on {own}. Pass "
+            f"the loader has device={given!r}, but this process trains on {own}. Pass "
             "device=accelerator.device, or none."
         )
     return own

@@ -15,13 +15,12 @@ from accelerate.data_loader import BatchSamplerShard
 from numpy.typing import NDArray
 
 from stoker.order import samplers
+from stoker.order.agreement import Drawing, GlobalKeys
 from stoker.order.choice import Ordering, Pass, Warn
 from stoker.order.epochs import Epochs
 from stoker.order.ranks import Steps
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import State
-from stoker.rng.generators import reseed
-from stoker.rng.seeds import sampler_seed
 
 
 class PaddedSteps(Steps):
@@ -68,11 +67,10 @@ class _Recorded:
 class DealtBatches:
     """One rank's share of the batches of a user's sampler, which every rank runs alike."""
 
-    def __init__(self, ordering: "AcceleratedOrdering", pass_seed: int) -> None:
+    def __init__(self, ordering: "AcceleratedOrdering") -> None:
         # These three names are those by which samplers are looked into.
         self.sampler = ordering.sampler
         self.rank, self.num_replicas = ordering.rank
-        self._seed = sampler_seed(pass_seed, 0)
         self._whole = _Recorded(self.sampler, 1 if ordering.splits else self.num_replicas)
         self._share = BatchSamplerShard(
             self._whole, self.num_replicas, self.rank, ordering.splits, ordering.pads
@@ -82,8 +80,6 @@ class DealtBatches:
         return len(self._share)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        # The generators follow the sampler's private stream here, which is seeded by rank.
-        reseed(self._seed)
         self._whole.sizes.clear()
         yield from self._share
 
@@ -115,14 +111,19 @@ class AcceleratedOrdering(Ordering):
     def deals_batches(self) -> bool:
         return self.sampler is not None and self.rank[1] > 1
 
-    def batch_count(self) -> int | None:
-        return len(DealtBatches(self, 0)) if self.deals_batches else super().batch_count()
+    @property
+    def drawing(self) -> Drawing | None:
+        """Every rank runs a dealt sampler under the same seeds."""
+        return None if self.deals_batches else super().drawing
 
-    def begin(self, state: State, warn: Warn) -> Pass:
-        begun = super().begin(state, warn)
+    def batch_count(self) -> int | None:
+        return len(DealtBatches(self)) if self.deals_batches else super().batch_count()
+
+    def begin(self, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
+        begun = super().begin(state, keys, warn)
         if not self.deals_batches:
             return begun
-        share = DealtBatches(self, begun.seed)
+        share = DealtBatches(self)
         order = DealtOrder(begun.seed, share, True, self.skips_errors, begun.progress)
         return begun._replace(order=order)
 
@@ -150,12 +151,15 @@ class AcceleratedEpochs(Epochs):
 
     # The next pass starts no earlier than at this batch.
     first_batch: int = field(default=0, kw_only=True)
+    # What that was for the latest pass.
+    skipped_to: int = field(default=0, kw_only=True)
 
-    def _begin(self, ordering: Ordering, state: State, warn: Warn) -> Pass:
+    def _begin(self, ordering: Ordering, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
         assert isinstance(ordering, AcceleratedOrdering)
         if samplers.tell_epoch(ordering.sampler, state.epoch):
             self._sampler_epoch = samplers.epoch_of(ordering.sampler)
-        missing, self.first_batch = self.first_batch - state.batches, 0
+        self.skipped_to, self.first_batch = self.first_batch, 0
+        missing = self.skipped_to - state.batches
         if missing > 0 and not ordering.is_stream:
             state = ordering.advanced(state, missing)
-        return super()._begin(ordering, state, warn)
+        return super()._begin(ordering, state, keys, warn)

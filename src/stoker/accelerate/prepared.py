@@ -37,6 +37,7 @@ class PreparedLoader(DataLoader[T]):
     _epochs: AcceleratedEpochs
 
     def __init__(self, accelerator: Accelerator, loader: DataLoader[T]) -> None:
+        loader._epochs.settle()
         arguments = arguments_for(accelerator, loader)
         vars(self).update(vars(loader))
         # torch lets some attributes be assigned only until it has set this.
@@ -49,7 +50,7 @@ class PreparedLoader(DataLoader[T]):
         # Where the loop is, while the pass underneath is a batch further on.
         self._held: State | None = None
         DataLoader.__init__(self, **arguments)
-        self._epochs = AcceleratedEpochs(**vars(replace(loader._epochs, latest=None)))
+        self._epochs = AcceleratedEpochs(**vars(replace(loader._epochs.copy(), latest=None)))
         if self._own_sampler is not None:
             vars(self._own_sampler)["set_epoch"] = self._epochs.advance_to
 
@@ -83,6 +84,7 @@ class PreparedLoader(DataLoader[T]):
 
     def skip_first_batches(self, count: int) -> Self:
         """Make the next pass start at batch `count`, unless a loaded state is further on."""
+        self._epochs.settle()
         self._epochs.first_batch = _integer("count", count, lowest=0)
         return self
 
@@ -94,8 +96,9 @@ class PreparedLoader(DataLoader[T]):
         state = super().state_dict()
         if self._held is None:
             return state
-        stamps = {name: state[name] for name in ("seed", "dataset_length", "dataset_fingerprint")}
-        return self._held.as_dict() | stamps
+        # A subclass may have added keys of its own.
+        added = {name: state[name] for name in state.keys() - vars(self._held).keys()}
+        return added | self._checkpoints.save(self._epochs, self._ordering(), self._held).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -146,8 +149,9 @@ class PreparedLoader(DataLoader[T]):
 
     def _ahead(self, batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
         """Only the next batch shows whether a sampler or an iterable has come to its end."""
-        ordering, first, end = self._ordering(), self._epochs.first_batch, object()
+        ordering, end = self._ordering(), object()
         batch = next(batches, end)
+        first = self._epochs.skipped_to
         while batch is not end:
             self._held = held = self._epochs.state(ordering)
             following = next(batches, end)

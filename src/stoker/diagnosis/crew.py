@@ -19,8 +19,8 @@ from stoker.diagnosis.probing.tasks import Trouble
 from stoker.diagnosis.samples import Array, digest, input_digest, thinned, views_in
 from stoker.diagnosis.survey import origin_of
 from stoker.loader import DataLoader
-from stoker.report.rehearsal import state_of
 from stoker.rng.generators import reseed
+from stoker.rng.owned import state_of
 
 # Each worker reads this many samples, and then the same ones again.
 ROUND = 8

@@ -3,7 +3,6 @@
 import bisect
 import random
 import re
-import sysconfig
 from types import FunctionType
 from typing import Any
 
@@ -12,13 +11,12 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from stoker.diagnosis.order import plain_key
-from stoker.lower.held import GENERATORS
 from stoker.lower.stock import is_stock
-from stoker.lower.walk import Found, attributes_of, reachable
+from stoker.lower.walk import Found, attributes_of, is_installed, reachable
+from stoker.rng.owned import GENERATORS
 
 _NAMES_A_TRANSFORM = re.compile(r"transform|aug|^_?tfm?s?$|_tfm?s?$|^trans$|preprocess|pipeline")
 _NAMES_A_TARGET = re.compile(r"target|label|mask")
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _NESTINGS = (Subset.__getitem__, ConcatDataset.__getitem__)
 _READING_METHODS = ("__getitem__", "__iter__", "__call__", "forward")
 
@@ -39,9 +37,7 @@ def everything_in(*roots: Found) -> list[Found]:
 
 
 def _is_users(method: object) -> bool:
-    if type(method) is not FunctionType or is_stock(method):
-        return False
-    return not method.__code__.co_filename.startswith(_LIBRARIES)
+    return type(method) is FunctionType and not is_stock(method) and not is_installed(method)
 
 
 def datasets_in(dataset: Any, path: str = "dataset") -> list[Found]:

@@ -14,6 +14,7 @@ from stoker.diagnosis import order
 from stoker.diagnosis.holdings import datasets_in
 from stoker.diagnosis.probing.taps import Taps, Trace
 from stoker.execute.trees import mapped
+from stoker.loader import DataLoader
 from stoker.lower.walk import attributes_of
 from stoker.order.stream.source import is_stream
 from stoker.rng.generators import reseed
@@ -68,7 +69,9 @@ class Patient:
         self.given = given
         self.loader = _unwrapped(name, given)
         self.dataset: Any = self.loader.dataset
-        self.batch_transform = getattr(self.loader, "batch_transform", None)
+        # A subclass of any loader may have attributes of its own with these names.
+        self._options = self.loader._options if isinstance(self.loader, DataLoader) else {}
+        self.batch_transform = self._options.get("batch_transform")
         self.taps = Taps()
         # Set for a probe: who hears of each read, and the reads that ended an earlier attempt.
         self.announce: Callable[[str | None], None] = lambda spot: None
@@ -160,7 +163,7 @@ class Patient:
         batch = self.loader.collate_fn(fetched)
         if self.batch_transform is None:
             return batch
-        device = getattr(self.loader, "device", None)
+        device = self._options.get("device")
         if device is not None and not self.is_forked:
             batch = mapped(lambda tensor: tensor.to(device), batch)
         return self.batch_transform(batch)

@@ -1,11 +1,12 @@
 """Worker processes, run by an inner torch DataLoader."""
 
+import gc
 import itertools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from stoker.execute.interrupts import ctrl_c_postponed
 from stoker.execute.parcel import INBOXES, Parcel
 from stoker.execute.slabs import Inbox
-from stoker.execute.worker import Host, Signals, start_worker, unchanged
+from stoker.execute.worker import Host, Signals, WorkerPass, start_worker, unchanged
 from stoker.order.chunks import Chunk
 from stoker.rng.seeds import workers_seed
 
@@ -27,6 +28,8 @@ _numbers = itertools.count(1)
 _crews: "weakref.WeakSet[Crew]" = weakref.WeakSet()
 # If the garbage collector reached a crew's queues first, its workers would never hear "stop".
 _queues_in_use: dict[int, Any] = {}
+# The threads that are starting workers.
+_starting: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class Crew:
         self._running: Any = None
         self._number = next(_numbers)
         self._inbox: Inbox | None = None
-        self._signals = Signals(settings.multiprocessing_context or torch.multiprocessing)
+        context = settings.multiprocessing_context or torch.multiprocessing
+        self._signals = Signals(context, settings.num_workers)
         self._feed = _Feed()
         self._host = make_host(self._number, self._signals)
         self._settings = settings
@@ -71,22 +75,28 @@ class Crew:
         """Whether a pass has the workers, or the process that this one was forked from."""
         return self.process != os.getpid() or self._signals.turn != 0
 
+    @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
     def serves(self, turn: int) -> bool:
         return self._running is not None and self._signals.turn == turn != 0
 
-    def begin(self, pass_seed: int, rank: int, tasks: Iterable[Chunk]) -> int:
+    def begin(self, run: WorkerPass, tasks: Iterable[Chunk]) -> int:
         """Takes the workers from whichever pass had them. Returns the turn of the new one."""
         if self._running is not None and not all(w.is_alive() for w in self._running._workers):
             # Killed between passes, so no work is lost.
             self.stop()
         turn = next(_numbers)
-        self._signals.announce(turn, pass_seed, rank)
+        self._signals.announce(turn, run)
         self._feed.tasks = zip(itertools.repeat(turn), tasks)
         if self._loader is None:
             self._inbox = INBOXES[self._number] = Inbox()
-            self._loader = self._inner_loader(workers_seed(pass_seed, rank))
+            self._loader = self._inner_loader(workers_seed(*run.key))
+            self._host.first_pass = run
+            self._signals.seeds.clear()
         try:
-            with ctrl_c_postponed() if self._running is None else nullcontext():
+            with starting_workers() if self._running is None else nullcontext():
                 self._running = iter(self._loader)
         except BaseException:
             self.stop()
@@ -139,6 +149,16 @@ class Crew:
         return DataLoader(host, None, collate_fn=unchanged, generator=generator, **arguments)
 
 
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    _starting.add(threading.get_ident())
+    try:
+        with ctrl_c_postponed():
+            yield
+    finally:
+        _starting.discard(threading.get_ident())
+
+
 def _is_exiting() -> bool:
     return not threading.main_thread().is_alive()
 
@@ -149,6 +169,10 @@ def _terminate(workers: list[Any]) -> None:
 
 
 def _leave_workers_to_the_parent() -> None:
+    if threading.get_ident() in _starting:
+        # The parent's garbage may hold CUDA tensors, and freeing one aborts a forked process.
+        gc.freeze()
+    _starting.clear()
     for crew in list(_crews):
         if crew._running is not None:
             crew._running._shutdown = True

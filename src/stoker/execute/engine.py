@@ -5,38 +5,56 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
+from stoker.collate import Allocate
 from stoker.errors import printable, warn
-from stoker.execute.ahead import Delivery
 from stoker.execute.buffers import BufferPool, allocate_pinned
 from stoker.execute.caching import Caching
-from stoker.execute.crew import Crew, CrewSettings
-from stoker.execute.device.resident import Held
+from stoker.execute.crew import Crew, CrewSettings, starting_workers
 from stoker.execute.device.stage import DeviceStage
 from stoker.execute.finish import Numbered, finished
-from stoker.execute.interrupts import ctrl_c_postponed
-from stoker.execute.iterable import Batching, Counted, IterableBatches
+from stoker.execute.iterable import Batching, Counted, IterableBatches, Seeding
+from stoker.execute.local import LocalBatches
 from stoker.execute.remote import RemoteBatches
 from stoker.execute.runner import Runner, checked_plan, single_batches
 from stoker.execute.skips import Skipped, SkipWatch
 from stoker.execute.tally import Tally
-from stoker.execute.worker import Host, IterableHost, MapHost, Signals
-from stoker.lower.held import owned_generators
+from stoker.execute.worker import Host, IterableHost, MapHost, Signals, WorkerPass
+from stoker.lower.changes import DatasetWatch
+from stoker.lower.generators import OwnedGenerators, paths_of_generators
+from stoker.order.agreement import GlobalKeys
 from stoker.order.chunks import Order
+from stoker.order.dataset_state import borrow
 from stoker.order.progress import Progress
-from stoker.order.ranks import process_rank
+from stoker.order.ranks import is_one_of_several, process_rank
+from stoker.order.stream.source import is_stream
 from stoker.plan import Options, Plan
-from stoker.rng.seeds import workers_seed
+from stoker.plan.worker_init import is_lightnings
+from stoker.rng.generators import Library
+from stoker.rng.seeds import stream_seed, workers_seed
 
-# A pass's batches, and the function that ends it. The iterator survives a batch that raises.
-Running = tuple[Iterator[Any], Callable[[], None]]
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Running(NamedTuple):
+    """A pass that has been set up."""
+
+    # It survives a batch that raises.
+    batches: Iterator[Any]
+    close: Callable[[], None] = _ignore
+    # Starts loading before the first batch is asked for.
+    prefetch: Callable[[], None] = _ignore
+    # Frees its threads or workers until the next batch is asked for.
+    pause: Callable[[], None] = _ignore
 
 
 @dataclass(frozen=True)
@@ -50,6 +68,12 @@ class Request:
     settings: CrewSettings
     stores: Stores = field(default_factory=Stores)
     progress: Progress = field(default_factory=Progress)
+    # For an iterable's draws from the global generators. None is for a lone process.
+    keys: GlobalKeys | None = None
+
+    @property
+    def global_keys(self) -> GlobalKeys:
+        return self.keys or GlobalKeys.of_lone_process(self.pass_seed)
 
 
 @dataclass
@@ -63,7 +87,7 @@ class Engine:
     _warned: set[str] = field(default_factory=set)
     _buffers: BufferPool = field(default_factory=BufferPool)
     # Persistent workers, and what they were started for.
-    _crew: tuple[Crew, Hashable] | None = None
+    _crew: tuple[Crew, Hashable, DatasetWatch] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled or copied loader starts without buffers, workers and stored pixels."""
@@ -71,20 +95,28 @@ class Engine:
 
     def plan(self, dataset: Any, options: Options) -> Plan:
         plan, complaints = checked_plan(dataset, options, self._verdicts)
-        is_pipe = isinstance(dataset, IterDataPipe)  # torch seeds those generators.
-        if plan.has_python and not is_pipe and (paths := owned_generators(dataset)):
+        is_iterable = isinstance(dataset, IterableDataset) and not is_stream(dataset)
+        # torch seeds a DataPipe's generators.
+        is_copied = is_iterable and options.num_workers and not isinstance(dataset, IterDataPipe)
+        if is_copied and (paths := paths_of_generators(dataset)):
             complaints.append(
-                f"{', '.join(paths[:5])}: stoker cannot seed a random generator that the dataset "
-                "owns. Its draws depend on num_workers, and workers repeat them. Draw from the "
-                "global functions of torch, random or numpy.random instead, which are seeded for "
-                "each sample."
+                f"{', '.join(paths[:5])}: each worker has a copy of this random generator, and "
+                "stoker leaves them alike, since an iterable may need that to shard itself. For "
+                "draws that differ, use the global functions of torch, random or numpy.random."
             )
+        if options.destination is not None and options.destination.transform is not None:
+            code = options.collate_fn, options.destination.transform
+            OwnedGenerators(plan.program, *code).search()
         for complaint in complaints:
             self.warn_once(complaint)
         return self.device.checked(plan, self._verdicts, self.warn_once)
 
     def stores(self, plan: Plan, settings: CacheSettings, timeout: float) -> Stores:
         return self.caching.arrange(plan, settings, timeout, self.warn_once)
+
+    def release_workers(self) -> None:
+        """Persistent ones end, now or with the pass that has them."""
+        self._crew = None
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -95,39 +127,38 @@ class Engine:
         """A rehearsal runs no further ahead than it must, and leaves persistent workers alone."""
         if self.device.pins(request.plan, isinstance(request.order, Batching)):
             request = replace(request, settings=replace(request.settings, pin_memory=True))
-        batches, close = self._start_collated(request, rehearsal)
+        running = self._start_collated(request, rehearsal)
         if destination := request.plan.options.destination:
-            made = Numbered(
-                batches, request.pass_seed, process_rank()[0], request.progress.start.batches
-            )
+            done = request.progress.start.batches
+            made = Numbered(running.batches, request.pass_seed, process_rank()[0], done)
             ahead = _may_run_ahead(request) and not rehearsal
             moved = self.device.carried(request.plan, made, self.tally, request.progress, ahead)
-            batches = map(partial(finished, destination), moved)
-        return batches, close
+            return running._replace(batches=map(partial(finished, destination), moved))
+        return running
 
     def _start_collated(self, request: Request, rehearsal: bool) -> Running:
         if isinstance(request.plan.program.dataset, IterDataPipe):
             return _start_data_pipe(request)
         if not rehearsal:
             self.tally.begin_pass()
-        if request.plan.workers:
-            batches, close = self._start_workers(request, rehearsal)
-        else:
-            batches, close = self._start_here(request, rehearsal)
-            if request.settings.pin_memory:
-                batches = map(pin_memory, batches)
+        start = self._start_workers if request.plan.workers else self._start_here
+        running = start(request, rehearsal)
+        batches = running.batches
+        if request.settings.pin_memory and not request.plan.workers:
+            batches = map(pin_memory, batches)
         if isinstance(request.order, Batching):
             batches = Counted(batches, request.progress)
-        if any(file.path for file in request.stores.files):
+        if request.plan.workers or any(file.path for file in request.stores.files):
             batches = map(self._warn_of_troubles, batches)
         if request.plan.options.skips_errors:
             watch = SkipWatch(_ignore if rehearsal else self._record)
             batches = map(partial(self._next_watched, watch), repeat(batches))
-        return batches, close
+        return running._replace(batches=batches)
 
     def _warn_of_troubles(self, batch: Any) -> Any:
-        while self.tally.troubles:
-            self.warn_once(self.tally.troubles.pop())
+        for messages in (self.tally.troubles, self.tally.notices):
+            while messages:
+                self.warn_once(messages.pop())
         return batch
 
     def _next_watched(self, watch: SkipWatch, batches: Iterator[Any]) -> Any:
@@ -151,44 +182,57 @@ class Engine:
         plan, order, settings = request.plan, request.order, request.settings
         allocate = allocate_pinned if settings.pin_memory else self._buffers.allocate
         if isinstance(order, Batching):
-            key = request.pass_seed, process_rank()[0], 0
-            return IterableBatches(plan.program.dataset, order, key, allocate, self.tally), _ignore
-        runner = Runner(
-            plan,
-            self._buffers,
-            self.tally,
-            request.stores,
-            allocate=allocate,
-            timeout=settings.timeout,
-            held=None if rehearsal else self._held(request),
-        )
-        run_ahead = _may_run_ahead(request) and not rehearsal
-        take = partial(_take, request.progress)
-        return map(take, runner.deliveries(order, run_ahead)), runner.close
+            return self._start_iterable(request, order, allocate, rehearsal)
 
-    def _held(self, request: Request) -> Held | None:
-        timeout = request.settings.timeout
-        return self.device.held(request.plan, self.caching, timeout, self.warn_once)
+        def make_runner(plan: Plan, is_for_long: bool) -> Runner:
+            held, timeout = None, settings.timeout
+            if is_for_long and not rehearsal:
+                held = self.device.held(plan, self.caching, timeout, self.warn_once)
+            memory = self._buffers, self.tally, request.stores
+            return Runner(plan, *memory, allocate=allocate, timeout=timeout, held=held)
+
+        # Under torch, workers would not see a change either.
+        follows = not settings.num_workers and not rehearsal
+        replan = partial(self.plan, plan.program.dataset, plan.options) if follows else None
+        run_ahead = _may_run_ahead(request) and not rehearsal
+        batches = LocalBatches(plan, order, request.progress, make_runner, run_ahead, replan)
+        return Running(batches, batches.close, batches.prefetch, batches.pause)
+
+    def _start_iterable(
+        self, request: Request, batching: Batching, allocate: Allocate, rehearsal: bool
+    ) -> Running:
+        program, progress, keys = request.plan.program, request.progress, request.global_keys
+        reseed = partial(keys.reseed, lambda seed, rank: stream_seed(seed, rank, 0, 0))
+        seeding = Seeding((request.pass_seed, process_rank()[0], 0), reseed, keys.advances)
+        report = next(iter(progress.start.reports), None)
+        dataset, put_back = borrow(program.dataset) if rehearsal else (program.dataset, _ignore)
+        batches = IterableBatches(dataset, batching, seeding, allocate, self.tally, report)
+        if rehearsal:
+            return Running(batches, put_back)
+        progress.ask = batches.report
+        return Running(batches, progress.stop_asking)
 
     def _start_workers(self, request: Request, rehearsal: bool) -> Running:
         make_host, settings = self._host_maker(request), request.settings
         hire = partial(Crew, make_host, replace(settings, persistent_workers=False))
         if settings.persistent_workers and not rehearsal:
             purpose = _purpose(request)
-            if self._crew is None or self._crew[1] != purpose:
-                self._crew = Crew(make_host, settings), purpose
+            if self._crew is None or self._crew[1] != purpose or self._crew[2].has_changed():
+                watch = DatasetWatch(request.plan.program, thorough=True)
+                self._crew = Crew(make_host, settings), purpose, watch
             crew = self._crew[0]
         else:
             crew = hire()
         chunks = None if isinstance(request.order, Batching) else single_batches(request.order)
-        seed_and_rank = request.pass_seed, process_rank()[0]
-        batches = RemoteBatches(crew, hire, chunks, seed_and_rank, self.tally, request.progress)
-        return batches, batches.close
+        run = _worker_pass(request)
+        batches = RemoteBatches(crew, hire, chunks, run, self.tally, request.progress)
+        return Running(batches, batches.close, batches.prefetch, batches.pause)
 
     def _host_maker(self, request: Request) -> Callable[[int, Signals], Host]:
         plan, dataset = request.plan, request.plan.program.dataset
         if isinstance(request.order, Batching):
-            return partial(IterableHost, dataset, batching=request.order)
+            is_apart = is_lightnings(request.settings.worker_init_fn)
+            return partial(IterableHost, dataset, batching=request.order, is_seeded_apart=is_apart)
         options = replace(plan.options, threads=-(-plan.options.threads // plan.workers))
         return partial(
             MapHost, dataset, options=options, verdicts=dict(self._verdicts), stores=request.stores
@@ -199,6 +243,19 @@ def _may_run_ahead(request: Request) -> bool:
     """As in torch, asking for workers lets a custom sampler run ahead of the loop."""
     is_known = not isinstance(request.order, Batching) and request.order.is_known
     return is_known or request.settings.num_workers > 0
+
+
+def _worker_pass(request: Request) -> WorkerPass:
+    start, run = request.progress.start, WorkerPass.of(request.pass_seed, process_rank()[0])
+    run = replace(run, reports=start.reports, next_reader=start.next_reader)
+    if not isinstance(request.order, Batching):
+        return run
+    return replace(
+        run,
+        key=request.global_keys.keys[Library.TORCH],
+        salt=start.epoch % 2**64 * request.settings.persistent_workers,
+        has_other_ranks=is_one_of_several(),
+    )
 
 
 def _purpose(request: Request) -> Hashable:
@@ -221,16 +278,7 @@ def _start_data_pipe(request: Request) -> Running:
     """torch shards and seeds a DataPipe only if it sees the pipe itself."""
     assert isinstance(request.order, Batching)
     arguments = vars(request.order) | vars(replace(request.settings, persistent_workers=False))
-    generator = torch.Generator().manual_seed(workers_seed(request.pass_seed, process_rank()[0]))
-    with ctrl_c_postponed():
+    generator = torch.Generator().manual_seed(workers_seed(*_worker_pass(request).key))
+    with starting_workers():
         batches = iter(DataLoader(request.plan.program.dataset, generator=generator, **arguments))
-    return Counted(batches, request.progress), _ignore
-
-
-def _take(progress: Progress, deliver: Delivery) -> Any:
-    progress.taken += 1
-    return deliver()
-
-
-def _ignore(*_: object) -> None:
-    pass
+    return Running(Counted(batches, request.progress))

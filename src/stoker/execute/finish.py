@@ -16,7 +16,8 @@ from stoker.errors import add_context
 from stoker.execute.trees import mapped, moves_itself, tensors_in
 from stoker.order.chunks import Chunk, Order
 from stoker.plan import Destination
-from stoker.rng.generators import seeded
+from stoker.rng.generators import Snapshot, seed_batch
+from stoker.rng.owned import all_registered
 from stoker.rng.seeds import batch_seed, stream_seed
 
 _RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
@@ -88,7 +89,8 @@ def finished(destination: Destination, made: Made) -> Any:
     if destination.transform is None:
         return batch
     devices = {tensor.device for tensor in tensors_in(batch)}
-    with seeded(made.seed), ExitStack() as stack:
+    with Snapshot(), ExitStack() as stack:
+        seed_batch(made.seed, all_registered())
         for device in devices or [destination.device]:
             if device is not None and device.type not in ("cpu", "meta"):
                 stack.enter_context(device_seeded(device, made.seed))

@@ -27,6 +27,9 @@ from stoker.execute.tally import Tally
 # Each slab holds a file descriptor. A user who keeps more batches than this gets copies.
 _MOST_SLABS_HELD = 32
 
+# A worker's number, and the pickled state of its copy of the dataset.
+Report = tuple[int, bytes]
+
 INBOXES: "weakref.WeakValueDictionary[int, Inbox]" = weakref.WeakValueDictionary()
 _held: "weakref.WeakValueDictionary[int, NDArray[np.uint8]]" = weakref.WeakValueDictionary()
 
@@ -38,16 +41,26 @@ class WorkerTraceback(Exception):
 class Sealed:
     """The worker's end. It turns into a `Parcel` as soon as the loader's process unpickles it."""
 
-    def __init__(self, inbox: int, outbox: Outbox, make: Callable[[], Any], tally: Tally) -> None:
-        trace = None
+    def __init__(
+        self,
+        inbox: int,
+        outbox: Outbox,
+        make: Callable[[], Any] | None,
+        tally: Tally,
+        make_report: Callable[[], Report | None],
+    ) -> None:
+        """Without `make` it holds no batch, and only uses up the worker's turn."""
+        trace = report = None
         try:
-            payload = _pack(make(), outbox)
+            payload = b"" if make is None else _pack(make(), outbox)
+            report = make_report()
         except StopIteration:
             raise
         except Exception as error:
             outbox.discard()
             payload, trace = _pack_error(error), traceback.format_exc()
-        self._contents = inbox, (os.getpid(), *outbox.send()), payload, trace, tally.take()
+        slabs = os.getpid(), *outbox.send()
+        self._contents = inbox, slabs, payload, trace, tally.take(), report
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parcel, self._contents
@@ -57,13 +70,24 @@ class Parcel:
     """The loader's end. One that is dropped unopened gives its slabs back all the same."""
 
     def __init__(
-        self, inbox: int, slabs: tuple[Any, ...], payload: bytes, trace: str | None, tally: Tally
+        self,
+        inbox: int,
+        slabs: tuple[Any, ...],
+        payload: bytes,
+        trace: str | None,
+        tally: Tally,
+        report: Report | None,
     ) -> None:
         self._slabs = INBOXES[inbox].receive(*slabs)
         self._payload = payload
         self._trace = trace
         self._pinned: list[Any] = []
         self.tally = tally
+        self.report = report
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._payload
 
     @property
     def failed(self) -> bool:
@@ -83,7 +107,7 @@ class Parcel:
 
     def pin_memory(self) -> "Parcel":
         """torch's pinning thread calls this."""
-        if not self.failed:
+        if not (self.failed or self.is_empty):
             self._pinned = [pin_memory(self.open())]
         return self
 

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from PIL import Image
 
-from stoker.collate import Allocate, collate, collate_into
+from stoker.collate import Allocate, collate, collate_into, is_default
 from stoker.errors import MixedSizesError, add_context, printable
 from stoker.execute.finish import allocate_channels_last
 from stoker.execute.skips import Skipped
 from stoker.execute.tally import Tally
+from stoker.lower.generators import OwnedGenerators
 from stoker.lower.nesting import locate
 from stoker.lower.sources import path_in
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.order.chunks import Chunk
 from stoker.plan import Plan, Route
-from stoker.rng.generators import Snapshot, reseed
+from stoker.rng.generators import Snapshot, seed_batch, seed_sample
 
 # Stands in a list of samples for one that on_error="skip" leaves out.
 SKIPPED = object()
@@ -27,7 +28,7 @@ class AbandonedError(Exception):
     """Nobody is waiting for this batch any more."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class PythonStage:
     """Its methods reseed the global generators; all but `batch` leave restoring to the caller."""
 
@@ -35,6 +36,11 @@ class PythonStage:
     allocate: Allocate
     tally: Tally
     is_abandoned: Callable[[], bool] = bool
+    _samples_begun: int = 0
+
+    @cached_property
+    def _generators(self) -> OwnedGenerators:
+        return OwnedGenerators(self.plan.program, self.plan.options.collate_fn).search()
 
     def batch(self, chunk: Chunk) -> Any:
         dataset = self.plan.program.dataset
@@ -44,7 +50,7 @@ class PythonStage:
             return self.collate(chunk, [self.sample(index, seed) for index, seed in chunk.draws()])
 
     def sample(self, index: Any, seed: int) -> Any:
-        self._begin(seed)
+        self._begin(seed, index)
         self.tally.python += 1
         try:
             return self.plan.program.dataset[index]
@@ -62,7 +68,7 @@ class PythonStage:
         target: Any,
     ) -> Any:
         """Runs the steps after the native ones, with the generators where those left them."""
-        self._begin(draw[1])
+        self._begin(draw[1], draw[0])
         hand_over()
         relabel = route.branch.target_transform
         try:
@@ -89,7 +95,8 @@ class PythonStage:
                 if pair[1] is not SKIPPED
             ]
             indices, samples = map(list, zip(*(kept or [self._substitute(chunk)]), strict=True))
-        reseed(chunk.batch_seed())
+        if not is_default(collate_fn):
+            seed_batch(chunk.batch_seed(), self._generators.of_collate)
         try:
             if not self.plan.options.batched:
                 return collate_fn(samples[0])
@@ -121,10 +128,15 @@ class PythonStage:
         path, sample = self._path(index), f"sample {printable(index)[:200]}"
         return sample if path is None else f"{printable(path)} ({sample})"
 
-    def _begin(self, seed: int) -> None:
+    def _begin(self, seed: int, index: Any = None) -> None:
+        """Without an index, for a whole batch."""
         if self.is_abandoned():
             raise AbandonedError
-        reseed(seed)
+        self._samples_begun += 1
+        if self._samples_begun == 2:
+            self._generators.search()  # Datasets often make theirs when they are first read.
+        seed_all = seed_batch if index is None else seed_sample
+        seed_all(seed, self._generators.of_sample(index))
 
     def _fetch(self, indices: list[Any], seed: int) -> Any:
         """A dataset's own `__getitems__`."""

@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from stoker.execute.crew import Crew, CrewSettings
 from stoker.execute.parcel import Parcel, Sealed
-from stoker.execute.worker import Host
+from stoker.execute.worker import Host, WorkerPass
 from stoker.order.ranks import process_rank
 from stoker.order.stream.lanes import Entry, Lanes, Reading
 
@@ -45,7 +45,7 @@ class RemoteLanes:
         settings = replace(settings, num_workers=count, persistent_workers=False, pin_memory=False)
         self._crew = Crew(partial(_ReaderHost, reading.stream, reading=reading), settings)
         self._arrived: defaultdict[int, deque[Parcel]] = defaultdict(deque)
-        self._crew.begin(reading.pass_seed, process_rank()[0], ())
+        self._crew.begin(WorkerPass.of(reading.pass_seed, process_rank()[0]), ())
 
     def fetch(self, lane: int) -> list[Entry]:
         while not self._arrived[lane]:

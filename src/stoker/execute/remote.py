@@ -2,31 +2,43 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from stoker.execute.crew import Crew
+from stoker.execute.parcel import Parcel
 from stoker.execute.tally import Tally
+from stoker.execute.worker import WorkerPass
 from stoker.order.chunks import Chunk
 from stoker.order.progress import Progress
+
+
+def _postponing_error(chunks: Iterator[Chunk]) -> Iterator[Chunk | None]:
+    """Yields None before it raises. An error kept in an attribute would make a cycle."""
+    try:
+        yield from chunks
+    except Exception:
+        yield None
+        raise
 
 
 class _Tasks:
     """Remembers the batches that were ordered but not delivered, to order them again."""
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:
-        self._chunks = chunks
+        self.chunks = _postponing_error(chunks)
         self.undelivered: deque[Chunk] = deque()
-        self.error: Exception | None = None
+        self.has_error = False
 
     def remaining(self) -> Iterator[Chunk]:
         yield from list(self.undelivered)
-        try:
-            for chunk in self._chunks:
-                self.undelivered.append(chunk)
-                yield chunk
-        except Exception as error:
-            # The sampler runs ahead, but its error belongs after the batches before it.
-            self.error = error
+        for chunk in () if self.has_error else self.chunks:
+            if chunk is None:
+                # The sampler runs ahead, but its error belongs after the batches before it.
+                self.has_error = True
+                return
+            self.undelivered.append(chunk)
+            yield chunk
 
 
 class RemoteBatches:
@@ -40,7 +52,7 @@ class RemoteBatches:
         crew: Crew,
         hire: Callable[[], Crew],
         chunks: Iterator[Chunk] | None,
-        seed_and_rank: tuple[int, int],
+        run: WorkerPass,
         tally: Tally,
         progress: Progress,
     ) -> None:
@@ -48,11 +60,13 @@ class RemoteBatches:
         self._crew = crew
         self._hire = hire
         self._tasks = None if chunks is None else _Tasks(chunks)
-        self._seed_and_rank = seed_and_rank
+        self._run = run
         self._tally = tally
         self._progress = progress
         self._turn = 0
         self._is_lost = False
+        # Whether the workers must go if the pass is given up before it has been asked for a batch.
+        self._spoils_workers = False
 
     def __iter__(self) -> "RemoteBatches":
         return self
@@ -62,14 +76,14 @@ class RemoteBatches:
             raise StopIteration
         if not self._crew.serves(self._turn):
             self._begin()
-        parcel, tasks = self._crew.receive(), self._tasks
+        self._spoils_workers = False
+        parcel, tasks = self._receive(), self._tasks
         if parcel is None:
-            if tasks is not None and tasks.error is not None:
-                error, tasks.error = tasks.error, None
+            if tasks is not None and tasks.has_error:
+                tasks.has_error = False
                 self._crew.stop()
-                raise error
+                next(tasks.chunks)
             raise StopIteration
-        self._tally.add(parcel.tally)
         if tasks is not None:
             tasks.undelivered.popleft()
             self._progress.taken += 1
@@ -77,8 +91,28 @@ class RemoteBatches:
             self._crew.stop()
         return parcel.open()
 
+    def prefetch(self) -> None:
+        # Reading moves a worker's copy of an iterable on, and a new copy has not been read.
+        self._spoils_workers = bool(self._run.reports) or not self._crew.is_running
+        self._begin()
+
+    def pause(self) -> None:
+        if self._tasks is not None:
+            self._crew.end(self._turn)
+
     def close(self) -> None:
+        if self._spoils_workers and self._crew.serves(self._turn):
+            self._crew.stop()
         self._crew.end(self._turn)
+
+    def _receive(self) -> Parcel | None:
+        while (parcel := self._crew.receive()) is not None:
+            self._tally.add(parcel.tally)
+            if parcel.report is not None:
+                self._progress.undelivered.append((self._progress.taken + 1, *parcel.report))
+            if not parcel.is_empty:
+                break
+        return parcel
 
     def _begin(self) -> None:
         if self._turn:
@@ -90,5 +124,7 @@ class RemoteBatches:
                 )
             if self._crew.is_busy:
                 self._crew = self._hire()
+            reports, next_reader = self._progress.latest_reports(), self._progress.next_reader
+            self._run = replace(self._run, reports=reports, next_reader=next_reader)
         tasks = () if self._tasks is None else self._tasks.remaining()
-        self._turn = self._crew.begin(*self._seed_and_rank, tasks)
+        self._turn = self._crew.begin(self._run, tasks)

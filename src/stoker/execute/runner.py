@@ -22,25 +22,15 @@ from stoker.execute.python import PythonStage
 from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads
 from stoker.lower.datasets import lower
-from stoker.lower.held import albumentations_pipelines
-from stoker.lower.program import Program
 from stoker.order.chunks import Chunk, Order
 from stoker.plan import Machine, Options, Plan, make_plan
-from stoker.rng import followers
-
-
-def prepared(dataset: Any) -> Program:
-    program = lower(dataset)
-    for path, pipeline in albumentations_pipelines(program):
-        followers.enlist(pipeline, path)
-    return program
 
 
 def checked_plan(
     dataset: Any, options: Options, verdicts: dict[Hashable, int]
 ) -> tuple[Plan, list[str]]:
     """The plan for the dataset as it is now, and the warnings that go with it."""
-    program = prepared(dataset)
+    program = lower(dataset)
     complaints = check(program, verdicts, options.threads)
     stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
     machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)

@@ -39,7 +39,7 @@ class Untransformed:
 
 def start_stream(engine: Engine, request: Request, rehearsal: bool) -> Running:
     batches = _StreamBatches(engine, request, rehearsal)
-    return batches, batches.close
+    return batches.inner._replace(batches=batches, close=batches.close)
 
 
 class _StreamBatches:
@@ -60,14 +60,14 @@ class _StreamBatches:
         self._progress = request.progress
         self._agreement = Agreement(order) if order.splits_files and not rehearsal else None
         inner = replace(request, plan=plan, order=_Started(self._chunks))
-        self._batches, self._close = engine.start(inner, rehearsal=rehearsal)
+        self.inner = engine.start(inner, rehearsal=rehearsal)
 
     def __iter__(self) -> "_StreamBatches":
         return self
 
     def __next__(self) -> Any:
         try:
-            batch = next(self._batches)
+            batch = next(self.inner.batches)
         except StopIteration:
             if self._agreement is not None:
                 self._agreement.reach(None)
@@ -83,7 +83,7 @@ class _StreamBatches:
 
     def close(self) -> None:
         with closing(self._chunks):
-            self._close()
+            self.inner.close()
 
     def _cursor_of_batch(self) -> list[int]:
         """Passes over those of batches that raised."""

@@ -26,6 +26,8 @@ class Tally:
     on_device: int = field(default=0, compare=False)
     # Warnings about the cache, not yet given.
     troubles: list[str] = field(default_factory=list, compare=False)
+    # Other warnings from workers, not yet given.
+    notices: list[str] = field(default_factory=list, compare=False)
     # Not yet passed on to `loader.skipped`.
     skipped: list[Skipped] = field(default_factory=list, compare=False)
 

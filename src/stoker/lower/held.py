@@ -1,12 +1,7 @@
-"""What matters among the things that unknown code holds: generators, and known transforms."""
+"""The known transforms that unknown code holds."""
 
-import random
 import re
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
-import torch
 
 from stoker.lower.program import Program
 from stoker.lower.registry import RULES
@@ -16,7 +11,6 @@ from stoker.lower.transforms import lower_parts
 from stoker.lower.walk import Found, attributes_of, find
 from stoker.ops.form import Form, Kind
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _OPENERS = {
     "open",
     "imread",
@@ -26,27 +20,6 @@ _OPENERS = {
     "pil_loader",
     "default_loader",
 }
-
-
-def owned_generators(dataset: object) -> list[str]:
-    """The paths of those that per-sample seeding cannot reach."""
-    shared = (torch.default_generator, np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
-    found = find(
-        [("dataset", dataset)], lambda x: issubclass(type(x), GENERATORS) or _is_albumentations(x)
-    )
-    return [
-        path
-        for path, item in found
-        if not _is_albumentations(item) and not any(item is generator for generator in shared)
-    ]
-
-
-def albumentations_pipelines(program: Program) -> Iterator[Found]:
-    """Paths start at the innermost dataset, so that wrapping it in a Subset changes no seed."""
-    for branch in program.branches:
-        is_all_known = branch.off_python == len(branch.steps) and branch.target_transform is None
-        if branch.obstacle or not is_all_known:
-            yield from find([("", branch.dataset)], _is_albumentations)
 
 
 def held_transforms(program: Program) -> list[Found]:
@@ -89,12 +62,6 @@ def images_line(dataset: Any, transform_path: str) -> str | None:
 
 def _is_path(value: object) -> bool:
     return hasattr(type(value), "__fspath__") or (type(value) is str and "." in value)
-
-
-def _is_albumentations(item: object) -> bool:
-    kinds = type(item).__mro__
-    is_theirs = any(str(kind.__module__).startswith("albumentations.") for kind in kinds)
-    return is_theirs and hasattr(type(item), "set_random_state")
 
 
 def _is_worth_fusing(item: object) -> bool:

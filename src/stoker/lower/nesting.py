@@ -26,7 +26,8 @@ class Leaf:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    chosen: Ints
+    # A list is the Subset's own, so that an entry which is changed in mid-pass is followed.
+    chosen: Ints | list[Any]
     child: "Node"
 
     @property
@@ -35,7 +36,11 @@ class Selection:
 
     def locate(self, rows: Ints, indices: Ints) -> Iterator[Located]:
         rows, indices = _in_range(rows, indices, self.length)
-        return self.child.locate(rows, self.chosen[indices])
+        if isinstance(self.chosen, list):
+            chosen = as_integers(list(map(self.chosen.__getitem__, indices.tolist())))
+        else:
+            chosen = as_integers(self.chosen[indices])
+        return iter(()) if chosen is None else self.child.locate(rows, chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +76,8 @@ def lower_nesting(dataset: Any, lower_leaf: Callable[[Any], Leaf]) -> Node:
     if _is_plain(dataset, Subset, ("dataset", "indices")):
         chosen = as_integers(dataset.indices)
         if chosen is not None:
-            return Selection(chosen, lower_nesting(dataset.dataset, lower_leaf))
+            own = dataset.indices if type(dataset.indices) is list else chosen
+            return Selection(own, lower_nesting(dataset.dataset, lower_leaf))
     if _is_plain(dataset, ConcatDataset, ("datasets", "cumulative_sizes")):
         starts = np.array([0, *dataset.cumulative_sizes], np.int64)
         if len(starts) == len(dataset.datasets) + 1:
@@ -87,7 +93,7 @@ def as_integers(indices: Any) -> Ints | None:
     if isinstance(indices, torch.Tensor):
         indices = indices.cpu().numpy()
     elif type(indices) in (list, tuple):
-        if set(map(type, indices)) != {int} and not all(map(_is_integer, indices)):
+        if set(map(type, indices)) - {int} and not all(map(_is_integer, indices)):
             return None
         try:
             return np.fromiter(indices, np.int64, len(indices))

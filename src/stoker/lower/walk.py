@@ -2,11 +2,15 @@
 
 import contextlib
 import functools
+import sys
+import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from itertools import chain, islice
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 # Longer containers hold data, not transforms.
@@ -20,30 +24,50 @@ _NOT_ENTERED = (
     torch.utils.data.Sampler,
 )
 _PLAIN = (str, bytes, int, float, bool, type(None))
+_DATA = (list, tuple, dict, np.ndarray, torch.Tensor)
 # Set on a function that only watches the calls of another, to that other.
 TAPPED = "_stoker_tapped"
 
+_LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+# Their code draws from no generator but the global ones.
+_PLAIN_PACKAGES = frozenset(("stoker", "torch", "torchvision", "numpy", "PIL", "typing"))
+
 Found = tuple[str, Any]
+Members = Callable[[Any], list[Found]]
 
 
 def find(roots: Iterable[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
     """The outermost wanted objects, each with a path such as `dataset.transform.rng`."""
-    return (found for found, is_end in _walk(roots, is_wanted) if is_end)
+    return (found for found, is_end in _walk(roots, is_wanted, members_of) if is_end)
+
+
+def find_through_code(roots: list[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
+    """`find`, which also follows classes, and the modules and functions that methods name."""
+    packages = {_package(item) for _, item in roots} - _PLAIN_PACKAGES
+    members = functools.partial(_members_through_code, packages)
+    return (found for found, is_end in _walk(roots, is_wanted, members) if is_end)
+
+
+def is_installed(function: FunctionType) -> bool:
+    """Whether it is a library's code rather than the user's."""
+    return function.__code__.co_filename.startswith(_LIBRARIES)
 
 
 def reachable(roots: Iterable[Found]) -> Iterator[Found]:
     """The roots and every object that they hold, nearest first."""
-    return (found for found, _ in _walk(roots, lambda _: False))
+    return (found for found, _ in _walk(roots, lambda _: False, members_of))
 
 
-def _walk(roots: Iterable[Found], is_end: Callable[[Any], bool]) -> Iterator[tuple[Found, bool]]:
+def _walk(
+    roots: Iterable[Found], is_end: Callable[[Any], bool], members: Members
+) -> Iterator[tuple[Found, bool]]:
     queue = deque(roots)
     seen = {id(item): item for _, item in queue}
     while queue and len(seen) < _MOST_OBJECTS:
         path, item = queue.popleft()
         ends = is_end(item)
         yield (path, item), ends
-        for suffix, member in () if ends else _members(item):
+        for suffix, member in () if ends else members(item):
             if type(member) not in _PLAIN and id(member) not in seen:
                 seen[id(member)] = member
                 queue.append((path + suffix, member))
@@ -57,7 +81,7 @@ def attributes_of(item: object) -> dict[str, Any]:
         return {}
 
 
-def _members(item: Any) -> list[Found]:
+def members_of(item: Any) -> list[Found]:
     kind = type(item)
     if issubclass(kind, _NOT_ENTERED):
         return []
@@ -78,13 +102,100 @@ def _members(item: Any) -> list[Found]:
 
 def _captured(function: FunctionType) -> list[Found]:
     """What a closure or a lambda refers to, except further functions: those lead into libraries."""
-    code = function.__code__
-    values = {
-        name: function.__globals__[name] for name in code.co_names if name in function.__globals__
-    }
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+    names = function.__code__.co_names
+    values = {f" ({name})": function.__globals__.get(name) for name in names}
+    values.update(_cells(function))
+    return [found for found in values.items() if type(found[1]) is not FunctionType]
+
+
+def _package(item: object) -> str:
+    owner = item if type(item) is FunctionType or issubclass(type(item), type) else type(item)
+    return str(owner.__module__).partition(".")[0]
+
+
+def _members_through_code(packages: set[str], item: Any) -> list[Found]:
+    """Of installed code, only that of `packages` is followed: those of the roots."""
+    kind = type(item)
+    if kind is FunctionType:
+        if TAPPED in vars(item):
+            return members_of(item)
+        is_followed = not is_installed(item) or _package(item) in packages
+        return _named_by(item) if is_followed and _package(item) != "stoker" else _cells(item)
+    if issubclass(kind, type):
+        if _package(item) in _PLAIN_PACKAGES or _package(item) in sys.stdlib_module_names:
+            return []
+        bases = [(f".{base.__name__}", base) for base in item.__bases__]
+        return [(f".{name}", value) for name, value in vars(item).items()] + bases
+    if issubclass(kind, (staticmethod, classmethod, property)):
+        return [("", item.fget if issubclass(kind, property) else item.__func__)]
+    if kind is MethodType:
+        return [*members_of(item), (".__func__", item.__func__)]
+    if kind.__name__ == "builtin_function_or_method":
+        return [(".__self__", item.__self__)]
+    if issubclass(kind, _NOT_ENTERED):
+        return []
+    return [*members_of(item), *_entries(item), *_slots(item), (".__class__", kind)]
+
+
+def _entries(item: Any) -> list[Found]:
+    """Those of a container's subclass too, and of a long one that holds code rather than data."""
+    kind = next((base for base in (dict, list, tuple) if issubclass(type(item), base)), None)
+    if kind is None:
+        return []
+    values: Any = dict.values(item) if kind is dict else kind.__iter__(item)
+    first = list(islice(values, _LONGEST + 1))
+    if len(first) > _LONGEST:
+        if type(first[0]) in (*_PLAIN, *_DATA) or not _may_draw(first[0]):
+            return []
+        first = list(islice(dict.values(item) if kind is dict else item, _MOST_OBJECTS // 10))
+    return [(f"[{position}]", value) for position, value in enumerate(first)]
+
+
+def _may_draw(item: object) -> bool:
+    names = "__getitem__", "random", "manual_seed"
+    return callable(item) or any(hasattr(type(item), name) for name in names)
+
+
+def _slots(item: Any) -> list[Found]:
+    found = []
+    for kind in type(item).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    found.append((f".{name}", slot.__get__(item)))
+    return found
+
+
+def _named_by(function: FunctionType) -> list[Found]:
+    """Its closure, its defaults, and the variables that it names in its own and other modules."""
+    names = _names_in(function.__code__)
+    found = [(f" ({name})", function.__globals__.get(name)) for name in names]
+    found += [(f" ({name})", sys.modules.get(name)) for name in names]  # Imported in its body.
+    found += [(" (defaults)", function.__defaults__), (" (defaults)", function.__kwdefaults__)]
+    found += _cells(function)
+    modules = set()
+    for path, value in found:
+        if type(value) is ModuleType and value not in modules and _is_users_module(value):
+            modules.add(value)
+            found += [(f"{path}.{name}", vars(value).get(name)) for name in names]
+    return found
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
+    return list(dict.fromkeys(chain(code.co_names, *inner)))
+
+
+def _is_users_module(module: ModuleType) -> bool:
+    file = vars(module).get("__file__")
+    if module.__name__.partition(".")[0] in (*_PLAIN_PACKAGES, *sys.builtin_module_names):
+        return False
+    return not (isinstance(file, str) and file.startswith(_LIBRARIES))
+
+
+def _cells(function: FunctionType) -> list[Found]:
+    found = []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
-            values[name] = cell.cell_contents
-    return [
-        (f" ({name})", value) for name, value in values.items() if type(value) is not FunctionType
-    ]
+            found.append((f" ({name})", cell.cell_contents))
+    return found

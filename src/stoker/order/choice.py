@@ -1,17 +1,19 @@
 """From a loader's attributes to the order of a pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import torch
 from torch.utils import data
 
 from stoker.order import samplers
+from stoker.order.agreement import Drawing, GlobalKeys
 from stoker.order.buffer import DEFAULT_BUFFER
 from stoker.order.chunks import Order
 from stoker.order.own import OwnOrder
 from stoker.order.progress import Progress
-from stoker.order.ranks import Steps, has_process_group, process_rank, shard_of
+from stoker.order.ranks import Steps, has_process_group, is_one_of_several, process_rank, shard_of
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import State
 from stoker.order.stream.order import StreamOrder
@@ -25,6 +27,7 @@ class Pass(NamedTuple):
     # None for an iterable dataset other than a Stream, which has an order of its own.
     order: Order | None
     progress: Progress
+    keys: GlobalKeys
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class Ordering:
     buffer: int = 0
     # Whether the ranks are those of a process group.
     can_talk: bool = False
+    # What a pass draws its seed from if there is none.
+    generator: torch.Generator = torch.default_generator
+    # Whether `seed` is still to be taken from rank 0's generator.
+    follows_first_rank: bool = False
+    has_own_generator: bool = False
+    keeps_workers: bool = False
 
     @classmethod
     def of(
@@ -60,24 +69,31 @@ class Ordering:
         skips_errors: bool,
     ) -> "Ordering":
         batches: Any = loader.batch_sampler
-        is_own = own_sampler is not None and (batches is None or batches.sampler is own_sampler)
+        indices = loader.sampler if batches is None else getattr(batches, "sampler", None)
+        is_own = own_sampler is not None and indices is own_sampler
         size = getattr(batches, "batch_size", None)
         dataset: Any = loader.dataset
         buffer = dataset.shuffle_buffer if is_stream(dataset) else 0
+        # All ranks must agree on the order, though scripts often seed them differently.
+        needs_seed, share = seed is None and shard is not False, shard_of(shard)
+        can_ask = shard is True and (has_process_group() or share == (0, 1))
         return cls(
             dataset,
-            # All ranks must agree on the order, though scripts often seed them differently.
-            0 if seed is None and shard is not False else seed,
+            0 if needs_seed and not can_ask else seed,
             own_sampler,
             size if type(size) is int and size > 0 else None,
             bool(getattr(batches, "drop_last", False)),
-            shard_of(shard),
+            share,
             None if is_own else loader._index_sampler,
             batches is not None,
             skips_errors,
             loader.num_workers,
             buffer or DEFAULT_BUFFER * buffered,
             shard is True and has_process_group(),
+            loader.generator or torch.default_generator,
+            needs_seed and can_ask,
+            loader.generator not in (None, torch.default_generator),
+            loader.persistent_workers,
         )
 
     @property
@@ -104,6 +120,27 @@ class Ordering:
             return samplers.rank_of(self.sampler)
         return (self.shard or (0, 1)) if self.is_own else process_rank()
 
+    @property
+    def can_start_again(self) -> bool:
+        """Not if the sampler is an iterator, whose indices would be gone."""
+        return not any(isinstance(layer, Iterator) for layer in samplers.layers(self.sampler))
+
+    @property
+    def drawing(self) -> Drawing | None:
+        """The user's code that may shuffle with the global generators, on one of several ranks."""
+        has_others = is_one_of_several()
+        if self.sampler is not None:
+            has_others |= samplers.counts_several_ranks(self.sampler)
+            has_others &= samplers.may_draw_from_globals(self.sampler)
+        if self.is_own or not has_others:
+            return None
+        owners = samplers.layers(self.sampler) or [self.dataset]
+        name = " ".join(type(owner).__name__ for owner in owners)
+        in_workers = self.is_iterable and self.num_workers > 0
+        return Drawing(
+            name, self.seed is not None, self.generator, self.has_own_generator, in_workers
+        )
+
     def adopts_seed_of(self, saved: State) -> bool:
         """Not if the ranks may each have a seed of their own, and the state be another's."""
         ranks = max(self.rank[1], process_rank()[1])
@@ -129,16 +166,15 @@ class Ordering:
             order = "sampler" if not self.is_own else "shuffled" if self.shuffle else "sequential"
         return replace(state, order=order, batch_size=self.batch_size, world_size=self.rank[1])
 
-    def begin(self, state: State, warn: Warn) -> Pass:
+    def begin(self, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
         """The pass that goes on from `state`."""
         assert state.pass_seed is not None
         progress = Progress(self._translated(state, warn))
         self._warn_of_sharding(warn)
         order: Order | None = None
         if self.sampler is not None:
-            order = SampledOrder(
-                state.pass_seed, self.sampler, self.is_batch_sampler, self.skips_errors, progress
-            )
+            sampling = self.sampler, self.is_batch_sampler, self.skips_errors
+            order = SampledOrder(state.pass_seed, *sampling, progress, keys)
         elif self.is_stream:
             batching = self.batch_size or 1, self.drop_last
             sharing = self.rank, self.can_talk
@@ -155,7 +191,7 @@ class Ordering:
                     f"{steps.repeats} of them repeats another rank's sample. Use a batch size of 2 "
                     "or more and at least one sample for each rank, or drop_last=True."
                 )
-        return Pass(state.pass_seed, order, progress)
+        return Pass(state.pass_seed, order, progress, keys)
 
     def _steps(self, begin: int, end: int) -> Steps:
         return Steps(begin, end, self.batch_size or 1, self.rank[1], self.drop_last)
@@ -171,7 +207,7 @@ class Ordering:
             "order (no sampler, or a Stream) can the ranks and the batch size change."
         )
         width = (state.batch_size or 1) * state.world_size
-        return replace(state, batches=saved.samples // width, sampler_states_now=[])
+        return replace(state, batches=saved.samples // width, sampler_states_now=[], reports=[])
 
     def _warn_of_sharding(self, warn: Warn) -> None:
         if self.shard is None:

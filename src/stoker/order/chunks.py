@@ -31,6 +31,15 @@ class Chunk:
     def part(self, begin: int, end: int) -> "Chunk":
         return Chunk(self.indices[begin:end], self.seeds[begin:end], [0, end - begin], self.spares)
 
+    def split(self, batches: int) -> tuple["Chunk", "Chunk"]:
+        """That many of its batches, and the others."""
+        cut, bounds = self.bounds[batches], self.bounds
+        rest = [bound - cut for bound in bounds[batches:]]
+        return (
+            Chunk(self.indices[:cut], self.seeds[:cut], bounds[: batches + 1], self.spares),
+            Chunk(self.indices[cut:], self.seeds[cut:], rest, self.spares),
+        )
+
     def batches(self) -> Iterator["Chunk"]:
         return (self.part(begin, end) for begin, end in pairwise(self.bounds))
 

@@ -22,16 +22,25 @@ def process_rank() -> tuple[int, int]:
     return 0, 1
 
 
+def launched_rank() -> tuple[int, int] | None:
+    """By torchrun's variables, which are there before `init_process_group`."""
+    rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else None
+
+
+def is_one_of_several() -> bool:
+    return process_rank()[1] > 1 or (launched_rank() or (0, 1))[1] > 1
+
+
 def shard_of(shard: Any) -> tuple[int, int] | None:
     """The rank and the world size that the loader's `shard` stands for, as of now."""
     if shard is False:
         return None
     if shard is True:
-        launched = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-        if has_process_group() or not all(map(str.isdecimal, launched)):
+        if has_process_group() or launched_rank() is None:
             return process_rank()
         # len(loader) is often taken before init_process_group.
-        shard = tuple(map(int, launched))
+        shard = launched_rank()
     is_pair = isinstance(shard, tuple | list) and len(shard) == 2
     if not is_pair or not all(type(n) is not bool and isinstance(n, Integral) for n in shard):
         raise TypeError(f"shard must be True, False or (rank, world_size), but got {shard!r}.")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from torch.utils.data import BatchSampler
 
 from stoker.order import samplers
+from stoker.order.agreement import GlobalKeys
 from stoker.order.chunks import Chunk, doubling
 from stoker.order.progress import Progress
 from stoker.rng.generators import PrivateStream
@@ -29,6 +31,8 @@ class SampledOrder:
     batched: bool
     keeps_spares: bool = False
     progress: Progress = field(default_factory=Progress)
+    # For the sampler's draws from the global generators. None is for a lone process.
+    keys: GlobalKeys | None = None
 
     @property
     def is_known(self) -> bool:
@@ -37,7 +41,7 @@ class SampledOrder:
     def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
         rank, ranks = samplers.rank_of(self.sampler)
         spares: list[Any] = []
-        stream = PrivateStream(sampler_seed(self.pass_seed, rank))
+        stream = self._stream()
         with stream.active():
             position, unseeded = self._resume(spares)
         if self.keeps_spares and not self.is_known:
@@ -55,12 +59,14 @@ class SampledOrder:
 
     def wind(self) -> None:
         """Leaves the sampler as the saved run left it, for a run that goes on with a new epoch."""
-        with PrivateStream(
-            sampler_seed(self.pass_seed, samplers.rank_of(self.sampler)[0])
-        ).active():
+        with self._stream().active():
             _, unseeded = self._resume([])
             if self.is_known or self._batches_left() == 0:
                 next(_grouped(unseeded, doubling(_BLOCK if self.is_known else 0)), None)
+
+    def _stream(self) -> PrivateStream:
+        keys = self.keys or GlobalKeys.of_lone_process(self.pass_seed)
+        return PrivateStream(partial(keys.reseed, sampler_seed), keys.advances)
 
     def _resume(self, spares: list[Any]) -> tuple[int, Iterator[list[Any]]]:
         """Replays the delivered batches. Returns how many indices they had, and the others."""

@@ -3,6 +3,7 @@
 import base64
 import copy
 import hashlib
+import operator
 import zlib
 from typing import Any
 
@@ -14,6 +15,8 @@ from stoker.order.packing import GENERATORS, pack, plain, unpack
 from stoker.order.ranks import process_rank
 from stoker.order.state import damaged
 
+_MOST_LAYERS = 16
+_DRAWING_SAMPLERS = data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler
 _TORCH_SAMPLERS = (
     data.SequentialSampler,
     data.RandomSampler,
@@ -32,6 +35,8 @@ def layers(sampler: object) -> list[Any]:
     """A sampler and those that it wraps, outermost first."""
     found: list[Any] = []
     while sampler is not None and not any(sampler is seen for seen in found):
+        if len(found) == _MOST_LAYERS:
+            return found[:2]  # It makes up attributes on demand, as a Mock does.
         found.append(sampler)
         sampler = getattr(sampler, "sampler", None)
     return found
@@ -43,6 +48,18 @@ def is_known(sampler: object) -> bool:
 
 def ends_without_a_trace(sampler: object) -> bool:
     return is_known(sampler) and not _generators(sampler)
+
+
+def may_draw_from_globals(sampler: object) -> bool:
+    drawing = (layer for layer in layers(sampler) if isinstance(layer, _DRAWING_SAMPLERS))
+    shared = None, torch.default_generator
+    return not is_known(sampler) or any(layer.generator in shared for layer in drawing)
+
+
+def counts_several_ranks(sampler: object) -> bool:
+    names = "num_replicas", "world_size"
+    counts = (getattr(layer, name, None) for layer in layers(sampler) for name in names)
+    return any(isinstance(count, int) and count > 1 for count in counts)
 
 
 def rank_of(sampler: object) -> tuple[int, int]:
@@ -139,6 +156,53 @@ def load_generators(sampler: object, saved: list[str], origins: list[str]) -> bo
         except (zlib.error, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise damaged(f"the sampler's generator cannot take its part ({error})") from error
     return all_loaded
+
+
+class SamplerBackup:
+    """Undoes what the start of a pass did to a sampler, but not what others have done since."""
+
+    def __init__(self, sampler: object) -> None:
+        self._sampler = sampler
+        self._attributes = [vars(own) for own in layers(sampler) if hasattr(own, "__dict__")]
+        self._before = self._after = list(map(dict, self._attributes))
+        self._generators = [(own, pack(own)) for own in _generators(sampler)]
+        self._states = idle_states_of(sampler)
+        # A sampler may shuffle its own list in place.
+        lists = () if is_known(sampler) else _attributes(sampler)
+        self._lists = [(own, list(own)) for own in lists if type(own) is list]
+        self._moved = [packed for _, packed in self._generators]
+
+    def note_progress(self) -> None:
+        self._after = list(map(dict, self._attributes))
+        self._moved = [pack(own) for own, _ in self._generators]
+        self._lists = [(own, old) for own, old in self._lists if not _are_same(own, old)]
+
+    def was_changed(self) -> bool:
+        """Since `note_progress`, as by a `set_epoch` of its own."""
+        return any(self._changes()) or self._moved != [pack(own) for own, _ in self._generators]
+
+    def restore(self) -> None:
+        changes = self._changes()
+        pairs = zip(self._generators, self._moved, strict=True)
+        packed = [old if pack(own) == moved else pack(own) for (own, old), moved in pairs]
+        load_states(self._sampler, self._states)
+        for own, before, changed in zip(self._attributes, self._before, changes, strict=True):
+            own.clear()
+            own.update(before | changed)
+        for (generator, _), state in zip(self._generators, packed, strict=True):
+            unpack(generator, state)
+        for own_list, old in self._lists:
+            own_list[:] = old
+
+    def _changes(self) -> list[dict[str, Any]]:
+        return [
+            {name: value for name, value in own.items() if after.get(name, own) is not value}
+            for own, after in zip(self._attributes, self._after, strict=True)
+        ]
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _origin(origins: list[str], number: int) -> str:

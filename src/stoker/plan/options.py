@@ -65,6 +65,8 @@ class Options:
     num_workers: int
     skips_errors: bool = False
     destination: Destination | None = None
+    # The name of a worker_init_fn that may change the dataset, which then needs real workers.
+    worker_init: str | None = None
 
     @cached_property
     def channels_last(self) -> bool:

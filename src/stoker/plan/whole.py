@@ -87,6 +87,9 @@ def make_plan(program: Program, options: Options, machine: Machine, verdicts: Ve
     if not stacks and not _is_library_code(options.collate_fn):
         name = f"collate_fn={name_of(options.collate_fn)}"
         placements.append(Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False))
+    if options.worker_init and options.num_workers:
+        name, reason = f"worker_init_fn={options.worker_init}", "it may change the dataset"
+        placements.append(Placement(name, Runs.PYTHON, reason, touches_pixels=False))
     gathers = stacks and _have_common_fields(program.branches)
     return Plan(program, options, routes, tuple(placements), stacked, gathers, on_device)
 

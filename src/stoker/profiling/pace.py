@@ -40,7 +40,7 @@ def pace_of(engine: Engine, request: Request) -> Pace | None:
         # A skipped sample is for the real pass to list, and to warn of.
         warnings.simplefilter("ignore", StokerWarning)
         started, first = time.perf_counter(), 0.0
-        batches, close = start_request(
+        batches, close, *_ = start_request(
             twin, replace(request, order=order, settings=settings), False
         )
         try:

@@ -21,7 +21,7 @@ from stoker.execute.python import PythonStage
 from stoker.execute.runner import Runner, checked_plan
 from stoker.execute.standin import StandIns
 from stoker.execute.tally import Tally
-from stoker.execute.worker import Host, unchanged
+from stoker.execute.worker import Host, WorkerPass, unchanged
 from stoker.lower.held import held_transforms
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.lower.walk import attributes_of
@@ -79,7 +79,7 @@ def python_costs(plan: Plan, job: Job, settings: CrewSettings) -> PythonCosts:
     alone = replace(settings, num_workers=1, persistent_workers=False, pin_memory=False)
     crew = Crew(partial(_ProbeHost, dataset, job=job), alone)
     try:
-        crew.begin(job.seed, 0, [Chunk([], np.zeros(0, np.uint32), [0])])
+        crew.begin(WorkerPass.of(job.seed, 0), [Chunk([], np.zeros(0, np.uint32), [0])])
         parcel = crew.receive()
         assert parcel is not None
         return PythonCosts(*parcel.open())

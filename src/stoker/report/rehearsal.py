@@ -2,19 +2,16 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
-
 from stoker.execute.engine import Engine, Request
 from stoker.execute.starting import start_request
-from stoker.lower.held import GENERATORS
 from stoker.lower.walk import find
 from stoker.order.chunks import Chunk
 from stoker.rng.generators import Snapshot
+from stoker.rng.owned import GENERATORS, set_state, state_of
 
 # Gives the coming epochs in turn, each time on fresh copies of the sampler and the generator.
 Coming = Callable[[], Iterator[Request]]
@@ -36,11 +33,8 @@ class ListedOrder:
 
 @contextmanager
 def rehearsing(engine: Engine, request: Request) -> Iterator[Iterator[Any]]:
-    batches, close = start_request(engine, request, rehearsal=True)
-    try:
-        yield batches
-    finally:
-        close()
+    with closing(start_request(engine, request, rehearsal=True)) as running:
+        yield running.batches
 
 
 @contextmanager
@@ -56,25 +50,5 @@ def states_restored(generators: Iterable[Any]) -> Iterator[None]:
     with ExitStack() as stack:
         for generator in generators:
             if not isinstance(generator, random.SystemRandom):
-                stack.callback(_set_state, generator, state_of(generator))
+                stack.callback(set_state, generator, state_of(generator))
         yield
-
-
-def state_of(generator: Any) -> Any:
-    """Equal states have equal pickles."""
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    return generator.get_state().numpy()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(torch.from_numpy(state) if isinstance(state, np.ndarray) else state)

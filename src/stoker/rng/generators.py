@@ -2,19 +2,39 @@
 
 import ctypes
 import functools
+import hashlib
 import operator
+import pickle
 import random
-from collections.abc import Iterator
+import threading
+import time
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import torch
 
-from stoker.rng import followers
-from stoker.rng.seeds import library_seeds
+from stoker.rng import owned, unseeded
+from stoker.rng.seeds import apart, library_seeds
+from stoker.rng.threads import is_main_thread, watch_other_threads
 
 _TWISTER_BYTES = 625 * 4
+# For how long a background thread looks whether the loop draws, before it first seeds.
+_FIRST_WATCH_SECONDS = 0.003
+# Where the state of torch's CPU generator has what `initial_seed` returns, and the twister's words.
+_TORCH_SEED, _TORCH_WORDS = slice(0, 1), slice(3, 3 + 624)
+
+
+class Library(IntEnum):
+    """Each has one global generator."""
+
+    TORCH = 0
+    PYTHON = 1
+    NUMPY = 2
 
 
 def reseed(seed: int) -> None:
@@ -23,7 +43,43 @@ def reseed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     random.seed(python_seed)
     np.random.seed(numpy_seed)
-    followers.reseed(seed)
+
+
+def reseed_library(library: Library, seed: int) -> None:
+    """What `reseed` does to that library's generator."""
+    if library is Library.TORCH:
+        torch.default_generator.manual_seed(seed)
+    elif library is Library.PYTHON:
+        random.seed(library_seeds(seed)[0])
+    else:
+        np.random.seed(library_seeds(seed)[1])
+
+
+def seed_sample(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
+    """Seeds all that a sample may draw from. The enclosing `Snapshot` puts it back."""
+    reseed(seed)
+    unseeded.open_scope(seed)
+    for generator, number in generators:
+        _thread.snapshots[-1].include(generator)
+        owned.seed_generator(generator, number, seed)
+
+
+def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
+    """`seed_sample` for the code that runs once a batch, all of which gets the same seed."""
+    seed_sample(seed, generators)
+    if _thread.contended:
+        # A loop that draws at the same time would get the same numbers each time.
+        uses = _thread.batch_seeds.count(seed)
+        _thread.batch_seeds.append(seed)
+        for library in _thread.contended if uses else ():
+            reseed_library(library, apart(seed, uses))
+
+
+def set_initial_seed(seed: int) -> None:
+    """Changes what `torch.initial_seed()` returns, and none of the coming draws."""
+    state = torch.default_generator.get_state()
+    state.numpy().view(np.uint64)[_TORCH_SEED] = seed
+    torch.default_generator.set_state(state)
 
 
 def skip_words(count: int, generator: torch.Generator | None = None) -> None:
@@ -32,70 +88,190 @@ def skip_words(count: int, generator: torch.Generator | None = None) -> None:
         torch.empty(count, dtype=torch.int32, device="cpu").random_(generator=generator)
 
 
+def digest_of(state: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        # Those that have been entered, outermost first.
+        self.snapshots: list[Snapshot] = []
+        # For a background thread: the generators as it last left them, those that were drawn from
+        # meanwhile with the loop running, and the seeds that batches have had since.
+        self.left: Snapshot | None = None
+        self.contended: set[Library] = set()
+        self.batch_seeds: deque[int] = deque(maxlen=4)
+
+
+_thread = _ThreadState()
+
+
 class Snapshot:
-    """The generators' states. As a context manager, it puts them back on exit."""
+    """The generators' states. As a context manager, it puts them back on exit.
+
+    Another thread may draw just after a state is saved, and would repeat those draws from the
+    restored state. Where that may have happened, the exit moves on to unused states instead.
+    """
 
     def __init__(self) -> None:
+        self._others = None if _thread.snapshots else watch_other_threads()
         self._torch = torch.default_generator.get_state()
         self._python = random.getstate()
         self._numpy = _save_numpy()
-        self._followers = followers.save()
+        self._scope = unseeded.current
+        self._owned: dict[int, tuple[Any, Any]] = {}
+
+    def include(self, generator: Any) -> None:
+        if id(generator) not in self._owned:
+            self._owned[id(generator)] = generator, owned.state_of(generator)
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
         random.setstate(self._python)
         _restore_numpy(self._numpy)
-        followers.restore(self._followers)
+        unseeded.current = self._scope
+        for generator, state in self._owned.values():
+            owned.set_state(generator, state)
 
-    def __enter__(self) -> None:
-        pass
+    def digest(self, library: Library) -> int:
+        """The same in every process whose generator is in this state."""
+        return digest_of(self._bytes(library))
+
+    def differences(self, other: "Snapshot") -> set[Library]:
+        are_same = (
+            self._bytes(Library.TORCH) == other._bytes(Library.TORCH),
+            self._python == other._python,
+            self._bytes(Library.NUMPY) == other._bytes(Library.NUMPY),
+        )
+        return {library for library in Library if not are_same[library]}
+
+    def move_on(self, libraries: Iterable[Library]) -> None:
+        """Replaces these saved states with new ones that depend on all of their bits."""
+        for library in libraries:
+            words = hashlib.shake_128(self._bytes(library)).digest(_TWISTER_BYTES - 4)
+            if library is Library.TORCH:
+                seed = int(self._torch.numpy().view(np.uint64)[_TORCH_SEED][0])
+                self._torch = torch.Generator().manual_seed(seed).get_state()
+                self._torch.numpy().view(np.uint64)[_TORCH_WORDS] = np.frombuffer(words, np.uint32)
+            elif library is Library.PYTHON:
+                self._python = self._python[0], (*array("I", words), 624), None
+            elif isinstance(self._numpy, tuple):
+                self._numpy = words + array("I", [624]).tobytes(), None
+            else:
+                bits: Any = type(np.random.mtrand.get_bit_generator())
+                fresh = bits(int.from_bytes(words[:32])).state
+                self._numpy = {**fresh, "has_gauss": 0, "gauss": 0.0}
+
+    def _bytes(self, library: Library) -> bytes:
+        if library is Library.TORCH:
+            return self._torch.numpy().tobytes()
+        if library is Library.PYTHON:
+            return array("I", self._python[1]).tobytes()
+        return self._numpy[0] if isinstance(self._numpy, tuple) else pickle.dumps(self._numpy)
+
+    def __enter__(self) -> "Snapshot":
+        _thread.snapshots.append(self)
+        if self._others is not None and self._others.may_have_drawn():
+            if _thread.left is None:
+                time.sleep(_FIRST_WATCH_SECONDS)
+            _thread.contended |= self.differences(_thread.left or Snapshot())
+        return self
 
     def __exit__(self, *exception: object) -> None:
+        _thread.snapshots.remove(self)
+        others, self._others = self._others, None
+        if others is not None:
+            _thread.left = self
+            self.move_on(Library if others.may_have_drawn() else ())
+        # A scope that another thread had open may have been closed since.
+        if not _thread.snapshots and self._scope and self._scope.thread != threading.get_ident():
+            self._scope = None
         self.restore()
+        self._owned = {}
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators as the loader does for a sample, and restore them on exit.
+    """Seed the generators as the loader does for a sample, and restore them on exit.
 
-    torch's CPU generator gets `seed`; `random` and NumPy get seeds derived from it.
+    torch's CPU generator gets `seed`. `random`, NumPy, Albumentations and the generators that a
+    loader has found in its dataset get seeds derived from it.
     """
     seed = operator.index(seed)
     if not 0 <= seed < 2**64:
         raise ValueError(f"seeded() takes a seed from 0 to 2**64 - 1, but got {seed}.")
     with Snapshot():
-        reseed(seed)
+        seed_sample(seed, owned.all_registered())
         yield
 
 
 class PrivateStream:
     """A random stream that the global generators follow only inside `with stream.active()`."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, start: int | Callable[[], None], advances: Iterable[Library] = ()) -> None:
+        """`start` is a seed, or a function that seeds the global generators.
+
+        Once the stream has drawn from a library in `advances`, the real generator moves too.
+        """
+        self._start = start
+        self._advances = set(advances)
+        self._first: Snapshot | None = None
         self._paused: Snapshot | None = None
+        # Whether another thread may have drawn from the stream after it was paused.
+        self._is_suspect = False
+
+    @property
+    def drawn(self) -> set[Library]:
+        return self._paused.differences(self._first) if self._paused and self._first else set()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with Snapshot():
-            if self._paused is None:
-                reseed(self._seed)
-            else:
-                self._paused.restore()
-            try:
-                yield
-            finally:
-                self._paused = Snapshot()
+        others = None
+        try:
+            with Snapshot():
+                self._resume()
+                try:
+                    yield
+                finally:
+                    others, self._paused = watch_other_threads(), Snapshot()
+        finally:
+            self._is_suspect = others is not None and others.may_have_drawn()
+            if self._advances:
+                self._advance(self._advances & self.drawn)
+
+    def _resume(self) -> None:
+        if self._paused is not None:
+            self._paused.move_on(_thread.contended if self._is_suspect else ())
+            self._paused.restore()
+            if unseeded.current is not None:
+                unseeded.current.thread = threading.get_ident()
+            return
+        if callable(self._start):
+            self._start()
+        else:
+            reseed(self._start)
+        self._first = Snapshot()
+
+    def _advance(self, libraries: set[Library]) -> None:
+        self._advances -= libraries
+        draws = (functools.partial(skip_words, 1), random.random, np.random.random)
+        for library in libraries:
+            draws[library]()
 
 
 # NumPy's get_state and set_state copy word by word and take 0.2 ms together, which would show
-# with small batches. The same bytes are therefore copied directly where that is known to work.
+# with small batches. The same bytes are therefore copied directly where that is known to work. That
+# takes several steps, so a background thread, beside which the loop may be drawing, does not.
 
 
 def _save_numpy() -> Any:
     address = _twister_address()
     if address is None:
         return np.random.get_state(legacy=False)
+    if not is_main_thread():
+        legacy: Any = np.random.get_state()
+        _, key, position, has_spare, value = legacy
+        return key.tobytes() + array("I", [position]).tobytes(), value if has_spare else None
     state = ctypes.string_at(address, _TWISTER_BYTES)
     # A spare normal value is kept outside those bytes. If there is one, drawing it moves nothing.
     normal = np.random.standard_normal()
@@ -110,7 +286,7 @@ def _restore_numpy(saved: Any) -> None:
         return
     state, spare = saved
     address = _twister_address()
-    if spare is None and address is not None:
+    if spare is None and address is not None and is_main_thread():
         np.random.seed(0)  # Forgets any spare normal value.
         ctypes.memmove(address, state, _TWISTER_BYTES)
     else:

@@ -27,6 +27,8 @@ class _Purpose(IntEnum):
     FILE = 10
     READER = 11
     BUFFER = 12
+    OWNED = 13
+    APART = 14
 
 
 def _mix(value: int) -> int:
@@ -83,6 +85,16 @@ def stream_seed(pass_seed: int, rank: int, worker: int, part: int) -> int:
 
 def workers_seed(pass_seed: int, rank: int) -> int:
     return _hash(_Purpose.WORKERS, pass_seed, rank) >> 32
+
+
+def owned_seed(sample_seed: int, number: int) -> int:
+    """For a generator other than the global ones, by the number of its stream."""
+    return _hash(_Purpose.OWNED, sample_seed, number)
+
+
+def apart(seed: int, number: int) -> int:
+    """Another seed for each number, and for 0 the seed itself."""
+    return _hash(_Purpose.APART, seed, number) if number else seed
 
 
 def shuffle_keys(pass_seed: int, count: int) -> NDArray[np.uint64]:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.rng.draws import Ints, Words
-from stoker.rng.generators import Snapshot, reseed
+from stoker.rng.generators import Snapshot, seed_sample
 
 
 class Streams(Words):
@@ -45,7 +45,7 @@ class Streams(Words):
         if row in self._snapshots:
             self._snapshots[row].restore()
         else:
-            reseed(int(self._seeds[row]))
+            seed_sample(int(self._seeds[row]))
         if row in self._generators:
             torch.default_generator.set_state(self._generators[row].get_state())
         self.hand_over(row)

@@ -84,7 +84,8 @@ def counts(val: Patient) -> Iterator[Count | None]:
         is_whole = len(keys) < order.MOST_KEYS
         yield Count(present, len(keys) if is_whole else present, f"its {type(batches).__name__}")
         return
-    if isinstance(loader, DataLoader) and loader._own_sampler and (shard := shard_of(loader.shard)):
+    is_own = isinstance(loader, DataLoader) and loader._own_sampler
+    if is_own and (shard := shard_of(loader._options["shard"])):
         steps = Steps(0, present, loader.batch_size or 1, shard[1], loader.drop_last)
         cause = (
             "drop_last=True" if loader.drop_last else "too few samples to even out the last batches"

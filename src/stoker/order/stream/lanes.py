@@ -18,7 +18,7 @@ from stoker.errors import add_context
 from stoker.order.buffer import shuffled
 from stoker.order.own import permutation
 from stoker.order.stream.source import StreamSource
-from stoker.rng.generators import PrivateStream, reseed
+from stoker.rng.generators import PrivateStream, seed_sample
 from stoker.rng.seeds import file_key, reader_seed
 
 LANES_PER_RANK = 16
@@ -89,7 +89,7 @@ class Lanes:
         first, skipped = start
         for finished, file in enumerate(files[first:], first):
             key = file_key(self._reading.pass_seed, file)
-            reseed(reader_seed(key))
+            seed_sample(reader_seed(key))
             with closing(self._read_file(file)) as in_order:
                 items = shuffled(in_order, self._buffer, key) if self._buffer else in_order
                 rest = islice(enumerate(items, 1), skipped, None)

@@ -1,0 +1,94 @@
+"""Generators that the user's objects own: their states, and seeding them for a sample."""
+
+import contextlib
+import random
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.rng.seeds import owned_seed
+
+GENERATORS = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    random.Random,
+    torch.Generator,
+)
+# Generators, each with the number of its stream. Those that start alike have the same number.
+Owned = Sequence[tuple[Any, int]]
+
+# For `stoker.seeded`, by the id of a dataset or a function that is still alive.
+_registered: dict[int, Owned] = {}
+
+
+def is_seedable(item: object) -> bool:
+    """Whether it is a generator on the CPU, other than the three global ones."""
+    kind = type(item)
+    if not issubclass(kind, GENERATORS) or issubclass(kind, random.SystemRandom):
+        return False
+    if isinstance(item, torch.Generator):
+        return item is not torch.default_generator and item.device.type == "cpu"
+    numpy_global = np.random.mtrand._rand, np.random.mtrand.get_bit_generator()
+    return not any(item is own for own in (*numpy_global, random.random.__self__))  # type: ignore[attr-defined]
+
+
+def register(owner: object, owned: Owned) -> None:
+    key = id(owner)
+    # An owner that allows no weak reference is a builtin, and has no generators.
+    with contextlib.suppress(TypeError):
+        if owned and key not in _registered:
+            weakref.finalize(owner, _registered.pop, key, None)
+        if owned or key in _registered:
+            _registered.pop(key, None)
+            _registered[key] = owned
+
+
+def all_registered() -> Iterator[tuple[Any, int]]:
+    """The latest come last, so theirs is the seed of a generator that several owners share."""
+    return (pair for owned in list(_registered.values()) for pair in owned)
+
+
+def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
+    """In place, because the user's code may hold it in several places."""
+    seed = owned_seed(sample_seed, number)
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        bits: Any = generator._bit_generator
+        if type(bits) is np.random.MT19937:
+            generator.seed(seed >> 32)
+        else:
+            generator.set_state({**type(bits)(seed).state, "has_gauss": 0, "gauss": 0.0})
+    else:
+        bits = _bits_of(generator)
+        bits.state = type(bits)(seed).state
+
+
+def state_of(generator: Any) -> Any:
+    """Equal states have equal pickles."""
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        return _bits_of(generator).state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return generator.get_state().numpy()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        _bits_of(generator).state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(torch.from_numpy(state) if isinstance(state, np.ndarray) else state)
+
+
+def _bits_of(generator: object) -> Any:
+    return getattr(generator, "bit_generator", generator)

@@ -1,0 +1,36 @@
+"""Tells a background thread whether the training loop may have drawn in the meantime."""
+
+import sys
+import threading
+from types import FrameType
+
+# A thread whose innermost frame is in one of these waits, and draws nothing.
+_WAITING_MODULES = frozenset(
+    ("threading", "queue", "selectors", "multiprocessing.popen_fork", "ray._private.worker")
+)
+
+
+class OtherThreads:
+    """Watches the main thread and those that are not daemons: a training loop is one of them."""
+
+    def __init__(self) -> None:
+        self._places = _places()
+
+    def may_have_drawn(self) -> bool:
+        modules = (frame.f_globals.get("__name__") for frame, _ in self._places)
+        return self._places != _places() or not _WAITING_MODULES.issuperset(modules)
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def watch_other_threads() -> OtherThreads | None:
+    """None on the main thread, where the loop is the caller."""
+    return None if is_main_thread() else OtherThreads()
+
+
+def _places() -> list[tuple[FrameType, int]]:
+    frames, own = sys._current_frames(), threading.get_ident()
+    idents = (thread.ident for thread in threading.enumerate() if not thread.daemon)
+    return [(frames[n], frames[n].f_lasti) for n in idents if n != own and n in frames]

@@ -1,0 +1,96 @@
+"""A loader on a background thread shares the global generators with the training loop."""
+
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+import stoker
+from tests.order.test_epochs import generator_states
+from tests.support import Noisy, assert_same
+
+DRAWS = (
+    lambda: torch.rand((), dtype=torch.float64).item(),
+    random.random,
+    np.random.random,
+)
+
+
+def pause(value):
+    time.sleep(1e-4)
+    return value
+
+
+class Slow(data.Dataset):
+    def __len__(self):
+        return 150
+
+    def __getitem__(self, index):
+        return pause(index)
+
+
+class SlowOrder(data.IterableDataset):
+    def __iter__(self):
+        return map(pause, range(150))
+
+
+LOADERS = {
+    "dataset": lambda: stoker.DataLoader(Slow()),
+    "iterable": lambda: stoker.DataLoader(SlowOrder()),
+    "sampler": lambda: stoker.DataLoader(range(150), sampler=SlowOrder()),
+    "per batch": lambda: stoker.DataLoader(range(150), collate_fn=pause, batch_transform=pause),
+}
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_the_loop_never_repeats_its_draws(kind):
+    thread, drawn = threading.Thread(target=list, args=[LOADERS[kind]()]), []
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        thread.start()
+        while thread.is_alive():
+            drawn += [draw() for draw in DRAWS]
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(drawn)) == len(drawn) > 0
+
+
+def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():
+    class Drawing:
+        def __iter__(self):
+            return (random.randrange(12) for _ in range(24))
+
+    def make():
+        code = {"collate_fn": lambda samples: (samples, DRAWS[0]())}
+        code["batch_transform"] = lambda batch: (batch, DRAWS[0]())
+        return stoker.DataLoader(Noisy(), 4, sampler=Drawing(), seed=1, **code)
+
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(list, make())
+        while not future.done():
+            time.sleep(1e-4)
+    assert_same(future.result(), list(make()))
+
+
+def test_while_the_main_thread_waits_the_generators_are_put_back_as_they_were():
+    def iterate():
+        while sys._current_frames()[main].f_code.co_name not in ("join", "_wait_for_tstate_lock"):
+            time.sleep(1e-3)
+        time.sleep(0.01)
+        list(stoker.DataLoader(Noisy(), 4, seed=1))
+
+    main, before, thread = (
+        threading.get_ident(),
+        generator_states(),
+        threading.Thread(target=iterate),
+    )
+    thread.start()
+    thread.join()
+    assert_same(generator_states(), before)
