@@ -20,6 +20,8 @@ from stoker.lower import rounding
 from stoker.lower.program import PatchedError
 from stoker.ops.sketch import ONLY_ROW
 from tests import support
+from tests.execute.device import recipes
+from tests.execute.device.conftest import lane  # noqa: F401
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
 
@@ -203,3 +205,10 @@ def test_batched_blends_follow_a_fused_pillow(install, kind, function):
     amounts = torch.tensor(factors, dtype=torch.float64)
     assert torch.equal(pillow.adjust(images, kind, amounts, fused=True), expected)
     assert not torch.equal(pillow.adjust(images, kind, amounts), expected)
+
+
+@pytest.mark.usefixtures("lane")
+def test_a_device_follows_a_fused_pillow(install):
+    install(EVERYWHERE)
+    steps = [STEPS["jitter"](T), STEPS["sharpness"](T), recipes.NORMALIZE]
+    recipes.assert_on_device(recipes.loader_of(support.cifar(T.Compose(steps))), held=True)

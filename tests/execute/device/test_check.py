@@ -41,7 +41,7 @@ def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(lane, monkeypatch, br
 
 
 def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
-    monkeypatch.setattr(pillow, "adjust", lambda images, kind, amounts: images)
+    monkeypatch.setattr(pillow, "adjust", lambda images, *unused: images)
     loader = loader_of(support.cifar(JITTERED))
     with pytest.warns(StokerWarning, match="transforming images on cpu gave other") as caught:
         _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)

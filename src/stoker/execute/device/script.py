@@ -74,9 +74,9 @@ class _StepRecorder:
         # Only an adjustment's kind and amount, and a box, differ from sample to sample.
         first = arguments[0].tolist()
         if opcode is Opcode.ADJUST:
-            kinds = arguments[:, 0]
+            kinds, on_tensor, fused = arguments[:, 0], any(first[2:3]), any(first[3:])
             for kind in filter(None, map(Adjustment, np.unique(kinds).astype(int).tolist())):
-                apply, chosen = partial(_adjust, kind, any(first[2:])), kinds == int(kind)
+                apply, chosen = partial(_adjust, kind, on_tensor, fused), kinds == int(kind)
                 self.steps.append(Step(apply, rows[chosen], arguments[chosen, 1]))
         elif opcode is Opcode.GREY:
             self.steps.append(Step(partial(_grey, int(first[0]), any(first[1:])), rows, arguments))
@@ -87,9 +87,12 @@ class _StepRecorder:
             self.steps.append(Step(_erase, rows, arguments, opcode is Opcode.PAINT))
 
 
-def _adjust(kind: Adjustment, on_tensor: bool, images: Tensor, amounts: Tensor) -> Tensor:
-    adjust = colour.adjust if on_tensor else pillow.adjust
-    return adjust(images, kind, amounts)
+def _adjust(
+    kind: Adjustment, on_tensor: bool, fused: bool, images: Tensor, amounts: Tensor
+) -> Tensor:
+    if on_tensor:
+        return colour.adjust(images, kind, amounts)
+    return pillow.adjust(images, kind, amounts, fused)
 
 
 def _grey(channels: int, on_tensor: bool, images: Tensor, unused: Tensor) -> Tensor:
