@@ -64,8 +64,11 @@ class Group:
         self.targets = merged(len(chunk), [column for column in columns if column is not None])
         self.has_files = any(isinstance(route.pixels, FilePixels) for route, *_ in self._parts)
         self.runs_on_threads = any(route.on_threads for route, *_ in self._parts)
-        # Whether any samples go on to other steps, and whether the core resizes or crops all first.
-        self.hands_over = any(route.on_threads or route.tail for route, *_ in self._parts)
+        # Whether any samples leave the core's buffer, for other steps or as Pillow's pictures, and
+        # whether the core resizes or crops all of them first.
+        self.hands_over = any(
+            r.on_threads or r.tail or r.form.kind is Kind.PIL for r, *_ in self._parts
+        )
         self.sets_sizes = all(not all(op.keeps_size for op in r.ops) for r, *_ in self._parts)
         # By row, the EXIF orientation that its program undoes.
         self.turned: dict[int, int] = {}

@@ -13,7 +13,7 @@ from itertools import pairwise
 from stoker import _core
 from stoker.order.chunks import Chunk
 
-_MOST_BYTES = 128 << 20
+_MOST_BYTES = 192 << 20
 _MOST_DESCRIPTORS = 8192
 # select() takes no descriptor from this number on, so half of the lower ones are left free.
 _SELECTABLE = 1024
