@@ -1,7 +1,6 @@
-// Jobs, and the stores that they use.
+// Jobs.
 #include <algorithm>
 #include <deque>
-#include <system_error>
 
 #include "bind.h"
 #include "job.h"
@@ -25,40 +24,6 @@ std::string encoded(nb::object path) {
 
 Bytes span_of(const nb::bytes& bytes) {
   return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
-}
-
-bool expect_bytes(Store& store, uint64_t key, uint64_t stamp) {
-  Mapping::renew_guard();
-  const std::optional<Record> record = store.find(key, stamp);
-  if (record) store.read_ahead(*record);
-  return record.has_value();
-}
-
-// A copy, which is checked after it is made, so that no later damage can reach it.
-nb::object stored_bytes(Store& store, uint64_t key, uint64_t stamp) {
-  Mapping::renew_guard();
-  std::optional<Record> record;
-  without_gil([&] { record = store.find(key, stamp); });
-  if (!record) return nb::none();
-  const size_t size = record->payload.size();
-  const nb::object copy = nb::steal(PyBytes_FromStringAndSize(nullptr, size));
-  if (!copy.is_valid()) throw nb::python_error();
-  auto* const to = reinterpret_cast<uint8_t*>(PyBytes_AsString(copy.ptr()));
-  bool is_intact = false;
-  without_gil([&] {
-    std::ranges::copy(record->payload, to);
-    record->payload = {to, size};
-    is_intact = store.is_intact(*record);
-  });
-  return is_intact ? copy : nb::none();
-}
-
-void store_bytes(Store& store, uint64_t key, uint64_t stamp, nb::bytes bytes) {
-  Mapping::renew_guard();
-  const Bytes payload = span_of(bytes);
-  without_gil([&] {
-    if (store.has_room(payload.size())) store.put(key, stamp, {}, payload);
-  });
 }
 
 // Jobs share it, and may outlive Python's object.
@@ -217,29 +182,6 @@ struct BoundJob : Job {
 };
 
 }  // namespace
-
-void bind_store(nb::module_& m) {
-  const auto open = [](Store* store, int descriptor, size_t slots, size_t length, size_t limit,
-                       uint64_t salt, bool is_writable, bool is_on_disk, bool rewrites) {
-    try {
-      new (store)
-          Store(descriptor, {slots, length, limit, salt, is_writable, is_on_disk, rewrites});
-    } catch (const std::system_error& error) {
-      errno = error.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
-      throw nb::python_error();
-    }
-  };
-  nb::class_<Store>(m, "Store")
-      .def("__init__", open, "descriptor"_a, "slots"_a, "length"_a, "limit"_a, "salt"_a,
-           "is_writable"_a, "is_on_disk"_a, "rewrites"_a)
-      .def("expect", expect_bytes, "key"_a, "stamp"_a)
-      .def("get", stored_bytes, "key"_a, "stamp"_a)
-      .def("put", store_bytes, "key"_a, "stamp"_a, "payload"_a)
-      .def_prop_ro("is_lost", &Store::is_lost)
-      .def_prop_ro("is_damaged", &Store::is_damaged)
-      .def_prop_ro("write_error", &Store::write_error);
-}
 
 void bind_job(nb::module_& m) {
   const auto sizes = [](BoundJob& job) {

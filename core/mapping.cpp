@@ -19,8 +19,8 @@ struct Guarded {
 
 namespace {
 
-// A signal handler may take no lock, hence a fixed table.
-std::array<Guarded, 1024> guarded_mappings;
+// A signal handler may take no lock, hence a fixed table. Linux allows no more mappings by default.
+std::array<Guarded, 65536> guarded_mappings;
 struct sigaction displaced;
 std::atomic<bool> has_passed_on;
 
@@ -50,9 +50,10 @@ void on_bus_error(int number, siginfo_t* info, void*) {
 
 }  // namespace
 
-Mapping::Mapping(int descriptor, size_t length, bool writable, bool guarded) : length_(length) {
-  void* address =
-      mmap(nullptr, length, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, descriptor, 0);
+Mapping::Mapping(int descriptor, uint64_t offset, size_t length, bool writable, bool guarded)
+    : length_(length) {
+  void* address = mmap(nullptr, length, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED,
+                       descriptor, offset);
   if (address == MAP_FAILED) throw std::system_error(errno, std::generic_category());
   data_ = static_cast<uint8_t*>(address);
 #ifdef MADV_DONTDUMP

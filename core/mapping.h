@@ -11,7 +11,7 @@ namespace stoker {
 class Mapping {
  public:
   // Throws std::system_error.
-  Mapping(int descriptor, size_t length, bool writable, bool guarded);
+  Mapping(int descriptor, uint64_t offset, size_t length, bool writable, bool guarded);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();

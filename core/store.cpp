@@ -1,9 +1,7 @@
 #include "store.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -29,14 +27,11 @@ const Store::Options& checked(const Store::Options& options) {
 
 }  // namespace
 
-Store::Store(int descriptor, const Options& options)
+Store::Store(int descriptor, std::unique_ptr<Writer> writer, const Options& options)
     : options_(checked(options)),
-      mapping_(descriptor, options.length, options.is_writable, options.is_on_disk),
-      descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
-  if (descriptor_ < 0) throw std::system_error(errno, std::generic_category());
-}
-
-Store::~Store() { close(descriptor_); }
+      mapping_(descriptor, options.offset, options.length, options.is_writable, options.is_on_disk),
+      writer_(std::move(writer)),
+      ceiling_(options.limit) {}
 
 std::atomic<uint64_t>& Store::counter(Counter which) const {
   return reinterpret_cast<std::atomic<uint64_t>*>(mapping_.data() + kCounters)[which];
@@ -139,16 +134,18 @@ uint8_t* Store::copy(Bytes from, uint8_t* to) const {
 
 bool Store::has_room(size_t payload_bytes) {
   if (!options_.is_writable) write_error_ = EROFS;
-  if (write_error_ || is_lost()) return false;
-  if (counter(kEnd) + record_bytes(sizeof(Head), payload_bytes) <= options_.limit) return true;
-  ++counter(kRefusals);
+  if (write_error_ || is_gone_ || is_lost()) return false;
+  const uint64_t end = counter(kEnd) + record_bytes(sizeof(Head), payload_bytes);
+  if (end <= ceiling_) return true;
+  ++counter(end <= options_.limit ? kHeldBack : kRefusals);
   return false;
 }
 
 std::optional<uint64_t> Store::reserve(size_t bytes) {
+  const uint64_t ceiling = ceiling_;
   uint64_t end = counter(kEnd);
   do {
-    if (end < first_record() || end > options_.limit || bytes > options_.limit - end) {
+    if (end < first_record() || end > ceiling || bytes > ceiling - end) {
       return std::nullopt;
     }
   } while (!counter(kEnd).compare_exchange_weak(end, end + bytes));
@@ -215,9 +212,15 @@ bool Store::write_to_file(uint64_t offset, Bytes front, Bytes payload, size_t to
   const iovec parts[] = {{const_cast<uint8_t*>(front.data()), front.size()},
                          {const_cast<uint8_t*>(payload.data()), payload.size()},
                          {const_cast<uint8_t*>(kZeros), total - front.size() - payload.size()}};
-  const ssize_t written = pwritev(descriptor_, parts, std::size(parts), offset);
+  const ssize_t written = writer_->write(parts, options_.offset + offset);
   if (written == static_cast<ssize_t>(total)) return true;
-  write_error_ = written < 0 ? errno : ENOSPC;
+  const int error = written < 0 ? errno : ENOSPC;
+  // A file that was cleared or replaced is no trouble: the next pass opens its successor.
+  if (error == ENOENT) {
+    is_gone_ = true;
+  } else {
+    write_error_ = error;
+  }
   return false;
 }
 

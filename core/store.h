@@ -2,12 +2,15 @@
 // first and listed second, so a writer may die at any moment. docs/cache.md gives the layout.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "digest.h"
 #include "mapping.h"
+#include "writer.h"
 
 namespace stoker {
 
@@ -23,6 +26,8 @@ struct Record {
 class Store {
  public:
   struct Options {
+    // Where the store begins in its file. A multiple of the page size.
+    uint64_t offset;
     // A power of two.
     size_t slots;
     // How much of the file is mapped, and the size past which this process adds nothing.
@@ -36,9 +41,8 @@ class Store {
     bool rewrites;
   };
 
-  // Keeps a duplicate of the descriptor. Throws std::system_error.
-  Store(int descriptor, const Options& options);
-  ~Store();
+  // The descriptor is mapped, and not needed afterwards. Throws std::system_error.
+  Store(int descriptor, std::unique_ptr<Writer> writer, const Options& options);
 
   // The record under `key`, if it was made from the source that `stamp` describes.
   std::optional<Record> find(uint64_t key, uint64_t stamp);
@@ -52,6 +56,11 @@ class Store {
   // Does nothing if there is no room or the write fails.
   void put(uint64_t key, uint64_t stamp, Bytes note, Bytes payload);
 
+  // Where the next record goes, and how far this process may go for now, within the limit.
+  uint64_t end() const { return counter(kEnd); }
+  uint64_t ceiling() const { return ceiling_; }
+  void set_ceiling(uint64_t ceiling) { ceiling_ = std::min<uint64_t>(ceiling, options_.limit); }
+
   bool is_on_disk() const { return options_.is_on_disk; }
   bool is_lost() const { return mapping_.is_lost(); }
   // What this process has met: damage, and the errno that ended its writing.
@@ -59,7 +68,7 @@ class Store {
   int write_error() const { return write_error_; }
 
  private:
-  enum Counter { kEnd, kListedEnd, kRecords, kDeadBytes, kRefusals };
+  enum Counter { kEnd, kListedEnd, kRecords, kDeadBytes, kRefusals, kHeldBack };
   struct Head {
     uint64_t digest, key, stamp, payload_digest, payload_bytes, note_bytes;
   };
@@ -81,8 +90,9 @@ class Store {
 
   Options options_;
   Mapping mapping_;
-  int descriptor_;
-  std::atomic<bool> is_damaged_ = false, is_writing_ = false;
+  std::unique_ptr<Writer> writer_;
+  std::atomic<uint64_t> ceiling_;
+  std::atomic<bool> is_damaged_ = false, is_writing_ = false, is_gone_ = false;
   std::atomic<int> write_error_ = 0;
 };
 

@@ -66,9 +66,14 @@ class Output:
     def of_floats(interleaved: bool, table: _Floats, formulas: NDArray[np.float64]) -> Output: ...
 
 class Store:
+    ceiling: int
     def __init__(
         self,
-        descriptor: int,
+        owner: object,
+        mapped: int,
+        written: int,
+        path: bytes,
+        offset: int,
         slots: int,
         length: int,
         limit: int,
@@ -81,6 +86,8 @@ class Store:
         """Whether the record is there. If so, the system begins to read it."""
     def get(self, key: int, stamp: int) -> bytes | None: ...
     def put(self, key: int, stamp: int, payload: bytes) -> None: ...
+    @property
+    def end(self) -> int: ...
     @property
     def is_lost(self) -> bool: ...
     @property

@@ -1,6 +1,7 @@
 """How much is stored."""
 
 import copy
+import gc
 import os
 import pickle
 import re
@@ -115,13 +116,14 @@ def test_a_copy_of_a_loader_starts_empty_and_no_descriptor_outlives_one(photos, 
         links = (os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd"))
         return sum("stoker-" in link for link in links)
 
+    gc.collect()
+    before = descriptors()
     loader = stoker.DataLoader(photos, 8, **place)
     list(loader)
     for twin in (pickle.loads(pickle.dumps(loader)), copy.deepcopy(loader)):
         assert hits(twin) == (20 if place else 0)
-    with_all = descriptors()
     del loader, twin
-    assert descriptors() == with_all - 4
+    assert descriptors() == before
 
 
 def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):

@@ -1,59 +1,93 @@
 """An open cache file, in memory or on disk. Workers share it with the process that opened it."""
 
+import contextlib
+import errno
 import os
-import tempfile
-import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from multiprocessing import reduction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker import _core
+from stoker.cache import arena
+from stoker.cache.arena import Region
 from stoker.cache.header import Header, Label, empty_size, first_page, read_header
 
 PIXELS, SEEK_POINTS, REMOTE_FILES = "pixels", "seek points", "remote files"
+# A link could lead to a file that is not ours, and opening a pipe would block.
+_CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class OnDisk(NamedTuple):
+    """The file is opened only for a moment at a time, so its successor must be told from it."""
+
+    path: Path
+    device: int
+    inode: int
 
 
 @dataclass(eq=False)
 class CacheFile:
-    """Owns `descriptor`."""
+    """It holds no descriptor of its own, since a process may have thousands."""
 
-    descriptor: int
+    place: Region | OnDisk
     label: Label
     slots: int
     # The size past which nothing is added.
     limit: int
-    # None in memory.
-    path: Path | None = None
     is_writable: bool = True
+    # It stops growing when only this much memory is available.
+    floor: int | None = None
     _store: _core.Store | None = field(default=None, init=False)
 
-    def __post_init__(self) -> None:
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_store": None}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.label, self.slots, self.limit, self.path, self.is_writable
-        return _received, (reduction.DupFd(self.descriptor), *fields)
+    @property
+    def path(self) -> Path | None:
+        return self.place.path if isinstance(self.place, OnDisk) else None
 
-    def store(self) -> _core.Store:
-        """Each pass gets another try at a disk that has given trouble."""
+    def store(self) -> _core.Store | None:
+        """Each pass gets another try at a disk that has given trouble. None if the file is gone."""
         if self._store is None or self._store.is_damaged or self._store.write_error:
-            self._store = _core.Store(
-                self.descriptor,
-                self.slots,
-                max(self.limit, os.fstat(self.descriptor).st_size),
-                self.limit,
-                int(self.label.key[:16], 16),
-                self.is_writable,
-                # A file that stands in for memory can meet a full disk as well.
-                self.path is not None or not hasattr(os, "memfd_create"),
-                self.label.kind == SEEK_POINTS,
-            )
+            with contextlib.suppress(OSError):
+                self.map()
         return self._store
+
+    def map(self, descriptor: int | None = None) -> None:
+        """Pass a descriptor of a file on disk if there is one: another job may replace the file."""
+        with contextlib.ExitStack() as stack:
+            if isinstance(place := self.place, Region):
+                mapped = stack.enter_context(place.descriptor_to_map())
+                written, offset, length = place.arena.descriptor, place.offset, self.limit
+            else:
+                if descriptor is None:
+                    descriptor = stack.enter_context(_reopened(place, self.is_writable))
+                mapped = written = descriptor
+                offset, length = 0, max(self.limit, os.fstat(descriptor).st_size)
+            self._store = _core.Store(
+                owner=place,
+                mapped=mapped,
+                written=written,
+                path=os.fsencode(self.path or ""),
+                offset=offset,
+                slots=self.slots,
+                length=length,
+                limit=self.limit,
+                salt=int(self.label.key[:16], 16),
+                is_writable=self.is_writable,
+                # A file that stands in for memory can meet a full disk as well.
+                is_on_disk=self.path is not None or not hasattr(os, "memfd_create"),
+                rewrites=self.label.kind == SEEK_POINTS,
+            )
 
     def header(self) -> Header | None:
         try:
-            header = read_header(self.descriptor)
+            if isinstance(self.place, Region):
+                header = read_header(self.place.arena.descriptor, self.place.offset)
+            else:
+                with _reopened(self.place, is_writable=False) as descriptor:
+                    header = read_header(descriptor)
         except OSError:
             return None
         is_ours = header and (header.label.key, header.slots) == (self.label.key, self.slots)
@@ -69,15 +103,34 @@ class CacheFile:
         header = self.header()
         return header.counters.records if header else 0
 
+    @property
+    def was_held_back(self) -> bool:
+        """Whether low memory has kept a record out, in any process."""
+        header = self.header()
+        return self.floor is not None and header is not None and header.counters.held_back > 0
+
     def is_current(self) -> bool:
         """False if it is damaged or clogged, or has been deleted or replaced."""
         header = self.header()
-        if header is None or (self.is_writable and is_clogged(header)):
-            return False
-        try:
-            return not self.path or os.path.samestat(os.stat(self.path), os.fstat(self.descriptor))
-        except OSError:
-            return False
+        return header is not None and not (self.is_writable and is_clogged(header))
+
+
+@contextlib.contextmanager
+def opened(path: Path, is_writable: bool) -> Iterator[int]:
+    descriptor = os.open(path, (os.O_RDWR if is_writable else os.O_RDONLY) | _CAREFULLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _reopened(place: OnDisk, is_writable: bool) -> Iterator[int]:
+    with opened(place.path, is_writable) as descriptor:
+        facts = os.fstat(descriptor)
+        if (facts.st_dev, facts.st_ino) != (place.device, place.inode):
+            raise OSError(errno.ESTALE, f"{place.path.name} was replaced")
+        yield descriptor
 
 
 def is_clogged(header: Header) -> bool:
@@ -91,18 +144,10 @@ def slots_for(records: int) -> int:
 
 
 def in_memory(label: Label, slots: int, limit: int) -> CacheFile:
-    """It has no name, so it goes when the last process that uses it does, however that ends."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("stoker-cache")
-    else:
-        with tempfile.TemporaryFile() as nameless:
-            descriptor = os.dup(nameless.fileno())
-    file = CacheFile(descriptor, label, slots, max(limit, empty_size(slots)))
-    os.ftruncate(descriptor, file.limit)
-    os.pwrite(descriptor, first_page(label, slots), 0)
-    file.store()
+    limit = max(limit, empty_size(slots))
+    region = arena.allocate(limit)
+    os.pwrite(region.arena.descriptor, first_page(label, slots), region.offset)
+    file = CacheFile(region, label, slots, limit)
+    file.map()
+    region.share_arena()
     return file
-
-
-def _received(descriptor: Any, *fields: Any) -> CacheFile:
-    return CacheFile(descriptor.detach(), *fields)

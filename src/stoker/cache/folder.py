@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.cache import access
-from stoker.cache.file import CacheFile, is_clogged
+from stoker.cache.file import CacheFile, OnDisk, is_clogged, opened
 from stoker.cache.header import MAGIC, Header, Label, empty_size, first_page, read_header
 
 # The longer ending is of a file being created, or left by a job that was killed just then.
 _NAME = re.compile(r"stoker-[0-9a-f]{32}(-[0-9]+)?\.cache(\.[0-9a-f]{8}\.new)?")
-# A link could lead to a file that is not ours, and opening a pipe would block.
-_CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK
 _FULLEST_TABLE = 0.8
 
 
@@ -80,19 +78,21 @@ def _is_worn(header: Header, records: int) -> bool:
 
 
 def _open(path: Path, label: Label, limit: int) -> tuple[CacheFile, Header | None]:
-    try:
-        descriptor, is_writable = os.open(path, os.O_RDWR | _CAREFULLY), True
-    except OSError:
-        descriptor, is_writable = os.open(path, os.O_RDONLY | _CAREFULLY), False
-    file = CacheFile(descriptor, label, 0, limit, path, is_writable)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        raise OSError(errno.EEXIST, f"{path.name} is in the way")
-    header = read_header(descriptor)
-    if header is None or header.label.key != label.key:
-        return file, None
-    file.slots = header.slots
-    file.store()
-    return file, header
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor, is_writable = stack.enter_context(opened(path, is_writable=True)), True
+        except OSError:
+            descriptor, is_writable = stack.enter_context(opened(path, is_writable=False)), False
+        facts = os.fstat(descriptor)
+        if not stat.S_ISREG(facts.st_mode):
+            raise OSError(errno.EEXIST, f"{path.name} is in the way")
+        file = CacheFile(OnDisk(path, facts.st_dev, facts.st_ino), label, 0, limit, is_writable)
+        header = read_header(descriptor)
+        if header is None or header.label.key != label.key:
+            return file, None
+        file.slots = header.slots
+        file.map(descriptor)
+        return file, header
 
 
 def _create(path: Path, label: Label, slots: int, *, replace: bool) -> None:

@@ -13,7 +13,7 @@ _PAGE = 4096
 _SLOT_BYTES = 16
 _FIXED = struct.Struct("<8sIIQ")
 _CHECKSUM = struct.Struct("<I")
-_COUNTERS = struct.Struct("<5Q")
+_COUNTERS = struct.Struct("<6Q")
 _COUNTERS_AT, _LABEL_AT = 64, 128
 # Room that was reserved by writers that are still at work, or were killed.
 _MOST_UNWRITTEN = 1 << 32
@@ -39,6 +39,8 @@ class Counters(NamedTuple):
     dead_bytes: int
     # How often a record did not fit.
     refusals: int
+    # How often one was left out because memory was low.
+    held_back: int
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,13 @@ def first_page(label: Label, slots: int) -> bytes:
     text = json.dumps(short._asdict()).encode()
     fixed = _FIXED.pack(MAGIC, VERSION, len(text), slots)
     start = (fixed + _CHECKSUM.pack(zlib.crc32(fixed + text))).ljust(_COUNTERS_AT, b"\0")
-    start += _COUNTERS.pack(empty_size(slots), empty_size(slots), 0, 0, 0)
+    start += _COUNTERS.pack(empty_size(slots), empty_size(slots), 0, 0, 0, 0)
     return (start.ljust(_LABEL_AT, b"\0") + text).ljust(_PAGE, b"\0")
 
 
-def read_header(descriptor: int) -> Header | None:
+def read_header(descriptor: int, offset: int = 0) -> Header | None:
     """None if the file is damaged, cut short, or of another version."""
-    page = os.pread(descriptor, _PAGE, 0)
+    page = os.pread(descriptor, _PAGE, offset)
     if len(page) < _PAGE:
         return None
     magic, version, length, slots = _FIXED.unpack_from(page)
@@ -73,7 +75,7 @@ def read_header(descriptor: int) -> Header | None:
         return None
     counters = Counters(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
     # Other jobs may be writing, so the size is read last and the two ends are not compared.
-    size = os.fstat(descriptor).st_size
+    size = os.fstat(descriptor).st_size - offset
     if not empty_size(slots) <= counters.listed_end <= size:
         return None
     if not empty_size(slots) <= counters.end <= size + _MOST_UNWRITTEN:

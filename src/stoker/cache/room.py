@@ -6,10 +6,12 @@ import weakref
 from pathlib import Path
 
 from stoker import machine
-from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile
+from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile, OnDisk
 
 _SHARE_OF_MEMORY = {PIXELS: 1 / 4, SEEK_POINTS: 1 / 20}
 _SHARE_OF_DISK = 1 / 2
+# Of what was available when a cache began. The jobs beside it have planned with that too.
+_SHARE_LEFT_FREE = 1 / 4
 
 # The size that each file is expected to reach. A file's claim goes with its loader.
 _claims: weakref.WeakKeyDictionary[CacheFile, int] = weakref.WeakKeyDictionary()
@@ -17,6 +19,16 @@ _claims: weakref.WeakKeyDictionary[CacheFile, int] = weakref.WeakKeyDictionary()
 
 def claim(file: CacheFile, size: int) -> None:
     _claims[file] = size
+
+
+def make_automatic(files: list[CacheFile]) -> None:
+    """These files of one place stop growing when memory runs low, unless a disk holds them."""
+    place = files[0].place
+    if not isinstance(place, OnDisk) or machine.is_memory(place.device):
+        available = machine.available_memory()
+        floor = max(int(available * _SHARE_LEFT_FREE), available - machine.spare_memory())
+        for file in files:
+            file.floor = floor
 
 
 def in_memory(kind: str) -> int:
@@ -39,7 +51,7 @@ def on_disk(paths: list[Path]) -> int:
     others = {
         file.path: (file.size, size)
         for file, size in list(_claims.items())
-        if file.path and file.path not in paths and os.fstat(file.descriptor).st_dev == device
+        if isinstance(file.place, OnDisk) and file.place.device == device and file.path not in paths
     }
     unspent = shutil.disk_usage(existing).free + sum(filled for filled, _ in others.values())
     unspent += sum(path.stat().st_size for path in paths if os.path.isfile(path))

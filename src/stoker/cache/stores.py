@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from stoker import _core
 from stoker.cache.file import CacheFile
+from stoker.cache.growth import MemoryWatch
 from stoker.cache.header import empty_size
 from stoker.cache.prefix import Prefix
 from stoker.errors import printable
@@ -56,6 +57,7 @@ class OpenStores:
     downloads: dict[int, _core.Store] = field(default_factory=dict)
     versions: Versions = NO_VERSIONS
     group_sizes: tuple[int, int] | None = None
+    memory: MemoryWatch = field(default_factory=lambda: MemoryWatch({}, 0))
 
     def troubles(self) -> list[str]:
         damaged = [damage_warning(path) for path, store in self.on_disk if store.is_damaged]
@@ -89,22 +91,32 @@ class Stores:
 
     def open(self, prefixes: Sequence[Prefix | None]) -> OpenStores:
         """`prefixes` are each branch's longest. A worker's may differ from those planned."""
-        stores = {file: file.store() for file in self.files}
+        stores = {file: store for file in self.files if (store := file.store())}
+        floors = {file: file.floor for file in stores if file.floor is not None}
         shelves = {
             branch: OpenShelf(
                 stores[shelf.file], len(shelf.prefix.ops), shelf.channels, prefix.keeps_metadata
             )
             for shelf in self.shelves
+            if shelf.file in stores
             for branch, prefix in enumerate(prefixes)
             if branch in shelf.branches and prefix and shelf.prefix.leads_to(prefix)
         }
         return OpenStores(
             shelves,
-            (stores[self.seeks], self.seek_share) if self.seeks else None,
+            (stores[self.seeks], self.seek_share) if self.seeks in stores else None,
             tuple((file.path, store) for file, store in stores.items() if file.path),
-            {branch: stores[own.file] for own in self.downloads for branch in own.branches},
+            {
+                b: stores[own.file]
+                for own in self.downloads
+                if own.file in stores
+                for b in own.branches
+            },
             self.versions,
             self.group_sizes,
+            MemoryWatch(
+                {stores[f]: floor for f, floor in floors.items()}, sum(f.limit for f in floors)
+            ),
         )
 
 

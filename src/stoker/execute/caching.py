@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from stoker import _core
-from stoker.cache import folder
+from stoker.cache import arena, folder
 from stoker.cache.file import CacheFile
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Shelf, Stores
@@ -33,6 +33,7 @@ class Caching:
         self, plan: Plan, settings: CacheSettings, timeout: float, warn: Callable[[str], None]
     ) -> Stores:
         """What did not fit or could not be opened is tried again each time."""
+        arena.free_unused()
         if settings.folder and settings != self._settings:
             folder.restrict(settings.folder)
         remotes, versions = Remotes.of(plan), self.stores.versions

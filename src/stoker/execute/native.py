@@ -167,6 +167,7 @@ class NativeStage:
 
     def _land(self, flight: Flight) -> set[int]:
         left_out = flight.land(self.python.tally)
+        self.stores.memory.check()
         if self.stores.on_disk:
             self.python.tally.troubles = self.stores.troubles()
         return left_out

@@ -52,6 +52,8 @@ class Opener:
             ]
         except OSError as error:
             raise self._failed(error) from None
+        if budget is None:
+            room.make_automatic(files)
         return [
             Shelf(need.branches, need.prefix, need.channels, file)
             for need, file in zip(needs, files, strict=True)
@@ -67,6 +69,7 @@ class Opener:
             total, limit = sum(n.total for n in needs), room.shared_in_memory(SEEK_POINTS)
             try:
                 file = self._on_disk(label, total, slots_for(3 * total // 2), limit)
+                room.make_automatic([file])
                 return file, min(_SEEK_SHARE, limit / jpeg_bytes)
             except OSError as error:
                 self._failed(error)
@@ -81,6 +84,7 @@ class Opener:
         except OSError as error:
             raise DeclinedError(f"the system gave no memory for them ({error})") from None
         room.claim(file, limit)
+        room.make_automatic([file])
         return file, min(_SEEK_SHARE, limit / jpeg_bytes)
 
     def downloads(self, source: str, count: int, size: int, taken: int) -> CacheFile:
@@ -99,6 +103,8 @@ class Opener:
         except OSError as error:
             raise self._failed(error) from None
         room.claim(file, min(limit, size))
+        if not budget:
+            room.make_automatic([file])
         return file
 
     def _room(self, labels: list[Label], wanted: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from stoker.machine.processes import read
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_MOUNTS = Path("/proc/self/mountinfo")
 _MEMINFO = Path("/proc/meminfo")
 # For each version of control groups: the controller, and its names for limits, use and page cache.
 _MEMORY_FILES = (
@@ -37,6 +39,17 @@ def local_ranks() -> int:
 def available_memory() -> int:
     """The bytes that can be had without swapping or passing a container's limit."""
     return max(min(available for available, _ in _memories()), 0)
+
+
+def spare_memory() -> int:
+    """The bytes that can be had before the machine or a container is down to its last tenth."""
+    return min(available - total // 10 for available, total in _memories())
+
+
+def is_memory(device: int) -> bool:
+    """Whether the files of this file system take memory, as those in /dev/shm do."""
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return bool(re.search(rf"^\d+ \d+ {number} .* - (tmpfs|ramfs) ", read(_MOUNTS), re.MULTILINE))
 
 
 def _ranks_on(allowed: set[int], ranks: launchers.Ranks, total: int) -> int:

@@ -1,6 +1,5 @@
 """Running a part of the native pipeline on one thread, and taking its processor time."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -44,7 +43,7 @@ def read_only(stores: Stores) -> Stores:
     """The same files, so that measuring neither fills them nor is flattered by what it stored."""
 
     def twin(file: CacheFile) -> CacheFile:
-        return replace(file, descriptor=os.dup(file.descriptor), is_writable=False)
+        return replace(file, is_writable=False)
 
     shelves = tuple(replace(shelf, file=twin(shelf.file)) for shelf in stores.shelves)
     downloads = tuple(replace(kept, file=twin(kept.file)) for kept in stores.downloads)

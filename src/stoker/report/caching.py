@@ -20,6 +20,7 @@ def caching_notes(caching: Caching, tally: Tally) -> Iterator[str]:
         yield (
             f"Cache: {what}, {_place(file)}. It holds {file.records:,} samples in "
             f"{size_text(file.size)}. All {need.count:,} take about {size_text(need.size)}{room}."
+            f"{_shortage(file, need.count)}"
         )
     if not stores.shelves:
         yield f"Cache: no pixels are stored, because {caching.why_no_pixels}."
@@ -29,15 +30,25 @@ def caching_notes(caching: Caching, tally: Tally) -> Iterator[str]:
             f"({tally.recalled:,} of {asked:,})."
         )
     if (seeks := stores.seeks) and not seeks.records:
-        yield f"Seek points: none yet. They are learnt while decoding, and kept {_place(seeks)}."
+        yield (
+            f"Seek points: none yet. They are learnt while decoding, and kept {_place(seeks)}."
+            f"{_shortage(seeks, 1)}"
+        )
     elif seeks:
         yield (
             f"Seek points: {size_text(seeks.size)} for {seeks.records:,} files, {_place(seeks)}. "
             f"They shortened {tally.sought:,} decodes in the latest epoch."
+            f"{_shortage(seeks, sum(need.count for need in caching.needs))}"
         )
     elif caching.why_no_seek_points:
         yield f"Seek points: none, because {caching.why_no_seek_points.rstrip('.')}."
     yield from _download_notes(stores)
+
+
+def _shortage(file: CacheFile, count: int) -> str:
+    if file.records >= count or not file.was_held_back:
+        return ""
+    return " Free memory ran low, so it stopped growing. It goes on in an epoch that finds more."
 
 
 def _place(file: CacheFile) -> str:
@@ -52,7 +63,7 @@ def _download_notes(stores: Stores) -> Iterator[str]:
         room = f", of which {size_text(file.limit)} may be kept" if file.limit < own.size else ""
         yield (
             f"Remote files: {file.records:,} are kept in {printable(file.path)}. All {own.count:,} "
-            f"take about {size_text(own.size)}{room}."
+            f"take about {size_text(own.size)}{room}.{_shortage(file, own.count)}"
         )
     if not stores.downloads:
         yield (

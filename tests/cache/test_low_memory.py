@@ -1,0 +1,126 @@
+"""An automatic cache gives way to whatever else takes the memory. No test takes any."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+import torch
+from torchvision import transforms as T
+
+import stoker
+from stoker import machine
+from tests import support
+from tests.support import assert_obeys_rule, cache_notes, hits
+
+COUNT, SIZE = 640, 640 * 3 * 64 * 64
+STOPPED = "Free memory ran low, so it stopped growing."
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alike")
+    support.picture(64, 64).save(folder / "photo.jpg")
+    for number in range(COUNT):
+        (folder / f"{number}.jpg").symlink_to("photo.jpg")
+    support.settle()
+    return [folder / f"{number}.jpg" for number in range(COUNT)]
+
+
+@pytest.fixture
+def free(memory, tmp_path, monkeypatch):
+    """Sets what a container has left of 100 MB, in files that forked workers read as well."""
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "none")
+    (tmp_path / "memory.max").write_text(str(10**8))
+
+    def leave(size):
+        (tmp_path / "draft").write_text(str(10**8 - size))
+        (tmp_path / "draft").replace(tmp_path / "memory.current")
+
+    leave(10**8)
+    return leave
+
+
+def loader_of(paths, *steps, **options):
+    dataset = support.files(paths, T.Compose([T.RandomCrop(4), T.ToTensor(), *steps]))
+    return stoker.DataLoader(dataset, 32, seed=0, **options)
+
+
+def stored(loader):
+    (shelf,) = loader._engine.caching.stores.shelves
+    return shelf.file
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, workers):
+    loader = loader_of(paths, *[T.Lambda(torch.neg)] * workers, num_workers=workers)
+    expected = [support.expected_batch(loader, draws) for draws in loader.schedule()]
+    batches = iter(loader)
+    seen = [next(batches)]
+    free(10**6)
+    support.assert_same([*seen, *batches], expected)
+    kept = stored(loader).records
+    assert 0 < kept < COUNT / 2
+    assert (hits(loader), stored(loader).records) == (kept, kept)
+    assert STOPPED in cache_notes(loader)
+    free(10**8)
+    list(loader)
+    assert stored(loader).records == COUNT
+    assert STOPPED not in cache_notes(loader)
+
+
+def test_jobs_that_planned_with_the_same_memory_leave_some_free(paths, free, monkeypatch):
+    monkeypatch.setattr("stoker.cache.room.claim", lambda *_: None)
+    monkeypatch.setattr(machine, "available_memory", lambda: 5 * SIZE)
+    jobs = [loader_of(paths) for _ in range(6)]
+    files = [stored(job) for job in jobs if job.explain()]
+    monkeypatch.setattr(machine, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files))
+    for _ in zip(*jobs, strict=True):
+        assert machine.available_memory() > SIZE / 2
+    assert all(file.records > COUNT / 3 for file in files)
+
+
+def test_nothing_is_added_within_the_last_tenth_unless_a_size_was_given(paths, free):
+    free(9 * 10**6)
+    automatic, sized = loader_of(paths[:40]), loader_of(paths[:40], cache="1MB")
+    assert [hits(automatic), hits(automatic), hits(sized), hits(sized)] == [0, 0, 0, 40]
+    assert STOPPED in cache_notes(automatic)
+
+
+def test_seek_points_wait_for_memory_too(free, tmp_path):
+    paths = [tmp_path / f"{number}.jpg" for number in range(4)]
+    for path in paths:
+        support.picture(600, 900).save(path, quality=95)
+    loader = loader_of(paths, cache=False)
+    if "Seek points: none yet" not in cache_notes(loader):
+        pytest.skip("this build has no seek points")
+    free(10**6)
+    list(loader)
+    assert loader._engine.caching.stores.seeks.records == 0
+    assert STOPPED in cache_notes(loader)
+    free(10**8)
+    assert_obeys_rule(loader)
+    assert loader._engine.caching.stores.seeks.records == 4
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no tmpfs")
+def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, monkeypatch):
+    free(10**6)
+    folder = tempfile.mkdtemp(dir="/dev/shm")
+    try:
+        loader = loader_of(paths[:8], cache_dir=folder)
+        assert [hits(loader), hits(loader)] == [0, 0]
+        monkeypatch.setattr(machine, "is_memory", lambda _: False)
+        loader = loader_of(paths[:8], cache_dir=folder)
+        assert [hits(loader), hits(loader)] == [0, 8]
+    finally:
+        shutil.rmtree(folder)
+
+
+def test_a_full_cache_reads_the_memory_once_an_epoch(paths, free, monkeypatch):
+    loader, looks = loader_of(paths), []
+    list(loader)
+    monkeypatch.setattr(machine, "available_memory", lambda: looks.append(1) or 10**8)
+    list(loader)
+    assert (len(looks), loader._engine.tally.recalled) == (1, COUNT)
