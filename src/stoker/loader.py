@@ -85,7 +85,7 @@ class DataLoader(data.DataLoader[T_co]):
     shuffle: bool | None
 
     # The values that count. A subclass may use some of those names for attributes of its own.
-    _options: Mapping[str, Any] = {}
+    _option_values: Mapping[str, Any] = {}
     _subclass_names: frozenset[str] = frozenset()
 
     def __init__(
@@ -153,7 +153,7 @@ class DataLoader(data.DataLoader[T_co]):
             in_order=in_order,
         )
         defined = (name for name in options if name in vars(self) or hasattr(type(self), name))
-        self._subclass_names |= set(defined) - self._options.keys()
+        self._subclass_names |= set(defined) - self._option_values.keys()
         self._set_options(options)
         folder = self._cache_settings().folder
         if folder is not None and os.path.isfile(folder):
@@ -161,10 +161,10 @@ class DataLoader(data.DataLoader[T_co]):
         self._destination()
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
         ordering = self._ordering()
-        self._epochs = Epochs(generator_origins(ordering.sampler))
+        self._epoch_counter = Epochs(generator_origins(ordering.sampler))
         if self._own_sampler is not None:
             # Lightning tells the epoch to samplers alone.
-            vars(self._own_sampler)["set_epoch"] = self._epochs.advance_to
+            vars(self._own_sampler)["set_epoch"] = self._epoch_counter.advance_to
         if ordering.follows_first_rank:
             peers.offer_seed(ordering.generator.initial_seed())
         self._engine = Engine()
@@ -173,7 +173,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in self._options and name not in self._subclass_names:
+        if name in self._option_values and name not in self._subclass_names:
             if _is_called_by_method_of(self):
                 self._subclass_names |= {name}
             else:
@@ -192,8 +192,10 @@ class DataLoader(data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be 1 or more, but is 0.")
         ordering = self._ordering()
-        self._epochs.take_shared_seed(ordering)
-        pending = PendingPass(self._epochs, self._epochs.draw(ordering), self._start_pass)
+        self._epoch_counter.take_shared_seed(ordering)
+        pending = PendingPass(
+            self._epoch_counter, self._epoch_counter.draw(ordering), self._start_pass
+        )
         if self.num_workers and ordering.can_start_again:
             pending.start_early(ordering)
         return PassIterator(self, pending, self._waits.begin_pass())
@@ -216,11 +218,11 @@ class DataLoader(data.DataLoader[T_co]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`."""
-        self._epochs.set(_integer("epoch", epoch, lowest=0), self._ordering().sampler)
+        self._epoch_counter.set(_integer("epoch", epoch, lowest=0), self._ordering().sampler)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch, in plain values. Any rank's serves for all."""
-        return self._checkpoints.save(self._epochs, self._ordering()).as_dict()
+        return self._checkpoints.save(self._epoch_counter, self._ordering()).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`, unless another epoch is set before it starts."""
@@ -232,7 +234,7 @@ class DataLoader(data.DataLoader[T_co]):
         saved = self._checkpoints.read(state, ordering, self._engine.warn_once)
         if ordering.adopts_seed_of(saved):
             self._set_options({"seed": saved.seed})
-        self._epochs.load(saved, self._ordering())
+        self._epoch_counter.load(saved, self._ordering())
         load_own_states(self.dataset, saved.dataset_states)
         if saved.dataset_states or saved.reports:
             self._engine.release_workers()
@@ -249,7 +251,7 @@ class DataLoader(data.DataLoader[T_co]):
                 "schedule. Use peek() to see its first batch."
             )
         # So that `stoker.seeded` knows the generators, even if no pass has run yet.
-        code = self.collate_fn, self._options["batch_transform"]
+        code = self.collate_fn, self._option_values["batch_transform"]
         OwnedGenerators(lower(self.dataset), *code).search()
         return schedule_of(self._rehearse(_optional_integer("epoch", epoch, lowest=0)))
 
@@ -301,14 +303,14 @@ class DataLoader(data.DataLoader[T_co]):
         return Profile(measure(self._engine, self._coming, waits, self._cache_settings()))
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
-        self._options = {**self._options, **options}
+        self._option_values = {**self._option_values, **options}
         vars(self).update((n, v) for n, v in options.items() if n not in self._subclass_names)
 
     def _cache_settings(self) -> CacheSettings:
-        return CacheSettings.of(self._options["cache"], self._options["cache_dir"])
+        return CacheSettings.of(self._option_values["cache"], self._option_values["cache_dir"])
 
     def _skips_errors(self) -> bool:
-        on_error: str = self._options["on_error"]
+        on_error: str = self._option_values["on_error"]
         if on_error not in ("raise", "skip"):
             raise ValueError(f'on_error must be "raise" or "skip", but got {on_error!r}.')
         if on_error == "skip" and isinstance(self.dataset, data.IterableDataset):
@@ -319,7 +321,7 @@ class DataLoader(data.DataLoader[T_co]):
         return on_error == "skip"
 
     def _plan(self) -> Plan:
-        threads = _optional_integer("threads", self._options["threads"], lowest=1)
+        threads = _optional_integer("threads", self._option_values["threads"], lowest=1)
         options = Options(
             self.collate_fn,
             self._auto_collation,
@@ -333,7 +335,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _destination(self) -> Destination | None:
         device, memory_format, transform = map(
-            self._options.get, ("device", "memory_format", "batch_transform")
+            self._option_values.get, ("device", "memory_format", "batch_transform")
         )
         return Destination.of(device, memory_format, transform, self._cache_settings().budget != 0)
 
@@ -341,10 +343,10 @@ class DataLoader(data.DataLoader[T_co]):
         return self._engine.stores(plan, self._cache_settings(), self.timeout)
 
     def _start_pass(self, draw: int | None) -> Running:
-        plan, ordering = self._plan(), self._epochs.seeded(self._ordering())
+        plan, ordering = self._plan(), self._epoch_counter.seeded(self._ordering())
         start = partial(self._start, plan, self._stores(plan))
-        passes = self._epochs.passes(ordering, draw, self._engine.warn_once)
-        running = follow(self._epochs, passes, start)
+        passes = self._epoch_counter.passes(ordering, draw, self._engine.warn_once)
+        running = follow(self._epoch_counter, passes, start)
         if (length := self._IterableDataset_len_called) is None:
             return running
         most = most_batches(length, self.batch_size, self.num_workers)
@@ -367,20 +369,23 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _coming(self) -> Iterator[Request]:
         """Each coming epoch in turn, on copies and without the cache."""
-        passes = rehearse_in_turn(self._epochs, self._ordering())
+        passes = rehearse_in_turn(self._epoch_counter, self._ordering())
         return map(partial(self._request, self._plan(), Stores()), passes)
 
     def _rehearse(self, epoch: int | None) -> Iterator[Pass]:
-        return rehearse(self._epochs, self._ordering(), epoch)
+        return rehearse(self._epoch_counter, self._ordering(), epoch)
 
     def _ordering(self) -> Ordering:
-        seed, shard = _optional_integer("seed", self._options["seed"]), self._options["shard"]
+        seed, shard = (
+            _optional_integer("seed", self._option_values["seed"]),
+            self._option_values["shard"],
+        )
         skips = self._skips_errors()
         return Ordering.of(self, self._own_sampler, seed, shard, self._buffered, skips)
 
     @property
     def _buffered(self) -> bool:
-        return bool(self._options.get("shuffle")) and _needs_a_buffer(self.dataset)
+        return bool(self._option_values.get("shuffle")) and _needs_a_buffer(self.dataset)
 
     def _crew_settings(self) -> CrewSettings:
         return CrewSettings(

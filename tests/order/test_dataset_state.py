@@ -101,6 +101,16 @@ def test_each_workers_copy_resumes_in_its_turn(kind, persistent):
     assert_resumes(lambda: stoker.DataLoader(DATASETS[kind](), 2, **options))
 
 
+@pytest.mark.parametrize("ballast", [bytes(1 << 19), lambda: 0], ids=["large", "unpicklable"])
+def test_a_state_that_cannot_travel_with_each_batch_is_left_out(ballast):
+    class Heavy(Log):
+        def state_dict(self):
+            state = super().state_dict()
+            return state | {"ballast": ballast} if data.get_worker_info() else state
+
+    assert_resumes(lambda: stoker.DataLoader(Heavy(), 2, num_workers=2, seed=1), steps=[1, 3])
+
+
 def test_resuming_reads_nothing_again_and_peeking_moves_nothing():
     state = state_after(stoker.DataLoader(Log(), None), 5)
     loader = loaded(stoker.DataLoader(Log(), None), state)

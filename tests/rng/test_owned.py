@@ -200,7 +200,7 @@ def test_an_albumentations_pipeline_is_seeded_wherever_it_is_kept(A, place, monk
             find = functools.partial(getattr, sys, "hidden_pipeline")
         else:
             find = keep(place, cropping(A), monkeypatch)
-        return Calls(lambda: find()(image=PIXELS)["image"])
+        return Calls(lambda: find()(image=PIXELS)["image"].copy())
 
     assert_seeded_for_each_sample(make)
 
@@ -222,7 +222,7 @@ def test_albumentations_pipelines_that_start_alike_stay_aligned(A, way, workers)
             seed = random.randrange(10**9)
             for pipeline in pair:
                 pipeline.set_random_seed(seed)
-        return [pipeline(image=PIXELS)["image"] for pipeline in pair]
+        return [pipeline(image=PIXELS)["image"].copy() for pipeline in pair]
 
     loader = stoker.DataLoader(Calls(sample), 4, num_workers=workers, seed=1)
     inputs, targets = map(torch.cat, zip(*loader, *loader, strict=True))
@@ -231,7 +231,7 @@ def test_albumentations_pipelines_that_start_alike_stay_aligned(A, way, workers)
 
 
 def test_a_pipeline_that_the_sample_seeds_itself_keeps_that_seed(A):
-    dataset = Calls(lambda: cropping(A, seed=4)(image=PIXELS)["image"], 2)
+    dataset = Calls(lambda: cropping(A, seed=4)(image=PIXELS)["image"].copy(), 2)
     for image in stoker.DataLoader(dataset, None):
         assert_same(image.numpy(), dataset[0])
 
@@ -243,3 +243,26 @@ def test_a_pipeline_that_the_dataset_holds_draws_as_released(A):
 
     loader = stoker.DataLoader(Holding(cropping(A, seed=9), 4), 4, seed=1)
     assert next(iter(loader)).tolist() == [24570, 25008, 24857, 24058]
+
+
+def test_a_pipeline_whose_steps_share_one_state_is_seeded_through_set_random_state():
+    class Pipeline:
+        """As AlbumentationsX has it."""
+
+        __module__, seed = "albumentations.core.composition", 3
+        random_generator = property(lambda self: self.state[0])
+        py_random = property(lambda self: self.state[1])
+
+        def __init__(self):
+            self.set_random_state(np.random.default_rng(3), random.Random(3))
+
+        def set_random_state(self, *generators):
+            self.state = generators
+
+    def make():
+        first, twin = Pipeline(), Pipeline()
+        return Calls(lambda: torch.tensor([own.py_random.random() for own in (first, twin)]))
+
+    assert_seeded_for_each_sample(make)
+    (pairs,) = stoker.DataLoader(make(), 8)
+    assert torch.equal(pairs[:, 0], pairs[:, 1])

@@ -23,7 +23,7 @@ def arguments_for(accelerator: Accelerator, loader: DataLoader[Any]) -> dict[str
         _check_iterable(accelerator, ordering)
     arguments = _own_arguments(loader, ordering)
     arguments.update(shard=shard, device=_device(accelerator, loader))
-    if loader._options["seed"] is None:
+    if loader._option_values["seed"] is None:
         arguments["seed"] = accelerator.dataloader_config.data_seed
     if accelerator.split_batches and ranks > 1:
         if ordering.batch_size is None or ordering.batch_size % ranks:
@@ -40,7 +40,7 @@ def arguments_for(accelerator: Accelerator, loader: DataLoader[Any]) -> dict[str
 
 def _own_arguments(loader: DataLoader[Any], ordering: Ordering) -> dict[str, Any]:
     names = inspect.signature(DataLoader).parameters.keys() - {"shuffle"}
-    options = loader._options
+    options = loader._option_values
     arguments = {
         name: options[name] if name in options else getattr(loader, name) for name in names
     }
@@ -53,7 +53,7 @@ def _own_arguments(loader: DataLoader[Any], ordering: Ordering) -> dict[str, Any
 
 
 def _shard(accelerator: Accelerator, loader: DataLoader[Any]) -> bool | tuple[int, int]:
-    shard: bool | tuple[int, int] = loader._options["shard"]
+    shard: bool | tuple[int, int] = loader._option_values["shard"]
     if not isinstance(shard, bool) or accelerator.num_processes == 1:
         return shard
     mesh = accelerator._prepare_device_mesh()
@@ -68,7 +68,7 @@ def _shard(accelerator: Accelerator, loader: DataLoader[Any]) -> bool | tuple[in
 
 def _device(accelerator: Accelerator, loader: DataLoader[Any]) -> Any:
     """Transforms on a device may round differently, so only a loader that names one gets one."""
-    given = loader._options["device"]
+    given = loader._option_values["device"]
     if given is None or not accelerator.device_placement:
         return given
     named, own = torch.device(given), accelerator.device

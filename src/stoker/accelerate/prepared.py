@@ -34,10 +34,10 @@ class PreparedLoader(DataLoader[T]):
     _is_accelerate_prepared = True
     use_stateful_dataloader = True
 
-    _epochs: AcceleratedEpochs
+    _epoch_counter: AcceleratedEpochs
 
     def __init__(self, accelerator: Accelerator, loader: DataLoader[T]) -> None:
-        loader._epochs.settle()
+        loader._epoch_counter.settle()
         arguments = arguments_for(accelerator, loader)
         vars(self).update(vars(loader))
         # torch lets some attributes be assigned only until it has set this.
@@ -50,9 +50,11 @@ class PreparedLoader(DataLoader[T]):
         # Where the loop is, while the pass underneath is a batch further on.
         self._held: State | None = None
         DataLoader.__init__(self, **arguments)
-        self._epochs = AcceleratedEpochs(**vars(replace(loader._epochs.copy(), latest=None)))
+        self._epoch_counter = AcceleratedEpochs(
+            **vars(replace(loader._epoch_counter.copy(), latest=None))
+        )
         if self._own_sampler is not None:
-            vars(self._own_sampler)["set_epoch"] = self._epochs.advance_to
+            vars(self._own_sampler)["set_epoch"] = self._epoch_counter.advance_to
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._announced(super().__iter__())
@@ -84,8 +86,8 @@ class PreparedLoader(DataLoader[T]):
 
     def skip_first_batches(self, count: int) -> Self:
         """Make the next pass start at batch `count`, unless a loaded state is further on."""
-        self._epochs.settle()
-        self._epochs.first_batch = _integer("count", count, lowest=0)
+        self._epoch_counter.settle()
+        self._epoch_counter.first_batch = _integer("count", count, lowest=0)
         return self
 
     def set_epoch(self, epoch: int) -> None:
@@ -98,7 +100,10 @@ class PreparedLoader(DataLoader[T]):
             return state
         # A subclass may have added keys of its own.
         added = {name: state[name] for name in state.keys() - vars(self._held).keys()}
-        return added | self._checkpoints.save(self._epochs, self._ordering(), self._held).as_dict()
+        return (
+            added
+            | self._checkpoints.save(self._epoch_counter, self._ordering(), self._held).as_dict()
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -142,7 +147,7 @@ class PreparedLoader(DataLoader[T]):
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
         for batch in batches:
-            progress = self._epochs.latest
+            progress = self._epoch_counter.latest
             assert progress is not None
             assert progress.steps is not None
             yield batch, progress.delivered == len(progress.steps)
@@ -151,9 +156,9 @@ class PreparedLoader(DataLoader[T]):
         """Only the next batch shows whether a sampler or an iterable has come to its end."""
         ordering, end = self._ordering(), object()
         batch = next(batches, end)
-        first = self._epochs.skipped_to
+        first = self._epoch_counter.skipped_to
         while batch is not end:
-            self._held = held = self._epochs.state(ordering)
+            self._held = held = self._epoch_counter.state(ordering)
             following = next(batches, end)
             # A Stream cannot start further in than a saved state, so its batches are passed over.
             if held.batches > first:
@@ -162,7 +167,7 @@ class PreparedLoader(DataLoader[T]):
         self._held = None
 
     def _remainder(self) -> int:
-        ordering, progress = self._ordering(), self._epochs.latest
+        ordering, progress = self._ordering(), self._epoch_counter.latest
         if ordering.drop_last:
             return 0
         if self._dealt is not None:

@@ -70,7 +70,7 @@ class Patient:
         self.loader = _unwrapped(name, given)
         self.dataset: Any = self.loader.dataset
         # A subclass of any loader may have attributes of its own with these names.
-        self._options = self.loader._options if isinstance(self.loader, DataLoader) else {}
+        self._options = self.loader._option_values if isinstance(self.loader, DataLoader) else {}
         self.batch_transform = self._options.get("batch_transform")
         self.taps = Taps()
         # Set for a probe: who hears of each read, and the reads that ended an earlier attempt.

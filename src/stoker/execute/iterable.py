@@ -1,5 +1,6 @@
 """Batches of an iterable dataset, and resuming one."""
 
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from stoker.lower.generators import OwnedGenerators
 from stoker.lower.walk import reachable
 from stoker.order import dataset_state
 from stoker.order.buffer import DEFAULT_BUFFER, shuffled
-from stoker.order.dataset_state import load_own_states, own_states
+from stoker.order.dataset_state import is_stateful, load_own_states, own_states
 from stoker.order.packing import plain
 from stoker.order.progress import Progress
 from stoker.rng import unseeded
 from stoker.rng.generators import Library, PrivateStream, Snapshot, seed_batch
+from stoker.rng.owned import seed_generator
 from stoker.rng.seeds import stream_seed
 
 
@@ -71,9 +73,9 @@ class IterableBatches:
         self._first_states: list[Any] = []
         self._items_read: int = self._saved.get("items", 0)
         self._batches_made: int = self._saved.get("batches", 0)
-        self._has_ended = self._has_failed = False
+        self._has_ended = self._has_failed = self._is_too_large = False
         # Whether the dataset's own state falls short of saying where the pass is.
-        self._needs_replay = bool(batching.shuffle or self._saved.get("needs_replay"))
+        self._needs_replay = bool(batching.shuffle or "replay" in self._saved.get("resumes_by", ""))
 
     def __iter__(self) -> "IterableBatches":
         return self
@@ -94,28 +96,31 @@ class IterableBatches:
                 collate_into(items, self._allocate) if collate_fn is collate else collate_fn(items)
             )
 
-    def report(self) -> bytes | None:
-        """Where it is, if the dataset or its iterator can say. Saved states hold this."""
-        states = own_states(self._dataset)
-        of_iterator = [] if self._iterator is self._dataset else own_states(self._iterator)
-        if self._items is None or not (states or of_iterator):
+    def report(self, most_bytes: float = math.inf) -> bytes | None:
+        """Where it is, if the dataset or its iterator keeps a state. Saved states hold this."""
+        iterator = None if self._iterator is self._dataset else self._iterator
+        if self._items is None or not (is_stateful(self._dataset) or is_stateful(iterator)):
             return None
-        has_drawn = self._stream.drawn or (self._scope is not None and self._scope.was_used)
-        report = {
-            "dataset": states,
-            "iterator": of_iterator,
-            "dataset_at_start": self._first_states,
-            "items": self._items_read,
-            "batches": self._batches_made,
-            "has_ended": self._has_ended,
-            "has_failed": self._has_failed,
-            "needs_replay": bool(self._needs_replay or has_drawn or self._has_failed),
-        }
-        return pickle.dumps(report)
+        place = {"items": self._items_read, "batches": self._batches_made}
+        if not self._is_too_large:
+            states = own_states(self._dataset), own_states(iterator)
+            has_drawn = self._stream.drawn or (self._scope is not None and self._scope.was_used)
+            report = _report(place, self._first_states, *states, self._has_ended and any(states))
+            if self._has_failed or not any(states):
+                report["resumes_by"] = "replay"
+            elif self._needs_replay or has_drawn:
+                report["resumes_by"] = "checked replay"
+            packed = pickle.dumps(report)
+            self._is_too_large = len(packed) > most_bytes
+            if not self._is_too_large:
+                return packed
+        return pickle.dumps(_report(place, [], [], [], False) | {"resumes_by": "replay"})
 
     def _seed(self) -> None:
         self._seeding.reseed()
-        unseeded.open_scope(stream_seed(*self._seeding.key, 0))
+        unseeded.open_scope(seed := stream_seed(*self._seeding.key, 0))
+        for pipeline, number in self._generators.of_iterable:
+            seed_generator(pipeline, number, seed)
         self._scope = unseeded.current
 
     def _read(self, wanted: int) -> list[Any]:
@@ -142,7 +147,7 @@ class IterableBatches:
 
     def _begin(self, items: list[Any]) -> None:
         """Reads the first item too, because a generator looks at a loaded state only then."""
-        if not (dataset_state.is_stateful(self._dataset) or self._saved):
+        if not (is_stateful(self._dataset) or self._saved):
             self._open()
             return
         held = [item for _, item in reachable([("", self._dataset)])]
@@ -184,7 +189,7 @@ class IterableBatches:
             load_own_states(self._dataset, saved["dataset"])
             return iter(())
         start = Snapshot()
-        if saved["needs_replay"] and self._replay():
+        if "replay" in saved["resumes_by"] and self._replay():
             assert self._items is not None
             return self._items
         start.restore()
@@ -198,7 +203,14 @@ class IterableBatches:
         assert self._items is not None
         read += sum(1 for _ in islice(self._items, max(0, self._items_read - 1)))
         is_there = plain(own_states(self._dataset)) == plain(self._saved["dataset"])
-        return read == self._items_read and (is_there or self._saved["has_failed"])
+        return read == self._items_read and (is_there or self._saved["resumes_by"] == "replay")
+
+
+def _report(
+    place: dict[str, int], first: list[Any], now: list[Any], iterator: list[Any], has_ended: bool
+) -> dict[str, Any]:
+    states = {"dataset_at_start": first, "dataset": now, "iterator": iterator}
+    return {**place, **states, "has_ended": has_ended, "resumes_by": "state"}
 
 
 class Counted:

@@ -134,7 +134,7 @@ class PythonStage:
             raise AbandonedError
         self._samples_begun += 1
         if self._samples_begun == 2:
-            self._generators.search()  # Datasets often make theirs when they are first read.
+            self._generators.search_again()
         seed_all = seed_batch if index is None else seed_sample
         seed_all(seed, self._generators.of_sample(index))
 

@@ -21,7 +21,7 @@ from stoker.execute.worker_seeds import PINNED, InitialSeeds, SeedBoard, run_wor
 from stoker.lower.datasets import lower
 from stoker.order.agreement import Key
 from stoker.order.chunks import Chunk
-from stoker.order.dataset_state import load_own_states, own_states
+from stoker.order.dataset_state import MOST_BYTES_IN_A_REPORT, load_own_states, own_states
 from stoker.plan import Options
 from stoker.rng.generators import reseed, reseed_library, set_initial_seed
 from stoker.rng.seeds import apart, stream_seed
@@ -115,6 +115,7 @@ class MapHost(Host, Dataset[Sealed]):
     _runner: Runner | None = None
     # Which worker of an uninterrupted pass this one stands for.
     _reader: int = 0
+    _may_report: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker checks for itself: signatures can hold torchvision's lambdas."""
@@ -128,8 +129,11 @@ class MapHost(Host, Dataset[Sealed]):
         return self._seal(partial(self._batch, *task), self._report)
 
     def _report(self) -> Report | None:
-        states = own_states(self.dataset)
-        return (self._reader, pickle.dumps({"dataset": states})) if states else None
+        if not (self._may_report and (states := own_states(self.dataset))):
+            return None
+        report = pickle.dumps({"dataset": states})
+        self._may_report = len(report) <= MOST_BYTES_IN_A_REPORT
+        return (self._reader, report) if self._may_report else None
 
     def _resume(self) -> None:
         info: Any = get_worker_info()
@@ -183,12 +187,14 @@ class IterableHost(Host, IterableDataset[Sealed]):
 
     def _parcels(self, batches: IterableBatches, worker: int, is_ahead: bool) -> Iterator[Sealed]:
         def report() -> Report | None:
-            return None if (own := batches.report()) is None else (worker, own)
+            return (
+                None if (own := batches.report(MOST_BYTES_IN_A_REPORT)) is None else (worker, own)
+            )
 
         if is_ahead:
             yield self._seal(None)
         yield from iter(partial(self._seal, batches.__next__, report), None)
-        if batches.report() is not None:
+        if batches.report(MOST_BYTES_IN_A_REPORT) is not None:
             yield self._seal(None, report)
 
     def _reseed(self, run: WorkerPass, worker: int) -> None:

@@ -15,7 +15,7 @@ from stoker.lower.nesting import locate
 from stoker.lower.program import Branch, Program
 from stoker.lower.walk import Found, find, find_through_code
 from stoker.rng import owned, unseeded
-from stoker.rng.owned import Owned
+from stoker.rng.owned import Owned, is_albumentations
 
 
 @dataclass
@@ -26,6 +26,8 @@ class OwnedGenerators:
     collate_fn: object
     batch_transform: object = None
     of_collate: Owned = ()
+    # Those that are seeded once, for an iterable's whole pass.
+    of_iterable: Owned = ()
     # By branch, for those that have any.
     _branches: dict[int, Owned] = field(default_factory=dict)
     _all: Owned = ()
@@ -38,7 +40,9 @@ class OwnedGenerators:
                 # Paths start at the innermost dataset, so that a Subset changes no seed.
                 generators = numbering.find_in(branch.dataset, "")
                 # Copies of an iterable's own generator agree, which it may need to shard itself.
-                if generators and not isinstance(branch.dataset, IterableDataset):
+                if isinstance(branch.dataset, IterableDataset):
+                    self.of_iterable = [own for own in generators if is_albumentations(own[0])]
+                elif generators:
                     self._branches[number] = generators
                     owned.register(branch.dataset, generators)
         self._all = [pair for generators in self._branches.values() for pair in generators]
@@ -46,6 +50,14 @@ class OwnedGenerators:
         owned.register(self.collate_fn, self.of_collate)
         owned.register(self.batch_transform, numbering.find_in(self.batch_transform, "batch"))
         return self
+
+    def search_again(self) -> None:
+        """After a first sample, which may have made some. A look at the attributes tells."""
+        known = {id(generator) for generator, _ in self._all}
+        roots = [("", b.dataset) for b in self.program.branches if _runs_unknown_code(b)]
+        held = (item for _, item in find(roots, _draws) if id(item) not in known)
+        if any(owned.is_seedable(item) or owned.is_one_generator(item) for item in held):
+            self.search()
 
     def of_sample(self, index: Any) -> Owned:
         """All of them if the index is None, or no number."""
@@ -67,35 +79,46 @@ class _Numbering:
 
     def find_in(self, owner: object, name: str) -> Owned:
         found = list(find_through_code([(name, owner)], _draws))
-        if pipelines := [item for _, item in found if _is_albumentations(item)]:
-            _number_pipelines(find([(name, owner)], _is_albumentations), pipelines)
-        return [(item, self._number(path, item)) for path, item in found if owned.is_seedable(item)]
+        generators = [(g, self._number(path, g)) for path, g in found if owned.is_seedable(g)]
+        if pipelines := [pair for pair in found if is_albumentations(pair[1])]:
+            generators += _number_pipelines(
+                list(find([(name, owner)], is_albumentations)), pipelines
+            )
+        return generators
 
     def _number(self, path: str, generator: Any) -> int:
         state = pickle.dumps(owned.state_of(generator))
         return self._numbers.setdefault(state, _number_of(path))
 
 
-def _number_pipelines(held: Iterator[Found], pipelines: list[Any]) -> None:
-    """One that starts like another gets no number: `unseeded` keeps the steps of such two alike."""
-    starts = list(map(_start_of, pipelines))
-    for path, pipeline in held:
-        has_twin = starts.count(_start_of(pipeline)) > 1
-        for step in _steps_of(pipeline):
-            if has_twin:
-                unseeded.step_numbers.pop(step, None)
-            else:
-                unseeded.step_numbers[step] = _number_of(path)
+def _number_pipelines(held: list[Found], pipelines: list[Found]) -> Iterator[tuple[Any, int]]:
+    """`held` are those in attributes. Yields the ones that are seeded as a generator is."""
+    paths = {id(pipeline): path for path, pipeline in held}
+    every = held + [found for found in pipelines if id(found[1]) not in paths]
+    starts = [_start_of(pipeline) for _, pipeline in every]
+    for (path, pipeline), start in zip(every, starts, strict=True):
+        if owned.is_one_generator(pipeline):
+            yield pipeline, _number_of(every[starts.index(start)][0])
+        elif id(pipeline) in paths:
+            for step in _steps_of(pipeline):
+                # Without a number, `unseeded` keeps the steps of pipelines that start alike alike.
+                if starts.count(start) > 1:
+                    unseeded.step_numbers.pop(step, None)
+                else:
+                    unseeded.step_numbers[step] = _number_of(path)
 
 
 def _start_of(pipeline: Any) -> Any:
-    seed, generator = map(vars(pipeline).get, ("seed", "py_random"))
-    return repr(seed) if seed is not None else generator.getstate() if generator else id(pipeline)
+    if (seed := getattr(pipeline, "seed", None)) is not None:
+        return repr(seed)
+    name = "_configured_py_random" if owned.is_one_generator(pipeline) else "py_random"
+    generator = vars(pipeline).get(name)
+    return id(pipeline) if generator is None else generator.getstate()
 
 
 def _steps_of(pipeline: Any) -> Iterator[Any]:
     yield pipeline
-    for step in filter(_is_albumentations, vars(pipeline).get("transforms", ())):
+    for step in filter(is_albumentations, vars(pipeline).get("transforms", ())):
         yield from _steps_of(step)
 
 
@@ -109,10 +132,4 @@ def _runs_unknown_code(branch: Branch) -> bool:
 
 
 def _draws(item: object) -> bool:
-    return issubclass(type(item), owned.GENERATORS) or _is_albumentations(item)
-
-
-def _is_albumentations(item: object) -> bool:
-    kinds = type(item).__mro__
-    is_theirs = any(str(kind.__module__).startswith("albumentations.") for kind in kinds)
-    return is_theirs and hasattr(type(item), "set_random_state")
+    return issubclass(type(item), owned.GENERATORS) or is_albumentations(item)

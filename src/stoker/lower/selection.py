@@ -36,7 +36,9 @@ _NAMES_A_FILE = re.compile(r"\.[A-Za-z]\w{1,4}$")
 def selection_of(dataset: Any, sampler: object) -> str:
     marks = [_digest_of_numbers(chosen) for chosen in _choices_of(sampler)]
     if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset):
-        marks += _marks_of_dataset(dataset, _MOST_WRAPPERS)
+        # Saving must not fail over a dataset that is odd in some way.
+        with contextlib.suppress(Exception):
+            marks += _marks_of_dataset(dataset, _MOST_WRAPPERS)
     return hashlib.blake2b(repr(marks).encode(), digest_size=8).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 import sysconfig
 from collections import deque
@@ -28,7 +29,10 @@ _DATA = (list, tuple, dict, np.ndarray, torch.Tensor)
 # Set on a function that only watches the calls of another, to that other.
 TAPPED = "_stoker_tapped"
 
-_LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+_INSTALLED = re.compile(
+    rf"^{re.escape(sysconfig.get_path('stdlib'))}|^<frozen|(site|dist)-packages"
+)
+_READING_METHODS = "__getitem__", "__getitems__", "__iter__", "__call__", "forward"
 # Their code draws from no generator but the global ones.
 _PLAIN_PACKAGES = frozenset(("stoker", "torch", "torchvision", "numpy", "PIL", "typing"))
 
@@ -50,7 +54,7 @@ def find_through_code(roots: list[Found], is_wanted: Callable[[Any], bool]) -> I
 
 def is_installed(function: FunctionType) -> bool:
     """Whether it is a library's code rather than the user's."""
-    return function.__code__.co_filename.startswith(_LIBRARIES)
+    return bool(_INSTALLED.search(function.__code__.co_filename))
 
 
 def reachable(roots: Iterable[Found]) -> Iterator[Found]:
@@ -125,7 +129,12 @@ def _members_through_code(packages: set[str], item: Any) -> list[Found]:
         if _package(item) in _PLAIN_PACKAGES or _package(item) in sys.stdlib_module_names:
             return []
         bases = [(f".{base.__name__}", base) for base in item.__bases__]
-        return [(f".{name}", value) for name, value in vars(item).items()] + bases
+        members: Any = vars(item).items()
+        if (module := sys.modules.get(item.__module__)) and not _is_users_module(module):
+            # An installed class has far more code than its samples need.
+            reads = _READING_METHODS if _package(item) in packages else ()
+            members = {n: v for n, v in members if n in reads or _is_data(v)}.items()
+        return [(f".{name}", value) for name, value in members if name != "__init__"] + bases
     if issubclass(kind, (staticmethod, classmethod, property)):
         return [("", item.fget if issubclass(kind, property) else item.__func__)]
     if kind is MethodType:
@@ -135,6 +144,10 @@ def _members_through_code(packages: set[str], item: Any) -> list[Found]:
     if issubclass(kind, _NOT_ENTERED):
         return []
     return [*members_of(item), *_entries(item), *_slots(item), (".__class__", kind)]
+
+
+def _is_data(member: object) -> bool:
+    return not hasattr(type(member), "__get__") and not issubclass(type(member), type)
 
 
 def _entries(item: Any) -> list[Found]:
@@ -190,7 +203,7 @@ def _is_users_module(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
     if module.__name__.partition(".")[0] in (*_PLAIN_PACKAGES, *sys.builtin_module_names):
         return False
-    return not (isinstance(file, str) and file.startswith(_LIBRARIES))
+    return not (isinstance(file, str) and _INSTALLED.search(file))
 
 
 def _cells(function: FunctionType) -> list[Found]:

@@ -1,12 +1,16 @@
 """A dataset's or an iterator's own `state_dict` and `load_state_dict`, as torchdata calls them."""
 
 import copy
+import pickle
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from stoker.order.packing import plain
+
+# A worker sends its copy's state with every batch, which would slow loading if it were larger.
+MOST_BYTES_IN_A_REPORT = 1 << 18
 
 
 def is_stateful(item: object) -> bool:
@@ -27,10 +31,10 @@ def lasting_states(dataset: object) -> list[Any]:
 
 
 def own_states(item: Any) -> list[Any]:
-    """A copy of its state, or nothing: some have none until they run."""
+    """A copy of its state, or nothing: every pass asks, and some have none until they run."""
     try:
-        return [copy.deepcopy(item.state_dict())] if is_stateful(item) else []
-    except (AttributeError, NotImplementedError):
+        return [pickle.loads(pickle.dumps(item.state_dict()))] if is_stateful(item) else []
+    except Exception:
         return []
 
 

@@ -45,7 +45,7 @@ def loader_sheet(
 ) -> Sheet:
     if epochs is not None and epochs > MOST_PICTURES:
         raise ValueError(f"epochs must be {MOST_PICTURES} or less, but got {epochs}.")
-    code = loader.collate_fn, loader._options["batch_transform"]
+    code = loader.collate_fn, loader._option_values["batch_transform"]
     with generators_restored(loader.dataset, *code):
         legend = Legend.of(loader.dataset, *code)
         if index is None and epochs is None:
@@ -54,7 +54,7 @@ def loader_sheet(
         follow = _first_samples if isinstance(loader.dataset, IterableDataset) else _one_sample
         what, samples = follow(engine, islice(coming(), epochs or _USUAL_EPOCHS), index)
     sheet = _epochs_sheet(what, samples, legend)
-    is_seeded = loader._options["seed"] is not None or loader._options["shard"]
+    is_seeded = loader._option_values["seed"] is not None or loader._option_values["shard"]
     if not is_seeded and loader.generator is None and len(samples) > 1:
         sheet.notes.append(
             "Without seed=, later epochs are like this only if nothing else draws from torch's "

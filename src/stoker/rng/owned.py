@@ -36,6 +36,17 @@ def is_seedable(item: object) -> bool:
     return not any(item is own for own in (*numpy_global, random.random.__self__))  # type: ignore[attr-defined]
 
 
+def is_albumentations(item: object) -> bool:
+    kinds = type(item).__mro__
+    is_theirs = any(str(kind.__module__).startswith("albumentations.") for kind in kinds)
+    return is_theirs and hasattr(type(item), "set_random_state")
+
+
+def is_one_generator(pipeline: object) -> bool:
+    """Whether it is AlbumentationsX's, whose steps all draw from the outermost one's state."""
+    return isinstance(getattr(type(pipeline), "py_random", None), property)
+
+
 def register(owner: object, owned: Owned) -> None:
     key = id(owner)
     # An owner that allows no weak reference is a builtin, and has no generators.
@@ -59,6 +70,9 @@ def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
         generator.manual_seed(seed)
     elif isinstance(generator, random.Random):
         generator.seed(seed)
+    elif is_one_generator(generator):
+        seed = number << 64 | sample_seed
+        generator.set_random_state(np.random.default_rng(seed), random.Random(seed))
     elif isinstance(generator, np.random.RandomState):
         bits: Any = generator._bit_generator
         if type(bits) is np.random.MT19937:
@@ -78,6 +92,9 @@ def state_of(generator: Any) -> Any:
         return generator.get_state(legacy=False)
     if isinstance(generator, random.Random):
         return generator.getstate()
+    if is_one_generator(generator):
+        # Seeding replaces these objects, so keeping them keeps their states.
+        return generator.random_generator, generator.py_random
     return generator.get_state().numpy()
 
 
@@ -86,6 +103,8 @@ def set_state(generator: Any, state: Any) -> None:
         _bits_of(generator).state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
+    elif is_one_generator(generator):
+        generator.set_random_state(*state)
     else:
         generator.set_state(torch.from_numpy(state) if isinstance(state, np.ndarray) else state)
 

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker.rng.seeds import owned_seed
 
@@ -26,7 +27,7 @@ _ALBUMENTATIONS_CLASSES = {
 }
 
 # The steps of a pipeline that the dataset holds share one stream, which has this number.
-step_numbers: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+step_numbers = WeakIdKeyDictionary()
 # Like the global generators, it is shared by all threads.
 current: "Scope | None" = None
 _unhooked = dict(_ALBUMENTATIONS_CLASSES)
@@ -50,24 +51,25 @@ class _StepGenerators:
 class Scope:
     """One run of the user's code under a seed: a sample, or an iterable's whole pass."""
 
-    _count = 0
+    # How many seeds it has given to generators without one, and to Albumentations' steps.
+    _seeds = _starts = 0
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self.thread = threading.get_ident()
 
     @cached_property
-    def seeded_steps(self) -> "weakref.WeakSet[Any]":
+    def seeded_steps(self) -> WeakIdKeyDictionary:
         """The steps that the running code has seeded itself. They keep their own generators."""
-        return weakref.WeakSet()
+        return WeakIdKeyDictionary()
 
     @property
     def was_used(self) -> bool:
-        return bool(self._count or self._by_number)
+        return bool(self._seeds or self._starts or self._by_number)
 
     def next_seed(self) -> int:
-        self._count += 1
-        return owned_seed(self.seed, self._count)
+        self._seeds += 1
+        return owned_seed(self.seed, self._seeds)
 
     def generators_for(self, step: Any, own: random.Random) -> _StepGenerators:
         """Steps that start alike get the same seed. Others get one by the order of first use."""
@@ -81,7 +83,8 @@ class Scope:
             if start not in self._by_start:
                 if len(self._by_start) > _MOST_REMEMBERED:
                     self._by_start.clear()
-                self._by_start[start] = self.next_seed()
+                self._starts += 1
+                self._by_start[start] = owned_seed(self.seed, -self._starts)
             # Compose(seed=...) starts all its steps alike, but two flips should not go together.
             kind = zlib.crc32(type(step).__name__.encode())
             self._by_generator[own] = _StepGenerators(owned_seed(self._by_start[start], kind))
@@ -120,14 +123,14 @@ class _StepAttribute:
         scope, own = current, vars(step)
         if self._name not in own:
             raise AttributeError(self._name)
-        if scope is None or step in scope.seeded_steps:
+        if scope is None or "py_random" not in own or step in scope.seeded_steps:
             return own[self._name]
         return getattr(scope.generators_for(step, own["py_random"]), self._name)
 
     def __set__(self, step: Any, generator: Any) -> None:
         vars(step)[self._name] = generator
         if current is not None:
-            current.seeded_steps.add(step)
+            current.seeded_steps[step] = True
 
 
 def _hook_albumentations() -> None:

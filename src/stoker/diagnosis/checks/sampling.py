@@ -85,7 +85,7 @@ def counts(val: Patient) -> Iterator[Count | None]:
         yield Count(present, len(keys) if is_whole else present, f"its {type(batches).__name__}")
         return
     is_own = isinstance(loader, DataLoader) and loader._own_sampler
-    if is_own and (shard := shard_of(loader._options["shard"])):
+    if is_own and (shard := shard_of(loader._option_values["shard"])):
         steps = Steps(0, present, loader.batch_size or 1, shard[1], loader.drop_last)
         cause = (
             "drop_last=True" if loader.drop_last else "too few samples to even out the last batches"
