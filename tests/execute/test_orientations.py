@@ -48,6 +48,17 @@ def test_they_are_exact_when_decoded_and_when_cached(request, tmp_path, source, 
     assert loader._engine.tally.recalled == len(PHOTOS)
 
 
+def test_pixels_that_the_first_release_may_have_stored_corrupt_have_another_key(tmp_path):
+    def description(steps, **options):
+        dataset = Images(written(tmp_path), transform=v2.Compose(steps), **options)
+        return DataLoader(dataset)._plan().routes[0].prefix.description()
+
+    released = {"reader", "decoders", "ops", "keeps_metadata", "torch"}
+    assert description(STEPS["a stored call"]).keys() > released
+    assert description(STEPS["a stored call"], exif=False).keys() == released
+    assert description([v2.Resize((20, 30)), v2.ToImage()]).keys() < released
+
+
 def test_a_python_step_gets_the_real_tensors_strides(tmp_path):
     transform = v2.Compose([v2.ToImage(), lambda image: (image.clone(), image.stride())])
     loader = DataLoader(Images(written(tmp_path), transform=transform), 4, collate_fn=list)

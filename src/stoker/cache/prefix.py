@@ -50,6 +50,9 @@ class Prefix:
         if any(op.calls_torchvision for op in self.ops):
             capability = torch.backends.cpu.get_cpu_capability()
             described["torch"] = str(torch.__version__), torchvision.__version__, capability
+            if getattr(self.reader, "exif", False):
+                # Files whose key lacks this can hold corrupt pixels of the photos that EXIF turns.
+                described["strides"] = "upright"
         return described
 
 
