@@ -16,6 +16,7 @@ import pytest
 import torch
 from PIL import Image
 from torchvision import datasets
+from torchvision.transforms import functional
 
 import stoker
 from stoker.execute.tally import Tally
@@ -188,3 +189,9 @@ def hits(loader):
 
 def cache_notes(loader):
     return str(loader.explain()).partition("Cache: ")[2]
+
+
+def as_shipped(function, module=functional):
+    """As if a new version of the module had it, so that only its results can give it away."""
+    function.__code__ = function.__code__.replace(co_filename=module.__file__)
+    return function

@@ -66,9 +66,8 @@ def seed_own(seed):
             ),
             "in every worker, so",
         ),
-        (stoker.DataLoader(Noisy(random.Random(1)), 4, num_workers=2), "dataset.rng"),
     ],
-    ids=["attribute", "module", "hidden", "worker_init_fn", "persistent", "stoker"],
+    ids=["attribute", "module", "hidden", "worker_init_fn", "persistent"],
 )
 def test_a_generator_that_workers_share_is_an_error(train, evidence):
     assert evidence in finding("cloned-rng", train)
@@ -79,10 +78,11 @@ def test_a_seed_by_the_workers_number_repeats_in_every_epoch():
     assert "state in every epoch" in finding("cloned-rng", train, severity="warning")
 
 
-def test_a_streams_transform_can_hold_a_cloned_generator():
+def test_a_generator_is_cloned_by_torchs_loader_and_not_by_stokers():
     stream = stoker.Stream([*range(16)] * 4, transform=Noisy(random.Random(0)).__getitem__)
-    train = stoker.DataLoader(stream, 4, num_workers=2)
-    assert "transform.__self__.rng" in finding("cloned-rng", train, severity="warning")
+    assert "transform.__self__.rng" in finding("cloned-rng", workers(stream), severity="warning")
+    for dataset in stream, Noisy(random.Random(1)):
+        assert_passes("cloned-rng", stoker.DataLoader(dataset, 4, num_workers=2))
 
 
 @pytest.mark.parametrize(

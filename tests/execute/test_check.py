@@ -11,13 +11,7 @@ from torchvision.transforms import functional
 import stoker
 from stoker.errors import StokerWarning
 from stoker.execute.tally import Tally
-from tests.support import assert_obeys_rule, cifar
-
-
-def as_shipped(function):
-    """As if a new version of torchvision had it, so that only its results can give it away."""
-    function.__code__ = function.__code__.replace(co_filename=functional.__file__)
-    return function
+from tests.support import as_shipped, assert_obeys_rule, cifar
 
 
 def assert_one_warning_and_exact(loader, naming):

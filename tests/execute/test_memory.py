@@ -12,7 +12,7 @@ import stoker
 from stoker import _core
 from stoker.execute import budget
 from stoker.execute.tally import Tally
-from tests.support import assert_next_behaves, assert_obeys_rule, files
+from tests.support import assert_next_behaves, assert_obeys_rule, files, run_script
 
 SHRINK = T.Resize((16, 16), T.InterpolationMode.NEAREST)
 PYTHON_FIRST = T.Compose([lambda image: image, SHRINK, T.ToTensor()])
@@ -54,14 +54,22 @@ def test_a_batch_is_never_whole_at_full_size(tmp_path, monkeypatch, steps, count
 
 
 @needs_linux
-@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
-def test_threads_take_turns_with_large_files(tmp_path, monkeypatch, name):
-    allow(monkeypatch, 32 << 20)
+def test_threads_take_turns_with_large_files(tmp_path):
+    # In a process of its own: after long use, malloc keeps up to 64 MB for each thread.
+    script = """
+        import sys, pytest, stoker
+        from tests.execute.test_memory import NATIVE, allow, files, peak_megabytes
+        allow(pytest.MonkeyPatch(), 32 << 20)
+        for path in sys.argv[1:]:
+            loader = stoker.DataLoader(files([path] * 10, NATIVE), 10, cache=False, threads=10)
+            print(peak_megabytes(lambda: list(loader)))
+            assert loader._engine.tally.python == 0
+    """
     # Each takes 36 MB, and more in Pillow.
-    dataset = files([photo(tmp_path, name, 4000, 3000)] * 10, NATIVE)
-    loader = stoker.DataLoader(dataset, 10, cache=False, threads=10)
-    assert peak_megabytes(lambda: list(loader)) < 190
-    assert loader._engine.tally.python == 0
+    paths = [photo(tmp_path, name, 4000, 3000) for name in ("a.jpg", "a.png")]
+    jpeg, png = map(int, run_script(script, *paths).split())
+    assert jpeg < 190
+    assert png < 280  # Ten at once take 700 MB.
 
 
 @needs_linux

@@ -20,9 +20,8 @@ from stoker.execute.standin import StandIns
 from stoker.execute.tally import Tally
 from stoker.lower.datasets import lower
 from tests import support
-from tests.execute.test_check import as_shipped
 from tests.pipelines import recipes
-from tests.support import assert_obeys_rule, assert_same
+from tests.support import as_shipped, assert_obeys_rule, assert_same
 
 
 class Own(data.Dataset):

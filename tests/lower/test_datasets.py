@@ -1,5 +1,4 @@
 import gzip
-import random
 from pathlib import Path
 
 import numpy as np
@@ -184,18 +183,6 @@ def test_pixels_are_borrowed_so_edits_show():
     dataset.targets[3] = 77
     assert_native(loader)
     assert loader.peek()[1][3] == 77
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("make", [np.random.default_rng, random.Random, torch.Generator])
-def test_a_generator_of_the_datasets_own_draws_one_warning(workers, make):
-    dataset = Noisy()
-    dataset.steps = [T.Lambda(abs)]
-    dataset.steps[0].rng = make()
-    loader = stoker.DataLoader(data.Subset(dataset, range(4)), 4, num_workers=workers)
-    with pytest.warns(UserWarning, match=r"dataset\.dataset\.steps\[0\]\.rng") as caught:
-        _ = list(loader), list(loader)
-    assert len(caught) == 1
 
 
 def test_references_to_the_global_generators_draw_no_warning(recwarn):

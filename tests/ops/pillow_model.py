@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from tests.support import as_shipped
+
 BLENDS = ("interpolating", "extrapolating")
 PLACES = ("column", "row")
 BILINEAR = ("across", "down")
@@ -49,14 +51,17 @@ def _levels(values):
     return Image.fromarray(values.clip(0, 255).astype(np.uint8))
 
 
+def _shipped(method):
+    return as_shipped(lambda *arguments, **keywords: method(*arguments, **keywords), Image)
+
+
 @dataclass(frozen=True)
 class Model:
     fused: frozenset
 
     def install(self, monkeypatch):
-        monkeypatch.setattr(Image, "blend", self.blend)
-        monkeypatch.setattr(Image.Image, "transform", lambda *a, **k: self.transform(*a, **k))
-        monkeypatch.setattr(Image.Image, "resize", lambda *a, **k: self.resize(*a, **k))
+        for owner, name in (Image, "blend"), (Image.Image, "transform"), (Image.Image, "resize"):
+            monkeypatch.setattr(owner, name, _shipped(getattr(self, name)))
 
     def multiply_add(self, site, a, b, c, dtype=np.float64):
         a, b, c = (np.asarray(value, dtype) for value in (a, b, c))

@@ -13,7 +13,6 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import stoker
-from stoker.errors import StokerWarning
 from stoker.report.drawing.grid import draw
 from tests.support import MEAN_AND_STD, assert_same, cifar, noise
 
@@ -155,8 +154,7 @@ def test_it_moves_no_epoch_and_no_generator(shown):
         sampler = data.RandomSampler(dataset, generator=torch.Generator().manual_seed(0))
         loader = stoker.DataLoader(dataset, 4, sampler=sampler)
         batches = iter(loader)
-        with pytest.warns(StokerWarning, match="cannot seed"):
-            first = next(batches)
+        first = next(batches)
         if look:
             shown(loader), shown(loader, epochs=3)
         return (

@@ -46,6 +46,7 @@ class Flight:
         self._helping: dict[int, Future[Helped | None]] = {}
         self._helped: dict[int, Helped] = {}
         self._left_out: set[int] | None = None
+        self._counted = rows.start
         self._may_need_help = group.has_files or group.runs_on_threads or bool(group.facts.calls)
         foreign = self._rows_that_are(Status.FOREIGN)
         ready = self._rows_that_are(Status.READY) if group.runs_on_threads else []
@@ -53,8 +54,11 @@ class Flight:
         self._ask_for_help(foreign, None)
         self._ask_for_help([row for row in ready if group.route(row).on_threads], self._ticket)
 
-    def land(self, tally: Tally) -> set[int]:
-        """Waits, and returns the rows that are left for the dataset to make."""
+    def land(self, tally: Tally, end: int | None = None) -> set[int]:
+        """Waits, and returns the rows that are left for the dataset to make.
+
+        It counts the rows up to `end`: later ones may yet be dropped and made again.
+        """
         if self._left_out is None:
             self._threads.wait(self._ticket)
             # The core hands a JPEG back when it finds something odd in the middle of it.
@@ -63,10 +67,14 @@ class Flight:
             self._helped = {row: helped for row, helped in results.items() if helped}
             failed = results.keys() - self._helped.keys()
             self._left_out = {*failed, *self.group.job.unfinished(*self._rows)}
-            by_pillow = sum(helped.metadata is not None for helped in self._helped.values())
             tally.count_events(*self.group.job.take_counts())
+        due = range(self._counted, self.rows.stop if end is None else min(end, self.rows.stop))
+        self._counted = due.stop
+        tally.core += len(due)
+        if self._helped or self._left_out:
+            by_pillow = sum(self._helped.get(row, _UNHELPED).metadata is not None for row in due)
             tally.pillow += by_pillow
-            tally.core += len(self.rows) - len(self._left_out) - by_pillow
+            tally.core -= by_pillow + len(self._left_out.intersection(due))
         return self._left_out
 
     def stack(

@@ -112,8 +112,9 @@ class NativeStage:
     def _deliver(self, flight: Flight | Pieces, batch: int) -> Any:
         if isinstance(flight, Pieces):
             return self._collated(flight.group, batch, flight)
-        left_out, group, form = self._land(flight), flight.group, self.plan.stacked
+        group, form = flight.group, self.plan.stacked
         begin, end = group.chunk.bounds[batch : batch + 2]
+        left_out = self._land(flight, end)
         size, targets = group.shapes[batch], group.targets[begin:end]
         if not (form and size and (not left_out or left_out.isdisjoint(range(begin, end)))):
             return self._sample_by_sample(flight, batch)
@@ -150,7 +151,7 @@ class NativeStage:
 
     def _samples(self, begin: int, end: int, flight: Flight) -> list[Any]:
         """Those of the rows from `begin` up to `end` that the flight has."""
-        left_out, rows = self._land(flight), flight.rows
+        left_out, rows = self._land(flight, end), flight.rows
         return [
             self._sample(flight, row in left_out, row, draw, target)
             for row, draw, target in _rows(
@@ -165,8 +166,8 @@ class NativeStage:
             return self.python.sample(*draw)
         return self._finish(flight, row, draw, target, image)
 
-    def _land(self, flight: Flight) -> set[int]:
-        left_out = flight.land(self.python.tally)
+    def _land(self, flight: Flight, end: int) -> set[int]:
+        left_out = flight.land(self.python.tally, end)
         self.stores.memory.check()
         if self.stores.on_disk:
             self.python.tally.troubles = self.stores.troubles()
