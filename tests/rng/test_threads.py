@@ -9,11 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils import data
+from torchvision import transforms as v1
+from torchvision.transforms import v2
 
 import stoker
 from tests.order.test_epochs import generator_states
-from tests.support import Noisy, assert_same
+from tests.support import Noisy, assert_same, cifar, noise
 
 DRAWS = (
     lambda: torch.rand((), dtype=torch.float64).item(),
@@ -40,25 +43,50 @@ class SlowOrder(data.IterableDataset):
         return map(pause, range(150))
 
 
+class HandWritten(Slow):
+    def __init__(self):
+        self.transform = choices()
+
+    def __getitem__(self, index):
+        return pause(self.transform(Image.fromarray(noise(64, 64, 3))))
+
+
+def choices(*tail):
+    choice = v1.RandomChoice([v1.RandomHorizontalFlip(), v1.RandomVerticalFlip()])
+    return v1.Compose([v1.RandomCrop(24), choice, v1.ToTensor(), *tail])
+
+
+def per_sample():
+    flip = v2.RandomHorizontalFlip()
+    transform = stoker.PerSample(v2.Compose([flip, v2.Lambda(pause), flip, v2.Lambda(pause)]))
+    return stoker.DataLoader(torch.zeros(60, 3, 8, 8), 4, batch_transform=transform)
+
+
 LOADERS = {
     "dataset": lambda: stoker.DataLoader(Slow()),
     "iterable": lambda: stoker.DataLoader(SlowOrder()),
     "sampler": lambda: stoker.DataLoader(range(150), sampler=SlowOrder()),
     "per batch": lambda: stoker.DataLoader(range(150), collate_fn=pause, batch_transform=pause),
+    "native": lambda: stoker.DataLoader(cifar(choices(), 150), 4),
+    "python tail": lambda: stoker.DataLoader(cifar(choices(v1.Lambda(pause)), 150), 4),
+    "hand-written": lambda: stoker.DataLoader(HandWritten(), 4),
+    "per sample": per_sample,
 }
 
 
 @pytest.mark.parametrize("kind", LOADERS)
 def test_the_loop_never_repeats_its_draws(kind):
-    thread, drawn = threading.Thread(target=list, args=[LOADERS[kind]()]), []
+    loader, drawn = LOADERS[kind](), []
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
-        thread.start()
-        while thread.is_alive():
-            drawn += [draw() for draw in DRAWS]
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(list, loader)
+            while not future.done() and len(drawn) < 1_000_000:
+                drawn += [draw() for draw in DRAWS]
     finally:
         sys.setswitchinterval(interval)
+    assert future.result()
     assert len(set(drawn)) == len(drawn) > 0
 
 

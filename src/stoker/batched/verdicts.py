@@ -3,6 +3,7 @@
 It guards against a torchvision that has changed. It runs on the CPU, whatever the batch's device.
 """
 
+import random
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from stoker.batched.segment import Route, Segment
 from stoker.batched.stack import Stack, plain
 from stoker.ops.choice import Branching
 from stoker.ops.draft import Op
-from stoker.rng.generators import Snapshot, reseed
+from stoker.rng.private import DrawingFrom, choosing_with
+from stoker.rng.seeds import library_seeds
 
 # Their first draws fall on both sides of a fair coin.
 _SEEDS = np.array([0, 1, 3, 7], np.uint32)
@@ -24,8 +26,7 @@ def agrees(segment: Segment, stack: Stack) -> bool:
     # Without the arguments, which a schedule may change at every step.
     key = segment.route, stack.form, tuple(map(type, segment.steps)), _outline(segment.ops)
     if key not in _verdicts:
-        with Snapshot():
-            verdict = _compare(segment, stack)
+        verdict = _compare(segment, stack)
         if verdict is None:
             return True
         _verdicts[key] = verdict
@@ -50,10 +51,13 @@ def _compare(segment: Segment, like: Stack) -> bool | None:
     expected = {}
     try:
         for row, image in enumerate(stack.samples(stack.rows)):
-            reseed(int(_SEEDS[row]))
-            for step in segment.steps:
-                image = step(image)
-            expected[row] = plain(image), torch.rand(2)
+            # Not the global generators, which other threads may be drawing from.
+            seed = int(_SEEDS[row])
+            generator = torch.Generator().manual_seed(seed)
+            with DrawingFrom(generator), choosing_with(random.Random(library_seeds(seed)[0])):
+                for step in segment.steps:
+                    image = step(image)
+            expected[row] = plain(image), torch.rand(2, generator=generator)
     except Exception:
         # Bad arguments are the real steps' to report, on the user's own images.
         return None

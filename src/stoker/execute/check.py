@@ -3,12 +3,10 @@
 It guards against a torchvision or Pillow that has changed. It never runs the user's code.
 """
 
-import os
 import random
-import threading
 from collections.abc import Hashable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -31,7 +29,7 @@ from stoker.execute.threads import Threads
 from stoker.lower.program import Branch, PatchedError, Program
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, route_of
-from stoker.rng.private import DrawingFrom
+from stoker.rng.private import DrawingFrom, choosing_with
 from stoker.rng.seeds import library_seeds
 from stoker.sources.pixels import FilePixels
 from stoker.sources.targets import as_list
@@ -40,13 +38,6 @@ from stoker.sources.targets import as_list
 _SEEDS = np.array([0, 1, 3, 7, 10, 14, 15, 23], np.uint32)
 _FILES_CHECKED = 4
 _ROWS_AT_ONCE = 256
-
-_python_turn = threading.Lock()
-os.register_at_fork(
-    before=_python_turn.acquire,
-    after_in_parent=_python_turn.release,
-    after_in_child=_python_turn.release,
-)
 
 
 def check(program: Program, verdicts: dict[Hashable, int], threads: int) -> list[str]:
@@ -126,30 +117,19 @@ def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
 
     for row, digest, words in ours:
         index, seed = chunk.draws()[row]
-        # Not the global generator, which other threads may be drawing from.
+        # Not the global generators, which other threads may be drawing from.
         generator, python = torch.Generator().manual_seed(seed), group.words.pythons.get(row)
-        with DrawingFrom(generator), _python_seeded(seed) if python else nullcontext():
+        own = random.Random(library_seeds(seed)[0])
+        with DrawingFrom(generator), choosing_with(own) if python else nullcontext():
             try:
                 expected = _digest(source.reference(index, real_steps))
             except Exception:
                 return False
-            if python and python.getstate() != random.getstate():
-                return False
+        if python and python.getstate() != own.getstate():
+            return False
         if digest != expected or not torch.equal(_next_words(generator), words):
             return False
     return True
-
-
-@contextmanager
-def _python_seeded(seed: int) -> Iterator[None]:
-    """Two of torchvision's containers draw from `random`, which has no private form."""
-    with _python_turn:
-        before = random.getstate()
-        random.seed(library_seeds(seed)[0])
-        try:
-            yield
-        finally:
-            random.setstate(before)
 
 
 def _next_words(generator: torch.Generator | None) -> torch.Tensor:

@@ -15,6 +15,7 @@ from stoker.execute.helper import Helped, Helper
 from stoker.execute.tally import Tally
 from stoker.execute.threads import Threads
 from stoker.ops.form import Form
+from stoker.rng.generators import Position
 
 _UNHELPED = Helped()
 
@@ -97,11 +98,10 @@ class Flight:
         helped = self._helped.get(row, _UNHELPED)
         return helped.generator or self.group.words.torch_generator(row)
 
-    def hand_over(self, row: int) -> None:
-        """Moves the global generators from the row's seed to where its steps have left them."""
-        self.group.words.hand_over(row)
-        if generator := self._helped.get(row, _UNHELPED).generator:
-            torch.default_generator.set_state(generator.get_state())
+    def position(self, row: int) -> Position:
+        """Where the row's steps have left the generators."""
+        at, generator = self.group.words.position(row), self._helped.get(row, _UNHELPED).generator
+        return at._replace(torch_generator=generator, words=0) if generator else at
 
     def _rows_that_are(self, status: Status) -> list[int]:
         if not self._may_need_help:

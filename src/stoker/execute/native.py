@@ -178,7 +178,7 @@ class NativeStage:
     ) -> Any:
         route = flight.group.route(row)
         if route.has_python:
-            return self.python.finish(route, draw, partial(flight.hand_over, row), image, target)
+            return self.python.finish(route, draw, flight.position(row), image, target)
         return (image, target) if route.has_target else image
 
 

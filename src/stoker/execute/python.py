@@ -18,7 +18,7 @@ from stoker.lower.sources import path_in
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.order.chunks import Chunk
 from stoker.plan import Plan, Route
-from stoker.rng.generators import Snapshot, seed_batch, seed_sample
+from stoker.rng.generators import START, Position, Snapshot, seed_batch, seed_sample
 
 # Stands in a list of samples for one that on_error="skip" leaves out.
 SKIPPED = object()
@@ -63,13 +63,12 @@ class PythonStage:
         self,
         route: Route,
         draw: tuple[Any, int],
-        hand_over: Callable[[], None],
+        at: Position,
         image: Any,
         target: Any,
     ) -> Any:
         """Runs the steps after the native ones, with the generators where those left them."""
-        self._begin(draw[1], draw[0])
-        hand_over()
+        self._begin(draw[1], draw[0], at)
         relabel = route.branch.target_transform
         try:
             for step in route.tail:
@@ -128,15 +127,17 @@ class PythonStage:
         path, sample = self._path(index), f"sample {printable(index)[:200]}"
         return sample if path is None else f"{printable(path)} ({sample})"
 
-    def _begin(self, seed: int, index: Any = None) -> None:
+    def _begin(self, seed: int, index: Any = None, at: Position = START) -> None:
         """Without an index, for a whole batch."""
         if self.is_abandoned():
             raise AbandonedError
         self._samples_begun += 1
         if self._samples_begun == 2:
             self._generators.search_again()
-        seed_all = seed_batch if index is None else seed_sample
-        seed_all(seed, self._generators.of_sample(index))
+        if index is None:
+            seed_batch(seed, self._generators.of_sample(index))
+        else:
+            seed_sample(seed, self._generators.of_sample(index), at)
 
     def _fetch(self, indices: list[Any], seed: int) -> Any:
         """A dataset's own `__getitems__`."""

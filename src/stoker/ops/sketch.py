@@ -14,6 +14,7 @@ import torch
 from stoker import _core
 from stoker.ops.draft import Draft, Facts, Layout, Op, Shape
 from stoker.rng.draws import LiveWords
+from stoker.rng.generators import move_to
 from stoker.rng.live import LiveDraws
 
 ONLY_ROW = np.zeros(1, np.int64)
@@ -67,7 +68,7 @@ class Sketch:
         self.is_refused |= bool(facts.refused[0] or facts.calls)
         if words.pythons and self._python_state is None:
             self._python_state = random.getstate()
-        words.hand_over(0)
+        move_to(words.position(0))
 
     def take_back_draws(self) -> None:
         torch.default_generator.set_state(self._torch_state)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from stoker import _core
-from stoker.rng.generators import skip_words
+from stoker.rng.generators import Position, skip_words
 from stoker.rng.seeds import library_seeds
 
 Ints = NDArray[np.int64]
@@ -46,11 +46,8 @@ class Words:
         skip_words(int(self.used[row]), generator)
         return generator
 
-    def hand_over(self, row: int) -> None:
-        """Moves the global generators from the sample's start to where its draws have got to."""
-        skip_words(int(self.used[row]))
-        if row in self.pythons:
-            random.setstate(self.pythons[row].getstate())
+    def position(self, row: int) -> Position:
+        return Position(None, self.pythons.get(row), int(self.used[row]))
 
     def _first(self, count: int) -> NDArray[np.uint32]:
         table = np.empty((len(self._seeds), count), np.uint32)

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,12 +37,38 @@ class Library(IntEnum):
     NUMPY = 2
 
 
-def reseed(seed: int) -> None:
+class Position(NamedTuple):
+    """How far a sample's draws have got since its seed."""
+
+    # Generators that stand there, for the libraries that have been drawn from on private ones.
+    torch_generator: torch.Generator | None = None
+    python_generator: random.Random | None = None
+    # The words that have been used of torch's, after that.
+    words: int = 0
+
+
+START = Position()
+
+
+def reseed(seed: int, at: Position = START) -> None:
+    """Sets each generator only once: another thread would repeat what it drew in between."""
     python_seed, numpy_seed = library_seeds(seed)
-    # torch.manual_seed would also reseed every GPU, and takes a hundred times as long.
-    torch.default_generator.manual_seed(seed)
-    random.seed(python_seed)
+    if at.torch_generator is None:
+        # torch.manual_seed would also reseed every GPU, and takes a hundred times as long.
+        torch.default_generator.manual_seed(seed)
+    if at.python_generator is None:
+        random.seed(python_seed)
     np.random.seed(numpy_seed)
+    if at is not START:
+        move_to(at)
+
+
+def move_to(at: Position) -> None:
+    if at.torch_generator is not None:
+        torch.default_generator.set_state(at.torch_generator.get_state())
+    if at.python_generator is not None:
+        random.setstate(at.python_generator.getstate())
+    skip_words(at.words)
 
 
 def reseed_library(library: Library, seed: int) -> None:
@@ -55,24 +81,41 @@ def reseed_library(library: Library, seed: int) -> None:
         np.random.seed(library_seeds(seed)[1])
 
 
-def seed_sample(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
+def seed_sample(
+    seed: int, generators: Iterable[tuple[Any, int]] = (), at: Position = START
+) -> None:
     """Seeds all that a sample may draw from. The enclosing `Snapshot` puts it back."""
-    reseed(seed)
+    reseed(seed, at)
+    _seed_other_generators(seed, generators)
+
+
+def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
+    """`seed_sample` for the code that runs once a batch, all of which gets the same seed."""
+    uses = _thread.batch_seeds.count(seed)
+    _thread.batch_seeds.append(seed)
+    if uses and _thread.contended:
+        # A loop that draws at the same time would get the same numbers again, even if the
+        # generator had the used seed only for a moment.
+        for library in Library:
+            reseed_library(library, apart(seed, uses) if library in _thread.contended else seed)
+    else:
+        reseed(seed)
+    _seed_other_generators(seed, generators)
+
+
+def _seed_other_generators(seed: int, generators: Iterable[tuple[Any, int]]) -> None:
     unseeded.open_scope(seed)
     for generator, number in generators:
         _thread.snapshots[-1].include(generator)
         owned.seed_generator(generator, number, seed)
 
 
-def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
-    """`seed_sample` for the code that runs once a batch, all of which gets the same seed."""
-    seed_sample(seed, generators)
-    if _thread.contended:
-        # A loop that draws at the same time would get the same numbers each time.
-        uses = _thread.batch_seeds.count(seed)
-        _thread.batch_seeds.append(seed)
-        for library in _thread.contended if uses else ():
-            reseed_library(library, apart(seed, uses))
+def is_contended() -> bool:
+    """Whether this is a background thread beside which the loop has been seen to draw.
+
+    A self-check that runs twice from one state of the global generators must not run there.
+    """
+    return bool(_thread.contended)
 
 
 def set_initial_seed(seed: int) -> None:
@@ -97,7 +140,7 @@ class _ThreadState(threading.local):
         # Those that have been entered, outermost first.
         self.snapshots: list[Snapshot] = []
         # For a background thread: the generators as it last left them, those that were drawn from
-        # meanwhile with the loop running, and the seeds that batches have had since.
+        # meanwhile with the loop running, and the seeds of the last few batches.
         self.left: Snapshot | None = None
         self.contended: set[Library] = set()
         self.batch_seeds: deque[int] = deque(maxlen=4)
@@ -132,6 +175,18 @@ class Snapshot:
         unseeded.current = self._scope
         for generator, state in self._owned.values():
             owned.set_state(generator, state)
+
+    def resume(self, at: Position = START) -> None:
+        """`restore` inside another snapshot, but never to states that the loop may have used."""
+        if at.torch_generator is not None:
+            self._torch = at.torch_generator.get_state()
+        if at.python_generator is not None:
+            self._python = at.python_generator.getstate()
+        if _thread.contended and _thread.snapshots:
+            others = _thread.snapshots[0]._others
+            self.move_on(_thread.contended if others and others.may_have_drawn() else ())
+        self.restore()
+        skip_words(at.words)
 
     def digest(self, library: Library) -> int:
         """The same in every process whose generator is in this state."""
@@ -186,7 +241,7 @@ class Snapshot:
         # A scope that another thread had open may have been closed since.
         if not _thread.snapshots and self._scope and self._scope.thread != threading.get_ident():
             self._scope = None
-        self.restore()
+        self.resume()
         self._owned = {}
 
 

@@ -1,10 +1,15 @@
 """Lets torchvision's own transforms run on a thread, by giving their draws a private generator."""
 
-from collections.abc import Callable
+import os
+import random
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torchvision.transforms import transforms as v1
 
 _DRAWS = frozenset(
     (
@@ -20,6 +25,11 @@ _DRAWS = frozenset(
         torch.Tensor.uniform_,
         torch.Tensor.normal_,
     )
+)
+
+_turn = threading.Lock()
+os.register_at_fork(
+    before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
 )
 
 
@@ -41,3 +51,25 @@ class DrawingFrom(TorchFunctionMode):
         if func in _DRAWS:
             kwargs = {**kwargs, "generator": self._generator}
         return func(*args, **kwargs)
+
+
+class _RandomByThread:
+    """Is `own` for the thread that made it, and `shared` for all others."""
+
+    def __init__(self, own: random.Random, shared: Any) -> None:
+        self._own, self._shared, self._thread = own, shared, threading.get_ident()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own if threading.get_ident() == self._thread else self._shared, name)
+
+
+@contextmanager
+def choosing_with(own: random.Random) -> Iterator[None]:
+    """`DrawingFrom` for v1's RandomChoice and RandomOrder, which use the `random` module."""
+    with _turn:
+        shared = v1.random
+        v1.random = _RandomByThread(own, shared)
+        try:
+            yield
+        finally:
+            v1.random = shared

@@ -42,13 +42,11 @@ class Streams(Words):
     @contextmanager
     def active(self, row: int) -> Iterator[None]:
         """The global generators are the sample's. Putting the caller's back is left to it."""
+        at = self.position(row)._replace(torch_generator=self._generators.get(row))
         if row in self._snapshots:
-            self._snapshots[row].restore()
+            self._snapshots[row].resume(at)
         else:
-            seed_sample(int(self._seeds[row]))
-        if row in self._generators:
-            torch.default_generator.set_state(self._generators[row].get_state())
-        self.hand_over(row)
+            seed_sample(int(self._seeds[row]), at=at)
         yield
         self._snapshots[row], self.pythons[row] = Snapshot(), _python_at(random.getstate())
         self.adopt(row, torch.default_generator.clone_state())
