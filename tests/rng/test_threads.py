@@ -74,6 +74,7 @@ LOADERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
 @pytest.mark.parametrize("kind", LOADERS)
 def test_the_loop_never_repeats_its_draws(kind):
     loader, drawn = LOADERS[kind](), []
