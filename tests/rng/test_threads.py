@@ -1,9 +1,11 @@
 """A loader on a background thread shares the global generators with the training loop."""
 
+import gc
 import random
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +17,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import stoker
+from stoker.rng.threads import OtherThreads
 from tests.order.test_epochs import generator_states
 from tests.support import Noisy, assert_same, cifar, noise
 
@@ -123,3 +126,28 @@ def test_while_the_main_thread_waits_the_generators_are_put_back_as_they_were():
     thread.start()
     thread.join()
     assert_same(generator_states(), before)
+
+
+@pytest.fixture(params=[True, False], ids=["collecting", "not collecting"])
+def collects(request):
+    (gc.enable if request.param else gc.disable)()
+    yield request.param
+    gc.enable()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 11, 12), reason="Python sees to it")
+def test_no_collection_can_start_while_the_frames_are_listed(monkeypatch, collects):
+    seen, real = [], sys._current_frames
+    monkeypatch.setattr(sys, "_current_frames", lambda: seen.append(gc.isenabled()) or real())
+    OtherThreads()
+    assert seen == [False]
+    assert gc.isenabled() == collects
+
+
+def test_watching_keeps_nothing_of_the_caller_alive(collects):
+    def load():
+        batch = torch.zeros(1)
+        OtherThreads()
+        return weakref.ref(batch)
+
+    assert load()() is None

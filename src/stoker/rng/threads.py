@@ -1,5 +1,6 @@
 """Tells a background thread whether the training loop may have drawn in the meantime."""
 
+import gc
 import sys
 import threading
 from types import FrameType
@@ -31,6 +32,21 @@ def watch_other_threads() -> OtherThreads | None:
 
 
 def _places() -> list[tuple[FrameType, int]]:
-    frames, own = sys._current_frames(), threading.get_ident()
+    frames = _frames_of_other_threads()
     idents = (thread.ident for thread in threading.enumerate() if not thread.daemon)
-    return [(frames[n], frames[n].f_lasti) for n in idents if n != own and n in frames]
+    return [(frames[n], frames[n].f_lasti) for n in idents if n in frames]
+
+
+def _frames_of_other_threads() -> dict[int, FrameType]:
+    # Before Python 3.11.12, a collection that starts inside this call can deadlock the process.
+    pauses = sys.version_info < (3, 11, 12) and gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        frames = sys._current_frames()
+    finally:
+        if pauses:
+            gc.enable()
+    # This frame would hold itself, and so its callers' batches, until the next collection.
+    del frames[threading.get_ident()]
+    return frames
