@@ -54,6 +54,13 @@ def test_a_container_that_draws_otherwise_from_random_is_noticed(monkeypatch):
     assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "native RandomOrder")
 
 
+def test_a_container_that_chooses_otherwise_is_noticed(monkeypatch):
+    monkeypatch.setattr("random.choices", as_shipped(lambda steps, weights: steps[:1]))
+    steps = transforms.RandomChoice([transforms.CenterCrop(8), transforms.Resize(8)])
+    dataset = cifar(transforms.Compose([steps, transforms.ToTensor()]))
+    assert_one_warning_and_exact(stoker.DataLoader(dataset, 8), "native RandomChoice")
+
+
 def test_another_threads_draws_neither_upset_the_check_nor_are_undone_by_it(photos, monkeypatch):
     drawn, flip = [], functional.hflip
 

@@ -27,6 +27,9 @@ _DRAWS = frozenset(
     )
 )
 
+# The functions of the `random` module are this generator's methods.
+_GLOBAL_RANDOM = vars(random)["_inst"]
+
 _turn = threading.Lock()
 os.register_at_fork(
     before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
@@ -60,7 +63,12 @@ class _RandomByThread:
         self._own, self._shared, self._thread = own, shared, threading.get_ident()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._own if threading.get_ident() == self._thread else self._shared, name)
+        function = getattr(self._shared, name)
+        # One that has been replaced is called as it is, so that the self-check sees its effect.
+        is_stock = getattr(function, "__self__", None) is _GLOBAL_RANDOM
+        if is_stock and threading.get_ident() == self._thread:
+            return getattr(self._own, function.__name__)
+        return function
 
 
 @contextmanager
