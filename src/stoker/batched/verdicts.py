@@ -3,7 +3,6 @@
 It guards against a torchvision that has changed. It runs on the CPU, whatever the batch's device.
 """
 
-import random
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from stoker.batched.stack import Stack, plain
 from stoker.ops.choice import Branching
 from stoker.ops.draft import Op
 from stoker.rng.private import DrawingFrom, choosing_with
-from stoker.rng.seeds import library_seeds
+from stoker.rng.seeds import python_generator
 
 # Their first draws fall on both sides of a fair coin.
 _SEEDS = np.array([0, 1, 3, 7], np.uint32)
@@ -54,7 +53,7 @@ def _compare(segment: Segment, like: Stack) -> bool | None:
             # Not the global generators, which other threads may be drawing from.
             seed = int(_SEEDS[row])
             generator = torch.Generator().manual_seed(seed)
-            with DrawingFrom(generator), choosing_with(random.Random(library_seeds(seed)[0])):
+            with DrawingFrom(generator), choosing_with(python_generator(seed)):
                 for step in segment.steps:
                     image = step(image)
             expected[row] = plain(image), torch.rand(2, generator=generator)

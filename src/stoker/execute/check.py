@@ -30,7 +30,7 @@ from stoker.lower.program import Branch, PatchedError, Program
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, route_of
 from stoker.rng.private import DrawingFrom, choosing_with
-from stoker.rng.seeds import library_seeds
+from stoker.rng.seeds import python_generator
 from stoker.sources.pixels import FilePixels
 from stoker.sources.targets import as_list
 
@@ -119,7 +119,7 @@ def _agrees(branch: Branch, steps: int, threads: Threads) -> bool:
         index, seed = chunk.draws()[row]
         # Not the global generators, which other threads may be drawing from.
         generator, python = torch.Generator().manual_seed(seed), group.words.pythons.get(row)
-        own = random.Random(library_seeds(seed)[0])
+        own = python_generator(seed)
         with DrawingFrom(generator), choosing_with(own) if python else nullcontext():
             try:
                 expected = _digest(source.reference(index, real_steps))

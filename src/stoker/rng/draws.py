@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stoker import _core
 from stoker.rng.generators import Position, skip_words
-from stoker.rng.seeds import library_seeds
+from stoker.rng.seeds import python_generator
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -58,7 +58,7 @@ class Words:
         return torch.Generator().manual_seed(int(self._seeds[row]))
 
     def _fresh_python(self, row: int) -> random.Random:
-        return random.Random(library_seeds(int(self._seeds[row]))[0])
+        return python_generator(int(self._seeds[row]))
 
 
 class LiveWords(Words):

@@ -30,6 +30,7 @@ _DRAWS = frozenset(
 # The functions of the `random` module are this generator's methods.
 _GLOBAL_RANDOM = vars(random)["_inst"]
 
+# Held while torchvision's `random` is swapped. A fork waits, so that no child inherits the swap.
 _turn = threading.Lock()
 os.register_at_fork(
     before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
@@ -57,7 +58,7 @@ class DrawingFrom(TorchFunctionMode):
 
 
 class _RandomByThread:
-    """Is `own` for the thread that made it, and `shared` for all others."""
+    """Stands in for the `random` module. Only the thread that made it draws from `own`."""
 
     def __init__(self, own: random.Random, shared: Any) -> None:
         self._own, self._shared, self._thread = own, shared, threading.get_ident()

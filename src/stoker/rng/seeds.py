@@ -1,6 +1,7 @@
 """Every seed derivation. These are frozen: changing one changes users' training runs."""
 
 import itertools
+import random
 from collections.abc import Iterator
 from enum import IntEnum
 
@@ -104,6 +105,11 @@ def shuffle_keys(pass_seed: int, count: int) -> NDArray[np.uint64]:
 def library_seeds(seed: int) -> tuple[int, int]:
     """Seeds for `random` and NumPy. Given torch's own seed, NumPy would repeat torch's stream."""
     return divmod(_mix(seed), 2**32)
+
+
+def python_generator(seed: int) -> random.Random:
+    """A private generator that draws what `random` does for the sample with this seed."""
+    return random.Random(library_seeds(seed)[0])
 
 
 def split_seed(seed: int, *step: int) -> int:
