@@ -17,9 +17,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import stoker
+from stoker.execute.tally import Tally
 from stoker.rng.threads import OtherThreads
 from tests.order.test_epochs import generator_states
-from tests.support import Noisy, assert_same, cifar, noise
+from tests.support import Noisy, assert_same, cifar, expected_batch, noise
 
 DRAWS = (
     lambda: torch.rand((), dtype=torch.float64).item(),
@@ -77,11 +78,9 @@ LOADERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
-@pytest.mark.parametrize("kind", LOADERS)
-def test_the_loop_never_repeats_its_draws(kind):
-    loader, drawn = LOADERS[kind](), []
-    interval = sys.getswitchinterval()
+def load_beside_a_drawing_loop(loader):
+    """The batches, and what the loop drew meanwhile."""
+    drawn, interval = [], sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(1) as pool:
@@ -90,8 +89,57 @@ def test_the_loop_never_repeats_its_draws(kind):
                 drawn += [draw() for draw in DRAWS]
     finally:
         sys.setswitchinterval(interval)
-    assert future.result()
+    return future.result(), drawn
+
+
+@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+@pytest.mark.parametrize("kind", LOADERS)
+def test_the_loop_never_repeats_its_draws(kind):
+    batches, drawn = load_beside_a_drawing_loop(LOADERS[kind]())
+    assert batches
     assert len(set(drawn)) == len(drawn) > 0
+
+
+def test_beside_a_drawing_loop_the_native_path_runs_and_is_exact():
+    loader = stoker.DataLoader(cifar(choices(), 150), 4, seed=1)
+    batches, _ = load_beside_a_drawing_loop(loader)
+    assert loader._engine.tally == Tally(core=150)
+    assert_same(batches, [expected_batch(loader, draws) for draws in loader.schedule(0)])
+
+
+class Large(Slow):
+    def __init__(self):
+        self.transform = v1.Compose([v1.RandomResizedCrop(32), v1.ToTensor()])
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(noise(300, 300, 3)))
+
+
+class Batched(Large):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+@pytest.mark.parametrize("dataset", [Large, Batched])
+def test_workers_forked_beside_a_drawing_loop_are_like_any_others(dataset):
+    def make():
+        def collate(samples):
+            return samples, [draw() for draw in DRAWS]
+
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "collate_fn": collate}
+        return stoker.DataLoader(dataset(), 4, seed=1, **options)
+
+    def after_seeing_the_loop_draw():
+        list(stoker.DataLoader(Slow()))
+        yield from loader
+
+    loader = make()
+    batches, _ = load_beside_a_drawing_loop(after_seeing_the_loop_draw())
+    assert_same(batches, list(make()))
+    assert loader._engine.tally.fused == 8
 
 
 def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():

@@ -24,7 +24,7 @@ from stoker.lower.registry import RULES
 from stoker.lower.steps import flatten
 from stoker.lower.stock import ORIGINAL_CLASS, has_hooks, stock_type
 from stoker.lower.transforms import name_of
-from stoker.rng.generators import Snapshot, is_contended
+from stoker.rng.generators import Snapshot
 
 _CHECKED_CALLS = 2
 _MOST_KEPT = 256
@@ -112,8 +112,6 @@ class StandIns:
         except Exception as error:
             return _fail_as_the_real_steps_would(parts, image, error)
         if run.checks is not None and run.checks < _CHECKED_CALLS:
-            if is_contended():
-                return None
             run.checks = run.checks + 1 if self._agrees(run, parts, image, planes) else None
             if run.checks is None:
                 warn(

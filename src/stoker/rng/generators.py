@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import operator
+import os
 import pickle
 import random
 import threading
@@ -40,10 +41,10 @@ class Library(IntEnum):
 class Position(NamedTuple):
     """How far a sample's draws have got since its seed."""
 
-    # Generators that stand there, for the libraries that have been drawn from on private ones.
+    # Private generators that made the draws so far. None for a library that is still at the seed.
     torch_generator: torch.Generator | None = None
     python_generator: random.Random | None = None
-    # The words that have been used of torch's, after that.
+    # How many more of torch's 32-bit words have been used.
     words: int = 0
 
 
@@ -110,14 +111,6 @@ def _seed_other_generators(seed: int, generators: Iterable[tuple[Any, int]]) -> 
         owned.seed_generator(generator, number, seed)
 
 
-def is_contended() -> bool:
-    """Whether this is a background thread beside which the loop has been seen to draw.
-
-    A self-check that runs twice from one state of the global generators must not run there.
-    """
-    return bool(_thread.contended)
-
-
 def set_initial_seed(seed: int) -> None:
     """Changes what `torch.initial_seed()` returns, and none of the coming draws."""
     state = torch.default_generator.get_state()
@@ -147,6 +140,8 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+# A worker that a background thread forks has generators of its own, and no loop beside it.
+os.register_at_fork(after_in_child=lambda: _thread.contended.clear())
 
 
 class Snapshot:
