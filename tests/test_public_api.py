@@ -31,7 +31,7 @@ SIGNATURES = {
     "mode=None, layout=None, exif=True)",
     "Images.from_folder": "(root, *, classes=None, **same)",
     "Images.from_table": "(table, root=None, *, image=None, labels=None, separator=None, "
-    "values=None, classes=None, **same)",
+    "values=None, encoding=None, classes=None, **same)",
     "Images.from_tar": "(shards, *, classes=None, **same)",
     "Images.targets": "property",
     "Images.where": "(self, **columns)",
@@ -46,11 +46,11 @@ SIGNATURES = {
     "stats": "(dataset)",
 }
 FLAGS = {
-    "check": "--html --image --json --labels --root --separator --values",
-    "stats": "--image --json --labels --root --separator --values",
-    "show": "--image --images --json --labels --png --root --seed --separator --values",
+    "check": "--encoding --html --image --json --labels --root --separator --values",
+    "stats": "--encoding --image --json --labels --root --separator --values",
+    "show": "--encoding --image --images --json --labels --png --root --seed --separator --values",
     "doctor": "--json",
-    "bench": "--image --images --json --labels --root --rounds --separator --values",
+    "bench": "--encoding --image --images --json --labels --root --rounds --separator --values",
     "cache": "--clear --json",
 }
 

@@ -12,7 +12,7 @@ import numpy as np
 from stoker.audit.missing import MissingRows
 from stoker.datasets.images import Images
 from stoker.sources.pixels import FilePixels
-from stoker.sources.targets import IntegerTargets, MultiHotTargets
+from stoker.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 
 
 class Origin(enum.Enum):
@@ -55,10 +55,12 @@ class Subject:
         )
 
     def label(self, index: int) -> Any:
-        """A class, a list of classes, a number, a list of numbers, or None: all fit for JSON."""
+        """A class, a number, a text, a list of one of those, or None: all fit for JSON."""
         labels = self.dataset._labels
         if labels is None:
             return None
+        if isinstance(labels, TextTargets):
+            return labels.take(np.array([index]))[0]
         if isinstance(labels, IntegerTargets):
             return self._class(int(labels.values[index]))
         if isinstance(labels, MultiHotTargets):

@@ -14,7 +14,7 @@ from stoker.cli.output import progress
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 # Each is the argument of `Images.from_table` with that name.
-_TABLE_FLAGS = ("root", "image", "labels", "separator", "values")
+_TABLE_FLAGS = ("root", "image", "labels", "separator", "values", "encoding")
 
 
 def positive(text: str) -> int:
@@ -47,6 +47,7 @@ def add_table_flags(command: argparse.ArgumentParser) -> None:
     table.add_argument(
         "--values", type=_meanings, metavar="JSON", help="what cells mean, as in '{\"-1\": 0}'"
     )
+    table.add_argument("--encoding", metavar="NAME", help="that of its text, such as cp1251")
 
 
 def open_data(options: argparse.Namespace, *, despite_missing: bool = False) -> Subject:

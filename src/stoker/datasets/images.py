@@ -23,7 +23,7 @@ from stoker.sources.pixels import FilePixels, Pixels
 from stoker.sources.readers import StrPath
 from stoker.sources.remote import remote_if_need_be
 from stoker.sources.stored import StoredImages
-from stoker.sources.targets import IntegerTargets, MultiHotTargets
+from stoker.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 
 
 class Images(StoredImages):
@@ -101,18 +101,20 @@ class Images(StoredImages):
         labels: str | int | Sequence[str | int] | None = None,
         separator: str | None = None,
         values: Mapping[Any, float] | None = None,
+        encoding: str | None = None,
         classes: Sequence[Any] | None = None,
         **same: Any,
     ) -> Self:
         """The images that a table file or a DataFrame lists. `repr` shows what was inferred.
 
         Args:
-            table: CSV, TSV, whitespace-separated text, JSON Lines, Parquet, xlsx or a DataFrame.
+            table: CSV, TSV, whitespace-separated text, JSON, Parquet, xlsx or a DataFrame.
             root: The folder that the images are in, by default the table's. Both can be URLs.
-            image: The column that names the files.
+            image: The column that names the files, or holds the pictures themselves.
             labels: The column or columns that hold the targets; `[]` for none.
             separator: What stands between several labels in one cell; "" keeps cells whole.
             values: What cells mean, such as `{"-1": 0, "": 0}`.
+            encoding: That of a text file, such as "cp1251". It is detected by default.
             classes: As for `Images`, as are all further arguments.
         """
         listing = read_table(
@@ -122,16 +124,18 @@ class Images(StoredImages):
             labels=labels,
             separator=separator,
             values=values,
+            encoding=encoding,
             classes=classes,
         )
         return cls(listing, **same)
 
     @property
-    def targets(self) -> torch.Tensor | None:
-        """A copy of all targets as one tensor, before `target_transform`."""
+    def targets(self) -> torch.Tensor | list[Any] | None:
+        """A copy of all targets before `target_transform`: one tensor, or a list of texts."""
         if self._labels is None:
             return None
-        return torch.as_tensor(self._labels.take(np.arange(len(self))))
+        targets = self._labels.take(np.arange(len(self)))
+        return targets if isinstance(targets, list) else torch.as_tensor(targets)
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples with another transform. This dataset keeps its own."""
@@ -166,7 +170,11 @@ class Images(StoredImages):
     def _describe_targets(self) -> str:
         if self._labels is None:
             return "no targets"
-        kind = {IntegerTargets: "class ids", MultiHotTargets: "multi-hot targets"}
+        kind = {
+            IntegerTargets: "class ids",
+            MultiHotTargets: "multi-hot targets",
+            TextTargets: "text targets",
+        }
         described = kind.get(type(self._labels), "numeric targets")
         if not self.classes:
             return described

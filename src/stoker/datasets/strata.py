@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stoker.rng.draws import Ints
-from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets
+from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets, TextTargets
 
 _MOST_QUANTILES = 32
 _LEAST_QUANTILE_SIZE = 10
@@ -33,7 +33,9 @@ class Memberships:
 
 
 def memberships(labels: Labels) -> Memberships | None:
-    """None if the labels are measurements and not classes."""
+    """None if the labels are measurements or texts, and not classes."""
+    if isinstance(labels, TextTargets):
+        return None
     if isinstance(labels, MultiHotTargets):
         samples, ids = labels.pairs(np.arange(len(labels)))
         return Memberships(samples, ids.astype(np.int64))
@@ -59,9 +61,7 @@ def strata(labels: Labels | None, count: int) -> Memberships:
 
 
 def _quantiles(labels: Labels) -> Memberships | None:
-    if isinstance(labels, IntegerTargets | MultiHotTargets):
-        return None
-    if labels.values.shape[1:] not in ((), (1,)):
+    if not isinstance(labels, RowTargets) or labels.values.shape[1:] not in ((), (1,)):
         return None
     _, ranks, counts = np.unique(labels.values.ravel(), return_inverse=True, return_counts=True)
     quantiles = min(_MOST_QUANTILES, max(2, len(ranks) // _LEAST_QUANTILE_SIZE))

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.rng.draws import Ints
+from stoker.sources.strings import PackedStrings
 
 # Some samples' targets. An array stands for Python ints and a tensor for its rows; both are
 # batched without visiting each.
@@ -75,6 +76,23 @@ class MultiHotTargets:
 
 
 @dataclass(frozen=True, eq=False)
+class TextTargets:
+    """A text for each sample, such as its caption, or the list that `parse` finds in it."""
+
+    texts: PackedStrings
+    parse: Callable[[str], Any] = str
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, indices: Ints) -> list[Any]:
+        return list(map(self.parse, self.texts.select(indices)))
+
+    def select(self, rows: Ints) -> "TextTargets":
+        return TextTargets(self.texts.select(rows), self.parse)
+
+
+@dataclass(frozen=True, eq=False)
 class ObjectTargets:
     """Anything at all, each entry as it is or passed through `target_of`."""
 
@@ -98,7 +116,7 @@ class ObjectTargets:
 
 
 # What `Images` stores.
-Labels = IntegerTargets | RowTargets | MultiHotTargets
+Labels = IntegerTargets | RowTargets | MultiHotTargets | TextTargets
 Targets = Labels | ObjectTargets
 
 

@@ -33,6 +33,7 @@ def read_table(
     labels: Choice | Sequence[Choice] | None = None,
     separator: str | None = None,
     values: Mapping[Any, float] | None = None,
+    encoding: str | None = None,
     classes: Sequence[Any] | None = None,
 ) -> Listing:
     if separator is not None and not isinstance(separator, str):
