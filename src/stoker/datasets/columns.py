@@ -26,6 +26,11 @@ def name_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name)).casefold())
 
 
+def words(name: str) -> list[str]:
+    """`ClassId`, `class_id` and `CLASS ID` all give class and id."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def cell_key(text: str) -> Decimal | int | str:
     """Equal for cells that spell the same number, truth value or text."""
     if NUMBER.fullmatch(text):
