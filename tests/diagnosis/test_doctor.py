@@ -197,7 +197,7 @@ def test_files_and_memory_that_a_fork_shares_are_left_alone(tmp_path):
 def test_torchs_threads_in_the_caller_do_not_hang_the_probes():
     large = torch.rand(3, 512, 512)
     assert (large @ large).sum() > 0
-    report = examine(loader(Made(lambda _: (large @ large).tanh(), 4)), checks=READING, seconds=60)
+    report = examine(loader(Made(lambda _: large @ large / 512, 4)), checks=READING, seconds=60)
     assert len(report.passed) == 2
 
 

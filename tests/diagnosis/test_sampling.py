@@ -65,14 +65,13 @@ def test_training_in_class_order_is_an_error(train):
     "train",
     [
         loader(SORTED, shuffle=True),
-        loader(SORTED, batch_size=1, batch_sampler=[range(n, n + 5) for n in range(0, 40, 5)]),
         loader(SORTED, sampler=Grouped()),
         Subset(SORTED, random.Random(0).sample(range(40), 40)),
         labelled(random.Random(0).choices([0, 1], [19, 1], k=200)),
         loader(SORTED, batch_size=40),
         Streamed(lambda: ((IMAGE, n % 3) for n in itertools.count())),
     ],
-    ids=["shuffled", "batch sampler", "grouped", "mixed", "imbalanced", "one batch", "endless"],
+    ids=["shuffled", "grouped", "mixed", "imbalanced", "one batch", "endless"],
 )
 def test_other_orders_pass(train):
     assert_passes("unshuffled", train, SORTED)

@@ -70,11 +70,12 @@ def test_ids_from_two_tables_are_compared_by_name():
     assert finding("label-shift", named(classes=["a", "b"]), named(classes=["b"]))
 
 
-def test_mended_ids_and_disjoint_classes_pass(roots, tmp_path):
+def test_mended_ids_pass_and_disjoint_classes_are_no_shift(roots, tmp_path):
     train = ImageFolder(roots[0], PLAIN)
     assert_passes("label-shift", train, ImageFolder(roots[1], PLAIN, [0, 2, 3].__getitem__))
     assert_passes("label-shift", train, stoker.Images.from_folder(roots[1], classes=train.classes))
-    assert_passes("label-shift", train, ImageFolder(class_folders(tmp_path, ["elk", "fox"]), PLAIN))
+    others = ImageFolder(class_folders(tmp_path, ["elk", "fox"]), PLAIN)
+    assert "no class name in common" in excuse("label-shift", train, others)
     assert "neither" in excuse("label-shift", Arrays(), Arrays())
 
 

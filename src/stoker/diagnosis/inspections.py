@@ -29,6 +29,8 @@ class Inspection(NamedTuple):
     file: str
     fault: Literal["clipped", "turned", "replaced"] | None = None
     detail: str = ""
+    # Whether its header could be read, and its sample too where that was needed.
+    is_examined: bool = True
 
 
 class Header(NamedTuple):
@@ -52,6 +54,7 @@ def inspections(patient: Patient) -> Iterator[Inspection | Failure]:
             continue
         header, inspection = _header(file), Inspection(str(file))
         kind = "suspect" if header.is_suspect else "deep" if header.is_deep else None
+        is_examined = header.format is not None
         try:
             if kind and reads[kind] < _MOST_READS:
                 read = patient.read(key, 0)
@@ -65,9 +68,10 @@ def inspections(patient: Patient) -> Iterator[Inspection | Failure]:
                     inspection = Inspection(file, "turned", f"orientation {header.orientation}")
         except ReadError as error:
             yield replace(error.failure, file=str(file))
+            is_examined = False
         if kind:
             reads[kind] += 1
-        yield inspection
+        yield inspection._replace(is_examined=is_examined)
 
 
 def _header(file: Any) -> Header:

@@ -18,6 +18,8 @@ Array = NDArray[Any]
 _NAMES_AN_INDEX = re.compile(r"index|idx|\bid\b|path|name|key|file|weight", re.IGNORECASE)
 # Other square lengths are as likely to be embeddings.
 _FLATTENED_SHAPES = ((1, 28, 28), (3, 32, 32))
+_PLAIN = str | bytes | numbers.Number | np.generic
+_DATA = _PLAIN | torch.Tensor | Image.Image | list | tuple
 
 
 def as_array(tensor: torch.Tensor) -> Array:
@@ -90,8 +92,9 @@ def label_in(sample: Any) -> Hashable | None:
 
 
 def digest(sample: Any) -> bytes:
-    """Of all its numbers and text. Other objects count by their type alone."""
-    return _digest([column.values[0] for column in columns_of([sample], 1)])
+    """Of all its numbers and text, and empty if it has none. Other objects count by their type."""
+    values = [column.values[0] for column in columns_of([sample], 1)]
+    return _digest(values) if any(isinstance(value, _DATA) for value in values) else b""
 
 
 def input_digest(sample: Any) -> bytes:
@@ -116,8 +119,7 @@ def _bytes_of(value: Any) -> bytes:
         return value.tobytes()
     if isinstance(value, list | tuple):
         return b",".join(map(_bytes_of, value))
-    is_plain = isinstance(value, str | bytes | numbers.Number | np.generic)
-    return ascii(value if is_plain else type(value)).encode()
+    return ascii(value if isinstance(value, _PLAIN) else type(value)).encode()
 
 
 def is_blank(image: Array) -> bool:

@@ -65,8 +65,8 @@ class Reading:
     # Red minus blue, from -1 to 1: in its file, and as the first transform got it.
     file_tint: float | None = None
     untransformed_tint: float | None = None
-    # Whether `collate_fn` and `batch_transform` gave two results for one input.
-    batch_varies: bool = False
+    # Whether `collate_fn` and `batch_transform` gave two results for one input, if they were tried.
+    batch_varies: bool | None = None
 
 
 def survey(patient: Patient) -> Iterator[Reading | Failure | Trouble]:
@@ -105,6 +105,20 @@ def looks(exam: Exam, patient: Patient) -> list[tuple[Reading, Look]]:
         trouble = exam.outcome(survey, patient).trouble
         raise UndecidedError(trouble or f"no image was found in the samples of {patient.name}")
     return found
+
+
+def varied_looks(exam: Exam, patient: Patient) -> list[tuple[Reading, Look]]:
+    """Blank images show no scale, so there must be others."""
+    found = looks(exam, patient)
+    if len({(look.low, look.high) for _, look in found}) == 1 and not found[0][1].span:
+        raise UndecidedError(f"the images of {patient.name} that were read are blank")
+    return found
+
+
+def require_batches(exam: Exam, patient: Patient) -> None:
+    """Without a batch, nothing is known of what `collate_fn` and `batch_transform` do."""
+    if patient.has_batch_code and all(r.batch_varies is None for r in readings(exam, patient)):
+        raise UndecidedError(exam.outcome(survey, patient).excuse or "no batch was made")
 
 
 def origin_of(read: Read) -> Hashable | None:
@@ -156,7 +170,7 @@ def _details(patient: Patient, read: Read, views: list[Array]) -> dict[str, Any]
         size = 1 if patient.loader.batch_size == 1 else 2
         with patient.taps.tracing(read.trace):
             views = rows_in(patient.batch([read.sample] * size, 0), size)
-    if not views or not views[0].size:
+    if not views or not np.isfinite(views[0]).any():
         return {}
     return {
         "look": _look(views[0]),

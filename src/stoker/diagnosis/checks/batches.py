@@ -9,7 +9,7 @@ import numpy as np
 
 from stoker.diagnosis.exam import TRAIN, Check, Exam, Problem, UndecidedError, Verdict, fix
 from stoker.diagnosis.patient import Failure, Patient, Read
-from stoker.diagnosis.samples import Array, rows_in, thinned
+from stoker.diagnosis.samples import Array, is_blank, rows_in, thinned
 from stoker.lower.stock import has_own_batch_fetch
 from stoker.rng.generators import reseed
 
@@ -67,26 +67,29 @@ def _fetched(patient: Patient, key: Any, seed: int) -> Any:
 
 
 def _trial(spot: str, culprit: str, make: Callable[[int], Any]) -> Trial | None:
+    """None if there was nothing to compare."""
+    shows_detail = False
     # Batches of different sizes are not compared: multi-scale training has one size a batch.
     by_shape: dict[Any, list[list[Array]]] = {}
     for seed in range(_BATCHES):
         rows = rows_in(make(seed), _COPIES)[:_COPIES]
         if len(rows) < _COPIES:
             return None
+        shows_detail |= any(np.isfinite(row).all() and not is_blank(row) for row in rows)
         shapes = tuple(row.shape for row in rows)
         by_shape.setdefault(shapes, []).append([thinned(row, 24).ravel() for row in rows])
         # Levels may be rounded after they are mixed.
         tolerance = 1 if rows[0].dtype.kind in "iu" else 1e-4 * float(np.abs(rows[0]).max())
     batches = max(by_shape.values(), key=len)
     with contextlib.suppress(ValueError):
-        if len(batches) > 1:
+        if len(batches) > 1 and shows_detail:
             images: Array = np.array(batches).reshape(len(batches) * _COPIES, -1)
             equal = np.array([np.abs(images - image).max(1) <= tolerance for image in images])
             owners = np.arange(len(images)) // _COPIES
             together = owners[:, None] == owners
             within = equal[together & ~np.eye(len(images), dtype=bool)].mean()
             return Trial(spot, culprit, float(within), float(equal[~together].mean()))
-    return Trial(spot, culprit, 0, 0)
+    return None
 
 
 def shared_batch_randomness(exam: Exam, train: Patient) -> Verdict:
@@ -94,7 +97,7 @@ def shared_batch_randomness(exam: Exam, train: Patient) -> Verdict:
         return "no code of yours sees several samples at once"
     made = [trial for trial in exam.notes(trials, train) if trial]
     if not made:
-        raise UndecidedError(f"no image was found in the batches of {train.name}")
+        raise UndecidedError(f"the batches of {train.name} gave no images that could be compared")
     for trial in made:
         if trial.is_shared:
             return Problem(

@@ -123,6 +123,8 @@ def label_shift(exam: Exam, train: Patient, val: Patient) -> Verdict:
         for name, (one, other) in ids.by_name.items()
         if one != other
     ]
+    if not ids.by_name:
+        raise UndecidedError("the two loaders have no class name in common")
     if not shifted:
         return f"{len(ids.by_name):,} classes that were compared have the same id in both"
     return Problem(

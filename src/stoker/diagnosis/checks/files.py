@@ -13,22 +13,20 @@ _USE_IMAGES = "dataset = stoker.Images(paths, labels, transform=transform)"
 
 def _inspected(exam: Exam, patient: Patient, fault: str) -> tuple[list[str], int]:
     outcome = exam.outcome(inspections, patient)
-    if outcome.trouble and not outcome.notes:
-        raise UndecidedError(outcome.trouble)
     faulty = sorted(f"{n.file} ({n.detail})" for n in outcome.notes if n.fault == fault)
-    return faulty, len(outcome.notes)
-
-
-def _none_among(count: int) -> str:
-    if not count:
-        raise UndecidedError("the dataset was not seen to open image files")
-    return f"none among {counted(count, 'file')}"
+    count = sum(note.is_examined for note in outcome.notes)
+    if not faulty and not count:
+        unknown = outcome.notes and f"Pillow can open no file of {patient.name} that was tried"
+        raise UndecidedError(
+            outcome.excuse or unknown or "the dataset was not seen to open image files"
+        )
+    return faulty, count
 
 
 def clipped_16_bit(exam: Exam, patient: Patient) -> Verdict:
     clipped, count = _inspected(exam, patient, "clipped")
     if not clipped:
-        return _none_among(count)
+        return f"none among {counted(count, 'file')}"
     return Problem(
         "error",
         f"{patient.name} converts deep images to 8 bits with Pillow's convert(), which clips at "
@@ -46,7 +44,7 @@ def exif_ignored(exam: Exam, patient: Patient) -> Verdict:
         raise UndecidedError("a stream's files cannot be read out of turn")
     turned, count = _inspected(exam, patient, "turned")
     if not turned:
-        return _none_among(count)
+        return f"none among {counted(count, 'file')}"
     return Problem(
         "warning" if len(turned) >= _TURNED_SHARE * count else "note",
         f"{len(turned):,} of {counted(count, 'file')} of {patient.name} are stored turned or "

@@ -1,12 +1,12 @@
 """Random draws that come again: in each worker, in each epoch, or for each sample."""
 
-from stoker.diagnosis.checks.mutation import mutations
+from stoker.diagnosis.checks.mutation import is_mutated, mutations
 from stoker.diagnosis.crew import ROUND, Sighting, by_worker, sightings, starts_by_fork
 from stoker.diagnosis.exam import EACH, Check, Exam, Problem, UndecidedError, Verdict, fix
 from stoker.diagnosis.findings import Severity
 from stoker.diagnosis.holdings import global_generators
 from stoker.diagnosis.patient import Patient
-from stoker.diagnosis.survey import FEWEST, survey
+from stoker.diagnosis.survey import FEWEST, readings, survey
 
 # Fewer random samples than this could agree by chance.
 _FEWEST_RANDOM = 3
@@ -26,23 +26,32 @@ def cloned_rng(exam: Exam, patient: Patient) -> Verdict:
     if problem := _constant_seed(exam, patient):
         return problem
     if not patient.loader.num_workers:
+        if patient.name == "train_loader":
+            readings(exam, patient)  # A constant seed shows only in samples that were read.
         return "without workers no generator is copied"
     reads = by_worker(exam.notes(sightings, patient))
-    is_mutated = any(note.path for note in exam.outcome(mutations, patient).notes)
+    judges_outputs = starts_by_fork(patient) and not (
+        patient.is_stream or is_mutated(exam, patient)
+    )
     paths: list[str] = []
     repeated: list[str] = []
+    has_compared = False
     for each, (first, second) in _PAIRS.items():
         one, other = reads.get(first, []), reads.get(second, [])
         # Albumentations draws for steps that always apply too, which does no harm.
         is_random = patient.name == "train_loader" if patient.is_stream else _varying(one) > 0
         clones = _clones(one, other) if is_random else []
-        judges_outputs = starts_by_fork(patient) and not (patient.is_stream or is_mutated)
+        has_states = min(len(_states(one)), len(_states(other))) == 2
+        has_outputs = any(sighting.digest for sighting in one + other)
+        has_compared |= has_states and (is_random if patient.is_stream else has_outputs)
         if clones or (judges_outputs and _same_random_outputs(one, other)):
             paths += clones
             repeated.append(each)
     if not repeated:
         if trouble := exam.outcome(sightings, patient).trouble:
             raise UndecidedError(trouble)
+        if not has_compared:
+            raise UndecidedError(_why_not_compared(patient))
         return "real workers repeated no draws over two epochs"
     where = " and ".join(f"every {each}" for each in repeated)
     severity: Severity = "error" if "worker" in repeated and not patient.is_stream else "warning"
@@ -71,6 +80,14 @@ def cloned_rng(exam: Exam, patient: Patient) -> Verdict:
     )
 
 
+def _why_not_compared(patient: Patient) -> str:
+    if not patient.is_stream:
+        return f"no numbers or text were found in the samples of {patient.name}"
+    if patient.name == "train_loader":
+        return f"the workers of {patient.name} gave fewer than {2 * ROUND} items each"
+    return "the generators of a validation stream are not compared"
+
+
 def _constant_seed(exam: Exam, patient: Patient) -> Problem | None:
     draws = [reading.draws for reading in exam.outcome(survey, patient).notes]
     if patient.name != "train_loader" or len(draws) < FEWEST:
@@ -90,9 +107,13 @@ def _constant_seed(exam: Exam, patient: Patient) -> Problem | None:
     return None
 
 
+def _states(reads: list[Sighting]) -> list[dict[str, int]]:
+    return [sighting.states for sighting in reads if sighting.states is not None][:2]
+
+
 def _clones(one: list[Sighting], other: list[Sighting]) -> list[str]:
     """The generators that move, and move alike. One that is seeded by the index comes back."""
-    ours, theirs = ([s.states for s in side if s.states is not None][:2] for side in (one, other))
+    ours, theirs = _states(one), _states(other)
     if len(ours) < 2 or len(theirs) < 2:
         return []
     return [

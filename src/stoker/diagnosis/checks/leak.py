@@ -102,7 +102,7 @@ class _Comparison:
         self._matches: dict[str, tuple[Mark, str, bool]] = {}
 
     def add(self, side: int, origin: Origin, marks: list[Mark]) -> None:
-        self._compared[side] += 1
+        self._compared[side] += bool(marks)
         for mark in marks:
             if self._first_with[side].setdefault(mark, origin) is not origin:
                 self._repeats[mark] += 1
@@ -152,7 +152,7 @@ def split_leak(exam: Exam, train: Patient, val: Patient) -> Verdict:
     if not found.count:
         excuse = exam.outcome(leaks, train, val).excuse
         if min(found.compared) < (8 if excuse else 1):
-            raise UndecidedError(excuse or "no images were found to compare")
+            raise UndecidedError(excuse or "no images, or only blank ones, were found to compare")
         return f"none of {validated:,} validation samples is among {trained:,} training samples"
     coverage = trained / exam.outcome(leaks, train, val).sizes.get(train.name, trained)
     share = found.count / validated

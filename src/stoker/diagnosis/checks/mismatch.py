@@ -8,7 +8,7 @@ from stoker.diagnosis.checks.values import constants, value_range
 from stoker.diagnosis.exam import BOTH, Check, Exam, Problem, Verdict, fix
 from stoker.diagnosis.patient import Patient
 from stoker.diagnosis.samples import Array
-from stoker.diagnosis.survey import Look, Reading, looks, survey
+from stoker.diagnosis.survey import Look, Reading, survey, varied_looks
 
 # Augmentation alone changes an image's range by less than this.
 _SCALE_RATIO = 1.8
@@ -75,13 +75,11 @@ def train_val_mismatch(exam: Exam, *patients: Patient) -> Verdict:
             f"{train}, but {val}. The model is scored on values that it was not trained on.",
             _ONE_ENDING,
         )
-    if channels[0] == 3 and (problem := _channel_orders(train, val)):
-        return problem
-    return "both have one scale and one channel order"
+    return _channel_orders(train, val) if channels[0] == 3 else "both have one scale"
 
 
 def _side(exam: Exam, patient: Patient) -> Side:
-    found = looks(exam, patient)
+    found = varied_looks(exam, patient)
     alike = [pair for pair in found if len(pair[1].means) == len(found[0][1].means)]
     return Side(patient.name, [reading for reading, _ in alike], [look for _, look in alike])
 
@@ -120,7 +118,7 @@ def _scales_differ(train: Side, val: Side) -> bool:
     return ratio > _SCALE_RATIO or (abs(shifts).min() > 0.25 and shifts[0] * shifts[1] > 0)
 
 
-def _channel_orders(train: Side, val: Side) -> Problem | None:
+def _channel_orders(train: Side, val: Side) -> Verdict:
     advice = fix(
         "OpenCV reads BGR and Pillow reads RGB. Convert wherever OpenCV is used.",
         "image = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)",
@@ -128,7 +126,7 @@ def _channel_orders(train: Side, val: Side) -> Problem | None:
     orders = _order(train), _order(val)
     if all(orders):
         if orders[0] == orders[1]:
-            return None
+            return f"both have one scale, and are {orders[0]}"
         return Problem(
             "error",
             f"Compared with the files, {train.name} gives its channels as {orders[0]}, "
@@ -144,7 +142,7 @@ def _channel_orders(train: Side, val: Side) -> Problem | None:
         or not is_visible
         or apart < max(_SURE * error, 2 * swapped)
     ):
-        return None
+        return "both have one scale, and their colours do not suggest different channel orders"
     return Problem(
         "warning",
         f"The first channel minus the third averages {ours.mean():.3g} in {train.name}, but "

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from stoker.diagnosis.exam import EACH, Check, Exam, Problem, Verdict, fix
+from stoker.diagnosis.exam import EACH, Check, Exam, Problem, UndecidedError, Verdict, fix
 from stoker.diagnosis.holdings import everything_in, generators_in, innermost, located
 from stoker.diagnosis.patient import Failure, Patient, Read, ReadError
 from stoker.diagnosis.samples import as_array, digest
@@ -31,7 +31,7 @@ class Mutation(NamedTuple):
     path: str | None
 
 
-def mutations(patient: Patient) -> Iterator[Mutation | Failure]:
+def mutations(patient: Patient) -> Iterator[Mutation | Failure | None]:
     """A lazy cache changes on the first read too, and a generator changes the result too.
 
     Only a mutation goes on changing the store, and changes the result under the same seeds.
@@ -43,11 +43,12 @@ def mutations(patient: Patient) -> Iterator[Mutation | Failure]:
             yield error.failure
             continue
         yield mutation
-        if mutation.path:
+        if mutation and mutation.path:
             return
 
 
-def _mutation(patient: Patient, key: Any) -> Mutation:
+def _mutation(patient: Patient, key: Any) -> Mutation | None:
+    """None if there was no sample, or one that changes without a store in sight."""
     root = f"{patient.name}.dataset", patient.dataset
     _, index = located(patient.dataset, key)
     with states_restored(generators_in(root).values()):
@@ -57,6 +58,8 @@ def _mutation(patient: Patient, key: Any) -> Mutation:
             _result(patient, key, seed)
             later.append(_stored(root, index))
     last = _result(patient, key, 0)
+    if not any(first) or (first != last and not before):
+        return None
     later.append(_stored(root, index))
     changed = (path for now in later for path, was in before.items() if now.get(path, was) != was)
     return Mutation(patient.spot(key), next(changed, None) if first != last else None)
@@ -120,8 +123,14 @@ def _members(item: Any, index: Any) -> list[Any]:
     return list(attributes_of(item).values()) if hasattr(item, "__dataclass_fields__") else []
 
 
+def is_mutated(exam: Exam, patient: Patient) -> bool:
+    return any(note and note.path for note in exam.outcome(mutations, patient).notes)
+
+
 def in_place_mutation(exam: Exam, patient: Patient) -> Verdict:
-    notes = exam.notes(mutations, patient)
+    notes = [note for note in exam.notes(mutations, patient) if note]
+    if not notes:
+        raise UndecidedError(f"nothing that {patient.name} stores was found to compare")
     spot, path = notes[-1]
     if path is None:
         return f"rereading {counted(len(notes), 'sample')} changed nothing that is stored"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch.utils import data
 
 from stoker.diagnosis.borders import vary_as_augmentation
-from stoker.diagnosis.checks.mutation import mutations
+from stoker.diagnosis.checks.mutation import is_mutated, mutations
 from stoker.diagnosis.exam import (
     BOTH,
     TRAIN,
@@ -20,7 +20,7 @@ from stoker.diagnosis.exam import (
 from stoker.diagnosis.holdings import innermost, transforms_of
 from stoker.diagnosis.order import sampler_of, samplers_in
 from stoker.diagnosis.patient import Patient
-from stoker.diagnosis.survey import FEWEST, STREAM_ITEMS, Reading, readings, survey
+from stoker.diagnosis.survey import FEWEST, STREAM_ITEMS, Reading, readings, require_batches, survey
 from stoker.lower.walk import attributes_of
 from stoker.report.phrases import some
 
@@ -46,6 +46,8 @@ class Changes(NamedTuple):
 def changes(exam: Exam, patient: Patient) -> Changes:
     """Which samples were different on their second read."""
     first = readings(exam, patient)
+    if not any(reading.digest for reading in first):
+        raise UndecidedError(f"no numbers or text were found in the samples of {patient.name}")
     second = [reading for reading in exam.notes(survey, patient) if reading.is_repeat]
     if patient.is_stream:
         pairs = _stream_pairs(patient, first, second)
@@ -98,6 +100,7 @@ def frozen_augmentation(exam: Exam, train: Patient) -> Verdict:
             fix("Store the raw images, and augment on each read.", *_AUGMENT_ON_EACH_READ),
         )
     if train.batch_transform is not None:
+        require_batches(exam, train)
         return "samples are fixed, and go through a batch_transform"
     return Problem(
         "note",
@@ -129,8 +132,9 @@ def random_eval(exam: Exam, val: Patient) -> Verdict:
         )
     changed = changes(exam, val)
     if not changed.spots:
+        require_batches(exam, val)
         return f"{changed.compared} samples were the same on a second read"
-    if exam.outcome(mutations, val).notes and exam.outcome(mutations, val).notes[-1].path:
+    if is_mutated(exam, val):
         raise UndecidedError(f"reading changes the stored samples of {val.name}")
     # A contrastive loss is validated on random views.
     has_views = first[0].views > 1

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from torch.utils import data
 
 from stoker.diagnosis import order
-from stoker.diagnosis.exam import EACH, VAL, Check, Exam, Problem, Verdict, fix
+from stoker.diagnosis.exam import EACH, VAL, Check, Exam, Problem, UndecidedError, Verdict, fix
 from stoker.diagnosis.patient import Patient
+from stoker.diagnosis.probing.tasks import Trouble
 from stoker.loader import DataLoader
 from stoker.order.ranks import Steps, shard_of
 from stoker.report.phrases import counted
@@ -59,7 +60,7 @@ class Count(NamedTuple):
     cause: str
 
 
-def counts(val: Patient) -> Iterator[Count | None]:
+def counts(val: Patient) -> Iterator[Count | Trouble | None]:
     loader = val.loader
     if val.is_stream:
         if loader.drop_last:
@@ -75,14 +76,18 @@ def counts(val: Patient) -> Iterator[Count | None]:
     sampler, batches = order.sampler_of(loader), order.batches_of(loader)
     if sampler is None:
         keys = list(islice(order.drawn(loader), order.MOST_KEYS))
+        if len(keys) == order.MOST_KEYS:
+            yield Trouble(
+                f"the batch sampler of {val.name} was followed for {len(keys):,} samples only"
+            )
+            return
         inner = getattr(batches, "sampler", None)
         present = (
             len(inner)
             if isinstance(inner, data.Sampler | list) and hasattr(inner, "__len__")
             else present
         )
-        is_whole = len(keys) < order.MOST_KEYS
-        yield Count(present, len(keys) if is_whole else present, f"its {type(batches).__name__}")
+        yield Count(present, len(keys), f"its {type(batches).__name__}")
         return
     is_own = isinstance(loader, DataLoader) and loader._own_sampler
     if is_own and (shard := shard_of(loader._option_values["shard"])):
@@ -128,6 +133,8 @@ def eval_truncated(exam: Exam, val: Patient) -> Verdict:
             "worker's stream are never scored.",
             advice,
         )
+    if not count.present:
+        raise UndecidedError(f"{val.name} has no samples")
     if count.scored == count.present:
         return f"each of {counted(count.present, 'sample')} is scored once"
     gap = abs(count.present - count.scored)

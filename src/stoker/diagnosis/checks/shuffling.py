@@ -31,15 +31,17 @@ def _why_order_is_fine(patient: Patient) -> str | None:
             "the loader shuffles it" if getattr(patient.loader, "shuffle", None) is True else None
         )
     sampler = order.sampler_of(patient.loader)
-    if sampler is None:
-        return "a batch sampler of your own decides the order"
     shuffles = any(order.acts_as(sampler, kind) for kind in order.SHUFFLERS)
     shuffles |= order.acts_as(sampler, data.DistributedSampler) and sampler.shuffle
     return f"a {type(sampler).__name__} shuffles" if shuffles else None
 
 
+def _has_own_batches(patient: Patient) -> bool:
+    return not patient.is_stream and order.sampler_of(patient.loader) is None
+
+
 def neighbours(patient: Patient) -> Iterator[Neighbours | Failure | str] | None:
-    if _why_order_is_fine(patient):
+    if _why_order_is_fine(patient) or _has_own_batches(patient):
         return None
     return _stream_neighbours(patient) if patient.is_stream else _neighbours(patient)
 
@@ -52,7 +54,7 @@ def _neighbours(patient: Patient) -> Iterator[Neighbours | Failure | str]:
         if keys != _epoch(patient, 1):
             yield f"the {type(sampler).__name__} gives another order in each epoch"
             return
-    if len(keys) <= (patient.loader.batch_size or 1):
+    if 0 < len(keys) <= (patient.loader.batch_size or 1):
         yield "all samples are in one batch"
         return
     for position in order.spread(len(keys) - 1, _PAIRS):
@@ -88,6 +90,8 @@ def _stream_neighbours(patient: Patient) -> Iterator[Neighbours | Failure | str]
 def unshuffled(exam: Exam, train: Patient) -> Verdict:
     if reason := _why_order_is_fine(train):
         return reason
+    if _has_own_batches(train):
+        raise UndecidedError("a batch sampler of your own decides the order, and may group classes")
     outcome = exam.outcome(neighbours, train)
     if outcome.notes and isinstance(outcome.notes[0], str):
         return outcome.notes[0]
@@ -96,10 +100,12 @@ def unshuffled(exam: Exam, train: Patient) -> Verdict:
         raise UndecidedError(outcome.excuse or f"the samples of {train.name} have no single class")
     seen = Counter(pair.label for pair in pairs)
     if len(seen) == 1:
-        if train.is_stream and (outcome.trouble or len(pairs) == _STREAM_ITEMS - 1):
-            raise UndecidedError(f"the stream's first {len(pairs) + 1:,} items are of one class")
-        return "the samples that were read are of one class"
+        raise UndecidedError(f"the samples of {train.name} that were read are of one class")
     agreeing = Counter(pair.label for pair in pairs if pair.label == pair.next_label)
+    if not agreeing and len(seen) == len(pairs) and isinstance(pairs[0].label, str):
+        raise UndecidedError(
+            f"the targets of {train.name} are texts that do not repeat, not classes"
+        )
     # Class by class, since a dominant one follows itself in any order.
     agreement = sum(agreeing[label] / count for label, count in seen.items()) / len(seen)
     runs = [(label, next(run).position) for label, run in groupby(pairs, lambda p: p.label)]

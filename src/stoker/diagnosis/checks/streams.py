@@ -88,6 +88,8 @@ def duplicated_stream(exam: Exam, patient: Patient) -> Verdict:
     is_short = min(len(one), len(other)) < _FEWEST_ITEMS
     if trouble := exam.outcome(sightings if is_short else undivided, patient).trouble:
         raise UndecidedError(trouble)
+    if other and len({sighting.digest for sighting in one + other}) == 1:
+        raise UndecidedError(f"the items of {patient.name} cannot be told apart")
     return "two workers gave different items"
 
 

@@ -4,7 +4,7 @@ from statistics import median
 
 from stoker.diagnosis.exam import EACH, Check, Exam, Problem, Verdict, fix
 from stoker.diagnosis.patient import Patient
-from stoker.diagnosis.survey import Look, looks, survey
+from stoker.diagnosis.survey import Look, looks, survey, varied_looks
 
 # No normalised image typically reaches this, and even dark ones do in levels of 0 to 255.
 _BEYOND_NORMALISED = 16
@@ -23,7 +23,7 @@ def value_range(seen: list[Look]) -> str:
 
 
 def unscaled_input(exam: Exam, patient: Patient) -> Verdict:
-    found = looks(exam, patient)
+    found = varied_looks(exam, patient)
     seen = [look for _, look in found]
     values = f"{seen[0].dtype} values from {value_range(seen)}"
     if not seen[0].dtype.startswith("float"):
