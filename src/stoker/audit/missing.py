@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker.datasets.columns import Column
 from stoker.datasets.images import Images
-from stoker.datasets.table.files import Finder
-from stoker.datasets.table.formats import read_file
-from stoker.datasets.table.grid import Grid
-from stoker.datasets.table.remote import RemoteFinder
+from stoker.datasets.table.grid import Grid, TableColumn
+from stoker.datasets.table.options import Options
+from stoker.datasets.table.read import open_table
 from stoker.datasets.table.roles import image_column
 from stoker.rng.draws import Ints
 from stoker.storage.urls import absolute, is_url, parent_and_name
@@ -21,17 +19,16 @@ from stoker.storage.urls import absolute, is_url, parent_and_name
 @dataclass(frozen=True, eq=False)
 class MissingRows:
     rows: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    # The whole table, and its column of file names.
-    table: tuple[Grid, Column] | None = None
+    # The whole table's column of file names.
+    names: TableColumn | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         """Each one's number in the table's file, and its cell."""
-        if self.table is not None:
-            grid, names = self.table
-            yield from ((int(grid.lines[row]), names[row]) for row in self.rows)
+        if (names := self.names) is not None:
+            yield from ((int(names.lines[row]), names[row]) for row in self.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +40,10 @@ class _Remainder:
 
     @property
     def columns(self) -> list[str]:
-        return [column.name for column in self.grid.columns]
+        return [column.name if column.is_named else "" for column in self.grid]
 
     def iter_rows(self) -> Iterator[list[str]]:
-        return ([column[row] for column in self.grid.columns] for row in self.rows)
+        return ([column[row] for column in self.grid] for row in self.rows)
 
 
 def read_despite_missing(path: str, options: dict[str, Any]) -> tuple[Images, MissingRows]:
@@ -54,19 +51,17 @@ def read_despite_missing(path: str, options: dict[str, Any]) -> tuple[Images, Mi
         return Images.from_table(path, **options), MissingRows()
     except FileNotFoundError:
         root = table_root(path, options)
-        if not is_url(root) and not os.path.isdir(root):
-            raise
-        finder = RemoteFinder(root) if is_url(root) else Finder(root)
-        grid = read_file(path, finder)
-        names = image_column(grid, options.get("image"), finder)
+        reading = Options(**{key: options.get(key) for key in ("image", "labels", "encoding")})
+        grid, finder = open_table(path, options.get("root"), reading)
+        names = image_column(grid, reading, finder)
         found = np.fromiter(map(bool, finder.find_all(names)), bool)[names.entries]
         # If not one is there, it is the root or the column that is wrong.
         if not found.any():
             raise
     remainder = _Remainder(grid, np.flatnonzero(found))
-    settled: dict[str, Any] = {"root": root, "image": grid.columns.index(names)}
+    settled: dict[str, Any] = {"root": root, "image": grid.index(names)}
     dataset = Images.from_table(remainder, **options | settled)
-    return dataset, MissingRows(np.flatnonzero(~found), (grid, names))
+    return dataset, MissingRows(np.flatnonzero(~found), names)
 
 
 def table_root(path: str, options: dict[str, Any]) -> str:

@@ -22,7 +22,7 @@ def are_captions(name: str, texts: list[str], rows: int) -> bool | None:
         texts: Its distinct texts, or a sample of them.
         rows: How many rows those stand for.
     """
-    if not _CAPTION_NAMES.isdisjoint(words(name)):
+    if not _CAPTION_NAMES.isdisjoint(words(name)[-1:]):
         return True
     recur = rows >= 2 * len(texts)
     prose = [t for t in texts if "|" not in t and t.count(" ") != 1 and _PROSE.search(t)]
@@ -32,4 +32,6 @@ def are_captions(name: str, texts: list[str], rows: int) -> bool | None:
         return None if any(" " in text for text in texts) else False
     if 2 * len(prose) <= len(texts):
         return False
-    return None if recur else True
+    # Three words are as likely a name, such as "bird of prey".
+    are_short = sum(text.count(" ") == 2 for text in prose) * 2 > len(prose)
+    return None if recur or are_short else True

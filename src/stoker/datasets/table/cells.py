@@ -1,6 +1,7 @@
 """One cell: its text, and the list that the text may spell."""
 
 import ast
+import contextlib
 import json
 import os
 import re
@@ -19,11 +20,11 @@ def text_of(value: Any) -> str:
         return value
     if isinstance(value, list):
         return _as_json(value)
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+        return text_of(value["path"])  # Hugging Face's picture, when it is in a file.
     if isinstance(value, tuple | dict):
         return _to_json(value)
-    if isinstance(value, int):
-        return str(value)
-    if isinstance(value, float):
+    if isinstance(value, int | float):
         return "" if value != value else str(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
@@ -36,8 +37,6 @@ def text_of(value: Any) -> str:
 
 def _as_json(items: list[Any]) -> str:
     """Joins plain names itself, which is faster than the encoder."""
-    if not items:
-        return "[]"
     try:
         names = '", "'.join(items)
     except TypeError:
@@ -67,9 +66,7 @@ def list_items(text: str) -> list[str]:
 
 
 def _unquoted(item: str) -> str:
-    if "\\" not in item:
-        return item[1:-1]
-    try:
-        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
-    except (ValueError, SyntaxError):
-        return item[1:-1]
+    if "\\" in item:
+        with contextlib.suppress(ValueError, SyntaxError):
+            return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    return item[1:-1]

@@ -10,17 +10,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from stoker.datasets.columns import Column, listed, quoted
-from stoker.datasets.table.grid import Grid
+from stoker.datasets.table.grid import TableColumn
 from stoker.errors import printable
 from stoker.sources.strings import PackedStrings
 from stoker.storage.urls import is_chain, is_url, public
 
-IMAGE_ENDING = re.compile(
-    r"\.(?:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)$", re.I
-)
+ENDINGS = r"\.(?i:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)"
+IMAGE_ENDING = re.compile(f"{ENDINGS}$")
+# Caption lists number each image's rows, as in dog.jpg#3.
+_ROW_SUFFIX = re.compile(f"({ENDINGS})#[0-9]+$")
 _LONGEST_PATH = 4096
 _MOST_SHOWN = 20
 _MOST_FOLDERS = 100_000
+
+
+def has_image_ending(cell: str) -> bool:
+    return bool(IMAGE_ENDING.search(public(cell)) or _ROW_SUFFIX.search(cell))
 
 
 class Finder:
@@ -34,7 +39,11 @@ class Finder:
         self._candidates = functools.lru_cache(1024)(self._directories_for)
 
     def names_image(self, cell: str) -> bool:
-        return bool(IMAGE_ENDING.search(public(cell)) or self.find(cell))
+        return has_image_ending(cell) or bool(self.find(cell))
+
+    def has(self, cell: str) -> bool:
+        """Whether there is such a file, with no mend."""
+        return self._is_file(os.path.join(self.root, cell))
 
     def find(self, cell: str) -> list[str]:
         """The files that `cell` can mean."""
@@ -73,6 +82,7 @@ class Finder:
         return [kept + form for form in _forms(directory[len(kept) :])]
 
     def _respelled(self, directory: str, name: str) -> list[str]:
+        name = _ROW_SUFFIX.sub(r"\1", name) if "#" in name else name
         stem, endings = name, self._endings(directory)
         if written := IMAGE_ENDING.search(name):
             stem = name[: written.start()]
@@ -119,40 +129,33 @@ def are_urls(column: Column, finder: Finder) -> bool:
     return is_url(finder.name) or not any(finder.find_all(column))
 
 
-def locate(grid: Grid, column: Column, finder: Finder) -> PackedStrings:
+def locate(column: TableColumn, finder: Finder) -> PackedStrings:
     """The path for each text of the column's pool."""
 
     def paths() -> Iterator[str]:
         for text, found in zip(column.texts(), finder.find_all(column), strict=True):
             if len(found) > 1:
-                raise ValueError(
-                    f"{grid.cell(column, column.first_row(text.__eq__))}, which fits "
-                    f"{listed(os.path.basename(public(path)) for path in found)}. Write the "
-                    "extension in the table."
-                )
+                rivals = listed(os.path.basename(public(path)) for path in found)
+                raise column.error(text, f"which fits {rivals}. Write the extension in the table.")
             yield found[0] if found else ""
 
     finder.mends.clear()
-    located = PackedStrings.of(paths())
+    located, origin = PackedStrings.of(paths()), column.origin
     missing = np.flatnonzero((located.starts == located.ends)[column.entries])
-    if len(missing):
-        raise FileNotFoundError(_describe_missing(grid, column, finder.name, missing.tolist()))
-    grid.note(", ".join([f"images: column {quoted(column.name)}", *sorted(finder.mends)]))
-    return located
-
-
-def _describe_missing(grid: Grid, column: Column, root: str, rows: list[int]) -> str:
+    if not len(missing):
+        origin.note(", ".join([f"images: column {quoted(column.name)}", *sorted(finder.mends)]))
+        return located
     lines = [
-        f"{grid.origin.name}: {len(rows):,} of the {len(grid):,} files in the column "
-        f"{quoted(column.name)} cannot be found under {printable(root)}:"
+        f"{origin.name}: {len(missing):,} of the {len(column.lines):,} files in the column "
+        f"{quoted(column.name)} cannot be found under {printable(finder.name)}:"
     ]
-    for row in rows[:_MOST_SHOWN]:
+    for row in missing[:_MOST_SHOWN].tolist():
         name = quoted(column[row]) if column[row] else "the cell is empty"
-        lines.append(f"  {grid.origin.unit} {grid.lines[row]}: {name}")
-    if len(rows) > _MOST_SHOWN:
-        lines.append(f"  and {len(rows) - _MOST_SHOWN:,} more")
-    if len(rows) == len(grid):
+        lines.append(f"  {origin.unit} {column.lines[row]}: {name}")
+    if len(missing) > _MOST_SHOWN:
+        lines.append(f"  and {len(missing) - _MOST_SHOWN:,} more")
+    if len(missing) == len(column.lines):
         lines.append("Pass the images' folder as root=, or the column that names them as image=.")
     else:
         lines.append("Restore those files, or remove those rows.")
-    return "\n".join(lines)
+    raise FileNotFoundError("\n".join(lines))

@@ -3,22 +3,28 @@
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from stoker.datasets.columns import Column, quoted
-from stoker.datasets.table.limits import MOST_CELL_CHARACTERS, MOST_COLUMNS
 from stoker.rng.draws import Ints
+from stoker.sources.members import MemberPixels
 from stoker.sources.strings import Packer
 
 # A line number and the cells on that line.
 Record = tuple[int, list[str]]
+# The line numbers of some rows, and their cells by column.
+Block = tuple[Sequence[int], Sequence[Sequence[str]]]
 
-# Rows die young in chunks this small, which spares the garbage collector its full passes.
-_CHUNK_ROWS = 256
+# The default of the csv module, whose setting is global and so is left alone.
+MOST_CELL_CHARACTERS = 131_072
+MOST_COLUMNS = 25_000
+# Rows die young in blocks this small, which spares the garbage collector its full passes.
+BLOCK_ROWS = 256
 # How many texts are remembered across all columns, in order to store repeated ones once.
 _MOST_REMEMBERED = 200_000
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a\0"
@@ -30,11 +36,18 @@ def trimmed(text: str) -> str:
 
 @dataclass
 class Origin:
-    """Where a table came from, for messages, and what was inferred about it so far."""
+    """Where a table came from, for messages, and what is known of it besides its cells."""
 
     name: str
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
+    # By column: the names that the file gives its class ids, and what unpacks its pictures.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    pictures: dict[str, Callable[[], MemberPixels]] = field(default_factory=dict)
+
+    def note(self, phrase: str) -> None:
+        if phrase not in self.notes:
+            self.notes.append(phrase)
 
     def at(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"
@@ -47,28 +60,33 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class TableColumn(Column):
     origin: Origin
-    columns: list[Column]
     lines: Ints
+    is_named: bool
 
-    def __len__(self) -> int:
-        return len(self.lines)
+    def sample(self, count: int = 1000) -> list[str]:
+        """The first distinct cells that are not empty."""
+        return list(dict.fromkeys(filter(None, itertools.islice(self.texts(), count))))
 
-    def note(self, phrase: str) -> None:
-        self.origin.notes.append(phrase)
+    def has_empty(self) -> bool:
+        return bool((self.pool.starts == self.pool.ends).any())
 
-    def cell(self, column: Column, row: int) -> str:
-        """The start of a message about one cell."""
-        content = f"holds {quoted(column[row])}" if column[row] else "is empty"
-        return f"{self.origin.at(self.lines[row])}: the column {quoted(column.name)} {content}"
+    def error(self, cell: str | Callable[[str], Any], complaint: str) -> ValueError:
+        """About the first cell that has this text, or passes this test."""
+        row = self.first_row(cell.__eq__ if isinstance(cell, str) else cell)
+        content = f"holds {quoted(self[row])}" if self[row] else "is empty"
+        place = self.origin.at(self.lines[row])
+        return ValueError(f"{place}: the column {quoted(self.name)} {content}, {complaint}")
+
+
+Grid = list[TableColumn]
 
 
 class _ColumnBuilder:
     def __init__(self, empty_rows: int) -> None:
-        self._pool, self._entries = Packer(), array("B")
+        self._pool, self._entries, self._pooled = Packer(), array("B"), 0
         self._known: dict[str, int] = defaultdict(itertools.count().__next__)
-        self._pooled = 0
         self.add([""] * empty_rows, _MOST_REMEMBERED)
 
     def add(self, cells: Sequence[str], most_remembered: int) -> bool:
@@ -89,39 +107,37 @@ class _ColumnBuilder:
         self._entries += array(self._entries.typecode, bytes(entries) if is_bytes else entries)
         return True
 
-    def finish(self, name: str) -> Column:
+    def finish(self, name: str, position: int, origin: Origin, lines: Ints) -> TableColumn:
         self._known.clear()
-        entries = np.frombuffer(self._entries, self._entries.typecode)
-        return Column(name, self._pool.finish(), entries)
+        pool, entries = self._pool.finish(), np.frombuffer(self._entries, self._entries.typecode)
+        return TableColumn(name or f"column {position}", pool, entries, origin, lines, bool(name))
 
 
-def build_grid(origin: Origin, names: list[str], records: Iterable[Record]) -> Grid:
-    """Skips empty rows and pads short ones. `names` may grow while the records are read."""
+def blocks_of(records: Iterable[Record]) -> Iterator[Block]:
+    """Skips empty rows and pads short ones."""
+    filled = (record for record in records if "".join(record[1]).strip(_BLANKS))
+    while chunk := list(itertools.islice(filled, BLOCK_ROWS)):
+        numbers, rows = zip(*chunk, strict=True)
+        yield numbers, list(itertools.zip_longest(*rows, fillvalue=""))
+
+
+def build_grid(origin: Origin, names: list[str], blocks: Iterable[Block]) -> Grid:
+    """`names` may grow while the blocks are read."""
     builders: list[_ColumnBuilder] = []
     lines = array("q")
-    filled = (record for record in records if "".join(record[1]).strip(_BLANKS))
-    while chunk := list(itertools.islice(filled, _CHUNK_ROWS)):
+    for numbers, columns in blocks:
         if len(names) > MOST_COLUMNS:
             raise ValueError(
                 f"{origin.name} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. "
                 "List each image's classes in one column instead."
             )
         builders += [_ColumnBuilder(len(lines)) for _ in names[len(builders) :]]
-        numbers, rows = zip(*chunk, strict=True)
-        columns = list(itertools.zip_longest(*rows, fillvalue=""))
-        columns += [("",) * len(rows)] * (len(names) - len(columns))
-        for builder, cells in zip(builders, columns, strict=True):
+        padded = itertools.chain(columns, itertools.repeat([""] * len(numbers)))
+        for builder, cells in zip(builders, padded, strict=False):
             if not builder.add(cells, max(_MOST_REMEMBERED // len(names), 16)):
                 raise origin.cell_too_long(numbers[cells.index(max(cells, key=len))])
         lines.extend(numbers)
     if not lines:
         raise ValueError(f"{origin.name} lists no images. Give it one row for each image.")
-    finished = [
-        builder.finish(trimmed(name) or unnamed(position))
-        for position, (builder, name) in enumerate(zip(builders, names, strict=False))
-    ]
-    return Grid(origin, finished, np.frombuffer(lines, np.int64))
-
-
-def unnamed(position: int) -> str:
-    return f"column {position}"
+    held = np.frombuffer(lines, np.int64)
+    return [each.finish(trimmed(names[at]), at, origin, held) for at, each in enumerate(builders)]

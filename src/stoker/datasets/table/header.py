@@ -2,47 +2,75 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import mode
 
 from stoker.datasets.columns import NUMBER, quoted
 from stoker.datasets.table.files import Finder
-from stoker.datasets.table.grid import Grid, Origin, Record, build_grid, trimmed
+from stoker.datasets.table.grid import Block, Origin, Record, blocks_of, trimmed
 from stoker.datasets.table.names import means_identifier, means_image
 
 SAMPLE_ROWS = 60
+_TOTALS = {"total", "totals", "total:", "grand total", "sum", "average", "mean", "summe", "合计"}
 
 
-def sample_of(records: Iterable[Record]) -> list[Record]:
+def sample_of(records: Iterable[Record]) -> Iterator[Record]:
     """The first rows that are not empty."""
     cleaned = ((line, list(map(trimmed, cells))) for line, cells in records)
-    return list(itertools.islice((record for record in cleaned if any(record[1])), SAMPLE_ROWS))
+    return itertools.islice((record for record in cleaned if any(record[1])), SAMPLE_ROWS)
 
 
-def grid_under_header(
-    origin: Origin, records: Iterator[Record], finder: Finder, *, aligned: bool = False
-) -> Grid:
-    """`aligned` is for whitespace tables, where a short row cannot say which cell it lacks."""
-    sample = sample_of(records)
-    rows = [cells for _, cells in sample]
-    if not rows:
-        return build_grid(origin, [], ())
-    start, image = _start_of_data(rows, finder)
-    body = rows[start:] or rows
-    width = Counter(map(len, body)).most_common(1)[0][0]
-    above = rows[start - 1] if start else []
-    if _is_header(above, max(map(_extent, body))):
-        names, titles = list(above), start - 1
-        if len(names) == width - 1 and _lacks_first_name(names, body, image, aligned):
+class Layout:
+    """The columns' names, and the number of the line on which the data starts."""
+
+    def __init__(self, origin: Origin, sample: list[Record], finder: Finder, aligned: bool) -> None:
+        """`aligned` is for whitespace tables, where a short row cannot say which cell it lacks."""
+        self._origin, self._finder, self._aligned = origin, finder, aligned
+        lines, rows = [line for line, _ in sample] or [0], [cells for _, cells in sample] or [[""]]
+        start, image = _start_of_data(rows, finder)
+        body = rows[start:] or rows
+        width = mode(map(len, body))
+        names, titles = list(rows[start - 1] if start else []), start - 1
+        fits = not aligned or len(names) in (width - 1, *map(len, body), width + (width == 1))
+        if not (fits and _is_header(names, max(map(_extent, body)))):
+            names, titles = [""] * (width if aligned else max(width, _extent(body[0]))), start
+            origin.note("no header")
+        elif len(names) == width - 1 and _lacks_first_name(names, body, image, aligned):
             names.insert(0, "")
-            origin.notes.append("the header has no name for the first column")
-    else:
-        names, titles = [""] * (width if aligned else max(width, _extent(body[0]))), start
-        origin.notes.append("no header")
-    if titles:
-        origin.notes.append(f"skipped the title above {origin.unit} {sample[titles][0]}")
-    fitted = _fitted(origin, itertools.chain(sample[start:], records), names, aligned)
-    return build_grid(origin, names, fitted)
+            origin.note("the header has no name for the first column")
+        lines.append(lines[-1] + 1)
+        if titles:
+            origin.note(f"skipped the title above {origin.unit} {lines[titles]}")
+        self.names, self.start = names, lines[start]
+
+    def are_data(self, first_cells: list[str]) -> bool:
+        """Whether no row that starts with one of these can be empty, a header or a total."""
+        others = {"", self.names[0].lower(), *_TOTALS}
+        return others.isdisjoint(map(str.lower, map(trimmed, first_cells)))
+
+    def blocks(self, records: Iterable[Record]) -> Iterator[Block]:
+        return blocks_of(filter(self._is_data, records))
+
+    def _is_data(self, record: Record) -> bool:
+        cells, width, note = record[1], len(self.names), self._origin.note
+        is_total = bool(cells) and cells[0].strip().lower() in _TOTALS
+        if cells == self.names or (is_total and not any(map(self._finder.names_image, cells))):
+            note("skipped a row of totals" if is_total else "skipped repeats of the header")
+            return False
+        if len(cells) == width or not any(map(str.strip, cells)):
+            return True
+        if cells[0].startswith("# "):
+            note("skipped comment lines")
+            return False
+        if any(map(str.strip, cells[width:])) or (self._aligned and width > 2):
+            raise ValueError(
+                f"{self._origin.at(record[0])} has {len(cells)} cells, but the table has {width} "
+                f"columns: {quoted(' | '.join(cells))}. Put quotes around a cell that contains "
+                "the delimiter, and give every column a name and a value."
+            )
+        if len(cells) < width:
+            note("short rows padded with empty cells")
+        return True
 
 
 def _extent(cells: list[str]) -> int:
@@ -99,32 +127,3 @@ def _lacks_first_name(names: list[str], body: list[list[str]], image: int, align
         return means_image(names[image - 1]) or means_identifier(names[image - 1])
     is_named = means_image(names[0]) or means_identifier(names[0])
     return not is_named and (aligned or all(len(cells) > len(names) for cells in body))
-
-
-def _fitted(
-    origin: Origin, records: Iterable[Record], names: list[str], aligned: bool
-) -> Iterator[Record]:
-    width, short, repeats, comments = len(names), 0, 0, 0
-    for line, cells in records:
-        if len(cells) != width and any(map(str.strip, cells)):
-            if cells[0].startswith("# "):
-                comments += 1
-                continue
-            is_long = any(map(str.strip, cells[width:]))
-            if is_long or (aligned and width > 2):
-                raise ValueError(
-                    f"{origin.at(line)} has {len(cells)} cells, but the table has {width} "
-                    f"columns: {quoted(' | '.join(cells))}. Put quotes around a cell that "
-                    "contains the delimiter, and give every column a name and a value."
-                )
-            short += len(cells) < width
-        if cells == names:
-            repeats += 1
-        else:
-            yield line, cells if len(cells) <= width else cells[:width]
-    if short:
-        origin.notes.append(f"{short:,} short rows padded with empty cells")
-    if repeats:
-        origin.notes.append(f"skipped {repeats:,} repeats of the header")
-    if comments:
-        origin.notes.append(f"skipped {comments:,} comment lines")

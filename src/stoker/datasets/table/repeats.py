@@ -2,28 +2,26 @@
 
 import numpy as np
 
-from stoker.datasets.columns import Column, Columns, first_equal, name_key, quoted, unpacked
+from stoker.datasets.columns import Columns, first_equal, name_key, quoted, unpacked
 from stoker.datasets.table.classes import from_pairs
-from stoker.datasets.table.grid import Grid
-from stoker.datasets.table.numbers import Meanings
+from stoker.datasets.table.grid import Grid, TableColumn
+from stoker.datasets.table.options import number_in
 from stoker.rng.draws import Ints
 from stoker.sources.strings import PackedStrings
 from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets
 
 
-def first_rows(grid: Grid, image: Column, located: PackedStrings) -> Ints | None:
+def first_rows(image: TableColumn, located: PackedStrings) -> Ints | None:
     """For each row, the first row that names the same file. None if no file is named twice."""
     same_file = first_equal(unpacked(located))
     is_distinct = same_file == np.arange(len(located))
-    if len(located) == len(grid) and is_distinct.all():
+    if len(located) == len(image.lines) and is_distinct.all():
         return None
     for entry in np.flatnonzero(~is_distinct).tolist():
         one, other = image.pool[same_file[entry]], image.pool[entry]
         if one != other and len({_folder(one), _folder(other)} - {""}) > 1:
-            raise ValueError(
-                f"{grid.cell(image, image.first_row(other.__eq__))}, which leads to the same file "
-                f"as {quoted(one)}. Pass the folder that holds both of their folders as root=."
-            )
+            way_out = "Pass the folder that holds both of their folders as root=."
+            raise image.error(other, f"which leads to the same file as {quoted(one)}. {way_out}")
     _, firsts, inverse = np.unique(same_file[image.entries], return_index=True, return_inverse=True)
     return firsts[inverse].astype(np.int64, copy=False)
 
@@ -37,7 +35,7 @@ def merge(
     grid: Grid, firsts: Ints, labels: Labels | None, class_count: int
 ) -> tuple[Ints, MultiHotTargets, Columns] | None:
     """The rows that stay, their classes and their columns, if an image's rows differ in class."""
-    rows = np.arange(len(grid))
+    rows = np.arange(len(firsts))
     if isinstance(labels, IntegerTargets) and labels.values.min() >= 0:
         if np.array_equal(labels.values, labels.values[firsts]):
             return None
@@ -53,28 +51,20 @@ def merge(
         counts = (merged.ends - merged.starts)[np.searchsorted(kept, firsts)]
         if np.array_equal(counts, labels.ends - labels.starts):
             return None
-    if (denied := _denied_rows(grid)) is not None:
-        stays = ~np.isin(owners, denied)
-        merged = from_pairs(samples[stays], ids[stays], len(kept), class_count)
-    grid.note(f"{len(grid):,} rows merged into {len(kept):,} images, each with all its labels")
-    steady = [column for column in grid.columns if _is_steady(column, firsts)]
-    varying = tuple(column.name for column in grid.columns if column not in steady)
-    return kept, merged, Columns(tuple(steady), varying).select(kept)
+    # Open Images lists the classes that an image was found not to have, with confidence 0.
+    for column in (column for column in grid if name_key(column.name) == "confidence"):
+        if (is_denied := column.map(lambda text: number_in(text) == 0, bool)).any():
+            column.origin.note(f"{is_denied.sum():,} labels with confidence 0 count as absent")
+            stays = ~is_denied[owners]
+            merged = from_pairs(samples[stays], ids[stays], len(kept), class_count)
+    note = f"{len(rows):,} rows merged into {len(kept):,} images, each with all its labels"
+    grid[0].origin.note(note)
+    is_steady = {column: _is_steady(column, firsts) for column in grid}
+    varying = tuple(column.name for column in grid if not is_steady[column])
+    return kept, merged, Columns(tuple(c for c in grid if is_steady[c]), varying).select(kept)
 
 
-def _denied_rows(grid: Grid) -> Ints | None:
-    """Open Images lists the classes that an image was found not to have, with confidence 0."""
-    number = Meanings(None).number
-    for column in grid.columns:
-        if name_key(column.name) == "confidence":
-            denied = np.flatnonzero(column.map(lambda text: number(text) == 0, bool))
-            if len(denied):
-                grid.note(f"{len(denied):,} labels with {quoted(column.name)} 0 count as absent")
-                return denied
-    return None
-
-
-def _is_steady(column: Column, firsts: Ints) -> bool:
+def _is_steady(column: TableColumn, firsts: Ints) -> bool:
     if np.array_equal(column.entries, column.entries[firsts]):
         return True
     codes = column.codes()

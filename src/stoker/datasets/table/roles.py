@@ -1,112 +1,82 @@
 """Decides which column names the images, and which hold the targets."""
 
-import itertools
-import operator
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
-from stoker.datasets.columns import Column, Columns, listed, quoted
+from stoker.datasets.captions import are_captions
+from stoker.datasets.columns import Columns, listed, quoted, words
 from stoker.datasets.table import names
-from stoker.datasets.table.files import IMAGE_ENDING, Finder
-from stoker.datasets.table.grid import Grid, unnamed
-from stoker.datasets.table.numbers import Meanings, is_flag, is_numeric
-from stoker.storage.urls import public
+from stoker.datasets.table.files import Finder, has_image_ending
+from stoker.datasets.table.grid import Grid, TableColumn
+from stoker.datasets.table.numbers import NOT_A_NUMBER
+from stoker.datasets.table.options import Options
 
-Choice = str | int
 _SAMPLE_ROWS = 40
+_SHARE = re.compile(r"[01]?([.,][0-9]*)?|.*[0-9][eE]-[0-9]+")
 
 
-def image_column(grid: Grid, chosen: Choice | None, finder: Finder) -> Column:
-    if chosen is not None:
-        return _pick(grid, chosen, "image")
-    rows = np.unique(np.linspace(0, len(grid) - 1, _SAMPLE_ROWS).astype(int)).tolist()
-    samples = {column: {column[row] for row in rows} - {""} for column in grid.columns}
+def image_column(grid: Grid, options: Options, finder: Finder) -> TableColumn:
+    if options.image is not None:
+        return _pick(grid, options.image, "image")
+    rows = np.linspace(0, len(grid[0].lines) - 1, _SAMPLE_ROWS).astype(int).tolist()
+    samples = {column: {column[row] for row in set(rows)} - {""} for column in grid}
     # Numeric labels can happen to be the names of files, so the stronger evidence comes first.
-    found = [
-        c for c, cells in samples.items() if _mostly(map(IMAGE_ENDING.search, map(public, cells)))
-    ]
-    if len(found) > 1:
-        found = [c for c in found if any(map(finder.find, samples[c]))] or found
+    if len(found := [c for c in grid if _are_images(samples[c])]) > 1:
+        held = [column for column in found if column.name in column.origin.pictures]
+        found = held or [c for c in found if any(map(finder.find, samples[c]))] or found
     if not found:
-        found = [c for c, cells in samples.items() if any(map(finder.find, cells))]
+        found = [c for c in grid if any(map(finder.find, samples[c]))]
         found = [c for c in found if not names.means_target(c.name)] or found
         most = max((len(samples[c]) for c in found), default=0)
         found = [c for c in found if names.means_image(c.name) or len(samples[c]) == most]
-    found = found or [c for c in grid.columns if names.means_image(c.name)]
-    if len(found) > 1:
-        found = [c for c in found if names.means_image(c.name)] or found
-    if len(found) > 1:
-        found = [c for c in found if not _is_bookkeeping(grid, c)] or found
-    if len(found) > 1:
-        raise ValueError(
-            f"{grid.origin.name}: the columns {_names(found)} could each name the images. "
-            f"Choose one, as in image={quoted(found[0].name)}."
-        )
-    if not found:
-        raise ValueError(
-            f"{grid.origin.name}: none of the columns {_names(grid.columns)} names files under "
-            f"{quoted(finder.name)}. Pass the images' folder as root=, or the column as image=."
-        )
-    return found[0]
+    found = [c for c in found or grid if names.means_image(c.name)] or found
+    found = [c for c in found if not _is_bookkeeping(grid, c)] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        cause = f"{grid[0].origin.name}: the columns {_names(found)} could each name the images"
+        raise ValueError(f"{cause}. Choose one, as in image={quoted(found[0].name)}.")
+    raise ValueError(
+        f"{grid[0].origin.name}: none of the columns {_names(grid)} names files under "
+        f"{quoted(finder.name)}. Pass the images' folder as root=, or the column as image=."
+    )
 
 
-def label_columns(
-    grid: Grid, image: Column, chosen: Choice | Sequence[Choice] | None, meanings: Meanings
-) -> list[Column]:
-    if chosen is not None:
-        several = isinstance(chosen, Iterable) and not isinstance(chosen, str)
-        choices = list(chosen) if several else [chosen]  # type: ignore[arg-type]
-        picked = [_pick(grid, choice, "labels") for choice in choices]
+def label_columns(grid: Grid, image: TableColumn, options: Options) -> Grid:
+    if (chosen := options.labels) is not None:
+        each = [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else chosen
+        picked = [_pick(grid, choice, "labels") for choice in each]
         if image in picked or len(set(picked)) < len(picked):
-            raise ValueError(
-                f"labels= gives {_names(picked)}, but each column can serve once, and "
-                f"{quoted(image.name)} names the images. Give other columns."
-            )
+            cause = f"each column can serve once, and {quoted(image.name)} names the images"
+            raise ValueError(f"labels= gives {_names(picked)}, but {cause}. Give other columns.")
         return picked
-    others = [column for column in grid.columns if column is not image and any(column.texts())]
-    picked = _infer(grid, [c for c in others if not _is_bookkeeping(grid, c)], meanings)
-    empty = [c for c in grid.columns if not any(c.texts()) and not _is_unnamed(grid, c)]
-    if len(picked) > 1 and all(_is_ticked(column, meanings) for column in picked):
+    others = [column for column in grid if column is not image and column.pool.text]
+    empty = [column for column in grid if column.is_named and not column.pool.text]
+    picked = _infer([c for c in others if not _is_bookkeeping(grid, c)], options)
+    if len(picked) == 1 and _are_images(picked[0].sample()):
+        raise picked[0].error(bool, "which is another image and no label. Pass labels=[].")
+    is_open = len(picked) == 1 and options.classes is None and options.separator is None
+    if is_open and _is_key(picked[0], grid.index(picked[0]) < grid.index(image), options):
+        raise _class_or_identifier(picked)
+    if len(picked) > 1 and all(options.flag(t) == 1 for c in picked for t in c.sample()):
         # Where a blank means absent, a class that no image has is an empty column.
         picked += [column for column in empty if not _is_bookkeeping(grid, column)]
     used = set(picked)
     for what, columns in (("not labels", others), ("empty columns", empty)):
         if rest := [column for column in columns if column not in used]:
-            grid.note(f"{what}: {_names(rest)}")
+            image.origin.note(f"{what}: {_names(rest)}")
     return picked
 
 
-def _is_unnamed(grid: Grid, column: Column) -> bool:
-    return column.name == unnamed(grid.columns.index(column))
-
-
-def _is_ticked(column: Column, meanings: Meanings) -> bool:
-    return all(not text or meanings.flag(text) == 1 for text in column.texts())
-
-
-def _refuse_spoilt_flags(grid: Grid, column: Column, meanings: Meanings) -> None:
-    """One bad cell must not cost a class."""
-    is_odd = column.map(lambda text: bool(text) and meanings.flag(text) not in (-1, 0, 1), bool)
-    is_filled = column.map(bool, bool)
-    if 0 < is_odd.sum() <= is_filled.sum() / 4:
-        row = int(is_odd.argmax())
-        raise ValueError(
-            f"{grid.cell(column, row)}, but otherwise says whether a class is present. Correct the "
-            f"cell, say what it means with values={{{quoted(column[row])}: 0}}, or list the class "
-            "columns in labels=."
-        )
-
-
-def _infer(grid: Grid, columns: list[Column], meanings: Meanings) -> list[Column]:
+def _infer(columns: Grid, options: Options) -> Grid:
     named = [column for column in columns if names.means_target(column.name)]
     candidates = [c for c in columns if c in named or not names.means_identifier(c.name)]
     if columns and not candidates:
-        raise ValueError(
-            f"{grid.origin.name}: {_names(columns)} could be the class, or only an identifier. "
-            f"Pass labels={quoted(columns[0].name)} for the first, or labels=[] for no targets."
-        )
-    flags = [column for column in candidates if is_flag(column, meanings)]
+        raise _class_or_identifier(columns)
+    flags = [column for column in candidates if options.is_flag(column)]
     # A column called "train" is a class in COCO, and a split next to "test" or on its own.
     splits = [c for c in flags if c.name.lower() in names.SPLIT_WORDS]
     if [c.name.lower() for c in splits] != ["train"] or len(flags) < 3:
@@ -114,62 +84,95 @@ def _infer(grid: Grid, columns: list[Column], meanings: Meanings) -> list[Column
         flags = [column for column in flags if column not in splits]
     if len(candidates) <= 1:
         return candidates
-    is_plain = len(named) == 1 and len(names.words(named[0].name)) == 1
+    is_plain = len(named) == 1 and len(words(named[0].name)) == 1
     if len(named) == 1 and (named[0] not in flags or len(flags) == 1 or is_plain):
         return named
-    if set(named) <= (are_flags := set(flags)):
-        rest = [column for column in candidates if column not in are_flags]
-        if len(flags) > 2 * len(rest) and not any(_is_soft(c, meanings) for c in rest):
-            for column in rest:
-                _refuse_spoilt_flags(grid, column, meanings)
-            return flags
-    if not named and all(is_numeric(column, meanings) for column in candidates):
+    are_flags = set(flags)
+    rest = [column for column in candidates if column not in are_flags]
+    has_soft = any(all(map(_SHARE.fullmatch, column.sample())) for column in rest)
+    if set(named) <= are_flags and len(flags) > 2 * len(rest) and not has_soft:
+        for column in rest:
+            # One bad cell must not cost a class.
+            is_odd = column.map(lambda t: t != "" and options.flag(t) not in (-1, 0, 1), bool)
+            if is_odd.sum() <= column.map(bool, bool).sum() / 4:
+                raise column.error(column[int(is_odd.argmax())], NOT_A_NUMBER)
+        return flags
+    are_numeric = not named and all(options.is_numeric(column) for column in candidates)
+    if are_numeric and (options.classes is not None or not _could_be_ids(candidates)):
         return candidates
     rivals = named if len(named) > 1 else candidates
     raise ValueError(
-        f"{grid.origin.name}: the columns {_names(rivals)} could each hold the labels. Choose "
-        f"one, as in labels={quoted(rivals[0].name)}, list several, or pass labels=[] for none."
+        f"{rivals[0].origin.name}: the columns {_names(rivals)} could each hold the labels. Choose "
+        f"one, as in labels={quoted(rivals[0].name)}, list several"
+        f"{' for a row of numbers' * are_numeric}, or pass labels=[] for none."
     )
 
 
-def _is_soft(column: Column, meanings: Meanings) -> bool:
-    numbers = map(meanings.number, column.texts())
-    return all(number is not None and 0 <= number <= 1 for number in numbers)
+def _could_be_ids(columns: Grid) -> bool:
+    """Whether any of these numbers could be class ids or row numbers, and so not a measurement."""
+    whole = [c for c in columns if all(t.lstrip("-").isdecimal() for t in c.sample())]
+    for column in (c for c in whole if not names.means_quantity(c.name)):
+        cells = set(column.sample())
+        if len(whole) == len(columns) and 2 * len(cells) <= len(column.lines):
+            return True
+        # Under a header, 0 and 1 among fractions are soft labels.
+        if cells & {"0", "1"} and len(cells) > 1 and (cells - {"0", "1"} or not column.is_named):
+            return True
+    return False
 
 
-def _is_bookkeeping(grid: Grid, column: Column) -> bool:
-    if names.means_bookkeeping(column.name):
-        return True
-    if names.means_target(column.name):
+def _is_key(column: TableColumn, is_first: bool, options: Options) -> bool:
+    """A class for each image is more often a row number or a key, the more rows there are."""
+    cells, rows = column.sample(), len(column.lines)
+    is_named = names.means_target(column.name) or names.means_quantity(column.name)
+    if is_named or len(cells) < min(rows, 1000) or len(column.pool) < rows:
         return False
-    cells = {text.lower() for text in itertools.islice(column.texts(), 20)}
-    if len(cells) > 1 and cells <= names.SPLIT_WORDS:
-        return True
+    if all(map(str.isdecimal, cells)):
+        numbers = list(map(float, cells))
+        is_sorted, is_dense = numbers == sorted(numbers), max(numbers) - min(numbers) < 2 * rows
+        return rows >= (3 if is_sorted and is_first else 5 if is_sorted or is_dense else 100)
+    is_one_word = not any(mark in column.pool.text for mark in b" |;,[")
+    is_other = options.is_numeric(column) or are_captions(column.name, cells, rows)
+    return rows >= 20 and is_one_word and not is_other
+
+
+def _class_or_identifier(columns: Grid) -> ValueError:
+    return ValueError(
+        f"{columns[0].origin.name}: {_names(columns)} could be the class, or only an identifier or "
+        f"a row number. Pass labels={quoted(columns[0].name)} for classes, with classes=[] as well "
+        "for the numbers or texts as they are, or labels=[] for no targets."
+    )
+
+
+def _is_bookkeeping(grid: Grid, column: TableColumn) -> bool:
+    if names.means_remark(column.name):
+        return column.has_empty() or not are_captions("", column.sample(), 1)
+    if names.means_bookkeeping(column.name) or names.means_target(column.name):
+        return names.means_bookkeeping(column.name)
+    cells = set(map(str.lower, column.sample(20)))
     # What pandas and R write as the index: no name, in a table whose other columns have one.
-    is_index = column is grid.columns[0] and column.name == unnamed(0)
-    return is_index and len(grid.columns) > 1 and grid.columns[1].name != unnamed(1)
+    is_index = column is grid[0] and not column.is_named and any(c.is_named for c in grid[1:2])
+    return is_index or (len(cells) > 1 and cells <= names.SPLIT_WORDS)
 
 
-def _pick(grid: Grid, choice: object, argument: str) -> Column:
+def _pick(grid: Grid, choice: object, argument: str) -> TableColumn:
+    where = f"{grid[0].origin.name}, {argument}="
     if isinstance(choice, str):
         try:
-            return Columns(tuple(grid.columns)).named(choice)
+            return cast(TableColumn, Columns(tuple(grid)).named(choice))
         except ValueError as error:
-            raise ValueError(f"{grid.origin.name}, {argument}=: {error}") from None
+            raise ValueError(f"{where}: {error}") from None
     if isinstance(choice, bool) or not isinstance(choice, int | np.integer):
         raise TypeError(f"{argument}= takes a column's name or position, not {quoted(choice)}.")
-    if not -len(grid.columns) <= choice < len(grid.columns):
-        raise ValueError(
-            f"{argument}={choice}, but {grid.origin.name} has {len(grid.columns)} columns. They "
-            "count from 0."
-        )
-    return grid.columns[operator.index(choice)]
+    if not -len(grid) <= choice < len(grid):
+        raise ValueError(f"{where}{choice}, but it has {len(grid)} columns. They count from 0.")
+    return grid[choice]
 
 
-def _mostly(hits: Iterable[object]) -> bool:
-    found = list(map(bool, hits))
+def _are_images(cells: Iterable[str]) -> bool:
+    found = list(map(has_image_ending, cells))
     return 2 * sum(found) >= len(found) > 0
 
 
-def _names(columns: Iterable[Column]) -> str:
+def _names(columns: Iterable[TableColumn]) -> str:
     return listed(column.name for column in columns)

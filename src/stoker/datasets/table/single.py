@@ -1,190 +1,116 @@
-"""Targets from one column: class ids, class names, several labels a cell, or numbers."""
+"""Targets from one column: class names, several labels a cell, numbers or texts."""
 
-import itertools
+import math
 import re
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from stoker.datasets.columns import Column, quoted
-from stoker.datasets.labels import class_ids, class_key
+from stoker.datasets.captions import are_captions
+from stoker.datasets.labels import class_key
+from stoker.datasets.table import names
 from stoker.datasets.table.cells import list_items
-from stoker.datasets.table.classes import CLASS_ID, Encoded, encode_classes, whole_cell
-from stoker.datasets.table.grid import Grid
-from stoker.datasets.table.limits import MOST_CLASSES
-from stoker.datasets.table.names import means_class, means_several
-from stoker.datasets.table.numbers import MISSING, Meanings, floats_of
-from stoker.datasets.table.separators import Splitter, splitter_for
-from stoker.sources.targets import IntegerTargets, RowTargets
+from stoker.datasets.table.classes import CLASS_ID, Encoded, Splitter, encode_classes, whole_cell
+from stoker.datasets.table.grid import TableColumn
+from stoker.datasets.table.numbers import PADDED, encode_numbers, holds_numbers
+from stoker.datasets.table.options import Options, number_in
+from stoker.datasets.table.separators import AS_THEY_ARE, splitter_for
+from stoker.sources.targets import IntegerTargets, RowTargets, TextTargets
 
-_PADDED = re.compile(r"0[0-9]+")
-_ID_PAIR = re.compile(r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))?")
-_ID_LIST = re.compile(r"[0-9]+([\s,;|]+[0-9]+)+")
-_FRACTION = re.compile(r"[.,][0-9]")
-# 12%, $3.50, (0.25), 1,234.5 and the like: quantities, which must not turn into class names.
-_DRESSED = re.compile(
-    r"[-+]?[$€£]\s?-?[0-9][0-9.,]*|[-+]?[0-9][0-9.,]*\s?[%$€£]|\([0-9]+[.,][0-9]+\)"
-    r"|[-+]?[0-9]{1,3}([,.'\s][0-9]{3})+[.,][0-9]{1,2}|[0-9]+[.,][0-9]+-"
-)
-_SAMPLE_TEXTS = 1000
+_ITEMS = re.compile(r"[^\s,;|\[\]()]+")
+# The start of an object, or of a list that holds objects or lists.
+_NESTED = re.compile(r"""\{\s*("[^"]*"|'[^']*'|\w+)\s*:|[\[(]\s*[\[({]""")
+_TEXT_LIST = re.compile(r"""\[(["'].*)?\]""", re.DOTALL)
 
 
-def encode_column(
-    grid: Grid,
-    column: Column,
-    separator: str | None,
-    meanings: Meanings,
-    classes: Sequence[Any] | None,
-) -> Encoded:
-    ids = None if classes is None else class_ids(classes)
-    is_mapped = bool(meanings) and any(meanings.given(t) is not None for t in column.texts())
-    if is_mapped and (separator or _is_only_blank_mapped(column, meanings)):
-        raise ValueError(
-            f"{grid.origin.name}: values= turns cells into numbers, but the column "
-            f"{quoted(column.name)} holds class names. Leave it out, or map every name."
-        )
-    are_known = ids is not None and all(class_key(t) in ids for t in column.texts() if t)
-    if is_mapped or (not separator and not are_known and _holds_numbers(column, meanings)):
-        return _from_numbers(grid, column, separator, meanings, classes)
-    split = splitter_for(grid, column, separator, ids)
-    if split is None:
-        return _class_ids(grid, column, whole_cell, classes)
-    if _holds_rows(column, split, meanings, classes):
-        return _from_rows(grid, column, split, meanings, classes)
-    return encode_classes(grid, {column: split}, classes)
+def encode_column(column: TableColumn, options: Options) -> Encoded:
+    if options.values and any(options.given(text) is not None for text in column.texts()):
+        if options.separator or all(options.number(text) is None for text in column.sample()):
+            raise column.error(bool, "and holds class names. Leave values= out, or map every name.")
+        return encode_numbers(column, options)
+    are_known = (class_key(text) in options.ids for text in column.texts() if text)
+    if not options.separator and options.ids and all(are_known):
+        return _from_names(column, options)
+    if holds_texts(column, options):
+        column.origin.note("read as texts, not as classes")
+        parse = list_items if all(map(_TEXT_LIST.fullmatch, column.sample())) else str
+        return TextTargets(column.pool.select(column.entries), parse), None
+    if not options.separator and holds_numbers(column):
+        return encode_numbers(column, options)
+    if options.classes == []:
+        return _from_rows(column, _ITEMS.findall, options)
+    if (split := splitter_for(column, options)) is None:
+        return _from_names(column, options)
+    if _holds_rows(column, split, options):
+        return _from_rows(column, split, options)
+    return encode_classes({column: split}, options.classes)
 
 
-def _is_only_blank_mapped(column: Column, meanings: Meanings) -> bool:
-    return all(meanings.number(text) is None for text in column.texts() if text)
-
-
-def _holds_numbers(column: Column, meanings: Meanings) -> bool:
-    """Also true for numbers with a few other cells among them, which are then reported."""
-    sample = list(itertools.islice(column.texts(), _SAMPLE_TEXTS))
-    filled = [text for text in sample if text.lower() not in MISSING]
-    numbers = [t for t in filled if meanings.number(t) is not None or _DRESSED.fullmatch(t)]
-    if not numbers or any(map(_PADDED.fullmatch, numbers)):
+def holds_texts(column: TableColumn, options: Options) -> bool:
+    """Raises if they could be texts or classes, or are objects."""
+    sample = column.sample()
+    if options.classes == []:
+        cells = list(map(_ITEMS.findall, sample))
+        return not (holds_numbers(column) or (_are_numbers(cells) and len({*map(len, cells)}) == 1))
+    # Searching the packed text first spares most columns a pass over their cells.
+    has_nested = re.search(_NESTED.pattern.encode(), column.pool.text)
+    if has_nested and any(map(_NESTED.match, column.texts())):
+        way_out = f"Give the classes a column of their own, or pass {AS_THEY_ARE} or labels=[]."
+        raise column.error(_NESTED.match, f"a JSON object or nested list, not a label. {way_out}")
+    if options.ids or options.separator is not None:
         return False
-    quantities = [text for text in numbers if not _ID_PAIR.fullmatch(text)]
-    if any(_FRACTION.search(text) or _DRESSED.fullmatch(text) for text in quantities):
-        return 2 * len(numbers) > len(filled)
-    if any(_ID_LIST.fullmatch(text) and meanings.number(text) is None for text in column.texts()):
-        return False
-    return len(numbers) >= 0.8 * len(filled)
+    rows = int(np.count_nonzero(column.entries < len(sample) + column.has_empty()))
+    if sample and all(map(_TEXT_LIST.fullmatch, sample)):
+        items = [item for text in sample for item in list_items(text)]
+        rows, sample = rows * len(items) // len(sample), list(dict.fromkeys(items))
+    verdict = are_captions(column.name, sample, rows)
+    # A name such as "label" is a vote for classes.
+    if verdict is (True if names.means_class(column.name) else None):
+        way_out = f'Pass {AS_THEY_ARE}, separator="" for one class a cell, or another for several.'
+        raise column.error(bool, f"which could be a caption or a class. {way_out}")
+    return bool(verdict)
 
 
-def _from_numbers(
-    grid: Grid,
-    column: Column,
-    separator: str | None,
-    meanings: Meanings,
-    classes: Sequence[Any] | None,
-) -> Encoded:
-    is_class = means_class(column.name) or classes is not None
-    could_be_ids = is_class and separator is None and b"," in column.pool.text
-    if could_be_ids and all(_ID_PAIR.fullmatch(text) for text in column.texts() if text):
-        raise ValueError(
-            f"{grid.cell(column, column.first_row(lambda text: ',' in text))}, which could be a "
-            'decimal or two class ids. Pass separator="" for decimals, or separator="," for ids.'
-        )
-    if _has_empty(column) and meanings.given("") is None:
-        raise _empty_cell(grid, column)
-    numbers = floats_of(grid, column, meanings, separator, meanings.number)
-    are_whole = bool(np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all())
-    # 3.0 is a quantity, unless the column is about classes: pandas writes ids so after a gap.
-    are_ids = are_whole and (
-        is_class
-        or (
-            numbers.max() < MOST_CLASSES
-            and all(CLASS_ID.fullmatch(t) or meanings.given(t) is not None for t in column.texts())
-        )
-    )
-    if not are_ids:
-        if classes is not None:
-            raise ValueError(
-                f"{grid.origin.name}: the column {quoted(column.name)} holds fractions, which are "
-                "not class ids. Leave classes= out, or list every value in it."
-            )
-        grid.note("read as numbers, not as classes")
-        return RowTargets(numbers), None
-    return _from_ids(grid, column, numbers, meanings, classes)
+def _are_numbers(cells: list[list[str]]) -> bool:
+    items = {item for cell in cells for item in cell}
+    return bool(items) and all(number_in(i) is not None and not PADDED.fullmatch(i) for i in items)
 
 
-def _from_ids(
-    grid: Grid, column: Column, numbers: Any, meanings: Meanings, classes: Sequence[Any] | None
-) -> Encoded:
-    def as_id(text: str) -> list[str]:
-        number = meanings.number(text) or 0
-        if number < 0 and meanings.given(text) is None:
-            raise ValueError(
-                f"{grid.cell(column, column.first_row(text.__eq__))}, but class ids start at 0. "
-                f"Say what it means, as in values={{{quoted(text)}: 0}}, or pass classes=."
-            )
-        return [str(int(number))] if number >= 0 else []
-
-    named, found = encode_classes(grid, {column: as_id}, classes)
-    # Negative ids that values= asked for stay, since losses take them for "ignore".
-    ids, has_class = numbers.astype(np.int64), named.ends > named.starts
-    ids[has_class] = named.ids[named.starts[has_class]]
-    return IntegerTargets(ids), found
-
-
-def _class_ids(
-    grid: Grid, column: Column, split: Splitter, classes: Sequence[Any] | None
-) -> Encoded:
-    if _has_empty(column):
-        if means_several(column.name):
-            grid.note("an empty cell is an image with no labels")
-            return encode_classes(grid, {column: split}, classes)
-        raise _empty_cell(grid, column)
-    named, found = encode_classes(grid, {column: split}, classes)
+def _from_names(column: TableColumn, options: Options) -> Encoded:
+    if column.has_empty() and not names.means_several(column.name):
+        way_out = 'Remove such rows, or pass separator="|" for multi-hot targets of zeros there.'
+        raise column.error("", f"but others name a class. {way_out}")
+    named, found = encode_classes({column: whole_cell}, options.classes)
+    if column.has_empty():
+        return named, found
     return IntegerTargets(named.ids[named.starts].astype(np.int64)), found
 
 
-def _has_empty(column: Column) -> bool:
-    return bool((column.pool.starts == column.pool.ends).any())
-
-
-def _empty_cell(grid: Grid, column: Column) -> ValueError:
-    empty = column.map(lambda text: not text, bool)
-    return ValueError(
-        f"{grid.cell(column, int(empty.argmax()))} ({empty.sum():,} of {len(grid):,} rows are). "
-        'Remove those rows, give them a number with values={"": 0}, or pass separator="|" for '
-        "multi-hot targets, where they are rows of zeros."
-    )
-
-
-def _holds_rows(
-    column: Column, split: Splitter, meanings: Meanings, classes: Sequence[Any] | None
-) -> bool:
+def _holds_rows(column: TableColumn, split: Splitter, options: Options) -> bool:
     """Whether cells are vectors, such as [0, 1, 0] or a point, rather than sets of class ids."""
-    cells = [split(text) for text in itertools.islice(column.texts(), _SAMPLE_TEXTS) if text]
-    items = [item for cell in cells for item in cell]
-    if not items or any(meanings.number(i) is None or _PADDED.fullmatch(i) for i in items):
+    if not _are_numbers(cells := list(map(split, column.sample()))):
         return False
-    if not all(map(CLASS_ID.fullmatch, items)):
+    items, lengths = {item for cell in cells for item in cell}, set(map(len, cells))
+    is_list, is_even = split is list_items, len(lengths) == 1 and lengths != {1}
+    are_flags = items <= {"0", "1"} and (is_even or (max(lengths) > 2 and not is_list))
+    if are_flags or not all(map(CLASS_ID.fullmatch, items)):
         return True
-    if len(set(map(len, cells))) > 1 or len(cells[0]) == 1:
+    if names.means_class(column.name) or options.ids:
         return False
-    names_classes = means_class(column.name) or classes is not None
-    return set(items) <= {"0", "1"} or (split is list_items and not names_classes)
+    if is_even and (is_list or names.means_quantity(column.name)):
+        return True
+    is_settled = is_list or options.separator is not None or names.means_target(column.name)
+    if math.gcd(*lengths) > 1 and not is_settled:
+        way_out = f"Pass the mark between them as separator= for class ids, or {AS_THEY_ARE}."
+        raise column.error(bool, f"which could be class ids, or numbers such as a box. {way_out}")
+    return False
 
 
-def _from_rows(
-    grid: Grid, column: Column, split: Splitter, meanings: Meanings, classes: Sequence[Any] | None
-) -> Encoded:
-    width = len(split(next(filter(None, column.texts()))) if classes is None else classes)
-
+def _from_rows(column: TableColumn, split: Splitter, options: Options) -> Encoded:
     def row_of(text: str) -> list[float | None]:
-        row = list(map(meanings.number, split(text)))
-        if len(row) != width or None in row:
-            raise ValueError(
-                f"{grid.cell(column, column.first_row(text.__eq__))}, where {width} numbers are "
-                "expected. Give every image a row of the same length."
-            )
+        if len(row := list(map(number_in, split(text)))) != width or None in row:
+            raise column.error(text, f"where {width} numbers are expected. Give each row as many.")
         return row
 
-    grid.note(f"each cell is a row of {width} numbers")
-    rows = column.map(row_of, np.dtype((np.float32, (width,))))
-    return RowTargets(rows), None if classes is None else list(classes)
+    width = len(options.ids or split(column.sample()[0]))
+    column.origin.note(f"each cell is a row of {width} numbers")
+    return RowTargets(column.map(row_of, np.dtype((np.float32, (width,))))), options.classes or None

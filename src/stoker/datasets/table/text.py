@@ -1,183 +1,156 @@
-"""Tables that are text: their encoding, their delimiter and their lines."""
+"""Tables that are text: their lines and their delimiter."""
 
-import codecs
 import contextlib
 import csv
 import functools
+import io
 import itertools
-import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TextIO
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
+from typing import BinaryIO, TextIO
 
-from stoker.datasets.columns import name_key
-from stoker.datasets.table.cells import text_of
-from stoker.datasets.table.files import IMAGE_ENDING, Finder
-from stoker.datasets.table.grid import Grid, Origin, Record, build_grid, trimmed
-from stoker.datasets.table.header import SAMPLE_ROWS, grid_under_header, sample_of
-from stoker.datasets.table.limits import MOST_LINE_CHARACTERS
+from stoker.datasets.captions import are_captions
+from stoker.datasets.columns import quoted
+from stoker.datasets.table.encoding import WAY_OUT, encoding_of
+from stoker.datasets.table.files import ENDINGS, IMAGE_ENDING, Finder, has_image_ending
+from stoker.datasets.table.grid import BLOCK_ROWS, Block, Grid, Origin, Record, build_grid, trimmed
+from stoker.datasets.table.header import SAMPLE_ROWS, Layout, sample_of
+from stoker.datasets.table.json_tables import JSON_START, read_json
+from stoker.datasets.table.options import Options
+from stoker.datasets.table.whitespace import line_cutter
 
+Lines = Iterator[tuple[int, str]]
+# From lines, the number of the first, and how many of them to read, to their rows.
+Parser = Callable[[Iterable[str], int, int], Iterator[Record]]
+
+_MOST_LINE_CHARACTERS = 16_000_000
+_HEAD_CHARACTERS = 200_000
 # Among equally good delimiters, the first wins.
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "whitespace"}
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_MULTI_BYTE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-# Not NUL, with which some exports pad their cells.
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
-_JSON_START = re.compile(r'\{\s*("[^"]*"\s*:|\}|$)|\[\s*(\{|$)')
-# Fed to the csv module after the last line. Only an open quote draws it into a cell.
+# No text holds this character, so it can mark the end of a line or of the file.
 _END = "\uffff"
-_BLOCK_BYTES = 1 << 20
 
 
-def read_text(path: str, origin: Origin, finder: Finder) -> Grid:
-    encoding = _encoding_of(path, origin)
+def read_text(binary: BinaryIO, origin: Origin, finder: Finder, options: Options) -> Grid:
+    encoding = options.encoding or encoding_of(binary, origin.name)
     if not encoding.startswith("utf-8"):
-        origin.notes.append(f"encoding: {encoding}")
-    with open(path, encoding=encoding) as file:
-        try:
-            return _read_lines(_lines(file, origin), origin, finder)
-        except UnicodeError as error:
-            raise ValueError(
-                f"{origin.name} is not valid {encoding} throughout. Save it again as UTF-8."
-            ) from error
-
-
-def _read_lines(lines: Iterator[str], origin: Origin, finder: Finder) -> Grid:
-    head: list[str] = []
-    filled: list[str] = []
-    for line in lines:
-        head.append(line)
-        filled += [trimmed(line)] if trimmed(line) else []
-        if len(filled) == SAMPLE_ROWS:
-            break
-    lines = itertools.chain(head, lines)
-    if any(map(_JSON_START.match, filled[:2])):
-        names: list[str] = []
-        return build_grid(origin, names, _json_records(lines, origin, names))
-    delimiter = max(_DELIMITERS, key=lambda option: _merit(head, option, origin, finder))
-    if delimiter != ",":
-        origin.notes.append(f"columns separated by {_DELIMITERS[delimiter]}")
-    records = _records(lines, delimiter, origin)
-    return grid_under_header(origin, records, finder, aligned=delimiter == " ")
-
-
-def _encoding_of(path: str, origin: Origin) -> str:
-    with open(path, "rb") as file:
+        origin.note(f"encoding: {encoding}")
+    binary.seek(0)
+    try:
+        file = io.TextIOWrapper(binary, encoding)
+    except LookupError:
+        raise ValueError(f"encoding={quoted(encoding)} is unknown. {WAY_OUT}") from None
+    try:
         start = file.read(4096)
-        for mark, encoding in _MARKS.items():
-            if start.startswith(mark):
-                return encoding
-        for offset, encoding in enumerate(("utf-16-be", "utf-16-le")):
-            if start[offset::2].count(0) > len(start) / 4 > start[1 - offset :: 2].count(0) * 4:
-                return encoding
-        if len(_CONTROL.findall(start)) > max(1, len(start) / 100):
-            raise ValueError(
-                f"{origin.name} is not a table that can be read. Unpack it if it is compressed, "
-                "or save it as CSV, JSON Lines, Parquet or xlsx."
-            )
         file.seek(0)
-        decoder, has_utf8 = codecs.getincrementaldecoder("utf-8")(), False
-        try:
-            while block := file.read(_BLOCK_BYTES):
-                has_utf8 |= not decoder.decode(block).isascii()
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            if has_utf8 or _MULTI_BYTE.search(error.object):
-                position = file.tell() - len(error.object) + error.start
-                file.seek(0)
-                raise ValueError(
-                    f"{origin.at(file.read(position).count(10) + 1)} is not UTF-8, but other "
-                    "parts of the file are. Save all of it as UTF-8."
-                ) from None
-            return "windows-1252"
-    return "utf-8"
+        file.read(start.startswith("\ufeff"))
+        if JSON_START.match(trimmed(start)):
+            return read_json(file, origin, finder)
+        return _read_lines(_lines(file, origin), origin, finder, options.labels is not None)
+    except UnicodeDecodeError as error:
+        near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
+        raise ValueError(f"{origin.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
 
 
-def _lines(file: TextIO, origin: Origin) -> Iterator[str]:
-    read_line = functools.partial(file.readline, MOST_LINE_CHARACTERS + 1)
-    for number, line in enumerate(iter(read_line, ""), 1):
-        if len(line) > MOST_LINE_CHARACTERS:
-            raise ValueError(
-                f"{origin.at(number)} is longer than the limit of {MOST_LINE_CHARACTERS:,} "
-                "characters. Give the table one line for each image."
-            )
-        yield line
+def _lines(file: TextIO, origin: Origin) -> Lines:
+    read_line = functools.partial(file.readline, _MOST_LINE_CHARACTERS + 1)
+    for numbered in enumerate(iter(read_line, ""), 1):
+        if len(numbered[1]) > _MOST_LINE_CHARACTERS:
+            cause = f"is longer than the limit of {_MOST_LINE_CHARACTERS:,} characters"
+            raise ValueError(f"{origin.at(numbered[0])} {cause}. Give each image its own line.")
+        yield numbered
 
 
-def _merit(head: list[str], delimiter: str, origin: Origin, finder: Finder) -> tuple[float, ...]:
+def _read_lines(lines: Lines, origin: Origin, finder: Finder, keeps_columns: bool) -> Grid:
+    head, size, filled = [], 0, 0
+    for _, line in lines:
+        head.append(line)
+        size, filled = size + len(line), filled + bool(trimmed(line))
+        if size >= _HEAD_CHARACTERS and filled >= SAMPLE_ROWS:
+            break
+    cut = line_cutter(head, finder, keeps_columns)
+    parsers: dict[str, Parser] = {
+        mark: functools.partial(_delimited, origin, mark, _has_bare_captions(head, mark))
+        for mark in _DELIMITERS
+    }
+    parsers[" "] = lambda lines, first, n: enumerate(map(cut, itertools.islice(lines, n)), first)
+    samples: dict[str, list[Record]] = {mark: [] for mark in parsers}
+    for mark, parse in parsers.items():
+        # The head may end inside a quote. Real faults are reported when the whole file is read.
+        with contextlib.suppress(ValueError):
+            samples[mark].extend(sample_of(parse(head, 1, len(head))))
+    delimiter = max(samples, key=lambda mark: _merit(samples[mark], mark, finder))
+    if delimiter != ",":
+        origin.note(f"columns separated by {_DELIMITERS[delimiter]}")
+    layout = Layout(origin, samples[delimiter], finder, aligned=delimiter == " ")
+    body = itertools.islice(itertools.chain(enumerate(head, 1), lines), layout.start - 1, None)
+    return build_grid(origin, layout.names, _blocks(body, delimiter, parsers[delimiter], layout))
+
+
+def _merit(sample: list[Record], delimiter: str, finder: Finder) -> tuple[float, ...]:
     """The right delimiter cuts the file names out whole, and gives rows of one width."""
-    records: list[Record] = []
-    # The head may end inside a quote. Real faults are reported when the whole file is read.
-    with contextlib.suppress(ValueError):
-        records.extend(_records(head, delimiter, origin))
-    rows = [cells for _, cells in sample_of(records)]
-    if not rows:
-        return (0, 0, 0, 0)
+    rows = [cells for _, cells in sample] or [[]]
     # Each look-up asks the disk, and file names are at one end of a wide table.
     found = sum(any(map(finder.find, cells[:20] + cells[20:][-20:])) for cells in rows)
-    named = sum(any(map(IMAGE_ENDING.search, cells)) for cells in rows)
+    named = sum(any(map(has_image_ending, cells)) for cells in rows)
     width, count = Counter(map(len, rows)).most_common(1)[0]
     return found, named, width > 1 and delimiter != " ", count if width > 1 else 0
 
 
-def _records(lines: Iterable[str], delimiter: str, origin: Origin) -> Iterator[Record]:
-    if delimiter == " ":
-        lines = (" ".join(line.split()) + "\n" for line in lines)
+def _blocks(lines: Lines, delimiter: str, parse: Parser, layout: Layout) -> Iterator[Block]:
+    """Lines with no quote and no stray cell are split all at once, which is twice as fast."""
+    step, mark = len(layout.names) + 1, None if delimiter == " " else delimiter
+    while chunk := list(itertools.islice(lines, BLOCK_ROWS)):
+        numbers, texts = zip(*chunk, strict=True)
+        text = "".join(texts).replace("\n", f"{delimiter}{_END}{delimiter}")
+        cells = [] if '"' in text else text.removesuffix(delimiter).split(mark)
+        is_even = len(cells) == step * len(texts) == step * cells[step - 1 :: step].count(_END)
+        if is_even and layout.are_data(cells[::step]):
+            yield numbers, [cells[position::step] for position in range(step - 1)]
+        else:
+            onward = itertools.chain(texts, map(itemgetter(1), lines))
+            yield from layout.blocks(parse(onward, numbers[0], len(texts)))
+
+
+def _has_bare_captions(head: list[str], delimiter: str) -> bool:
+    """Lists of an image and its caption seldom put quotes around the delimiter."""
+    rows = [trimmed(line).split(delimiter) for line in head[:SAMPLE_ROWS]]
+    rests = [delimiter.join(cells[1:]) for cells in rows if has_image_ending(cells[0].strip())]
+    pairs = [cells for cells in rows if len(cells) > 1]
+    if not rests or min(map(len, pairs), default=0) != 2:
+        return False
+    header = [] if has_image_ending(pairs[0][0].strip()) else pairs[0][1:]
+    return len(header) < 2 and are_captions("".join(header), rests, 1) is not False
+
+
+def _delimited(
+    origin: Origin, delimiter: str, has_captions: bool, lines: Iterable[str], first: int, count: int
+) -> Iterator[Record]:
+    if has_captions:
+        mark = re.escape(delimiter)
+        # A caption that is in quotes already, or opens one for the next line, stays as it is.
+        bare = re.compile(rf'([^"{mark}]*{ENDINGS}[#0-9 ]*{mark})(?! *"([^"]|"")*+"?\s*$)(.*)')
+        lines = (_with_quotes(bare.match(line)) or line for line in lines)
     reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
-    line, end = 1, [_END]
+    read = 0
     try:
-        for cells in reader:
-            if cells == end:
-                return
-            if reader.line_num > line and any(map(_swallows_rows, cells)):
-                raise ValueError(
-                    f"{origin.at(line)}: a quote opens here and takes in the rows below. Close "
-                    "it, or remove it."
-                )
-            yield line, cells
-            line = reader.line_num + 1
+        while read < count:
+            cells = next(reader)
+            if reader.line_num > read + 1 and any(map(_swallows_rows, cells)):
+                cause = "a quote opens here and takes in the rows below"
+                raise ValueError(f"{origin.at(first + read)}: {cause}. Close it, or remove it.")
+            yield first + read, cells
+            read = reader.line_num
     except csv.Error:
-        raise origin.cell_too_long(line) from None
+        raise origin.cell_too_long(first + read) from None
+
+
+def _with_quotes(row: re.Match[str] | None) -> str | None:
+    return row and row[1] + '"' + row[3].replace('"', '""') + '"'
 
 
 def _swallows_rows(cell: str) -> bool:
     below = re.split(r"[\s,;|]", cell.partition("\n")[2])
     return cell.endswith(_END) or any(map(IMAGE_ENDING.search, below))
-
-
-def _json_records(lines: Iterable[str], origin: Origin, names: list[str]) -> Iterator[Record]:
-    """Adds each new key to `names`."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
-    by_key: dict[str, int] = {}
-    by_spelling: dict[str, int] = {}
-    for number, line in enumerate(map(trimmed, lines), 1):
-        if not line:
-            continue
-        try:
-            record, end = decode(line)
-        except (ValueError, RecursionError):
-            record, end = None, 0
-        if not isinstance(record, dict) or end < len(line):
-            raise ValueError(
-                f"{origin.at(number)} is not one complete JSON object. Write one object on each "
-                "line, or pass a DataFrame."
-            )
-        if list(record) == names:
-            yield number, list(map(text_of, record.values()))
-            continue
-        for name in itertools.filterfalse(by_spelling.__contains__, record):
-            by_spelling[name] = by_key.setdefault(name_key(name), len(names))
-            if len(by_key) > len(names):
-                names.append(name)
-        cells = [""] * len(names)
-        for name, value in record.items():
-            cells[by_spelling[name]] = text_of(value)
-        yield number, cells

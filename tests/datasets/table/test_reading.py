@@ -1,4 +1,4 @@
-"""Each image is one pixel whose value is its number, so a sample says which file it came from."""
+"""Delimited tables as people save them, and the targets that their cells give."""
 
 import csv
 import gzip
@@ -6,66 +6,16 @@ import io
 import json
 import math
 import re
-import sys
 import unicodedata
-from pathlib import Path
 
 import numpy as np
-import openpyxl
-import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
-from stoker import Images
 from stoker.errors import StokerWarning
-from tests.support import run_script
-
-NAMES = ["001.png", "002.png", "003.png", "004.png", "005.png", "006.png"]
-CLEAN = "file,labels\n001.png,café dog\n002.png,\n003.png,dog N/A\n"
-EXPECTED = [(1, {"café", "dog"}), (2, set()), (3, {"N/A", "dog"})]
-
-
-def save(path, number):
-    path.parent.mkdir(exist_ok=True)
-    Image.new("L", (1, 1), number).save(path)
-
-
-@pytest.fixture
-def root(tmp_path):
-    for number, name in enumerate(NAMES, 1):
-        save(tmp_path / name, number)
-    return tmp_path
-
-
-@pytest.fixture
-def load(root):
-    def load(content, **options):
-        (root / "table").write_bytes(content.encode() if isinstance(content, str) else content)
-        return Images.from_table(root / "table", **options)
-
-    return load
-
-
-def table(header, *cells):
-    return "".join(f"{a},{b}\n" for a, b in zip(["file", *NAMES], [header, *cells], strict=False))
-
-
-def samples(dataset):
-    """Each sample's number, with its class name, its set of names or its numbers."""
-    found = []
-    for image, target in (dataset[i] for i in range(len(dataset))):
-        if isinstance(target, int):
-            target = dataset.classes[target]
-        elif dataset.classes is None:
-            target = target.tolist()
-        else:
-            target = {dataset.classes[i] for i in target.nonzero()}
-        found.append((round(image[0, 0, 0].item() * 255), target))
-    return found
-
+from tests.tables import CLEAN, EXPECTED, NAMES, samples, save, table
 
 MESSY = {
     "clean": CLEAN,
@@ -158,10 +108,8 @@ def test_targets(load, content, options, targets):
         (b"\xd0\xcf\x11\xe0", {}, "Save it as xlsx"),
         (b"PK\x03\x04", {}, "as an xlsx workbook"),
         (b"PAR1", {}, "as Parquet"),
-        (CLEAN.encode() + b"004.png,caf\xe9\n", {}, "line 5 is not UTF-8"),
-        (CLEAN.encode("utf-16")[:-1], {}, "not valid utf-16"),
         ('{"f": "001.png"}\n{"f": \n', {}, "line 2 is not one complete JSON object"),
-        ('# notes\n{"f": "001.png"}\n', {}, "line 1 is not one complete JSON object"),
+        ('# notes\n{"f": "001.png"}\n', {}, "not valid JSON.*line 1"),
         (table("y", "a", '"b', "c"), {}, "line 3: a quote opens"),
         (table("y", '"a', 'b"', "c"), {}, "line 2: a quote opens"),
         (table("y", "a", "b,c", "d"), {}, "line 3 has 3 cells"),
@@ -183,11 +131,11 @@ def test_targets(load, content, options, targets):
         (table("labels", *["sea lion", "tabby cat"] * 3), {}, "one class or several"),
         (table("labels", "a b", "b c", "a c", "a;b"), {}, "line 5.*other cells seem to"),
         (table("label", "a", '"b\nc"'), {}, "line 3.*one class or several"),
-        (table("label", "a", ""), {}, "line 3.*is empty.*values="),
+        (table("label", "a", ""), {}, "line 3.*is empty.*separator="),
         (table("label", "1", "-1"), {}, "line 3.*class ids start at 0.*values="),
         (table("label", "1", "N/A"), {}, "line 3.*where a number is expected.*classes="),
         (table("label", "1", "2", "3", "4", "5?"), {}, "line 6.*where a number is expected"),
-        (table("y", "0.5", "1.5", "about 2"), {}, "line 4.*'about 2' where a number"),
+        (table("y", "0.5", "1.5", "about 2"), {}, "line 4.*'about 2', where a number"),
         (table("y", "12%", "15%"), {}, "line 2.*where a number"),
         (table("y", "0.5", "1e99"), {}, "line 3.*where a number"),
         (table("y", "0.5"), {"classes": ["a"]}, "holds fractions"),
@@ -216,13 +164,13 @@ def test_an_argument_of_the_wrong_type_is_named(load, options):
 
 def test_input_past_the_limits_is_refused(load):
     long = "a" * 131_073
-    for content in table("y", "a", long), "\n" * 2 + json.dumps({"f": "001.png", "y": long}):
+    for content in table("y", "a", long), '{"f": "001.png"}\n\n' + json.dumps({"y": long}):
         with pytest.raises(ValueError, match=r"line 3: a cell is longer than .* 131,072"):
             load(content)
     with pytest.raises(ValueError, match="line 2 is longer than"):
         load("file\n" + "a," * 8_000_001)
     with pytest.raises(ValueError, match="limit is 25,000"):
-        load(json.dumps(dict.fromkeys(range(25_001), "a")))
+        load(json.dumps([dict.fromkeys(range(25_001), "a")]))
     cells = ("|".join(f"c{row}x{n}" for n in range(10_000)) for row in range(26))
     with pytest.raises(ValueError, match=r"line 27.*limit of 250,000"):
         load("file,y\n" + "".join(f"001.png,{cell}\n" for cell in cells))
@@ -313,66 +261,6 @@ def test_repr_shows_what_was_inferred(load):
     ]
 
 
-@pytest.fixture
-def frame():
-    labels = [["café", "dog"], None, np.array(["dog", "N/A"])]
-    return pd.DataFrame({"file": NAMES[:3], "labels": labels, "is_valid": [True, False, True]})
-
-
-def test_a_data_frame(root, frame):
-    assert samples(Images.from_table(frame, root)) == EXPECTED
-    assert samples(Images.from_table(frame.set_index("file"), root)) == EXPECTED
-    assert samples(Images.from_table(frame.iloc[[2, 0]], root)) == [EXPECTED[2], EXPECTED[0]]
-    gaps = pd.DataFrame({0: map(Path, NAMES[:2]), 1: pd.array([3, None], "Int64")})
-    assert Images.from_table(gaps, root, values={"": 0}).targets.tolist() == [3, 0]
-    with pytest.raises(TypeError, match="path of a file or a DataFrame"):
-        Images.from_table(NAMES, root)
-
-
-def test_parquet(root, frame):
-    frame.iloc[[2, 0, 1]].to_parquet(root / "table.parquet")
-    dataset = Images.from_table(root / "table.parquet")
-    assert sorted(samples(dataset)) == EXPECTED
-    assert samples(dataset.where(is_valid=False)) == [EXPECTED[1]]
-
-
-def test_a_workbook_with_a_title_formats_and_other_sheets(root):
-    book = openpyxl.Workbook()
-    book.active.append(["Read me first"])
-    sheet = book.create_sheet("train")
-    for row in ["Labels"], [], ["ID", "Tags"], [1, "café dog "], [2], [3, "dog N/A"]:
-        sheet.append(row)
-    for cell in sheet["A"]:
-        cell.number_format = "000"
-    book.save(root / "table.xlsx")
-    assert samples(Images.from_table(root / "table.xlsx")) == EXPECTED
-    book.copy_worksheet(sheet).title = "test"
-    book.save(root / "table.xlsx")
-    with pytest.raises(ValueError, match="sheets 'train', 'test'"):
-        Images.from_table(root / "table.xlsx")
-
-
-@pytest.mark.parametrize(
-    ("module", "content", "extra"),
-    [("pyarrow.parquet", b"PAR1", "parquet"), ("openpyxl", b"PK\x03\x04", "excel")],
-)
-def test_a_missing_extra_is_named(load, monkeypatch, module, content, extra):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf"stoker\[{extra}\]"):
-        load(content)
-
-
-def test_text_tables_need_no_table_library(root):
-    (root / "table.csv").write_text(CLEAN, "utf-8")
-    script = """
-        import sys
-        sys.modules.update(dict.fromkeys(["pandas", "pyarrow", "openpyxl"]))
-        import stoker
-        print(len(stoker.Images.from_table(sys.argv[1])))
-    """
-    assert run_script(script, root / "table.csv") == "3\n"
-
-
 def test_more_distinct_cells_than_are_remembered(load):
     count = 80_000
     rows = (f"{NAMES[n % 6]},{n % 70_000 / 4},{n % 70_000}\n" for n in range(count))
@@ -402,6 +290,8 @@ def test_written_tables_are_read_back(load):
         writer.writerows([*title, ["file", "y"], *zip(NAMES, cells, strict=False)])
         classes = sorted(set().union(*labels))
         options = {"separator": None if as_lists else "+", "classes": classes}
+        # Made-up words say nothing of their code page.
+        options["encoding"] = encoding if encoding == "cp1252" else None
         dataset = load(text.getvalue().encode(encoding), **options)
         assert samples(dataset) == list(enumerate(labels, 1))
 
