@@ -126,6 +126,13 @@ def finding(code, train, val=None, severity="error"):
     return report.findings[0].message
 
 
+def follow(code, train, val=None, lines=slice(None), **names):
+    """Runs the lines of the finding's fix among these names, and returns the names."""
+    (found,) = report_on(code, train, val).findings
+    exec("\n".join(found.fix.splitlines()[1:][lines]), names)
+    return names
+
+
 def assert_passes(code, train, val=None):
     report = report_on(code, train, val)
     assert (report.findings, list(report.passed), report.unchecked) == ([], [code], {}), report

@@ -97,7 +97,17 @@ def test_every_code_is_found_through_the_public_function(sick_folders):
     with stoker.seeded(0):
         crops = [crop(image) for image in UNIT]
     second = stoker.doctor(loader(Streamed(lambda: crops), num_workers=2))
-    assert codes(sick_folders) | codes(first) | codes(second) == set(CODES)
+    parts = [
+        Arrays(
+            T.Compose([PLAIN, T.ColorJitter(0.4), lambda x: x.permute(1, 2, 0).reshape(x.shape)])
+        )
+        for _ in range(2)
+    ]
+    parts[0].classes, parts[1].classes = list("abcd"), list("dcba")
+    val = Made(lambda index: (UNIT[index] / 0, 0))
+    val.classes = ["e"]
+    third = stoker.doctor(loader(data.ConcatDataset(parts)), loader(val))
+    assert codes(sick_folders) | codes(first) | codes(second) | codes(third) == set(CODES)
     assert second.unchecked["split-leak"] == "no val_loader was given"
 
 

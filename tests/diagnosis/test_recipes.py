@@ -51,7 +51,7 @@ def assert_healthy(train, val):
     with without_forking():
         report = examine(loader(train, shuffle=True), loader(val), seconds=AMPLE)
     assert [finding for finding in report.findings if finding.severity != "note"] == []
-    examined = {"unscaled-input", "train-val-mismatch", "split-leak", "random-eval"}
+    examined = {"unscaled-input", "train-val-mismatch", "split-leak", "random-eval", "non-finite"}
     assert examined <= report.passed.keys(), report
     return report
 
@@ -72,7 +72,12 @@ def test_mnist(fashion):
         )
         for part in torch.tensor(fashion[:200]).split(100)
     )
-    assert "label-shift" in assert_healthy(train, val).passed
+    assert {"label-shift", "after-normalize"} <= assert_healthy(train, val).passed.keys()
+
+
+def test_scrambled_clothes_are_found_after_normalize(fashion):
+    grids = fashion[:16, None].repeat(3, 1).reshape(-1, 28, 28, 3)
+    assert "CHW" in finding("scrambled-image", Made(lambda index: PLAIN(grids[index])))
 
 
 def test_clothes_on_a_black_background_do_not_look_padded(fashion):

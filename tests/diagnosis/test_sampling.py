@@ -15,7 +15,7 @@ from torch.utils.data import (
 )
 
 import stoker
-from tests.diagnosis.clinic import Made, Streamed, assert_passes, excuse, finding, loader
+from tests.diagnosis.clinic import Made, Streamed, assert_passes, excuse, finding, follow, loader
 
 IMAGE = torch.rand(3, 8, 8)
 
@@ -88,8 +88,8 @@ def test_order_cannot_be_judged_without_classes():
     assert "no single class" in excuse("unshuffled", Made(lambda index: IMAGE))
 
 
-def weighted(weights, drawn=40, dataset=SORTED):
-    return loader(dataset, sampler=WeightedRandomSampler(weights, drawn))
+def weighted(weights, drawn=40, dataset=SORTED, replacement=True):
+    return loader(dataset, sampler=WeightedRandomSampler(weights, drawn, replacement))
 
 
 def test_weights_must_be_one_a_sample():
@@ -100,6 +100,56 @@ def test_weights_must_be_one_a_sample():
     assert finding("sampler-weights", loader(SORTED, batch_size=1, batch_sampler=batches))
     assert "num_samples=2" in finding("sampler-weights", weighted([1, 2] * 20, 2), None, "warning")
     assert_passes("sampler-weights", weighted([1, 2] * 20, 12))
+
+
+RARE = torch.tensor([0] * 900 + [1] * 100)
+SKEWED, BALANCING = labelled(RARE), (1 / RARE.bincount())[RARE]
+
+
+@pytest.mark.parametrize(
+    ("train", "evidence"),
+    [
+        (weighted(BALANCING, 1000, SKEWED, False), "draws 1,000 of 1,000"),
+        (weighted(BALANCING, 992, SKEWED, False), "draws 992 of 1,000"),
+        (weighted([0.001] * 1000, 1000, SKEWED), "the weight 0.001"),
+        (weighted([1] * 12, 12, labelled([0] * 9 + [1] * 3)), "9 are of class 0 and 3 of 1"),
+        (
+            stoker.DataLoader(SKEWED, 4, sampler=WeightedRandomSampler(BALANCING, 1000, False)),
+            "replacement=False",
+        ),
+    ],
+    ids=["no replacement", "whole batches", "equal", "small", "stoker"],
+)
+def test_weights_that_cannot_change_the_draws_are_a_warning(train, evidence):
+    assert evidence in finding("sampler-weights", train, None, "warning")
+
+
+def test_the_advice_on_weights_balances_the_classes():
+    names = {"torch": torch, "labels": RARE, "WeightedRandomSampler": WeightedRandomSampler}
+    sampler = follow("sampler-weights", weighted(BALANCING, 1000, SKEWED, False), **names)[
+        "sampler"
+    ]
+    with stoker.seeded(0):
+        assert 400 < RARE[list(sampler)].sum() < 600
+    assert_passes("sampler-weights", loader(SKEWED, sampler=sampler))
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        weighted(BALANCING, 200, SKEWED, False),
+        weighted([0.1] * 40),
+        weighted([1] * 900, 900, labelled(random.Random(0).choices(range(9), k=900))),
+        weighted([1, 0] * 20, 20, replacement=False),
+    ],
+    ids=["undersampling", "even classes", "about even", "a filter"],
+)
+def test_weights_that_do_their_job_pass(train):
+    assert_passes("sampler-weights", train)
+
+
+def test_equal_weights_cannot_be_judged_without_classes():
+    assert "unknown" in excuse("sampler-weights", weighted([1] * 40, 40, Made(lambda _: IMAGE, 40)))
 
 
 def ranked(ranks, **options):

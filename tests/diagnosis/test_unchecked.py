@@ -23,7 +23,13 @@ UNIT = tensors()
 BLANK = TensorDataset(torch.zeros(16, 3, 8, 8))
 OPAQUE = Made(lambda _: object())
 # These pass by how the loaders are built, which rules their bug out whatever the samples are.
-RULED_OUT = {"shared-batch-randomness", "duplicated-stream", "shared-transform", "sampler-weights"}
+RULED_OUT = {
+    "conflicting-ids",
+    "shared-batch-randomness",
+    "duplicated-stream",
+    "shared-transform",
+    "sampler-weights",
+}
 
 
 def fail(_):

@@ -17,6 +17,7 @@ from stoker.execute.trees import mapped
 from stoker.loader import DataLoader
 from stoker.lower.walk import attributes_of
 from stoker.order.stream.source import is_stream
+from stoker.report.contents.batch import Contents, contents_of
 from stoker.rng.generators import reseed
 
 _LONGEST_ERROR = 300
@@ -109,6 +110,12 @@ class Patient:
         """That of the population, once something has needed it."""
         return len(self.population) if "population" in vars(self) else None
 
+    def within(self, path: str, dataset: Any) -> "Patient":
+        """For reading a dataset that this one wraps, under the same watch."""
+        inner = Patient(f"DataLoader({path})", data.DataLoader(dataset))
+        inner.taps, inner.announce, inner.avoided = self.taps, self.announce, self.avoided
+        return inner
+
     def keys(self, count: int) -> list[Any]:
         """The same ones each time, from all over the part of the dataset that is used."""
         places = order.spread(len(self.population), count)
@@ -158,6 +165,14 @@ class Patient:
         copies = [copy.deepcopy(sample) for sample in samples]
         reseed(seed)
         return self.finish(copies[0] if self.loader.batch_sampler is None else copies)
+
+    def delivered(self, sample: Any) -> Contents:
+        """What the training loop would get of it."""
+        if not self.has_batch_code:
+            return contents_of([sample], 1)
+        # Two of one sample: MixUp leaves those as they are, and some collate_fns need a pair.
+        size = 1 if self.loader.batch_size == 1 else 2
+        return contents_of(self.batch([sample] * size, 0), size)
 
     def finish(self, fetched: Any) -> Any:
         batch = self.loader.collate_fn(fetched)

@@ -4,22 +4,39 @@ import hashlib
 import numbers
 import re
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from stoker.report.contents.batch import contents_of
+from stoker.report.contents.batch import Contents, contents_of
 from stoker.report.contents.columns import columns_of
+from stoker.report.phrases import counted
 
 Array = NDArray[Any]
 _NAMES_AN_INDEX = re.compile(r"index|idx|\bid\b|path|name|key|file|weight", re.IGNORECASE)
 # Other square lengths are as likely to be embeddings.
 _FLATTENED_SHAPES = ((1, 28, 28), (3, 32, 32))
-_PLAIN = str | bytes | numbers.Number | np.generic
-_DATA = _PLAIN | torch.Tensor | Image.Image | list | tuple
+_PLAIN = (str, bytes, numbers.Number, np.generic)
+_DATA = (*_PLAIN, torch.Tensor, Image.Image, list, tuple)
+
+
+class Field(NamedTuple):
+    """How finite the numbers in one part of a sample are."""
+
+    path: str
+    is_input: bool
+    size: int
+    nans: int
+    infinities: int
+    # Whether the other values are all 0, 1 or -1, as in a row of labels with some unknown.
+    marks_unknowns: bool
+
+    def __str__(self) -> str:
+        counts = [f"{n:,} {x}" for n, x in ((self.nans, "NaN"), (self.infinities, "infinite")) if n]
+        return f"{' and '.join(counts)} of {counted(self.size, 'value')}"
 
 
 def as_array(tensor: torch.Tensor) -> Array:
@@ -31,7 +48,7 @@ def views_in(sample: Any) -> list[Array]:
     """Its images as CHW arrays, without masks. The model's input comes first."""
     if (image := _obvious(sample)) is not None:
         return [image]
-    views = [rows[0] for rows in _views([sample], 1)]
+    views = [rows[0] for rows in _views(contents_of([sample], 1))]
     if not views:
         # Flattened images are known only in a batch.
         first = next((column.values[0] for column in columns_of([sample], 1)), None)
@@ -60,16 +77,39 @@ def _obvious(sample: Any) -> Array | None:
 
 
 def rows_in(batch: Any, size: int) -> list[Array]:
+    return inputs_in(contents_of(batch, size))
+
+
+def inputs_in(contents: Contents) -> list[Array]:
     """The model's input for each sample of a batch."""
-    return next(iter(_views(batch, size)), [])
+    return next(iter(_views(contents)), [])
 
 
-def _views(batch: Any, size: int) -> list[list[Array]]:
+def _views(contents: Contents) -> list[list[Array]]:
     return [
         list(map(as_array, view.images))
-        for view in contents_of(batch, size).views
+        for view in contents.views
         if view.layout != "flat" or view.images.shape[1:] in _FLATTENED_SHAPES
     ]
+
+
+def fields_in(contents: Contents) -> list[Field]:
+    """Those of its first sample that hold numbers."""
+    fields = []
+    for path, column in contents.columns:
+        value = column[0]
+        if isinstance(value, list) and not all(isinstance(x, numbers.Number) for x in value):
+            continue
+        values = np.ravel(as_array(value) if isinstance(value, torch.Tensor) else value)
+        if values.dtype.kind not in "biufc":
+            continue
+        is_input = (contents.views or contents.columns)[0].path.startswith(path)
+        is_finite = np.isfinite(values)
+        faults = values[~is_finite]
+        nans = int(np.isnan(faults).sum())
+        marks = 0 < len(faults) < len(values) and np.isin(values[is_finite], (-1, 0, 1)).all()
+        fields.append(Field(path, is_input, len(values), nans, len(faults) - nans, bool(marks)))
+    return fields
 
 
 def label_in(sample: Any) -> Hashable | None:

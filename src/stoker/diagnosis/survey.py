@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,17 +13,21 @@ from PIL import Image
 from stoker.diagnosis.borders import Border, border_of
 from stoker.diagnosis.exam import Exam, UndecidedError
 from stoker.diagnosis.patient import Failure, Patient, Read, describe
+from stoker.diagnosis.probing.steps import Step
 from stoker.diagnosis.probing.tasks import Trouble
 from stoker.diagnosis.samples import (
     Array,
+    Field,
     batch_digest,
+    fields_in,
     image_in,
     input_digest,
+    inputs_in,
     label_in,
-    rows_in,
     thinned,
     views_in,
 )
+from stoker.diagnosis.scrambling import Scrambling, scrambling_of
 
 # The least and the most. Between them the number of values decides, and never the clock.
 _SAMPLES = 24, 160
@@ -61,12 +65,20 @@ class Reading:
     draws: tuple[float, ...] = ()
     look: Look | None = None
     border: Border | None = None
-    normalisations: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    fields: Sequence[Field] = ()
+    scrambling: Scrambling | None = None
+    steps: Sequence[Step] = ()
     # Red minus blue, from -1 to 1: in its file, and as the first transform got it.
     file_tint: float | None = None
     untransformed_tint: float | None = None
     # Whether `collate_fn` and `batch_transform` gave two results for one input, if they were tried.
     batch_varies: bool | None = None
+
+    @property
+    def normalisations(self) -> list[tuple[tuple[float, ...], ...]]:
+        """The mean and the std of each of torchvision's Normalize steps that ran."""
+        ran = (step.constants for step in self.steps if step.name == "normalize")
+        return list(dict.fromkeys(filter(None, ran)))
 
 
 def survey(patient: Patient) -> Iterator[Reading | Failure | Trouble]:
@@ -165,17 +177,25 @@ def _next_epoch(patient: Patient, epoch: int) -> None:
 
 def _details(patient: Patient, read: Read, views: list[Array]) -> dict[str, Any]:
     border = border_of(views[0]) if views else None
+    with patient.taps.tracing(read.trace):
+        contents = patient.delivered(read.sample)
     if patient.has_batch_code:
-        # Two of one sample: MixUp leaves those as they are, and some collate_fns need a pair.
-        size = 1 if patient.loader.batch_size == 1 else 2
-        with patient.taps.tracing(read.trace):
-            views = rows_in(patient.batch([read.sample] * size, 0), size)
+        views = inputs_in(contents)
+    details = {"fields": fields_in(contents), "steps": read.trace.steps}
     if not views or not np.isfinite(views[0]).any():
-        return {}
-    return {
+        return details
+    # A crop or a resize blurs the pattern, so what the transform was given counts too. A flat row
+    # may be in any order.
+    is_flat = not contents.views or contents.views[0].layout == "flat"
+    images = [
+        None if is_flat else views[0],
+        None if read.trace.was_flat else read.trace.untransformed,
+    ]
+    patterns = [x for image in images if image is not None and (x := scrambling_of(image))]
+    return details | {
+        "scrambling": min(patterns, key=min, default=None),
         "look": _look(views[0]),
         "border": border,
-        "normalisations": tuple(dict.fromkeys(read.trace.normalisations)),
         "file_tint": _file_tint(read.trace.files[0]) if read.trace.files else None,
         "untransformed_tint": _tint(read.trace.untransformed),
     }

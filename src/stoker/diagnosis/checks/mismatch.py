@@ -32,7 +32,9 @@ class Side:
 
     @property
     def normalisations(self) -> list[tuple[tuple[float, ...], ...]]:
-        return list(self.readings[0].normalisations)
+        """Without those whose constants are taken from each image."""
+        first, *others = (reading.normalisations for reading in self.readings)
+        return [step for step in first if not others or any(step in other for other in others)]
 
     @property
     def ends(self) -> Array:

@@ -1,12 +1,14 @@
 """Samplers and batching that change which samples an epoch has."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from torch.utils import data
 
 from stoker.diagnosis import order
+from stoker.diagnosis.class_ids import MOST_LABELS, sampled_labels
 from stoker.diagnosis.exam import EACH, VAL, Check, Exam, Problem, UndecidedError, Verdict, fix
 from stoker.diagnosis.patient import Patient
 from stoker.diagnosis.probing.tasks import Trouble
@@ -15,6 +17,11 @@ from stoker.order.ranks import Steps, shard_of
 from stoker.report.phrases import counted
 
 _STREAM_ITEMS = 2048
+# Without replacement, weights matter little once this share of the samples is drawn.
+_NEARLY_ALL = 0.9
+_IMBALANCE = 1.5
+# Standard deviations of the chi-squared statistic. A smaller excess may be chance.
+_SURE = 6
 
 
 def _weighted(patient: Patient) -> data.WeightedRandomSampler | None:
@@ -26,6 +33,15 @@ def lengths(patient: Patient) -> Iterator[int] | None:
     return None if _weighted(patient) is None else map(len, [patient.dataset])
 
 
+def _has_equal_weights(sampler: data.WeightedRandomSampler) -> bool:
+    return bool(sampler.weights.min() >= (1 - 1e-6) * sampler.weights.max())
+
+
+def equally_weighted(patient: Patient) -> Iterator[Hashable] | None:
+    sampler = _weighted(patient)
+    return sampled_labels(patient) if sampler is not None and _has_equal_weights(sampler) else None
+
+
 def sampler_weights(exam: Exam, patient: Patient) -> Verdict:
     if (sampler := _weighted(patient)) is None:
         return "no WeightedRandomSampler is used"
@@ -33,7 +49,7 @@ def sampler_weights(exam: Exam, patient: Patient) -> Verdict:
     advice = fix(
         "Give each sample the weight of its class, from the labels of this very dataset.",
         "weights = (1 / torch.bincount(labels))[labels]",
-        "sampler = WeightedRandomSampler(weights, num_samples=len(weights))",
+        "sampler = WeightedRandomSampler(weights, num_samples=len(weights), replacement=True)",
     )
     subject = f"The WeightedRandomSampler of {patient.name}"
     if weights != length:
@@ -51,7 +67,44 @@ def sampler_weights(exam: Exam, patient: Patient) -> Verdict:
             f"the {length:,} samples.",
             advice,
         )
+    if _has_equal_weights(sampler):
+        if imbalance := _imbalance(exam, patient, length):
+            return Problem(
+                "warning",
+                f"{subject} gives every sample the weight {float(sampler.weights[0]):.3g}, so it "
+                f"balances nothing: {imbalance}.",
+                advice,
+            )
+        return "the weights are equal, and the classes that were read are about even"
+    # Equal weights beside zeros pick a subset, which they do without replacement too.
+    eligible = sampler.weights[sampler.weights > 0]
+    is_whole = drawn >= _NEARLY_ALL * len(eligible) and len(eligible.unique()) > 1
+    if is_whole and not sampler.replacement and order.acts_as(sampler, data.WeightedRandomSampler):
+        return Problem(
+            "warning",
+            f"{subject} has replacement=False and draws {drawn:,} of {len(eligible):,} samples, so "
+            "an epoch keeps the classes' shares whatever the weights are. They only put the "
+            "heavier samples first.",
+            advice,
+        )
     return "there is one weight for each sample"
+
+
+def _imbalance(exam: Exam, patient: Patient, length: int) -> str | None:
+    """Classes of one size rightly get equal weights."""
+    labels = exam.notes(equally_weighted, patient, least=MOST_LABELS // 4)
+    sizes = Counter(labels).most_common()
+    if None in labels or not 1 < len(sizes) <= len(labels) / 2:
+        raise UndecidedError(
+            f"the weights of {patient.name} are equal, and the sizes of its classes are unknown"
+        )
+    (largest, most), (smallest, fewest) = sizes[0], sizes[-1]
+    even, freedom = len(labels) / len(sizes), len(sizes) - 1
+    excess = sum((size - even) ** 2 / even for _, size in sizes) - freedom
+    is_sure = len(labels) == length or excess > _SURE * (2 * freedom) ** 0.5
+    if most < _IMBALANCE * fewest or not is_sure:
+        return None
+    return f"of {len(labels)} samples, {most} are of class {largest!r} and {fewest} of {smallest!r}"
 
 
 class Count(NamedTuple):
@@ -147,5 +200,5 @@ def eval_truncated(exam: Exam, val: Patient) -> Verdict:
     )
 
 
-SAMPLER_WEIGHTS = Check("sampler-weights", EACH, sampler_weights, (lengths,))
+SAMPLER_WEIGHTS = Check("sampler-weights", EACH, sampler_weights, (lengths, equally_weighted))
 EVAL_TRUNCATED = Check("eval-truncated", VAL, eval_truncated, (counts,))

@@ -16,6 +16,7 @@ from PIL import Image
 
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.diagnosis.holdings import datasets_in, transforms_of
+from stoker.diagnosis.probing.steps import Step, step_taps
 from stoker.diagnosis.samples import Array, image_in
 from stoker.lower.walk import TAPPED
 
@@ -40,10 +41,10 @@ class Trace:
     # Of any kind, and the images among them.
     opens_files: bool = False
     files: list[str] = field(default_factory=list)
-    # The image as the first transform got it.
+    # The image as the first transform got it, and whether that was as one row.
     untransformed: Array | None = None
-    # The mean and the std of each Normalize that ran.
-    normalisations: list[tuple[tuple[float, ...], ...]] = field(default_factory=list)
+    was_flat: bool = False
+    steps: list[Step] = field(default_factory=list)
     # The mode and the largest value of each deep image that Pillow squeezed into 8 bits.
     squeezed: list[tuple[str, float]] = field(default_factory=list)
 
@@ -70,8 +71,8 @@ class Taps:
                 if hasattr(owner, name):
                     tap(owner, name, _on_open)
             tap(Image.Image, "convert", _on_convert)
-            for module in ("torchvision.transforms", "torchvision.transforms.v2"):
-                tap(sys.modules[module].Normalize, "forward", _on_normalize)
+            for owner, name, watch in step_taps():
+                tap(owner, name, functools.partial(_on_step, watch))
             for _, holder in datasets_in(dataset):
                 for name, transform in transforms_of(holder).items():
                     if isinstance(transform, FunctionType | MethodType | functools.partial):
@@ -83,8 +84,17 @@ class Taps:
                         )
             yield
 
-    def _tap(self, undo: ExitStack, owner: Any, name: str, watch: Callable[..., Any]) -> None:
-        original, stored = getattr(owner, name), vars(owner).get(name, _ABSENT)
+    def _tap(self, undo: ExitStack, owner: Any, name: Any, watch: Callable[..., Any]) -> None:
+        """`name` is an attribute of `owner`, or a key if that is a dict."""
+        put: Callable[[Any, Any], None]
+        if isinstance(owner, dict):
+            original = stored = owner[name]
+            put = owner.__setitem__
+        else:
+            original, stored = getattr(owner, name), vars(owner).get(name, _ABSENT)
+            put = functools.partial(
+                setattr if isinstance(owner, type) else object.__setattr__, owner
+            )
 
         @functools.wraps(original)
         def tapped(*arguments: Any, **keywords: Any) -> Any:
@@ -93,7 +103,6 @@ class Taps:
             return original(*arguments, **keywords)
 
         vars(tapped)[TAPPED] = original
-        put = functools.partial(setattr if isinstance(owner, type) else object.__setattr__, owner)
         put(name, tapped)
         undo.callback(lambda: delattr(owner, name) if stored is _ABSENT else put(name, stored))
 
@@ -121,14 +130,13 @@ def _on_transform(
         image = image_in(given[0] if given else keywords)
         if image is not None:
             trace.untransformed = image.copy()
+            trace.was_flat = bool(given) and getattr(given[0], "ndim", None) == 1
             if trace.stops_at_transform:
                 raise FoundOrigin
 
 
-def _on_normalize(trace: Trace, arguments: tuple[Any, ...], _: dict[str, Any]) -> None:
-    constants = (arguments[0].mean, arguments[0].std)
-    listed = (c if getattr(c, "ndim", hasattr(c, "__len__")) else [c] for c in constants)
-    trace.normalisations.append(tuple(tuple(map(float, values)) for values in listed))
+def _on_step(watch: Callable[..., None], trace: Trace, *call: Any) -> None:
+    watch(trace.steps, *call)
 
 
 def _on_convert(trace: Trace, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
