@@ -145,8 +145,8 @@ def test_an_image_beside_the_class_folders_is_an_error(tar):
 def test_junk_is_ignored_and_the_rest_is_counted(tar):
     members = [
         ("cat/a.jpg", photo(0)),
-        ("dog/same.jpg", link(tarfile.LNKTYPE, "dog/a.jpg")),
         ("dog/a.jpg", photo(1)),
+        ("dog/same.jpg", link(tarfile.LNKTYPE, "dog/a.jpg")),
         ("__MACOSX/cat/._a.jpg", b""),
         (".ipynb_checkpoints/a.jpg", b""),
         ("cat/lost.jpg", link(tarfile.SYMTYPE, "/nowhere.jpg")),

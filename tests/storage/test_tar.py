@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import random
 import shutil
 import subprocess
 import tarfile
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 
 from stoker.storage.tar import BROKEN_LINK, SPARSE, Tar
 from tests.tars import link, write_tar
+
+IS_GNU_TAR = shutil.which("tar") and "GNU" in subprocess.getoutput("tar --version")
 
 
 def scanned(data):
@@ -65,6 +68,7 @@ def test_links_lead_to_members_and_never_to_the_disk():
     long = "d/" + "n" * 150
     members = {
         "d/early": link(tarfile.SYMTYPE, "../e/hard"),
+        "e/too early": link(tarfile.LNKTYPE, long),
         f"./{long}": b"contents",
         "e/hard": link(tarfile.LNKTYPE, long),
         "e/outside": link(tarfile.SYMTYPE, __file__),
@@ -75,7 +79,7 @@ def test_links_lead_to_members_and_never_to_the_disk():
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         assert dict(files_in(packed(members, format=kind))) == {
             **dict.fromkeys([long, "d/early", "e/hard"], b"contents"),
-            **dict.fromkeys(["e/outside", "e/loop"], BROKEN_LINK),
+            **dict.fromkeys(["e/too early", "e/outside", "e/loop"], BROKEN_LINK),
         }
 
 
@@ -109,11 +113,31 @@ def test_other_files_are_not_tars(data):
         files_in(data)
 
 
-def test_a_cut_anywhere_before_the_end_mark_is_noticed():
-    data = packed({"first": b"1" * 700, "é" * 80: b"2" * 512, "third": b"3"})
-    for length in range(512, len(data.rstrip(b"\0")) + 1023, 64):
-        with pytest.raises(ValueError, match=r"some\.tar is damaged: it is cut short.*member"):
-            files_in(data[:length])
+def test_a_tar_may_end_after_any_whole_member_but_not_inside_one():
+    members = [("first", b"1" * 700), ("é" * 80, b"2" * 512), ("third", b"3")]
+    data, ends = packed(members), [1536, 3584, 4608]
+    for length in range(512, 6000, 64):
+        if length in ends or length > ends[-1]:
+            assert files_in(data[:length]) == members[: sum(end <= length for end in ends)]
+        else:
+            with pytest.raises(ValueError, match=r"some\.tar is damaged: it is cut short.*member"):
+                files_in(data[:length])
+
+
+@pytest.mark.skipif(not IS_GNU_TAR, reason="GNU tar is not installed")
+@pytest.mark.parametrize("seed", range(40))
+def test_links_and_a_missing_end_mark_give_what_gnu_tar_unpacks(tmp_path, seed):
+    draw, members = random.Random(seed), []
+    for number in range(10):
+        name, target = (draw.choice(["", "", "./", "/"]) + draw.choice("abcd") for _ in range(2))
+        members.append((name, link(tarfile.LNKTYPE, target) if number % 3 else b"%d" % number))
+    members += [("soft", link(tarfile.SYMTYPE, "a")), ("e", link(tarfile.LNKTYPE, "soft"))]
+    data = packed(members, format=tarfile.GNU_FORMAT)
+    data = data[: -(-len(data.rstrip(b"\0")) // 512) * 512]
+    subprocess.run(["tar", "-x"], input=data, cwd=tmp_path, capture_output=True, check=False)
+    found = sorted(scanned(data).files(), key=lambda file: file.position)
+    ours = {f.name.lstrip("/"): data[f.offset :][: f.size] for f in found if f.offset > 0}
+    assert ours == {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.exists()}
 
 
 @pytest.mark.parametrize(

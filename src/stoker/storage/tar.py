@@ -32,6 +32,8 @@ _COMPRESSED = {
     b"\x28\xb5\x2f\xfd": "zstd -d",
     b"\x04\x22\x4d\x18": "lz4 -d",
 }
+_OUTWARD = re.compile(r"^(?:\.\./|/)+")
+_END = np.iinfo(np.int64).max
 _ZEROS = bytes(BLOCK)
 _ADLER_MODULUS = 65521
 _LEAST_READ, _MOST_READ = 8 << 10, 4 << 20
@@ -48,6 +50,13 @@ class Found(NamedTuple):
     offset: int
     size: int = 0
     seal: int = 0
+
+
+class _Link(NamedTuple):
+    name: str
+    position: int
+    target: str
+    is_hard: bool
 
 
 class Tar:
@@ -67,51 +76,52 @@ class Tar:
             self._start, self._held, within = offset, self._read(span) if span else b"", 0
         return self._held[within : within + count]
 
+    def inner(self, member: Found) -> "Tar":
+        """The tar that is this member. Its offsets count from the member's own."""
+        return Tar(
+            f"{self._name}:{printable(member.name)}",
+            member.size,
+            lambda span: self._read(range(member.offset + span.start, member.offset + span.stop)),
+        )
+
     def files(self) -> Iterator[Found]:
         """Files in order, and then links, each with the place of the file that it leads to."""
         hashes, places = array("q"), array("Q")
-        links: list[tuple[Found, str]] = []
-        for found, target in self._members():
-            if target is not None:
-                links.append((found, target))
+        links: list[_Link] = []
+        for member in self._members():
+            if isinstance(member, _Link):
+                links.append(member)
                 continue
-            if found.offset >= 0:
-                hashes.append(hash(found.name))
-                places.extend(found[2:])
-            yield found
-        if not links:
-            return
-        onward = {found.name: target for found, target in links}
-        order = np.argsort(hashes, kind="stable")
-        ordered = np.array(hashes)[order]
-        for found, target in links:
-            for _ in range(_MOST_HOPS):
-                target = onward.get(target, target)
-            at = int(ordered.searchsorted(hash(target), side="right")) - 1
-            if at >= 0 and ordered[at] == hash(target):
-                found = Found(*found[:2], *places[3 * order[at] : 3 * order[at] + 3])
-            yield found
+            if member.offset >= 0:
+                hashes.append(hash(_unpacked_as(member.name)))
+                places.extend(member[1:])
+            yield member
+        if links:
+            yield from _Unpacked(hashes, places).follow(links)
 
-    def _members(self) -> Iterator[tuple[Found, str | None]]:
-        position, fields = 0, dict[bytes, bytes]()
+    def _members(self) -> Iterator[Found | _Link]:
+        position, fields, may_end = 0, dict[bytes, bytes](), False
         while (header := self.bytes_at(position, BLOCK)) != _ZEROS:
+            # As for GNU tar, the end mark may be missing after a whole member.
+            if may_end and position <= self._size and not header.strip(b"\0"):
+                break
             kind, offset = header[_TYPE], position + BLOCK
             size = self._checked_size(header, position, fields.get(b"size"))
-            if kind in _PAX or kind in _GNU_FIELDS:
+            may_end = kind not in _PAX and kind not in _GNU_FIELDS
+            if not may_end:
                 fields |= self._description(kind, offset, size)
             else:
                 name = fields.get(b"GNU.sparse.name") or fields.get(b"path") or _name_in(header)
                 self._latest = text = _normal(name.decode("utf-8", "surrogateescape"))
                 if kind == _SPARSE or (fields and any(b"GNU.sparse" in key for key in fields)):
                     offset = self._after_sparse_map(header, offset) if kind == _SPARSE else offset
-                    yield Found(text, position, SPARSE), None
+                    yield Found(text, position, SPARSE)
                 elif kind in (_HARD_LINK, _SYMBOLIC_LINK):
                     target = fields.get(b"linkpath") or _until_zero(header[_LINK])
-                    folder = posixpath.dirname(text) if kind == _SYMBOLIC_LINK else ""
-                    path = posixpath.join(folder, target.decode("utf-8", "surrogateescape"))
-                    yield Found(text, position, BROKEN_LINK), _normal(path)
+                    path = target.decode("utf-8", "surrogateescape")
+                    yield _Link(text, position, path, kind == _HARD_LINK)
                 elif kind in _FILES and not name.endswith(b"/") and offset + size <= self._size:
-                    yield Found(text, position, offset, size, _core.digest(header)), None
+                    yield Found(text, position, offset, size, _core.digest(header))
                 fields, size = {}, 0 if kind in _WITHOUT_CONTENTS else size
             position = offset + -(-size // BLOCK) * BLOCK
         rest = self._size - position
@@ -175,6 +185,51 @@ class Tar:
     def _damaged(self, how: str) -> ValueError:
         where = f" The last member found is {printable(self._latest)}." if self._latest else ""
         return ValueError(f"{self._name} is damaged: {how}.{where} Fetch or write it again.")
+
+
+class _Unpacked:
+    """What each name would hold while GNU tar unpacks the members one by one."""
+
+    def __init__(self, hashes: "array[int]", places: "array[int]") -> None:
+        """For each file: the hash of its name, and its position, offset, size and seal."""
+        order = np.argsort(hashes, kind="stable")
+        self._hashes = np.array(hashes)[order]
+        self._places = np.frombuffer(places, np.uint64).reshape(-1, 4)[order]
+        self._positions = self._places[:, 0].astype(np.int64)
+        # By name, the position of the latest link, and the file or symbolic link that it made.
+        self._links: dict[str, tuple[int, Found | _Link]] = {}
+
+    def follow(self, links: list[_Link]) -> Iterator[Found]:
+        made: list[tuple[_Link, Found | _Link | None]] = []
+        for link in links:
+            name = _unpacked_as(link.name)
+            # A hard link keeps what its target held then, even if that is replaced later.
+            held = self._held(_unpacked_as(link.target), link.position) if link.is_hard else link
+            if held is not None:
+                self._links[name] = link.position, held
+            # tar writes a file that it is given twice as a hard link to itself.
+            if not (held and link.is_hard and name == _unpacked_as(link.target)):
+                made.append((link, held))
+        for link, held in made:
+            name = _unpacked_as(link.name)
+            for _ in range(_MOST_HOPS):
+                if isinstance(held, _Link):
+                    name = _normal(posixpath.join(posixpath.dirname(name), held.target))
+                    held = self._held(name.lstrip("/") if link.name[:1] == "/" else name, _END)
+            place = held[2:] if isinstance(held, Found) else (BROKEN_LINK,)
+            yield Found(link.name, link.position, *place)
+
+    def _held(self, name: str, before: int) -> Found | _Link | None:
+        linked_at, linked = self._links.get(name, (-1, None))
+        first, end = (self._hashes.searchsorted(hash(name), side) for side in ("left", "right"))
+        at = first + self._positions[first:end].searchsorted(before) - 1
+        file = Found(name, *self._places[at].tolist()) if at >= first else None
+        return file if file and file.position > linked_at else linked
+
+
+def _unpacked_as(name: str) -> str:
+    """GNU tar takes off what would lead out of the folder that it unpacks into."""
+    return _OUTWARD.sub("", _normal(name)) if name[:1] in "/." else _normal(name)
 
 
 def _has_right_checksum(header: bytes) -> bool:
