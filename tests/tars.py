@@ -4,12 +4,19 @@ import functools
 import io
 import tarfile
 
+import numpy as np
+
 from tests.support import jpeg_bytes, picture, settle
 
 
 @functools.cache
 def photo(number, height=40, width=56):
     return jpeg_bytes(picture(height + number % 5, width, seed=number), quality=90)
+
+
+def npy(value, save=np.save, **options):
+    save(file := io.BytesIO(), value, **options)
+    return file.getvalue()
 
 
 def link(kind, target):

@@ -12,7 +12,7 @@ from tests.support import REAL_DATA, assert_same, needs_real_data
 
 
 def make(root, *names):
-    """Empty files: listing them works only if none is opened."""
+    """Empty files: listing them works only if none has to be read."""
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
@@ -98,7 +98,7 @@ def test_a_folder_without_images_keeps_its_id_and_is_pointed_out(tmp_path):
 
 def test_images_beside_class_folders_need_a_decision(tmp_path):
     make(tmp_path, "cover\x1b.jpg", "a/1.jpg")
-    with pytest.raises(ValueError, match=r"both images \(cover\\x1b\.jpg\).*classes="):
+    with pytest.raises(ValueError, match=r"cover\\x1b\.jpg is in no class's folder.*classes="):
         list_folder(tmp_path, None)
     with pytest.warns(StokerWarning, match="Left out 1 image"):
         assert listed(tmp_path, ["a"]) == ([("a/1.jpg", 0)], ["a"])

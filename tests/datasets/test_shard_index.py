@@ -1,16 +1,22 @@
 """The stored index of a shard."""
 
 import os
+import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from stoker import Images
+from stoker import Images, _core
+from stoker.cache.prefix import key_of
+from stoker.datasets.columns import Column
+from stoker.datasets.scan import readable_extensions
 from stoker.datasets.shards import index
-from stoker.datasets.shards.contents import contents_of
+from stoker.datasets.shards.contents import Contents, contents_of
+from stoker.sources.strings import PackedStrings
 from stoker.storage.tar import Tar
 from tests.support import settle
-from tests.tars import photo, write_shards, write_tar
+from tests.tars import link, npy, photo, write_shards, write_tar
 
 FIXTURE = Path(__file__).parent / "shard-index-1"
 
@@ -100,3 +106,78 @@ def test_version_1_still_opens_and_is_what_is_written():
     assert contents.left_out == {".md": 1}
     scanned = contents_of(Tar("a.tar", len(shard), lambda span: shard[span.start : span.stop]))
     assert index.to_bytes(scanned, "state") == stored
+
+
+def index_as_released(shard, images, labels=None, left_out=None):
+    """Stores the index that 0.1.0 made: `images` maps names to numbers of the tar's files."""
+    settle()
+    data = shard.read_bytes()
+    files = list(Tar("", len(data), lambda span: data[span.start : span.stop]).files())
+    cells = {"folder": [""] * len(images)} | ({".cls": labels} if labels else {})
+    contents = Contents(
+        PackedStrings.of(images),
+        np.array([files[number][2:] for number in images.values()], np.uint64),
+        {
+            name: Column(name, PackedStrings.of(["", *own]), np.arange(len(own)) + 1)
+            for name, own in cells.items()
+        },
+        left_out or {},
+    )
+    state = key_of([_core.stamp(str(shard)), sorted(readable_extensions())])
+    index.folder().mkdir(parents=True)
+    (index.folder() / f"{key_of([1, str(shard)])}.index").write_bytes(
+        index.to_bytes(contents, state)
+    )
+
+
+def test_a_released_index_that_is_still_right_spares_the_scan(tmp_path, scans):
+    shard = write_tar(
+        tmp_path / "a.tar", {"0.jpg": b"a", "0.cls": "4", "1.jpg": b"b", "1.cls": "2"}
+    )
+    index_as_released(shard, {"0.jpg": 0, "1.jpg": 2}, ['"4"', '"2"'])
+    assert (described(Images.from_tar(shard)), scans) == (([b"a", b"b"], [4, 2]), [])
+
+
+@pytest.mark.filterwarnings("ignore::stoker.errors.StokerWarning")
+@pytest.mark.parametrize(
+    ("members", "released", "expected"),
+    [
+        ({"0.jpg": b"a", "0.label.npy": npy(3)}, [{"0.jpg": 0}], ([b"a"], [3])),
+        (
+            {"0.jpg": b"a", "0.cls": npy(3)},
+            [{"0.jpg": 0}, None, {"unreadable .cls": 1}],
+            ([b"a"], [3]),
+        ),
+        (
+            {"0.depth.png": b"d", "0.rgb.png": b"a", "0.cls": "3"},
+            [{"0.depth.png": 0}, ['"3"'], {"further image of a sample": 1}],
+            ([b"a"], [3]),
+        ),
+        (
+            [
+                ("0.jpg", b"a"),
+                ("1.jpg", link(tarfile.LNKTYPE, "0.jpg")),
+                ("0.jpg", b"b"),
+                ("0.cls", "0"),
+                ("1.cls", "1"),
+            ],
+            [{"1.jpg": 1, "0.jpg": 1}, ['"1"', '"0"']],
+            ([b"a", b"b"], [1, 0]),
+        ),
+    ],
+    ids=["array label", "array in .cls", "depth for a photo", "hard link"],
+)
+def test_a_released_index_that_is_wrong_is_replaced(
+    tmp_path, scans, home, members, released, expected
+):
+    shard = write_tar(tmp_path / "a.tar", members)
+    index_as_released(shard, *released)
+    assert [described(Images.from_tar(shard)) for _ in range(2)] == [expected] * 2
+    assert len(scans) == len(os.listdir(home)) == 1
+
+
+def test_a_released_index_does_not_keep_raw_bytes_as_names(tmp_path):
+    shard = write_tar(tmp_path / "a.tar", {"0.jpg": b"a", "0.cls": b"\5"})
+    index_as_released(shard, {"0.jpg": 0}, [r'"\u0005"'])
+    with pytest.raises(ValueError, match="is not a line of text"):
+        Images.from_tar(shard)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.audit.subject import Origin, Subject
-from stoker.datasets.scan import is_junk
+from stoker.datasets.scan import is_junk, readable_extensions
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.sources.strings import PackedStrings
 
@@ -78,14 +78,14 @@ class _Used:
 
 
 def _in_folder(subject: Subject) -> Iterator[tuple[str, int]]:
-    used, waiting = _Used(subject), [subject.root]
+    used, extensions, waiting = _Used(subject), readable_extensions(), [subject.root]
     while waiting:
         folder, inner = waiting.pop(), []
         for path in used.others_in(folder):
             if is_junk(os.path.basename(path)):
                 yield path, _HIDDEN
             elif not os.path.isdir(path):
-                yield path, _why_not_read(path, is_at_top=folder == subject.root)
+                yield path, _why_not_read(path, extensions)
             elif not os.path.islink(path) or _leads_to_samples(path, used):
                 inner.append(path)
             else:
@@ -97,12 +97,12 @@ def _leads_to_samples(link: str, used: _Used) -> bool:
     return link in used.folders or any(folder.startswith(link + os.sep) for folder in used.folders)
 
 
-def _why_not_read(path: str, is_at_top: bool) -> int:
+def _why_not_read(path: str, extensions: frozenset[str]) -> int:
     if not os.path.exists(path):
         return _BROKEN
     if not os.path.isfile(path):
         return _IRREGULAR
-    return _NO_CLASS if is_at_top and IMAGE_ENDING.search(path) else _NO_IMAGE
+    return _NO_CLASS if os.path.splitext(path)[1].lower() in extensions else _NO_IMAGE
 
 
 def _beside_table(subject: Subject) -> Iterator[tuple[str, int]]:

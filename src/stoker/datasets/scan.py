@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from stoker.datasets.labels import class_key
+from stoker.datasets.layout import Folders
 from stoker.errors import printable
 from stoker.storage import remote
 from stoker.storage.fetchers import concurrently
@@ -61,17 +62,20 @@ class Scan:
                 self._left_out[extension or "without extension"] += 1
         return images, folders
 
-    def images(self, top: str) -> Iterator[str]:
-        """All images under `top`, in ImageFolder's order. A folder with two names is read once."""
-        found, seen, waiting = {}, set(), [top]
+    def tree(self, top: str) -> Iterator[tuple[Folders, list[str]]]:
+        """Each folder from `top` down with its images, in ImageFolder's order."""
+        found, seen = {}, set()
+        waiting: list[tuple[Folders, str]] = [((), top)]
         while waiting:
-            folder = waiting.pop()
+            above, folder = waiting.pop()
+            # A folder with two names is read once.
             if (identity := self._identity(folder)) not in seen:
                 seen.add(identity)
-                found[folder], inner = self.entries(folder)
-                waiting.extend(reversed(inner))
-        for folder in sorted(found, key=_order):
-            yield from found[folder]
+                path = (*above, class_key(self.name_of(folder)))
+                images, inner = self.entries(folder)
+                found[folder] = path, images
+                waiting.extend((path, own) for own in reversed(inner))
+        return map(found.__getitem__, sorted(found, key=_order))
 
     def name_of(self, location: str) -> str:
         return os.path.basename(location)

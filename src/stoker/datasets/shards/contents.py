@@ -1,9 +1,7 @@
 """One shard's images, and what its other members say about each. No object is kept for a member."""
 
-import json
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +9,26 @@ from numpy.typing import NDArray
 
 from stoker.datasets.columns import Column
 from stoker.datasets.scan import is_junk, readable_extensions
-from stoker.datasets.table.cells import text_of
-from stoker.rng.draws import Ints
+from stoker.datasets.shards.cells import FIELD, LONGEST_LABEL, UNREAD, cells_in
+from stoker.datasets.shards.members import Role, field_of, is_named_label, label_column
+from stoker.rng.draws import Ints, Mask
 from stoker.sources.strings import PackedStrings, Packer
 from stoker.storage.tar import BROKEN_LINK, SPARSE, Found, Tar
 
-# The names of columns. Labels are in order of precedence, and each is JSON or, if missing, empty.
-FOLDER, LABELS, FIELD = "folder", (".cls", ".json", ".txt"), "field "
-LABEL_FIELDS = ("label", "labels", "cls", "class", "class_id", "class_name", "target", "category")
+FOLDER = "folder"
 _JPEG = (".jpg", ".jpeg")
-_LONGEST_LABEL = 1 << 20
+# A longer member is an embedding or the like, unless its name says that it is a label.
+_LONGEST_UNNAMED_LABEL = 1 << 10
 _MOST_FIELDS = 64
 _MOST_REMEMBERED = 1 << 16
+# What is kept of an image. The names are hashes, each together with the folder.
+_IMAGE = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("position", "name", "stem", "sample", "key", "field", "role", "flags")
+    ]
+)
+_IS_NOT_JPEG, _IS_NUMBERED, _IS_AT_TOP = 1, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +36,25 @@ class Contents:
     names: PackedStrings
     # Offset, size and seal.
     places: NDArray[np.uint64]
+    # The images' folders, and a column for each kind of label member and for each JSON field.
     columns: dict[str, Column]
     # By what they are, how many members were passed over.
     left_out: dict[str, int]
 
 
 def contents_of(tar: Tar) -> Contents:
-    collector = _Collector(tar)
+    """A tar without images stands for the tars in it, which count as folders."""
+    collector, inner_tars = _Collector(), []
     for found in tar.files():
-        collector.add(found)
+        collector.add(tar, found)
+        if found.name.lower().endswith(".tar") and found.offset >= 0:
+            inner_tars.append(found)
+    if inner_tars and not collector.has_images:
+        collector = _Collector()
+        for member in (own for own in inner_tars if not is_junk(own.name.rpartition("/")[2])):
+            inner = tar.inner(member)
+            for found in inner.files():
+                collector.add(inner, found, member)
     return collector.finish()
 
 
@@ -50,106 +66,150 @@ class _Texts:
         self._pool.add("")
         self._cells = array("q")
 
-    def add(self, stem: int, key: int, text: str) -> None:
+    def add(self, position: int, stem: int, key: int, text: str) -> None:
         if (entry := self._known.get(text)) is None:
             entry = self._pool.add(text)
             if len(self._known) < _MOST_REMEMBERED:
                 self._known[text] = entry
-        self._cells.extend((stem, key, entry))
+        self._cells.extend((position, stem, key, entry))
 
-    def column(self, name: str, stems: Ints, keys: Ints) -> tuple[Column, Ints]:
+    def column(self, name: str, images: NDArray[np.void]) -> tuple[Column, Ints]:
         """Also gives the number of each image's cell, or -1. One with the whole stem goes first."""
-        own_stems, own_keys, entries = np.frombuffer(self._cells, np.int64).reshape(-1, 3).T
-        by_stem, by_key = _last_equal(own_stems, stems), _last_equal(own_keys, keys)
+        cells = np.frombuffer(self._cells, np.int64).reshape(-1, 4)
+        _, stems, keys, entries = cells[np.argsort(cells[:, 0], kind="stable")].T
+        found = _last_equal(keys, images["key"])
         # "cat.2.jpg" must not take the label of "cat.1.jpg".
-        is_taken = np.isin(own_stems, stems) & (own_stems != own_keys)
-        cells = np.where((by_stem >= 0) | is_taken[by_key], by_stem, by_key)
-        chosen = np.where(cells >= 0, entries[cells], 0).astype(np.int32)
-        return Column(name, self._pool.finish(), chosen), cells
+        is_taken = np.isin(stems, [images["stem"], images["sample"]]) & (stems != keys)
+        found[is_taken[found]] = -1
+        for closer in (_last_equal(stems, images[part]) for part in ("sample", "stem")):
+            found = np.where(closer >= 0, closer, found)
+        chosen = np.where(found >= 0, entries[found], 0).astype(np.int32)
+        return Column(name, self._pool.finish(), chosen), found
 
 
 class _Collector:
-    def __init__(self, tar: Tar) -> None:
-        self._tar = tar
+    def __init__(self) -> None:
         self._extensions = readable_extensions()
-        self._names, self._places = Packer(), array("Q")
-        # For each image: its position, its rank, and hashes of its name, stem and key.
-        self._facts = array("q")
+        self._names, self._places, self._images = Packer(), array("Q"), array("q")
         self._columns: defaultdict[str, _Texts] = defaultdict(_Texts)
         # By extension, the keys of the members that are not images.
         self._others: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._left_out: Counter[str] = Counter()
 
-    def add(self, found: Found) -> None:
-        folder, _, base = found.name.rpartition("/")
+    @property
+    def has_images(self) -> bool:
+        return bool(self._images)
+
+    def add(self, tar: Tar, found: Found, outer: Found | None = None) -> None:
+        """`outer` is the member that `tar` is, if it is inside another."""
+        name, start = (f"{outer.name}/{found.name}", outer.offset) if outer else (found.name, 0)
+        folder, _, base = name.rpartition("/")
         if is_junk(base):
             return
         stem, dot, extension = base.rpartition(".")
         extension = dot + extension.lower() if dot else "without extension"
         # As in WebDataset, a key ends at the first dot after the last slash.
-        key = base.partition(".")[0]
-        hashes = hash((folder, stem)), hash((folder, key))
+        key, position = hash((folder, base.partition(".")[0])), start + found.position
         if found.offset in (SPARSE, BROKEN_LINK):
             self._left_out["sparse" if found.offset == SPARSE else "broken link"] += 1
         elif extension in self._extensions:
-            self._names.add(found.name)
-            self._places.extend(found[2:])
-            rank = 2 * (stem != key) + (extension not in _JPEG)
-            self._facts.extend((found.position, rank, hash(found.name), *hashes))
-            self._columns[FOLDER].add(*hashes, folder)
+            self._names.add(name)
+            self._places.extend((start + found.offset, found.size, found.seal))
+            sample, field, role = field_of(stem)
+            flags = _IS_NOT_JPEG * (extension not in _JPEG) + _IS_NUMBERED * sample.isdigit()
+            flags += _IS_AT_TOP * (not folder and "." not in stem)
+            hashes = hash(name), hash((folder, stem)), hash((folder, sample)), key, hash(field)
+            self._images.extend((position, *hashes, role, flags))
+            self._columns[FOLDER].add(position, hashes[1], key, folder)
         else:
-            self._others[extension].append(hashes[1])
-            if extension in LABELS and found.size <= _LONGEST_LABEL:
-                self._add_label(extension, self._tar.bytes_at(found.offset, found.size), hashes)
+            self._others[extension].append(key)
+            column, stem = label_column(stem, extension) if dot else ("", stem)
+            for own, text in self._cells(tar, found, column) if column else ():
+                has_room = own in self._columns or len(self._columns) < _MOST_FIELDS
+                if has_room or not own.startswith(FIELD):
+                    self._columns[own].add(position, hash((folder, stem)), key, text)
 
-    def _add_label(self, extension: str, contents: bytes, hashes: tuple[int, int]) -> None:
+    def _cells(self, tar: Tar, found: Found, column: str) -> list[tuple[str, str]]:
+        is_text = column in (".json", ".txt")
+        longest = LONGEST_LABEL if is_text or is_named_label(column) else _LONGEST_UNNAMED_LABEL
+        if found.size > longest:
+            return [] if is_text else [(column, f"{UNREAD}is longer than {longest:,} bytes")]
+        contents = tar.bytes_at(found.offset, found.size)
         try:
-            for name, text in _cells_in(extension, contents):
-                if name in self._columns or name in LABELS or len(self._columns) < _MOST_FIELDS:
-                    self._columns[name].add(*hashes, text)
+            return list(cells_in(column, contents))
         except (ValueError, RecursionError):
-            self._left_out[f"unreadable {extension}"] += 1
+            self._left_out[f"unreadable {column}"] += 1
+            return [(column, f"{UNREAD}is not {'JSON' if column == '.json' else 'UTF-8'}")]
 
     def finish(self) -> Contents:
-        positions, ranks, names, stems, keys = np.frombuffer(self._facts, np.int64).reshape(-1, 5).T
-        names_of = self._names.finish()
-        columns, labels = {}, np.full(len(keys), -1)
-        for name, texts in self._columns.items():
-            columns[name], cells = texts.column(name, stems, keys)
-            if name in LABELS:
-                cells = np.where(cells < 0, -1, cells * len(LABELS) + LABELS.index(name))
+        images, names = np.frombuffer(self._images, _IMAGE), self._names.finish()
+        if not len(images):
+            self._left_out.update({ending: len(keys) for ending, keys in self._others.items()})
+            return Contents(names, np.zeros((0, 3), np.uint64), {}, dict(self._left_out))
+        columns, labels = {}, np.full(len(images), -1)
+        for number, (name, texts) in enumerate(self._columns.items()):
+            columns[name], cells = texts.column(name, images)
+            if name in (".json", ".txt") or is_named_label(name):
+                cells = np.where(cells < 0, -1, cells * len(self._columns) + number)
                 labels = np.where(labels < 0, cells, labels)
         # As when unpacking, a later member replaces an earlier one of its name.
-        rows = _best_of_each(np.arange(len(names)), names, -positions)
-        self._left_out["replaced by a later member of the same name"] += len(names) - len(rows)
-        # Images that share a label are one sample's fields, such as a photo and its mask.
-        labelled = rows[labels[rows] >= 0]
-        by_name = [names_of[row] for row in labelled] if _repeats(labels[labelled]) else labelled
-        firsts = _best_of_each(labelled, labels[labelled], np.array(by_name), ranks[labelled])
-        self._left_out["further image of a sample"] += len(labelled) - len(firsts)
-        rows = np.concatenate([rows[labels[rows] < 0], firsts])
-        rows = rows[np.argsort(positions[rows])]
+        rows = _best_of_each(np.arange(len(images)), images["name"], -images["position"])
+        self._left_out["replaced by a later member of the same name"] += len(images) - len(rows)
+        firsts = rows[_pictures(images[rows], labels[rows], names.select(rows))]
+        self._left_out["further image of a sample"] += len(rows) - len(firsts)
+        rows = firsts[np.argsort(images["position"][firsts])]
         for extension, own in self._others.items():
-            self._left_out[extension] += int(np.count_nonzero(~np.isin(own, keys)))
+            self._left_out[extension] += int(np.count_nonzero(~np.isin(own, images["key"])))
         return Contents(
-            PackedStrings.of(map(names_of.__getitem__, rows)),
+            PackedStrings.of(map(names.__getitem__, rows)),
             np.frombuffer(self._places, np.uint64).reshape(-1, 3)[rows],
             {name: column.select(rows) for name, column in columns.items()},
             dict(+self._left_out),
         )
 
 
-def _cells_in(extension: str, contents: bytes) -> Iterator[tuple[str, str]]:
-    if extension != ".json":
-        yield extension, json.dumps(contents.decode("utf-8-sig").strip())
-        return
-    value = json.loads(contents)
-    if isinstance(value, dict):
-        plain = ((name, own) for name, own in value.items() if not isinstance(own, list | dict))
-        yield from ((FIELD + name, text_of(own)) for name, own in plain)
-        value = next((value[name] for name in LABEL_FIELDS if name in value), None)
-    if value is not None:
-        yield extension, json.dumps(value)
+def _pictures(images: NDArray[np.void], labels: Ints, names: PackedStrings) -> Ints:
+    """The row of each sample's picture. `labels` are equal for images that share a label."""
+    roles, rows = images["role"], np.arange(len(images))
+    samples = np.where(_are_fields(images), images["sample"], images["name"])
+    is_annotation = roles == Role.ANNOTATION
+    # Where other samples have a mask beside their photo, one whose photo is missing is no sample.
+    has_photo = np.isin(samples, samples[~is_annotation])
+    is_further = is_annotation & np.isin(
+        images["field"], images["field"][is_annotation & has_photo]
+    )
+    rows = rows[~is_further]
+    samples = np.where(labels < 0, samples, labels)[rows]
+    if _counts(samples).max() == 1:
+        return np.asarray(rows)
+    alphabet = np.argsort(sorted(range(len(rows)), key=names.select(rows).__getitem__))
+    return _best_of_each(rows, samples, alphabet, images["flags"][rows] & _IS_NOT_JPEG, roles[rows])
+
+
+def _are_fields(images: NDArray[np.void]) -> Mask:
+    """Whether each is a field of a sample, as WebDataset writes them, and not a file by itself."""
+    samples, roles, flags = images["sample"], images["role"], images["flags"]
+    most = max(len(np.unique(samples)) // 2, 1)
+    is_unknown, is_plain = roles == Role.UNKNOWN_WORD, roles == Role.PLAIN
+    are_fields: Mask = ~(is_unknown | is_plain)
+    # An unknown word is a field if it follows a number, or if most samples have it.
+    unknown = images[is_unknown]
+    pairs = np.unique(np.stack([unknown["field"], unknown["sample"]], axis=1), axis=0)
+    usual = pairs[_counts(pairs[:, 0]) > most, 0]
+    are_fields[is_unknown] = np.isin(unknown["field"], usual) | (
+        unknown["flags"] & _IS_NUMBERED > 0
+    )
+    # "cat/1.jpg" and "cat/1.png" may be two photos, unless most names come twice.
+    is_twin = _counts(samples[is_plain]) > 1
+    are_usual = len(np.unique(samples[is_plain][is_twin])) > most
+    are_fields[is_plain] = ~is_twin | are_usual | (flags[is_plain] & _IS_AT_TOP > 0)
+    return are_fields
+
+
+def _counts(values: Ints) -> Ints:
+    """For each value, how often it occurs."""
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[inverse]
 
 
 def _last_equal(among: Ints, wanted: Ints) -> Ints:
@@ -157,10 +217,6 @@ def _last_equal(among: Ints, wanted: Ints) -> Ints:
     order = np.argsort(among, kind="stable")
     found = order[among[order].searchsorted(wanted, side="right") - 1]
     return np.where(among[found] == wanted, found, -1)
-
-
-def _repeats(values: Ints) -> bool:
-    return not np.diff(np.sort(values)).all()
 
 
 def _best_of_each(rows: Ints, groups: Ints, *merits: NDArray[np.generic]) -> Ints:

@@ -20,6 +20,7 @@ from stoker.cache.prefix import key_of
 from stoker.datasets.columns import Column
 from stoker.datasets.scan import readable_extensions
 from stoker.datasets.shards.contents import Contents, contents_of
+from stoker.datasets.shards.first_index import holds_today
 from stoker.sources.strings import PackedStrings
 from stoker.storage import remote
 from stoker.storage.blobs import read_span
@@ -27,6 +28,8 @@ from stoker.storage.tar import Tar
 from stoker.storage.urls import is_url, shown
 
 VERSION = 1
+# Raised when a scan starts to find other things in the same shard. The first rules had no number.
+_RULES = 2
 _MAGIC = b"STOKER\0T"
 # Magic, version, a CRC-32 of all that follows, and the length of the description.
 _FIXED = struct.Struct("<8sIIQ")
@@ -35,11 +38,15 @@ _FIXED = struct.Struct("<8sIIQ")
 def indexed(shard: str) -> Contents:
     size, stamp = _size_and_stamp(shard)
     # Another Pillow may take other members for images.
-    state = key_of([stamp, sorted(readable_extensions())])
+    facts = [stamp, sorted(readable_extensions())]
+    state = key_of([*facts, _RULES])
     path = folder() / f"{key_of([VERSION, shard])}.index"
     access.restrict(path)
     with contextlib.suppress(OSError):
-        if stamp and (contents := from_bytes(path.read_bytes(), state)):
+        stored = path.read_bytes() if stamp else b""
+        if contents := from_bytes(stored, state):
+            return contents
+        if (contents := from_bytes(stored, key_of(facts))) and holds_today(contents):
             return contents
     contents = contents_of(Tar(shown(shard), size, partial(read_span, shard)))
     if stamp and _size_and_stamp(shard) == (size, stamp):

@@ -9,15 +9,17 @@ from tqdm.auto import tqdm
 
 from stoker.datasets.columns import Column, Columns, listed
 from stoker.datasets.labels import class_list
+from stoker.datasets.layout import left_out_remark
 from stoker.datasets.listing import Listing
-from stoker.datasets.shards.contents import FIELD, FOLDER, LABELS, Contents
+from stoker.datasets.shards.cells import FIELD
+from stoker.datasets.shards.contents import FOLDER, Contents
 from stoker.datasets.shards.index import indexed
 from stoker.datasets.shards.patterns import shards_named
-from stoker.datasets.shards.targets import from_folders, from_members, outside_junk
+from stoker.datasets.shards.places import outside_junk
+from stoker.datasets.shards.targets import find_targets
 from stoker.errors import printable, warn
 from stoker.sources.members import MemberPixels
 from stoker.sources.strings import PackedStrings
-from stoker.sources.targets import Labels
 from stoker.storage.fetchers import concurrently
 from stoker.storage.urls import is_url, public
 
@@ -36,29 +38,26 @@ def read_shards(named: Any, classes: Sequence[Any] | None) -> Listing:
     if not len(pixels):
         raise FileNotFoundError(
             f"there are no images in {printable(where)}. {remark}Members need an extension that "
-            "Pillow reads, such as .jpg."
+            "Pillow reads, such as .jpg. Unpack any that are compressed archives."
         )
     if remark:
         warn(f"{printable(where)}: {remark}Each sample is one image file, stored whole.")
 
+    targets = find_targets(pixels, columns, names, printable(where))
     basenames = PackedStrings.of(public(shard).rpartition("/")[2] for shard in shards)
-    own = [Column("shard", basenames, pixels.numbers)]
-    labels: Labels | None
-    if column := _label_column(columns):
-        labels, names = from_members(column, names, pixels.name)
-        note = f"labels: {column.name} members"
-    else:
-        labels, names, splits = from_folders(columns[FOLDER], names, pixels.name)
-        own += [splits] if splits else []
-        note = "labels: none in members or folders" if labels is None else "labels: folders"
+    own = filter(None, [Column("shard", basenames, pixels.numbers), targets.splits])
     fields = [
         Column(name.removeprefix(FIELD), column.pool, column.entries)
         for name, column in columns.items()
         if name.startswith(FIELD)
     ]
-    offered = fields + [c for c in own if FIELD + c.name not in columns]
-    notes = f"shards: {where}", note, f"columns: {listed((c.name for c in offered), 8)}"
-    return Listing(pixels, labels, names, Columns(tuple(offered)), notes)
+    offered = Columns((*fields, *(c for c in own if FIELD + c.name not in columns)))
+    if targets.rows is not None:
+        warn(f"{printable(where)}: {left_out_remark(len(pixels) - len(targets.rows)).rstrip()}")
+        pixels, offered = pixels.select(targets.rows), offered.select(targets.rows)
+    column_names = listed((column.name for column in offered.columns), 8)
+    notes = f"shards: {where}", f"labels: {targets.source}", f"columns: {column_names}"
+    return Listing(pixels, targets.labels, targets.classes, offered, notes)
 
 
 def _contents(shards: list[str]) -> list[Contents]:
@@ -88,12 +87,3 @@ def _joined(
         pool = PackedStrings.joined([piece.pool for piece in pieces])
         columns[name] = Column(name, pool, np.concatenate(entries))
     return pixels, columns, sum((Counter(part.left_out) for part in parts), Counter())
-
-
-def _label_column(columns: dict[str, Column]) -> Column | None:
-    for column in filter(None, map(columns.get, LABELS)):
-        is_filled = (column.pool.ends > column.pool.starts)[column.entries]
-        # A text beside a few of the images is a remark, and no label.
-        if is_filled.all() if column.name == ".txt" else is_filled.any():
-            return column
-    return None
