@@ -28,7 +28,7 @@ SIGNATURES = {
     "DataLoader.skipped": "property",
     "DataLoader.state_dict": "(self)",
     "Images": "(images, targets=None, *, classes=None, transform=None, target_transform=None, "
-    "mode=None, layout=None, exif=True)",
+    "mode=None, layout=None, exif=True, bits=None)",
     "Images.from_folder": "(root, *, classes=None, **same)",
     "Images.from_table": "(table, root=None, *, image=None, labels=None, separator=None, "
     "values=None, encoding=None, classes=None, **same)",
@@ -46,11 +46,14 @@ SIGNATURES = {
     "stats": "(dataset)",
 }
 FLAGS = {
-    "check": "--encoding --html --image --json --labels --root --separator --values",
-    "stats": "--encoding --image --json --labels --root --separator --values",
-    "show": "--encoding --image --images --json --labels --png --root --seed --separator --values",
+    "check": "--bits --classes --encoding "
+    "--html --image --json --labels --root --separator --values",
+    "stats": "--bits --classes --encoding --image --json --labels --root --separator --values",
+    "show": "--bits --classes --encoding "
+    "--image --images --json --labels --png --root --seed --separator --values",
     "doctor": "--json",
-    "bench": "--encoding --image --images --json --labels --root --rounds --separator --values",
+    "bench": "--bits --classes --encoding "
+    "--image --images --json --labels --root --rounds --separator --values",
     "cache": "--clear --json",
 }
 

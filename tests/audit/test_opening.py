@@ -133,3 +133,16 @@ def test_a_missing_file_changes_nothing_else_in_real_tables(tmp_path):
         assert (report["files"], len(report["unreadable"]), report["left_out"]) == (8, 1, [])
         counts.append({name: count for name, count in report["class_counts"].items() if count})
     assert counts == [counts[0]] * len(shapes)
+
+
+def test_splits_are_checked_together_and_the_flags_answer_questions_about_classes(tmp_path):
+    for seed, folder in enumerate(["train/cat", "train/dog", "test"]):
+        put(tmp_path, f"{folder}/a.jpg", seed=seed)
+    report = as_json("check", tmp_path)
+    assert report["class_counts"] == {"cat": 1, "dog": 1}
+    assert left_out(report, tmp_path) == {"test/a.jpg": "in no class's folder"}
+    put(tmp_path, "scraped/a.jpg")
+    assert "classes= is --classes, classes=[] is --classes ''" in refused("check", tmp_path)
+    assert as_json("stats", tmp_path, "--classes", "cat", "--classes", "dog")["files"] == 2
+    (group,) = as_json("check", tmp_path, "--classes", "")["duplicates"]
+    assert len(group["files"]) == 2

@@ -23,8 +23,8 @@ def test_a_remote_folder_gives_what_the_local_one_does(web):
     local = stoker("check", web.folder / "data", "--json")
     fetched = stoker("check", f"{web.url}/data/", "--json")
     assert (fetched.code, fetched.out) == (1, local.out.replace(str(web.folder), web.url))
-    # Only the two duplicates are fetched again.
-    assert sorted(name[-5] for name, _ in web.take_sent()) == list("aabbcd")
+    # Only the two duplicates are fetched again, and the PNG, which might have had 16 bits.
+    assert sorted(name[-5] for name, _ in web.take_sent()) == list("aabbccd")
 
 
 def test_a_login_is_in_no_output(web, tmp_path):

@@ -94,4 +94,4 @@ def test_every_real_file_becomes_rgb_of_its_own_size():
     for path in paths:
         with Image.open(path) as image:
             width, height = ImageOps.exif_transpose(image).size
-        assert read(path).shape == (height, width, 3), path
+        assert read(path, bits=16).shape == (height, width, 3), path

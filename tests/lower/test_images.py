@@ -54,7 +54,7 @@ def test_a_memory_mapped_array_in_spawned_workers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "array", [np.ones((6, 9, 9), "f8") * 300, noise(6, 9, 9, 4), np.ones((6, 9, 9), "u2")]
+    "array", [np.ones((6, 9, 9), "f8") * 300, noise(6, 9, 9, 4), np.full((6, 9, 9), 40_000, "u2")]
 )
 def test_other_arrays_run_in_python_and_say_why(array):
     loader = stoker.DataLoader(stoker.Images(array), 4)

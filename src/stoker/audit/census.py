@@ -18,7 +18,7 @@ from stoker.execute.group import Group
 from stoker.execute.moments import drafted
 from stoker.execute.threads import Threads
 from stoker.lower.datasets import lower
-from stoker.sources.readers import File
+from stoker.sources.readers import CarefulReader, File, Reader
 
 Moments = NDArray[np.uint64]
 
@@ -131,13 +131,14 @@ def _decode(group: Group, row: int, threads: Threads) -> _Decoded | str:
     found = group.file(row)
     assert found is not None
     with threads.budget.claim(BYTES_A_DECODED_PIXEL * int(group.source_areas[row])):
-        result = _observed(found[1])
+        result = _observed(*found)
     group.job.release(row)
     return result
 
 
-def _observed(file: File) -> _Decoded | str:
-    observer = Observer("RGB", exif=True)
+def _observed(reader: Reader, file: File) -> _Decoded | str:
+    assert isinstance(reader, CarefulReader)
+    observer = Observer(reader.mode, reader.exif, reader.bits)
     try:
         image = observer.decode(file, copies=False)
     except Exception as error:

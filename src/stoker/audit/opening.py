@@ -3,14 +3,14 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from stoker.audit.missing import MissingRows, read_despite_missing, table_root
 from stoker.audit.subject import Origin, Subject
 from stoker.datasets.images import Images
-from stoker.datasets.labels import sorted_classes
+from stoker.datasets.layout import LooseImagesError
 from stoker.datasets.scan import is_junk
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.errors import StokerWarning, warn
@@ -19,46 +19,48 @@ from stoker.storage.urls import absolute, as_given, is_url, joined, public, show
 
 # Compressed ones too, since `from_tar` says best what to do with them.
 _TAR = re.compile(r"\.(?:tar(?:\.\w+)?|tgz|tbz2?|txz)$", re.IGNORECASE)
+# The options that are not just for tables.
+IMAGES_FLAGS = ("classes", "bits")
 _KINDS = "Give one folder of images, one table of them, or tar shards."
 
 
 def open_subject(
-    data: Sequence[str], table_options: dict[str, Any], *, despite_missing: bool = False
+    data: Sequence[str], options: dict[str, Any], *, despite_missing: bool = False
 ) -> Subject:
     places = [os.path.expanduser(as_given(place)) for place in data]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StokerWarning)
-        subject = _open(places, table_options, despite_missing)
+        subject = _open(places, options, despite_missing)
     remarks = (str(each.message) for each in caught if each.category is StokerWarning)
     return replace(subject, remarks=tuple(dict.fromkeys(remarks)))
 
 
-def _open(places: list[str], table_options: dict[str, Any], despite_missing: bool) -> Subject:
+def _open(places: list[str], options: dict[str, Any], despite_missing: bool) -> Subject:
     first = places[0]
     if all(shards := list(map(_as_shards, places))):
-        _refuse(table_options, "these are shards")
-        return _shards(shards)
+        _refuse(options, "these are shards")
+        return _shards(shards, options)
     if len(places) > 1:
         raise ValueError(f"there are {len(places):,} paths, and not all are shards. {_KINDS}")
     if _is_folder(first):
-        _refuse(table_options, f"{shown(first)} is a folder")
-        return _folder(first)
+        _refuse(options, f"{shown(first)} is a folder")
+        return _folder(first, options)
     if not is_url(first) and not os.path.isfile(first):
         what = "is a pipe or a device" if os.path.exists(first) else "does not exist"
         raise FileNotFoundError(f"{shown(first)} {what}. {_KINDS}")
     if IMAGE_ENDING.search(public(first)):
         raise ValueError(f"{shown(first)} is a single image. {_KINDS}")
     if despite_missing:
-        dataset, missing = read_despite_missing(first, table_options)
+        dataset, missing = read_despite_missing(first, options)
     else:
-        dataset, missing = Images.from_table(first, **table_options), MissingRows()
-    root = public(table_root(first, table_options))
+        dataset, missing = Images.from_table(first, **options), MissingRows()
+    root = public(table_root(first, options))
     return Subject(dataset, Origin.TABLE, public(first), root, missing=missing)
 
 
-def _refuse(table_options: dict[str, Any], why: str) -> None:
-    if table_options:
-        raise ValueError(f"--{next(iter(table_options))} is for a table, but {why}. Leave it out.")
+def _refuse(options: dict[str, Any], why: str) -> None:
+    if flags := [flag for flag in options if flag not in IMAGES_FLAGS]:
+        raise ValueError(f"--{flags[0]} is for a table, but {why}. Leave it out.")
 
 
 def _is_folder(place: str) -> bool:
@@ -91,18 +93,22 @@ def _as_shards(place: str) -> str:
     return joined(place, "*.tar") if is_url(place) else place
 
 
-def _shards(patterns: list[str]) -> Subject:
+def _shards(patterns: list[str], options: dict[str, Any]) -> Subject:
     title = public(patterns[0]) + (f" and {len(patterns) - 1:,} more" if patterns[1:] else "")
-    subject = Subject(Images.from_tar(patterns), Origin.SHARDS, title, root="")
+    subject = Subject(_read(Images.from_tar, patterns, options), Origin.SHARDS, title, root="")
     return replace(subject, root=public(subject.pixels.location(0)).rpartition("/")[0])
 
 
-def _folder(root: str) -> Subject:
-    try:
-        dataset = Images.from_folder(root)
-    except ValueError:
-        # It will not guess whether images beside the class folders are meant to be left out.
-        classes = sorted_classes(name for name, is_folder in _children(root) if is_folder)
-        dataset = Images.from_folder(root, classes=classes)
-        warn("Images.from_folder refuses images beside the class folders unless it gets classes=.")
+def _folder(root: str, options: dict[str, Any]) -> Subject:
+    dataset = _read(Images.from_folder, root, options)
     return Subject(dataset, Origin.FOLDER, public(root), public(absolute(root)))
+
+
+def _read(read: Callable[..., Images], data: Any, options: dict[str, Any]) -> Images:
+    try:
+        return read(data, **options)
+    except LooseImagesError as error:
+        # It will not guess whether images beside the class folders are meant to be left out.
+        dataset = read(data, classes=error.classes, **options)
+    warn(f"Images.{read.__name__} refuses images beside the class folders unless it gets classes=.")
+    return dataset

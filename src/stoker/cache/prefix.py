@@ -17,6 +17,9 @@ from stoker.ops.draft import Op
 from stoker.ops.form import Copy
 from stoker.sources.readers import Reader
 
+# Keys that users have stored lack these fields, and stay right where a field is None or False.
+_ONLY_IF_SET = ("fused", "bits", "has_tiffs")
+
 
 def decoders() -> tuple[object, ...]:
     return PIL.__version__, _core.jpeg_library(), bool(ImageFile.LOAD_TRUNCATED_IMAGES)
@@ -63,8 +66,7 @@ def key_of(description: object) -> str:
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        if fields.get("fused") is False:
-            del fields["fused"]  # A key says nothing of rounding unless Pillow fuses.
+        fields = {name: own for name, own in fields.items() if own or name not in _ONLY_IF_SET}
         return {type(value).__name__: fields}
     if isinstance(value, enum.Enum):
         return value.name

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from stoker.audit.opening import open_subject
+from stoker.audit.opening import IMAGES_FLAGS, open_subject
 from stoker.audit.subject import Subject
 from stoker.cli.output import progress
 
@@ -15,6 +15,9 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 # Each is the argument of `Images.from_table` with that name.
 _TABLE_FLAGS = ("root", "image", "labels", "separator", "values", "encoding")
+# These are arguments of `Images`, and so are for any kind of data.
+_FLAGS = (*_TABLE_FLAGS, *IMAGES_FLAGS)
+_LIST_FLAGS = ("labels", "classes")
 
 
 def positive(text: str) -> int:
@@ -30,10 +33,20 @@ def add_data(command: argparse.ArgumentParser) -> None:
         metavar="DATA",
         help="a folder of images or of class folders, a table of images, or tar shards",
     )
-    add_table_flags(command)
+    add_data_flags(command)
 
 
-def add_table_flags(command: argparse.ArgumentParser) -> None:
+def add_data_flags(command: argparse.ArgumentParser) -> None:
+    data = command.add_argument_group("where stoker cannot tell by itself")
+    data.add_argument(
+        "--classes",
+        action="append",
+        metavar="NAME",
+        help="a class; may be repeated, and '' means that there are none",
+    )
+    data.add_argument(
+        "--bits", type=positive, metavar="N", help="how many bits of a 16-bit file are used"
+    )
     table = command.add_argument_group("for a table, where stoker cannot tell by itself")
     table.add_argument("--root", metavar="FOLDER", help="where the images are (default: beside it)")
     table.add_argument("--image", metavar="COLUMN", help="the column that names the files")
@@ -51,16 +64,16 @@ def add_table_flags(command: argparse.ArgumentParser) -> None:
 
 
 def open_data(options: argparse.Namespace, *, despite_missing: bool = False) -> Subject:
-    with table_options(options) as given, progress("listing", None):
+    with data_options(options) as given, progress("listing", None):
         return open_subject(options.data, given, despite_missing=despite_missing)
 
 
 @contextmanager
-def table_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """For `Images.from_table`. An error that names one of them is told the flag."""
-    given = {flag: value for flag in _TABLE_FLAGS if (value := getattr(options, flag)) is not None}
-    if "labels" in given:
-        given["labels"] = list(filter(None, given["labels"]))
+def data_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """For `Images` and its methods. An error that names one of them is told the flag."""
+    given = {flag: value for flag in _FLAGS if (value := getattr(options, flag)) is not None}
+    for flag in given.keys() & _LIST_FLAGS:
+        given[flag] = list(filter(None, given[flag]))
     try:
         yield given
     except (OSError, ValueError) as error:
@@ -71,8 +84,10 @@ def table_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 def _flags_for(message: str) -> str:
     """The library's messages name its own arguments."""
-    hints = [f"{flag}= is --{flag}" for flag in _TABLE_FLAGS if re.search(rf"\b{flag}=", message)]
-    return ", ".join(hints + ["labels=[] is --labels ''"] * ("labels=[]" in message))
+    hints = [f"{flag}= is --{flag}" for flag in _FLAGS if re.search(rf"\b{flag}=", message)]
+    return ", ".join(
+        hints + [f"{flag}=[] is --{flag} ''" for flag in _LIST_FLAGS if f"{flag}=[]" in message]
+    )
 
 
 def _meanings(text: str) -> dict[str, Any]:

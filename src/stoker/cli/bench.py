@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from stoker.bench.run import bench
-from stoker.cli.arguments import Commands, add_table_flags, positive, table_options
+from stoker.cli.arguments import Commands, add_data_flags, data_options, positive
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json
 
@@ -25,7 +25,7 @@ def add(commands: Commands) -> argparse.ArgumentParser:
         metavar="DATA",
         help="a folder of images, or a table of them (default: generated JPEGs)",
     )
-    add_table_flags(command)
+    add_data_flags(command)
     command.add_argument(
         "--images",
         type=positive,
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> Exit:
         if not options.json:
             print(text, flush=True)
 
-    with table_options(options) as given:
+    with data_options(options) as given:
         outcome = bench(options.data, given, options.images, options.rounds, say)
     if options.json:
         print_json(dataclasses.asdict(outcome))

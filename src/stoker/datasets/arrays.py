@@ -18,7 +18,9 @@ from stoker.storage.urls import as_given, public
 _CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
-def pixels_of(images: Any, mode: str | None, layout: str | None, exif: bool) -> Pixels:
+def pixels_of(
+    images: Any, mode: str | None, layout: str | None, exif: bool, bits: int | None
+) -> Pixels:
     _check_mode(mode)
     if isinstance(images, str | bytes | os.PathLike):
         raise TypeError(
@@ -33,7 +35,7 @@ def pixels_of(images: Any, mode: str | None, layout: str | None, exif: bool) -> 
         images = PackedStrings.of(_path(entry, position) for position, entry in enumerate(images))
     if layout is not None:
         raise ValueError("layout= describes an array, but these are paths. Leave it out.")
-    return FilePixels(images, reader=CarefulReader(mode or "RGB", bool(exif)))
+    return FilePixels(images, reader=CarefulReader(mode or "RGB", bool(exif), bits))
 
 
 def _check_mode(mode: str | None) -> None:

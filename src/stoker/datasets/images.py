@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from stoker.datasets.arrays import pixels_of
+from stoker.datasets.bits import check_array, check_bits, fit_reader
 from stoker.datasets.columns import Columns
 from stoker.datasets.copies import Transform, checked, own_copy
 from stoker.datasets.folder import list_folder
@@ -39,6 +40,8 @@ class Images(StoredImages):
         mode: A Pillow mode. By default files become RGB, and arrays keep their channels.
         layout: "NHWC" or "NCHW", where the shape leaves it open.
         exif: Whether files are turned upright by their EXIF orientation.
+        bits: How many bits of a 16-bit image are used, such as 10 where white is 1023. Without
+            it, a few images are looked at, and it is an error if they would be almost black.
     """
 
     def __init__(
@@ -52,10 +55,12 @@ class Images(StoredImages):
         mode: str | None = None,
         layout: str | None = None,
         exif: bool = True,
+        bits: int | None = None,
     ) -> None:
         listing = images if isinstance(images, Listing) else None
-        self._pixels = _pixels_of(listing.paths if listing else images, mode, layout, exif)
-        self._array_mode = mode
+        bits = check_bits(bits, mode)
+        self._pixels = _pixels_of(listing.paths if listing else images, mode, layout, exif, bits)
+        self._array_mode, self._array_bits = mode, bits
         self._labels = listing.labels if listing else None
         self.classes = listing.classes if listing else class_list(classes)
         self._columns = listing.columns if listing else Columns()
@@ -74,20 +79,25 @@ class Images(StoredImages):
     def from_folder(
         cls, root: StrPath, *, classes: Sequence[Any] | None = None, **same: Any
     ) -> Self:
-        """One class for each folder in `root`, a path or URL; no targets if it has just images."""
+        """One class for each folder in `root`, a path or URL; no targets if it has just images.
+
+        Folders such as train and test are splits, which `where(split=...)` tells apart. The classes
+        are then the folders in them. `classes=[]` gives all the images without targets.
+        """
         return cls(list_folder(root, classes), **same)
 
     @classmethod
     def from_tar(cls, shards: Any, *, classes: Sequence[Any] | None = None, **same: Any) -> Self:
         """The images in uncompressed tars, which are read in place.
 
-        Targets come from the .cls, .json or .txt member with an image's key, as in WebDataset, or
-        else from class folders. `repr` shows which.
+        Targets come from the label member with an image's key, as in WebDataset, or else from class
+        folders, or from the names of tars that each hold one class. `repr` shows which.
 
         Args:
             shards: A path or URL, a pattern such as "train-{000..127}.tar" or "train-*.tar", a
                 folder of tars, or a list of these.
-            classes: As for `Images`, as are all further arguments.
+            classes: As for `Images`, as are all further arguments. `[]` says that there are no
+                classes: texts stay texts, and other labels are not read.
         """
         return cls(read_shards(shards, classes), **same)
 
@@ -182,9 +192,14 @@ class Images(StoredImages):
         return f"{described} for {len(self.classes):,} classes ({shown})"
 
 
-def _pixels_of(images: Any, mode: str | None, layout: str | None, exif: bool) -> Pixels:
+def _pixels_of(
+    images: Any, mode: str | None, layout: str | None, exif: bool, bits: int | None
+) -> Pixels:
     is_listed = isinstance(images, FilePixels)
-    pixels = pixels_of(images.entries if is_listed else images, mode, layout, exif)
+    pixels = pixels_of(images.entries if is_listed else images, mode, layout, exif, bits)
     if not isinstance(pixels, FilePixels):
+        check_array(pixels, bits)
         return pixels
-    return replace(images, reader=pixels.reader) if is_listed else remote_if_need_be(pixels)
+    return fit_reader(
+        replace(images, reader=pixels.reader) if is_listed else remote_if_need_be(pixels)
+    )

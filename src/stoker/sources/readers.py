@@ -1,15 +1,16 @@
 """The ways in which datasets turn a file into a Pillow image."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-import numpy as np
 from PIL import ExifTags, Image
 
+from stoker.sources.depth import DEEP_MODES, needs_scaling, open_image, read_deep
 from stoker.sources.held import HeldFile
+from stoker.sources.tiff import is_beyond_pillow
 from stoker.storage.blobs import Blob
 
 StrPath = str | os.PathLike[str]
@@ -29,7 +30,6 @@ _TURNS = {
 }
 _UNDO = {6: 8, 8: 6}
 _WHERE_ORIENTATION_IS = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
-_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,20 @@ class CarefulReader:
 
     mode: str
     exif: bool
+    bits: int | None = None
+    # Only for the cache's key: files that were stored without it can hold TIFFs at a wrong scale.
+    has_tiffs: bool = False
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         with opened(path) as file:
-            image: Image.Image = Image.open(file)
+            image = open_image(file)
+            is_deep = needs_scaling(image, self.bits)
             turn = self._turn(image)
-            if copies or not _loads_as(image, self.mode) or image.has_transparency_data:
+            if is_deep and self.mode not in DEEP_MODES:
+                image = convert(read_deep(image, file).to_8_bits(self.bits), self.mode)
+            elif is_beyond_pillow(image):
+                image = read_deep(image, file).unscaled().convert(self.mode)
+            elif copies or not _loads_as(image, self.mode) or image.has_transparency_data:
                 image = convert(image, self.mode)
         if turn in _TURNS:
             image = image.transpose(_TURNS[turn])
@@ -72,12 +80,12 @@ class CarefulReader:
         return image
 
     def size(self, path: File) -> tuple[int, int]:
-        with undecoded(path) as image:
+        with undecoded(path, open_image) as image:
             height, width = image.height, image.width
             return (width, height) if self._turn(image) > 4 else (height, width)
 
     def metadata(self, path: File) -> Metadata:
-        with undecoded(path) as image:
+        with undecoded(path, open_image) as image:
             turned = self._turn(image) in _TURNS
             return _without_orientation(image.info) if turned else dict(image.info)
 
@@ -107,9 +115,11 @@ def opened(file: File) -> IO[bytes]:
 
 
 @contextmanager
-def undecoded(file: File) -> Iterator[Image.Image]:
+def undecoded(
+    file: File, opener: Callable[[IO[bytes]], Image.Image] | None = None
+) -> Iterator[Image.Image]:
     with opened(file) as stream:
-        yield Image.open(stream)
+        yield (opener or Image.open)(stream)
 
 
 def _loads_as(image: Image.Image, mode: str) -> bool:
@@ -119,30 +129,12 @@ def _loads_as(image: Image.Image, mode: str) -> bool:
 
 
 def convert(image: Image.Image, mode: str) -> Image.Image:
-    if mode in _DEEP_MODES:
-        return image.convert(mode)
-    if image.mode in _DEEP_MODES:
-        image = _scaled(image)
-    if image.has_transparency_data and mode not in ("P", "PA", "LA", "La", "RGBA", "RGBa"):
+    """Of an image that has 8 bits a channel, unless `mode` is deep too."""
+    has_alpha = mode in ("P", "PA", "LA", "La", "RGBA", "RGBa")
+    if image.has_transparency_data and not has_alpha and mode not in DEEP_MODES:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert(mode)
-
-
-def _scaled(image: Image.Image) -> Image.Image:
-    """To 8 bits by the range that the type has, never by the range that this picture happens to."""
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    levels = np.rint(values * (255 / white))
-    if not (levels.min() >= 0 and levels.max() <= 255):
-        raise ValueError(
-            f"its values run from {values.min():g} to {values.max():g}, but 0 to {white} is "
-            f'expected. Pass mode="{image.mode[0]}" to get them unscaled in your transform.'
-        )
-    scaled = Image.fromarray(levels.astype(np.uint8))
-    if isinstance(transparent := image.info.get("transparency"), int):
-        scaled.putalpha(Image.fromarray(values != transparent).convert("L"))
-    return scaled
 
 
 def _without_orientation(info: Metadata) -> Metadata:

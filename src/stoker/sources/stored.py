@@ -10,6 +10,7 @@ from PIL import Image
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import pil_to_tensor
 
+from stoker.sources.depth import FULL_BITS, scale
 from stoker.sources.pixels import FilePixels, Pixels
 from stoker.sources.readers import convert
 from stoker.sources.targets import Labels, as_list
@@ -20,8 +21,9 @@ _MOST_PILLOW_CHANNELS = 4
 class StoredImages(Dataset[Any]):
     _pixels: Pixels
     _labels: Labels | None
-    # The Pillow mode to convert an array's images to. A file's reader has its own.
+    # The `mode` and `bits` of an array. A file's reader has its own.
     _array_mode: str | None
+    _array_bits: int | None
     transform: Callable[[Any], Any] | None
     target_transform: Callable[[Any], Any] | None
 
@@ -32,7 +34,7 @@ class StoredImages(Dataset[Any]):
         index = operator.index(index)
         if not -len(self._pixels) <= index < len(self._pixels):
             raise IndexError(f"index {index} is out of range for {len(self._pixels)} images")
-        image = _load(self._pixels, index, self._array_mode)
+        image = _load(self._pixels, index, self._array_mode, self._array_bits)
         image = TO_FLOAT(image) if self.transform is None else self.transform(image)
         if self._labels is None:
             return image
@@ -40,7 +42,9 @@ class StoredImages(Dataset[Any]):
         return image, target if self.target_transform is None else self.target_transform(target)
 
 
-def _load(pixels: Pixels, index: int, array_mode: str | None) -> Image.Image | torch.Tensor:
+def _load(
+    pixels: Pixels, index: int, array_mode: str | None, bits: int | None
+) -> Image.Image | torch.Tensor:
     if isinstance(pixels, FilePixels):
         return pixels.decode(index)
     planes = pixels.image(index)
@@ -48,7 +52,7 @@ def _load(pixels: Pixels, index: int, array_mode: str | None) -> Image.Image | t
     if planes.dtype.kind == "f":
         return torch.from_numpy(np.array(planes, np.float32, order="C"))
     if planes.dtype.itemsize == 2:
-        planes = np.rint(planes / 257).astype(np.uint8)
+        planes = scale(planes, 2 ** (bits or FULL_BITS) - 1)
     if len(planes) > _MOST_PILLOW_CHANNELS:
         return torch.from_numpy(np.array(planes, order="C"))
     rows = np.array(planes.transpose(1, 2, 0), order="C")

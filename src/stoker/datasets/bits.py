@@ -1,0 +1,169 @@
+"""The `bits` argument, and a look at a few images for 16-bit data that uses fewer."""
+
+import contextlib
+import random
+import re
+from collections.abc import Iterator
+from concurrent import futures
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import IO, Any
+
+from numpy.typing import NDArray
+
+from stoker.errors import printable
+from stoker.sources import depth
+from stoker.sources.depth import FULL_BITS, FULL_WHITE
+from stoker.sources.pixels import ArrayPixels, FilePixels
+from stoker.sources.readers import CarefulReader
+from stoker.sources.strings import PackedStrings
+from stoker.storage.fetchers import Errands
+
+_SAMPLED = 16
+# Remote files are fetched whole, so more are fetched only if one of these is too dark.
+_FETCHED_FIRST = 4
+_PATIENCE_SECONDS = 10
+# The default scale leaves values below this at most 32 of the 256 levels.
+_TOO_DARK = 2**13
+_NEVER_DEEP = re.compile(r"\.(jpe?g|jpe|jfif|mpo|webp|gif|bmp|avif)$", re.IGNORECASE)
+_TIFF = re.compile(rb"\.[tT][iI][fF]")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """An image that leaves open how many of its 16 bits are used."""
+
+    name: str
+    highest: int
+    # Whether its values are those of fewer bits, scaled to 16. Then it is truly dark.
+    is_scaled: bool
+    # By a PNG's sBIT chunk.
+    declared: int | None = None
+
+    @property
+    def is_unscaled_as_declared(self) -> bool:
+        return not self.is_scaled and self.highest < 2 ** (self.declared or 0)
+
+    @property
+    def is_dark(self) -> bool:
+        return self.highest < _TOO_DARK or self.is_unscaled_as_declared
+
+
+def check_bits(bits: Any, mode: str | None) -> int | None:
+    if bits is None:
+        return None
+    if isinstance(bits, bool) or not isinstance(bits, Integral) or not 1 <= int(bits) <= FULL_BITS:
+        raise ValueError(
+            f"bits must be a whole number from 1 to 16, such as 10 or 12, not {bits!r:.40}."
+        )
+    if mode in depth.DEEP_MODES:
+        raise ValueError(
+            f"bits={bits} scales values to 8 bits, but mode={mode!r} keeps them. Leave one out."
+        )
+    return int(bits)
+
+
+def check_array(pixels: ArrayPixels, bits: int | None) -> None:
+    is_deep = pixels.images.dtype.kind == "u" and pixels.images.dtype.itemsize == 2
+    if bits is not None and not is_deep:
+        raise ValueError(
+            f"bits= is for 16-bit images, but these are {pixels.images.dtype}. Leave it out."
+        )
+    if bits is None and is_deep:
+        rows = _sample(len(pixels))
+        _used_bits(_until_bright(_seen(f"image {row}", pixels.image(row)) for row in rows), "")
+
+
+def fit_reader(pixels: FilePixels) -> FilePixels:
+    """Tells the reader what the files declare. Raises if its scale would destroy them."""
+    reader = pixels.reader
+    assert isinstance(reader, CarefulReader)
+    assert isinstance(pixels.entries, PackedStrings)
+    if reader.mode in depth.DEEP_MODES:
+        return pixels
+    bits = reader.bits
+    if bits is None:
+        rows = [row for row in _sample(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))]
+        seen = _fetched(pixels, rows) if pixels.is_remote else _local(pixels, rows)
+        bits = _used_bits(_until_bright(seen), ', or mode="I" for the stored values')
+    has_tiffs = bool(_TIFF.search(pixels.entries.text))
+    return replace(pixels, reader=replace(reader, bits=bits, has_tiffs=has_tiffs))
+
+
+def _sample(count: int) -> list[int]:
+    return random.Random(0).sample(range(count), min(count, _SAMPLED))
+
+
+def _until_bright(images: Iterator[_Seen | None]) -> list[_Seen]:
+    """All of them if all are dark. One that is not shows that the default scale is right."""
+    dark = []
+    for image in filter(None, images):
+        if not image.is_dark:
+            return []
+        dark.append(image)
+    return dark
+
+
+def _used_bits(dark: list[_Seen], further_advice: str) -> int | None:
+    """None where the default scale is right."""
+    if all(image.is_scaled for image in dark):
+        return None
+    brightest = max(dark, key=lambda image: image.highest)
+    if brightest.is_unscaled_as_declared and len({image.declared for image in dark}) == 1:
+        return brightest.declared
+    bits = depth.bits_for(brightest.highest)
+    raise ValueError(
+        f"the images have 16 bits, but in a sample of {len(dark)} the highest value is "
+        f"{brightest.highest}, in {printable(brightest.name)}. With white at {FULL_WHITE} they "
+        f"would be almost black. Pass bits={bits} if white is {2**bits - 1}, or as many bits as "
+        f"the data has. Pass bits=16 if they really are that dark{further_advice}."
+    )
+
+
+def _seen(name: str, values: NDArray[Any], declared: int | None = None) -> _Seen:
+    highest = int(values.max())
+    if highest >= 2 ** (declared or 0) and highest >= _TOO_DARK:
+        return _Seen(name, highest, is_scaled=False)
+    # Scaling up from 8 bits multiplies by 257, and from more leaves a dark value's low bits empty.
+    is_shifted = declared is not None and (values % 2 ** (FULL_BITS - declared)).max() <= 1
+    return _Seen(name, highest, is_shifted or not (values % 257).any(), declared)
+
+
+def _look_at(name: str, file: IO[bytes]) -> _Seen | None:
+    image = depth.open_image(file)
+    if image.mode == "F" or not (image.mode in depth.DEEP_MODES or depth.is_deep_colour(image)):
+        return None
+    deep = depth.read_deep(image, file)
+    if deep.top is not None or deep.values.min() < 0:
+        return None
+    declared = depth.significant_bits(file) if image.format == "PNG" else None
+    return _seen(name, deep.values, declared if declared in range(1, FULL_BITS) else None)
+
+
+def _local(pixels: FilePixels, rows: list[int]) -> Iterator[_Seen | None]:
+    for row in rows:
+        seen = None
+        # A broken file is reported when its sample is read.
+        with contextlib.suppress(Exception):
+            # Opening a pipe, whose size is zero, would wait for ever.
+            if pixels.size(row):
+                with pixels.open(row) as file:
+                    seen = _look_at(pixels.name(row), file)
+        yield seen
+
+
+def _fetched(pixels: FilePixels, rows: list[int]) -> Iterator[_Seen | None]:
+    def look(row: int) -> _Seen | None:
+        return _look_at(pixels.name(row), pixels.open(row))
+
+    for some in (rows[:_FETCHED_FIRST], rows[_FETCHED_FIRST:]):
+        errands = Errands()
+        try:
+            asked = [errands.submit(look, row) for row in some]
+            futures.wait(asked, _PATIENCE_SECONDS)
+        finally:
+            errands.abandon()
+        seen = [future.result() for future in asked if not future.exception()]
+        if not any(seen):
+            return
+        yield from seen
