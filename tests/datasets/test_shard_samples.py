@@ -53,6 +53,8 @@ def tar_bytes(members):
         "class_0 class_1",
         "001.ak47 002.bat",
         "ox yak",
+        "car cat",
+        "狗 猫",
     ],
 )
 def test_one_tar_a_class_gives_those_classes(flat_tars, stems):
@@ -79,6 +81,7 @@ def test_one_tar_a_class_gives_those_classes(flat_tars, stems):
         "images_001 images_002",
         "part_one part_two",
         "coco-aa coco-ab",
+        "xaa xab xba",
         "images unlabeled",
         "3fa9c1d2 b07e44aa",
     ],
@@ -95,7 +98,7 @@ def test_classes_can_name_numbered_tars(flat_tars, stems, classes):
     assert Images.from_tar(flat_tars(stems), classes=classes).targets.tolist() == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize("stems", ["scraped train", "other test train"])
+@pytest.mark.parametrize("stems", ["cat1 dog1 dog2", "scraped train", "other test train"])
 def test_tars_with_unclear_names_need_a_decision(flat_tars, stems):
     shards = flat_tars(stems)
     with pytest.raises(ValueError, match=r"may or may not be classes.*classes=\[\]"):
@@ -104,10 +107,18 @@ def test_tars_with_unclear_names_need_a_decision(flat_tars, stems):
     assert Images.from_tar(shards, classes=[]).targets is None
 
 
-@pytest.mark.parametrize(("stems", "classes"), [("s-0 s-1", None), ("0 1", ["0", "1"])])
+@pytest.mark.parametrize(("stems", "classes"), [("shard-0 shard-1", None), ("0 1", ["0", "1"])])
 def test_a_shard_may_keep_its_images_in_a_folder_of_its_name(tmp_path, stems, classes):
     shards = [write_tar(tmp_path / f"{s}.tar", {f"{s}/a.jpg": b""}) for s in stems.split()]
     assert Images.from_tar(shards).classes == classes
+
+
+def test_tars_that_are_classes_may_hold_folders(tmp_path):
+    cat = write_tar(tmp_path / "cat.tar", {"cat/1.jpg": b""})
+    dog = write_tar(tmp_path / "dog.tar", {"1.jpg": b""})
+    assert Images.from_tar([cat, dog]).classes == ["cat", "dog"]
+    write_tar(dog, {"day/1.jpg": b"", "night/1.jpg": b""})
+    assert Images.from_tar([cat, dog], classes=["dog", "cat"]).targets.tolist() == [1, 0, 0]
 
 
 def test_a_tar_of_tars_is_read_in_place(tmp_path, train_transform):
@@ -170,6 +181,8 @@ class Trap:
     ("ending", "contents", "cause"),
     [
         (".cls", b"\5", "not a line of text"),
+        (".txt", b"\5\0", "not a line of text"),
+        (".bin", b"\5", "not a line of text"),
         (".cls", b"\n", "not a line of text"),
         (".cls", (200).to_bytes(8, "little"), "not a line of text"),
         (".label", pickle.dumps(Trap(), 0), "not a line of text"),
@@ -188,6 +201,24 @@ def test_labels_that_cannot_be_read_are_refused_with_a_way_on(tar, ending, conte
     assert tar(members, classes=[]).targets is None
     in_folders = labelled(ending, [contents] * 2, ["dog/", "cat/"])
     assert tar(in_folders, classes=["cat", "dog"]).targets.tolist() == [1, 0]
+
+
+def test_array_labels_for_a_few_images_are_not_dropped(tar):
+    with pytest.raises(ValueError, match=r"2 of the 3 images have no label in a \.npy member"):
+        tar(labelled(".npy", [npy(1)]) | {"1.jpg": b"", "2.jpg": b""})
+
+
+@pytest.mark.parametrize("stems", ["john.smith john.doe jane.doe", "cat.0 cat.1 cat.2"])
+@pytest.mark.parametrize("ending", [".npy", ".breed.npy", ".fine.cls"])
+def test_images_with_dots_in_their_names_get_their_own_labels(tar, stems, ending):
+    members = {f"{stem}.jpg": b"" for stem in stems.split()}
+    members |= {stem + ending: npy(n) for stem, n in zip(stems.split(), [3, 1, 3], strict=True)}
+    assert tar(members).targets.tolist() == [3, 1, 3]
+
+
+def test_one_of_two_arrays_is_not_taken_for_the_label(tar):
+    with pytest.raises(ValueError, match="one of several with its key"):
+        tar(labelled(".age.npy", [npy(30)] * 2) | labelled(".sex.npy", [npy(1)] * 2))
 
 
 def test_other_arrays_beside_the_images_are_no_labels(tar):
@@ -227,7 +258,9 @@ def test_captions_are_text_targets(tar, ending, write, texts):
     assert (dataset.targets, dataset.classes) == (texts, None)
 
 
-@pytest.mark.parametrize("texts", [CAPTIONS * 2, [f"shoe{n}" for n in range(60)]])
+@pytest.mark.parametrize(
+    "texts", [["bird of prey", "bed of roses", "tin of beans"] * 2, [f"shoe{n}" for n in range(60)]]
+)
 def test_texts_that_may_be_class_names_need_a_decision(tar, texts):
     members = labelled(".txt", texts)
     with pytest.raises(ValueError, match=r"caption or a class name.*classes=\[\]"):
@@ -238,7 +271,7 @@ def test_texts_that_may_be_class_names_need_a_decision(tar, texts):
 
 def test_boxes_in_a_text_are_not_class_names(tar):
     boxes = ["0 0.5 0.5 0.2 0.1\n1 0.1 0.1 0.1 0.1", ""]
-    with pytest.raises(ValueError, match=r"several numbers.*classes=\[\]"):
+    with pytest.raises(ValueError, match=r"several values.*classes=\[\]"):
         tar(labelled(".txt", boxes))
     assert tar(labelled(".txt", boxes), classes=[]).targets == boxes
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.datasets.shards.members import ARRAYS, PICKLES
 from stoker.datasets.table.cells import text_of
 
 # A label's cell is JSON. One that could not be read has this mark and the reason instead.
@@ -19,16 +20,16 @@ FIELD, CAPTION = "field ", "caption"
 LONGEST_LABEL = 1 << 20
 
 _LABEL_FIELDS = ("label", "labels", "cls", "class", "class_id", "class_name", "target", "category")
-_CAPTION_FIELDS = ("caption", "captions", "prompt", "sentence", "sentences")
+_CAPTION_FIELDS = ("caption", "captions", "prompt", "sentence", "sentences", "text")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_ARRAYS, _PICKLES = (".npy", ".npz"), (".pth", ".pt", ".pyd", ".pkl", ".pickle")
+_RAW_NUMBER = re.compile(rb"(?=.*[\x00-\x08\x0e-\x1f]).{1,8}", re.DOTALL)
 
 
 def cells_in(column: str, contents: bytes) -> Iterator[tuple[str, str]]:
     """Each column that the member fills, with its cell. Raises if a .json or .txt is malformed."""
     if column == ".json":
         yield from _json_cells(contents)
-    elif column == ".txt":
+    elif column == ".txt" and not _RAW_NUMBER.fullmatch(contents):
         yield column, json.dumps(contents.decode("utf-8-sig").strip())
     else:
         yield column, _label_cell(column[column.rindex(".") :], contents)
@@ -52,9 +53,9 @@ def _json_cells(contents: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _label_cell(extension: str, contents: bytes) -> str:
-    if extension in _PICKLES:
+    if extension in PICKLES:
         return f"{UNREAD}is a pickle, and loading one can run any code"
-    if extension in _ARRAYS or contents.startswith(np.lib.format.MAGIC_PREFIX):
+    if extension in ARRAYS or contents.startswith(np.lib.format.MAGIC_PREFIX):
         return _array_cell(contents)
     text = contents.decode("utf-8-sig", "replace").strip()
     if is_plain_text(text) and "\ufffd" not in text:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stoker.datasets.columns import Column
 from stoker.datasets.scan import is_junk, readable_extensions
 from stoker.datasets.shards.cells import FIELD, LONGEST_LABEL, UNREAD, cells_in
-from stoker.datasets.shards.members import Role, field_of, is_named_label, label_column
+from stoker.datasets.shards.members import OBJECTS, Role, field_of, is_named_label, label_column
 from stoker.rng.draws import Ints, Mask
 from stoker.sources.strings import PackedStrings, Packer
 from stoker.storage.tar import BROKEN_LINK, SPARSE, Found, Tar
@@ -59,30 +59,38 @@ def contents_of(tar: Tar) -> Contents:
 
 
 class _Texts:
-    """A column in the making. Its cells come in any order, each under its member's stem and key."""
+    """A column in the making. Its cells come in any order, each under its member's name."""
 
     def __init__(self) -> None:
         self._pool, self._known = Packer(), dict[str, int]()
         self._pool.add("")
         self._cells = array("q")
 
-    def add(self, position: int, stem: int, key: int, text: str) -> None:
+    def add(self, position: int, stem: int, sample: int, key: int, text: str) -> None:
         if (entry := self._known.get(text)) is None:
             entry = self._pool.add(text)
             if len(self._known) < _MOST_REMEMBERED:
                 self._known[text] = entry
-        self._cells.extend((position, stem, key, entry))
+        self._cells.extend((position, stem, sample, key, entry))
 
     def column(self, name: str, images: NDArray[np.void]) -> tuple[Column, Ints]:
-        """Also gives the number of each image's cell, or -1. One with the whole stem goes first."""
-        cells = np.frombuffer(self._cells, np.int64).reshape(-1, 4)
-        _, stems, keys, entries = cells[np.argsort(cells[:, 0], kind="stable")].T
-        found = _last_equal(keys, images["key"])
+        """Also gives the number of each image's cell, or -1. The closest name goes first."""
+        cells = np.frombuffer(self._cells, np.int64).reshape(-1, 5)
+        _, stems, samples, keys, entries = cells[np.argsort(cells[:, 0], kind="stable")].T
         # "cat.2.jpg" must not take the label of "cat.1.jpg".
-        is_taken = np.isin(stems, [images["stem"], images["sample"]]) & (stems != keys)
-        found[is_taken[found]] = -1
-        for closer in (_last_equal(stems, images[part]) for part in ("sample", "stem")):
-            found = np.where(closer >= 0, closer, found)
+        is_free = ~np.isin(stems, images["stem"]) | (stems == samples)
+        has_sample = np.isin(samples, [images["stem"], images["sample"]]) & (samples != keys)
+        found = _last_equal(stems, images["stem"])
+        for own, theirs, may_give in (
+            (samples, images["stem"], is_free),
+            (samples, images["sample"], is_free),
+            (keys, images["key"], is_free & ~has_sample),
+        ):
+            cell = _last_equal(own, theirs)
+            is_new = (found < 0) & (cell >= 0) & may_give[cell]
+            found[is_new] = cell[is_new]
+            if name in OBJECTS and len(unclear := cell[is_new & (_counts(own)[cell] > 1)]):
+                entries[unclear] = self._pool.add(f"{UNREAD}is one of several with its key")
         chosen = np.where(found >= 0, entries[found], 0).astype(np.int32)
         return Column(name, self._pool.finish(), chosen), found
 
@@ -120,14 +128,17 @@ class _Collector:
             flags += _IS_AT_TOP * (not folder and "." not in stem)
             hashes = hash(name), hash((folder, stem)), hash((folder, sample)), key, hash(field)
             self._images.extend((position, *hashes, role, flags))
-            self._columns[FOLDER].add(position, hashes[1], key, folder)
+            self._columns[FOLDER].add(position, hashes[1], hashes[1], key, folder)
         else:
             self._others[extension].append(key)
             column, stem = label_column(stem, extension) if dot else ("", stem)
-            for own, text in self._cells(tar, found, column) if column else ():
+            if not column:
+                return
+            cell = position, hash((folder, stem)), hash((folder, field_of(stem).sample)), key
+            for own, text in self._cells(tar, found, column):
                 has_room = own in self._columns or len(self._columns) < _MOST_FIELDS
                 if has_room or not own.startswith(FIELD):
-                    self._columns[own].add(position, hash((folder, stem)), key, text)
+                    self._columns[own].add(*cell, text)
 
     def _cells(self, tar: Tar, found: Found, column: str) -> list[tuple[str, str]]:
         is_text = column in (".json", ".txt")
@@ -175,10 +186,8 @@ def _pictures(images: NDArray[np.void], labels: Ints, names: PackedStrings) -> I
     is_annotation = roles == Role.ANNOTATION
     # Where other samples have a mask beside their photo, one whose photo is missing is no sample.
     has_photo = np.isin(samples, samples[~is_annotation])
-    is_further = is_annotation & np.isin(
-        images["field"], images["field"][is_annotation & has_photo]
-    )
-    rows = rows[~is_further]
+    beside_photos = images["field"][is_annotation & has_photo]
+    rows = rows[~(is_annotation & np.isin(images["field"], beside_photos))]
     samples = np.where(labels < 0, samples, labels)[rows]
     if _counts(samples).max() == 1:
         return np.asarray(rows)
@@ -196,9 +205,8 @@ def _are_fields(images: NDArray[np.void]) -> Mask:
     unknown = images[is_unknown]
     pairs = np.unique(np.stack([unknown["field"], unknown["sample"]], axis=1), axis=0)
     usual = pairs[_counts(pairs[:, 0]) > most, 0]
-    are_fields[is_unknown] = np.isin(unknown["field"], usual) | (
-        unknown["flags"] & _IS_NUMBERED > 0
-    )
+    is_numbered = unknown["flags"] & _IS_NUMBERED > 0
+    are_fields[is_unknown] = is_numbered | np.isin(unknown["field"], usual)
     # "cat/1.jpg" and "cat/1.png" may be two photos, unless most names come twice.
     is_twin = _counts(samples[is_plain]) > 1
     are_usual = len(np.unique(samples[is_plain][is_twin])) > most

@@ -17,10 +17,11 @@ from stoker.rng.draws import Ints
 from stoker.sources.strings import PackedStrings
 from stoker.sources.targets import Labels, TextTargets
 
-_DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 # What `str` makes of a tensor or an array that holds one class id.
 _WRAPPED = re.compile(r"(?:tensor\()?\[?(-?[0-9]{1,18})\]?\)?")
 _NUMBERS = re.compile(rf"(?:tensor)?[\[(]*{_DECIMAL.pattern}(?:[\s,]+{_DECIMAL.pattern})+[\])]*")
+_NAMES = re.compile(r".+[\s,;|].+")
 _SAMPLED_TEXTS = 1000
 # Among this many samples, class names would repeat.
 _ENOUGH_TO_REPEAT = 50
@@ -64,13 +65,12 @@ def from_members(column: Column, classes: list[Any] | None, name_of: Namer) -> T
     are_names = name == ".txt" and class_ids(classes or []).keys() >= set(values)
     if name != ".json" and not are_names and all(isinstance(value, str) for value in values):
         values = _numbers_in(values)
-        rows = (n for n, v in enumerate(values) if isinstance(v, str) and _NUMBERS.fullmatch(v))
-        if classes is None and (first := next(rows, None)) is not None:
-            raise ValueError(
-                f"the {name} member of {example(first)} holds several numbers, "
-                f"{quoted(values[first])}, and no one label. Write the shards again with each "
-                "row as a list in a .json member, or pass classes=[], which gives a .txt as text."
-            )
+    if classes is None and (number := _first_with_several(name, values)) >= 0:
+        raise ValueError(
+            f"the {name} member of {example(number)} holds several values, "
+            f"{quoted(values[number])}, and no one label. Write the shards again with each row as "
+            "a list in a .json member, or pass classes=[], which gives a .txt as text."
+        )
     is_prose = column.name in (".txt", ".json", CAPTION) and classes is None
     if is_prose and _are_captions(column.name, values, len(codes), example(0)):
         return text_targets(column.name, cells, codes)
@@ -93,6 +93,15 @@ def _numbers_in(texts: list[str]) -> list[Any]:
     if all(wrapped := list(map(_WRAPPED.fullmatch, texts))):
         return [int(match[1]) for match in wrapped if match]
     return list(map(float, texts)) if all(map(_DECIMAL.fullmatch, texts)) else texts
+
+
+def _first_with_several(name: str, values: list[Any]) -> int:
+    """The first text that is a row of numbers, if most are, or a list of names. Otherwise -1."""
+    texts = {number: text for number, text in enumerate(values) if text and isinstance(text, str)}
+    if name.startswith(".labels"):
+        return next((number for number, text in texts.items() if _NAMES.fullmatch(text)), -1)
+    rows = [number for number, text in texts.items() if _NUMBERS.fullmatch(text)]
+    return rows[0] if 2 * len(rows) > len(texts) else -1
 
 
 def _are_captions(name: str, values: list[Any], rows: int, example: str) -> bool:

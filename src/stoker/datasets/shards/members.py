@@ -9,28 +9,18 @@ _ANNOTATION = re.compile(
     r"|normals?|alpha|matte|trimap|edges?|flow|labels?|gt|annotation|output|target)([_-]\w+|[0-9]+)?"
 )
 _PHOTO = re.compile(r"image|img|rgb|colou?r|photo|input|source|src|orig|original|left")
-_SECOND_VIEW = re.compile(r"right|(cam|camera|view)_?[0-9]+")
+_SECOND_VIEW = re.compile(r"right|(cam|camera|view|img|image)_?[0-9]+")
 _WORD = re.compile(r"[a-z][a-z_-]+")
-_LABEL = re.compile(r"cls2?|class|labels?|targets?|category|(class|label|category)_?(id|idx|index)")
-# Arrays with these names are other data about the image.
+_LABEL = re.compile(
+    r"cls2?|class|labels?|lbl|targets?|category|(class|label|category)_?(id|idx|index)"
+)
+# Members with these names are other data about the image.
 _NO_LABEL = re.compile(
-    r"(\w+_)?(emb|embeddings?|feat|features?|latents?|clip|meta|metadata|info|pose)(_\w+)?"
+    r"(\w+_)?(emb|embeddings?|feat|features?|latents?|clip|meta|metadata|info|pose|url)(_\w+)?"
 )
-# What the WebDataset package writes arrays and other objects as.
-_OBJECTS = (
-    ".npy",
-    ".npz",
-    ".pth",
-    ".pt",
-    ".pyd",
-    ".pkl",
-    ".pickle",
-    ".ten",
-    ".mp",
-    ".msg",
-    ".cbor",
-)
-# It reads these as integers, which may be classes or running numbers.
+ARRAYS, PICKLES = (".npy", ".npz"), (".pth", ".pt", ".pyd", ".pkl", ".pickle")
+OBJECTS = (*ARRAYS, *PICKLES, ".ten", ".mp", ".msg", ".cbor", ".bin")
+# WebDataset reads these as integers, which may be classes or running numbers.
 _NUMBERS = (".id", ".index", ".inx")
 
 
@@ -45,32 +35,6 @@ class Role(enum.IntEnum):
     ANNOTATION = 4
 
 
-class Field(NamedTuple):
-    # The name without the field and the extension.
-    sample: str
-    name: str
-    role: Role
-
-
-def field_of(stem: str) -> Field:
-    """`stem` is an image's name without folder and extension."""
-    key, *parts = stem.split(".")
-    if not parts:
-        return Field(stem, "", Role.PLAIN)
-    last = parts[-1].lower()
-    # "7.mask.0" is one of several masks.
-    count = 2 if parts[1:] and last.isdigit() and _ANNOTATION.fullmatch(parts[-2].lower()) else 1
-    rest, name = parts[:-count], ".".join(parts[-count:]).lower()
-    # As in "7.jpg.mask".
-    sample = ".".join([key, *(rest[:-1] if rest[-1:] in (["jpg"], ["png"]) else rest)])
-    if count == 2:
-        return Field(sample, parts[-2].lower(), Role.UNKNOWN_WORD)
-    for role, pattern in _ROLES:
-        if pattern.fullmatch(name):
-            return Field(sample, name, role)
-    return Field(stem, "", Role.PLAIN)
-
-
 _ROLES = (
     (Role.ANNOTATION, _ANNOTATION),
     (Role.PHOTO, _PHOTO),
@@ -79,18 +43,43 @@ _ROLES = (
 )
 
 
+class Field(NamedTuple):
+    # The name without the field and the extension.
+    sample: str
+    name: str
+    role: Role
+
+
+def field_of(stem: str) -> Field:
+    """`stem` is a member's name without folder and extension."""
+    key, *parts = stem.split(".")
+    if not parts:
+        return Field(stem, "", Role.PLAIN)
+    last = parts[-1].lower()
+    if last.isdigit() and len(parts) > 1 and _ANNOTATION.fullmatch(word := parts[-2].lower()):
+        # "7.mask.0" is one of several masks, but "face.mask.1" is a photo.
+        return Field(".".join([key, *parts[:-2]]), word, Role.UNKNOWN_WORD)
+    for role, pattern in _ROLES:
+        if pattern.fullmatch(last):
+            # "7.jpg.mask" belongs to "7".
+            sample = stem.rpartition(".")[0].removesuffix(".jpg").removesuffix(".png")
+            return Field(sample, last, role)
+    return Field(stem, "", Role.PLAIN)
+
+
 def label_column(stem: str, extension: str) -> tuple[str, str]:
     """For a member that is no image: the column of its label, if any, and its sample's stem."""
     sample, dot, word = stem.rpartition(".")
     word = word.lower() if dot else ""
     if word and _LABEL.fullmatch(word):
         return extension if extension in (".cls", ".json") else f".{word}{extension}", sample
-    if extension in (".json", ".txt", *_NUMBERS) or _LABEL.fullmatch(extension[1:]):
+    if extension in (".json", *_NUMBERS) or _LABEL.fullmatch(extension[1:]):
         return extension, stem
-    is_other_data = _ANNOTATION.fullmatch(word) or _NO_LABEL.fullmatch(word)
-    if extension in _OBJECTS and (word == "output" or not is_other_data):
-        return (f".*{extension}", sample) if _WORD.fullmatch(word) else (extension, stem)
-    return "", stem
+    if _NO_LABEL.fullmatch(word) or (_ANNOTATION.fullmatch(word) and word not in ("output", "gt")):
+        return "", stem
+    if extension in (".txt", ".text", ".caption"):
+        return ".txt", stem
+    return extension if extension in OBJECTS else "", stem
 
 
 def is_named_label(column: str) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from stoker.datasets.columns import Column
-from stoker.datasets.labels import class_key
+from stoker.datasets.labels import class_ids, class_key
 from stoker.datasets.layout import Folders, common_folders, find_layout, loose_images_error
 from stoker.datasets.scan import is_junk
 from stoker.datasets.shards.labels import Targets, distinct, encode_labels
-from stoker.datasets.shards.tar_names import are_shards, classes_of_tars, stem_of
+from stoker.datasets.shards.tar_names import inferred_classes, is_shard, named_classes, stem_of
 from stoker.errors import printable
 from stoker.rng.draws import Ints
 from stoker.sources.members import MemberPixels
@@ -34,33 +34,44 @@ def from_places(
     if classes == []:
         return plain
     names, source = list(map(layout.class_of, paths)), "folders"
-    # "shard-1.tar" may keep its images in "shard-1", but "1.tar" is a class if it has "1".
-    is_own_folder = names == list(map(stem_of, tars)) and not (classes or names[0].isdigit())
-    if not any(names) or (is_own_folder and are_shards(names)):
-        if not (by_tar := classes_of_tars(tars, classes)):
-            return plain
-        names, source = by_tar, "tars' names"
+    if not _are_classes(names, tars, classes):
+        by_tar = named_classes(tars, classes or [])
+        # Folders that are not in `classes` are kept for the error to name.
+        if by_tar or not (classes and any(names)):
+            names, source = by_tar or inferred_classes(tars, classes), "tars' names"
+    if not any(names):
+        return plain
     rows = None
     if "" in names:
         is_loose = np.array([not name for name in names])[codes]
         if classes is None:
             raise loose_images_error(printable(pixels.name(int(is_loose.argmax()))), names)
         rows = np.flatnonzero(~is_loose)
-        names, codes, pixels = (
-            [name or max(names) for name in names],
-            codes[rows],
-            pixels.select(rows),
-        )
+        codes, pixels, any_class = codes[rows], pixels.select(rows), max(names)
+        # No row has the code of a loose folder any more, but each code needs a class.
+        names = [name or any_class for name in names]
     labels, classes = encode_labels(names, codes, classes, pixels.name)
     return Targets(labels, classes, source, plain.splits, rows)
+
+
+def _are_classes(folders: list[str], tars: list[str], classes: list[Any] | None) -> bool:
+    """Whether these folders say more than the names of their tars do."""
+    if classes:
+        return any(folders) and class_ids(classes).keys() >= set(filter(None, folders))
+    stems = list(map(stem_of, tars))
+    if any(name not in ("", stem) for name, stem in zip(folders, stems, strict=True)):
+        return True
+    if len(set(stems)) == 1:
+        return True
+    # "shard-1.tar" may keep its images in "shard-1", but "1.tar" is a class if it has "1".
+    return all(folders) and not all(map(is_shard, stems))
 
 
 def _places(pixels: MemberPixels, folders: Column) -> tuple[list[str], list[Folders], Ints]:
     """Each tar and folder in it that hold images, and each row's number among them."""
     paths, codes = _paths(folders)
-    pairs, codes = np.unique(
-        pixels.numbers.astype(np.int64) * len(paths) + codes, return_inverse=True
-    )
+    both = pixels.numbers.astype(np.int64) * len(paths) + codes
+    pairs, codes = np.unique(both, return_inverse=True)
     shards, tars, inside = list(map(public, pixels.shards)), [], []
     for shard, number in (divmod(pair, len(paths)) for pair in pairs.tolist()):
         path = paths[number]

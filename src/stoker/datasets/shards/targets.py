@@ -43,8 +43,7 @@ def find_targets(
             if named := _named_in(classes, by_place):
                 return named
             raise
-    # A member beside a few of the images is a remark, and no label.
-    unsure = [own for own in members.values() if 2 * _count(own) > len(pixels)]
+    unsure = [own for own in members.values() if not _are_remarks(own)]
     if not unsure:
         return by_place(classes)
     if named := _named_in(classes, by_place):
@@ -57,6 +56,11 @@ def _may_be_labels(column: Column) -> bool:
         # Only malformed members have a cell, so the others hold no labels.
         return False
     return (column.name.startswith(".") or column.name == CAPTION) and _count(column) > 0
+
+
+def _are_remarks(column: Column) -> bool:
+    """A text beside a few of the images is no label."""
+    return column.name in (".txt", CAPTION) and 2 * _count(column) <= len(column.entries)
 
 
 def _count(column: Column) -> int:
@@ -77,7 +81,7 @@ def _texts(members: dict[str, Column]) -> Targets:
     for name in (".txt", ".json" if has_labels else CAPTION):
         if name in members:
             cells, codes = distinct(members[name])
-            if all(cell.startswith(('"', '["')) for cell in cells):
+            if all(cell.startswith(('"', '["', "[]")) for cell in cells):
                 return text_targets(name, cells, codes)
     return Targets()
 
