@@ -259,8 +259,9 @@ def test_the_loader_and_its_cache_follow_bits(tmp_path):
         assert [hits(DataLoader(dataset, 2, cache_dir=tmp_path / "cache")) for _ in "12"] == [0, 4]
 
 
-def test_a_cache_that_holds_a_tiff_at_the_old_scale_is_not_used(tmp_path, monkeypatch):
-    dataset = Images([put(tmp_path, "data/a.TIF", tiff(values(12), 12))])
+@pytest.mark.parametrize("name", ["a.TIF", "misnamed.png"])
+def test_a_cache_that_holds_a_tiff_at_the_old_scale_is_not_used(tmp_path, monkeypatch, name):
+    dataset = Images([put(tmp_path, f"data/{name}", tiff(values(12), 12))])
     settle()
     with monkeypatch.context() as patch:
         released = {"CarefulReader": {"mode": "RGB", "exif": True}}

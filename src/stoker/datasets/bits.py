@@ -3,11 +3,12 @@
 import contextlib
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
-from typing import IO, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -81,12 +82,13 @@ def fit_reader(pixels: FilePixels) -> FilePixels:
     assert isinstance(pixels.entries, PackedStrings)
     if reader.mode in depth.DEEP_MODES:
         return pixels
-    bits = reader.bits
+    bits, formats = reader.bits, set[str | None]()
     if bits is None:
         rows = [row for row in _sample(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))]
-        seen = _fetched(pixels, rows) if pixels.is_remote else _local(pixels, rows)
+        look = partial(_look_at, pixels, formats)
+        seen = _fetched(look, rows) if pixels.is_remote else map(look, rows)
         bits = _used_bits(_until_bright(seen), ', or mode="I" for the stored values')
-    has_tiffs = bool(_TIFF.search(pixels.entries.text))
+    has_tiffs = "TIFF" in formats or bool(_TIFF.search(pixels.entries.text))
     return replace(pixels, reader=replace(reader, bits=bits, has_tiffs=has_tiffs))
 
 
@@ -129,33 +131,25 @@ def _seen(name: str, values: NDArray[Any], declared: int | None = None) -> _Seen
     return _Seen(name, highest, is_shifted or not (values % 257).any(), declared)
 
 
-def _look_at(name: str, file: IO[bytes]) -> _Seen | None:
-    image = depth.open_image(file)
-    if image.mode == "F" or not (image.mode in depth.DEEP_MODES or depth.is_deep_colour(image)):
-        return None
-    deep = depth.read_deep(image, file)
-    if deep.top is not None or deep.values.min() < 0:
-        return None
-    declared = depth.significant_bits(file) if image.format == "PNG" else None
-    return _seen(name, deep.values, declared if declared in range(1, FULL_BITS) else None)
+def _look_at(pixels: FilePixels, formats: set[str | None], row: int) -> _Seen | None:
+    """Adds the file's format to `formats`. A broken file is reported when its sample is read."""
+    with contextlib.suppress(Exception):
+        # Opening a pipe, whose size is zero, would wait for ever.
+        if not (pixels.is_remote or pixels.size(row)):
+            return None
+        with pixels.open(row) as file:
+            image = depth.open_image(file)
+            formats.add(image.format)
+            if not (image.mode.startswith("I") or depth.is_deep_colour(image)):
+                return None
+            deep = depth.read_deep(image, file)
+            declared = depth.significant_bits(file) if image.format == "PNG" else None
+        if deep.top is None and deep.values.min() >= 0:
+            return _seen(pixels.name(row), deep.values, declared)
+    return None
 
 
-def _local(pixels: FilePixels, rows: list[int]) -> Iterator[_Seen | None]:
-    for row in rows:
-        seen = None
-        # A broken file is reported when its sample is read.
-        with contextlib.suppress(Exception):
-            # Opening a pipe, whose size is zero, would wait for ever.
-            if pixels.size(row):
-                with pixels.open(row) as file:
-                    seen = _look_at(pixels.name(row), file)
-        yield seen
-
-
-def _fetched(pixels: FilePixels, rows: list[int]) -> Iterator[_Seen | None]:
-    def look(row: int) -> _Seen | None:
-        return _look_at(pixels.name(row), pixels.open(row))
-
+def _fetched(look: Callable[[int], _Seen | None], rows: list[int]) -> Iterator[_Seen | None]:
     for some in (rows[:_FETCHED_FIRST], rows[_FETCHED_FIRST:]):
         errands = Errands()
         try:

@@ -47,11 +47,12 @@ class DeepImage:
 
 def scale(values: NDArray[Any], top: int) -> NDArray[np.uint8]:
     """To 8 bits by the range that is declared, never by the range that these values happen to."""
-    levels: NDArray[Any] = np.rint(values * (255 / top))
-    is_float = values.dtype.kind == "f"
-    least, most = values.min(), values.max()
-    if levels.min() >= 0 and levels.max() <= 255 and (is_float or most <= top):
-        return levels.astype(np.uint8)
+    is_float, least, most = values.dtype.kind == "f", values.min(), values.max()
+    # Floats may be off by less than half a level.
+    slack = 0.5 / 255 if is_float else 0
+    if -slack <= least and most <= top + slack:
+        levels = values * (255 / top)
+        return np.asarray(np.rint(levels, out=levels).clip(0, 255, out=levels), np.uint8)
     way_out = f'mode="{"F" if is_float else "I"}" to get them unscaled in your transform'
     if not is_float and least >= 0 and most <= FULL_WHITE:
         way_out = f"bits={bits_for(most)}, or as many as the data has"
@@ -117,12 +118,13 @@ def read_deep(image: Image.Image, file: IO[bytes]) -> DeepImage:
 
 
 def significant_bits(file: IO[bytes]) -> int | None:
-    """What the sBIT chunk of a PNG says of its first channel. Pillow passes over it."""
+    """What the sBIT chunk of a PNG says of its first channel, if under 16. Pillow ignores it."""
     file.seek(_PNG_SIGNATURE_BYTES)
     while True:
         length, kind = struct.unpack(">I4s", file.read(8))
         if kind in (b"sBIT", b"IDAT"):
-            return file.read(1)[0] if kind == b"sBIT" and length else None
+            bits = file.read(1)[0] if kind == b"sBIT" and length else 0
+            return bits if 0 < bits < FULL_BITS else None
         # Past the chunk and its checksum.
         file.seek(length + 4, 1)
 
