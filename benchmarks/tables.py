@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 CLASSES = [f"class_{number}" for number in range(1000)]
+WORDS = [name.replace("_", "") for name in CLASSES]
 
 
 def single(number, draw):
@@ -37,6 +38,15 @@ def measurements(number, draw):
     return {"path": f"{number:012}.jpg", "angle": round(draw.gauss(0, 1), 7)}
 
 
+def spaced(number, draw):
+    return {"path": f"my photos/{number:012}.jpg", "label": draw.choice(CLASSES).replace("_", " no")}
+
+
+def captions(number, draw):
+    caption = f"A {' on the '.join(draw.sample(WORDS, 3))}, near a {draw.choice(WORDS)}."
+    return {"image": f"{number:012}.jpg", "caption": caption}
+
+
 def merged(number, draw):
     return {"path": f"{number // 3:012}.jpg", "label": draw.choice(CLASSES)}
 
@@ -47,7 +57,15 @@ SHAPES = {
     "flags.csv": flags,
     "measurements.csv": measurements,
     "merged.csv": merged,
+    "captions.csv": captions,
+    "single.txt": single,
+    "spaced.txt": spaced,
+    "flags.txt": flags,
+    "captions.txt": captions,
     "lists.jsonl": lists,
+    "flags.jsonl": flags,
+    "lists.json": lists,
+    "mapping.json": single,
     "lists.parquet": lists,
     "single.xlsx": single,
 }
@@ -65,6 +83,14 @@ def write(path, count):
     with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":
             file.writelines(json.dumps(row) + "\n" for row in rows)
+        elif path.name == "mapping.json":
+            json.dump(dict(row.values() for row in rows), file, indent=1)
+        elif path.suffix == ".json":
+            json.dump(list(rows), file)
+        elif path.suffix == ".txt":
+            if path.stem == "flags":
+                file.write(" ".join(make_row(0, random.Random(0))) + "\n")
+            file.writelines(" ".join(map(str, row.values())) + "\n" for row in rows)
         else:
             writer = csv.writer(file)
             writer.writerow(make_row(0, random.Random(0)))
@@ -98,7 +124,8 @@ def main():
     context.set_forkserver_preload(["stoker"])
     print(f"{'table':18}{'rows':>11}{'samples':>11}  wall s   CPU s  peak MB  kept MB")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train").mkdir()
+        for inner in ("train", "my photos"):
+            Path(folder, inner).mkdir()
         for shape in arguments.shapes:
             for count in arguments.rows:
                 write(path := Path(folder, shape), count)

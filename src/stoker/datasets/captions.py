@@ -5,8 +5,6 @@ import re
 from stoker.datasets.columns import words
 
 _CAPTION_NAMES = {"caption", "captions", "sentence", "sentences", "prompt", "transcription"}
-# These are also given to columns of class names.
-_TEXT_NAMES = {"text", "texts", "description", "descriptions", "comment", "question", "report"}
 # A function word, a closing mark, or a capital and then three words without one.
 _PROSE = re.compile(
     r"(?i:(?<![^\s'\"])(an?|the|is|are|with|on|in|of|at|une?|una|eine?[mnr]?|der|la|el) \w)"
@@ -22,16 +20,16 @@ def are_captions(name: str, texts: list[str], rows: int) -> bool | None:
         texts: Its distinct texts, or a sample of them.
         rows: How many rows those stand for.
     """
-    if not _CAPTION_NAMES.isdisjoint(words(name)[-1:]):
+    last_word, recur = "".join(words(name)[-1:]), rows >= 2 * len(texts)
+    if last_word in _CAPTION_NAMES:
         return True
-    recur = rows >= 2 * len(texts)
     prose = [t for t in texts if "|" not in t and t.count(" ") != 1 and _PROSE.search(t)]
-    if not _TEXT_NAMES.isdisjoint(words(name)[-1:]):
-        if not recur or 2 * len(prose) > len(texts):
-            return True
-        return None if any(" " in text for text in texts) else False
-    if 2 * len(prose) <= len(texts):
+    is_prose = 2 * len(prose) > len(texts)
+    # This name is also given to columns of class names.
+    if last_word in ("text", "texts"):
+        return True if is_prose or not recur else None if " " in "".join(texts) else False
+    if not is_prose:
         return False
-    # Three words are as likely a name, such as "bird of prey".
-    are_short = sum(text.count(" ") == 2 for text in prose) * 2 > len(prose)
-    return None if recur or are_short else True
+    # A short phrase may well be a name, such as "bird of prey", above all if it recurs.
+    short = [t for t in prose if 0 < t.count(" ") < (5 if recur else 3) and t[-1] not in ".!?"]
+    return None if 2 * len(short) > len(prose) else True

@@ -38,6 +38,10 @@ def spaced_files(root):
         ("5 Street Photos/day one.png\n2 shot  (2).png\n", {7: "5", 8: "2"}),
         ("001.png 3 7 12\n002.png 5\n", {1: {"3", "7", "12"}, 2: {"5"}}),
         ('"file" "y"\n"1" "shot  (2).png" "sea lion"\n', {8: "sea lion"}),
+        (
+            "file label\n001.png Boeing 737\n002.png Airbus 320\n",
+            {1: "Boeing 737", 2: "Airbus 320"},
+        ),
         ("Image Name Label\n001.png a\n002.png b\n", {1: "a", 2: "b"}),
         ("# my list of trees\n001.png oak\n# and more\n002.png ash\n", {1: "oak", 2: "ash"}),
     ],
@@ -86,6 +90,7 @@ def test_captions_are_the_targets_as_written(load, mark, header):
     ("content", "texts"),
     [
         (table("caption", "cat", "", '"a, ""b""\nc"'), ["cat", "", 'a, "b"\nc']),
+        (table("p", *["It is a dog."] * 4), ["It is a dog."] * 4),
         (table("text", "STOP", "0042"), ["STOP", "0042"]),
         (table("y", "一只猫坐在沙发上", "草地上的一只狗"), ["一只猫坐在沙发上", "草地上的一只狗"]),
         (table("y", "Ein Hund läuft über eine Wiese"), ["Ein Hund läuft über eine Wiese"]),
@@ -107,6 +112,7 @@ def test_other_texts(load, content, texts):
     ("header", "names"),
     [
         ("text", ["cat", "dog"]),
+        ("description", ["Stop", "Priority road", "Dangerous curve to the left"]),
         ("label", ["end of all limits", "ice on the road"]),
         ("y", ["2012 Tesla Model S Sedan", "BMW M3 Coupe 2012"]),
         ("y", ["bird of paradise", "rose", "tulip"]),

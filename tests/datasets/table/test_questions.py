@@ -52,7 +52,7 @@ QUESTIONS = [
     (numbered("{n} {file} 1\n", range(6)), "labels=", {"labels": 2}, ["1"] * 6),
     (numbered("{n},{file},0.5\n", range(2)), "labels=", {"labels": 2}, [0.5, 0.5]),
     (IDS, "labels='column 1'", {"labels": "column 1"}, list("1123")),
-    (IDS, "list several for a row", {"labels": [3, 2]}, [[1, 1], [1, 1], [2, 1], [1, 2]]),
+    (IDS, "list of several for a row", {"labels": [3, 2]}, [[1, 1], [1, 1], [2, 1], [1, 2]]),
     (
         table("root,vowel", "15,9", "159,9", "22,3", "53,3"),
         "labels='root'",
@@ -121,6 +121,12 @@ QUESTIONS = [
         ["A dog runs on the grass", "The cat is on a mat"],
     ),
     (table("mask", "004.png", "005.png"), "labels=[]", {"labels": []}, None),
+    (
+        "001.png Audi S4 2007\n002.png Audi S4 2012\n",
+        'separator=""',
+        {"separator": ""},
+        ["Audi S4 2007", "Audi S4 2012"],
+    ),
     (table("label", "a", ""), 'separator="|"', {"separator": "|"}, [{"a"}, set()]),
 ]
 
@@ -181,7 +187,9 @@ def test_a_key_for_each_image_is_no_class(load, root):
         (table("a,b", "\uff11,0", "0,\uff58"), [{"a"}, {"b"}]),
         (table("kind", "\uff11", "0"), ["1", "0"]),
         (table("a,b", "1,0", "1,1") + "Total,2,1\n", [{"a"}, {"a", "b"}]),
+        (table("a,b", "1,0", "1,1") + "Total,002,001\n", [{"a"}, {"a", "b"}]),
         ("total,001.png\npartial,002.png\n", ["total", "partial"]),
+        ("grade,file\naverage,001\ngood,002\n", ["average", "good"]),
     ],
 )
 def test_tables_with_one_reading_are_not_questioned(load, content, targets):

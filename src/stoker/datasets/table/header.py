@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from statistics import mode
 
 from stoker.datasets.columns import NUMBER, quoted
-from stoker.datasets.table.files import Finder
+from stoker.datasets.table.files import Finder, has_image_ending
 from stoker.datasets.table.grid import Block, Origin, Record, blocks_of, trimmed
 from stoker.datasets.table.names import means_identifier, means_image
 
@@ -41,7 +41,7 @@ class Layout:
         lines.append(lines[-1] + 1)
         if titles:
             origin.note(f"skipped the title above {origin.unit} {lines[titles]}")
-        self.names, self.start = names, lines[start]
+        self.names, self.start, self._image = names, lines[start], image
 
     def are_data(self, first_cells: list[str]) -> bool:
         """Whether no row that starts with one of these can be empty, a header or a total."""
@@ -53,8 +53,8 @@ class Layout:
 
     def _is_data(self, record: Record) -> bool:
         cells, width, note = record[1], len(self.names), self._origin.note
-        is_total = bool(cells) and cells[0].strip().lower() in _TOTALS
-        if cells == self.names or (is_total and not any(map(self._finder.names_image, cells))):
+        is_total = bool(cells) and cells[0].strip().lower() in _TOTALS and self._lacks_image(cells)
+        if cells == self.names or is_total:
             note("skipped a row of totals" if is_total else "skipped repeats of the header")
             return False
         if len(cells) == width or not any(map(str.strip, cells)):
@@ -71,6 +71,12 @@ class Layout:
         if len(cells) < width:
             note("short rows padded with empty cells")
         return True
+
+    def _lacks_image(self, cells: list[str]) -> bool:
+        """Only the images' column is looked up, since a sum such as 8 may be a file's name."""
+        cell = trimmed("".join(cells[self._image : self._image + 1]))
+        is_name = self._image > 0 and cell and not NUMBER.fullmatch(cell)
+        return not (is_name or self._finder.find(cell) or any(map(has_image_ending, cells)))
 
 
 def _extent(cells: list[str]) -> int:

@@ -101,10 +101,11 @@ def _infer(columns: Grid, options: Options) -> Grid:
     if are_numeric and (options.classes is not None or not _could_be_ids(candidates)):
         return candidates
     rivals = named if len(named) > 1 else candidates
+    is_spaced = {"columns separated by whitespace", "no header"} <= {*rivals[0].origin.notes}
+    both = " for a row of numbers" if are_numeric else ', separator="" for one name' * is_spaced
     raise ValueError(
-        f"{rivals[0].origin.name}: the columns {_names(rivals)} could each hold the labels. Choose "
-        f"one, as in labels={quoted(rivals[0].name)}, list several"
-        f"{' for a row of numbers' * are_numeric}, or pass labels=[] for none."
+        f"{rivals[0].origin.name}: the columns {_names(rivals)} could each hold the labels. Pass "
+        f"labels={quoted(rivals[0].name)} or another, a list of several{both}, or labels=[]."
     )
 
 
@@ -133,7 +134,7 @@ def _is_key(column: TableColumn, is_first: bool, options: Options) -> bool:
         return rows >= (3 if is_sorted and is_first else 5 if is_sorted or is_dense else 100)
     is_one_word = not any(mark in column.pool.text for mark in b" |;,[")
     is_other = options.is_numeric(column) or are_captions(column.name, cells, rows)
-    return rows >= 20 and is_one_word and not is_other
+    return rows >= 100 and is_one_word and not is_other
 
 
 def _class_or_identifier(columns: Grid) -> ValueError:

@@ -87,5 +87,6 @@ def _separates(column: TableColumn, sample: list[str], mark: str) -> bool | None
         return None if free_share <= 0.5 and recurs else True
     if free_share > 0.5:
         return True if mark == "," and free_share > 0.8 else None
-    are_short = mark == " " and sum(map(len, cells)) <= 4 * len(cells)
-    return False if recurs or (are_short and (means_class(column.name) or not free_share)) else None
+    most_words = 5 if means_class(column.name) else 0 if free_share else 4
+    are_short = mark == " " and sum(map(len, cells)) <= most_words * len(cells)
+    return False if recurs or are_short else None

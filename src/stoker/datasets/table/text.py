@@ -48,7 +48,7 @@ def read_text(binary: BinaryIO, origin: Origin, finder: Finder, options: Options
         file.read(start.startswith("\ufeff"))
         if JSON_START.match(trimmed(start)):
             return read_json(file, origin, finder)
-        return _read_lines(_lines(file, origin), origin, finder, options.labels is not None)
+        return _read_lines(_lines(file, origin), origin, finder, options)
     except UnicodeDecodeError as error:
         near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
         raise ValueError(f"{origin.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
@@ -63,14 +63,14 @@ def _lines(file: TextIO, origin: Origin) -> Lines:
         yield numbered
 
 
-def _read_lines(lines: Lines, origin: Origin, finder: Finder, keeps_columns: bool) -> Grid:
+def _read_lines(lines: Lines, origin: Origin, finder: Finder, options: Options) -> Grid:
     head, size, filled = [], 0, 0
     for _, line in lines:
         head.append(line)
         size, filled = size + len(line), filled + bool(trimmed(line))
         if size >= _HEAD_CHARACTERS and filled >= SAMPLE_ROWS:
             break
-    cut = line_cutter(head, finder, keeps_columns)
+    cut = line_cutter(head, finder, options)
     parsers: dict[str, Parser] = {
         mark: functools.partial(_delimited, origin, mark, _has_bare_captions(head, mark))
         for mark in _DELIMITERS

@@ -9,18 +9,16 @@ from stoker.datasets.captions import are_captions
 from stoker.datasets.columns import NUMBER, TRUTHS
 from stoker.datasets.table.files import Finder, has_image_ending
 from stoker.datasets.table.header import SAMPLE_ROWS
-from stoker.datasets.table.names import SPLIT_WORDS
+from stoker.datasets.table.names import SPLIT_WORDS, means_image
+from stoker.datasets.table.options import Options
 
 # Each keeps the spaces after it, so that joining some gives back the text as written.
 _words_in = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
 _LONGEST_PATH_WORDS = 8
 
 
-def line_cutter(head: list[str], finder: Finder, keeps_columns: bool) -> Callable[[str], list[str]]:
-    """A line is `lead` cells, the path, the label's words if it has any, and `tail` more cells.
-
-    With `keeps_columns`, lines that all have as many words keep one column for each word.
-    """
+def line_cutter(head: list[str], finder: Finder, options: Options) -> Callable[[str], list[str]]:
+    """A line is `lead` cells, the path, the label's words if it has any, and `tail` more cells."""
     rows = list(filter(None, map(_words_in, head)))
     spans = [_path_in(words, None, finder) for words in rows[:SAMPLE_ROWS]]
     first = next((number for number, span in enumerate(spans) if span), None)
@@ -28,7 +26,7 @@ def line_cutter(head: list[str], finder: Finder, keeps_columns: bool) -> Callabl
     rests = [
         w[span[1] :] for w in rows if first is not None and (span := _path_in(w, lead, finder))
     ]
-    tail = _tail(rests, len(rows[first - 1]) - lead - 1 if first else 0, keeps_columns)
+    tail = _tail(rests, rows[first - 1][lead:] if first else [], options)
 
     def cut(line: str) -> list[str]:
         words = _words_in(line)
@@ -67,24 +65,21 @@ def _path_in(words: list[str], lead: int | None, finder: Finder) -> tuple[int, i
     return next(starts, end - 1 if end == len(words) or words[0][0].isdigit() else 0), end
 
 
-def _tail(rests: list[list[str]], names: int, keeps_columns: bool) -> int | None:
-    """How many words after the label are cells of their own. None if all words after a path are.
-
-    `names` is how many columns the line above the data would name after the path.
-    """
-    lengths = Counter(map(len, rests))
+def _tail(rests: list[list[str]], above: list[str], options: Options) -> int | None:
+    """How many words after the label are cells of their own. None if all words after a path are."""
+    lengths, names = Counter(map(len, rests)), len(above) - 1
     if all(NUMBER.fullmatch(word.strip()) for rest in rests for word in rest):
         return None if names > 1 or max(lengths.values(), default=0) >= 0.8 * len(rests) else 0
     is_prose = are_captions("", ["".join(rest).strip() for rest in rests], 1)
+    is_one_name = is_prose or (options.separator is not None and options.labels is None)
 
     def is_value(word: str) -> bool:
-        is_number = not is_prose and NUMBER.fullmatch(word)
-        return bool(is_number) or word.lower() in SPLIT_WORDS or word.lower() in TRUTHS
+        return word in SPLIT_WORDS | {*TRUTHS} or bool(not is_one_name and NUMBER.fullmatch(word))
 
-    tail = 0
-    while tail + 1 < min(lengths) and all(is_value(_cell([rest[-tail - 1]])) for rest in rests):
+    tail, most = 0, min(*lengths, names if above and means_image(above[0]) else max(lengths)) - 1
+    while tail < most and all(is_value(_cell([rest[-tail - 1]]).lower()) for rest in rests):
         tail += 1
-    are_columns = (names in lengths and names > tail + 1) or (
-        keeps_columns and len(lengths) == 1 and min(lengths) > tail + 1 and not is_prose
-    )
-    return None if are_columns else tail
+    # Words are columns where a header names them, or where labels= picks among them.
+    is_picked = options.labels is not None and len(lengths) == 1 and not is_prose
+    width = min(lengths) if is_picked else names
+    return None if width in lengths and width > tail + 1 else tail
