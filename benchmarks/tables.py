@@ -39,7 +39,8 @@ def measurements(number, draw):
 
 
 def spaced(number, draw):
-    return {"path": f"my photos/{number:012}.jpg", "label": draw.choice(CLASSES).replace("_", " no")}
+    label = draw.choice(CLASSES).replace("_", " no")
+    return {"path": f"my photos/{number:012}.jpg", "label": label}
 
 
 def captions(number, draw):
