@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,'"][^,]*""")
@@ -33,6 +34,14 @@ def text_of(value: Any) -> str:
     if isinstance(value, set | frozenset):
         return _to_json(sorted(value, key=str))
     return text_of(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def texts_of(cells: Sequence[Any]) -> Sequence[str]:
+    """`text_of` each, without a call for each where they are texts or integers."""
+    if (kinds := set(map(type, cells))) == {str}:
+        return cells
+    spell = {cell: str(cell) for cell in set(cells)}.__getitem__ if kinds == {int} else text_of
+    return list(map(spell, cells))
 
 
 def _as_json(items: list[Any]) -> str:

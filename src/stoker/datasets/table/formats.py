@@ -5,7 +5,6 @@ import importlib
 import io
 import itertools
 import json
-import operator
 import os
 import re
 import zipfile
@@ -74,13 +73,12 @@ def read_frame(frame: Any) -> Grid:
 
 
 def _read_typed(origin: Origin, names: list[str], rows: Callable[[], Iterable[Any]]) -> Grid:
-    spellers: list[Callable[[Any], str]] = [text_of] * len(names)
+    named = rows()
     for at, cells in enumerate(zip(*itertools.islice(rows(), SAMPLE_ROWS), strict=True)):
         if any(map(is_picture, cells)):
             pictures = Pictures(origin.name, rows, at)
-            spellers[at], origin.pictures[names[at].strip()] = pictures.name, pictures.unpack
-    texts = (list(map(operator.call, spellers, row)) for row in rows())
-    return build_grid(origin, names, blocks_of(enumerate(texts)))
+            named, origin.pictures[names[at].strip()] = map(pictures.name, named), pictures.unpack
+    return build_grid(origin, names, blocks_of(enumerate(named)))
 
 
 def _optional(module: str, extra: str, origin: Origin) -> Any:

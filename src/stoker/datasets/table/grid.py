@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stoker.datasets.columns import Column, quoted
+from stoker.datasets.table.cells import texts_of
 from stoker.rng.draws import Ints
 from stoker.sources.members import MemberPixels
 from stoker.sources.strings import Packer
@@ -113,12 +114,16 @@ class _ColumnBuilder:
         return TableColumn(name or f"column {position}", pool, entries, origin, lines, bool(name))
 
 
-def blocks_of(records: Iterable[Record]) -> Iterator[Block]:
-    """Skips empty rows and pads short ones."""
-    filled = (record for record in records if "".join(record[1]).strip(_BLANKS))
-    while chunk := list(itertools.islice(filled, BLOCK_ROWS)):
+def blocks_of(records: Iterator[tuple[int, Iterable[Any]]]) -> Iterator[Block]:
+    """Pads short rows, spells typed cells as text, and skips empty rows."""
+    while chunk := list(itertools.islice(records, BLOCK_ROWS)):
         numbers, rows = zip(*chunk, strict=True)
-        yield numbers, list(itertools.zip_longest(*rows, fillvalue=""))
+        columns = list(map(texts_of, itertools.zip_longest(*rows, fillvalue="")))
+        if any(all(map(trimmed, cells)) for cells in columns):
+            yield numbers, columns
+        elif any(filled := [trimmed("".join(row)) for row in zip(*columns, strict=True)]):
+            kept = [list(itertools.compress(cells, filled)) for cells in columns]
+            yield list(itertools.compress(numbers, filled)), kept
 
 
 def build_grid(origin: Origin, names: list[str], blocks: Iterable[Block]) -> Grid:

@@ -8,18 +8,18 @@ from statistics import mode
 from typing import Any, TextIO
 
 from stoker.datasets.columns import listed, name_key, quoted
-from stoker.datasets.table.cells import text_of
 from stoker.datasets.table.files import ENDINGS, Finder
-from stoker.datasets.table.grid import Grid, Origin, Record, blocks_of, build_grid, trimmed
+from stoker.datasets.table.grid import Grid, Origin, blocks_of, build_grid, trimmed
 from stoker.datasets.table.header import SAMPLE_ROWS
 
+Numbered = Iterator[tuple[int, Any]]
 JSON_START = re.compile(rf'(.*\n\s*)?\{{\s*("[^"]*"\s*:|\}}$)|\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")')
 
 
 def read_json(file: TextIO, origin: Origin, finder: Finder) -> Grid:
     lines = filter(lambda line: line[1], enumerate(map(trimmed, file), 1))
     head = list(itertools.islice(lines, 2))
-    entries: Iterable[tuple[int, Any]]
+    entries: Numbered
     if len(head) == 2 and head[0][1][0] + head[0][1][-1] == "{}":
         entries = _json_lines(itertools.chain(head, lines), origin)
     else:
@@ -31,7 +31,7 @@ def read_json(file: TextIO, origin: Origin, finder: Finder) -> Grid:
     return build_grid(origin, names, blocks_of(_records(entries, names)))
 
 
-def _json_lines(lines: Iterable[tuple[int, str]], origin: Origin) -> Iterator[tuple[int, Any]]:
+def _json_lines(lines: Iterable[tuple[int, str]], origin: Origin) -> Numbered:
     decode = json.JSONDecoder().raw_decode
     for number, line in lines:
         try:
@@ -80,7 +80,7 @@ def _entries(document: Any, origin: Origin, finder: Finder) -> Iterable[Any]:
     )
 
 
-def _records(entries: Iterable[tuple[int, Any]], names: list[str]) -> Iterator[Record]:
+def _records(entries: Numbered, names: list[str]) -> Numbered:
     """Adds each new key to `names`."""
     by_key: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
@@ -97,4 +97,4 @@ def _records(entries: Iterable[tuple[int, Any]], names: list[str]) -> Iterator[R
             values = [""] * len(names)
             for name, value in entry.items():
                 values[by_spelling[name]] = value
-        yield number, list(map(text_of, values))
+        yield number, values

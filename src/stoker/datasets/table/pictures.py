@@ -38,11 +38,13 @@ class Pictures:
         self._table, self._rows, self._position = table, rows, position
         self._digest, self._count = hashlib.sha256(), 0
 
-    def name(self, cell: Any) -> str:
-        """Takes the cells in order, and gives the text that stands for each in the grid."""
-        content, self._count = _bytes_in(cell) or b"", self._count + 1
+    def name(self, row: Iterable[Any]) -> list[Any]:
+        """Takes the rows in order, and gives each with a name in place of its picture."""
+        cells = list(row)
+        content, self._count = _bytes_in(cells[self._position]) or b"", self._count + 1
         self._digest.update(len(content).to_bytes(8) + content)
-        return f"row-{self._count - 1}.jpg" if content else ""
+        cells[self._position] = f"row-{self._count - 1}.jpg" if content else ""
+        return cells
 
     def unpack(self) -> MemberPixels:
         """The copy is named after its content, so it is made once and is never stale."""
