@@ -7,13 +7,15 @@ from collections.abc import Callable
 
 from stoker.datasets.captions import are_captions
 from stoker.datasets.columns import NUMBER, TRUTHS
-from stoker.datasets.table.files import Finder, has_image_ending
+from stoker.datasets.table.files import ENDINGS, Finder, has_image_ending
 from stoker.datasets.table.header import SAMPLE_ROWS
 from stoker.datasets.table.names import SPLIT_WORDS, means_image
 from stoker.datasets.table.options import Options
 
 # Each keeps the spaces after it, so that joining some gives back the text as written.
 _words_in = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
+# The usual line starts with its path and has no quote and no URL, so it needs no look at each word.
+_usual_line = re.compile(rf'([^":]*?{ENDINGS}(?:#[0-9]+)?) *[ \t]([^"]*)').fullmatch
 _LONGEST_PATH_WORDS = 8
 
 
@@ -29,6 +31,10 @@ def line_cutter(head: list[str], finder: Finder, options: Options) -> Callable[[
     tail = _tail(rests, rows[first - 1][lead:] if first else [], options)
 
     def cut(line: str) -> list[str]:
+        if lead == 0 and (usual := _usual_line(line)):
+            cells = usual[2].strip().rsplit(None, -1 if tail is None else tail)
+            if len(cells) > (tail or 0):
+                return [usual[1].lstrip(), *cells]
         words = _words_in(line)
         if not (span := _path_in(words, lead, finder)):
             return [line] if line.startswith("# ") else [_cell([word]) for word in words]
