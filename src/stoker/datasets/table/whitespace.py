@@ -15,7 +15,7 @@ from stoker.datasets.table.options import Options
 # Each keeps the spaces after it, so that joining some gives back the text as written.
 _words_in = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
 # The usual line starts with its path and has no quote and no URL, so it needs no look at each word.
-_usual_line = re.compile(rf'([^":]*?{ENDINGS}(?:#[0-9]+)?) *[ \t]([^"]*)').fullmatch
+_usual_line = re.compile(rf'([^":]*?{ENDINGS}(?:#[0-9]+)?)[ \t\n]([^"]*)').fullmatch
 _LONGEST_PATH_WORDS = 8
 
 
@@ -33,7 +33,7 @@ def line_cutter(head: list[str], finder: Finder, options: Options) -> Callable[[
     def cut(line: str) -> list[str]:
         if lead == 0 and (usual := _usual_line(line)):
             cells = usual[2].strip().rsplit(None, -1 if tail is None else tail)
-            if len(cells) > (tail or 0):
+            if tail is None or len(cells) > tail:
                 return [usual[1].lstrip(), *cells]
         words = _words_in(line)
         if not (span := _path_in(words, lead, finder)):
