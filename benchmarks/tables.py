@@ -2,10 +2,12 @@
 
 import argparse
 import csv
+import itertools
 import json
 import multiprocessing
 import random
 import re
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -107,12 +109,12 @@ def measure(path):
 
     # Resets the peak, which the imports have raised.
     Path("/proc/self/clear_refs").write_text("5")
-    before, wall, cpu = megabytes("VmRSS"), time.perf_counter(), time.process_time()
+    before, start = megabytes("VmRSS"), time.perf_counter()
     # The images do not exist. Everything but the system call that checks for each is timed.
     with mock.patch("os.path.isfile", lambda name: name.endswith(".jpg")):
         dataset = Images.from_table(path)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return len(dataset), wall, cpu, megabytes("VmHWM") - before, megabytes("VmRSS") - before
+    seconds = time.perf_counter() - start
+    return len(dataset), seconds, megabytes("VmHWM") - before, megabytes("VmRSS") - before
 
 
 def main():
@@ -120,20 +122,25 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     quick = [shape for shape in SHAPES if not shape.endswith(".xlsx")]
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=quick)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["stoker"])
-    print(f"{'table':18}{'rows':>11}{'samples':>11}  wall s   CPU s  peak MB  kept MB")
+    runs = {table: [] for table in itertools.product(arguments.shapes, arguments.rows)}
     with tempfile.TemporaryDirectory() as folder:
-        for inner in ("train", "my photos"):
-            Path(folder, inner).mkdir()
-        for shape in arguments.shapes:
-            for count in arguments.rows:
-                write(path := Path(folder, shape), count)
-                with ProcessPoolExecutor(1, context) as fresh:
-                    samples, wall, cpu, peak, kept = fresh.submit(measure, path).result()
-                figures = f"{wall:8.2f}{cpu:8.2f}{peak:9.0f}{kept:9.0f}"
-                print(f"{shape:18}{count:11,}{samples:11,}{figures}", flush=True)
+        for shape, count in runs:
+            for inner in ("train", "my photos"):
+                Path(folder, str(count), inner).mkdir(parents=True, exist_ok=True)
+            write(Path(folder, str(count), shape), count)
+        for _, (shape, count) in itertools.product(range(arguments.rounds), runs):
+            with ProcessPoolExecutor(1, context) as fresh:
+                run = fresh.submit(measure, Path(folder, str(count), shape))
+                runs[shape, count].append(run.result())
+    print(f"{'table':18}{'rows':>11}{'samples':>11} median s   least    most  peak MB  kept MB")
+    for (shape, count), results in runs.items():
+        samples, times, peaks, kept = zip(*results, strict=True)
+        seconds = f"{statistics.median(times):9.2f}{min(times):8.2f}{max(times):8.2f}"
+        print(f"{shape:18}{count:11,}{samples[0]:11,}{seconds}{max(peaks):9.0f}{max(kept):9.0f}")
 
 
 if __name__ == "__main__":

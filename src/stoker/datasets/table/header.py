@@ -44,7 +44,7 @@ class Layout:
         self.names, self.start, self._image = names, lines[start], image
 
     def are_data(self, first_cells: list[str]) -> bool:
-        """Whether no row that starts with one of these can be empty, a comment, a header or a total."""
+        """Whether no row that starts with one of these can be a blank, comment, header or total."""
         others = {"", "#", self.names[0].lower(), *_TOTALS}
         return others.isdisjoint(map(str.lower, map(trimmed, first_cells)))
 

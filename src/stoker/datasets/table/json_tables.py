@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from statistics import mode
 from typing import Any, TextIO
 
@@ -17,7 +18,7 @@ JSON_START = re.compile(rf'(.*\n\s*)?\{{\s*("[^"]*"\s*:|\}}$)|\[\s*(\]$|[{{\[]|"
 
 
 def read_json(file: TextIO, origin: Origin, finder: Finder) -> Grid:
-    lines = filter(lambda line: line[1], enumerate(map(trimmed, file), 1))
+    lines = filter(itemgetter(1), enumerate(map(trimmed, file), 1))
     head = list(itertools.islice(lines, 2))
     entries: Numbered
     if len(head) == 2 and head[0][1][0] + head[0][1][-1] == "{}":
