@@ -49,7 +49,7 @@ class Layout:
         return others.isdisjoint(map(str.lower, map(trimmed, first_cells)))
 
     def blocks(self, records: Iterable[Record]) -> Iterator[Block]:
-        return blocks_of(filter(self._is_data, records))
+        return blocks_of(record for record in records if self._is_data(record))
 
     def _is_data(self, record: Record) -> bool:
         cells, width, note = record[1], len(self.names), self._origin.note
