@@ -51,6 +51,8 @@ QUESTIONS = [
     ("No,file\n" + numbered("{n:04},{file}\n", [2, 30, 71]), "labels=[]", {"labels": []}, None),
     (numbered("{n} {file} 1\n", range(6)), "labels=", {"labels": 2}, ["1"] * 6),
     (numbered("{n},{file},0.5\n", range(2)), "labels=", {"labels": 2}, [0.5, 0.5]),
+    (table("y", "cat;", "dog"), "separator=';'", {"separator": ";"}, [{"cat"}, {"dog"}]),
+    (table("y", "|cat", "dog"), 'separator=""', {"separator": ""}, ["|cat", "dog"]),
     (IDS, "labels='column 1'", {"labels": "column 1"}, list("1123")),
     (IDS, "list of several for a row", {"labels": [3, 2]}, [[1, 1], [1, 1], [2, 1], [1, 2]]),
     (

@@ -69,6 +69,7 @@ def test_a_messy_file_gives_what_the_clean_one_does(load, kind):
         (table("breed", "hot dog", "dog", "sea lion"), {}, ["hot dog", "dog", "sea lion"]),
         (table("label", "cat", "dog", "cat dog"), {}, [{"cat"}, {"dog"}, {"cat", "dog"}]),
         (table("y", "sea lion|cat", "sea lion"), {}, [{"sea lion", "cat"}, {"sea lion"}]),
+        (table("y", "cat;", "dog;"), {}, [{"cat"}, {"dog"}]),
         (table("y", "a+b", "a"), {"separator": "+"}, [{"a", "b"}, {"a"}]),
         (table("labels", "a b", "a"), {"separator": ""}, ["a b", "a"]),
         (table("y", "a", ""), {"separator": "|"}, [{"a"}, set()]),

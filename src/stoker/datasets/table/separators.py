@@ -63,6 +63,8 @@ def _separator(column: TableColumn, sample: list[str], options: Options) -> str:
         if uses >= 3 * max(len(sample) - len(unmarked), 1):
             cause = f"but other cells seem to separate labels with {rival!r}"
             raise column.error(has_mark, f"{cause}. Correct the cell, or say which in separator=.")
+    if mark in "|;" and unmarked and not any(mark in t.strip(f" {mark}") for t in column.texts()):
+        raise column.error(has_mark, f"which may be a slip, as no cell has two labels. {way_out}")
     verdict = mark in "|;" or bool(options.ids) or _separates(column, sample, mark)
     if verdict is None or (not verdict and mark == "\n"):
         raise column.error(has_mark, f"which could be one class or several. {way_out}")
