@@ -27,7 +27,9 @@ def are_captions(name: str, texts: list[str], rows: int) -> bool | None:
     is_prose = 2 * len(prose) > len(texts)
     # This name is also given to columns of class names.
     if last_word in ("text", "texts"):
-        return True if is_prose or not recur else None if " " in "".join(texts) else False
+        if is_prose or not recur:
+            return True
+        return None if any(" " in text for text in texts) else False
     if not is_prose:
         return False
     # A short phrase may well be a name, such as "bird of prey", above all if it recurs.

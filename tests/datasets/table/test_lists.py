@@ -43,6 +43,7 @@ def spaced_files(root):
             {1: "Boeing 737", 2: "Airbus 320"},
         ),
         ("Image Name Label\n001.png a\n002.png b\n", {1: "a", 2: "b"}),
+        ("001.png oak\n# more\n002.png ash\n", {1: "oak", 2: "ash"}),
         ("# my list of trees\n001.png oak\n# and more\n002.png ash\n", {1: "oak", 2: "ash"}),
     ],
 )

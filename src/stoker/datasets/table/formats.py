@@ -73,12 +73,12 @@ def read_frame(frame: Any) -> Grid:
 
 
 def _read_typed(origin: Origin, names: list[str], rows: Callable[[], Iterable[Any]]) -> Grid:
-    named = rows()
+    body = rows()
     for at, cells in enumerate(zip(*itertools.islice(rows(), SAMPLE_ROWS), strict=True)):
         if any(map(is_picture, cells)):
             pictures = Pictures(origin.name, rows, at)
-            named, origin.pictures[names[at].strip()] = map(pictures.name, named), pictures.unpack
-    return build_grid(origin, names, blocks_of(enumerate(named)))
+            body, origin.pictures[names[at].strip()] = map(pictures.named, body), pictures.unpack
+    return build_grid(origin, names, blocks_of(enumerate(body)))
 
 
 def _optional(module: str, extra: str, origin: Origin) -> Any:
@@ -116,7 +116,7 @@ def _read_workbook(file: BinaryIO, origin: Origin, finder: Finder) -> Grid:
     try:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheet = _sheet_of_images(book.worksheets, origin, finder)
-        layout = Layout(origin, list(sample_of(_sheet_records(sheet))), finder, aligned=False)
+        layout = Layout(origin, list(sample_of(_sheet_records(sheet))), finder)
         body = itertools.islice(_sheet_records(sheet), layout.start - 1, None)
         return build_grid(origin, layout.names, layout.blocks(body))
     except (zipfile.BadZipFile, KeyError, OSError, ParseError) as error:

@@ -42,6 +42,8 @@ class Origin:
     name: str
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
+    # Whether whitespace separates the columns, so that a short row cannot say which cell it lacks.
+    is_spaced: bool = False
     # By column: the names that the file gives its class ids, and what unpacks its pictures.
     class_names: dict[str, list[str]] = field(default_factory=dict)
     pictures: dict[str, Callable[[], MemberPixels]] = field(default_factory=dict)
@@ -119,6 +121,7 @@ def blocks_of(records: Iterator[tuple[int, Iterable[Any]]]) -> Iterator[Block]:
     while chunk := list(itertools.islice(records, BLOCK_ROWS)):
         numbers, rows = zip(*chunk, strict=True)
         columns = list(map(texts_of, itertools.zip_longest(*rows, fillvalue="")))
+        # One column without a blank shows that no row is empty.
         if any(all(map(trimmed, cells)) for cells in columns):
             yield numbers, columns
         elif any(filled := [trimmed("".join(row)) for row in zip(*columns, strict=True)]):

@@ -23,9 +23,8 @@ def sample_of(records: Iterable[Record]) -> Iterator[Record]:
 class Layout:
     """The columns' names, and the number of the line on which the data starts."""
 
-    def __init__(self, origin: Origin, sample: list[Record], finder: Finder, aligned: bool) -> None:
-        """`aligned` is for whitespace tables, where a short row cannot say which cell it lacks."""
-        self._origin, self._finder, self._aligned = origin, finder, aligned
+    def __init__(self, origin: Origin, sample: list[Record], finder: Finder) -> None:
+        self._origin, self._finder, aligned = origin, finder, origin.is_spaced
         lines, rows = [line for line, _ in sample] or [0], [cells for _, cells in sample] or [[""]]
         start, image = _start_of_data(rows, finder)
         body = rows[start:] or rows
@@ -62,7 +61,7 @@ class Layout:
         if cells[0].startswith("# "):
             note("skipped comment lines")
             return False
-        if any(map(str.strip, cells[width:])) or (self._aligned and width > 2):
+        if any(map(str.strip, cells[width:])) or (self._origin.is_spaced and width > 2):
             raise ValueError(
                 f"{self._origin.at(record[0])} has {len(cells)} cells, but the table has {width} "
                 f"columns: {quoted(' | '.join(cells))}. Put quotes around a cell that contains "

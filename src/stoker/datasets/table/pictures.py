@@ -38,7 +38,7 @@ class Pictures:
         self._table, self._rows, self._position = table, rows, position
         self._digest, self._count = hashlib.sha256(), 0
 
-    def name(self, row: Iterable[Any]) -> list[Any]:
+    def named(self, row: Iterable[Any]) -> list[Any]:
         """Takes the rows in order, and gives each with a name in place of its picture."""
         cells = list(row)
         content, self._count = _bytes_in(cells[self._position]) or b"", self._count + 1

@@ -101,8 +101,9 @@ def _infer(columns: Grid, options: Options) -> Grid:
     if are_numeric and (options.classes is not None or not _could_be_ids(candidates)):
         return candidates
     rivals = named if len(named) > 1 else candidates
-    is_spaced = {"columns separated by whitespace", "no header"} <= {*rivals[0].origin.notes}
-    both = " for a row of numbers" if are_numeric else ', separator="" for one name' * is_spaced
+    both = " for a row of numbers" if are_numeric else ""
+    if not are_numeric and rivals[0].origin.is_spaced and not any(c.is_named for c in columns):
+        both = ', separator="" for one name'
     raise ValueError(
         f"{rivals[0].origin.name}: the columns {_names(rivals)} could each hold the labels. Pass "
         f"labels={quoted(rivals[0].name)} or another, a list of several{both}, or labels=[]."

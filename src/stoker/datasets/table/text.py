@@ -84,7 +84,8 @@ def _read_lines(lines: Lines, origin: Origin, finder: Finder, options: Options) 
     delimiter = max(samples, key=lambda mark: _merit(samples[mark], mark, finder))
     if delimiter != ",":
         origin.note(f"columns separated by {_DELIMITERS[delimiter]}")
-    layout = Layout(origin, samples[delimiter], finder, aligned=delimiter == " ")
+    origin.is_spaced = delimiter == " "
+    layout = Layout(origin, samples[delimiter], finder)
     body = itertools.islice(itertools.chain(enumerate(head, 1), lines), layout.start - 1, None)
     return build_grid(origin, layout.names, _blocks(body, delimiter, parsers[delimiter], layout))
 

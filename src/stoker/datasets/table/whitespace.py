@@ -15,7 +15,9 @@ from stoker.datasets.table.options import Options
 # Each keeps the spaces after it, so that joining some gives back the text as written.
 _words_in = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
 # The usual line starts with its path and has no quote and no URL, so it needs no look at each word.
-_usual_line = re.compile(rf'([^":]*?{ENDINGS}(?:#[0-9]+)?)[ \t\n]([^"]*)').fullmatch
+# The atomic group keeps a long line with a late quote from being tried again at each file name.
+_usual_line = re.compile(rf'(?>([^":]*?{ENDINGS}(?:#[0-9]+)?)[ \t\n])([^"]*+)').fullmatch
+_VALUE_WORDS = {*SPLIT_WORDS, *TRUTHS}
 _LONGEST_PATH_WORDS = 8
 
 
@@ -80,7 +82,7 @@ def _tail(rests: list[list[str]], above: list[str], options: Options) -> int | N
     is_one_name = is_prose or (options.separator is not None and options.labels is None)
 
     def is_value(word: str) -> bool:
-        return word in SPLIT_WORDS | {*TRUTHS} or bool(not is_one_name and NUMBER.fullmatch(word))
+        return word in _VALUE_WORDS or bool(not is_one_name and NUMBER.fullmatch(word))
 
     tail, most = 0, min(*lengths, names if above and means_image(above[0]) else max(lengths)) - 1
     while tail < most and all(is_value(_cell([rest[-tail - 1]]).lower()) for rest in rests):
