@@ -59,6 +59,13 @@ def test_one_json_object(load, document, targets):
     assert samples(load(json.dumps(document))) == list(enumerate(targets, 1))
 
 
+def test_keys_that_differ_in_case_are_one_column_unless_a_record_has_both(load):
+    respelled = [{"f": "001.png", "label": "cat"}, {"f": "002.png", "Label": "dog"}]
+    assert samples(load(json.dumps(respelled))) == [(1, "cat"), (2, "dog")]
+    letters = [{"f": "001.png", "a": 1, "A": 0}, {"f": "002.png", "A": 1, "a": 0}]
+    assert samples(load(json.dumps(letters))) == [(1, {"a"}), (2, {"A"})]
+
+
 def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
     text = json.dumps([{"file": "001.png", "label": "a", "note": "x" * 100_000}] * 170)
     assert len(load(text)) == 170
@@ -70,12 +77,17 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
         ('{"001.png": "cat", "002.png": "cat", "001.png": "dog"}', "key '001.png' twice"),
         ('[{"f": "001.png"},\n{"f": "002.png"', "not valid JSON.*line 2"),
         ("[" * 100_000, "not valid JSON"),
+        ('[{"f": "001.png"}\n{"f": "002.png"}]', "not valid JSON.*line 1"),
+        ('[{"f": "001.png"},\n]', "not valid JSON.*line 2"),
+        ('[{"f": "001.png"}]\n[{"f": "002.png"}]', "not valid JSON.*final"),
+        ('[{"f": "001.png", "y": "cat", "y": "dog"}]', "key 'y' twice"),
+        ('{"f": "001.png"}\n{"f": "002.png", "y": "cat", "y": "dog"}', "line 2.*key 'y' twice"),
         ("[]", "lists no images"),
         ('{"images": [{"file_name": "001.png"}], "annotations": []}', "'images', 'anno.*DataFrame"),
         ('{"x1": "cat", "x2": "dog"}', "'x1', 'x2'.*root="),
         ('[{"f": "001.png", "y": 1}, {"f": "002.png"}]', "entry 2.*is empty"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_json_errors(load, content, message):
     with pytest.raises(ValueError, match=message):

@@ -19,11 +19,9 @@ def text_of(value: Any) -> str:
     """A typed cell as a CSV file would spell it, so that every format is read by the same rules."""
     if isinstance(value, str):
         return value
-    if isinstance(value, list):
-        return _as_json(value)
     if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
         return text_of(value["path"])  # Hugging Face's picture, when it is in a file.
-    if isinstance(value, tuple | dict):
+    if isinstance(value, list | tuple | dict):
         return _to_json(value)
     if isinstance(value, int | float):
         return "" if value != value else str(value)
@@ -37,9 +35,11 @@ def text_of(value: Any) -> str:
 
 
 def texts_of(cells: Sequence[Any]) -> Sequence[str]:
-    """`text_of` each, without a call for each where they are texts or integers."""
+    """`text_of` each, with shortcuts for a column that is all texts, lists or integers."""
     if (kinds := set(map(type, cells))) == {str}:
         return cells
+    if kinds == {list}:
+        return list(map(_as_json, cells))
     spell = {cell: str(cell) for cell in set(cells)}.__getitem__ if kinds == {int} else text_of
     return list(map(spell, cells))
 

@@ -133,10 +133,11 @@ def locate(column: TableColumn, finder: Finder) -> PackedStrings:
     """The path for each text of the column's pool."""
 
     def paths() -> Iterator[str]:
-        for text, found in zip(column.texts(), finder.find_all(column), strict=True):
+        for entry, found in enumerate(finder.find_all(column)):
             if len(found) > 1:
                 rivals = listed(os.path.basename(public(path)) for path in found)
-                raise column.error(text, f"which fits {rivals}. Write the extension in the table.")
+                cause = f"which fits {rivals}. Write the extension in the table."
+                raise column.error(column.pool[entry], cause)
             yield found[0] if found else ""
 
     finder.mends.clear()

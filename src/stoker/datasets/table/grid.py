@@ -24,7 +24,6 @@ Block = tuple[Sequence[int], Sequence[Sequence[str]]]
 # The default of the csv module, whose setting is global and so is left alone.
 MOST_CELL_CHARACTERS = 131_072
 MOST_COLUMNS = 25_000
-# Rows die young in blocks this small, which spares the garbage collector its full passes.
 BLOCK_ROWS = 256
 # How many texts are remembered across all columns, in order to store repeated ones once.
 _MOST_REMEMBERED = 200_000
@@ -118,7 +117,8 @@ class _ColumnBuilder:
 
 def blocks_of(records: Iterator[tuple[int, Iterable[Any]]]) -> Iterator[Block]:
     """Pads short rows, spells typed cells as text, and skips empty rows."""
-    while chunk := list(itertools.islice(records, BLOCK_ROWS)):
+    # So few rows are freed before their objects are enough to start the garbage collector.
+    while chunk := list(itertools.islice(records, BLOCK_ROWS // 2)):
         numbers, rows = zip(*chunk, strict=True)
         columns = list(map(texts_of, itertools.zip_longest(*rows, fillvalue="")))
         # One column without a blank shows that no row is empty.

@@ -15,46 +15,57 @@ from stoker.datasets.table.header import SAMPLE_ROWS
 
 Numbered = Iterator[tuple[int, Any]]
 JSON_START = re.compile(rf'(.*\n\s*)?\{{\s*("[^"]*"\s*:|\}}$)|\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")')
+_after_entry = re.compile(r"\s*(?:(,)\s*|\]\s*$)").match
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"an object has the key {quoted(mode(key for key, _ in pairs))} twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def read_json(file: TextIO, origin: Origin, finder: Finder) -> Grid:
     lines = filter(itemgetter(1), enumerate(map(trimmed, file), 1))
     head = list(itertools.islice(lines, 2))
-    entries: Numbered
     if len(head) == 2 and head[0][1][0] + head[0][1][-1] == "{}":
         entries = _json_lines(itertools.chain(head, lines), origin)
     else:
         del head
         file.seek(0)
-        entries = enumerate(_entries(_document(file, origin), origin, finder), 1)
+        entries = enumerate(_document(file.read().removeprefix("\ufeff"), origin, finder), 1)
         origin.unit = "entry"
     names: list[str] = []
     return build_grid(origin, names, blocks_of(_records(entries, names)))
 
 
 def _json_lines(lines: Iterable[tuple[int, str]], origin: Origin) -> Numbered:
-    decode = json.JSONDecoder().raw_decode
     for number, line in lines:
         try:
-            record, end = decode(line)
-        except (ValueError, RecursionError):
-            record, end = None, 0
-        if not isinstance(record, dict) or end < len(line):
-            raise ValueError(f"{origin.at(number)} is not one complete JSON object. Correct it.")
+            record, end = _DECODER.raw_decode(line)
+            if not isinstance(record, dict) or end < len(line):
+                raise ValueError("something else is on the line")
+        except (ValueError, RecursionError) as error:
+            cause = f"is not one complete JSON object: {getattr(error, 'msg', error)}"
+            raise ValueError(f"{origin.at(number)} {cause}. Correct it.") from None
         yield number, record
 
 
-def _document(file: TextIO, origin: Origin) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            raise ValueError(f"an object has the key {quoted(mode(key for key, _ in pairs))} twice")
-        return found
-
-    text = file.read().removeprefix("\ufeff")
+def _document(text: str, origin: Origin, finder: Finder) -> Iterator[Any]:
+    """An array is decoded an entry at a time, which spares memory and the garbage collector."""
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        step = re.match(r"\s*(\[)\s*+(?!\])", text)
+        document = [] if step else _DECODER.decode(text)
+        while step and step[1]:
+            entry, end = _DECODER.raw_decode(text, step.end())
+            if not (step := _after_entry(text, end)):
+                raise json.JSONDecodeError("Expecting ',' or a final ']'", text, end)
+            yield entry
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{origin.name} is not valid JSON: {error}. Correct it.") from None
+    yield from _entries(document, origin, finder)
 
 
 def _entries(document: Any, origin: Origin, finder: Finder) -> Iterable[Any]:
@@ -93,7 +104,9 @@ def _records(entries: Numbered, names: list[str]) -> Numbered:
             values = list(entry.values())
         else:
             for name in itertools.filterfalse(by_spelling.__contains__, entry):
-                by_spelling[name] = by_key.setdefault(name_key(name), len(names))
+                at = by_key.setdefault(name_key(name), len(names))
+                # Spellings share a column, unless one record has both, as with classes a and A.
+                by_spelling[name] = len(names) if at < len(names) and names[at] in entry else at
                 names += [name] * (by_spelling[name] == len(names))
             values = [""] * len(names)
             for name, value in entry.items():
