@@ -86,8 +86,10 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
         ('{"images": [{"file_name": "001.png"}], "annotations": []}', "'images', 'anno.*DataFrame"),
         ('{"x1": "cat", "x2": "dog"}', "'x1', 'x2'.*root="),
         ('[{"f": "001.png", "y": 1}, {"f": "002.png"}]', "entry 2.*is empty"),
+        ('```json\n[{"f": "001.png"}]\n```', "not valid JSON.*line 1"),
+        ('// exported\n[{"f": "001.png"}]', "not valid JSON.*line 1"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_json_errors(load, content, message):
     with pytest.raises(ValueError, match=message):

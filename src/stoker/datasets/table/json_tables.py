@@ -14,7 +14,11 @@ from stoker.datasets.table.grid import Grid, Origin, blocks_of, build_grid, trim
 from stoker.datasets.table.header import SAMPLE_ROWS
 
 Numbered = Iterator[tuple[int, Any]]
-JSON_START = re.compile(rf'(.*\n\s*)?\{{\s*("[^"]*"\s*:|\}}$)|\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")')
+# Also under a comment or a code fence, so that the error is about that line and not about columns.
+JSON_START = re.compile(
+    r'(.*\n\s*)?\{\s*("[^"]*"\s*:|\}$)'
+    rf'|((//|```).*\n\s*)?\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")'
+)
 _after_entry = re.compile(r"\s*(?:(,)\s*|\]\s*$)").match
 
 
