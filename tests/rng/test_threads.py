@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.execute.tally import Tally
+from stoker.rng import generators
+from stoker.rng.generators import PrivateStream, Snapshot
 from stoker.rng.threads import OtherThreads
 from tests.order.test_epochs import generator_states
 from tests.support import Noisy, assert_same, cifar, expected_batch, noise
@@ -80,11 +83,24 @@ LOADERS = {
 
 def load_beside_a_drawing_loop(loader):
     """The batches, and what the loop drew meanwhile."""
+
+    def let_the_loop_draw(seconds=None):
+        # The first round may have begun earlier.
+        enough = len(drawn) + 2 * len(DRAWS)
+        while len(drawn) < min(enough, 1_000_000):
+            time.sleep(1e-4)
+
+    def load():
+        let_the_loop_draw()
+        return list(loader)
+
     drawn, interval = [], sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
+    # On a busy machine, the loop may get no turn in the few milliseconds that the loader watches.
+    watch = mock.patch.object(generators, "time", mock.Mock(sleep=let_the_loop_draw))
     try:
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(list, loader)
+        with watch, ThreadPoolExecutor(1) as pool:
+            future = pool.submit(load)
             while not future.done() and len(drawn) < 1_000_000:
                 drawn += [draw() for draw in DRAWS]
     finally:
@@ -98,6 +114,57 @@ def test_the_loop_never_repeats_its_draws(kind):
     batches, drawn = load_beside_a_drawing_loop(LOADERS[kind]())
     assert batches
     assert len(set(drawn)) == len(drawn) > 0
+
+
+def on_a_thread_beside_a_busy_loop(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(function, *arguments)
+        while not future.done():
+            time.sleep(1e-4)
+    return future.result()
+
+
+@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+@pytest.mark.parametrize("draw", DRAWS, ids=["torch", "random", "numpy"])
+@pytest.mark.parametrize("kind", ["per sample", "private stream"])
+def test_a_loop_that_first_draws_while_a_stream_is_paused_repeats_nothing(monkeypatch, kind, draw):
+    drawn, is_drawing, real = [], threading.Event(), Snapshot.__init__
+
+    def loop(value=None):
+        if is_drawing.is_set():
+            drawn.append(draw())
+        return value
+
+    def save_and_let_the_loop_draw(*arguments, **options):
+        real(*arguments, **options)
+        loop()
+
+    def begin(value=None):
+        is_drawing.set()
+        time.sleep(0.005)
+        return value
+
+    def per_sample():
+        steps = [
+            v2.Lambda(begin),
+            v2.CenterCrop(4),
+            v2.Lambda(loop),
+            v2.CenterCrop(2),
+            v2.Lambda(loop),
+        ]
+        with stoker.seeded(0):
+            stoker.PerSample(v2.Compose(steps))(torch.zeros(3, 3, 8, 8))
+
+    def private_stream():
+        stream = PrivateStream(1)
+        with stoker.seeded(0):
+            for step in (begin, loop):
+                with stream.active():
+                    step()
+
+    monkeypatch.setattr(Snapshot, "__init__", save_and_let_the_loop_draw)
+    on_a_thread_beside_a_busy_loop(per_sample if kind == "per sample" else private_stream)
+    assert len(set(drawn)) == len(drawn) > 1
 
 
 def test_beside_a_drawing_loop_the_native_path_runs_and_is_exact():
@@ -152,11 +219,17 @@ def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():
         code["batch_transform"] = lambda batch: (batch, DRAWS[0]())
         return stoker.DataLoader(Noisy(), 4, sampler=Drawing(), seed=1, **code)
 
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(list, make())
-        while not future.done():
-            time.sleep(1e-4)
-    assert_same(future.result(), list(make()))
+    assert_same(on_a_thread_beside_a_busy_loop(list, make()), list(make()))
+
+
+@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+def test_beside_a_busy_loop_that_draws_nothing_paused_samples_go_on_as_ever():
+    def make():
+        jitter = v2.Lambda(lambda image: image + sum(draw() for draw in DRAWS))
+        transform = stoker.PerSample(v2.Compose([jitter, v2.RandomCrop(6), jitter]))
+        return stoker.DataLoader(torch.zeros(12, 3, 8, 8), 4, batch_transform=transform, seed=1)
+
+    assert_same(on_a_thread_beside_a_busy_loop(list, make()), list(make()))
 
 
 def test_while_the_main_thread_waits_the_generators_are_put_back_as_they_were():

@@ -95,7 +95,7 @@ class Run:
         """Runs the real steps `until` that number, and on while their result cannot be stacked."""
         steps = self._steps
         alike: dict[tuple[int, Hashable], dict[int, Tensor]] = defaultdict(dict)
-        with Snapshot():
+        with Snapshot(is_idle=True):
             for row, value in zip(rows.tolist(), stack.samples(rows), strict=True):
                 position, done = int(stack.positions[row]), first
                 with stack.streams.active(row):

@@ -21,7 +21,7 @@ import torch
 
 from stoker.rng import owned, unseeded
 from stoker.rng.seeds import apart, library_seeds
-from stoker.rng.threads import is_main_thread, watch_other_threads
+from stoker.rng.threads import OtherThreads, is_main_thread, watch_other_threads
 
 _TWISTER_BYTES = 625 * 4
 # For how long a background thread looks whether the loop draws, before it first seeds.
@@ -53,6 +53,7 @@ START = Position()
 
 def reseed(seed: int, at: Position = START) -> None:
     """Sets each generator only once: another thread would repeat what it drew in between."""
+    _notice_the_loops_draws()
     python_seed, numpy_seed = library_seeds(seed)
     if at.torch_generator is None:
         # torch.manual_seed would also reseed every GPU, and takes a hundred times as long.
@@ -137,11 +138,21 @@ class _ThreadState(threading.local):
         self.left: Snapshot | None = None
         self.contended: set[Library] = set()
         self.batch_seeds: deque[int] = deque(maxlen=4)
+        # States that are still in the generators, and that only the loop can be drawing from.
+        self.idle: tuple[Snapshot, OtherThreads] | None = None
 
 
 _thread = _ThreadState()
 # A worker that a background thread forks has generators of its own, and no loop beside it.
 os.register_at_fork(after_in_child=lambda: _thread.contended.clear())
+
+
+def _notice_the_loops_draws() -> None:
+    """Before the generators are set, which would erase the evidence."""
+    if _thread.idle is not None:
+        (saved, others), _thread.idle = _thread.idle, None
+        if others.may_have_drawn():
+            _thread.contended |= saved.differences(Snapshot())
 
 
 class Snapshot:
@@ -151,13 +162,16 @@ class Snapshot:
     restored state. Where that may have happened, the exit moves on to unused states instead.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_idle: bool = False) -> None:
+        """`is_idle` promises that this thread draws nothing until it next sets the generators."""
         self._others = None if _thread.snapshots else watch_other_threads()
         self._torch = torch.default_generator.get_state()
         self._python = random.getstate()
         self._numpy = _save_numpy()
         self._scope = unseeded.current
         self._owned: dict[int, tuple[Any, Any]] = {}
+        if is_idle and _thread.snapshots and (others := _thread.snapshots[0]._others):
+            _thread.idle = self, others
 
     def include(self, generator: Any) -> None:
         if id(generator) not in self._owned:
@@ -173,6 +187,7 @@ class Snapshot:
 
     def resume(self, at: Position = START) -> None:
         """`restore` inside another snapshot, but never to states that the loop may have used."""
+        _notice_the_loops_draws()
         if at.torch_generator is not None:
             self._torch = at.torch_generator.get_state()
         if at.python_generator is not None:
@@ -283,7 +298,7 @@ class PrivateStream:
                 try:
                     yield
                 finally:
-                    others, self._paused = watch_other_threads(), Snapshot()
+                    others, self._paused = watch_other_threads(), Snapshot(is_idle=True)
         finally:
             self._is_suspect = others is not None and others.may_have_drawn()
             if self._advances:

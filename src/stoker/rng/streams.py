@@ -48,7 +48,8 @@ class Streams(Words):
         else:
             seed_sample(int(self._seeds[row]), at=at)
         yield
-        self._snapshots[row], self.pythons[row] = Snapshot(), _python_at(random.getstate())
+        self._snapshots[row] = Snapshot(is_idle=True)
+        self.pythons[row] = _python_at(random.getstate())
         self.adopt(row, torch.default_generator.clone_state())
 
     def _first(self, count: int) -> NDArray[np.uint32]:
