@@ -117,7 +117,7 @@ class _ColumnBuilder:
 
 def blocks_of(records: Iterator[tuple[int, Iterable[Any]]]) -> Iterator[Block]:
     """Pads short rows, spells typed cells as text, and skips empty rows."""
-    # So few rows are freed before their objects are enough to start the garbage collector.
+    # A small block is freed before it holds enough objects to start the garbage collector.
     while chunk := list(itertools.islice(records, BLOCK_ROWS // 2)):
         numbers, rows = zip(*chunk, strict=True)
         columns = list(map(texts_of, itertools.zip_longest(*rows, fillvalue="")))

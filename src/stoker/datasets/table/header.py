@@ -24,17 +24,18 @@ class Layout:
     """The columns' names, and the number of the line on which the data starts."""
 
     def __init__(self, origin: Origin, sample: list[Record], finder: Finder) -> None:
-        self._origin, self._finder, aligned = origin, finder, origin.is_spaced
+        self._origin, self._finder = origin, finder
+        is_spaced = origin.is_spaced
         lines, rows = [line for line, _ in sample] or [0], [cells for _, cells in sample] or [[""]]
         start, image = _start_of_data(rows, finder)
         body = rows[start:] or rows
         width = mode(map(len, body))
         names, titles = list(rows[start - 1] if start else []), start - 1
-        fits = not aligned or len(names) in (width - 1, *map(len, body), width + (width == 1))
+        fits = not is_spaced or len(names) in (width - 1, *map(len, body), width + (width == 1))
         if not (fits and _is_header(names, max(map(_extent, body)))):
-            names, titles = [""] * (width if aligned else max(width, _extent(body[0]))), start
+            names, titles = [""] * (width if is_spaced else max(width, _extent(body[0]))), start
             origin.note("no header")
-        elif len(names) == width - 1 and _lacks_first_name(names, body, image, aligned):
+        elif len(names) == width - 1 and _lacks_first_name(names, body, image, is_spaced):
             names.insert(0, "")
             origin.note("the header has no name for the first column")
         lines.append(lines[-1] + 1)
@@ -124,11 +125,11 @@ def _is_header(cells: list[str], width: int) -> bool:
     return not is_count and (width == 1 or cells.index(filled[0]) > 0 or means_image(filled[0]))
 
 
-def _lacks_first_name(names: list[str], body: list[list[str]], image: int, aligned: bool) -> bool:
+def _lacks_first_name(names: list[str], body: list[list[str]], image: int, is_spaced: bool) -> bool:
     """CelebA and R's write.table leave the first column unnamed."""
     if not any(_extent(cells) > len(names) for cells in body):
         return False
     if image > 0:
         return means_image(names[image - 1]) or means_identifier(names[image - 1])
     is_named = means_image(names[0]) or means_identifier(names[0])
-    return not is_named and (aligned or all(len(cells) > len(names) for cells in body))
+    return not is_named and (is_spaced or all(len(cells) > len(names) for cells in body))

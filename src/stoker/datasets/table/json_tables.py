@@ -19,7 +19,8 @@ JSON_START = re.compile(
     r'(.*\n\s*)?\{\s*("[^"]*"\s*:|\}$)'
     rf'|((//|```).*\n\s*)?\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")'
 )
-_after_entry = re.compile(r"\s*(?:(,)\s*|\]\s*$)").match
+_before_first_entry = re.compile(r"\s*\[\s*+(?!\])").match
+_after_entry = re.compile(r"\s*(?:(?P<comma>,)\s*|\]\s*$)").match
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -58,18 +59,26 @@ def _json_lines(lines: Iterable[tuple[int, str]], origin: Origin) -> Numbered:
 
 
 def _document(text: str, origin: Origin, finder: Finder) -> Iterator[Any]:
-    """An array is decoded an entry at a time, which spares memory and the garbage collector."""
     try:
-        step = re.match(r"\s*(\[)\s*+(?!\])", text)
-        document = [] if step else _DECODER.decode(text)
-        while step and step[1]:
-            entry, end = _DECODER.raw_decode(text, step.end())
-            if not (step := _after_entry(text, end)):
-                raise json.JSONDecodeError("Expecting ',' or a final ']'", text, end)
-            yield entry
+        if opening := _before_first_entry(text):
+            yield from _array_entries(text, opening.end())
+            return
+        document = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{origin.name} is not valid JSON: {error}. Correct it.") from None
     yield from _entries(document, origin, finder)
+
+
+def _array_entries(text: str, start: int) -> Iterator[Any]:
+    """Decodes an entry at a time, which spares memory and the garbage collector."""
+    while True:
+        entry, end = _DECODER.raw_decode(text, start)
+        if not (after := _after_entry(text, end)):
+            raise json.JSONDecodeError("Expecting ',' or a final ']'", text, end)
+        yield entry
+        if not after["comma"]:
+            return
+        start = after.end()
 
 
 def _entries(document: Any, origin: Origin, finder: Finder) -> Iterable[Any]:
