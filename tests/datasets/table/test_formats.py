@@ -66,6 +66,25 @@ def test_keys_that_differ_in_case_are_one_column_unless_a_record_has_both(load):
     assert samples(load(json.dumps(letters))) == [(1, {"a"}), (2, {"A"})]
 
 
+@pytest.mark.parametrize("second", ["Label", "label"])
+def test_spellings_that_share_a_column_cannot_meet_in_a_later_record(load, second):
+    records = [
+        {"f": "001.png", "label": "cat"},
+        {"f": "002.png", second: "dog"},
+        {"f": "003.png", "Label": "cat", "LABEL": "dog"},
+    ]
+    with pytest.raises(ValueError, match=r"entry 3 has the keys 'Label', 'LABEL'.*first record"):
+        load(json.dumps(records))
+
+
+def test_keys_that_meet_late_are_two_columns_once_the_first_record_has_both(load):
+    rest = [{"f": "002.png", "A": "y"}, {"f": "003.png", "a": "x", "A": "z"}]
+    with pytest.raises(ValueError, match="entry 3 has the keys 'a', 'A'"):
+        load(json.dumps([{"f": "001.png", "a": "x"}, *rest]))
+    dataset = load(json.dumps([{"f": "001.png", "a": "x", "A": "z"}, *rest]), labels="A")
+    assert samples(dataset) == [(1, "z"), (2, "y"), (3, "z")]
+
+
 def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
     text = json.dumps([{"file": "001.png", "label": "a", "note": "x" * 100_000}] * 170)
     assert len(load(text)) == 170

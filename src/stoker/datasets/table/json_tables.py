@@ -43,7 +43,7 @@ def read_json(file: TextIO, origin: Origin, finder: Finder) -> Grid:
         entries = enumerate(_document(file.read().removeprefix("\ufeff"), origin, finder), 1)
         origin.unit = "entry"
     names: list[str] = []
-    return build_grid(origin, names, blocks_of(_records(entries, names)))
+    return build_grid(origin, names, blocks_of(_records(entries, names, origin)))
 
 
 def _json_lines(lines: Iterable[tuple[int, str]], origin: Origin) -> Numbered:
@@ -105,7 +105,7 @@ def _entries(document: Any, origin: Origin, finder: Finder) -> Iterable[Any]:
     )
 
 
-def _records(entries: Numbered, names: list[str]) -> Numbered:
+def _records(entries: Numbered, names: list[str], origin: Origin) -> Numbered:
     """Adds each new key to `names`."""
     by_key: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
@@ -121,7 +121,15 @@ def _records(entries: Numbered, names: list[str]) -> Numbered:
                 # Spellings share a column, unless one record has both, as with classes a and A.
                 by_spelling[name] = len(names) if at < len(names) and names[at] in entry else at
                 names += [name] * (by_spelling[name] == len(names))
+            places = [by_spelling[name] for name in entry]
+            if len(set(places)) < len(places):
+                shared = mode(places)
+                keys = listed(name for name in entry if by_spelling[name] == shared)
+                raise ValueError(
+                    f"{origin.at(number)} has the keys {keys}, which are spellings of one column. "
+                    "Remove the wrong one, or give the first record each of them if they differ."
+                )
             values = [""] * len(names)
-            for name, value in entry.items():
-                values[by_spelling[name]] = value
+            for place, value in zip(places, entry.values(), strict=True):
+                values[place] = value
         yield number, values
