@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from stoker.bench.photos import AnyFolder, generate
+from stoker.tools.bench.photos import AnyFolder, generate
 
 _CAMERA_SIZE = 4000, 3000
 

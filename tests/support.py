@@ -19,7 +19,8 @@ from torchvision import datasets
 from torchvision.transforms import functional
 
 import stoker
-from stoker.execute.tally import Tally
+from stoker.runtime.counters import Counters
+from tests.internals import counters_of, reset_counters
 
 PILLOW = int(Image.__version__.partition(".")[0])
 ROOT = Path(__file__).resolve().parents[1]
@@ -70,13 +71,13 @@ def assert_same(actual, expected, same_strides=False):
 
 def assert_obeys_rule(loader, same_strides=False):
     """Runs one pass against the dataset itself. Returns who made that pass's samples."""
-    loader._engine.tally = Tally()
+    reset_counters(loader)
     schedule = list(loader.schedule())
     batches = list(loader)
     assert len(batches) == len(schedule) > 0
     for batch, draws in zip(batches, schedule, strict=True):
         assert_same(batch, expected_batch(loader, draws), same_strides)
-    return loader._engine.tally
+    return counters_of(loader)
 
 
 def assert_next_behaves(loader, batches, draws):
@@ -95,7 +96,7 @@ def assert_native(loader, by_pillow=0):
     """The rule holds, no pixel step is planned in Python, and no sample fell back to it."""
     assert loader.explain().native, loader.explain()
     count = sum(map(len, loader.schedule()))
-    assert assert_obeys_rule(loader) == Tally(core=count - by_pillow, pillow=by_pillow)
+    assert assert_obeys_rule(loader) == Counters(core=count - by_pillow, pillow=by_pillow)
 
 
 def noise(*shape, seed=0):

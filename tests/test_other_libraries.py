@@ -10,6 +10,7 @@ from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
 import stoker
+from tests.internals import counters_of
 from tests.support import REAL_DATA, assert_obeys_rule, assert_same, needs_real_data
 
 
@@ -121,7 +122,7 @@ def test_a_hugging_face_dataset_fetches_whole_batches_under_the_batchs_seed(
             expected.append(loaders[0].collate_fn([dataset[index] for index, _ in draws]))
     for loader in loaders:
         assert_same(list(loader), expected)
-    assert loaders[1]._engine.tally.fused == 20
+    assert counters_of(loaders[1]).fused == 20
 
 
 def test_a_hugging_face_stream_shards_itself_over_workers(hugging_face):

@@ -11,21 +11,13 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils import data
 
-from stoker import machine
+from stoker import system
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.collate import collate
-from stoker.execute.checkpoints import Checkpoints
-from stoker.execute.crew import CrewSettings
-from stoker.execute.engine import Engine, Request, Running
-from stoker.execute.iterable import Batching, most_batches, warn_beyond
-from stoker.execute.iterator import PassIterator, ScheduledBatch, follow, schedule_of
-from stoker.execute.skips import Skipped
-from stoker.execute.starting import start_request
-from stoker.execute.waits import WaitLog, Waits
-from stoker.lower.datasets import lower
-from stoker.lower.generators import OwnedGenerators
-from stoker.lower.transforms import name_of
+from stoker.frontend.datasets import lower
+from stoker.frontend.generators import OwnedGenerators
+from stoker.frontend.torchvision.transforms import name_of
 from stoker.order import peers
 from stoker.order.choice import Ordering, Pass
 from stoker.order.dataset_state import load_own_states
@@ -33,13 +25,21 @@ from stoker.order.epochs import Epochs
 from stoker.order.pending import PendingPass
 from stoker.order.rehearsal import rehearse, rehearse_in_turn
 from stoker.order.samplers import generator_origins
-from stoker.plan import Destination, Options, Plan
+from stoker.plan import Destination, Plan, PlanOptions
 from stoker.plan.worker_init import only_seeds
-from stoker.profiling.findings import measure
-from stoker.profiling.profile import Profile
-from stoker.report.display import display, png_file
-from stoker.report.explanation import Explanation
-from stoker.report.show import loader_sheet
+from stoker.runtime.checkpoints import Checkpoints
+from stoker.runtime.engine import Engine, Request, Running
+from stoker.runtime.executors.iterable import Batching, most_batches, warn_beyond
+from stoker.runtime.iterator import PassIterator, ScheduledBatch, follow, schedule_of
+from stoker.runtime.skips import Skipped
+from stoker.runtime.starting import start_request
+from stoker.runtime.waits import WaitLog, Waits
+from stoker.runtime.workers.pool import WorkerSettings
+from stoker.tools.explain.explanation import Explanation
+from stoker.tools.profile.findings import measure
+from stoker.tools.profile.profile import Profile
+from stoker.tools.show.display import display, png_file
+from stoker.tools.show.sheet import loader_sheet
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -322,10 +322,10 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _plan(self) -> Plan:
         threads = _optional_integer("threads", self._option_values["threads"], lowest=1)
-        options = Options(
+        options = PlanOptions(
             self.collate_fn,
             self._auto_collation,
-            threads or machine.cpu_share(),
+            threads or system.cpu_share(),
             self.num_workers,
             self._skips_errors(),
             self._destination(),
@@ -387,8 +387,8 @@ class DataLoader(data.DataLoader[T_co]):
     def _buffered(self) -> bool:
         return bool(self._option_values.get("shuffle")) and _needs_a_buffer(self.dataset)
 
-    def _crew_settings(self) -> CrewSettings:
-        return CrewSettings(
+    def _crew_settings(self) -> WorkerSettings:
+        return WorkerSettings(
             self.num_workers,
             (self.prefetch_factor or 2) if self.num_workers else None,
             self.persistent_workers,

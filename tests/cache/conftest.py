@@ -24,4 +24,4 @@ def own_photos(photo_root, tmp_path):
 def memory(monkeypatch):
     """Sets how much memory seems available, and forgets earlier tests' loaders."""
     monkeypatch.setattr("stoker.cache.room._claims", weakref.WeakKeyDictionary())
-    return lambda size: monkeypatch.setattr("stoker.machine.available_memory", lambda: size)
+    return lambda size: monkeypatch.setattr("stoker.system.available_memory", lambda: size)

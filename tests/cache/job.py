@@ -16,6 +16,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
+from tests.internals import counters_of
 
 PHOTOS, CACHE_DIR = sys.argv[1:]
 
@@ -91,5 +92,5 @@ for line in sys.stdin:
         warnings.simplefilter("always")
         getattr(job, line.strip().replace(" ", "_").replace("-", "_"))()
     said = [str(w.message) for w in caught if w.category.__name__ == "StokerWarning"]
-    hits = job.loader._engine.tally.recalled
+    hits = counters_of(job.loader).recalled
     print(json.dumps({"hits": hits, "warnings": said, "files": os.listdir(CACHE_DIR)}), flush=True)

@@ -12,6 +12,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
+from tests.internals import cache_of
 from tests.support import hits
 
 
@@ -33,7 +34,7 @@ def large():
 
 
 def allocated(loader):
-    (shelf,) = loader._engine.caching.stores.shelves
+    (shelf,) = cache_of(loader).stores.shelves
     return 512 * os.fstat(shelf.file.place.arena.descriptor).st_blocks
 
 
@@ -59,7 +60,7 @@ def test_workers_share_the_caches_of_many_parts(place, method):
     loader.explain()
     assert descriptors() <= before + 4
     assert [hits(loader), hits(loader)] == [0, 24]
-    assert [shelf.file.records for shelf in loader._engine.caching.stores.shelves] == [2] * 12
+    assert [shelf.file.records for shelf in cache_of(loader).stores.shelves] == [2] * 12
 
 
 def test_a_dropped_cache_frees_its_memory_while_others_stay():

@@ -9,8 +9,9 @@ import torch
 from torchvision import transforms as T
 
 import stoker
-from stoker import machine
+from stoker import system
 from tests import support
+from tests.internals import cache_of, counters_of
 from tests.support import assert_obeys_rule, cache_notes, hits
 
 COUNT, SIZE = 640, 640 * 3 * 64 * 64
@@ -30,8 +31,8 @@ def paths(tmp_path_factory):
 @pytest.fixture
 def free(memory, tmp_path, monkeypatch):
     """Sets what a container has left of 100 MB, in files that forked workers read as well."""
-    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "none")
+    monkeypatch.setattr(system, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(system, "_OWN_CGROUPS", tmp_path / "none")
     (tmp_path / "memory.max").write_text(str(10**8))
 
     def leave(size):
@@ -48,7 +49,7 @@ def loader_of(paths, *steps, **options):
 
 
 def stored(loader):
-    (shelf,) = loader._engine.caching.stores.shelves
+    (shelf,) = cache_of(loader).stores.shelves
     return shelf.file
 
 
@@ -72,12 +73,12 @@ def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, work
 
 def test_jobs_that_planned_with_the_same_memory_leave_some_free(paths, free, monkeypatch):
     monkeypatch.setattr("stoker.cache.room.claim", lambda *_: None)
-    monkeypatch.setattr(machine, "available_memory", lambda: 5 * SIZE)
+    monkeypatch.setattr(system, "available_memory", lambda: 5 * SIZE)
     jobs = [loader_of(paths) for _ in range(6)]
     files = [stored(job) for job in jobs if job.explain()]
-    monkeypatch.setattr(machine, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files))
+    monkeypatch.setattr(system, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files))
     for _ in zip(*jobs, strict=True):
-        assert machine.available_memory() > SIZE / 2
+        assert system.available_memory() > SIZE / 2
     assert all(file.records > COUNT / 3 for file in files)
 
 
@@ -97,11 +98,11 @@ def test_seek_points_wait_for_memory_too(free, tmp_path):
         pytest.skip("this build has no seek points")
     free(10**6)
     list(loader)
-    assert loader._engine.caching.stores.seeks.records == 0
+    assert cache_of(loader).stores.seeks.records == 0
     assert STOPPED in cache_notes(loader)
     free(10**8)
     assert_obeys_rule(loader)
-    assert loader._engine.caching.stores.seeks.records == 4
+    assert cache_of(loader).stores.seeks.records == 4
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no tmpfs")
@@ -111,7 +112,7 @@ def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, mo
     try:
         loader = loader_of(paths[:8], cache_dir=folder)
         assert [hits(loader), hits(loader)] == [0, 0]
-        monkeypatch.setattr(machine, "is_memory", lambda _: False)
+        monkeypatch.setattr(system, "is_memory", lambda _: False)
         loader = loader_of(paths[:8], cache_dir=folder)
         assert [hits(loader), hits(loader)] == [0, 8]
     finally:
@@ -121,6 +122,6 @@ def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, mo
 def test_a_full_cache_reads_the_memory_once_an_epoch(paths, free, monkeypatch):
     loader, looks = loader_of(paths), []
     list(loader)
-    monkeypatch.setattr(machine, "available_memory", lambda: looks.append(1) or 10**8)
+    monkeypatch.setattr(system, "available_memory", lambda: looks.append(1) or 10**8)
     list(loader)
-    assert (len(looks), loader._engine.tally.recalled) == (1, COUNT)
+    assert (len(looks), counters_of(loader).recalled) == (1, COUNT)

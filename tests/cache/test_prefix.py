@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
+from tests.internals import cache_of, counters_of
 from tests.pipelines import moves, pipelines, recipes, resizes, sizes
 from tests.support import cache_notes, hits, settle
 
@@ -50,7 +51,7 @@ def test_the_longest_fixed_prefix_is_stored_where_it_is_smallest(photo_root, pla
     dataset = datasets.ImageFolder(photo_root, T.Compose(steps))
     loader = stoker.DataLoader(dataset, 6, shuffle=True, seed=0, **place)
     assert [hits(loader) for _ in range(3)] == [0, 20, 20]
-    assert loader._engine.tally.own_entropy == loader._engine.tally.python == 0
+    assert counters_of(loader).own_entropy == counters_of(loader).python == 0
     assert cache_notes(loader).startswith(stored)
     assert "100% hits (20 of 20)" in cache_notes(loader)
 
@@ -59,7 +60,7 @@ def test_levels_are_stored_and_not_floats(photo_root):
     dataset = datasets.ImageFolder(photo_root, T.Compose([T.Resize((50, 60)), *TO_FLOAT]))
     loader = stoker.DataLoader(dataset, 6)
     list(loader)
-    (file,) = loader._engine.caching.stores.files
+    (file,) = cache_of(loader).stores.files
     assert 20 * 9000 < file.size < 20 * 9000 * 1.05
     assert "It holds 20 samples in 188 kB" in cache_notes(loader)
 
@@ -67,7 +68,7 @@ def test_levels_are_stored_and_not_floats(photo_root):
 def test_off_filling_full_and_partly_full_give_the_same_bytes(photos, place):
     def epochs(**options):
         loader = stoker.DataLoader(photos, 6, shuffle=True, seed=3, **options)
-        return [list(loader) for _ in range(3)], loader._engine.tally.recalled
+        return [list(loader) for _ in range(3)], counters_of(loader).recalled
 
     plain, none = epochs(cache=False)
     partly, some = epochs(cache="400kB", **place)
@@ -83,7 +84,7 @@ def test_what_is_kept_within_a_budget_is_never_evicted(photos, place):
     _, *later = [hits(loader) for _ in range(4)]
     assert later == [later[0]] * 3
     assert 5 < later[0] < 12
-    assert loader._engine.caching.stores.shelves[0].file.size <= 400_000
+    assert cache_of(loader).stores.shelves[0].file.size <= 400_000
     assert "of which 400 kB may be kept" in cache_notes(loader)
 
 
@@ -106,9 +107,9 @@ def test_random_pipelines(tmp_path, first, rest, shapes, kind):
         schedule, batches = list(loader.schedule()), iter(loader)
         for draws in schedule:
             support.assert_next_behaves(loader, batches, draws)
-        made.append(loader._engine.tally.recalled + loader._engine.tally.missed)
-    if not loader._engine.tally.python:
-        assert loader._engine.tally.recalled == len(paths) == made[0]
+        made.append(counters_of(loader).recalled + counters_of(loader).missed)
+    if not counters_of(loader).python:
+        assert counters_of(loader).recalled == len(paths) == made[0]
 
 
 def test_unknown_datasets_are_never_cached():

@@ -133,6 +133,7 @@ def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
     script = """
         import contextlib, glob, os, sys, stoker
         from torchvision import transforms as T
+        from tests.internals import counters_of
 
         def resident():
             words = open("/proc/self/status").read().split()
@@ -152,7 +153,7 @@ def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
         loader = stoker.DataLoader(dataset, 16, shuffle=True, cache="30MB", threads=2)
         for _ in range(3):
             most = max(most, *(resident() for _ in loader))
-        print(most - before, loader._engine.tally.recalled)
+        print(most - before, counters_of(loader).recalled)
     """
     grown, recalled = map(int, support.run_script(script, tmp_path).split())
     assert recalled == 49

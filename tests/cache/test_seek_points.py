@@ -13,6 +13,7 @@ from torchvision import transforms as T
 import stoker
 from stoker import _core
 from tests import support
+from tests.internals import cache_of, counters_of
 from tests.support import REAL_DATA, assert_obeys_rule, cache_notes, needs_real_data
 
 CROP = T.Compose([T.RandomResizedCrop(24, scale=(0.01, 0.3)), T.PILToTensor()])
@@ -82,7 +83,7 @@ def test_rarer_kinds_beside_files_that_have_points(paths, name):
     rare = [REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 20
     loader = learnt(paths + rare)
     support.assert_native(loader)
-    assert loader._engine.tally.own_entropy == (12 if name == "rgb_colorspace" else 32)
+    assert counters_of(loader).own_entropy == (12 if name == "rgb_colorspace" else 32)
 
 
 def test_progressive_files_are_left_to_the_library(tmp_path):
@@ -109,7 +110,7 @@ def test_they_take_at_most_two_percent_and_thin_out_to_fit_in_memory(tmp_path, m
         memory(available)
         loader = learnt(paths)
         assert assert_obeys_rule(loader).sought > 50
-        index = loader._engine.caching.stores.seeks
+        index = cache_of(loader).stores.seeks
         assert index.records == 60
         assert index.size <= min(0.02 * total, 0.05 * available)
         sizes.append(index.size)

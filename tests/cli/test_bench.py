@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from stoker import cli
-from stoker.execute.native import NativeStage
+from stoker.runtime.executors.native import NativeStage
 from tests.commands import as_json
 
 QUICK = ["--images", "4", "--rounds", "1"]

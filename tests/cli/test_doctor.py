@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from stoker.cli import doctor
-from stoker.diagnosis.findings import Finding, Report
+from stoker.tools.doctor.findings import Finding, Report
 from tests.commands import as_json, put, refused, stoker
 
 PRELUDE = """\

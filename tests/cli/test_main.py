@@ -8,8 +8,8 @@ import threading
 import pytest
 from PIL import Image
 
-from stoker.audit import census
 from stoker.cli import main, output
+from stoker.tools.check import census
 from tests.commands import Terminal, put, refused, stoker
 from tests.ctrl_c import ctrl_c
 
@@ -67,7 +67,7 @@ def test_ctrl_c_stops_a_check_and_leaves_no_page(tmp_path, monkeypatch):
         over.wait(60)
 
     monkeypatch.setattr(census, "_decode", decode)
-    monkeypatch.setattr("stoker.machine.cpu_share", lambda: 2)
+    monkeypatch.setattr("stoker.system.cpu_share", lambda: 2)
     try:
         with ctrl_c() as press:
             result = stoker("check", tmp_path / "data", "--html", tmp_path / "r.html")

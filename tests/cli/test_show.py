@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import stoker as library
-from stoker.report import display
+from stoker.tools.show import display
 from tests.commands import ESCAPED, HOSTILE, as_json, put, refused, stoker
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 128, 0), "blue": (0, 0, 255)}

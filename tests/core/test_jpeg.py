@@ -11,6 +11,7 @@ from torchvision import transforms as T
 import stoker
 from stoker import _core
 from tests import support
+from tests.internals import counters_of
 from tests.support import MEAN_AND_STD, REAL_DATA, needs_real_data
 
 WORKLOADS = {
@@ -66,8 +67,8 @@ def test_all_real_photos(kernels, workload):
     loader = decoding(dataset, 64, shuffle=True, seed=0)
     for _ in range(2):
         support.assert_native(loader)
-        assert loader._engine.tally.own_entropy > 450
-    assert loader._engine.tally.sought > 400 or workload == "multilabel"
+        assert counters_of(loader).own_entropy > 450
+    assert counters_of(loader).sought > 400 or workload == "multilabel"
 
 
 @needs_real_data
@@ -79,7 +80,7 @@ def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     assert loader.explain().native
     assert_behaves_as_dataset(loader)
     unreadable = [p for p in FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
-    tally = loader._engine.tally
+    tally = counters_of(loader)
     assert tally.python == len(unreadable) <= 2
     assert tally.core >= 25
     assert tally.core + tally.pillow + tally.python == len(FORMATS) > 200

@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
+from tests.internals import counters_of
 from tests.pipelines import (
     interpolations,
     pipelines,
@@ -30,10 +31,10 @@ def assert_sample_by_sample(dataset):
     assert loader.explain().native, loader.explain()
     schedule, batches, fallbacks = list(loader.schedule()), iter(loader), 0
     for draws in schedule:
-        before = loader._engine.tally.python
+        before = counters_of(loader).python
         if not support.assert_next_behaves(loader, batches, draws):
             continue
-        fallbacks += loader._engine.tally.python > before and not is_degenerate(dataset, *draws[0])
+        fallbacks += counters_of(loader).python > before and not is_degenerate(dataset, *draws[0])
     return fallbacks
 
 

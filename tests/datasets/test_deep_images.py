@@ -13,7 +13,7 @@ from torchvision import transforms as T
 
 from stoker import DataLoader, Images
 from stoker.cache import prefix
-from stoker.sources import readers
+from stoker.io.sources import readers
 from tests.commands import as_json, put, refused
 from tests.servers import WebServer
 from tests.support import assert_native, hits, settle

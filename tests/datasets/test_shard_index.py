@@ -13,8 +13,8 @@ from stoker.datasets.columns import Column
 from stoker.datasets.scan import readable_extensions
 from stoker.datasets.shards import index
 from stoker.datasets.shards.contents import Contents, contents_of
-from stoker.sources.strings import PackedStrings
-from stoker.storage.tar import Tar
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.tar import Tar
 from tests.support import settle
 from tests.tars import link, npy, photo, write_shards, write_tar
 

@@ -9,8 +9,8 @@ from torch.utils import data
 from torchvision import datasets, transforms
 
 import stoker
+from stoker.datasets import channel_stats
 from stoker.datasets import stats as stats_module
-from stoker.execute import moments
 from tests import support
 from tests.support import noise
 
@@ -29,7 +29,9 @@ def assert_describes(result, images):
 
 @pytest.fixture
 def only_native(monkeypatch):
-    monkeypatch.setattr(moments, "_untransformed", lambda *_: pytest.fail("Python read a sample"))
+    monkeypatch.setattr(
+        channel_stats, "_untransformed", lambda *_: pytest.fail("Python read a sample")
+    )
 
 
 def test_files_of_mixed_sizes_before_augmentation(kernels, photos, only_native, capsys):

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.errors import StokerWarning
+from tests.internals import counters_of
 from tests.order.resuming import assert_resumes, loaded, state_after
 from tests.support import assert_same, picture
 
@@ -156,7 +157,7 @@ def test_workers_use_stand_ins_for_the_transform(train_transform):
     stream = stoker.Stream([picture(300, 320, n) for n in range(6)], transform=train_transform)
     loader = stoker.DataLoader(stream, 3, seed=1, num_workers=1)
     assert_same(list(loader), list(stoker.DataLoader(stream, 3, seed=1)))
-    assert loader._engine.tally.fused == 6
+    assert counters_of(loader).fused == 6
 
 
 @pytest.mark.parametrize("kind", ["files", "function"])
@@ -237,7 +238,7 @@ def test_only_a_source_or_subclass_with_a_length_gives_the_loader_one():
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_files_are_closed_on_break(tmp_path, workers, monkeypatch):
-    monkeypatch.setattr("stoker.execute.crew._GRACE_SECONDS", 60)
+    monkeypatch.setattr("stoker.runtime.workers.pool._GRACE_SECONDS", 60)
     log, others = Log(tmp_path, 10**9), set(multiprocessing.active_children())
     loader = stoker.DataLoader(stoker.Stream(FILES, read=log), 20, True, num_workers=workers)
     for _ in loader:

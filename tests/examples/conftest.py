@@ -4,10 +4,10 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from stoker.diagnosis.checks.registry import CHECKS
-from stoker.diagnosis.examine import examine
-from tests.diagnosis.clinic import AMPLE, without_forking
+from stoker.tools.doctor.checks.registry import CHECKS
+from stoker.tools.doctor.examine import examine
 from tests.support import ROOT
+from tests.tools.doctor.clinic import AMPLE, without_forking
 
 # As when an example is run as a script.
 sys.path.append(str(ROOT / "examples"))

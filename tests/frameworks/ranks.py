@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 from torchvision import transforms
 
-from stoker.execute.tally import Tally
-from stoker.execute.trees import tensors_in
+from stoker.runtime.counters import Counters
+from stoker.trees import tensors_in
+from tests.internals import counters_of
 from tests.support import cifar
 
 
@@ -93,5 +94,5 @@ def images(count=10):
 
 
 def ran_natively(loader):
-    tally = loader._engine.tally
-    return tally.core > 0 and tally == Tally(core=tally.core)
+    tally = counters_of(loader)
+    return tally.core > 0 and tally == Counters(core=tally.core)

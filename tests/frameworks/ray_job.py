@@ -12,6 +12,8 @@ import psutil
 import ray.train.torch
 import torch
 
+from tests.internals import counters_of
+
 
 @dataclass
 class FileRendezvous(ray.train.torch.TorchConfig):
@@ -37,7 +39,7 @@ class FileRendezvous(ray.train.torch.TorchConfig):
 
 def watched(folder, driver, config):
     model, loader = ray_workers.work(config)
-    tally, rank = loader._engine.tally, ray.train.get_context().get_world_rank()
+    tally, rank = counters_of(loader), ray.train.get_context().get_world_rank()
     cluster = psutil.Process(driver).children(recursive=True)
     pids = {driver, *(process.pid for process in cluster)}
     found = {

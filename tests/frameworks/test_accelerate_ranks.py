@@ -12,6 +12,7 @@ from torch.utils import data
 import stoker
 from tests.frameworks.ranks import digest, images, on_ranks, ran_natively, weights
 from tests.frameworks.test_accelerate import prepared
+from tests.internals import counters_of
 
 # This is imported lazily, and would be imported again by each forked process.
 assert transformers.ConvNextForImageClassification
@@ -80,7 +81,7 @@ def test_the_loop_example_resumes_to_the_same_weights(ranks, photo_root, tmp_pat
             checkpoint = tmp_path / f"epoch-{epoch}-batch-2"
             resumed, rest = accelerate_loop.train(photo_root, tmp_path / "again", checkpoint)
             assert weights(resumed) == weights(model)
-            assert rest._engine.tally.core == 4 * ((2 - epoch) * len(loader) - 2)
+            assert counters_of(rest).core == 4 * ((2 - epoch) * len(loader) - 2)
         dataset = evaluation_images(photo_root)
         hits = accelerate_loop.evaluate(Accelerator(), model, dataset)
         with torch.no_grad():

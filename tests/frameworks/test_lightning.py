@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import CombinedLoader
 import stoker
 from stoker.errors import StokerWarning
 from tests.frameworks.ranks import digest, images, on_ranks, ran_natively, weights
+from tests.internals import counters_of, persistent_workers_of
 
 
 class Watcher(lightning.LightningModule):
@@ -149,7 +150,7 @@ def test_a_fit_with_workers_resumes_exactly_and_goes_on_when_the_dataset_has_gro
         workers = {"num_workers": 1, "persistent_workers": True}
         loader, model = stoker.DataLoader(dataset, 4, True, seed=1, **workers), Watcher()
         trainer.fit(model, loader, ckpt_path=checkpoint)
-        assert loader._engine._crew is None
+        assert persistent_workers_of(loader) is None
         return model
 
     saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
@@ -276,8 +277,8 @@ def test_the_example_resumes_to_the_same_weights(photo_root, tmp_path):
         whole = lightning_ranks.train(photo_root, tmp_path)
         resumed = lightning_ranks.train(photo_root, tmp_path, tmp_path / "step=4.ckpt")
         assert ran_natively(whole.train_dataloader)
-        assert whole.train_dataloader._engine.tally.core == 20
-        assert resumed.train_dataloader._engine.tally.core == 6
+        assert counters_of(whole.train_dataloader).core == 20
+        assert counters_of(resumed.train_dataloader).core == 6
         assert weights(resumed.lightning_module) == weights(whole.lightning_module)
         return weights(whole.lightning_module)
 

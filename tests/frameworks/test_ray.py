@@ -32,7 +32,7 @@ def run_job(photos, folder):
     environment.update(
         HOME=str(folder),
         RAY_TMPDIR=str(folder),
-        PYTHONPATH=str(ROOT / "examples"),
+        PYTHONPATH=os.pathsep.join(map(str, (ROOT / "examples", ROOT))),
         GLOO_SOCKET_IFNAME="lo",
         CUDA_VISIBLE_DEVICES="",
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",

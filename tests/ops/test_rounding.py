@@ -13,17 +13,17 @@ from torchvision.transforms import v2
 import stoker
 from stoker import _core
 from stoker._core import Adjustment, Filter, Opcode
-from stoker.batched import pillow
-from stoker.execute.fused import FusedRun, Memory, form_of
-from stoker.execute.handoff import planes_of
-from stoker.lower import rounding
-from stoker.lower.program import PatchedError
+from stoker.backends.native.fused import FusedRun, Memory, form_of
+from stoker.backends.native.handoff import planes_of
+from stoker.backends.torch import pillow
+from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.torchvision import rounding
 from stoker.ops.sketch import ONLY_ROW
 from tests import support
-from tests.execute.device import recipes
-from tests.execute.device.conftest import lane  # noqa: F401
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
+from tests.runtime.device import recipes
+from tests.runtime.device.conftest import lane  # noqa: F401
 
 NOWHERE = frozenset()
 BILINEAR, BICUBIC = T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC

@@ -12,7 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import stoker
-from stoker.lower.registry import RULES
+from stoker.frontend.torchvision.registry import RULES
 from tests import support
 from tests.ops_table import ROWS
 

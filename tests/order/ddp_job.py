@@ -13,6 +13,7 @@ from torchvision import datasets, transforms
 
 import stoker
 from stoker.errors import StokerWarning
+from tests.internals import counters_of
 
 EPOCHS, FATAL_STEP = 3, 5
 CROP = transforms.Compose([transforms.RandomResizedCrop(8), transforms.ToTensor()])
@@ -44,7 +45,7 @@ def train(photos, checkpoint=None, fatal_step=None):
             if len(seen) == fatal_step:
                 die()
     weights = torch.cat([weight.flatten() for weight in model.parameters()]).tolist()
-    return {"weights": weights, "seen": seen, "native": loader._engine.tally.core}
+    return {"weights": weights, "seen": seen, "native": counters_of(loader).core}
 
 
 def die():
@@ -61,7 +62,7 @@ def share_a_cache(folder, name, first_step, **options):
     loader = stoker.DataLoader(dataset, 3, shard=True, cache_dir=folder / name, **options)
     for _ in range(2):
         batches = list(loader)
-        tallies.append([loader._engine.tally.recalled, loader._engine.tally.sought])
+        tallies.append([counters_of(loader).recalled, counters_of(loader).sought])
         loader.shard = (1 - rank, 2)
         distributed.barrier()
     uncached = stoker.DataLoader(dataset, 3, shard=loader.shard, cache=False)

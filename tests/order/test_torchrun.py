@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.support import noise, settle
+from tests.support import ROOT, noise, settle
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +29,7 @@ def reports(photo_root, tmp_path_factory):
     ]
     # torchrun's own TCP store would listen on every interface.
     local = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    local["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, *sys.path)))
     with subprocess.Popen(
         command, env=os.environ | local, stderr=subprocess.PIPE, text=True
     ) as job:

@@ -4,7 +4,7 @@ import torch
 from torchvision import transforms
 
 import stoker
-from stoker.rng.draws import Words, uniform_from
+from stoker.rng.draws import RngStreams, uniform_from
 from tests import support
 
 
@@ -14,14 +14,16 @@ def test_words_are_mt19937s(kernels, count):
     expected = [
         np.random.RandomState(seed).randint(2**32, size=count, dtype="u4") for seed in seeds
     ]
-    np.testing.assert_array_equal(Words(seeds).upcoming(np.arange(len(seeds)), count), expected)
+    np.testing.assert_array_equal(
+        RngStreams(seeds).upcoming(np.arange(len(seeds)), count), expected
+    )
 
 
 @pytest.mark.parametrize(
     ("low", "high"), [(0.08, 1), (-30, 30), (1e-9, 3), (1, 1 + 2**-22), (2, 2)]
 )
 def test_uniform_draws_are_torchs(low, high):
-    words = Words(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
+    words = RngStreams(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
     expected = torch.empty(5000).uniform_(low, high, generator=torch.Generator().manual_seed(5))
     np.testing.assert_array_equal(uniform_from(words, low, high)[0], expected)
 
@@ -36,7 +38,7 @@ def test_draws_follow_torchs_unvectorised_kernels_too():
     script = """
         import numpy as np, torch
         from stoker.rng import draws
-        words = draws.Words(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
+        words = draws.RngStreams(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
         torch.manual_seed(5)
         expected = torch.empty(5000).uniform_(0.08, 1.0)
         print((draws.uniform_from(words, 0.08, 1.0)[0] == expected.numpy()).all())

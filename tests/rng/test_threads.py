@@ -18,10 +18,11 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import stoker
-from stoker.execute.tally import Tally
 from stoker.rng import generators
 from stoker.rng.generators import PrivateStream, Snapshot
 from stoker.rng.threads import OtherThreads
+from stoker.runtime.counters import Counters
+from tests.internals import counters_of
 from tests.order.test_epochs import generator_states
 from tests.support import Noisy, assert_same, cifar, expected_batch, noise
 
@@ -170,7 +171,7 @@ def test_a_loop_that_first_draws_while_a_stream_is_paused_repeats_nothing(monkey
 def test_beside_a_drawing_loop_the_native_path_runs_and_is_exact():
     loader = stoker.DataLoader(cifar(choices(), 150), 4, seed=1)
     batches, _ = load_beside_a_drawing_loop(loader)
-    assert loader._engine.tally == Tally(core=150)
+    assert counters_of(loader) == Counters(core=150)
     assert_same(batches, [expected_batch(loader, draws) for draws in loader.schedule(0)])
 
 
@@ -206,7 +207,7 @@ def test_workers_forked_beside_a_drawing_loop_are_like_any_others(dataset):
     loader = make()
     batches, _ = load_beside_a_drawing_loop(after_seeing_the_loop_draw())
     assert_same(batches, list(make()))
-    assert loader._engine.tally.fused == 8
+    assert counters_of(loader).fused == 8
 
 
 def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():

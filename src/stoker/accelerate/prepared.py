@@ -11,11 +11,11 @@ from accelerate.utils import send_to_device
 from stoker.accelerate.options import arguments_for
 from stoker.accelerate.order import AcceleratedEpochs, AcceleratedOrdering, DealtOrder
 from stoker.cache.stores import Stores
-from stoker.execute.engine import Running
 from stoker.loader import DataLoader, _integer
 from stoker.order.choice import Pass
 from stoker.order.state import State
 from stoker.plan import Plan
+from stoker.runtime.engine import Running
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """Keeps automatic caches from growing into the last of the memory, whoever has taken the rest."""
 
-from stoker import _core, machine
+from stoker import _core, system
 
 # Memory is looked at again after this much growth, or a part of a smaller cache.
 _LONGEST_STEP, _FEWEST_STEPS = 32 << 20, 32
@@ -24,7 +24,7 @@ class MemoryWatch:
         size = sum([store.end for store in self._floors])
         if size < self._next_look or not self._floors:
             return
-        available, step = machine.available_memory(), self._step
+        available, step = system.available_memory(), self._step
         for store, floor in self._floors.items():
             spare = max(available - floor, 0)
             growth = max(int(spare * _PART), min(spare // 2, _AMPLE))

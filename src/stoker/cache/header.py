@@ -30,7 +30,7 @@ class Label(NamedTuple):
     steps: str = ""
 
 
-class Counters(NamedTuple):
+class HeaderCounts(NamedTuple):
     # Where the next record goes, and where the last finished one ends.
     end: int
     listed_end: int
@@ -47,7 +47,7 @@ class Counters(NamedTuple):
 class Header:
     label: Label
     slots: int
-    counters: Counters
+    counters: HeaderCounts
 
 
 def empty_size(slots: int) -> int:
@@ -73,7 +73,7 @@ def read_header(descriptor: int, offset: int = 0) -> Header | None:
     (checksum,) = _CHECKSUM.unpack_from(page, _FIXED.size)
     if (magic, version, checksum) != (MAGIC, VERSION, zlib.crc32(page[: _FIXED.size] + text)):
         return None
-    counters = Counters(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
+    counters = HeaderCounts(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
     # Other jobs may be writing, so the size is read last and the two ends are not compared.
     size = os.fstat(descriptor).st_size - offset
     if not empty_size(slots) <= counters.listed_end <= size:

@@ -3,7 +3,7 @@
 import ast
 import math
 
-from stoker.sources.readers import Metadata
+from stoker.io.sources.readers import Metadata
 
 _LONGEST = 1 << 18
 

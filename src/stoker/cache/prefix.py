@@ -13,9 +13,9 @@ import torchvision
 from PIL import ImageFile
 
 from stoker import _core
+from stoker.io.sources.readers import Reader
 from stoker.ops.draft import Op
 from stoker.ops.form import Copy
-from stoker.sources.readers import Reader
 
 # Keys that users have stored lack these fields, and stay right where a field is None or False.
 _ONLY_IF_SET = ("fused", "bits", "has_tiffs")

@@ -5,7 +5,7 @@ import shutil
 import weakref
 from pathlib import Path
 
-from stoker import machine
+from stoker import system
 from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile, OnDisk
 
 _SHARE_OF_MEMORY = {PIXELS: 1 / 4, SEEK_POINTS: 1 / 20}
@@ -24,9 +24,9 @@ def claim(file: CacheFile, size: int) -> None:
 def make_automatic(files: list[CacheFile]) -> None:
     """These files of one place stop growing when memory runs low, unless a disk holds them."""
     place = files[0].place
-    if not isinstance(place, OnDisk) or machine.is_memory(place.device):
-        available = machine.available_memory()
-        floor = max(int(available * _SHARE_LEFT_FREE), available - machine.spare_memory())
+    if not isinstance(place, OnDisk) or system.is_memory(place.device):
+        available = system.available_memory()
+        floor = max(int(available * _SHARE_LEFT_FREE), available - system.spare_memory())
         for file in files:
             file.floor = floor
 
@@ -34,14 +34,14 @@ def make_automatic(files: list[CacheFile]) -> None:
 def in_memory(kind: str) -> int:
     """Each local rank keeps a cache of its own, since in time it sees every sample."""
     ours = {file: size for file, size in list(_claims.items()) if file.path is None}
-    unspent = machine.available_memory() + sum(file.size for file in ours)
+    unspent = system.available_memory() + sum(file.size for file in ours)
     claimed = sum(size for file, size in ours.items() if file.label.kind == kind)
-    return max(int(unspent * _SHARE_OF_MEMORY[kind] / machine.local_ranks()) - claimed, 0)
+    return max(int(unspent * _SHARE_OF_MEMORY[kind] / system.local_ranks()) - claimed, 0)
 
 
 def shared_in_memory(kind: str) -> int:
     """For a file on disk that all local ranks keep in the system's page cache."""
-    return int(machine.available_memory() * _SHARE_OF_MEMORY[kind])
+    return int(system.available_memory() * _SHARE_OF_MEMORY[kind])
 
 
 def on_disk(paths: list[Path]) -> int:

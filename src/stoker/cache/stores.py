@@ -12,11 +12,11 @@ from stoker.cache.growth import MemoryWatch
 from stoker.cache.header import empty_size
 from stoker.cache.prefix import Prefix
 from stoker.errors import printable
-from stoker.sources.remote import NO_VERSIONS, Versions
+from stoker.io.sources.remote import NO_VERSIONS, Versions
 
 
 @dataclass(frozen=True)
-class Shelf:
+class PixelCache:
     """The pixels of some branches of a dataset, after a prefix that they have in common."""
 
     branches: tuple[int, ...]
@@ -40,7 +40,7 @@ class Downloads:
         return min(self.file.limit, empty_size(self.file.slots) + self.size)
 
 
-class OpenShelf(NamedTuple):
+class OpenPixelCache(NamedTuple):
     store: _core.Store
     # How many of a route's ops come before it.
     position: int
@@ -51,7 +51,7 @@ class OpenShelf(NamedTuple):
 @dataclass(frozen=True)
 class OpenStores:
     # By branch.
-    shelves: dict[int, OpenShelf] = field(default_factory=dict)
+    shelves: dict[int, OpenPixelCache] = field(default_factory=dict)
     seeks: tuple[_core.Store, float] | None = None
     on_disk: tuple[tuple[Path, _core.Store], ...] = ()
     downloads: dict[int, _core.Store] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class OpenStores:
 class Stores:
     """This is what travels to workers."""
 
-    shelves: tuple[Shelf, ...] = ()
+    shelves: tuple[PixelCache, ...] = ()
     seeks: CacheFile | None = None
     # The part of a file's size that its seek points may take.
     seek_share: float = 0
@@ -94,7 +94,7 @@ class Stores:
         stores = {file: store for file in self.files if (store := file.store())}
         floors = {file: file.floor for file in stores if file.floor is not None}
         shelves = {
-            branch: OpenShelf(
+            branch: OpenPixelCache(
                 stores[shelf.file], len(shelf.prefix.ops), shelf.channels, prefix.keeps_metadata
             )
             for shelf in self.shelves

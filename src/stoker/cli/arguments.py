@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from stoker.audit.opening import IMAGES_FLAGS, open_subject
-from stoker.audit.subject import Subject
 from stoker.cli.output import progress
+from stoker.tools.check.opening import IMAGES_FLAGS, open_subject
+from stoker.tools.check.subject import Subject
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

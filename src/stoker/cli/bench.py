@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from stoker.bench.run import bench
 from stoker.cli.arguments import Commands, add_data_flags, data_options, positive
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json
+from stoker.tools.bench.run import bench
 
 
 def add(commands: Commands) -> argparse.ArgumentParser:

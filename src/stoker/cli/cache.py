@@ -10,7 +10,7 @@ from stoker.cli.arguments import Commands
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json
 from stoker.errors import printable
-from stoker.report.cache_files import as_json, listing
+from stoker.tools.explain.cache_files import as_json, listing
 
 
 def add(commands: Commands) -> argparse.ArgumentParser:

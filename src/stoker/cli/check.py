@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from stoker.audit import document, page, text
-from stoker.audit.findings import examine
 from stoker.cli.arguments import Commands, add_data, open_data
 from stoker.cli.destination import Destination
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json, progress
 from stoker.errors import printable
+from stoker.tools.check import document, page, text
+from stoker.tools.check.findings import examine
 
 
 def add(commands: Commands) -> argparse.ArgumentParser:

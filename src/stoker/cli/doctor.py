@@ -12,8 +12,8 @@ from stoker.cli.arguments import Commands
 from stoker.cli.exits import Exit
 from stoker.cli.output import complain, progress
 from stoker.datasets.columns import listed
-from stoker.diagnosis.examine import doctor
-from stoker.diagnosis.patient import Patient
+from stoker.tools.doctor.examine import doctor
+from stoker.tools.doctor.patient import LoaderProbe
 
 # How the keys of a dict of loaders may begin, the likeliest first.
 _TRAINING, _VALIDATION = ("train",), ("val", "dev", "eval", "test")
@@ -87,7 +87,7 @@ def _loaders(result: Any, name: str) -> list[Any]:
 def _is_loader(value: Any) -> bool:
     """Or a framework's wrapper around one."""
     try:
-        return isinstance(value, Iterable) and bool(Patient("loader", value))
+        return isinstance(value, Iterable) and bool(LoaderProbe("loader", value))
     except TypeError:
         return False
 

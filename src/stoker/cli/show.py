@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from stoker.audit import glance
 from stoker.cli.arguments import Commands, add_data, open_data, positive
 from stoker.cli.destination import Destination
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json, progress
 from stoker.errors import printable
-from stoker.report.display import as_png, display, saved_temporarily
-from stoker.report.drawing.grid import Sheet
+from stoker.tools.check import glance
+from stoker.tools.show.display import as_png, display, saved_temporarily
+from stoker.tools.show.grid import Sheet
 
 _MOST_IMAGES = 256
 _MARK = b"Software\0stoker show"

@@ -2,12 +2,12 @@
 
 import argparse
 
-from stoker.audit.balance import Balance
-from stoker.audit.text import balance_lines, heading
 from stoker.cli.arguments import Commands, add_data, open_data
 from stoker.cli.exits import Exit
 from stoker.cli.output import complain, print_json, progress
 from stoker.datasets.stats import gather, normalize_line
+from stoker.tools.check.balance import Balance
+from stoker.tools.check.text import balance_lines, heading
 
 
 def add(commands: Commands) -> argparse.ArgumentParser:

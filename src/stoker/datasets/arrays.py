@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import ImageMode
 
 from stoker.datasets.mapped import array_pixels
-from stoker.sources.pixels import ArrayPixels, FilePixels, Pixels
-from stoker.sources.readers import CarefulReader
-from stoker.sources.strings import PackedStrings
-from stoker.storage.urls import as_given, public
+from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
+from stoker.io.sources.readers import CarefulReader
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import as_given, public
 
 _CHANNEL_COUNTS = (1, 2, 3, 4)
 

@@ -13,12 +13,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stoker.errors import printable
-from stoker.sources import depth
-from stoker.sources.depth import FULL_BITS, FULL_WHITE
-from stoker.sources.pixels import ArrayPixels, FilePixels
-from stoker.sources.readers import CarefulReader
-from stoker.sources.strings import PackedStrings
-from stoker.storage.fetchers import Errands
+from stoker.io.fetchers import Errands
+from stoker.io.sources import depth
+from stoker.io.sources.depth import FULL_BITS, FULL_WHITE
+from stoker.io.sources.pixels import ArrayPixels, FilePixels
+from stoker.io.sources.readers import CarefulReader
+from stoker.io.sources.strings import PackedStrings
 
 _SAMPLED = 16
 # Remote files are fetched whole, so more are fetched only if one of these is too dark.

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from stoker.errors import printable
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import public
 from stoker.rng.draws import Ints
-from stoker.sources.strings import PackedStrings
-from stoker.storage.urls import public
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}

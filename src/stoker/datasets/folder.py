@@ -14,11 +14,11 @@ from stoker.datasets.layout import Folders, Layout, find_layout, left_out_remark
 from stoker.datasets.listing import Listing
 from stoker.datasets.scan import RemoteScan, Scan, some
 from stoker.errors import printable, warn
+from stoker.io.sources.readers import StrPath
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import IntegerTargets
+from stoker.io.urls import absolute, is_url, public, shown
 from stoker.rng.draws import Ints
-from stoker.sources.readers import StrPath
-from stoker.sources.strings import PackedStrings
-from stoker.sources.targets import IntegerTargets
-from stoker.storage.urls import absolute, is_url, public, shown
 
 # Folders with the images that are directly in each.
 Tree = list[tuple[Folders, list[str]]]

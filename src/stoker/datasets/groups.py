@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Subset
 
 from stoker.datasets.images import Images
-from stoker.lower.nesting import as_integers
+from stoker.frontend.nesting import as_integers
 from stoker.rng.draws import Ints
 
 

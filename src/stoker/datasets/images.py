@@ -18,13 +18,13 @@ from stoker.datasets.listing import Listing
 from stoker.datasets.shards.read import read_shards
 from stoker.datasets.table.read import read_table
 from stoker.errors import printable
-from stoker.lower.transforms import name_of
+from stoker.frontend.torchvision.transforms import name_of
+from stoker.io.sources.pixels import FilePixels, Pixels
+from stoker.io.sources.readers import StrPath
+from stoker.io.sources.remote import remote_if_need_be
+from stoker.io.sources.stored import StoredImages
+from stoker.io.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 from stoker.rng.draws import Ints
-from stoker.sources.pixels import FilePixels, Pixels
-from stoker.sources.readers import StrPath
-from stoker.sources.remote import remote_if_need_be
-from stoker.sources.stored import StoredImages
-from stoker.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 
 
 class Images(StoredImages):

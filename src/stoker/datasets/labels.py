@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets
+from stoker.io.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets
 
 
 def class_key(name: object) -> str:

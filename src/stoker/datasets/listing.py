@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stoker.datasets.columns import Columns
-from stoker.sources.pixels import FilePixels
-from stoker.sources.strings import PackedStrings
-from stoker.sources.targets import Labels
+from stoker.io.sources.pixels import FilePixels
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import Labels
 
 
 @dataclass(frozen=True)

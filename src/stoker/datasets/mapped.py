@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.io.sources.pixels import ArrayPixels
 from stoker.rng.draws import Ints
-from stoker.sources.pixels import ArrayPixels
 
 
 @dataclass(frozen=True)

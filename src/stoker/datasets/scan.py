@@ -10,9 +10,9 @@ from PIL import Image
 from stoker.datasets.labels import class_key
 from stoker.datasets.layout import Folders
 from stoker.errors import printable
-from stoker.storage import remote
-from stoker.storage.fetchers import concurrently
-from stoker.storage.urls import joined, parent_and_name
+from stoker.io import remote
+from stoker.io.fetchers import concurrently
+from stoker.io.urls import joined, parent_and_name
 
 # What archivers, file managers and file systems leave behind, in lower case.
 _JUNK = frozenset(

@@ -7,11 +7,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 from tqdm.auto import tqdm
 
-from stoker import machine
+from stoker import system
+from stoker.datasets.channel_stats import measure
 from stoker.datasets.strata import memberships
 from stoker.datasets.targets_of import targets_of
-from stoker.execute.moments import measure
-from stoker.lower.datasets import lower
+from stoker.frontend.datasets import lower
 from stoker.rng.generators import seeded
 
 _QUIET_SECONDS = 2
@@ -49,7 +49,7 @@ def stats(dataset: Any) -> Stats:
 def gather(dataset: Any, advance: Callable[[int], Any]) -> Stats:
     """Prints nothing. `advance` is told of the images as they are done."""
     with seeded(0):
-        mean, std = measure(lower(dataset), len(dataset), machine.cpu_share(), advance)
+        mean, std = measure(lower(dataset), len(dataset), system.cpu_share(), advance)
     return Stats(mean, std, class_counts(dataset))
 
 

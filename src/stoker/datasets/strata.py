@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stoker.io.sources.targets import (
+    IntegerTargets,
+    Labels,
+    MultiHotTargets,
+    RowTargets,
+    TextTargets,
+)
 from stoker.rng.draws import Ints
-from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets, TextTargets
 
 _MOST_QUANTILES = 32
 _LEAST_QUANTILE_SIZE = 10

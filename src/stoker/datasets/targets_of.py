@@ -8,9 +8,9 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision import datasets
 
 from stoker.datasets.labels import encode
-from stoker.lower.nesting import as_integers
-from stoker.sources.stored import StoredImages
-from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets
+from stoker.frontend.nesting import as_integers
+from stoker.io.sources.stored import StoredImages
+from stoker.io.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets
 
 Found = tuple[Labels | None, list[Any] | None]
 # Targets as a dataset keeps them, and its class names.

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from stoker import _core
-from stoker.rng.draws import Draws, Ints, Mask, Words
+from stoker.rng.draws import Draws, Ints, Mask, RngStreams
 
 if TYPE_CHECKING:
     from stoker.ops.sketch import Sketch
@@ -84,7 +84,7 @@ class Draft:
 
     job: _core.Job
     facts: Facts
-    words: Words
+    words: RngStreams
     rows: Ints
     # Whether anything will ever look at the samples' layout or metadata.
     is_observed: bool = True

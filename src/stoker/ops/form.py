@@ -17,7 +17,7 @@ from stoker.ops.draft import Draft, Layout, Op
 from stoker.ops.sketch import Sketch
 
 
-class Kind(enum.Enum):
+class ImageType(enum.Enum):
     PIL = enum.auto()
     TENSOR = enum.auto()
     TV_IMAGE = enum.auto()
@@ -31,8 +31,8 @@ _FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
-class Form:
-    kind: Kind
+class ImageSpec:
+    kind: ImageType
     channels: int
     is_float: bool = False
     # Each channel's 256 values; empty while each level stands for itself.

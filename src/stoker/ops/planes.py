@@ -11,19 +11,19 @@ from torchvision.transforms.v2 import functional as v2_functions
 
 from stoker.ops.dialect import Dialect
 from stoker.ops.draft import Draft, Layout, Op
-from stoker.ops.form import Form, Kind
+from stoker.ops.form import ImageSpec, ImageType
 from stoker.ops.resize import Boxes
 from stoker.rng.streams import Streams
 
 
 @dataclass(frozen=True)
-class Planes(Form):
+class Planes(ImageSpec):
     """Any dtype and number of channels. Conversions happen at once, so there is never a table."""
 
     held: torch.dtype = torch.uint8
 
     @classmethod
-    def of(cls, kind: Kind, images: torch.Tensor) -> "Planes":
+    def of(cls, kind: ImageType, images: torch.Tensor) -> "Planes":
         return cls(kind, images.shape[-3], images.is_floating_point(), held=images.dtype)
 
     @property

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from stoker.lower.program import Lowered
+from stoker.frontend.pipeline import Lowered
 from stoker.ops.draft import Op
-from stoker.ops.form import Copy, Form, Kind
-from stoker.plan.route import Route
+from stoker.ops.form import Copy, ImageSpec, ImageType
+from stoker.plan.route import LeafPlan
 
 
 @dataclass(frozen=True)
@@ -16,35 +16,35 @@ class DeviceWork:
     channels: int
     ops: tuple[Op, ...]
     # The result's. Its table is applied there too.
-    form: Form
+    form: ImageSpec
 
     @property
-    def levels(self) -> Form:
-        return Form(Kind.TENSOR, self.channels)
+    def levels(self) -> ImageSpec:
+        return ImageSpec(ImageType.TENSOR, self.channels)
 
-    def before(self, route: Route) -> Route:
+    def before(self, route: LeafPlan) -> LeafPlan:
         """What is left for the core."""
         return replace(route, ops=route.ops[: len(route.ops) - len(self.ops)], form=self.levels)
 
-    def windows(self, route: Route) -> tuple[Op, ...] | None:
+    def windows(self, route: LeafPlan) -> tuple[Op, ...] | None:
         """The core's ops after the fixed ones, if a gather from stored images could do them."""
         ops = self.before(route).ops[len(route.stops[-1].ops) :]
         return ops if all(op.only_moves for op in ops) else None
 
 
-def device_work(routes: tuple[Route | None, ...], is_held: bool = False) -> DeviceWork | None:
+def device_work(routes: tuple[LeafPlan | None, ...], is_held: bool = False) -> DeviceWork | None:
     """For routes whose samples the core stacks. None if they do not end alike."""
     works = {_work_of(route, is_held) for route in routes if route}
     return works.pop() if len(works) == 1 else None
 
 
-def fixed_steps(route: Route) -> int:
+def fixed_steps(route: LeafPlan) -> int:
     """How many come before the first random one. The cache may hold their result."""
     is_random = [any(op.random for op in ops) for ops, _ in route.branch.lowered]
     return [*is_random, True].index(True)
 
 
-def first_on_device(route: Route, is_held: bool) -> int:
+def first_on_device(route: LeafPlan, is_held: bool) -> int:
     """The step at which the device's work begins. The table is applied there wherever it is."""
     lowered, fixed = route.branch.lowered, fixed_steps(route)
     count = len(lowered)
@@ -56,7 +56,7 @@ def first_on_device(route: Route, is_held: bool) -> int:
     return count
 
 
-def steps_on_cpu(route: Route) -> int:
+def steps_on_cpu(route: LeafPlan) -> int:
     """Of a dataset that is not held. The last conversions only fill the device's table."""
     count, fixed = first_on_device(route, is_held=False), fixed_steps(route)
     while count > fixed and only_converts(route.branch.lowered[count - 1][0]):
@@ -68,7 +68,7 @@ def only_converts(ops: tuple[Op, ...]) -> bool:
     return all(isinstance(op, Copy) for op in ops)
 
 
-def forms_of(route: Route) -> list[Form]:
+def forms_of(route: LeafPlan) -> list[ImageSpec]:
     """What each step is given, and then the result."""
     assert route.branch.source is not None
     return [route.branch.source.form, *(form for _, form in route.branch.lowered)]
@@ -84,7 +84,7 @@ def _suits_device(step: Lowered, is_held: bool) -> bool:
     return is_possible and (is_held or form.is_final)
 
 
-def _work_of(route: Route, is_held: bool) -> DeviceWork:
+def _work_of(route: LeafPlan, is_held: bool) -> DeviceWork:
     count = first_on_device(route, is_held)
     ops = tuple(op for own, _ in route.branch.lowered[count:] for op in own)
     return DeviceWork(forms_of(route)[count].channels, ops, route.form)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from stoker.lower.transforms import name_of
+from stoker.frontend.torchvision.transforms import name_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Options:
+class PlanOptions:
     collate_fn: Callable[[Any], Any]
     # False with batch_size=None.
     batched: bool

@@ -4,13 +4,13 @@ import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from stoker.lower.program import Branch, Step
-from stoker.lower.transforms import name_of
+from stoker.frontend.pipeline import LeafDataset, Step
+from stoker.frontend.torchvision.transforms import name_of
+from stoker.io.sources.pixels import FilePixels
 from stoker.ops.draft import Op
 from stoker.plan.device import first_on_device, fixed_steps, forms_of, only_converts
 from stoker.plan.options import Machine
-from stoker.plan.route import Route
-from stoker.sources.pixels import FilePixels
+from stoker.plan.route import LeafPlan
 
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
 _BATCHED = "batched, with each sample's own draws"
@@ -41,13 +41,13 @@ class Placement:
 
 
 def place_branches(
-    branches: tuple[Branch, ...],
-    routes: tuple[Route | None, ...],
+    branches: tuple[LeafDataset, ...],
+    routes: tuple[LeafPlan | None, ...],
     machine: Machine,
     has_device: bool,
 ) -> Iterator[Placement]:
     """Branches that differ only in their data are listed once."""
-    alike: dict[tuple[Placement, ...], list[Branch]] = {}
+    alike: dict[tuple[Placement, ...], list[LeafDataset]] = {}
     for branch, route in zip(branches, routes, strict=True):
         alike.setdefault(tuple(_place(branch, route, machine, has_device)), []).append(branch)
     for (first, *rest), group in alike.items():
@@ -55,7 +55,7 @@ def place_branches(
         yield from rest
 
 
-def _counted(name: str, group: list[Branch]) -> str:
+def _counted(name: str, group: list[LeafDataset]) -> str:
     name = f"{len(group)} x {name}" if len(group) > 1 else name
     pixels = [branch.source.pixels for branch in group if branch.source]
     if not pixels:
@@ -65,7 +65,7 @@ def _counted(name: str, group: list[Branch]) -> str:
 
 
 def _place(
-    branch: Branch, route: Route | None, machine: Machine, has_device: bool
+    branch: LeafDataset, route: LeafPlan | None, machine: Machine, has_device: bool
 ) -> Iterator[Placement]:
     name = type(branch.dataset).__name__
     if branch.tensors:
@@ -95,7 +95,7 @@ def _place(
         yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
 
 
-def _shared_with_device(route: Route, native: list[Placement]) -> Iterator[Placement]:
+def _shared_with_device(route: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
     forms, fixed = forms_of(route), fixed_steps(route)
     first, first_if_held = (first_on_device(route, is_held) for is_held in (False, True))
     for position, (placement, (ops, form)) in enumerate(

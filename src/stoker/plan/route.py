@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from stoker.cache.prefix import Prefix, decoders
-from stoker.lower.program import Branch, Step
+from stoker.frontend.pipeline import LeafDataset, Step
+from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.ops.draft import Op
-from stoker.ops.form import Copy, Form, Kind
-from stoker.sources.pixels import FilePixels, Pixels
+from stoker.ops.form import Copy, ImageSpec, ImageType
 
 # By signature, how many of a branch's leading steps the self-check found to be exact.
 Verdicts = Mapping[Hashable, int]
@@ -17,7 +17,7 @@ Verdicts = Mapping[Hashable, int]
 SOURCE_DIFFERS = -1
 
 
-class Stop(NamedTuple):
+class CachePoint(NamedTuple):
     """A point that a sample reaches with the same 8-bit levels in every epoch."""
 
     steps: tuple[str, ...]
@@ -26,12 +26,12 @@ class Stop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Route:
+class LeafPlan:
     """How the core makes the samples of one branch, and what is left for Python."""
 
-    branch: Branch
+    branch: LeafDataset
     ops: tuple[Op, ...]
-    form: Form
+    form: ImageSpec
     on_threads: tuple[Step, ...] = ()
     tail: tuple[Step, ...] = ()
 
@@ -49,18 +49,18 @@ class Route:
         return self.branch.source.pixels
 
     @cached_property
-    def stops(self) -> tuple[Stop, ...]:
+    def stops(self) -> tuple[CachePoint, ...]:
         """The source, and each native step that changes levels before the first random one."""
         assert self.branch.source is not None
         ops, form = self.branch.source.prelude
-        stops = [Stop((), ops, form.channels)]
+        stops = [CachePoint((), ops, form.channels)]
         native = len(self.branch.steps) - len(self.on_threads) - len(self.tail)
         for step, (own, form) in zip(self.branch.steps[:native], self.branch.lowered, strict=False):
             if any(op.random for op in own):
                 break
             ops += own
             if not all(isinstance(op, Copy) for op in own):
-                stops.append(Stop((*stops[-1].steps, step.name), ops, form.channels))
+                stops.append(CachePoint((*stops[-1].steps, step.name), ops, form.channels))
         return tuple(stops)
 
     @cached_property
@@ -69,17 +69,17 @@ class Route:
         ops = self.stops[-1].ops
         if not isinstance(self.pixels, FilePixels):
             return Prefix(None, (), ops, keeps_metadata=False)
-        return Prefix(self.pixels.reader, decoders(), ops, self.form.kind is Kind.PIL)
+        return Prefix(self.pixels.reader, decoders(), ops, self.form.kind is ImageType.PIL)
 
     @property
     def may_cache(self) -> bool:
         return self.prefix.saves_work and len(self.pixels) > 0
 
 
-def route_of(branch: Branch, trusted_steps: int) -> Route | None:
+def plan_leaf(branch: LeafDataset, trusted_steps: int) -> LeafPlan | None:
     if branch.source is None or trusted_steps == SOURCE_DIFFERS:
         return None
     lowered = (branch.source.prelude, *branch.lowered[:trusted_steps])
     ops = tuple(op for step_ops, _ in lowered for op in step_ops)
     on_threads = branch.steps[len(lowered) - 1 : trusted_steps]
-    return Route(branch, ops, lowered[-1][1], on_threads, branch.steps[trusted_steps:])
+    return LeafPlan(branch, ops, lowered[-1][1], on_threads, branch.steps[trusted_steps:])

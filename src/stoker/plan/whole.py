@@ -6,27 +6,27 @@ from functools import cached_property
 from torch.utils.data._utils.collate import default_convert
 
 from stoker.collate import collate, is_default
-from stoker.lower.program import Branch, Program
-from stoker.lower.transforms import name_of
-from stoker.ops.form import Copy, Form, Kind
+from stoker.frontend.pipeline import LeafDataset, Pipeline
+from stoker.frontend.torchvision.transforms import name_of
+from stoker.io.sources.pixels import FilePixels
+from stoker.ops.form import Copy, ImageSpec, ImageType
 from stoker.plan.device import DeviceWork, device_work
-from stoker.plan.options import Machine, Options
+from stoker.plan.options import Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs, place_branches
-from stoker.plan.route import Route, Verdicts, route_of
-from stoker.sources.pixels import FilePixels
+from stoker.plan.route import LeafPlan, Verdicts, plan_leaf
 
 _SMALL_IMAGE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    program: Program
-    options: Options
+    program: Pipeline
+    options: PlanOptions
     # One for each branch; None where the dataset makes its own samples.
-    routes: tuple[Route | None, ...]
+    routes: tuple[LeafPlan | None, ...]
     placements: tuple[Placement, ...]
     # The form of every sample, when the core may write them straight into the batch.
-    stacked: Form | None
+    stacked: ImageSpec | None
     # Whether batches are rows picked out of TensorDatasets.
     gathers: bool
     # The end of every route, if a device does that.
@@ -74,9 +74,11 @@ class Plan:
         return 0 if is_native else self.options.num_workers
 
 
-def make_plan(program: Program, options: Options, machine: Machine, verdicts: Verdicts) -> Plan:
+def make_plan(
+    program: Pipeline, options: PlanOptions, machine: Machine, verdicts: Verdicts
+) -> Plan:
     routes = tuple(
-        route_of(branch, verdicts.get(branch.signature, branch.off_python))
+        plan_leaf(branch, verdicts.get(branch.signature, branch.off_python))
         for branch in program.branches
     )
     stacks = options.batched and is_default(options.collate_fn)
@@ -98,9 +100,11 @@ def _is_library_code(collate_fn: object) -> bool:
     return collate_fn is collate or collate_fn is default_convert
 
 
-def _common_form(routes: tuple[Route | None, ...], machine: Machine) -> Form | None:
+def _common_form(routes: tuple[LeafPlan | None, ...], machine: Machine) -> ImageSpec | None:
     forms = [route.form for route in routes if route and not (route.tail or route.on_threads)]
-    allowed = {Kind.TENSOR, Kind.TV_IMAGE} if machine.stack_unwraps else {Kind.TENSOR}
+    allowed = (
+        {ImageType.TENSOR, ImageType.TV_IMAGE} if machine.stack_unwraps else {ImageType.TENSOR}
+    )
     alike = len({(form.channels, form.is_float) for form in forms}) == 1
     alike &= len({route.has_target for route in routes if route}) == 1
     if len(forms) == len(routes) and alike and all(form.kind in allowed for form in forms):
@@ -108,7 +112,7 @@ def _common_form(routes: tuple[Route | None, ...], machine: Machine) -> Form | N
     return None
 
 
-def _have_common_fields(branches: tuple[Branch, ...]) -> bool:
+def _have_common_fields(branches: tuple[LeafDataset, ...]) -> bool:
     fields = {
         tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in branch.tensors or ())
         for branch in branches

@@ -17,7 +17,7 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 
-class Words:
+class RngStreams:
     """Each sample's MT19937 outputs, computed on demand, and how many of them it has used."""
 
     def __init__(self, seeds: NDArray[np.uint32]) -> None:
@@ -61,7 +61,7 @@ class Words:
         return python_generator(int(self._seeds[row]))
 
 
-class LiveWords(Words):
+class LiveWords(RngStreams):
     """One sample's, going on from wherever the global generators are. It does not move them."""
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class LiveWords(Words):
 class Draws:
     """Draws for the samples at `rows`. Each method returns one value a sample."""
 
-    words: Words
+    words: RngStreams
     rows: Ints
 
     def upcoming(self, count: int) -> NDArray[np.uint32]:
@@ -182,7 +182,7 @@ def _torch_uniform(low: float, high: float, count: int) -> Floats:
 @functools.cache
 def torch_fuses() -> bool:
     """torch's vector kernels scale with one rounding, and its plain ones with two."""
-    words = Words(np.zeros(1, np.uint32)).upcoming(np.zeros(1, np.int64), 64)
+    words = RngStreams(np.zeros(1, np.uint32)).upcoming(np.zeros(1, np.int64), 64)
     return np.array_equal(_scale(words, 0.3, 1.7, True, False)[0], _torch_uniform(0.3, 1.7, 64))
 
 
@@ -197,5 +197,5 @@ def _words_in_multinomial(count: int) -> int:
     generator = torch.Generator().manual_seed(0)
     torch.multinomial(torch.ones(count, device="cpu"), 1, generator=generator)
     following = int(torch.randint(2**24, (), generator=generator, device="cpu"))
-    words = Words(np.zeros(1, np.uint32)).upcoming(np.zeros(1, np.int64), 4 * count + 16)[0]
+    words = RngStreams(np.zeros(1, np.uint32)).upcoming(np.zeros(1, np.int64), 4 * count + 16)[0]
     return int(np.flatnonzero(words % 2**24 == following)[0])

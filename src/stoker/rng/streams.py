@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.rng.draws import Ints, Words
+from stoker.rng.draws import Ints, RngStreams
 from stoker.rng.generators import Snapshot, seed_sample
 
 
-class Streams(Words):
-    """Words that go on from wherever other code has left a sample's generators."""
+class Streams(RngStreams):
+    """RngStreams that go on from wherever other code has left a sample's generators."""
 
     def __init__(self, seeds: NDArray[np.uint32]) -> None:
         super().__init__(seeds)

@@ -11,9 +11,9 @@ from stoker.datasets.columns import Column
 from stoker.datasets.scan import is_junk, readable_extensions
 from stoker.datasets.shards.cells import FIELD, LONGEST_LABEL, UNREAD, cells_in
 from stoker.datasets.shards.members import OBJECTS, Role, field_of, is_named_label, label_column
+from stoker.io.sources.strings import PackedStrings, Packer
+from stoker.io.tar import BROKEN_LINK, SPARSE, Found, Tar
 from stoker.rng.draws import Ints, Mask
-from stoker.sources.strings import PackedStrings, Packer
-from stoker.storage.tar import BROKEN_LINK, SPARSE, Found, Tar
 
 FOLDER = "folder"
 _JPEG = (".jpg", ".jpeg")

@@ -21,11 +21,11 @@ from stoker.datasets.columns import Column
 from stoker.datasets.scan import readable_extensions
 from stoker.datasets.shards.contents import Contents, contents_of
 from stoker.datasets.shards.first_index import holds_today
-from stoker.sources.strings import PackedStrings
-from stoker.storage import remote
-from stoker.storage.blobs import read_span
-from stoker.storage.tar import Tar
-from stoker.storage.urls import is_url, shown
+from stoker.io import remote
+from stoker.io.blobs import read_span
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.tar import Tar
+from stoker.io.urls import is_url, shown
 
 VERSION = 1
 # Raised when a scan starts to find other things in the same shard. The first rules had no number.

@@ -13,9 +13,9 @@ from stoker.datasets.columns import Column, quoted
 from stoker.datasets.labels import class_ids, class_key, encode
 from stoker.datasets.shards.cells import CAPTION, UNREAD
 from stoker.errors import printable
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import Labels, TextTargets
 from stoker.rng.draws import Ints
-from stoker.sources.strings import PackedStrings
-from stoker.sources.targets import Labels, TextTargets
 
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 # What `str` makes of a tensor or an array that holds one class id.

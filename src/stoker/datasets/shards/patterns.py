@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from stoker.storage import remote
-from stoker.storage.urls import absolute, as_given, is_url, joined, parent_and_name, shown, split
+from stoker.io import remote
+from stoker.io.urls import absolute, as_given, is_url, joined, parent_and_name, shown, split
 
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 _MOST_SHARDS = 1_000_000

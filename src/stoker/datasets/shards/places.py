@@ -11,10 +11,10 @@ from stoker.datasets.scan import is_junk
 from stoker.datasets.shards.labels import Targets, distinct, encode_labels
 from stoker.datasets.shards.tar_names import inferred_classes, is_shard, named_classes, stem_of
 from stoker.errors import printable
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import public
 from stoker.rng.draws import Ints
-from stoker.sources.members import MemberPixels
-from stoker.sources.strings import PackedStrings
-from stoker.storage.urls import public
 
 
 def outside_junk(folders: Column) -> Ints:

@@ -18,10 +18,10 @@ from stoker.datasets.shards.patterns import shards_named
 from stoker.datasets.shards.places import outside_junk
 from stoker.datasets.shards.targets import find_targets
 from stoker.errors import printable, warn
-from stoker.sources.members import MemberPixels
-from stoker.sources.strings import PackedStrings
-from stoker.storage.fetchers import concurrently
-from stoker.storage.urls import is_url, public
+from stoker.io.fetchers import concurrently
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import is_url, public
 
 _QUIET_SECONDS = 2
 

@@ -22,8 +22,8 @@ from stoker.datasets.shards.labels import (
 )
 from stoker.datasets.shards.members import is_named_label
 from stoker.datasets.shards.places import from_places
-from stoker.sources.members import MemberPixels
-from stoker.sources.targets import IntegerTargets
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.targets import IntegerTargets
 
 Classes = list[Any] | None
 

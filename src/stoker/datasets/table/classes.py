@@ -16,8 +16,8 @@ from stoker.datasets.labels import class_ids, class_key, sorted_classes
 from stoker.datasets.table.grid import Origin, TableColumn
 from stoker.datasets.table.options import MOST_CLASSES
 from stoker.errors import warn
+from stoker.io.sources.targets import Labels, MultiHotTargets
 from stoker.rng.draws import Ints
-from stoker.sources.targets import Labels, MultiHotTargets
 
 Encoded = tuple[Labels, list[Any] | None]
 Splitter = Callable[[str], list[str]]

@@ -12,8 +12,8 @@ import numpy as np
 from stoker.datasets.columns import Column, listed, quoted
 from stoker.datasets.table.grid import TableColumn
 from stoker.errors import printable
-from stoker.sources.strings import PackedStrings
-from stoker.storage.urls import is_chain, is_url, public
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import is_chain, is_url, public
 
 ENDINGS = r"\.(?i:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)"
 IMAGE_ENDING = re.compile(f"{ENDINGS}$")

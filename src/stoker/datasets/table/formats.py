@@ -21,8 +21,8 @@ from stoker.datasets.table.options import Options
 from stoker.datasets.table.pictures import Pictures, is_picture
 from stoker.datasets.table.text import read_text
 from stoker.errors import printable
-from stoker.storage import remote
-from stoker.storage.urls import is_url, shown
+from stoker.io import remote
+from stoker.io.urls import is_url, shown
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 _ARROW_BATCH_BYTES = 1 << 24

@@ -12,9 +12,9 @@ import numpy as np
 
 from stoker.datasets.columns import Column, quoted
 from stoker.datasets.table.cells import texts_of
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.strings import Packer
 from stoker.rng.draws import Ints
-from stoker.sources.members import MemberPixels
-from stoker.sources.strings import Packer
 
 # A line number and the cells on that line.
 Record = tuple[int, list[str]]

@@ -12,7 +12,7 @@ from stoker.datasets.table.classes import Encoded, encode_classes
 from stoker.datasets.table.grid import TableColumn
 from stoker.datasets.table.names import means_class, means_quantity
 from stoker.datasets.table.options import MISSING, MOST_CLASSES, Options, number_in
-from stoker.sources.targets import IntegerTargets, RowTargets
+from stoker.io.sources.targets import IntegerTargets, RowTargets
 
 PADDED = re.compile(r"0[0-9]+")
 NOT_A_NUMBER = (

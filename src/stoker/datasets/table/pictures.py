@@ -13,7 +13,7 @@ from PIL import Image
 from stoker.cache import access
 from stoker.datasets.shards import index
 from stoker.errors import printable
-from stoker.sources.members import MemberPixels
+from stoker.io.sources.members import MemberPixels
 
 
 def _bytes_in(cell: Any) -> bytes | None:

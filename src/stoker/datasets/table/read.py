@@ -18,8 +18,8 @@ from stoker.datasets.table.repeats import first_rows, merge
 from stoker.datasets.table.roles import image_column, label_columns
 from stoker.datasets.table.single import encode_column
 from stoker.datasets.table.wide import encode_columns
-from stoker.sources.readers import StrPath
-from stoker.storage.urls import as_given, is_url, parent_and_name
+from stoker.io.sources.readers import StrPath
+from stoker.io.urls import as_given, is_url, parent_and_name
 
 
 def read_table(table: Any, root: StrPath | None, **arguments: Any) -> Listing:

@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from stoker.datasets.columns import Column
 from stoker.datasets.table.files import IMAGE_ENDING, Finder
-from stoker.storage import remote
-from stoker.storage.fetchers import concurrently
-from stoker.storage.urls import public, split
+from stoker.io import remote
+from stoker.io.fetchers import concurrently
+from stoker.io.urls import public, split
 
 _MOST_REMEMBERED = 4096
 

@@ -6,9 +6,9 @@ from stoker.datasets.columns import Columns, first_equal, name_key, quoted, unpa
 from stoker.datasets.table.classes import from_pairs
 from stoker.datasets.table.grid import Grid, TableColumn
 from stoker.datasets.table.options import number_in
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import IntegerTargets, Labels, MultiHotTargets
 from stoker.rng.draws import Ints
-from stoker.sources.strings import PackedStrings
-from stoker.sources.targets import IntegerTargets, Labels, MultiHotTargets
 
 
 def first_rows(image: TableColumn, located: PackedStrings) -> Ints | None:

@@ -14,7 +14,7 @@ from stoker.datasets.table.grid import TableColumn
 from stoker.datasets.table.numbers import PADDED, encode_numbers, holds_numbers
 from stoker.datasets.table.options import Options, number_in
 from stoker.datasets.table.separators import AS_THEY_ARE, splitter_for
-from stoker.sources.targets import IntegerTargets, RowTargets, TextTargets
+from stoker.io.sources.targets import IntegerTargets, RowTargets, TextTargets
 
 _ITEMS = re.compile(r"[^\s,;|\[\]()]+")
 # The start of an object, or of a list that holds objects or lists.

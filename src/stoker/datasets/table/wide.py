@@ -13,7 +13,7 @@ from stoker.datasets.table.numbers import floats_of
 from stoker.datasets.table.options import Options
 from stoker.datasets.table.separators import splitter_for
 from stoker.datasets.table.single import holds_texts
-from stoker.sources.targets import Labels, MultiHotTargets, RowTargets
+from stoker.io.sources.targets import Labels, MultiHotTargets, RowTargets
 
 _BLOCK_CELLS = 1 << 20
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from stoker.storage.urls import shown
+from stoker.io.urls import shown
 
 
 class StreamSource(IterableDataset[Any]):

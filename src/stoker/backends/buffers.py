@@ -1,0 +1,114 @@
+"""Recycled memory for batches. Faulting in fresh pages costs as much as resizing the image."""
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker.collate import Allocate
+from stoker.ops.form import ImageSpec
+
+# Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
+ALIGNMENT = 64
+# Below this, malloc recycles well enough.
+SMALL_BYTES = 1 << 16
+_HUGE_PAGE = 2 << 20
+# Blocks that are not watched any more are simply freed with their last tensor.
+_MOST_WATCHED = 24
+_MOST_SPARE_BYTES = 64 << 20
+
+
+def tensor_over(
+    memory: NDArray[np.uint8], shape: tuple[int, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """A tensor that keeps `memory` alive for as long as any view of it exists."""
+    if dtype is torch.uint8:
+        return torch.from_numpy(memory.reshape(shape))
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
+
+
+class OutputBuffer:
+    """Memory that the core writes batches of images into."""
+
+    def __init__(self, allocate: Allocate, size: int) -> None:
+        self._memory = allocate((size,), torch.uint8)
+        self.bytes: NDArray[np.uint8] = self._memory.numpy()
+        self._is_pinned = allocate is allocate_pinned
+
+    def images(
+        self, offset: int, shape: tuple[int, ...], form: ImageSpec, interleaved: bool
+    ) -> torch.Tensor:
+        """The batch of `shape` that begins `offset` bytes in."""
+        if interleaved:
+            shape = (shape[0], *shape[2:], shape[1])
+        if self._is_pinned:
+            # It must share the allocator's storage, which is how torch follows copies from it.
+            end = offset + math.prod(shape) * form.dtype.itemsize
+            images = self._memory[offset:end].view(form.dtype).view(shape)
+        else:
+            images = torch.from_numpy(np.ndarray(shape, form.numpy_dtype, self.bytes, offset))
+        return images.permute(0, 3, 1, 2) if interleaved else images
+
+
+def allocate_pinned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """torch's own allocator alone knows when an asynchronous copy has finished with the memory."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+def pinned_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `pin_memory`, it always copies, and can copy an expanded tensor."""
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+
+
+class BufferPool:
+    """A block is used again only once nothing refers to the array that it was lent as."""
+
+    def __init__(self) -> None:
+        self._blocks: deque[tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]] = deque(
+            maxlen=_MOST_WATCHED
+        )
+
+    def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALL_BYTES:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        block = self._take_spare(size) or _new_block(size)
+        loan = np.frombuffer(block, np.uint8, size)
+        self._blocks.append((block, weakref.ref(loan)))
+        return tensor_over(loan, shape, dtype)
+
+    def _take_spare(self, size: int) -> mmap.mmap | None:
+        spare = [entry for entry in tuple(self._blocks) if entry[1]() is None]
+        # Not a much larger one, which a small tensor that the user keeps would hold on to.
+        fitting = [entry for entry in spare if size <= len(entry[0]) <= 2 * size + _HUGE_PAGE]
+        if fitting and self._claim(fitting[-1]):
+            spare.remove(fitting[-1])
+            self._trim(spare)
+            return fitting[-1][0]
+        self._trim(spare)
+        return None
+
+    def _trim(self, spare: list[tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]]) -> None:
+        while len(spare) > 2 and sum(len(block) for block, _ in spare) > _MOST_SPARE_BYTES:
+            self._claim(spare.pop(0))
+
+    def _claim(self, entry: tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]) -> bool:
+        """Fails if a pass on another thread came first."""
+        try:
+            self._blocks.remove(entry)
+        except (ValueError, IndexError):
+            return False
+        return True
+
+
+def _new_block(size: int) -> mmap.mmap:
+    unit = _HUGE_PAGE if size >= 4 * _HUGE_PAGE else mmap.PAGESIZE
+    block = mmap.mmap(-1, -(-size // unit) * unit, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

@@ -1,0 +1,216 @@
+"""A chunk of samples on its way into the core: bound to sources, measured, drawn and placed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker._core import Status
+from stoker.backends.buffers import ALIGNMENT
+from stoker.backends.native.fetching import Fetching
+from stoker.backends.native.handoff import is_written_interleaved
+from stoker.backends.native.survey import survey
+from stoker.backends.native.threads import Threads
+from stoker.cache.stores import OpenPixelCache, OpenStores
+from stoker.frontend.nesting import Located
+from stoker.io.sources.held import HeldFile
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.pixels import FilePixels
+from stoker.io.sources.readers import File, Reader
+from stoker.io.sources.remote import RemotePixels
+from stoker.io.sources.targets import Column, merged
+from stoker.ops.draft import Draft, Facts, Layout, Op
+from stoker.ops.form import ImageSpec, ImageType
+from stoker.ops.orient import turn_upright
+from stoker.order.chunks import Chunk
+from stoker.plan import LeafPlan
+from stoker.rng.draws import Ints, RngStreams
+
+_NO_STORES = OpenStores()
+
+_Recipe = tuple[tuple[Op, ...], ImageSpec, OpenPixelCache | None]
+
+
+class Group:
+    """Rows that it cannot make, for whatever reason, keep the status LEFT_OUT.
+
+    Those are made by `dataset[index]` when their batch is due, which raises the genuine error or
+    gives the genuine result.
+    """
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        located: list[Located],
+        routes: Sequence[LeafPlan | None],
+        threads: Threads,
+        stores: OpenStores = _NO_STORES,
+        *,
+        is_for_making: bool = False,
+    ) -> None:
+        """`is_for_making` says that its samples will be made soon, and not just measured."""
+        self.chunk = chunk
+        self.job = _core.Job(len(chunk))
+        self.words = RngStreams(chunk.seeds)
+        self._routes = routes
+        self._threads = threads
+        self._branches = np.full(len(chunk), -1)
+        self._indices = np.zeros(len(chunk), np.int64)
+        self._shelves = stores.shelves
+        self._parts: list[tuple[LeafPlan, Ints, OpenPixelCache | None]] = []
+        self.fetching = Fetching(self.job, threads, stores)
+        columns = [self._bind(*part) for part in located]
+        self.targets = merged(len(chunk), [column for column in columns if column is not None])
+        self.has_files = any(isinstance(route.pixels, FilePixels) for route, *_ in self._parts)
+        self.runs_on_threads = any(route.on_threads for route, *_ in self._parts)
+        # Whether any samples leave the core's buffer, for other steps or as Pillow's pictures, and
+        # whether the core resizes or crops all of them first.
+        self.hands_over = any(
+            r.on_threads or r.tail or r.form.kind is ImageType.PIL for r, *_ in self._parts
+        )
+        self.sets_sizes = all(not all(op.keeps_size for op in r.ops) for r, *_ in self._parts)
+        # By row, the EXIF orientation that its program undoes.
+        self.turned: dict[int, int] = {}
+        if stores.seeks:
+            self.job.use_seek_store(*stores.seeks)
+        self._is_remote = any(route.pixels.is_remote for route, *_ in self._parts)
+        self._holds_files = is_for_making and self.has_files
+        if self._holds_files:
+            self._hold_files()
+        probes_now = (self.has_files or self._shelves) and not self._is_remote
+        self._probe = threads.pool.probe(self.job) if probes_now else None
+
+    def route(self, row: int) -> LeafPlan:
+        route = self._routes[int(self._branches[row])]
+        assert route is not None
+        return route
+
+    def file(self, row: int) -> tuple[Reader, File] | None:
+        pixels = self.route(row).pixels
+        if not isinstance(pixels, FilePixels):
+            return None
+        path = pixels.path(int(self._indices[row]))
+        if pixels.is_remote or not self._holds_files:
+            return pixels.reader, self.fetching.file(row, path)
+        return pixels.reader, HeldFile(self.job, row, path)
+
+    def is_stored(self, row: int) -> bool:
+        return int(self._branches[row]) in self._shelves
+
+    def stores_metadata(self, row: int) -> bool:
+        shelf = self._shelves.get(int(self._branches[row]))
+        return shelf is not None and shelf.keeps_metadata
+
+    def statuses(self) -> NDArray[np.uint8]:
+        """Without the rows that calls to torchvision add."""
+        return self.job.statuses[: len(self.chunk)]
+
+    def draft(self, stacked: bool, channels_last: bool = False) -> None:
+        """Writes each sample's program, and gives it a place in the output."""
+        self.is_stacked = stacked
+        unfetched = self.fetching.finish()
+        if probe := self._threads.pool.probe(self.job) if self._is_remote else self._probe:
+            self._threads.wait(probe)
+            if self._holds_files:
+                self._threads.holding.learn(len(self.chunk), *self.job.demand())
+            self.statuses()[unfetched] = Status.LEFT_OUT
+            self.turned = survey(self.job, self.file, self._threads)
+        self.facts = facts = Facts(self.job)
+        self.source_areas: Ints = facts.heights * facts.widths
+        if self.turned:
+            turned = Draft(self.job, facts, self.words, np.array(list(self.turned)))
+            turn_upright(turned, np.array(list(self.turned.values())))
+        recipes = self._rows_by_recipe()
+        sizes = np.zeros(len(self.chunk), np.int64)
+        for (ops, form, shelf), rows in recipes.items():
+            is_observed = not stacked or any(op.calls_torchvision for op in ops)
+            draft = Draft(self.job, facts, self.words, rows, is_observed)
+            if shelf is not None:
+                draft.write_stored(ops[: shelf.position], shelf.channels)
+            draft.write(ops[shelf.position :] if shelf else ops)
+            sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
+        if self._holds_files and self.hands_over:
+            self._refuse_oversized(sizes)
+        self.statuses()[facts.refused] = Status.LEFT_OUT
+        sizes[facts.refused] = 0
+        self._lay_out(sizes, stacked)
+        if stacked:
+            # Stacking hides layouts, so they were not followed.
+            facts.layouts[:] = Layout.INTERLEAVED if channels_last else Layout.PLANAR
+            facts.stored_heights, facts.stored_widths = facts.heights, facts.widths
+        for (_, form, _), rows in recipes.items():
+            interleaved = is_written_interleaved(facts, rows, form)
+            for layout in (False, True):
+                if len(chosen := rows[interleaved == layout]):
+                    self.job.place(
+                        chosen, form.output(layout), self.begins[chosen], self.ends[chosen]
+                    )
+        self.shapes = self._shapes()
+
+    def _bind(self, branch: int, rows: Ints, indices: Ints) -> tuple[Ints, Column] | None:
+        route = self._routes[branch]
+        if route is None or route.branch.source is None:
+            return None
+        source, pixels, shelf = route.branch.source, route.pixels, self._shelves.get(branch)
+        try:
+            targets = indices if source.targets is None else source.targets.take(indices)
+            if isinstance(pixels, RemotePixels | MemberPixels) and pixels.is_remote:
+                self.fetching.begin(branch, pixels, rows, indices)
+            else:
+                pixels.bind(self.job, rows, indices)
+        except Exception:
+            # A malformed entry, which the dataset will report when it gets there.
+            return None
+        self._branches[rows], self._indices[rows] = branch, indices
+        if shelf and not pixels.is_remote:
+            places = indices if isinstance(pixels, FilePixels) else pixels.places(indices)
+            self.job.use_pixel_store(rows, shelf.store, branch << 48 | places)
+        self._parts.append((route, rows, shelf))
+        return rows, targets
+
+    def _hold_files(self) -> None:
+        self.job.hold_files(self._threads.holding.room)
+        for route, rows, _ in self._parts:
+            if route.form.kind is ImageType.PIL and isinstance(route.pixels, FilePixels):
+                self.job.want_headers(rows)
+
+    def _refuse_oversized(self, sizes: Ints) -> None:
+        """To hand over such a picture takes more copies of it than the dataset makes."""
+        for route, rows, _ in self._parts:
+            if route.on_threads or route.tail:
+                self.facts.refused[rows[sizes[rows] > self._threads.budget.total]] = True
+
+    def _rows_by_recipe(self) -> dict[_Recipe, Ints]:
+        parts: dict[_Recipe, list[Ints]] = {}
+        usable = self.statuses() != Status.LEFT_OUT
+        for route, rows, shelf in self._parts:
+            parts.setdefault((route.ops, route.form, shelf), []).append(rows[usable[rows]])
+        return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
+
+    def _lay_out(self, sizes: Ints, stacked: bool) -> None:
+        """Gives each sample a range of bytes, as if the whole group had one buffer."""
+        bounds = np.array(self.chunk.bounds)
+        room = sizes.copy() if stacked else _aligned(sizes)
+        if stacked:
+            totals = np.diff(np.concatenate([[0], np.cumsum(sizes)])[bounds])
+            room[bounds[1:][totals > 0] - 1] += (_aligned(totals) - totals)[totals > 0]
+        starts = np.concatenate([[0], np.cumsum(room)])
+        self.begins: Ints = starts[:-1]
+        self.ends: Ints = self.begins + sizes
+        # Where each batch begins, and the last one ends.
+        self.offsets: list[int] = starts[bounds].tolist()
+
+    def _shapes(self) -> list[tuple[int, int] | None]:
+        """For each batch, the height and width that all its samples have, if they do."""
+        bounds = np.array(self.chunk.bounds)
+        if not np.diff(bounds).all():
+            return [None] * (len(bounds) - 1)
+        made = self.statuses() != Status.LEFT_OUT
+        codes = (self.facts.heights << 32 | self.facts.widths) * made
+        lowest, highest = (pick.reduceat(codes, bounds[:-1]) for pick in (np.minimum, np.maximum))
+        return [divmod(c, 1 << 32) if c else None for c in (lowest * (lowest == highest)).tolist()]
+
+
+def _aligned(sizes: Ints) -> Ints:
+    return -(-sizes // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,1 @@
+"""Runs programs with torch's operations, a whole batch at a time."""

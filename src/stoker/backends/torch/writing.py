@@ -1,0 +1,105 @@
+"""The pass that writes a batch: through each sample's window, and then through the table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoker._core import Border
+from stoker.backends.torch.windows import AXES, Place, Windows
+from stoker.ops.form import LEVELS, ImageSpec
+
+
+@dataclass(eq=False)
+class Writing:
+    # The batch's, but for its channels, which are the form's.
+    shape: tuple[int, ...]
+    uses_kernel: bool
+    # On flat pixels. Without windows, the pixels are a batch of that shape.
+    windows: Windows | None
+    form: ImageSpec
+    channels_last: bool
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        """What `run` needs on the device."""
+        windows = self.windows
+        if windows is None and not self._launches:
+            return [self.form.values()]
+        if windows is None:
+            count, channels, height, width = self._result
+            origins = np.arange(count) * (channels * height * width)
+            windows = Windows.whole(origins, np.array([[height], [width]]), channels)
+        return [self.form.values(), windows.places.T, np.array(windows.fill, np.uint8)]
+
+    def run(self, pixels: Tensor, table: Tensor, *placing: Tensor) -> Tensor:
+        border = Border.EDGE if self.windows is None else self.windows.border
+        if self.windows is None:
+            pixels = pixels.expand(self._result)
+        if not self._launches:
+            levels = _gathered(pixels, border, self._result, *placing) if placing else pixels
+            return self._looked_up(levels, table)
+        from stoker.backends.torch import kernel
+
+        out = self._empty(table.dtype, table.device)
+        places, fill = placing
+        kernel.gather(pixels.contiguous(), border, table, places, fill, out)
+        return out
+
+    @property
+    def _launches(self) -> bool:
+        return self.uses_kernel and (self.windows is not None or bool(self.form.table))
+
+    @property
+    def _result(self) -> tuple[int, ...]:
+        return self.shape[0], self.form.channels, *self.shape[2:]
+
+    @property
+    def _memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def _empty(self, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return torch.empty(
+            self._result, dtype=dtype, device=device, memory_format=self._memory_format
+        )
+
+    def _looked_up(self, levels: Tensor, table: Tensor) -> Tensor:
+        """Widening the levels to indices is also what puts them in the memory format."""
+        if not self.form.table:
+            return levels.contiguous(memory_format=self._memory_format)
+        starts = torch.arange(0, table.numel(), len(LEVELS), dtype=torch.int32, device=table.device)
+        index = torch.add(levels, starts.view(-1, 1, 1), out=self._empty(torch.int32, table.device))
+        values = table.view(-1).index_select(0, index.as_strided((index.numel(),), (1,)))
+        return values.as_strided(index.shape, index.stride())
+
+
+def _gathered(
+    pixels: Tensor, border: Border, shape: tuple[int, ...], places: Tensor, fill: Tensor
+) -> Tensor:
+    """The windows' levels, by batched operations. `places` has a row for each sample."""
+    _, channels, height, width = shape
+    fields = places.view(-1, len(Place), 1, 1, 1).unbind(1)
+    planes = torch.arange(channels, device=pixels.device).view(-1, 1, 1)
+    index = fields[Place.ORIGIN] + planes * fields[Place.PLANE_STRIDE]
+    is_inside = []
+    for (stride, extent, start), along in zip(AXES, ((height, 1), (1, width)), strict=True):
+        positions = fields[start] + torch.arange(max(along), device=pixels.device).view(along)
+        inside = _folded(positions, fields[extent], border)
+        index = index + inside * fields[stride]
+        is_inside.append(inside == positions)
+    levels = pixels.index_select(0, index.view(-1)).view(shape)
+    if border != Border.CONSTANT:
+        return levels
+    return torch.where(is_inside[0] & is_inside[1], levels, fill[:channels].view(-1, 1, 1))
+
+
+def _folded(positions: Tensor, extents: Tensor, border: Border) -> Tensor:
+    if border in (Border.CONSTANT, Border.EDGE):
+        return torch.minimum(positions.clamp(min=0), extents - 1)
+    repeats_edge = int(border == Border.SYMMETRIC)
+    periods = (2 * (extents - 1 + repeats_edge)).clamp(min=1)
+    phases = positions % periods
+    return torch.where(phases < extents, phases, periods - phases - repeats_edge)

@@ -1,1 +1,0 @@
-"""Running a plan: the native stage, the Python stage, and the workers that may host both."""

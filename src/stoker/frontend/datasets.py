@@ -1,0 +1,75 @@
+"""From any dataset to a `Pipeline`."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, TensorDataset
+
+from stoker.frontend.nesting import Leaf, lower_nesting
+from stoker.frontend.pipeline import LeafDataset, Pipeline, Step, UnsupportedError
+from stoker.frontend.sources import lower_source
+from stoker.frontend.stock import has_own_batch_fetch, is_stock, plain_fields
+from stoker.frontend.torchvision.transforms import lower_transform
+from stoker.ops.form import ImageSpec
+
+_ANY_LENGTH = 2**62
+
+
+def lower(dataset: Any) -> Pipeline:
+    """Reads the objects as they are now, and runs none of the user's code."""
+    branches: list[LeafDataset] = []
+    leaves: dict[int, Leaf] = {}
+    pipelines: dict[tuple[int, ImageSpec], tuple[Step, ...]] = {}
+
+    def steps_of(transform: Any, form: ImageSpec) -> tuple[Step, ...]:
+        if (id(transform), form) not in pipelines:
+            pipelines[id(transform), form] = lower_transform(transform, form)
+        return pipelines[id(transform), form]
+
+    def lower_branch(leaf: Any) -> tuple[LeafDataset, int]:
+        if isinstance(leaf, IterableDataset):
+            raise UnsupportedError("it is an iterable, whose __iter__ is unknown code")
+        if has_own_batch_fetch(leaf):
+            raise UnsupportedError("its __getitems__ is unknown code")
+        if tensors := _tensors_of(leaf):
+            return LeafDataset(leaf, tensors=tensors), min(map(len, tensors))
+        source, transform, target_transform = lower_source(leaf)
+        steps = steps_of(transform, source.form)
+        branch = LeafDataset(leaf, source, steps=steps, target_transform=target_transform)
+        return branch, len(source.pixels)
+
+    def lower_leaf(leaf: Any) -> Leaf:
+        if id(leaf) not in leaves:
+            try:
+                branch, length = lower_branch(leaf)
+            except UnsupportedError as obstacle:
+                branch, length = (
+                    LeafDataset(leaf, obstacle=obstacle.with_traceback(None)),
+                    _ANY_LENGTH,
+                )
+            leaves[id(leaf)] = Leaf(len(branches), length)
+            branches.append(branch)
+        return leaves[id(leaf)]
+
+    root = lower_nesting(dataset, lower_leaf)
+    return Pipeline(dataset, root, tuple(branches))
+
+
+def _tensors_of(dataset: Any) -> tuple[torch.Tensor, ...]:
+    getitem = getattr(type(dataset), "__getitem__", None)
+    if getitem is not TensorDataset.__getitem__:
+        return ()
+    if is_stock(getitem) and plain_fields(dataset, ["tensors"]):
+        tensors = dataset.tensors
+        if type(tensors) in (tuple, list) and all(map(_is_table, tensors)):
+            return tuple(tensors)
+    raise UnsupportedError("it holds something other than ordinary dense tensors")
+
+
+def _is_table(tensor: Any) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.layout == torch.strided
+        and tensor.ndim > 0
+        and not (tensor.is_nested or tensor.is_quantized)
+    )

@@ -1,0 +1,135 @@
+"""Finds the random generators that the user's code owns, and gives each the number of a stream.
+
+A number comes from the path to the generator, so it is the same in every run and every worker.
+"""
+
+import pickle
+import zlib
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from stoker.frontend.nesting import locate
+from stoker.frontend.pipeline import LeafDataset, Pipeline
+from stoker.frontend.walk import Found, find, find_through_code
+from stoker.rng import owned, unseeded
+from stoker.rng.owned import Owned, is_albumentations
+
+
+@dataclass
+class OwnedGenerators:
+    """Those of all the code that a loader runs. One that is shared has one number."""
+
+    program: Pipeline
+    collate_fn: object
+    batch_transform: object = None
+    of_collate: Owned = ()
+    # Those that are seeded once, for an iterable's whole pass.
+    of_iterable: Owned = ()
+    # By branch, for those that have any.
+    _branches: dict[int, Owned] = field(default_factory=dict)
+    _all: Owned = ()
+
+    def search(self) -> "OwnedGenerators":
+        """From then on `stoker.seeded` seeds them too."""
+        numbering = _Numbering()
+        for number, branch in enumerate(self.program.branches):
+            if _runs_unknown_code(branch):
+                # Paths start at the innermost dataset, so that a Subset changes no seed.
+                generators = numbering.find_in(branch.dataset, "")
+                # Copies of an iterable's own generator agree, which it may need to shard itself.
+                if isinstance(branch.dataset, IterableDataset):
+                    self.of_iterable = [own for own in generators if is_albumentations(own[0])]
+                elif generators:
+                    self._branches[number] = generators
+                    owned.register(branch.dataset, generators)
+        self._all = [pair for generators in self._branches.values() for pair in generators]
+        self.of_collate = numbering.find_in(self.collate_fn, "collate_fn")
+        owned.register(self.collate_fn, self.of_collate)
+        owned.register(self.batch_transform, numbering.find_in(self.batch_transform, "batch"))
+        return self
+
+    def search_again(self) -> None:
+        """After a first sample, which may have made some. A look at the attributes tells."""
+        known = {id(generator) for generator, _ in self._all}
+        roots = [("", b.dataset) for b in self.program.branches if _runs_unknown_code(b)]
+        held = (item for _, item in find(roots, _draws) if id(item) not in known)
+        if any(owned.is_seedable(item) or owned.is_one_generator(item) for item in held):
+            self.search()
+
+    def of_sample(self, index: Any) -> Owned:
+        """All of them if the index is None, or no number."""
+        if len(self._branches) > 1:
+            for branch, _, _ in locate(self.program.root, [index]):
+                return self._branches.get(branch, ())
+        return self._all
+
+
+def paths_of_generators(dataset: object) -> list[str]:
+    """Of those that its attributes hold, outside Albumentations."""
+    return [path for path, item in find([("dataset", dataset)], _draws) if owned.is_seedable(item)]
+
+
+class _Numbering:
+    def __init__(self) -> None:
+        # By state, so that generators that start alike stay alike.
+        self._numbers: dict[Hashable, int] = {}
+
+    def find_in(self, owner: object, name: str) -> Owned:
+        found = list(find_through_code([(name, owner)], _draws))
+        generators = [(g, self._number(path, g)) for path, g in found if owned.is_seedable(g)]
+        if pipelines := [pair for pair in found if is_albumentations(pair[1])]:
+            generators += _number_pipelines(
+                list(find([(name, owner)], is_albumentations)), pipelines
+            )
+        return generators
+
+    def _number(self, path: str, generator: Any) -> int:
+        state = pickle.dumps(owned.state_of(generator))
+        return self._numbers.setdefault(state, _number_of(path))
+
+
+def _number_pipelines(held: list[Found], pipelines: list[Found]) -> Iterator[tuple[Any, int]]:
+    """`held` are those in attributes. Yields the ones that are seeded as a generator is."""
+    paths = {id(pipeline): path for path, pipeline in held}
+    every = held + [found for found in pipelines if id(found[1]) not in paths]
+    starts = [_start_of(pipeline) for _, pipeline in every]
+    for (path, pipeline), start in zip(every, starts, strict=True):
+        if owned.is_one_generator(pipeline):
+            yield pipeline, _number_of(every[starts.index(start)][0])
+        elif id(pipeline) in paths:
+            for step in _steps_of(pipeline):
+                # Without a number, `unseeded` keeps the steps of pipelines that start alike alike.
+                if starts.count(start) > 1:
+                    unseeded.step_numbers.pop(step, None)
+                else:
+                    unseeded.step_numbers[step] = _number_of(path)
+
+
+def _start_of(pipeline: Any) -> Any:
+    if (seed := getattr(pipeline, "seed", None)) is not None:
+        return repr(seed)
+    name = "_configured_py_random" if owned.is_one_generator(pipeline) else "py_random"
+    generator = vars(pipeline).get(name)
+    return id(pipeline) if generator is None else generator.getstate()
+
+
+def _steps_of(pipeline: Any) -> Iterator[Any]:
+    yield pipeline
+    for step in filter(is_albumentations, vars(pipeline).get("transforms", ())):
+        yield from _steps_of(step)
+
+
+def _number_of(path: str) -> int:
+    return zlib.crc32(path.encode(errors="backslashreplace"))
+
+
+def _runs_unknown_code(branch: LeafDataset) -> bool:
+    is_all_known = branch.off_python == len(branch.steps) and branch.target_transform is None
+    return bool(branch.obstacle) or not is_all_known
+
+
+def _draws(item: object) -> bool:
+    return issubclass(type(item), owned.GENERATORS) or is_albumentations(item)

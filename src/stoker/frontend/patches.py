@@ -1,0 +1,275 @@
+"""Noticing that somebody has replaced a part of Pillow or torchvision that the core stands in for.
+
+The search starts at a dataset's or a transform's methods, and follows the names in their code
+through both libraries. It goes by where each function was compiled, so it does not matter when the
+replacement was made. What each name was bound to is kept, which makes asking again cheap.
+"""
+
+import builtins
+import contextlib
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping, Set
+from functools import cache, cached_property
+from operator import attrgetter, call, itemgetter
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import PIL
+import torch
+import torchvision
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.transforms.v2.functional import _utils as v2_kernels
+
+from stoker.frontend.stock import homes
+from stoker.frontend.walk import TAPPED
+from stoker.io import sources
+
+# The code of the first is followed. That of the others only has to be their own.
+_FOLLOWED = PIL, torchvision, sources
+_TRUSTED = torch, np
+_FOLLOWED_HOMES, _TRUSTED_HOMES = homes(*_FOLLOWED), homes(*_TRUSTED)
+_FOLLOWED_NAMES = tuple(f"{package.__name__}." for package in _FOLLOWED)
+# The rest of the standard library decides no pixel, and `warnings.warn` is often replaced.
+_WATCHED_NAMES = (*_FOLLOWED_NAMES, "torch.", "numpy.", "random.")
+_STANDARD_HOMES = sysconfig.get_path("stdlib") + os.sep, "<frozen "
+_PACKAGES = {"PIL", "torchvision", "stoker", "torch", "numpy", *sys.stdlib_module_names}
+# These are of the standard library, but stand for whatever they were given.
+_WRAPPERS = "functools", "types", "unittest"
+# Python and NumPy call these, so no code names them.
+_CONSTRUCTORS = "__new__", "__init__"
+_IMPLICIT = (*_CONSTRUCTORS, "__call__", "__enter__", "__getitem__", "__array_interface__")
+_CACHED = type(cache(int))
+_IMAGE_TYPES = Image.Image, torch.Tensor, tv_tensors.Image
+
+
+class _Reads:
+    """What was read from one namespace."""
+
+    def __init__(self, space: Mapping[Any, Any]) -> None:
+        self.space = space
+        self.found: dict[Any, Any] = {}
+        self.missing: set[Any] = set()
+
+    def get(self, key: Any) -> Any:
+        if key not in self.space:
+            self.missing.add(key)
+            return None
+        return self.found.setdefault(key, self.space[key])
+
+
+class Search:
+    """`replaced` names the first replacement that was found, if any."""
+
+    def __init__(self, roots: Iterable[tuple[Any, str]]) -> None:
+        """Each root is a class or a module, and a name in it."""
+        self.replaced: str | None = None
+        self._reads: dict[int, _Reads] = {}
+        self._functions: set[FunctionType] = set()
+        # Which object a method is called on is not known, so each name is tried on each class.
+        self._classes: dict[type, set[str]] = {}
+        self._names = set(_IMPLICIT)
+        self._todo: list[tuple[Any, str]] = []
+        for kind in _IMAGE_TYPES:
+            self._add_class(kind)
+        for owner, name in roots:
+            if isinstance(owner, type):
+                self._add_class(owner, is_built=True)
+                self._add_names({name})
+            else:
+                self._todo.append((owner, name))
+        while self._todo and not self.replaced:
+            self._visit(*self._todo.pop())
+        # Stand-ins ask for each image, so these are all calls that run no Python code.
+        reads = self._reads.values()
+        self._probes, self._subjects = zip(
+            *((itemgetter(*own.found), own.space) for own in reads if own.found),
+            *((len, own.space) for own in reads if own.missing),
+            *((attrgetter("__code__"), function) for function in self._functions),
+            strict=True,
+        )
+        self._answers = self._ask()
+
+    def holds(self) -> bool:
+        """Whether all that it looked at is as it was."""
+        try:
+            return self._ask() == self._answers
+        except Exception:
+            return False  # A name is gone, or a new value cannot be compared.
+
+    def _ask(self) -> list[Any]:
+        return list(map(call, self._probes, self._subjects))
+
+    def _of(self, owner: Any) -> _Reads:
+        if id(owner) not in self._reads:
+            self._reads[id(owner)] = _Reads(owner if type(owner) is dict else vars(owner))
+        return self._reads[id(owner)]
+
+    def _add_class(self, kind: type, is_built: bool = False) -> None:
+        """`is_built` says that its instance exists already."""
+        for base in kind.__mro__:
+            if base not in self._classes and (_is_followed(base) or base is torch.Tensor):
+                # An inherited name counts, because a replacement may be put in front of it.
+                names = set[str]().union(*map(vars, base.__mro__))
+                self._classes[base] = names = names.difference(_CONSTRUCTORS * is_built)
+                self._todo += [(base, name) for name in sorted(names & self._names)]
+
+    def _add_names(self, names: Set[str]) -> None:
+        new = names - self._names
+        self._names |= new
+        for kind, own in self._classes.items():
+            self._todo += [(kind, name) for name in sorted(new & own)]
+
+    def _visit(self, owner: Any, name: str) -> None:
+        reads = self._of(owner)
+        if name in reads.found or name in reads.missing:
+            return
+        value = reads.get(name)
+        if is_library_code(value) and not _is_misplaced(value, name):
+            self._enter(value)
+        elif not isinstance(owner, type) or _is_declared(owner, name):
+            self.replaced = f"{_label(owner)}.{name}"
+            if isinstance(function := _unwrapped(value), FunctionType):
+                self._functions.add(function)  # It may get its own code back.
+
+    def _enter(self, value: Any) -> None:
+        value = _unwrapped(value)
+        if isinstance(value, type):
+            self._add_class(value)
+        elif isinstance(value, FunctionType) and value not in self._functions:
+            self._functions.add(value)
+            if value.__code__.co_filename.startswith(_FOLLOWED_HOMES):
+                self._follow(value)
+
+    def _follow(self, function: FunctionType) -> None:
+        names = _names_in(function.__code__)
+        # A dataset's `transform` is not Pillow's method of that name.
+        self._add_names(names - {"transform"} if function.__name__ == "__getitem__" else names)
+        own = sys.modules.get(function.__globals__.get("__name__", ""))
+        modules = [own] if own else []
+        for module in modules:
+            for name in sorted(names & vars(module).keys()):
+                self._todo.append((module, name))
+                value = vars(module)[name]
+                if _is_watched(value) and value not in modules:
+                    modules.append(value)
+        if own and "open" in names:
+            self._todo += (own, "open"), (builtins, "open")
+        self._enter(vars(function).get("__wrapped__"))
+        self._follow_kernels(function)
+
+    def _follow_kernels(self, function: FunctionType) -> None:
+        """v2's functions look up what to do by the image's type."""
+        registry = getattr(v2_kernels, "_KERNEL_REGISTRY", {})
+        if function not in registry:
+            return
+        kernels = self._of(registry).get(function)
+        for kind in _IMAGE_TYPES:
+            kernel = self._of(kernels).get(kind)
+            if not is_library_code(kernel):
+                self.replaced = f"the kernel of {function.__name__} for {_label(kind)}"
+            self._enter(kernel)
+
+
+_searches: dict[tuple[tuple[Any, str], ...], Search] = {}
+
+
+def searched(*roots: tuple[Any, str]) -> Search:
+    search = _searches.get(roots)
+    if search is None or not search.holds():
+        search = _searches[roots] = Search(roots)
+    return search
+
+
+def is_library_code(value: Any) -> bool:
+    """True of plain data too."""
+    value = _unwrapped(value)
+    if isinstance(value, FunctionType):
+        file = value.__code__.co_filename
+        if file.startswith(_FOLLOWED_HOMES + _TRUSTED_HOMES):
+            return is_library_code(vars(value).get("__wrapped__"))
+        is_standard = file.startswith(_STANDARD_HOMES) and "-packages" not in file
+        # dataclasses and namedtuple compile their methods from text.
+        is_generated = file == "<string>" and value.__name__.startswith("__")
+        return is_generated or (is_standard and _package(value) not in _WRAPPERS)
+    if isinstance(value, type):
+        return _package(value) in _PACKAGES
+    return _package(type(value)) in _PACKAGES and _package(type(value)) not in _WRAPPERS
+
+
+def _is_misplaced(value: Any, name: str) -> bool:
+    """Whether one of a library's functions has been put in the place of another."""
+    function = _unwrapped(value)
+    is_renamed = isinstance(function, FunctionType) and function.__name__ != name
+    return is_renamed and name in _defined_beside(function)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The function behind a method, a cache, a property or one of the doctor's taps."""
+    while True:
+        if type(value) in (MethodType, staticmethod, classmethod):
+            value = value.__func__
+        elif type(value) is _CACHED:
+            value = value.__wrapped__
+        elif type(value) is cached_property:
+            value = value.func
+        elif type(value) is property:
+            value = value.fget
+        elif type(value) is FunctionType and TAPPED in vars(value):
+            value = vars(value)[TAPPED]
+        else:
+            return value
+
+
+def _package(item: Any) -> str:
+    return str(item.__module__).partition(".")[0]
+
+
+def _is_followed(kind: type) -> bool:
+    return f"{kind.__module__}.".startswith(_FOLLOWED_NAMES)
+
+
+def _is_watched(value: Any) -> bool:
+    return issubclass(type(value), ModuleType) and f"{value.__name__}.".startswith(_WATCHED_NAMES)
+
+
+def _label(owner: Any) -> str:
+    is_class = isinstance(owner, type)
+    return f"{owner.__module__}.{owner.__name__}" if is_class else str(owner.__name__)
+
+
+@cache
+def _names_in(code: CodeType) -> frozenset[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
+    return frozenset(code.co_names).union(*inner)
+
+
+def _is_declared(kind: type, name: str) -> bool:
+    """False for what was only added to the class, as fastai adds `shape` to Pillow's images."""
+    if any(name in vars(base) for base in kind.__mro__[1:]):
+        return True
+    body = _definitions(kind.__module__).get(kind.__name__)
+    return body is None or name in body.co_names
+
+
+def _defined_beside(function: FunctionType) -> set[str]:
+    """The names that have a `def` of their own in its module or its class."""
+    definitions = _definitions(function.__module__)
+    body = definitions.get(function.__qualname__.rpartition(".")[0])
+    return set(definitions if body is None else _inner(body))
+
+
+@cache
+def _definitions(module: str) -> dict[str, CodeType]:
+    """The functions and classes in a module's source, whatever their names are bound to now."""
+    with contextlib.suppress(AttributeError, ImportError, KeyError, OSError):
+        loader: Any = sys.modules[module].__loader__
+        return _inner(loader.get_code(module))
+    return {}
+
+
+def _inner(code: CodeType) -> dict[str, CodeType]:
+    return {inner.co_name: inner for inner in code.co_consts if type(inner) is CodeType}

@@ -1,0 +1,106 @@
+"""What lowering produces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from stoker.frontend.nesting import Node
+from stoker.frontend.stock import stock_type
+from stoker.io.sources.pixels import Pixels
+from stoker.io.sources.targets import Targets
+from stoker.ops.draft import Op
+from stoker.ops.form import ImageSpec
+
+Transform = Callable[[Any], Any]
+# The ops that stand for a transform, and what the sample is after them.
+Lowered = tuple[tuple[Op, ...], ImageSpec]
+
+
+class UnsupportedError(Exception):
+    """The object has no native form here. The message is the reason that `explain()` gives."""
+
+
+class UnknownCodeError(UnsupportedError):
+    """Nor is it known what the object does."""
+
+
+class PatchedError(UnknownCodeError):
+    """The object's class is a known one, but somebody has replaced a part of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    transform: Transform
+    is_thread_safe: bool
+    # None if the step has no native form here, and then `obstacle` says why.
+    lowered: Lowered | None = None
+    obstacle: UnsupportedError | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    pixels: Pixels
+    # None if a sample is the image alone.
+    targets: Targets | None
+    # The class whose `__getitem__` this imitates.
+    model: type
+    # Calls that `__getitem__` with the given transform in place of the user's, and no other.
+    reference: Callable[[int, Transform], Any]
+    # From the stored pixels to the image that the transform gets.
+    prelude: Lowered
+    # A part of Pillow or torchvision that has been replaced, so that only the dataset may read it.
+    replaced: str | None = None
+
+    @property
+    def form(self) -> ImageSpec:
+        return self.prelude[1]
+
+
+@dataclass(frozen=True, eq=False)
+class LeafDataset:
+    """One dataset at the bottom of the user's Subsets and ConcatDatasets."""
+
+    dataset: Any
+    # An image dataset has a source, a TensorDataset has tensors, and any other has an obstacle.
+    source: Source | None = None
+    tensors: tuple[torch.Tensor, ...] | None = None
+    obstacle: UnsupportedError | None = None
+    steps: tuple[Step, ...] = ()
+    target_transform: Transform | None = None
+
+    def __post_init__(self) -> None:
+        """Such a branch keeps its source, which still tells its files and its targets."""
+        if self.source is not None and self.source.replaced:
+            name = type(self.dataset).__name__
+            obstacle = PatchedError(f"{self.source.replaced}, which {name} uses, has been replaced")
+            object.__setattr__(self, "obstacle", obstacle)
+
+    @property
+    def lowered(self) -> tuple[Lowered, ...]:
+        """The leading steps, which are those that have a native form."""
+        return tuple(step.lowered for step in self.steps if step.lowered is not None)
+
+    @property
+    def off_python(self) -> int:
+        """How many leading steps need neither the calling thread nor a worker."""
+        fit = [step.lowered is not None or step.is_thread_safe for step in self.steps]
+        return [*fit, False].index(False)
+
+    @property
+    def signature(self) -> tuple[object, ...] | None:
+        """Equal for branches whose native parts do the same thing."""
+        if self.source is None:
+            return None
+        kinds = tuple(stock_type(step.transform) for step in self.steps[: self.off_python])
+        source, reader = self.source, getattr(self.source.pixels, "reader", None)
+        return source.model, reader, source.replaced, source.prelude, self.lowered, kinds
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    dataset: Any
+    root: Node
+    branches: tuple[LeafDataset, ...]

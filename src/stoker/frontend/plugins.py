@@ -1,0 +1,90 @@
+"""Whether Pillow still opens and decodes files with its own code. It finds that in tables."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import PIL
+from PIL import Image, _imaging
+
+from stoker.frontend.patches import is_library_code, searched
+from stoker.io.sources.pixels import FilePixels
+
+# The core reads these formats, or their headers. Each has the ways in which its files begin.
+_STARTS = {
+    "JPEG": (
+        b"\xff\xd8\xff\xe0\0\x10JFIF\0\x01\x01\0\0\x01",
+        b"\xff\xd8\xff\xe1\0\x22Exif\0\0MM\0*",
+        b"\xff\xd8\xff\xdb\0C\0\x08\x06\x06\x07\x06\x05\x08\x07\x07",
+    ),
+    "PNG": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",),
+}
+_OWN_FORMATS = {name.removesuffix("ImagePlugin").upper() for name in PIL._plugins}
+
+
+def replaced_decoder(pixels: FilePixels) -> str | None:
+    """A plug-in for a format that Pillow lacks replaces nothing."""
+    if replaced := searched(*_roots()).replaced:
+        return replaced
+    if codecs := {"jpeg", "zip"}.intersection(Image.DECODERS):
+        return f"Pillow's {min(codecs)} decoder"
+    for name in _foreign_formats():
+        if taken := next((own for own in _STARTS if _takes(name, own)), None):
+            return f"Pillow's {taken} plug-in"
+        # Pillow would run it, but the cache cannot tell its pixels from those of Pillow's own.
+        if name in _OWN_FORMATS and _has_format(pixels, name):
+            return f"Pillow's {name} plug-in"
+    return None
+
+
+def is_decoding_patched() -> bool:
+    """Looks at less than `replaced_decoder`, and is cheap enough to ask for each file."""
+    factories = (Image.OPEN.get(name, (None,))[0] for name in _STARTS)
+    return bool(searched(*_roots()).replaced) or not all(map(is_library_code, factories))
+
+
+@cache
+def _roots() -> tuple[tuple[Any, str], ...]:
+    # Not sooner: importing a plug-in registers it, and those that come first are asked first.
+    Image.preinit()
+    from PIL import JpegImagePlugin, PngImagePlugin
+
+    chunks = (name for name in vars(PngImagePlugin.PngStream) if name.startswith("chunk_"))
+    return (
+        (Image, "open"),
+        (Image.Image, "convert"),
+        (_imaging, "jpeg_decoder"),
+        (_imaging, "zip_decoder"),
+        (JpegImagePlugin, "jpeg_factory"),
+        (PngImagePlugin, "PngImageFile"),
+        *((PngImagePlugin.PngStream, name) for name in chunks),
+    )
+
+
+def _foreign_formats() -> Iterator[str]:
+    for name, (factory, accept) in list(Image.OPEN.items()):
+        methods = vars(factory) if isinstance(factory, type) else {}
+        parts = factory, accept, *(methods.get(n) for n in ("_open", "load", "load_end"))
+        if not all(map(is_library_code, parts)):
+            yield name
+
+
+def _takes(name: str, own: str) -> bool:
+    """Whether the plug-in `name` is offered files of the format `own` first, and wants them."""
+    if name == own:
+        return True
+    if name not in Image.ID or (own in Image.ID and Image.ID.index(own) < Image.ID.index(name)):
+        return False
+    accept: Any = Image.OPEN[name][1]
+    try:
+        return accept is None or any(map(accept, _STARTS[own]))
+    except Exception:
+        return True
+
+
+def _has_format(pixels: FilePixels, name: str) -> bool:
+    endings = tuple(ending for ending, own in Image.EXTENSION.items() if own == name)
+    try:
+        return any(pixels.name(index).lower().endswith(endings) for index in range(len(pixels)))
+    except Exception:
+        return True

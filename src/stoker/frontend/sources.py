@@ -1,0 +1,277 @@
+"""Known datasets as sources: where each keeps its pixels and its targets."""
+
+import inspect
+import operator
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from numpy.typing import NDArray
+from PIL import Image
+from torchvision import datasets
+from torchvision.datasets import folder
+from torchvision.datasets.vision import StandardTransform
+
+from stoker.collate import is_plain
+from stoker.frontend.patches import searched
+from stoker.frontend.pipeline import (
+    LeafDataset,
+    Lowered,
+    PatchedError,
+    Source,
+    Transform,
+    UnsupportedError,
+)
+from stoker.frontend.plugins import replaced_decoder
+from stoker.frontend.stock import is_stock, plain_fields
+from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
+from stoker.io.sources.readers import UnconvertedReader
+from stoker.io.sources.stored import TO_FLOAT, StoredImages
+from stoker.io.sources.targets import IntegerTargets, ObjectTargets, Targets
+from stoker.ops.colour import Grayscale, ToRgb
+from stoker.ops.dialect import Dialect
+from stoker.ops.form import ImageSpec, ImageType
+
+Reader = Callable[[Any], tuple[Pixels, Targets | None]]
+_READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
+
+
+def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | None]:
+    """The source, the transform and the target transform."""
+    getitem = getattr(type(dataset), "__getitem__", None)
+    for model, (read, fields) in _READERS.items():
+        if getitem is vars(model)["__getitem__"]:
+            if not is_stock(getitem):
+                raise PatchedError(f"{model.__name__}.__getitem__ has been replaced")
+            if not plain_fields(dataset, (*fields, "transform", "target_transform")):
+                raise UnsupportedError("one of its fields is computed by the user's code")
+            pixels, targets = read(dataset)
+            if targets is not None and len(targets) < len(pixels):
+                raise UnsupportedError("it has fewer targets than images")
+            reference = partial(_reference, model, dataset)
+            prelude, replaced = _prelude(dataset, pixels), _replaced(model, pixels)
+            source = Source(pixels, targets, model, reference, prelude, replaced)
+            return source, *_transforms(dataset, model, has_targets=targets is not None)
+    raise UnsupportedError("its __getitem__ is unknown code")
+
+
+def _replaced(model: type, pixels: Pixels) -> str | None:
+    """What has been replaced on the way from the stored pixels to the transform, if anything."""
+    # The core's pixels reach a Python step through `frombytes`.
+    roots: list[tuple[Any, str]] = [(model, "__getitem__"), (Image, "frombytes")]
+    if not isinstance(pixels, FilePixels):
+        return searched(*roots).replaced
+    roots.append((type(pixels.reader), "decode"))
+    if model is not StoredImages:
+        roots.append((folder, "default_loader"))
+    return searched(*roots).replaced or replaced_decoder(pixels)
+
+
+def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]:
+    if model is datasets.OxfordIIITPet:
+        # It calls the joint transform that was made when it was built.
+        dataset = dataset.transforms or StandardTransform()
+        if type(dataset) is not StandardTransform:
+            raise UnsupportedError("its joint transforms are unknown code")
+    transform = dataset.transform
+    if transform is None and model is StoredImages:
+        transform = TO_FLOAT
+    if transform is None and model is datasets.CelebA:
+        raise UnsupportedError("without a transform its samples are open files")
+    return transform, dataset.target_transform if has_targets else None
+
+
+def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
+    mode = None
+    if isinstance(dataset, StoredImages):
+        mode = getattr(getattr(pixels, "reader", None), "mode", dataset._array_mode)
+    if mode not in (None, "L", "RGB"):
+        raise UnsupportedError(f"the core works on the modes L and RGB, not {mode}")
+    channels = pixels.channels if mode is None else len(mode)
+    if channels == pixels.channels:
+        return (), ImageSpec(ImageType.PIL, channels)
+    op = ToRgb() if channels == 3 else Grayscale(1, Dialect(False, False, pixels.channels))
+    return (op,), ImageSpec(ImageType.PIL, channels)
+
+
+def path_in(branch: LeafDataset, index: int) -> object | None:
+    """The file behind a sample, for messages. Works for ImageFolder's subclasses as well."""
+    try:
+        if branch.source is not None and isinstance(branch.source.pixels, FilePixels):
+            return branch.source.pixels.path(index)
+        if isinstance(branch.dataset, StoredImages) and isinstance(
+            branch.dataset._pixels, FilePixels
+        ):
+            return branch.dataset._pixels.path(index)
+        if isinstance(branch.dataset, datasets.DatasetFolder):
+            return _first_of_pair(branch.dataset.samples[index])  # type: ignore[no-any-return]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    return None
+
+
+def _reference(model: type, dataset: Any, index: int, transform: Transform) -> Any:
+    # An instance of torchvision's own class, so that no method of a subclass can run.
+    double: Any = object.__new__(model)
+    vars(double).update(vars(dataset), transform=transform, target_transform=None)
+    double.transforms = StandardTransform(transform)
+    return double[index]
+
+
+def _reads(model: type, *fields: str) -> Callable[[Reader], Reader]:
+    def register(read: Reader) -> Reader:
+        _READERS[model] = read, fields
+        return read
+
+    return register
+
+
+@_reads(datasets.DatasetFolder, "samples", "loader")
+def _folder(dataset: Any) -> tuple[Pixels, Targets]:
+    _require_pillow_loader(dataset.loader)
+    samples = _sequence(dataset.samples, "samples")
+    return FilePixels(samples, _first_of_pair), ObjectTargets(samples, operator.itemgetter(1))
+
+
+@_reads(datasets.MNIST, "data", "targets")
+def _mnist(dataset: Any) -> tuple[Pixels, Targets]:
+    return _grey(dataset.data), _integers(dataset.targets)
+
+
+@_reads(datasets.QMNIST, "data", "targets", "compat")
+def _qmnist(dataset: Any) -> tuple[Pixels, Targets]:
+    rows = _sequence(dataset.targets, "targets")
+    if type(rows).__name__ != "Tensor" or rows.ndim != 2:
+        raise UnsupportedError("its targets are not a tensor of rows")
+    return _grey(dataset.data), _integers(rows[:, 0]) if dataset.compat else ObjectTargets(rows)
+
+
+@_reads(datasets.CIFAR10, "data", "targets")
+def _cifar(dataset: Any) -> tuple[Pixels, Targets]:
+    images = _bytes(dataset.data, np.ndarray, 4).transpose(0, 3, 1, 2)
+    return _colour(images), ObjectTargets(_sequence(dataset.targets, "targets"))
+
+
+@_reads(datasets.SVHN, "data", "labels")
+@_reads(datasets.STL10, "data", "labels")
+def _planar(dataset: Any) -> tuple[Pixels, Targets]:
+    return _colour(_bytes(dataset.data, np.ndarray, 4)), _integers(dataset.labels)
+
+
+@_reads(datasets.Food101, "_image_files", "_labels", "loader")
+@_reads(datasets.Flowers102, "_image_files", "_labels", "loader")
+def _listed(dataset: Any) -> tuple[Pixels, Targets]:
+    _require_pillow_loader(dataset.loader)
+    labels = ObjectTargets(_sequence(dataset._labels, "labels"))
+    return FilePixels(_sequence(dataset._image_files, "files")), labels
+
+
+@_reads(datasets.OxfordIIITPet, "_images", "_labels", "_bin_labels", "_target_types", "transforms")
+def _pets(dataset: Any) -> tuple[Pixels, Targets]:
+    columns = {"category": dataset._labels, "binary-category": dataset._bin_labels}
+    if not dataset._target_types or not all(kind in columns for kind in dataset._target_types):
+        raise UnsupportedError("its targets are not class labels")
+    chosen = [_sequence(columns[kind], "labels") for kind in dataset._target_types]
+    return FilePixels(_sequence(dataset._images, "files")), _side_by_side(chosen)
+
+
+@_reads(
+    datasets.CelebA,
+    "root",
+    "filename",
+    "target_type",
+    "attr",
+    "identity",
+    "bbox",
+    "landmarks_align",
+)
+def _celeba(dataset: Any) -> tuple[Pixels, Targets]:
+    fields = {
+        "attr": "attr",
+        "identity": "identity",
+        "bbox": "bbox",
+        "landmarks": "landmarks_align",
+    }
+    if not dataset.target_type or not all(kind in fields for kind in dataset.target_type):
+        raise UnsupportedError("it has no targets of a known type")
+    if type(inspect.getattr_static(dataset, "base_folder")) is not str:
+        raise UnsupportedError("its base_folder is computed by the user's code")
+    tables = {kind: _sequence(getattr(dataset, fields[kind]), kind) for kind in dataset.target_type}
+    chosen = [tables[k][:, 0] if k == "identity" else tables[k] for k in dataset.target_type]
+    path_of = partial(os.path.join, dataset.root, dataset.base_folder, "img_align_celeba")
+    pixels = FilePixels(_sequence(dataset.filename, "files"), path_of, UnconvertedReader())
+    return pixels, _side_by_side(chosen)
+
+
+@_reads(StoredImages, "_pixels", "_labels", "_array_mode")
+def _stored(dataset: Any) -> tuple[Pixels, Targets | None]:
+    pixels = dataset._pixels
+    dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
+    if dtype != np.uint8 or pixels.channels not in (1, 3):
+        held = f"{pixels.channels} channels of {dtype}"
+        raise UnsupportedError(f"the core works on 1 or 3 channels of uint8, not {held}")
+    return pixels, dataset._labels
+
+
+def _side_by_side(columns: list[Any]) -> Targets:
+    """One column's entry, or a tuple of several's."""
+    if len(columns) == 1:
+        return ObjectTargets(columns[0])
+    rows = range(min(map(len, columns)))
+    return ObjectTargets(rows, lambda row: tuple(column[row] for column in columns))
+
+
+def _first_of_pair(sample: Any) -> Any:
+    path, _ = sample
+    return path
+
+
+def _require_pillow_loader(loader: object) -> None:
+    by_default = loader is folder.default_loader and torchvision.get_image_backend() == "PIL"
+    if not (by_default or loader is folder.pil_loader):
+        raise UnsupportedError("its loader is unknown code")
+    if not (is_stock(loader) and is_stock(folder.pil_loader)):
+        raise PatchedError("torchvision's pil_loader has been replaced")
+
+
+def _sequence(values: Any, field: str) -> Any:
+    if type(values) not in (list, tuple, np.ndarray, np.memmap, torch.Tensor):
+        raise UnsupportedError(f"its {field} are a {type(values).__name__}, not a list or an array")
+    return values
+
+
+def _bytes(data: Any, kind: type, dimensions: int) -> NDArray[np.uint8]:
+    if type(data) in (kind, np.memmap if kind is np.ndarray else kind):
+        array = data.numpy() if kind is torch.Tensor and _is_numpy_ready(data) else data
+        is_bytes = isinstance(array, np.ndarray) and array.dtype == np.uint8
+        if is_bytes and array.ndim == dimensions and array.size:
+            return np.asarray(array)
+    raise UnsupportedError(f"its data is no longer a uint8 {kind.__name__} with {dimensions} axes")
+
+
+def _grey(data: Any) -> Pixels:
+    return ArrayPixels(_bytes(data, torch.Tensor, 3)[:, None])
+
+
+def _colour(images: NDArray[np.uint8]) -> Pixels:
+    if images.shape[1] != 3:
+        raise UnsupportedError(f"its images have {images.shape[1]} channels instead of 3")
+    return ArrayPixels(images)
+
+
+def _integers(values: Any) -> Targets:
+    values = _sequence(values, "targets")
+    array = (
+        values.numpy() if isinstance(values, torch.Tensor) and _is_numpy_ready(values) else values
+    )
+    if isinstance(array, np.ndarray) and array.ndim == 1 and np.can_cast(array.dtype, np.int64):
+        return IntegerTargets(array)
+    return ObjectTargets(values, int)
+
+
+def _is_numpy_ready(tensor: torch.Tensor) -> bool:
+    return is_plain(tensor) and not tensor.is_floating_point()

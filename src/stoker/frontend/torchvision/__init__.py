@@ -1,0 +1,1 @@
+"""torchvision's transforms as ops. Only this package knows their attributes."""

@@ -1,0 +1,129 @@
+"""Recognising one transform, and looking its rule up."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from stoker.frontend.patches import Search, searched
+from stoker.frontend.pipeline import Lowered, PatchedError, UnknownCodeError, UnsupportedError
+from stoker.frontend.stock import has_hooks, is_stock, replaced_method, stock_type
+from stoker.frontend.torchvision.registry import RULES
+from stoker.ops.draft import Op
+from stoker.ops.form import ImageSpec, ImageType
+from stoker.ops.planes import Planes
+
+SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
+_METHODS = (
+    "__call__",
+    "forward",
+    "transform",
+    "make_params",
+    "get_params",
+    "_augmentation_space",
+    "_apply_image_or_video_transform",
+)
+LISTS = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential)
+_DRAW_FROM_PYTHON = (transforms.RandomChoice, transforms.RandomOrder)
+
+
+def members_of(container: Any) -> Any:
+    members = container if stock_type(container) is torch.nn.Sequential else container.transforms
+    if stock_type(members) not in LISTS:
+        raise UnknownCodeError(f"its transforms are in a {type(members).__name__}")
+    return members
+
+
+def flatten(transform: Any) -> Iterator[Any]:
+    is_sequence = stock_type(transform) in SEQUENCES and not has_hooks(transform)
+    try:
+        members = members_of(transform) if is_sequence else None
+    except UnknownCodeError:
+        members = None
+    if members is None or replaced_method(transform, _METHODS):
+        yield transform
+    else:
+        for member in members:
+            yield from flatten(member)
+
+
+def lower_step(transform: Any, form: ImageSpec) -> Lowered:
+    require_known(transform)
+    if form.is_final and stock_type(transform) is not v2.ToPureTensor:
+        raise UnsupportedError("the step before it wrote values that no 8-bit level stands for")
+    is_v1 = not isinstance(transform, v2.Transform)
+    if form.kind is ImageType.TV_IMAGE and is_v1 and not isinstance(form, Planes):
+        raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
+    try:
+        return RULES[stock_type(transform)](transform, form)
+    except (
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        ArithmeticError,
+    ) as error:
+        # Bad arguments are the real transform's to report, at the sample where it meets them.
+        raise UnsupportedError(f"its arguments do not fit this input ({error})") from None
+
+
+def lower_sequence(members: Iterable[Any], form: ImageSpec) -> Lowered:
+    ops: tuple[Op, ...] = ()
+    for member in members:
+        for transform in flatten(member):
+            more, form = lower_step(transform, form)
+            ops += more
+    return ops, form
+
+
+def require_known(transform: Any) -> None:
+    kind = stock_type(transform)
+    if has_hooks(transform):
+        raise UnknownCodeError("it has hooks")
+    if kind not in RULES:
+        is_lambda = kind in (transforms.Lambda, v2.Lambda)
+        is_library = is_stock(getattr(kind, "forward", kind.__call__)) and not is_lambda
+        from_torchvision = is_library and kind.__module__.startswith("torchvision.")
+        raise UnknownCodeError("it has no native form" if from_torchvision else "unknown code")
+    if method := replaced_method(transform, _METHODS):
+        if method in vars(transform):
+            raise UnknownCodeError(f"its {method} is unknown code")
+        raise PatchedError(f"{kind.__name__}.{method} has been replaced")
+
+
+def require_unpatched(transform: Any) -> None:
+    for kind in kinds_in([transform]):
+        if replaced := search_of([kind]).replaced:
+            raise PatchedError(f"{replaced}, which {kind.__name__} uses, has been replaced")
+
+
+def search_of(kinds: Iterable[type]) -> Search:
+    """For replacements in what transforms of these classes call."""
+    return searched(*((kind, name) for kind in kinds for name in ("__call__", "forward")))
+
+
+def kinds_in(transforms: Iterable[Any]) -> Iterator[type]:
+    """The classes of the known ones among these transforms and all that they hold."""
+    for part in (part for transform in transforms for part in flatten(transform)):
+        if stock_type(part) in RULES:
+            yield stock_type(part)
+            yield from kinds_in(members_of(part) if "transforms" in dir(part) else ())
+
+
+def is_thread_safe(transform: Any) -> bool:
+    """Whether it is torchvision's code throughout, and draws from torch's generator alone."""
+    try:
+        require_known(transform)
+        require_unpatched(transform)
+        members = members_of(transform) if "transforms" in dir(transform) else ()
+    except UnknownCodeError:
+        return False
+    if stock_type(transform) in _DRAW_FROM_PYTHON:
+        return False
+    space = getattr(transform, "_AUGMENTATION_SPACE", {})
+    return all(is_stock(function) for function, _ in space.values()) and all(
+        is_thread_safe(part) for member in members for part in flatten(member)
+    )

@@ -1,0 +1,1 @@
+"""Bytes, pixels and targets by index: from arrays, files, tars and URLs."""

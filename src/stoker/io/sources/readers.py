@@ -1,0 +1,153 @@
+"""The ways in which datasets turn a file into a Pillow image."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from PIL import ExifTags, Image
+
+from stoker.io.blobs import Blob
+from stoker.io.sources.depth import DEEP_MODES, needs_scaling, open_image, read_deep
+from stoker.io.sources.held import HeldFile
+from stoker.io.sources.tiff import is_beyond_pillow
+
+StrPath = str | os.PathLike[str]
+File = StrPath | Blob | HeldFile
+Metadata = dict[Any, Any]
+
+UPRIGHT = 1
+# By EXIF orientation, what makes the picture upright.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_UNDO = {6: 8, 8: 6}
+_WHERE_ORIENTATION_IS = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
+
+
+@dataclass(frozen=True)
+class RgbReader:
+    """torchvision's `pil_loader`."""
+
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        """Without `copies`, a picture that has the right mode stays the plug-in's own object."""
+        with opened(path) as file:
+            image = Image.open(file)
+            return image.convert("RGB") if copies or not _loads_as(image, "RGB") else image
+
+    def size(self, path: File) -> tuple[int, int]:
+        """The decoded height and width, from the header alone."""
+        with undecoded(path) as image:
+            return image.height, image.width
+
+    def metadata(self, path: File) -> Metadata:
+        """A decoded JPEG's `info`, from the header alone."""
+        with undecoded(path) as image:
+            return dict(image.info)
+
+
+@dataclass(frozen=True)
+class CarefulReader:
+    """stoker's own: upright, composited on white, and deep images scaled instead of clipped."""
+
+    mode: str
+    exif: bool
+    bits: int | None = None
+    # Only for the cache's key: files that were stored without it can hold TIFFs at a wrong scale.
+    has_tiffs: bool = False
+
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        with opened(path) as file:
+            image = open_image(file)
+            is_deep = needs_scaling(image, self.bits)
+            turn = self._turn(image)
+            if is_deep and self.mode not in DEEP_MODES:
+                image = convert(read_deep(image, file).to_8_bits(self.bits), self.mode)
+            elif is_beyond_pillow(image):
+                image = read_deep(image, file).unscaled().convert(self.mode)
+            elif copies or not _loads_as(image, self.mode) or image.has_transparency_data:
+                image = convert(image, self.mode)
+        if turn in _TURNS:
+            image = image.transpose(_TURNS[turn])
+            image.info = _without_orientation(image.info)
+        return image
+
+    def size(self, path: File) -> tuple[int, int]:
+        with undecoded(path, open_image) as image:
+            height, width = image.height, image.width
+            return (width, height) if self._turn(image) > 4 else (height, width)
+
+    def metadata(self, path: File) -> Metadata:
+        with undecoded(path, open_image) as image:
+            turned = self._turn(image) in _TURNS
+            return _without_orientation(image.info) if turned else dict(image.info)
+
+    def orientation(self, path: File) -> int:
+        with undecoded(path) as image:
+            return self._turn(image)
+
+    def _turn(self, image: Image.Image) -> int:
+        """The orientation that is left to apply. Pillow turns a TIFF by itself, wanted or not."""
+        if (image.format == "TIFF") == self.exif:
+            return UPRIGHT
+        try:
+            orientation = image.getexif().get(ExifTags.Base.Orientation)
+        except Exception:
+            # A picture with broken metadata is still a picture.
+            return UPRIGHT
+        if type(orientation) is not int or orientation not in _TURNS:
+            return UPRIGHT
+        return orientation if self.exif else _UNDO.get(orientation, orientation)
+
+
+Reader = RgbReader | CarefulReader
+
+
+def opened(file: File) -> IO[bytes]:
+    return file.open() if isinstance(file, Blob | HeldFile) else open(file, "rb")
+
+
+@contextmanager
+def undecoded(
+    file: File, opener: Callable[[IO[bytes]], Image.Image] | None = None
+) -> Iterator[Image.Image]:
+    with opened(file) as stream:
+        yield (opener or Image.open)(stream)
+
+
+def _loads_as(image: Image.Image, mode: str) -> bool:
+    if image.mode == mode:
+        image.load()  # This can change the mode.
+    return image.mode == mode
+
+
+def convert(image: Image.Image, mode: str) -> Image.Image:
+    """Of an image that has 8 bits a channel, unless `mode` is deep too."""
+    has_alpha = mode in ("P", "PA", "LA", "La", "RGBA", "RGBa")
+    if image.has_transparency_data and not has_alpha and mode not in DEEP_MODES:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _without_orientation(info: Metadata) -> Metadata:
+    return {key: value for key, value in info.items() if key not in _WHERE_ORIENTATION_IS}
+
+
+@dataclass(frozen=True)
+class UnconvertedReader(RgbReader):
+    """The plan expects RGB, so any other mode is refused and left to the dataset."""
+
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        with undecoded(path) as image:
+            if image.mode != "RGB":
+                raise ValueError(f"the mode is {image.mode}")
+            image.load()
+            return image.copy() if copies else image

@@ -1,1 +1,0 @@
-"""Plans and batches as tables and pictures."""

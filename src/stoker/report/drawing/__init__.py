@@ -1,1 +1,0 @@
-"""Batches as pictures with captions."""

@@ -1,0 +1,1 @@
+"""A pass: its executor, its workers, the self-check, and the delivery of its batches."""

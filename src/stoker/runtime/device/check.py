@@ -1,0 +1,110 @@
+"""The self-check of the device stage: made-up images go through both the device and the core."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker.backends.torch.script import part_of, recorded
+from stoker.ops.draft import Draft, Facts, Op
+from stoker.ops.form import ImageSpec
+from stoker.plan import DeviceWork
+from stoker.rng.draws import RngStreams
+from stoker.runtime.device.deferred import DeferredImages
+from stoker.runtime.device.resident import HeldImages
+from stoker.runtime.device.stream import DeviceStream
+
+_MOST_IMAGES, _FEWEST_IMAGES, _PIXELS = 32, 4, 1 << 18
+# Of the values, how many may be a level off.
+_RARE = 0.01
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: DeviceWork
+    channels_last: bool
+    # Of the images that it begins with.
+    shape: tuple[int, ...]
+    # The ops that lead to the work, if the device holds the images.
+    windows: tuple[Op, ...] | None = None
+
+    @classmethod
+    def of_streamed(cls, work: DeviceWork, channels_last: bool) -> "Trial":
+        return cls(work, channels_last, (work.channels, 20, 27))
+
+    @classmethod
+    def of_held(cls, held: HeldImages) -> "Trial":
+        shape = held.channels, *held.sizes[:, 0].tolist()
+        return cls(held.work, held.channels_last, shape, held.ops)
+
+    def trouble(self, lane: DeviceStream) -> str:
+        """What is wrong with the device's result, if anything."""
+        count = min(max(_PIXELS // (self.shape[1] * self.shape[2]), _FEWEST_IMAGES), _MOST_IMAGES)
+        levels, seeds = _images(count, self.shape), np.arange(count, dtype=np.uint32)
+        try:
+            with lane.working():
+                made = self._deferred(lane, levels, RngStreams(seeds)).make(lane)
+                if made.is_meta:
+                    return ""
+                ours = made.cpu().numpy()
+        except Exception as error:
+            return f"failed ({type(error).__name__}: {_last_line(error)})"
+        expected, is_made = self._by_core(levels, RngStreams(seeds))
+        if ours.shape == expected.shape and is_close(
+            ours[is_made], expected[is_made], self.work.form
+        ):
+            return ""
+        return "gave other values than the CPU gives"
+
+    def _deferred(
+        self, lane: DeviceStream, levels: NDArray[np.uint8], words: RngStreams
+    ) -> DeferredImages:
+        rows, work, pixels = np.arange(len(levels)), self.work, torch.from_numpy(levels.copy())
+        sizes = np.repeat(np.array(self.shape[1:])[:, None], len(rows), axis=1)
+        if self.windows is None:
+            steps = part_of(recorded(work.ops, words, rows, sizes), 0, len(rows))
+            return DeferredImages(pixels, None, levels.shape, steps, work.form, self.channels_last)
+        flat, origins = lane.upload(pixels.view(-1)), rows * levels[0].size
+        held = HeldImages(
+            flat, self.shape[0], origins, sizes, self.windows, work, self.channels_last
+        )
+        return held.drawn(rows, words)(0, len(rows))
+
+    def _by_core(
+        self, levels: NDArray[np.uint8], words: RngStreams
+    ) -> tuple[NDArray[np.generic], list[bool]]:
+        rows, job, form = np.arange(len(levels)), _core.Job(len(levels)), self.work.form
+        job.set_array(rows, levels, rows)
+        facts = Facts(job)
+        Draft(job, facts, words, rows, is_observed=False).write(
+            (*(self.windows or ()), *self.work.ops)
+        )
+        images = np.zeros((len(rows), *facts.shape(0, form.channels)), form.numpy_dtype)
+        size, buffer = images[0].nbytes, images.reshape(-1).view(np.uint8)
+        job.place(rows, form.output(interleaved=False), rows * size, (rows + 1) * size)
+        statuses = [job.render_here(row, None, buffer, 0) for row in rows.tolist()]
+        return images, [status == _core.Status.DONE for status in statuses]
+
+
+def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], form: ImageSpec) -> bool:
+    """Equal, but for one level on rare pixels. The table leaves no room for rounding."""
+    level = np.abs(np.diff(form.values().astype(np.float64))).max(axis=1)[:, None, None]
+    differences = np.abs(ours.astype(np.float64) - expected.astype(np.float64))
+    is_equal = ours == expected
+    return bool(
+        (is_equal | (differences <= level)).all() and (~is_equal).sum() <= _RARE * ours.size
+    )
+
+
+def _images(count: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Noise between levels that differ from image to image, so that no step is idle."""
+    random = np.random.default_rng(0)
+    below, above = random.integers(96, size=(2, count, shape[0], 1, 1))
+    return random.integers(below, 256 - above, (count, *shape)).astype(np.uint8)
+
+
+def _last_line(error: Exception) -> str:
+    """A compiler's message begins with source code."""
+    return (str(error).strip().splitlines() or [""])[-1][:200]

@@ -1,0 +1,141 @@
+"""Batches of a dataset that the device holds. Only indices, parameters and targets cross."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoker.backends.native.ahead import Delivery
+from stoker.backends.torch.script import part_of, recorded, write_to
+from stoker.backends.torch.windows import PaddedTwiceError, WindowRecorder, Windows
+from stoker.cache.allocator import DeclinedError
+from stoker.frontend.nesting import Located, as_integers, locate
+from stoker.io.sources.targets import Column, merged
+from stoker.ops.draft import Op
+from stoker.order.chunks import Chunk, Order
+from stoker.plan import DeviceWork
+from stoker.rng.draws import Ints, RngStreams
+from stoker.rng.generators import Snapshot
+from stoker.runtime.device.deferred import DeferredImages, DeferredRows
+from stoker.runtime.executors.python import PythonStage
+
+_SAMPLES_IN_A_GROUP = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class HeldImages:
+    """Planar images, end to end, as they are before the first random step."""
+
+    pixels: Tensor
+    channels: int
+    # By the dataset's index: where each begins; its height, and its width.
+    origins: Ints
+    sizes: Ints
+    # The crops, pads and flips that lead from there to the device's work.
+    ops: tuple[Op, ...]
+    work: DeviceWork
+    channels_last: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes
+
+    def drawn(self, positions: Ints, words: RngStreams) -> Callable[[int, int], DeferredImages]:
+        """Draws for all these samples, and returns what makes a batch of a span of them."""
+        rows = np.arange(len(positions))
+        sizes = self.sizes.take(positions, axis=1)
+        recorder = WindowRecorder(Windows.whole(self.origins[positions], sizes, self.channels))
+        try:
+            refused = write_to(recorder, self.ops, words, rows).refused
+        except PaddedTwiceError:
+            raise DeclinedError("its images are padded twice") from None
+        windows = recorder.windows
+        if refused.any():
+            raise DeclinedError("a crop or a pad does not suit some of its images")
+        if (windows.sizes != windows.sizes[:, :1]).any():
+            raise DeclinedError("its samples differ in size")
+        steps, work = recorded(self.work.ops, words, rows, windows.sizes), self.work
+        shape = work.channels, *windows.sizes[:, 0].tolist()
+        return lambda begin, end: DeferredImages(
+            self.pixels,
+            windows.part(begin, end),
+            (end - begin, *shape),
+            part_of(steps, begin, end),
+            work.form,
+            self.channels_last,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class HeldTensors:
+    """A TensorDataset's."""
+
+    tensors: tuple[Tensor, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+
+Held = HeldImages | HeldTensors
+
+
+@dataclass(frozen=True)
+class ResidentStage:
+    held: Held
+    python: PythonStage
+    # Makes a batch on the CPU, which deals with whatever is unusual.
+    streamed: Callable[[Chunk], Any]
+
+    def deliveries(self, order: Order, run_ahead: bool) -> Iterator[Delivery]:
+        chunks = order.chunks(_SAMPLES_IN_A_GROUP if run_ahead else 0)
+        return chain.from_iterable(map(self._deliveries_of, chunks))
+
+    def _deliveries_of(self, chunk: Chunk) -> list[Delivery]:
+        try:
+            make = self._maker(chunk)
+        except DeclinedError:
+            return [partial(self.streamed, batch) for batch in chunk.batches()]
+        return [partial(self._counted, make, *span) for span in pairwise(chunk.bounds)]
+
+    def _counted(self, make: Callable[[int, int], Any], begin: int, end: int) -> Any:
+        self.python.tally.core += end - begin
+        return make(begin, end)
+
+    def _maker(self, chunk: Chunk) -> Callable[[int, int], Any]:
+        plan, held, numbers = self.python.plan, self.held, as_integers(chunk.indices)
+        located = [] if numbers is None else locate(plan.program.root, numbers)
+        found = sum(len(rows) for _, rows, _ in located)
+        if numbers is None or found < len(chunk) or not np.diff(chunk.bounds).all():
+            raise DeclinedError("an index or a batch is unusual")
+        if isinstance(held, HeldTensors):
+            indices = located[0][2]
+            return lambda begin, end: [DeferredRows(t, indices[begin:end]) for t in held.tensors]
+        images = held.drawn(numbers % plan.program.root.length, RngStreams(chunk.seeds))
+        if not plan.has_targets:
+            return images
+        targets = self._targets(len(chunk), located)
+        return lambda begin, end: [images(begin, end), self._labels(chunk, targets, begin, end)]
+
+    def _targets(self, count: int, located: list[Located]) -> Column:
+        parts = []
+        for branch, rows, indices in located:
+            source = self.python.plan.program.branches[branch].source
+            assert source is not None
+            assert source.targets is not None
+            try:
+                parts.append((rows, source.targets.take(indices)))
+            except Exception:
+                raise DeclinedError("a target is malformed") from None
+        return merged(count, parts)
+
+    def _labels(self, chunk: Chunk, targets: Column, begin: int, end: int) -> Any:
+        if not isinstance(targets, list):
+            return torch.from_numpy(np.asarray(targets[begin:end]).copy())
+        with Snapshot():
+            return self.python.collate(chunk.part(begin, end), tuple(targets[begin:end]))

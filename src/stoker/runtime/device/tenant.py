@@ -1,0 +1,208 @@
+"""A dataset as a device would hold it: whether it may, its size, its stamps and its upload."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker.backends.buffers import BufferPool
+from stoker.backends.native.flight import Flight
+from stoker.backends.native.group import Group
+from stoker.backends.native.threads import Threads
+from stoker.cache.allocator import DeclinedError
+from stoker.cache.policy import CachePolicy
+from stoker.cache.settings import size_text
+from stoker.collate import is_plain
+from stoker.frontend.nesting import locate
+from stoker.io.sources.pixels import FilePixels
+from stoker.ops.form import ImageSpec, ImageType
+from stoker.order.chunks import Chunk
+from stoker.plan import LeafPlan, Plan
+from stoker.plan.device import device_work
+from stoker.rng.draws import Ints, RngStreams
+from stoker.runtime.counters import Counters
+from stoker.runtime.device.resident import Held, HeldImages, HeldTensors
+from stoker.runtime.device.stream import DeviceStream
+from stoker.runtime.finish import arranged
+
+Stamps = NDArray[np.uint64]
+
+_SHARE_OF_FREE_MEMORY = 10
+_MEASURED = 64
+_BYTES_IN_AN_UPLOAD = 32 << 20
+_BYTES_IN_A_STAMP = 1 << 16
+
+
+def drafted(plan: Plan, positions: Ints, threads: Threads, caching: CachePolicy) -> Group:
+    """These samples of the dataset as one batch, ready to be made."""
+    stores = caching.stores.open([route.prefix if route else None for route in plan.routes])
+    chunk = Chunk(positions, positions.astype(np.uint32), [0, len(positions)])
+    group = Group(chunk, locate(plan.program.root, positions), plan.routes, threads, stores)
+    group.draft(stacked=True)
+    return group
+
+
+def spread(plan: Plan, count: int) -> Ints:
+    length = plan.program.root.length
+    return np.unique(np.arange(count) * length // count)[:length]
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A dataset that a device might hold. Its methods raise DeclinedError with the reason."""
+
+    plan: Plan
+    lane: DeviceStream
+    threads: Threads
+    caching: CachePolicy
+
+    def identity(self) -> Hashable:
+        """All that decides what is held, but for the samples' contents."""
+        plan, destination = self.plan, self.plan.options.destination
+        assert destination is not None
+        if not destination.may_keep:
+            raise DeclinedError("cache=False")
+        if plan.gathers and destination.computes:
+            return destination.memory_format, tuple((t.shape, t.dtype) for t in self._tensors())
+        if plan.has_python or plan.workers:
+            raise DeclinedError("Python takes part in making its batches")
+        if plan.on_device is None:
+            raise DeclinedError("its batches are finished on the CPU")
+        routes = [route for route in plan.routes if route]
+        if (work := device_work(plan.routes, is_held=True)) is None:
+            raise DeclinedError("its parts end in different steps")
+        ways = {(work.windows(route), route.stops[-1].channels) for route in routes}
+        if len(ways) > 1 or any(ops is None for ops, _ in ways):
+            raise DeclinedError("a random step other than a crop, a pad or a flip needs the CPU")
+        if not plan.program.root.length:
+            raise DeclinedError("it is empty")
+        prefixes = tuple(route.prefix for route in routes)
+        return prefixes, *ways, work, plan.options.channels_last
+
+    def estimate(self) -> tuple[int, HeldImages | None]:
+        """The bytes that it takes, and how a few of its images would lie, without their pixels."""
+        if self.plan.gathers:
+            return self._fitting(sum(tensor.nbytes for tensor in self._tensors())), None
+        self._require_filled_cache()
+        group = self._fixed(spread(self.plan, _MEASURED))
+        few = self._images([group], torch.empty(0, device="meta"))
+        few.drawn(np.arange(len(group.chunk)), RngStreams(group.chunk.seeds))
+        return self._fitting(int(group.ends[-1]) * self._length // len(group.chunk)), few
+
+    def stamps(self) -> Stamps:
+        """They change with the samples. A zero stands for one that may be changing."""
+        if self.plan.gathers:
+            return np.concatenate([*map(self._tensor_stamps, self._tensors())])
+        job = _core.Job(self._length)
+        for branch, rows, indices in locate(self.plan.program.root, np.arange(self._length)):
+            route = self.plan.routes[branch]
+            assert route is not None
+            try:
+                route.pixels.bind(job, rows, indices)
+            except Exception:
+                raise DeclinedError("one of its entries is malformed") from None
+        return self._stamps_of(job, self._length)
+
+    def upload(self, size: int) -> Held:
+        """`size` is the estimate."""
+        if self.plan.gathers:
+            assert self.plan.options.destination is not None
+            with self.lane.working():
+                tensors = [self.lane.move(tensor, copy=True) for tensor in self._tensors()]
+                memory_format = self.plan.options.destination.memory_format
+                return HeldTensors(tuple(arranged(memory_format, tensors)))
+        step = max(1, _BYTES_IN_AN_UPLOAD * self._length // size)
+        starts = range(0, self._length, step)
+        groups = [self._fixed(np.arange(at, min(at + step, self._length))) for at in starts]
+        lengths = [int(group.ends[-1]) for group in groups]
+        with self.lane.working():
+            total = self._fitting(sum(lengths))
+            pixels = torch.empty(total, dtype=torch.uint8, device=self.lane.device)
+            for part, levels in zip(pixels.split(lengths), self._made(groups), strict=True):
+                # A blocking copy: the buffer is used again for the next group.
+                part.copy_(levels)
+        return self._images(groups, pixels)
+
+    @property
+    def _length(self) -> int:
+        return self.plan.program.root.length
+
+    def _tensors(self) -> tuple[torch.Tensor, ...]:
+        first, *others = self.plan.program.branches
+        tensors = first.tensors or ()
+        if others or not all(
+            type(t) is torch.Tensor and is_plain(t) and t.numel() for t in tensors
+        ):
+            raise DeclinedError("it is not one TensorDataset of plain tensors in main memory")
+        return tensors
+
+    def _require_filled_cache(self) -> None:
+        counts = {need.branches: need.count for need in self.caching.needs}
+        filled = {
+            branch
+            for shelf in self.caching.stores.shelves
+            if shelf.file.records >= counts[shelf.branches]
+            for branch in shelf.branches
+        }
+        for branch, route in enumerate(self.plan.routes):
+            if route and isinstance(route.pixels, FilePixels) and branch not in filled:
+                raise DeclinedError("the cache does not hold all its files")
+
+    def _fitting(self, size: int) -> int:
+        room = self.lane.free_bytes() // _SHARE_OF_FREE_MEMORY
+        if size > room:
+            raise DeclinedError(
+                f"it takes {size_text(size)}, and a tenth of the free memory there is "
+                f"{size_text(room)}"
+            )
+        return size
+
+    def _fixed(self, positions: Ints) -> Group:
+        routes = tuple(route and _up_to_first_draw(route) for route in self.plan.routes)
+        group = drafted(replace(self.plan, routes=routes), positions, self.threads, self.caching)
+        if (group.ends == group.begins).any():
+            raise DeclinedError("the dataset itself must make some of its samples")
+        return group
+
+    def _made(self, groups: list[Group]) -> Iterator[torch.Tensor]:
+        buffers = BufferPool()
+        for group in groups:
+            flight = Flight(group, range(1), buffers.allocate, self.threads)
+            if flight.land(Counters()):
+                raise DeclinedError("the dataset itself must make some of its samples")
+            yield flight.stack(
+                0, (int(group.ends[-1]),), ImageSpec(ImageType.TENSOR, 1), interleaved=False
+            )
+
+    def _images(self, groups: list[Group], pixels: torch.Tensor) -> HeldImages:
+        route, work = self.plan.routes[0], device_work(self.plan.routes, is_held=True)
+        assert route is not None
+        assert work is not None
+        sizes = np.hstack([np.stack([g.facts.heights, g.facts.widths]) for g in groups])
+        channels = route.stops[-1].channels
+        lengths = channels * sizes[0] * sizes[1]
+        origins, ops = np.cumsum(lengths) - lengths, work.windows(route) or ()
+        return HeldImages(
+            pixels, channels, origins, sizes, ops, work, self.plan.options.channels_last
+        )
+
+    def _tensor_stamps(self, tensor: torch.Tensor) -> Stamps:
+        flat = tensor.resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8).numpy()
+        pieces = range(0, len(flat), _BYTES_IN_A_STAMP)
+        job, first = _core.Job(len(pieces)), np.zeros(1, np.int64)
+        for row, begin in enumerate(pieces):
+            job.set_array(first + row, flat[None, None, None, begin : begin + pieces.step], first)
+        return self._stamps_of(job, len(pieces))
+
+    def _stamps_of(self, job: _core.Job, count: int) -> Stamps:
+        stamps = np.zeros(count, np.uint64)
+        self.threads.wait(self.threads.pool.stamp(job, stamps.view(np.uint8)))
+        return stamps
+
+
+def _up_to_first_draw(route: LeafPlan) -> LeafPlan:
+    stop = route.stops[-1]
+    return replace(route, ops=stop.ops, form=ImageSpec(ImageType.TENSOR, stop.channels))

@@ -1,0 +1,1 @@
+"""The three ways to make a batch: natively, by `dataset[index]`, or from an iterable."""

@@ -1,0 +1,258 @@
+"""Batches of an iterable dataset, and resuming one."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+from stoker.collate import Allocate, collate, collate_into
+from stoker.errors import add_context
+from stoker.frontend.datasets import lower
+from stoker.frontend.generators import OwnedGenerators
+from stoker.frontend.walk import reachable
+from stoker.order import dataset_state
+from stoker.order.buffer import DEFAULT_BUFFER, shuffled
+from stoker.order.dataset_state import is_stateful, load_own_states, own_states
+from stoker.order.packing import plain
+from stoker.order.progress import Progress
+from stoker.rng import unseeded
+from stoker.rng.generators import Library, PrivateStream, Snapshot, seed_batch
+from stoker.rng.owned import seed_generator
+from stoker.rng.seeds import stream_seed
+from stoker.runtime.counters import Counters
+
+
+@dataclass(frozen=True)
+class Batching:
+    batch_size: int | None
+    drop_last: bool
+    collate_fn: Callable[[Any], Any]
+    # None, as with torch, leaves a DataPipe's own shuffling as it is.
+    shuffle: bool | None = None
+
+
+@dataclass(frozen=True)
+class Seeding:
+    # The pass's seed, the rank and the worker's number.
+    key: tuple[int, int, int]
+    # Seeds the global generators. Unlike `key`, it may do that alike on all ranks or workers.
+    reseed: Callable[[], None]
+    advances: tuple[Library, ...] = ()
+
+
+class IterableBatches:
+    """One reader's. The dataset's code sees one random stream for the whole pass.
+
+    Reseeding for each item would break datasets that seed themselves so that workers agree.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batching: Batching,
+        seeding: Seeding,
+        allocate: Allocate,
+        tally: Counters,
+        report: dict[str, Any] | None = None,
+    ) -> None:
+        """It goes on from `report`, which is what this reader gave in the run that was saved."""
+        self._dataset = dataset
+        self._batching = batching
+        self._seeding = seeding
+        self._allocate = allocate
+        self._tally = tally
+        self._saved = report or {}
+        self._generators = OwnedGenerators(lower(dataset), batching.collate_fn).search()
+        self._stream = PrivateStream(self._seed, seeding.advances)
+        self._scope: unseeded.Scope | None = None
+        # What the dataset's `__iter__` returned, and the same after the shuffle buffer.
+        self._iterator: Iterator[Any] | None = None
+        self._items: Iterator[Any] | None = None
+        self._first_states: list[Any] = []
+        self._items_read: int = self._saved.get("items", 0)
+        self._batches_made: int = self._saved.get("batches", 0)
+        self._has_ended = self._has_failed = self._is_too_large = False
+        # Whether the dataset's own state falls short of saying where the pass is.
+        self._needs_replay = bool(batching.shuffle or "replay" in self._saved.get("resumes_by", ""))
+
+    def __iter__(self) -> "IterableBatches":
+        return self
+
+    def __next__(self) -> Any:
+        size, collate_fn = self._batching.batch_size, self._batching.collate_fn
+        items = self._read(size or 1)
+        if len(items) < ((size or 1) if self._batching.drop_last else 1):
+            raise StopIteration
+        self._batches_made += 1
+        self._tally.python += len(items)
+        with Snapshot():
+            seed = stream_seed(*self._seeding.key, self._batches_made)
+            seed_batch(seed, self._generators.of_collate)
+            if size is None:
+                return collate_fn(items[0])
+            return (
+                collate_into(items, self._allocate) if collate_fn is collate else collate_fn(items)
+            )
+
+    def report(self, most_bytes: float = math.inf) -> bytes | None:
+        """Where it is, if the dataset or its iterator keeps a state. Saved states hold this."""
+        iterator = None if self._iterator is self._dataset else self._iterator
+        if self._items is None or not (is_stateful(self._dataset) or is_stateful(iterator)):
+            return None
+        place = {"items": self._items_read, "batches": self._batches_made}
+        if not self._is_too_large:
+            states = own_states(self._dataset), own_states(iterator)
+            has_drawn = self._stream.drawn or (self._scope is not None and self._scope.was_used)
+            report = _report(place, self._first_states, *states, self._has_ended and any(states))
+            if self._has_failed or not any(states):
+                report["resumes_by"] = "replay"
+            elif self._needs_replay or has_drawn:
+                report["resumes_by"] = "checked replay"
+            packed = pickle.dumps(report)
+            self._is_too_large = len(packed) > most_bytes
+            if not self._is_too_large:
+                return packed
+        return pickle.dumps(_report(place, [], [], [], False) | {"resumes_by": "replay"})
+
+    def _seed(self) -> None:
+        self._seeding.reseed()
+        unseeded.open_scope(seed := stream_seed(*self._seeding.key, 0))
+        for pipeline, number in self._generators.of_iterable:
+            seed_generator(pipeline, number, seed)
+        self._scope = unseeded.current
+
+    def _read(self, wanted: int) -> list[Any]:
+        items: list[Any] = []
+        with self._stream.active():
+            try:
+                if self._items is None:
+                    self._items = iter(())  # A failing __iter__ is reported once.
+                    self._begin(items)
+                while len(items) < wanted:
+                    items.append(next(self._items))
+            except StopIteration:
+                self._items, self._has_ended = iter(()), True
+            except Exception as error:
+                add_context(
+                    error, f"cannot read item {self._items_read + len(items)} of the stream"
+                )
+                # The dataset has moved past items that the loop has not been given.
+                self._has_failed, items = True, []
+                raise
+            finally:
+                self._items_read += len(items)
+        return items
+
+    def _begin(self, items: list[Any]) -> None:
+        """Reads the first item too, because a generator looks at a loaded state only then."""
+        if not (is_stateful(self._dataset) or self._saved):
+            self._open()
+            return
+        held = [item for _, item in reachable([("", self._dataset)])]
+        # Hugging Face's state leaves out what is in its shuffle buffer.
+        self._needs_replay |= any("BufferShuffled" in type(item).__name__ for item in held)
+        try:
+            if "items" in self._saved:
+                items += islice(self._resume(), 1)
+                return
+            if not dataset_state.is_hugging_face_stream(self._dataset):
+                load_own_states(self._dataset, self._saved.get("dataset", []))
+            self._first_states = dataset_state.lasting_states(self._dataset)
+            items += self._open_whole_pass()
+        finally:
+            # It would otherwise start from the loaded place in every later pass too.
+            for stream in filter(dataset_state.is_hugging_face_stream, held):
+                stream.load_state_dict(None)
+
+    def _open(self, iterator_states: list[Any] | None = None) -> Iterator[Any]:
+        self._items = self._iterator = iter(self._dataset)
+        load_own_states(self._iterator, iterator_states or [])
+        if self._batching.shuffle:
+            key = stream_seed(*self._seeding.key, 0)
+            self._items = shuffled(self._iterator, DEFAULT_BUFFER, key)
+        return self._items
+
+    def _open_whole_pass(self) -> list[Any]:
+        """The first item. A state from the end of a pass can make the next iteration empty."""
+        start = Snapshot()
+        if first := list(islice(self._open(), 1)):
+            return first
+        start.restore()
+        return list(islice(self._open(), 1))
+
+    def _resume(self) -> Iterator[Any]:
+        saved = self._saved
+        self._first_states = saved["dataset_at_start"]
+        if saved["has_ended"]:
+            load_own_states(self._dataset, saved["dataset"])
+            return iter(())
+        start = Snapshot()
+        if "replay" in saved["resumes_by"] and self._replay():
+            assert self._items is not None
+            return self._items
+        start.restore()
+        load_own_states(self._dataset, saved["dataset"])
+        return self._open(saved["iterator"])
+
+    def _replay(self) -> bool:
+        """Reads the delivered items again. Returns whether that led to the saved place."""
+        load_own_states(self._dataset, self._first_states)
+        read = len(self._open_whole_pass())
+        assert self._items is not None
+        read += sum(1 for _ in islice(self._items, max(0, self._items_read - 1)))
+        is_there = plain(own_states(self._dataset)) == plain(self._saved["dataset"])
+        return read == self._items_read and (is_there or self._saved["resumes_by"] == "replay")
+
+
+def _report(
+    place: dict[str, int], first: list[Any], now: list[Any], iterator: list[Any], has_ended: bool
+) -> dict[str, Any]:
+    states = {"dataset_at_start": first, "dataset": now, "iterator": iterator}
+    return {**place, **states, "has_ended": has_ended, "resumes_by": "state"}
+
+
+class Counted:
+    """An iterable has no indices to skip, so it resumes by making the delivered batches again.
+
+    That is left to its readers if they have reported their places.
+    """
+
+    def __init__(self, batches: Iterator[Any], progress: Progress) -> None:
+        self._batches = batches
+        self._progress = progress
+        has_places = any(report and "items" in report for report in progress.start.reports)
+        self._to_skip = 0 if has_places else progress.start.batches
+
+    def __iter__(self) -> "Counted":
+        return self
+
+    def __next__(self) -> Any:
+        while self._to_skip:
+            next(self._batches)
+            self._to_skip -= 1
+        batch = next(self._batches)
+        self._progress.taken += 1
+        return batch
+
+
+def most_batches(length: int, batch_size: int | None, workers: int) -> int:
+    """That `length` items can make, where each worker's last batch may be short."""
+    size = batch_size or 1
+    return min(length, (length + max(1, workers) * (size - 1)) // size)
+
+
+def warn_beyond(batches: Iterator[Any], most: int, warn: Callable[[str], None]) -> Iterator[Any]:
+    numbers = count(1)
+
+    def check(batch: Any) -> Any:
+        if next(numbers) == most + 1:
+            warn(
+                f"the iterable dataset has given more than the {most:,} batches that its length "
+                "allows. Each worker reads all of it unless it shards itself by get_worker_info(). "
+                "If it does not, wrap it in stoker.Stream."
+            )
+        return batch
+
+    return map(check, batches)

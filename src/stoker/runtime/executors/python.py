@@ -1,0 +1,209 @@
+"""The Python stage: the user's own code, run under the right seeds, with errors that say where."""
+
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from PIL import Image
+
+from stoker.collate import Allocate, collate, collate_into, is_default
+from stoker.errors import MixedSizesError, add_context, printable
+from stoker.frontend.generators import OwnedGenerators
+from stoker.frontend.nesting import locate
+from stoker.frontend.sources import path_in
+from stoker.frontend.stock import has_own_batch_fetch
+from stoker.order.chunks import Chunk
+from stoker.plan import LeafPlan, Plan
+from stoker.rng.generators import START, Position, Snapshot, seed_batch, seed_sample
+from stoker.runtime.counters import Counters
+from stoker.runtime.finish import allocate_channels_last
+from stoker.runtime.skips import Skipped
+
+# Stands in a list of samples for one that on_error="skip" leaves out.
+SKIPPED = object()
+
+
+class AbandonedError(Exception):
+    """Nobody is waiting for this batch any more."""
+
+
+@dataclass
+class PythonStage:
+    """Its methods reseed the global generators; all but `batch` leave restoring to the caller."""
+
+    plan: Plan
+    allocate: Allocate
+    tally: Counters
+    is_abandoned: Callable[[], bool] = bool
+    _samples_begun: int = 0
+
+    @cached_property
+    def _generators(self) -> OwnedGenerators:
+        return OwnedGenerators(self.plan.program, self.plan.options.collate_fn).search()
+
+    def batch(self, chunk: Chunk) -> Any:
+        dataset = self.plan.program.dataset
+        with Snapshot():
+            if self.plan.options.batched and has_own_batch_fetch(dataset):
+                return self.collate(chunk, self._fetch_at_once(chunk))
+            return self.collate(chunk, [self.sample(index, seed) for index, seed in chunk.draws()])
+
+    def sample(self, index: Any, seed: int) -> Any:
+        self._begin(seed, index)
+        self.tally.python += 1
+        try:
+            return self.plan.program.dataset[index]
+        except Exception as error:
+            if self._is_skipped(error, index):
+                return SKIPPED
+            raise
+
+    def finish(
+        self,
+        route: LeafPlan,
+        draw: tuple[Any, int],
+        at: Position,
+        image: Any,
+        target: Any,
+    ) -> Any:
+        """Runs the steps after the native ones, with the generators where those left them."""
+        self._begin(draw[1], draw[0], at)
+        relabel = route.branch.target_transform
+        try:
+            for step in route.tail:
+                image = step.transform(image)
+            if not route.has_target:
+                return image
+            return image, target if relabel is None else relabel(target)
+        except Exception as error:
+            if self._is_skipped(error, draw[0]):
+                return SKIPPED
+            raise
+
+    def collate(self, chunk: Chunk, samples: Sequence[Any]) -> Any:
+        collate_fn, indices = self.plan.options.collate_fn, chunk.indices
+        if (
+            self.plan.options.skips_errors
+            and isinstance(samples, list)
+            and any(s is SKIPPED for s in samples)
+        ):
+            kept = [
+                pair
+                for pair in zip(chunk.index_list(), samples, strict=True)
+                if pair[1] is not SKIPPED
+            ]
+            indices, samples = map(list, zip(*(kept or [self._substitute(chunk)]), strict=True))
+        if not is_default(collate_fn):
+            seed_batch(chunk.batch_seed(), self._generators.of_collate)
+        try:
+            if not self.plan.options.batched:
+                return collate_fn(samples[0])
+            if collate_fn is collate:
+                return collate_into(samples, self._allocate_stacks)
+            return collate_fn(samples)
+        except Exception as error:
+            if isinstance(error, MixedSizesError) and len(samples) == len(indices):
+                error.blame(*(self._name(indices[position]) for position in error.positions))
+            else:
+                add_context(error, f"cannot collate {_listed(list(indices))}")
+            _refuse_stop(error)
+            raise
+
+    @property
+    def _allocate_stacks(self) -> Allocate:
+        if self.plan.options.channels_last:
+            return partial(allocate_channels_last, self.allocate)
+        return self.allocate
+
+    def _path(self, index: Any) -> str | None:
+        program = self.plan.program
+        for branch, _, indices in locate(program.root, [index]):
+            if (path := path_in(program.branches[branch], int(indices[0]))) is not None:
+                return str(path)
+        return None
+
+    def _name(self, index: Any) -> str:
+        path, sample = self._path(index), f"sample {printable(index)[:200]}"
+        return sample if path is None else f"{printable(path)} ({sample})"
+
+    def _begin(self, seed: int, index: Any = None, at: Position = START) -> None:
+        """Without an index, for a whole batch."""
+        if self.is_abandoned():
+            raise AbandonedError
+        self._samples_begun += 1
+        if self._samples_begun == 2:
+            self._generators.search_again()
+        if index is None:
+            seed_batch(seed, self._generators.of_sample(index))
+        else:
+            seed_sample(seed, self._generators.of_sample(index), at)
+
+    def _fetch(self, indices: list[Any], seed: int) -> Any:
+        """A dataset's own `__getitems__`."""
+        self._begin(seed)
+        return self.plan.program.dataset.__getitems__(indices)
+
+    def _fetch_at_once(self, chunk: Chunk) -> Any:
+        self.tally.python += len(chunk)
+        try:
+            return self._fetch(chunk.index_list(), chunk.batch_seed())
+        except Exception as error:
+            if not self._may_skip(error):
+                add_context(error, f"cannot load {_listed(chunk.index_list())}")
+                _refuse_stop(error)
+                raise
+        good = [draw[0] for draw in chunk.draws() if self._fetch_one(*draw) is not SKIPPED]
+        return self._fetch(good, chunk.batch_seed()) if good else [SKIPPED] * len(chunk)
+
+    def _fetch_one(self, index: Any, seed: int) -> Any:
+        try:
+            return self._fetch([index], seed)[0]
+        except Exception as error:
+            if self._is_skipped(error, index):
+                return SKIPPED
+            raise
+
+    def _substitute(self, chunk: Chunk) -> tuple[Any, Any]:
+        """An index and its sample, for a batch that has lost all its own."""
+        dataset = self.plan.program.dataset
+        load = self._fetch_one if has_own_batch_fetch(dataset) else self.sample
+        for index, seed in chunk.substitutes(len(dataset) if isinstance(dataset, Sized) else 0):
+            if (sample := load(index, seed)) is not SKIPPED:
+                return index, sample
+        raise RuntimeError(
+            f"{_listed(chunk.index_list())} cannot be loaded, and neither can any sample that was "
+            f"tried instead. The last failure was {self.tally.skipped[-1].reason}\nCheck that the "
+            'storage is still there, or use on_error="raise" to see the first error.'
+        )
+
+    def _may_skip(self, error: Exception) -> bool:
+        return self.plan.options.skips_errors and not isinstance(
+            error, MemoryError | AbandonedError
+        )
+
+    def _is_skipped(self, error: Exception, index: Any) -> bool:
+        """Records the error, or else prepares it for being raised."""
+        path, way_out = self._path(index), ""
+        if self._may_skip(error):
+            self.tally.skipped.append(
+                Skipped(index, path, printable(f"{type(error).__name__}: {error}"))
+            )
+            return True
+        if isinstance(error, Image.DecompressionBombError):
+            way_out = "If the file is trusted, raise PIL.Image.MAX_IMAGE_PIXELS."
+        elif isinstance(error, OSError) and not isinstance(error, ConnectionError) and path:
+            way_out = 'Replace the file, or pass on_error="skip" to leave such files out.'
+        add_context(error, f"cannot load {self._name(index)}", way_out)
+        _refuse_stop(error)
+        return False
+
+
+def _refuse_stop(error: Exception) -> None:
+    if isinstance(error, StopIteration):
+        raise RuntimeError(f"StopIteration would have ended the epoch early: {error}") from error
+
+
+def _listed(indices: list[Any]) -> str:
+    shown = ", ".join(printable(index)[:40] for index in indices[:8])
+    return f"samples {shown}" + (f" and {len(indices) - 8} more" if len(indices) > 8 else "")

@@ -1,0 +1,160 @@
+"""Stand-ins for the known transforms that a hand-written dataset holds. For workers only.
+
+The worker's copy of a transform changes its class to a subclass that overrides `__call__`. Every
+reference to it, every attribute and every `isinstance` therefore works as before.
+"""
+
+import functools
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from stoker.backends.native.fused import FusedRun, Memory, form_of
+from stoker.backends.native.handoff import planes_of
+from stoker.errors import warn
+from stoker.frontend.edits import Watch, fingerprint
+from stoker.frontend.held import held_transforms
+from stoker.frontend.pipeline import Pipeline
+from stoker.frontend.stock import ORIGINAL_CLASS, has_hooks, stock_type
+from stoker.frontend.torchvision.registry import RULES
+from stoker.frontend.torchvision.steps import flatten
+from stoker.frontend.torchvision.transforms import name_of
+from stoker.rng.generators import Snapshot
+from stoker.runtime.counters import Counters
+from stoker.runtime.selfcheck import next_draws, same
+
+_CHECKED_CALLS = 2
+_MOST_KEPT = 256
+
+
+@dataclass
+class _Reading:
+    """What was made of a transform, which holds until it is edited."""
+
+    watch: Watch
+    parts: list[Any]
+    runs: dict[Hashable, FusedRun | None] = field(default_factory=dict)
+
+
+class StandIns:
+    def __init__(self, tally: Counters) -> None:
+        self._tally = tally
+        self._memory = Memory()
+        self._runs: dict[Hashable, FusedRun | None] = {}
+        self._readings: dict[int, _Reading] = {}
+        self._classes: dict[type, type] = {}
+
+    def install(self, program: Pipeline) -> None:
+        for _, transform in held_transforms(program):
+            kind = stock_type(transform)
+            if kind not in self._classes:
+                self._classes[kind] = self._subclass(kind)
+            transform.__class__ = self._classes[kind]
+
+    def _subclass(self, kind: type) -> type:
+        def call(transform: Any, *inputs: Any, **keywords: Any) -> Any:
+            # Threads that run torchvision's steps draw from private generators.
+            is_usual = threading.current_thread() is threading.main_thread()
+            if len(inputs) != 1 or keywords or not is_usual or has_hooks(transform):
+                return _really(transform, *inputs, **keywords)
+            return self._transform(transform, inputs[0])
+
+        def reduce(transform: Any, protocol: int) -> Any:
+            return object.__new__, (kind,), vars(transform)
+
+        members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
+        return type(kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind})
+
+    def _reading_of(self, transform: Any) -> _Reading:
+        reading = self._readings.get(id(transform))
+        if reading is None or not reading.watch.is_untouched():
+            _make_room(self._readings)
+            reading = _Reading(Watch(transform), list(flatten(transform)))
+            self._readings[id(transform)] = reading
+        return reading
+
+    def _transform(self, transform: Any, image: Any) -> Any:
+        reading, done = self._reading_of(transform), 0
+        while parts := reading.parts[done:]:
+            run = self._run_for(reading, parts, image)
+            result = None if run is None else self._apply(run, parts[: run.count], image)
+            if run is None or result is None:
+                image, done = _really(parts[0], image), done + 1
+                if not reading.watch.is_untouched():
+                    reading = _Reading(Watch(reading.parts), reading.parts)
+            else:
+                image, done = result, done + run.count
+        return image
+
+    def _run_for(self, reading: _Reading, parts: list[Any], image: Any) -> FusedRun | None:
+        form = form_of(image) if stock_type(parts[0]) in RULES else None
+        if form is None:
+            return None
+        place = len(parts), form, torch.get_default_dtype()
+        if place not in reading.runs:
+            # By value too, for a dataset that goes back and forth between a few settings.
+            key = place, fingerprint(parts)
+            if key not in self._runs:
+                _make_room(self._runs)
+                self._runs[key] = FusedRun.of(parts, form)
+            reading.runs[place] = self._runs[key]
+        run = reading.runs[place]
+        size = image.shape[1:] if isinstance(image, torch.Tensor) else image.size
+        is_worth_it = run and run.checks is not None and run.pays_for(*size)
+        return run if run and is_worth_it and not run.is_patched() else None
+
+    def _apply(self, run: FusedRun, parts: list[Any], image: Any) -> Any:
+        try:
+            planes = image.numpy() if isinstance(image, torch.Tensor) else planes_of(image)
+        except Exception as error:
+            return _fail_as_the_real_steps_would(parts, image, error)
+        if run.checks is not None and run.checks < _CHECKED_CALLS:
+            run.checks = run.checks + 1 if self._agrees(run, parts, image, planes) else None
+            if run.checks is None:
+                warn(
+                    f"stoker's stand-in for {', '.join(map(name_of, parts))} does not give what "
+                    "the installed torchvision gives, so the originals run. Batches stay exact."
+                )
+                return None
+        result = run.apply(image, planes, self._memory)
+        self._tally.fused += result is not None
+        return result
+
+    def _agrees(self, run: FusedRun, parts: list[Any], image: Any, planes: Any) -> bool:
+        with Snapshot():
+            ours = run.apply(image, planes, self._memory), next_draws()
+        if ours[0] is None:
+            return True
+        with Snapshot():
+            real = _really_all(parts, image), next_draws()
+        return same(ours[0], real[0]) and ours[1] == real[1]
+
+
+def _make_room(kept: dict[Any, Any]) -> None:
+    if len(kept) >= _MOST_KEPT:
+        kept.clear()
+
+
+def _really(transform: Any, *inputs: Any, **keywords: Any) -> Any:
+    kind: Any = stock_type(transform)
+    return kind.__call__(transform, *inputs, **keywords)
+
+
+def _really_all(parts: list[Any], image: Any) -> Any:
+    return functools.reduce(lambda value, part: _really(part, value), parts, image)
+
+
+def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception) -> Any:
+    """They meet a broken file after some draws, which a dataset that retries would notice."""
+
+    def fail() -> None:
+        raise error
+
+    image.load = fail
+    try:
+        return _really_all(parts, image)
+    finally:
+        del image.load

@@ -1,0 +1,1 @@
+"""Worker processes, and the way their batches come back."""

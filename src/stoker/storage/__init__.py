@@ -1,1 +1,0 @@
-"""Bytes that are not a plain local file: members of tars, and objects behind URLs."""

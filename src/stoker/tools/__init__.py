@@ -1,0 +1,1 @@
+"""What users inspect a loader with. `import stoker` loads none of it."""

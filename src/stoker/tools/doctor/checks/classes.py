@@ -1,0 +1,267 @@
+"""Class names and their ids, within a loader and between the two."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import combinations, zip_longest
+from typing import Any
+
+from torch.utils import data
+
+from stoker.frontend.walk import attributes_of
+from stoker.tools.doctor import order
+from stoker.tools.doctor.class_ids import (
+    MOST_FILES,
+    Numbering,
+    Part,
+    declarations,
+    labels_at,
+    numberings,
+    sampled_labels,
+)
+from stoker.tools.doctor.exam import (
+    BOTH,
+    EACH,
+    Check,
+    ProbeResults,
+    Problem,
+    UndecidedError,
+    Verdict,
+    fix,
+)
+from stoker.tools.doctor.holdings import datasets_in, innermost, located
+from stoker.tools.doctor.patient import LoaderProbe
+from stoker.tools.doctor.survey import survey
+from stoker.tools.text import counted, some
+
+_CLUTTER = (".ipynb_checkpoints", ".DS_Store", ".git", "__MACOSX", "__pycache__", "@eaDir")
+_MOST_PARTS = 16
+_READS_A_PART = 4
+# If the loaders had the same classes, this many of the samples that were read would show it.
+_EXPECTED_MATCHES = 12
+
+
+def split_numberings(*patients: LoaderProbe) -> Iterator[list[Numbering]]:
+    yield numberings(
+        [Part(p, p.dataset, [] if p.is_stream else p.keys(MOST_FILES)) for p in patients]
+    )
+
+
+def _shifts(one: Numbering, other: Numbering, here: str, there: str) -> list[str]:
+    return [
+        f"{name!r} is {number} in {here} but {other.ids[name]} in {there}"
+        for name, number in one.ids.items()
+        if other.ids.get(name, number) != number
+    ]
+
+
+def _source(one: Numbering, other: Numbering) -> str:
+    is_observed = one.is_observed and other.is_observed
+    return "samples from the class folders" if is_observed else "the datasets' lists of classes"
+
+
+def label_shift(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
+    ((ours, theirs),) = exam.notes(split_numberings, train, val)
+    if not (ours.ids and theirs.ids):
+        raise UndecidedError("a dataset has neither class names nor class folders")
+    if not (common := ours.ids.keys() & theirs.ids.keys()):
+        raise UndecidedError("the two loaders have no class name in common")
+    if not (shifted := _shifts(ours, theirs, train.name, val.name)):
+        return f"the ids are the same for the {counted(len(common), 'class', 'classes')} compared"
+    return Problem(
+        "error",
+        f"A class has different ids in the two loaders, going by {_source(ours, theirs)}: "
+        f"{some(shifted, 3, '; ')}. Right answers are scored as wrong. It happens when each "
+        "dataset numbers the classes that it finds, and one lacks some.",
+        fix(
+            "Number the classes once, and give both datasets that list.",
+            "val_set = stoker.Images.from_folder(val_root, classes=train_set.classes)",
+        ),
+    )
+
+
+def _concatenation(patient: LoaderProbe) -> tuple[str, Any] | None:
+    holders = datasets_in(patient.dataset, f"{patient.name}.dataset")
+    return next((found for found in holders if isinstance(found[1], data.ConcatDataset)), None)
+
+
+def part_numberings(patient: LoaderProbe) -> Iterator[tuple[str, Numbering, bool]] | None:
+    found = _concatenation(patient)
+    return found and _part_numberings(patient.within(*found), found[0])
+
+
+def _part_numberings(joined: LoaderProbe, path: str) -> Iterator[tuple[str, Numbering, bool]]:
+    """Each part whose ids are known: its path, those ids, and whether the user maps them."""
+    keys: dict[int, list[Any]] = {}
+    for key in joined.keys(MOST_FILES):
+        keys.setdefault(id(located(joined.dataset, key)[0]), []).append(key)
+    parts = {
+        where: Part(joined, inner, keys.pop(id(inner)))
+        for where, inner in innermost(joined.dataset, path)
+        if id(inner) in keys
+    }
+    parts = dict(list(parts.items())[:_MOST_PARTS])
+    for (where, part), numbering in zip(
+        parts.items(), numberings(list(parts.values())), strict=True
+    ):
+        _, holder = next(declarations(part.dataset), (None, part.dataset))
+        is_wrapped = holder is not part.dataset
+        # A wrapper or an edit of the targets may have moved the ids that a list declares.
+        if numbering.is_observed or (
+            numbering.ids
+            and not is_wrapped
+            and labels_at(joined, part.keys[:_READS_A_PART]) <= {None, *numbering.ids.values()}
+        ):
+            is_mapped = is_wrapped or attributes_of(holder).get("target_transform") is not None
+            yield where, numbering, is_mapped
+
+
+def conflicting_ids(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
+    if _concatenation(patient) is None:
+        return "no ConcatDataset is used"
+    outcome = exam.outcome(part_numberings, patient)
+    if len(outcome.notes) < 2:
+        raise UndecidedError(
+            outcome.excuse
+            or f"the class ids of no two datasets that {patient.name} joins are known"
+        )
+    advice = fix(
+        "Number the classes once, and give each dataset that list.",
+        "classes = sorted({name for part in parts for name in part.classes})",
+        "parts = [stoker.Images.from_folder(root, classes=classes, transform=transform)",
+        "         for root in roots]",
+    )
+    doubt = None
+    for (here, one, is_mapped), (there, other, is_also_mapped) in combinations(outcome.notes, 2):
+        subject = f"Going by {_source(one, other)}, the datasets that {patient.name} joins"
+        owners = {number: name for name, number in other.ids.items()}
+        is_deliberate = is_mapped or is_also_mapped
+        is_set_apart = is_deliberate and owners.keys().isdisjoint(one.ids.values())
+        if (shifted := _shifts(one, other, here, there)) and not is_set_apart:
+            return Problem(
+                "error",
+                f"{subject} give one class different ids: {some(shifted, 2, '; ')}. ConcatDataset "
+                "does not renumber them, so the labels contradict each other.",
+                advice,
+            )
+        merged = [
+            f"{number} is {name!r} in {here} but {owners[number]!r} in {there}"
+            for name, number in one.ids.items()
+            if owners.get(number, name).casefold() != name.casefold()
+        ]
+        if merged and not is_deliberate:
+            doubt = doubt or Problem(
+                "warning",
+                f"{subject} give different classes one id: {some(merged, 2, '; ')}. Unless those "
+                "are two names for one thing, the model cannot tell them apart.",
+                advice,
+            )
+    return doubt or f"the ids of {len(outcome.notes)} joined datasets do not conflict"
+
+
+def split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Hashable, Hashable]]:
+    """A label of each in turn, until both have shown one class. None stands for no label."""
+    ours, theirs = set(), set()
+    for one, other in zip_longest(sampled_labels(train), sampled_labels(val)):
+        # Unlabelled samples are often given -1.
+        one, other = (None if label == -1 else label for label in (one, other))
+        yield one, other
+        ours.add(one)
+        theirs.add(other)
+        if ours & theirs - {None} or {None} in (ours, theirs):
+            return
+
+
+def disjoint_classes(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
+    pairs = exam.notes(split_labels, train, val)
+    ours, theirs = (Counter(x for x in side if x is not None) for side in zip(*pairs, strict=True))
+    if not (ours and theirs):
+        raise UndecidedError(f"the samples of {(val if ours else train).name} have no single class")
+    shared = ours.keys() & theirs.keys()
+    numbered = exam.outcome(split_numberings, train, val).notes
+    names = [{name.casefold() for name in side.names} for side in numbered[0]] if numbered else []
+    differs_by_name = bool(names) and all(names) and names[0].isdisjoint(names[1])
+    if differs_by_name:
+        seen = [some(map(repr, sorted(side.names))) for side in numbered[0]]
+    elif shared:
+        return f"class {min(shared, key=str)!r} is in both"
+    elif train.is_stream or val.is_stream or _expected_matches(ours, theirs) < _EXPECTED_MATCHES:
+        raise UndecidedError("too few samples were read to tell whether they share a class")
+    else:
+        seen = [
+            f"{some(map(repr, sorted(side, key=str)))} in {side.total()} samples"
+            for side in (ours, theirs)
+        ]
+    # Classes of its own that are numbered after those of training were kept apart on purpose.
+    is_meant = (differs_by_name and not shared) or any(_is_episodic(exam, p) for p in (train, val))
+    return Problem(
+        "note" if is_meant else "warning",
+        f"{val.name} shares no class with {train.name}: it has {seen[1]}, where training has "
+        f"{seen[0]}. A classifier is then scored on classes that it never saw. For few-shot, "
+        "open-set or metric learning that is meant.",
+        fix(
+            "Check the folder of each. If they are parts of one sorted dataset, split at random.",
+            "train, val = stoker.split(dataset, [0.8, 0.2])",
+        ),
+    )
+
+
+def _expected_matches(ours: Counter[Hashable], theirs: Counter[Hashable]) -> float:
+    """By how often two training samples have one class, which tells how many classes there are."""
+    repeats = sum(count * (count - 1) for count in ours.values())
+    return len(theirs) * repeats / max(ours.total() - 1, 1)
+
+
+def _is_episodic(exam: ProbeResults, patient: LoaderProbe) -> bool:
+    """Few-shot and metric learning choose their batches, or have several images in a sample."""
+    if any(reading.views > 1 for reading in exam.outcome(survey, patient).notes):
+        return True
+    sampler = order.sampler_of(patient.loader)
+    package = type(sampler).__module__.partition(".")[0]
+    return sampler is None or package not in ("torch", "stoker", "builtins", "numpy")
+
+
+def hidden_names(patient: LoaderProbe) -> Iterator[dict[str, int] | None]:
+    found = list(declarations(patient.dataset))
+    hidden = {
+        name: number
+        for ids, holder in found
+        for name, number in ids.items()
+        if _is_hidden(name, holder)
+    }
+    yield hidden if found else None
+
+
+def _is_hidden(name: str, holder: Any) -> bool:
+    if not re.match(r"\.\w", name) or name in _CLUTTER:
+        return name in _CLUTTER
+    # A class may be named ".NET", so the folder must exist.
+    roots = (x for x in attributes_of(holder).values() if isinstance(x, str | os.PathLike))
+    return any(os.path.isdir(os.path.join(root, name)) for root in roots)
+
+
+def hidden_class(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
+    (hidden,) = exam.notes(hidden_names, patient)
+    if hidden is None:
+        raise UndecidedError("no list of class names was found")
+    if not hidden:
+        return "no class is a hidden folder"
+    return Problem(
+        "error",
+        f"A folder that holds no data became a class of {patient.name}: "
+        f"{some(f'{name!r} is class {number}' for name, number in hidden.items())}. The ids of "
+        "the classes after it have moved, and the model has an output too many.",
+        fix(
+            "Delete the folder, or list the classes with something that ignores it.",
+            "dataset = stoker.Images.from_folder(root, transform=transform)",
+        ),
+    )
+
+
+LABEL_SHIFT = Check("label-shift", BOTH, label_shift, joint_probes=(split_numberings,))
+CONFLICTING_IDS = Check("conflicting-ids", EACH, conflicting_ids, (part_numberings,))
+DISJOINT_CLASSES = Check(
+    "disjoint-classes", BOTH, disjoint_classes, (survey,), (split_labels, split_numberings)
+)
+HIDDEN_CLASS = Check("hidden-class", EACH, hidden_class, (hidden_names,))

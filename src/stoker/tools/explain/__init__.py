@@ -1,0 +1,1 @@
+"""`loader.explain()`: a plan as a table."""

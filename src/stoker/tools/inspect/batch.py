@@ -1,0 +1,170 @@
+"""Which parts of a batch are its images, its masks and its labels."""
+
+import math
+import numbers
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from stoker.tools.inspect.columns import COLOUR_CHANNELS, Column, columns_of
+
+_MASK_NAME = re.compile(r"mask|seg|label|target|annot", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"label|target|class|categor|\by\b", re.IGNORECASE)
+_GEOMETRY_NAME = re.compile(r"box|point|landmark", re.IGNORECASE)
+# A matrix with a shorter side is taken for boxes or points.
+_SMALLEST_SIDE = 5
+_SMALLEST_FLATTENED_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """One picture for each sample."""
+
+    path: str
+    # An NCHW tensor or a list of CHW ones, on the batch's device and sharing its memory.
+    images: Any
+    # How the batch holds each: "CHW", "HWC", "HW", "PIL" or "flat".
+    layout: str
+    is_mask: bool = False
+
+
+@dataclass(frozen=True)
+class Contents:
+    # The model's input comes first.
+    views: list[Pictures]
+    masks: list[Pictures]
+    labels: Column | None
+    # Every part of the batch, these included.
+    columns: list[Column]
+
+
+def contents_of(batch: Any, size: int | None = None) -> Contents:
+    """Looks through tuples, dicts, dataclasses, plain objects and lists of samples.
+
+    `size` is the number of samples expected. For one sample, pass `[sample]` and 1.
+    """
+    columns = columns_of(batch, size)
+    found = [pictures for column in columns for pictures in _pictures_in(column)]
+    if not found:
+        found = [flat for column in columns[:1] if (flat := _unflattened(column))]
+    if not found:
+        return Contents([], [], _labels_among(columns[1:]), columns)
+    main = min(found, key=lambda pictures: (pictures.is_mask, _hints_at_mask(pictures)))
+    others = [p for p in found if p is not main and _belongs_with(p, main)]
+    masks = [replace(p, is_mask=True) for p in others if _is_mask_of(p, main)]
+    views = [replace(main, is_mask=False), *(p for p in others if not _is_mask_of(p, main))]
+    rest = [c for c in columns if c.path != main.path and len(c.values) == len(main.images)]
+    return Contents(views, masks, _labels_among(rest), columns)
+
+
+def _pictures_in(column: Column) -> Iterator[Pictures]:
+    path, values = column
+    if isinstance(values, list) and all(isinstance(value, Image.Image) for value in values):
+        is_mask = values[0].mode in ("P", "1")
+        yield Pictures(path, [_planes_of(image) for image in values], "PIL", is_mask)
+        return
+    tensors = values if isinstance(values, list) else [values]
+    if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+        return
+    if _GEOMETRY_NAME.search(path) or isinstance(tensors[0], tv_tensors.BoundingBoxes):
+        return
+    shapes = [t.shape for t in values] if isinstance(values, list) else [values.shape[1:]]
+    shape, is_mask = shapes[0], isinstance(tensors[0], tv_tensors.Mask)
+    if any(len(other) != len(shape) for other in shapes) or tensors[0].is_complex():
+        return
+    values = _each(values, lambda x: x.detach().as_subclass(torch.Tensor))
+    if len(shape) == 2 and min(shape) >= _SMALLEST_SIDE:
+        yield Pictures(path, _each(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
+    elif len(shape) == 3 and min(shape[:2] if _has_channels_last(shape) else shape[1:]) > 0:
+        if _has_channels_last(shape):
+            yield Pictures(path, _each(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
+        else:
+            yield Pictures(path, values, "CHW", is_mask)
+    elif len(shape) == 4:
+        # Crops or frames. Video models put the channels before those.
+        has_channels_first = shape[0] in (1, 3) and not {shape[1], shape[3]} & {1, 3}
+        axis = -3 if has_channels_first else -4
+        for number in range(min(other[axis] for other in shapes)):
+            view = _each(values, lambda x, number=number: x.select(axis, number))
+            where = f"{path}[:, {':, ' * has_channels_first}{number}]"
+            yield from (replace(p, is_mask=is_mask) for p in _pictures_in(Column(where, view)))
+
+
+def _each(values: Any, change: Any) -> Any:
+    return list(map(change, values)) if isinstance(values, list) else change(values)
+
+
+def _has_channels_last(shape: torch.Size) -> bool:
+    if shape[0] in COLOUR_CHANNELS:
+        return shape[2] in (1, 3) and shape[0] == 4
+    return shape[2] in COLOUR_CHANNELS or 0 < 2 * shape[2] < min(shape[:2])
+
+
+def _planes_of(image: Image.Image) -> torch.Tensor:
+    if image.mode not in ("1", "L", "P", "RGB", "RGBA", "F") and image.mode[0] != "I":
+        image = image.convert("RGB")
+    rows = np.atleast_3d(np.array(image, np.int32 if image.mode[0] == "I" else None))
+    return torch.from_numpy(rows).permute(2, 0, 1)
+
+
+def _unflattened(column: Column) -> Pictures | None:
+    """Square images as the rows that a multilayer perceptron takes."""
+    path, values = column
+    if isinstance(values, torch.Tensor) and values.ndim == 2:
+        for channels in (1, 3):
+            side = math.isqrt(values.shape[1] // channels)
+            if side >= _SMALLEST_FLATTENED_SIDE and channels * side**2 == values.shape[1]:
+                return Pictures(path, values.detach().reshape(-1, channels, side, side), "flat")
+    return None
+
+
+def _hints_at_mask(pictures: Pictures) -> bool:
+    dtype = pictures.images[0].dtype
+    holds_ids = not dtype.is_floating_point and dtype != torch.uint8
+    is_named = bool(_MASK_NAME.search(pictures.path)) and len(pictures.images[0]) != 3
+    return holds_ids or is_named
+
+
+def _belongs_with(pictures: Pictures, main: Pictures) -> bool:
+    """Tells a further picture from a matrix of something else, such as a text's embeddings."""
+    if len(pictures.images) != len(main.images):
+        return False
+    (channels, *size), (_, *main_size) = pictures.images[0].shape, main.images[0].shape
+    is_alike = pictures.layout == main.layout and channels == len(main.images[0])
+    return is_alike or size == main_size or pictures.is_mask or _hints_at_mask(pictures)
+
+
+def _is_mask_of(pictures: Pictures, main: Pictures) -> bool:
+    first, main_first = pictures.images[0], main.images[0]
+    if pictures.is_mask or (_hints_at_mask(pictures) and not _hints_at_mask(main)):
+        return True
+    if len(first) != len(main_first):
+        return len(first) != 3
+    if len(first) != 1:
+        return False
+    return first.dtype != main_first.dtype or (_is_binary(first) and not _is_binary(main_first))
+
+
+def _is_binary(image: torch.Tensor) -> bool:
+    return not image.is_meta and bool(((image == 0) | (image == 1)).all())
+
+
+def _labels_among(columns: list[Column]) -> Column | None:
+    def rank(column: Column) -> tuple[bool, bool]:
+        return not _LABEL_NAME.search(column.path), isinstance(column.values[0], str)
+
+    return min((c for c in columns if _is_label(c.values[0])), key=rank, default=None)
+
+
+def _is_label(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(member, str | numbers.Number) for member in value)
+    if isinstance(value, torch.Tensor):
+        return value.ndim < 2
+    return isinstance(value, str | numbers.Number | np.bool_)

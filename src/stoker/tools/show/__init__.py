@@ -1,0 +1,1 @@
+"""`loader.show()`: batches as pictures with captions."""

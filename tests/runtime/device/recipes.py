@@ -1,0 +1,75 @@
+"""What the device's tests have in common."""
+
+import numpy as np
+import torch
+from torchvision import transforms as T
+from torchvision.transforms import v2
+
+import stoker
+from stoker.runtime.device.check import is_close
+from tests import support
+from tests.internals import counters_of, is_held_on_device
+
+NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
+CIFAR = T.Compose([T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), NORMALIZE])
+
+
+def colours(kit):
+    return [
+        kit.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        kit.RandomGrayscale(0.2),
+        kit.RandomVerticalFlip(),
+        kit.RandomAdjustSharpness(1.7),
+        kit.RandomAutocontrast(),
+        kit.RandomEqualize(0.3),
+        kit.RandomPosterize(5, 0.3),
+        kit.RandomSolarize(200, 0.3),
+        kit.RandomInvert(0.2),
+    ]
+
+
+# Between them they have every primitive that a device runs, in both libraries' arithmetic.
+EVERYTHING = {
+    "pillow": T.Compose(
+        [T.RandomCrop(28, 3, padding_mode="reflect"), *colours(T), NORMALIZE, T.RandomErasing()]
+    ),
+    "tensor": v2.Compose(
+        [
+            v2.ToImage(),
+            v2.RandomCrop(28, 3, fill=9),
+            *colours(v2),
+            v2.RandomErasing(value=(1, 2, 3)),
+            v2.ToDtype(torch.float32, scale=True),
+        ]
+    ),
+}
+
+
+def loader_of(dataset, batch_size=5, **options):
+    return stoker.DataLoader(dataset, batch_size, **{"seed": 0, "device": "meta"} | options)
+
+
+def is_held(loader):
+    return is_held_on_device(loader)
+
+
+def assert_on_device(loader, held=None):
+    """One pass equals the dataset's own samples, and the device finished every one of them."""
+    count = sum(map(len, loader.schedule()))
+    tally = support.assert_obeys_rule(loader)
+    assert (tally.on_device, tally.read, tally.python) == (count, count, 0)
+    assert held is None or is_held(loader) == held
+
+
+def assert_within_allowance(loader):
+    """The same for a real device, or for arithmetic that may be a level off on rare pixels."""
+    form, schedule = loader._plan().on_device.form, list(loader.schedule())
+    ours = [(images.cpu(), labels.cpu()) for images, labels in loader]
+    expected = [support.expected_batch(loader, draws) for draws in schedule]
+    assert counters_of(loader).on_device == sum(map(len, schedule))
+    images, labels = (
+        [np.concatenate([b[n] for b in bs]) for bs in (ours, expected)] for n in (0, 1)
+    )
+    np.testing.assert_array_equal(*labels, strict=True)
+    assert (images[0].shape, images[0].dtype) == (images[1].shape, images[1].dtype)
+    assert is_close(*images, form)

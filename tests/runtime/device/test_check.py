@@ -1,0 +1,81 @@
+"""The self-check of the device stage."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from torchvision import transforms as T
+
+from stoker.backends.torch import pillow, script, writing
+from stoker.errors import StokerWarning
+from stoker.ops.form import ImageSpec, ImageType
+from stoker.runtime import device
+from stoker.runtime.device.check import is_close
+from tests import support
+from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
+
+JITTERED = T.Compose([T.ColorJitter(0.4), NORMALIZE])
+
+
+def fail(*arguments):
+    raise RuntimeError("some source code\nno such kernel")
+
+
+@pytest.mark.parametrize(
+    ("broken", "complaint"),
+    [
+        (fail, r"failed \(RuntimeError: no such kernel\)"),
+        (lambda images, arguments: images, "gave other values than the CPU gives"),
+    ],
+)
+def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(lane, monkeypatch, broken, complaint):
+    monkeypatch.setattr(script, "_erase", broken)
+    loader = loader_of(support.cifar(T.Compose([NORMALIZE, T.RandomErasing(1)])))
+    with pytest.warns(StokerWarning, match=f"finishing batches on cpu {complaint}") as caught:
+        tallies = [support.assert_obeys_rule(loader) for _ in range(2)]
+    assert len(caught) == 1
+    assert [(tally.on_device, tally.batches_sent) for tally in tallies] == [(0, 5)] * 2
+    assert "copied to it, because it failed the self-check" in str(loader.explain())
+
+
+def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
+    monkeypatch.setattr(pillow, "adjust", lambda images, *unused: images)
+    loader = loader_of(support.cifar(JITTERED))
+    with pytest.warns(StokerWarning, match="transforming images on cpu gave other") as caught:
+        _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
+    assert len(caught) == 1
+    assert "because transforming images there failed the self-check" in str(loader.explain())
+
+
+def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):
+    monkeypatch.setattr(writing, "_folded", lambda positions, extents, border: positions * 0)
+    loader = loader_of(support.cifar(CIFAR))
+    with pytest.warns(StokerWarning, match="gathering batches on cpu gave other values") as caught:
+        _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("gather", [fail, lambda *arguments: arguments[-1].zero_()])
+def test_torchs_operations_stand_in_for_a_broken_kernel(lane, monkeypatch, gather):
+    broken = SimpleNamespace(gather=gather)
+    monkeypatch.setitem(sys.modules, "stoker.backends.torch.kernel", broken)
+    monkeypatch.setattr(device, "kernel", broken, raising=False)
+    lane.uses_kernel = True
+    loader = loader_of(support.cifar(CIFAR))
+    with pytest.warns(StokerWarning, match="Triton kernel .* torch's operations run") as caught:
+        assert_on_device(loader, held=True)
+    assert len(caught) == 1
+    assert "written there by batched torch operations" in str(loader.explain())
+
+
+def test_the_check_runs_none_of_the_users_code(lane):
+    assert loader_of(support.cifar(JITTERED, target_transform=fail)).explain().native
+
+
+@pytest.mark.parametrize(("count", "step", "allowed"), [(4, 1, True), (5, 1, False), (1, 2, False)])
+def test_the_allowance_is_one_level_on_a_hundredth_of_the_values(count, step, allowed):
+    expected = np.zeros((1, 1, 20, 20), np.uint8)
+    ours = expected.copy()
+    ours[0, 0, 0, :count] = step
+    assert is_close(ours, expected, ImageSpec(ImageType.TENSOR, 1)) == allowed

@@ -1,0 +1,181 @@
+"""Datasets that the device holds."""
+
+import shutil
+
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torchvision import datasets
+from torchvision import transforms as T
+
+import stoker
+from stoker.runtime.device.tenant import Tenant
+from tests import support
+from tests.internals import counters_of
+from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, is_held, loader_of
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    sizes, upload = [], Tenant.upload
+    monkeypatch.setattr(Tenant, "upload", lambda own, size: sizes.append(size) or upload(own, size))
+    return sizes
+
+
+def test_batches_are_gathered_there_and_no_pixels_cross(lane, uploads, monkeypatch):
+    loader = loader_of(support.cifar(CIFAR, count=100), 50, shuffle=True)
+    text = str(loader.explain())
+    assert "It holds the dataset in about 307 kB" in text
+    assert "A batch of 50 moves 3.2 kB of positions and its targets, for 614 kB" in text
+    assert text.count("fused with gathering the batch") == 2
+    assert not uploads
+    monkeypatch.setattr("stoker.runtime.executors.native.Group", None)
+    for _ in range(2):
+        assert_on_device(loader, held=True)
+    assert uploads == [100 * 3 * 32 * 32]
+    assert counters_of(loader).bytes_sent / 2 < 7000
+
+
+def test_peek_gives_what_the_loop_gets_and_uploads_nothing(lane, uploads):
+    loader = loader_of(support.cifar(CIFAR), shuffle=True)
+    peeked = loader.peek()
+    assert not uploads
+    support.assert_same(peeked, next(iter(loader)))
+
+
+def test_a_change_shows_in_the_next_epoch(lane, uploads):
+    dataset = support.cifar(CIFAR)
+    subset = Subset(dataset, [3, -1, 3, 20, 7])
+    loader = loader_of(subset, 2)
+    assert_on_device(loader, held=True)
+    dataset.targets[3] = 77
+    assert_on_device(loader, held=True)
+    assert len(uploads) == 1
+    dataset.data[20, 16, 16, 1] ^= 1
+    assert_on_device(loader, held=True)
+    subset.indices[0] = 4
+    assert_on_device(loader, held=True)
+    dataset.transform = T.Compose([T.Resize(9), T.RandomVerticalFlip(), NORMALIZE])
+    assert_on_device(loader, held=True)
+    assert len(uploads) == 4
+
+
+def test_a_running_pass_keeps_what_it_began_with(lane):
+    loader = loader_of(support.cifar(NORMALIZE))
+    expected, first = list(loader), iter(loader)
+    next(first)
+    loader.dataset.data[:] = 0
+    next(iter(loader))
+    support.assert_same(list(first), expected[1:])
+
+
+def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
+    lane, uploads, photo_root, tmp_path
+):
+    root = shutil.copytree(photo_root, tmp_path / "photos")
+    support.settle()
+    # Its images differ in size until the crop.
+    steps = [T.Resize(30), T.RandomCrop(28, 2), T.RandomHorizontalFlip(), NORMALIZE]
+    loader = loader_of(datasets.ImageFolder(root, T.Compose(steps)), shuffle=True)
+    assert "because the cache does not hold all its files" in str(loader.explain())
+    for held in (False, True, True):
+        assert_on_device(loader, held)
+    assert len(uploads) == 1
+    support.picture(50, 70).save(root / "cat" / "00.jpg")
+    support.settle()
+    assert_on_device(loader, held=True)
+    assert len(uploads) == 2
+    (root / "cat" / "02.jpg").unlink()
+    with pytest.raises(FileNotFoundError):
+        list(loader)
+    assert not is_held(loader)
+
+
+def test_parts_of_different_sizes_and_any_sampler(lane):
+    parts = [support.cifar(CIFAR, count=5), support.cifar(CIFAR, count=4, size=(27, 40), seed=1)]
+    batches = [[8, 0, -1], [4], [5, 5]]
+    assert_on_device(loader_of(ConcatDataset(parts), 1, batch_sampler=batches), held=True)
+
+
+def test_a_bad_index_raises_at_its_own_batch(lane):
+    loader = loader_of(support.cifar(CIFAR), 2, sampler=[0, 1, 2, 99, 4, 5])
+    batches = iter(loader)
+    came = [support.assert_next_behaves(loader, batches, draws) for draws in loader.schedule()]
+    assert came == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("transform", "options", "reason"),
+    [
+        (CIFAR, {"cache": False}, "cache=False"),
+        (T.Compose([T.RandomResizedCrop(8), NORMALIZE]), {}, "a random step other than a crop"),
+        (T.Compose([T.RandomCrop(32, 2), CIFAR]), {}, "its images are padded twice"),
+        (lambda image: CIFAR(image), {}, "Python takes part"),
+    ],
+)
+def test_explain_says_why_a_dataset_is_not_held(lane, transform, options, reason):
+    loader = loader_of(support.cifar(transform), **options)
+    assert f"It does not hold the dataset, because {reason}" in str(loader.explain())
+    support.assert_obeys_rule(loader)
+    assert not is_held(loader)
+
+
+def test_it_must_fit_in_a_tenth_of_the_free_memory(lane):
+    loader, size = loader_of(support.cifar(CIFAR)), 24 * 3 * 32 * 32
+    lane.free_bytes = lambda: 10 * size - 1
+    assert "it takes 74 kB, and a tenth of the free memory there is" in str(loader.explain())
+    assert_on_device(loader, held=False)
+    lane.free_bytes = lambda: 10 * size
+    assert_on_device(loader, held=True)
+
+
+def test_running_out_of_memory_while_uploading_loses_nothing(lane, monkeypatch):
+    def fail(tenant, size):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Tenant, "upload", fail)
+    loader = loader_of(support.cifar(CIFAR))
+    assert_on_device(loader, held=False)
+    assert "there was no room for it after all" in str(loader.explain())
+
+
+def test_a_large_dataset_is_uploaded_in_parts(lane, monkeypatch):
+    monkeypatch.setattr("stoker.runtime.device.tenant._BYTES_IN_AN_UPLOAD", 70_000)
+    assert_on_device(loader_of(support.cifar(CIFAR, count=100), 50), held=True)
+
+
+def test_a_tensor_dataset_is_held_and_checked_too(lane, uploads):
+    images = torch.rand(30, 3, 20, 20).transpose(2, 3)
+    dataset = Subset(TensorDataset(images, torch.arange(30) > 9), range(29, 0, -2))
+    loader = loader_of(dataset, shuffle=True, memory_format=torch.channels_last)
+    for _ in range(2):
+        support.assert_native(loader)
+    assert is_held(loader)
+    assert counters_of(loader).bytes_sent < 300
+    images[29, 2, 19, 19] += 1
+    support.assert_native(loader)
+    assert len(uploads) == 2
+    assert next(iter(loader))[0].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_dtypes_that_cuda_cannot_index_are_held_too(cuda, dtype):
+    images = torch.arange(-60, 0).view(5, 3, 2, 2).to(dtype)
+    loader = loader_of(TensorDataset(images), memory_format=torch.channels_last)
+    ((batch,),) = loader
+    assert is_held(loader)
+    assert (batch.dtype, batch.tolist()) == (dtype, images.tolist())
+
+
+@pytest.mark.parametrize("transform", [T.PILToTensor(), T.ToTensor()])
+def test_writing_to_a_batch_harms_no_other(lane, transform):
+    loader = loader_of(support.mnist(transform))
+    for images, labels in loader:
+        images.zero_(), labels.zero_()
+    assert_on_device(loader, held=True)
+
+
+def test_an_empty_dataset_gives_no_batches(lane):
+    loader = stoker.DataLoader(Subset(support.cifar(CIFAR), []), device="meta")
+    assert list(loader) == []
+    assert "because it is empty" in str(loader.explain())

@@ -1,0 +1,119 @@
+"""Work in flight is bounded in bytes, whatever the batch size and the number of threads."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from torchvision import transforms as T
+
+import stoker
+from stoker import _core
+from stoker.backends.native import budget
+from stoker.runtime.counters import Counters
+from tests.internals import counters_of
+from tests.support import assert_next_behaves, assert_obeys_rule, files, run_script
+
+SHRINK = T.Resize((16, 16), T.InterpolationMode.NEAREST)
+PYTHON_FIRST = T.Compose([lambda image: image, SHRINK, T.ToTensor()])
+THREADS_FIRST = T.Compose([T.ToTensor(), SHRINK])
+NATIVE = T.Compose([T.Resize((16, 16)), T.ToTensor()])
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+
+
+def allow(monkeypatch, total):
+    monkeypatch.setattr(budget, "_BYTES_A_CORE", total // 2)
+    monkeypatch.setattr(budget, "_ceiling", lambda: total)
+
+
+def peak_megabytes(work):
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+    _core.trim_heap()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    work()
+    return peak() - before
+
+
+def photo(folder, name, width, height):
+    Image.new("RGB", (width, height), "teal").save(folder / name, compress_level=1)
+    return folder / name
+
+
+@needs_linux
+@pytest.mark.parametrize(("steps", "count"), [(PYTHON_FIRST, 96), (THREADS_FIRST, 32)])
+def test_a_batch_is_never_whole_at_full_size(tmp_path, monkeypatch, steps, count):
+    allow(monkeypatch, 32 << 20)
+    # They take about 290 MB as they are handed over.
+    dataset = files([photo(tmp_path, "a.jpg", 1000, 1000)] * count, steps)
+    loader = stoker.DataLoader(dataset, count, cache=False, threads=2)
+    assert peak_megabytes(lambda: list(loader)) < 140
+    assert counters_of(loader) == Counters(core=count)
+
+
+@needs_linux
+def test_threads_take_turns_with_large_files(tmp_path):
+    # In a process of its own: after long use, malloc keeps up to 64 MB for each thread.
+    script = """
+        import sys, pytest, stoker
+        from tests.runtime.test_memory import NATIVE, allow, files, peak_megabytes
+        from tests.internals import counters_of
+        allow(pytest.MonkeyPatch(), 32 << 20)
+        for path in sys.argv[1:]:
+            loader = stoker.DataLoader(files([path] * 10, NATIVE), 10, cache=False, threads=10)
+            print(peak_megabytes(lambda: list(loader)))
+            assert counters_of(loader).python == 0
+    """
+    # Each takes 36 MB, and more in Pillow.
+    paths = [photo(tmp_path, name, 4000, 3000) for name in ("a.jpg", "a.png")]
+    jpeg, png = map(int, run_script(script, *paths).split())
+    assert jpeg < 190
+    assert png < 280  # Ten at once take 700 MB.
+
+
+@needs_linux
+def test_the_self_check_holds_one_large_sample_at_a_time(tmp_path):
+    dataset = files([photo(tmp_path, "a.jpg", 2500, 2000)] * 4, T.ToTensor())
+    loader = stoker.DataLoader(dataset, cache=False)
+    # A sample takes 60 MB, and twice that as doubles. The dataset needs 160 MB to make it.
+    assert peak_megabytes(loader.explain) < 520
+    assert loader.explain().native
+
+
+@needs_linux
+def test_stats_take_turns_with_large_files(tmp_path, monkeypatch):
+    allow(monkeypatch, 32 << 20)
+    monkeypatch.setattr("stoker.system.cpu_share", lambda: 10)
+    dataset = files([photo(tmp_path, "a.jpg", 4000, 3000)] * 10)
+    assert peak_megabytes(lambda: stoker.stats(dataset)) < 150
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("steps", [PYTHON_FIRST, THREADS_FIRST])
+def test_batches_made_in_pieces_are_the_datasets(photos, monkeypatch, steps, workers):
+    allow(monkeypatch, 800_000)
+    photos.transform = T.Compose([T.RandomHorizontalFlip(), steps, T.RandomErasing()])
+    loader = stoker.DataLoader(photos, 7, shuffle=True, num_workers=workers)
+    assert assert_obeys_rule(loader).core == 20
+
+
+def test_a_batch_that_fails_in_one_piece_leaves_the_next_alone(photos, monkeypatch):
+    allow(monkeypatch, 400_000)
+    photos.transform, photos.samples[2] = PYTHON_FIRST, ("absent.jpg", 0)
+    loader = stoker.DataLoader(photos, 7)
+    schedule, batches = list(loader.schedule()), iter(loader)
+    assert [assert_next_behaves(loader, batches, draws) for draws in schedule] == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_a_picture_too_large_to_hand_over_is_left_to_the_dataset(tmp_path, monkeypatch):
+    allow(monkeypatch, 400_000)
+    paths = [photo(tmp_path, f"{side}.jpg", side, side) for side in (100, 400, 120)]
+    loader = stoker.DataLoader(files(paths, PYTHON_FIRST), 3)
+    assert assert_obeys_rule(loader) == Counters(core=2, python=1)

@@ -1,0 +1,146 @@
+import shutil
+
+import pytest
+import torch
+from torch.utils import data
+from torchvision import datasets, transforms
+
+import stoker
+from stoker.errors import StokerWarning
+from tests import support
+from tests.internals import counters_of
+from tests.support import Noisy, assert_same
+
+pytestmark = pytest.mark.filterwarnings("ignore:skipping")
+
+
+class Patchy(Noisy):
+    def __init__(self, length, is_bad):
+        super().__init__(length)
+        self.is_bad = is_bad
+
+    def __getitem__(self, index):
+        if self.is_bad(index):
+            raise OSError("unreadable")
+        return index, torch.rand(())
+
+
+@pytest.fixture
+def damaged(photo_root, tmp_path, train_transform):
+    """Samples 3, 4, 5, 6, 7 and 13 cannot be read."""
+    dataset = datasets.ImageFolder(
+        shutil.copytree(photo_root, tmp_path / "photos"), train_transform
+    )
+    for index in (3, 4, 5, 6, 7, 13):
+        path = tmp_path / dataset.samples[index][0]
+        path.unlink() if index == 13 else path.write_bytes(path.read_bytes()[:700])
+    return dataset
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2, "collate_fn": lambda s: data.default_collate(s)}]
+)
+def test_other_samples_keep_their_bytes_and_the_bad_ones_are_listed(damaged, options):
+    loader = stoker.DataLoader(damaged, 10, seed=1, on_error="skip", **options)
+    loader.peek()
+    assert loader.skipped == []
+    good = [
+        [draw for draw in draws if draw[0] not in (3, 4, 5, 6, 7, 13)]
+        for draws in loader.schedule()
+    ]
+    with pytest.warns(StokerWarning, match="loader.skipped") as caught:
+        assert_same(list(loader), [support.expected_batch(loader, draws) for draws in good])
+    assert len(caught) == 1
+    assert counters_of(loader).core >= 14
+    list(loader)
+    assert [sample.index for sample in loader.skipped] == [3, 4, 5, 6, 7, 13]
+    assert [sample.path for sample in loader.skipped] == [
+        damaged.samples[s.index][0] for s in loader.skipped
+    ]
+    assert "truncated" in loader.skipped[0].reason
+    assert loader.skipped[-1].reason.startswith("FileNotFoundError")
+
+
+def test_enlarged_images_keep_their_bytes_too(damaged):
+    damaged.transform.transforms[0].size = (250, 250)
+    loader = stoker.DataLoader(damaged, 4, seed=1, on_error="skip")
+    assert_same(loader.peek(), support.expected_batch(loader, next(loader.schedule())[:3]))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 4])
+def test_an_emptied_batch_takes_the_same_substitute_on_every_path(damaged, batch_size):
+    class Wrapped(data.Dataset):
+        __len__, __getitem__ = damaged.__len__, damaged.__getitem__
+
+    def run(dataset, **options):
+        loader = stoker.DataLoader(dataset, batch_size, seed=1, on_error="skip", **options)
+        batches = list(loader)
+        assert len(batches) == len(loader)
+        return batches
+
+    assert_same(run(damaged), run(Wrapped()))
+    assert_same(run(damaged), run(Wrapped(), num_workers=2))
+
+
+@pytest.mark.parametrize(
+    "wrap", [list, lambda indices: type("Own", (), {"__iter__": lambda _: iter(indices)})()]
+)
+def test_substitutes_come_from_the_samplers_own_indices(wrap):
+    def run(**options):
+        dataset = Patchy(10_000, lambda index: index % 10 == 9)
+        return torch.cat(
+            [
+                b[0]
+                for b in stoker.DataLoader(
+                    dataset, 1, sampler=wrap(range(200)), seed=1, on_error="skip", **options
+                )
+            ]
+        )
+
+    assert len(run()) == 200
+    assert run().max() < 200
+    assert torch.equal(run(), run(num_workers=2))
+
+
+def test_a_failing_target_transform_takes_its_image_along():
+    dataset = support.cifar(transforms.ToTensor(), count=10)
+    dataset.target_transform = lambda label: 12 // (label - 3)
+    loader = stoker.DataLoader(dataset, 10, on_error="skip")
+    (draws,) = loader.schedule()
+    assert_same(list(loader), [support.expected_batch(loader, draws[:3] + draws[4:])])
+
+
+def test_a_custom_getitems_is_asked_again_without_the_bad_ones():
+    class Bulk(Patchy):
+        def __getitems__(self, indices):
+            return [self[index] for index in indices]
+
+    loader = stoker.DataLoader(Bulk(9, lambda index: 2 <= index < 6), 3, on_error="skip")
+    first, second, third = (batch[0].tolist() for batch in loader)
+    assert (first, third) == ([0, 1], [6, 7, 8])
+    assert second in ([0], [1], [6], [7], [8])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_it_stops_beyond_a_hundred_failures_and_one_percent(workers):
+    def run(length, is_bad):
+        return list(
+            stoker.DataLoader(Patchy(length, is_bad), 50, num_workers=workers, on_error="skip")
+        )
+
+    assert len(run(200, lambda index: index % 2)) == 4
+    assert len(run(15_000, lambda index: index % 101 == 100)) == 300
+    with pytest.raises(RuntimeError, match=r"101 of the 202 samples.*unreadable"):
+        run(202, lambda index: index % 2)
+
+
+def test_a_vanished_disk_stops_even_a_small_dataset():
+    with pytest.raises(RuntimeError, match=r"(?s)neither can any.*unreadable.*storage"):
+        list(stoker.DataLoader(Patchy(8, lambda index: True), 4, on_error="skip"))
+
+
+def test_what_it_cannot_do_is_refused():
+    with pytest.raises(ValueError, match='"raise" or "skip"'):
+        stoker.DataLoader(Noisy(), on_error="ignore")
+    with pytest.raises(ValueError, match="iterable"):
+        stoker.DataLoader(data.ChainDataset([]), on_error="skip")

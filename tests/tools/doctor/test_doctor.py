@@ -1,0 +1,339 @@
+"""The whole examination: its report, and that it changes nothing and survives anything."""
+
+import ctypes
+import html.parser
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import re
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+import stoker
+from stoker.tools.doctor import examine as examining
+from stoker.tools.doctor.checks.registry import CHECKS
+from stoker.tools.doctor.examine import examine
+from tests.ctrl_c import ctrl_c
+from tests.support import ROOT, assert_same
+from tests.tools.doctor.clinic import (
+    AMPLE,
+    AUGMENT,
+    PLAIN,
+    Arrays,
+    Made,
+    Streamed,
+    class_folders,
+    excuse,
+    loader,
+    pictures,
+    tensors,
+)
+
+CODES = [check.code for check in CHECKS]
+READING = [check for check in CHECKS if check.code in ("unreadable-file", "unscaled-input")]
+UNIT = tensors()
+HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J\n$x$"
+
+
+@pytest.fixture(autouse=True)
+def ample_time_and_no_process_left(monkeypatch):
+    monkeypatch.setattr(examining, "_SECONDS", AMPLE)
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def codes(report):
+    return {finding.code for finding in report.findings if finding.severity != "note"}
+
+
+@pytest.fixture(scope="module")
+def sick_folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sick")
+    train = class_folders(root / "train", [".ipynb_checkpoints", HOSTILE, "cat", "dog"])
+    val = class_folders(root / "val", [HOSTILE, "cat"], seed=1)
+    exif = Image.Exif()
+    exif[0x0112] = 8
+    Image.fromarray(pictures(seed=7)[0]).save(train / HOSTILE / "turned.jpg", exif=exif)
+    Image.fromarray(pictures()[0, ..., 0].astype(np.uint16) * 257).save(train / "dog" / "deep.png")
+    (train / "dog" / "empty.jpg").touch()
+    unscaled = T.Compose([T.RandomCrop(8), T.PILToTensor(), torch.Tensor.double])
+    val_loader = loader(ImageFolder(val, unscaled), drop_last=True)
+    return examine(loader(ImageFolder(train, PLAIN)), val_loader, seconds=AMPLE)
+
+
+class Restless(Made):
+    def __init__(self):
+        self.images, self.rng, self.length = tensors(), np.random.default_rng(0), 16
+        self.transform, self.seen = T.RandomHorizontalFlip(), {}
+
+    def __getitem__(self, index):
+        self.seen[index] = True
+        print("reading", index)
+        os.write(2, b"reading")
+        return self.transform(self.images[index].mul_(0.9) + self.rng.random())
+
+
+def test_every_code_is_found_through_the_public_function(sick_folders):
+    dataset, crop = Restless(), T.RandomCrop(16, padding=2)
+    sampler = data.WeightedRandomSampler([1, 2], 16)
+    batched = {"collate_fn": lambda samples: crop(torch.stack(samples))}
+    first = stoker.doctor(
+        loader(dataset, sampler=sampler, num_workers=1, **batched), loader(dataset)
+    )
+    with stoker.seeded(0):
+        crops = [crop(image) for image in UNIT]
+    second = stoker.doctor(loader(Streamed(lambda: crops), num_workers=2))
+    parts = [
+        Arrays(
+            T.Compose([PLAIN, T.ColorJitter(0.4), lambda x: x.permute(1, 2, 0).reshape(x.shape)])
+        )
+        for _ in range(2)
+    ]
+    parts[0].classes, parts[1].classes = list("abcd"), list("dcba")
+    val = Made(lambda index: (UNIT[index] / 0, 0))
+    val.classes = ["e"]
+    third = stoker.doctor(loader(data.ConcatDataset(parts)), loader(val))
+    assert codes(sick_folders) | codes(first) | codes(second) | codes(third) == set(CODES)
+    assert second.unchecked["split-leak"] == "no val_loader was given"
+
+
+def test_each_code_is_found_passed_or_unchecked_and_errors_come_first(sick_folders):
+    found = {finding.code for finding in sick_folders.findings}
+    assert sorted([*found, *sick_folders.passed, *sick_folders.unchecked]) == sorted(CODES)
+    severities = [finding.severity for finding in sick_folders.findings]
+    assert [name for name, _ in itertools.groupby(severities)] == ["error", "warning", "note"]
+
+
+def test_the_manual_lists_every_code_in_order():
+    page = (ROOT / "docs" / "doctor.md").read_text()
+    assert re.findall(r"^\| `([a-z0-9-]+)` \| (?:error|warning)", page, re.MULTILINE) == CODES
+
+
+def test_json_holds_the_whole_report(sick_folders):
+    parsed = json.loads(sick_folders.to_json())
+    assert parsed["findings"] == [vars(finding) for finding in sick_folders.findings]
+    assert (parsed["passed"], parsed["version"]) == (sick_folders.passed, 1)
+    assert parsed["loaders"]["val_loader"] == "ImageFolder, 6 samples, batches of 4, 0 workers"
+
+
+def test_names_stay_text_in_a_terminal_and_in_a_page(sick_folders):
+    text = str(sick_folders)
+    assert text.replace("\n", "").isprintable()
+    assert "\\x1b[2J\\n$x$/turned.jpg" in text
+    tags, words = set(), []
+    parser = html.parser.HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), words.append
+    parser.feed(sick_folders._repr_html_())
+    assert "img" not in tags
+    assert "<img src=x onerror=alert(1)>\\x1b" in "".join(words)
+
+
+@pytest.mark.parametrize("given", [Arrays(), [1, 2], None], ids=["dataset", "list", "None"])
+def test_what_is_no_loader_is_refused(given):
+    with pytest.raises(TypeError, match=f"train_loader must be .* got a {type(given).__name__}"):
+        stoker.doctor(given)
+
+
+def test_an_empty_dataset_is_not_said_to_be_sound():
+    report = examine(loader(Made(None, 0)), checks=READING)
+    assert set(report.unchecked.values()) == {"train_loader has no samples"}
+
+
+def epochs(make, between):
+    """Two epochs and the draws after them, with `between` called in the middle of the first."""
+    with stoker.seeded(0):
+        train = make()
+        batches = iter(train)
+        seen = [next(batches)]
+        between(train)
+        return [*seen, *batches, *train, torch.rand(()), random.random(), np.random.rand()]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: loader(Restless(), shuffle=True, generator=torch.Generator().manual_seed(1)),
+        lambda: loader(Arrays(AUGMENT), shuffle=True, num_workers=1, persistent_workers=True),
+        lambda: stoker.DataLoader(stoker.Images(pictures(), transform=AUGMENT), 4, True, seed=1),
+    ],
+    ids=["restless", "persistent workers", "stoker"],
+)
+def test_training_goes_on_as_if_nothing_had_happened(make):
+    assert_same(epochs(make, stoker.doctor), epochs(make, id))
+
+
+def test_it_prints_nothing_fills_no_cache_and_says_the_same_each_time(capfd):
+    dataset = Restless()
+    reports = [stoker.doctor(loader(dataset)).to_json() for _ in range(2)]
+    assert reports[0] == reports[1]
+    assert (dataset.seen, capfd.readouterr()) == ({}, ("", ""))
+
+
+def test_files_and_memory_that_a_fork_shares_are_left_alone(tmp_path):
+    mapped = np.memmap(tmp_path / "pixels", np.float32, "w+", shape=tuple(UNIT.shape))
+    shared, counter = UNIT.clone().share_memory_(), multiprocessing.Value("i")
+    receiver, sender = multiprocessing.Pipe()
+    (tmp_path / "lines").write_bytes(bytes(range(256)))
+
+    def read(index):
+        mapped[index] += 1
+        counter.value += 1
+        log.write(lines.read(1))
+        assert not receiver.poll() or not os.read(receiver.fileno(), 1)
+        return shared[index].add_(1)
+
+    with open(tmp_path / "lines", "rb", 0) as lines, open(tmp_path / "log", "wb", 0) as log:
+        sender.send("kept")
+        assert len(examine(loader(Made(read)), checks=READING).passed) == 2
+        assert (lines.tell(), log.tell(), counter.value, receiver.recv()) == (0, 0, 0, "kept")
+    assert not any((tmp_path / "pixels").read_bytes())
+    assert torch.equal(shared, UNIT)
+
+
+def test_torchs_threads_in_the_caller_do_not_hang_the_probes():
+    large = torch.rand(3, 512, 512)
+    assert (large @ large).sum() > 0
+    report = examine(loader(Made(lambda _: large @ large / 512, 4)), checks=READING, seconds=60)
+    assert len(report.passed) == 2
+
+
+def failing_at(index, fail):
+    return loader(Made(lambda i: fail() if i == index else UNIT[i] * 255))
+
+
+@pytest.mark.parametrize(
+    ("fail", "evidence"),
+    [
+        (lambda: sys.exit(3), "raises SystemExit: 3"),
+        (lambda: os._exit(3), "ends its process (exit status 3)"),
+        (lambda: ctypes.string_at(0), "ends its process (Segmentation fault)"),
+    ],
+    ids=["exit", "_exit", "segmentation fault"],
+)
+def test_a_sample_that_ends_its_process_is_named_and_the_rest_is_examined(fail, evidence):
+    report = examine(failing_at(15, fail), checks=READING)
+    assert codes(report) == {"unreadable-file", "unscaled-input"}
+    assert f"train_loader.dataset[15] {evidence}" in report.findings[1].message
+
+
+def hang_in_c():
+    """Holding the GIL, and deaf to signals."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ctypes.PyDLL(None).sleep(1000)
+
+
+def test_a_workers_error_is_told_without_its_traceback():
+    train = loader(Made(lambda _: {}["label"]), num_workers=1)
+    assert excuse("cloned-rng", train) == "examining train_loader raised KeyError: 'label'"
+
+
+def test_a_sample_that_hangs_is_left_out_and_the_rest_is_examined(monkeypatch):
+    monkeypatch.setattr("stoker.tools.doctor.probing.forked._STALL_SHARE", 1 / AMPLE)
+    report = examine(failing_at(5, hang_in_c), checks=READING)
+    assert codes(report) == {"unscaled-input"}
+    assert "did not return within 1 s" in report.unchecked["unreadable-file"]
+    assert "train_loader.dataset[5]" in report.caveats[0]
+
+
+def test_a_dataset_that_always_hangs_ends_at_the_deadline_with_its_workers(tmp_path):
+    def hang(_):
+        (tmp_path / str(os.getpid())).touch()
+        hang_in_c()
+
+    started = time.monotonic()
+    report = examine(loader(Made(hang), num_workers=2), seconds=2)
+    assert time.monotonic() - started < 60
+    assert not report.findings
+    assert {"unscaled-input", "cloned-rng", "unreadable-file"} <= report.unchecked.keys()
+    assert "train_loader.dataset[15] did not return" in report.caveats[0]
+    for process in (int(path.name) for path in tmp_path.iterdir()):
+        while is_running(process):
+            time.sleep(0.01)
+
+
+def is_running(process):
+    try:
+        return psutil.Process(process).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_ctrl_c_ends_the_probes():
+    def interrupt(_):
+        press()
+        hang_in_c()
+
+    with ctrl_c() as press, pytest.raises(KeyboardInterrupt):
+        examine(loader(Made(interrupt)), checks=CHECKS[:1])
+
+
+def test_ctrl_c_while_a_probe_is_forked_leaves_no_process(monkeypatch):
+    fork, children = os.fork, []
+
+    def fork_and_interrupt():
+        if child := fork():
+            children.append(child)
+            signal.raise_signal(signal.SIGINT)
+        return child
+
+    monkeypatch.setattr(os, "fork", fork_and_interrupt)
+    with ctrl_c(), pytest.raises(KeyboardInterrupt):
+        examine(loader(Made(lambda _: hang_in_c())), checks=CHECKS[:1])
+    assert list(map(is_running, children)) == [False]
+
+
+def test_the_work_does_not_grow_with_the_data():
+    report = stoker.doctor(loader(Made(lambda i: (UNIT[i % 16], i % 7), 10**10), shuffle=True))
+    assert "10,000,000,000 samples" in report.loaders["train_loader"]
+    endless = stoker.doctor(loader(Streamed(lambda: zip(itertools.cycle(UNIT), itertools.count()))))
+    assert (report.caveats, endless.caveats, codes(report), codes(endless)) == (
+        [],
+        [],
+        set(),
+        set(),
+    )
+
+
+def test_without_fork_a_copy_is_examined_and_the_report_says_so(monkeypatch):
+    monkeypatch.setattr(multiprocessing, "get_all_start_methods", lambda: ["spawn"])
+    reports = []
+
+    def make():
+        return loader(Restless(), shuffle=True)
+
+    assert_same(epochs(make, lambda train: reports.append(stoker.doctor(train))), epochs(make, id))
+    assert "in-place-mutation" in codes(reports[0])
+    assert "this system has no fork" in str(reports[0])
+    assert "workers" in stoker.doctor(loader(Arrays(), num_workers=1)).unchecked["cloned-rng"]
+    locked, images = Arrays(), tensors()
+    locked.lock = threading.Lock()
+    assert "could not be copied" in stoker.doctor(loader(locked)).unchecked["unscaled-input"]
+    assert "in-place-mutation" in codes(stoker.doctor(loader(Made(lambda i: images[i].mul_(2)))))
+    assert torch.equal(images, UNIT)
+
+
+def test_a_dataset_that_needs_cuda_is_examined_in_the_callers_process():
+    caller = os.getpid()
+
+    def read(index):
+        if os.getpid() != caller:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+        return UNIT[index] * 255
+
+    report = examine(loader(Made(read)), checks=READING)
+    assert (codes(report), list(report.passed)) == ({"unscaled-input"}, ["unreadable-file"])
+    assert "re-initialize CUDA" in report.caveats[0]

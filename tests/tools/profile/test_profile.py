@@ -1,0 +1,279 @@
+"""Real loaders. Nothing here depends on speed, except that a sleep lasts at least as long."""
+
+import copy
+import os
+import random
+import tarfile
+import time
+
+import fsspec
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import datasets, transforms
+from torchvision.transforms import v2
+
+import stoker
+from stoker.runtime.device import stream as lanes
+from stoker.tools.profile.costs import Kind, Lane, total
+from tests.internals import counters_of
+from tests.support import Noisy, assert_obeys_rule, assert_same, cifar, files, settle
+
+NAP = 0.004
+SMALL = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
+
+
+def nap(value):
+    time.sleep(NAP)
+    return value
+
+
+def rows_of(loader):
+    costs = loader.profile()._findings.steps.costs
+    assert all(cost.seconds >= 0 for cost in costs if cost.kind is not Kind.SAVING)
+    return {cost.name: cost for cost in costs}
+
+
+def assert_napped(cost, count=1):
+    assert cost.seconds >= 0.9 * NAP / count
+
+
+def steps_in(rows, lane):
+    """Noise decides which native steps share a row."""
+    return [n for cost in rows.values() if cost.lane is lane for n in cost.name.split(" + ")]
+
+
+class Photos(data.Dataset):
+    def __init__(self, root):
+        self.paths = sorted(root.glob("*/*"))
+        self.transform = transforms.Compose([nap, transforms.ColorJitter(0.4), *SMALL.transforms])
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        time.sleep(NAP)
+        return self.transform(Image.open(self.paths[index]).resize((90, 90))), index
+
+
+def test_native_steps_are_listed_in_order(photos):
+    rows = rows_of(stoker.DataLoader(photos, 4, cache=False))
+    steps = ["RandomResizedCrop(48x48)", "RandomHorizontalFlip", "ToTensor", "Normalize"]
+    assert steps_in(rows, Lane.NATIVE) == ["read", "decode", *steps, "collate"]
+
+
+def test_the_cache_is_measured_as_it_stands_and_left_so(photo_root):
+    settle()
+    loader = stoker.DataLoader(datasets.ImageFolder(photo_root, SMALL), 4)
+    assert "The cache has 0% of the samples" in repr(loader.profile())
+    assert assert_obeys_rule(loader).recalled == 0
+    assert steps_in(rows_of(loader), Lane.NATIVE) == ["cache", "ToTensor", "collate"]
+
+
+def test_a_hand_written_dataset_comes_apart(photo_root):
+    dataset = Photos(photo_root)
+    members, fields = list(dataset.transform.transforms), dict(vars(dataset))
+    rows = rows_of(stoker.DataLoader(dataset, 4))
+    steps = ["nap", "ColorJitter", "Resize(16x16)", "ToTensor"]
+    assert list(rows) == [
+        "read",
+        "decode",
+        "Image.resize",
+        *steps,
+        "rest of __getitem__",
+        "collate",
+    ]
+    assert_napped(rows["nap"])
+    assert_napped(rows["rest of __getitem__"])
+    assert (dataset.transform.transforms, vars(dataset)) == (members, fields)
+    assert type(dataset.transform) is transforms.Compose
+
+
+def test_with_workers_the_dataset_is_read_only_in_one(photo_root):
+    class NeedsWorker(Photos):
+        def __getitem__(self, index):
+            assert self.opened_by == os.getpid()
+            return super().__getitem__(index)
+
+    def open_files(_):
+        data.get_worker_info().dataset.opened_by = os.getpid()
+
+    dataset = NeedsWorker(photo_root)
+    loader = stoker.DataLoader(dataset, 2, num_workers=1, worker_init_fn=open_files)
+    rows = rows_of(loader)
+    assert_napped(rows["nap"])
+    assert rows["transfer from workers"].lane is Lane.LOOP
+    assert type(dataset.transform) is transforms.Compose
+
+
+def test_python_code_around_native_steps_is_charged_to_each_piece():
+    def collate_fn(samples):
+        return data.default_collate(nap(samples))
+
+    class Slow(data.Sampler):
+        def __iter__(self):
+            return map(nap, range(8))
+
+    transform = transforms.Compose(
+        [transforms.RandomCrop(8), transforms.Lambda(nap), *SMALL.transforms]
+    )
+    dataset = cifar(transform, target_transform=lambda target: nap(target))
+    loader = stoker.DataLoader(
+        dataset, 2, sampler=Slow(), collate_fn=collate_fn, batch_transform=nap
+    )
+    rows = rows_of(loader)
+    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)"]
+    for name in ("sampler", "Lambda(nap)", "target_transform=<lambda>"):
+        assert_napped(rows[name])
+    for name in ("collate_fn=collate_fn", "batch_transform=nap"):
+        assert_napped(rows[name], count=2)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_collate_fn_is_compared_with_the_default(factor):
+    def collate_fn(samples):
+        images, labels = zip(*samples, strict=True)
+        return torch.stack(images) * factor, torch.tensor(labels)
+
+    steps = stoker.DataLoader(cifar(SMALL), 8, collate_fn=collate_fn).profile()._findings.steps
+    assert steps.plain_collate.gives_the_same == (factor == 1)
+
+
+def test_a_dataset_of_unlike_parts_is_profiled(photo_root):
+    parts = [datasets.ImageFolder(photo_root, SMALL), cifar(SMALL), Photos(photo_root)]
+    rows = rows_of(stoker.DataLoader(data.ConcatDataset(parts), 4, cache=False))
+    assert {"Resize(16x16)", "decode", "collate"} <= {n for name in rows for n in name.split(" + ")}
+
+
+class Items(data.IterableDataset):
+    def __iter__(self):
+        while True:
+            yield nap(torch.zeros(2))
+
+
+class Batches(data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitems__(self, indices):
+        return nap(torch.tensor(indices))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "name"),
+    [
+        (Items(), {}, "rest of __iter__"),
+        (Items(), {"shuffle": True}, "rest of __iter__"),
+        (Items(), {"batch_size": None}, "rest of __iter__"),
+        (stoker.Stream(Items(), shuffle_buffer=10**6), {}, "the Stream's source"),
+        (stoker.Stream(range(9), transform=nap), {}, "nap"),
+        (stoker.Stream(["a", "b"], read=lambda _: Items()), {}, "rest of read="),
+        (Batches(), {"collate_fn": torch.clone}, "rest of __getitems__"),
+    ],
+)
+def test_iterables_and_batched_fetches_are_profiled(dataset, options, name):
+    assert_napped(rows_of(stoker.DataLoader(dataset, **{"batch_size": 2} | options))[name], 2)
+
+
+def test_tensors_and_tiny_datasets_are_profiled():
+    assert list(rows_of(stoker.DataLoader(data.TensorDataset(torch.zeros(9, 3)), 4))) == [
+        "gather and collate"
+    ]
+    assert "would give" in repr(stoker.DataLoader(cifar(SMALL, count=1), 4).profile())
+    assert "rest of __getitem__" in rows_of(stoker.DataLoader(Noisy(1), None))
+    for empty in ([], stoker.Stream([])):
+        with pytest.raises(ValueError, match="nothing to profile"):
+            stoker.DataLoader(empty).profile()
+
+
+def test_shards_and_urls_are_read_where_they_are(photo_root, tmp_path):
+    with tarfile.open(tmp_path / "all.tar", "w") as shard:
+        shard.add(photo_root, "photos")
+    in_tar = stoker.Images.from_tar(tmp_path / "all.tar", transform=SMALL)
+    assert rows_of(stoker.DataLoader(in_tar, 4))["read"].lane is Lane.NATIVE
+    memory, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory.put(str(photo_root), root, recursive=True)
+    try:
+        remote = stoker.Images.from_folder(root, transform=SMALL)
+        loader = stoker.DataLoader(remote, 4, cache_dir=tmp_path / "cache")
+        assert rows_of(loader)["read"].lane is Lane.FETCH
+        list(loader)
+        assert "read" not in rows_of(loader)
+    finally:
+        memory.rm(root, recursive=True)
+
+
+def test_a_device_has_rows_for_the_transfer_and_for_its_steps(monkeypatch):
+    steps = [transforms.RandomCrop(8), transforms.ColorJitter(0.4), transforms.ToTensor()]
+    loader = stoker.DataLoader(
+        cifar(transforms.Compose(steps)), 4, device="meta", batch_transform=v2.Identity()
+    )
+    rows = rows_of(loader)
+    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)", "ColorJitter", "collate"]
+    on_device = ["ToTensor", "batch_transform=Identity"]
+    assert steps_in(rows, Lane.DEVICE) == ["transfer to meta", *on_device]
+    monkeypatch.setattr(lanes.DeviceStream, "free_bytes", lambda _: 1 << 40)
+    assert list(rows_of(loader))[:2] == ["draws and indices", "gather, and every step"]
+
+
+def test_a_bad_file_is_raised_or_skipped_as_the_loader_would(photo_root, tmp_path):
+    dataset = files([*sorted(photo_root.glob("*/*"))[:3], tmp_path / "missing.jpg"], SMALL)
+    with pytest.raises(FileNotFoundError, match="sample 3"):
+        stoker.DataLoader(dataset, 2).profile()
+    loader = stoker.DataLoader(dataset, 2, on_error="skip")
+    assert total(rows_of(loader).values()) > 0
+    assert loader.skipped == []
+
+
+def test_it_moves_no_epoch_and_no_generator_in_the_middle_of_a_pass():
+    def run(profiles):
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        sampler = data.RandomSampler(range(12), generator=torch.Generator().manual_seed(0))
+        loader = stoker.DataLoader(Noisy(), 4, sampler=sampler)
+        batches = iter(loader)
+        first = next(batches), next(batches)
+        tally, waits = copy.copy(counters_of(loader)), copy.copy(loader._waits.telling())
+        if profiles:
+            loader.profile()
+        assert (tally, waits) == (counters_of(loader), loader._waits.telling())
+        return (
+            first,
+            loader.state_dict(),
+            list(batches),
+            list(loader),
+            torch.rand(1),
+            random.random(),
+        )
+
+    assert_same(run(profiles=True), run(profiles=False))
+
+
+def test_the_loops_waits_are_measured_apart_from_the_first_batch(monkeypatch):
+    now = [0]
+
+    class Timed(Noisy):
+        def __getitem__(self, index):
+            now[0] += 1 if index else 50
+            return index
+
+    monkeypatch.setattr("stoker.runtime.iterator.perf_counter", lambda: now[0])
+    loader = stoker.DataLoader(Timed(5))
+    assert "during or after training" in repr(loader.profile())
+    for _ in loader:
+        now[0] += 3
+    next(iter(loader)), loader.peek()
+    text = " ".join(repr(loader.profile()).split())
+    assert "waited for data 25% of the time in its latest pass: 4.0 s of 16.0 s" in text
+    assert "50.0 s for the first" in text
+
+
+def test_names_stay_text():
+    def step(image):
+        return image
+
+    step.__name__ = "\x1b[2J"
+    text = repr(stoker.DataLoader(cifar(transforms.Compose([step, SMALL])), 2).profile())
+    assert "\\x1b[2J" in text
+    assert text.replace("\n", "").isprintable()
