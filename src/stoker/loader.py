@@ -28,6 +28,7 @@ from stoker.order.samplers import generator_origins
 from stoker.plan import Destination, Plan, PlanOptions
 from stoker.plan.worker_init import only_seeds
 from stoker.runtime.checkpoints import Checkpoints
+from stoker.runtime.dry_run import DryRun
 from stoker.runtime.engine import Engine, Request, Running
 from stoker.runtime.executors.iterable import Batching, most_batches, warn_beyond
 from stoker.runtime.iterator import PassIterator, ScheduledBatch, follow, schedule_of
@@ -366,6 +367,9 @@ class DataLoader(data.DataLoader[T_co]):
         )
         settings = self._crew_settings()
         return Request(plan, begun.seed, order, settings, stores, begun.progress, begun.keys)
+
+    def _dry_run(self) -> DryRun:
+        return DryRun(self._engine, self._coming, self._cache_settings())
 
     def _coming(self) -> Iterator[Request]:
         """Each coming epoch in turn, on copies and without the cache."""

@@ -29,6 +29,10 @@ class Pass(NamedTuple):
     progress: Progress
     keys: GlobalKeys
 
+    @property
+    def epoch(self) -> int:
+        return self.progress.start.epoch
+
 
 @dataclass(frozen=True)
 class Ordering:
