@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoker.tools.doctor.samples import Array, is_blank
+from stoker.tools.inspect.sample import Array, is_blank
 
 _SIDES = ("top", "bottom", "left", "right")
 _SMALLEST_SIDE = 8

@@ -1,7 +1,6 @@
 """Which classes a dataset has, and which id it gives each."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -9,17 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.frontend.walk import attributes_of
-from stoker.tools.doctor.holdings import datasets_in
 from stoker.tools.doctor.order import spread
 from stoker.tools.doctor.origins import origins
 from stoker.tools.doctor.patient import LoaderProbe, Read
-from stoker.tools.doctor.samples import label_in
+from stoker.tools.inspect.meaning import declared_class_ids
+from stoker.tools.inspect.sample import label_in
 
-_MAPS_NAMES = re.compile(r"class|label|categor|cls|target|(to_?|2)(id|ind|int)", re.IGNORECASE)
-_LISTS_NAMES = re.compile(r"_?(classes|categories|(class|label|category)_?(names|list))_?")
 MOST_FILES = 4000
 MOST_LABELS = 256
-_MOST_CLASSES = 100_000
 _SHARED_FOLDERS = 5
 _OWN_FOLDERS = 2
 _READS_A_FOLDER = 3
@@ -44,41 +40,6 @@ class Numbering(NamedTuple):
     is_observed: bool
 
 
-def declarations(dataset: Any) -> Iterator[tuple[dict[str, int], Any]]:
-    """The ids by class name and the dataset that keeps them, outermost first."""
-    for _, holder in datasets_in(dataset):
-        if ids := _declared_by(holder):
-            yield ids, holder
-
-
-def _declared_by(holder: Any) -> dict[str, int]:
-    # MNIST's names belong to its class.
-    attributes = {k: v for kind in type(holder).__mro__[::-1] for k, v in vars(kind).items()}
-    attributes |= attributes_of(holder)
-    for name, value in attributes.items():
-        if _MAPS_NAMES.search(name) and (ids := _as_ids(value)):
-            return ids
-    for name, value in attributes.items():
-        # scikit-learn's encoders have `classes_`.
-        names = value if _LISTS_NAMES.fullmatch(name) else attributes_of(value).get("classes_")
-        if isinstance(names, list | tuple | np.ndarray) and len(names) < _MOST_CLASSES:
-            ids = {str(n): number for number, n in enumerate(names) if isinstance(n, str)}
-            if ids and len(ids) == len(names):
-                return ids
-    return {}
-
-
-def _as_ids(value: Any) -> dict[str, int]:
-    if not isinstance(value, dict) or len(value) > _MOST_CLASSES:
-        return {}
-    is_a_map = all(isinstance(k, str) and isinstance(v, int | np.integer) for k, v in value.items())
-    # Counts of each class are no ids.
-    is_dense = is_a_map and sorted(value.values()) in (
-        list(range(n, n + len(value))) for n in (0, 1)
-    )
-    return {name: int(number) for name, number in value.items()} if is_dense else {}
-
-
 def numberings(parts: list[Part]) -> list[Numbering]:
     """What samples come with counts above what datasets declare, which goes stale when edited."""
     listed = [_listed(part.dataset) for part in parts]
@@ -89,7 +50,7 @@ def numberings(parts: list[Part]) -> list[Numbering]:
     chosen = {*suspects[:2], *(shared[place] for place in spread(len(shared), _SHARED_FOLDERS))}
     found = []
     for part, ids, own in zip(parts, listed, folders, strict=True):
-        names = {name for declared, _ in declarations(part.dataset) for name in declared}
+        names = {name for declared, _ in declared_class_ids(part.dataset) for name in declared}
         unshared = sorted(name for name in own if uses[name] == 1)[:_OWN_FOLDERS]
         seen = _observed(
             part.patient, {n: own[n] for n in [*sorted(chosen), *unshared] if n in own}
@@ -105,7 +66,7 @@ def numberings(parts: list[Part]) -> list[Numbering]:
 
 
 def _listed(dataset: Any) -> dict[str, Hashable]:
-    ids, holder = next(declarations(dataset), ({}, None))
+    ids, holder = next(declared_class_ids(dataset), ({}, None))
     change = attributes_of(holder).get("target_transform")
     if change is None:
         return dict(ids)

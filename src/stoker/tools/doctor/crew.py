@@ -15,12 +15,12 @@ from torch.utils import data
 from stoker.loader import DataLoader
 from stoker.rng.generators import reseed
 from stoker.rng.owned import state_of
-from stoker.tools.doctor.holdings import generators_in, global_generators
 from stoker.tools.doctor.patient import LoaderProbe, Read
 from stoker.tools.doctor.probing.taps import Trace
 from stoker.tools.doctor.probing.tasks import Trouble
-from stoker.tools.doctor.samples import Array, digest, input_digest, thinned, views_in
 from stoker.tools.doctor.survey import origin_of
+from stoker.tools.inspect.meaning import generators_in, global_generators
+from stoker.tools.inspect.sample import Array, digest, images_in, input_digest, subsample
 
 # Each worker reads this many samples, and then the same ones again.
 ROUND = 8
@@ -137,7 +137,7 @@ class _Observer:
         origin = origin_of(Read("", sample, self._trace))
         self._trace.files, self._trace.untransformed = [], None
         self._count += 1
-        info, views = data.get_worker_info(), views_in(sample)
+        info, views = data.get_worker_info(), images_in(sample)
         is_drawn = views and self._patient.is_stream and self._count <= _THUMBNAILS
         sighting = Sighting(
             0,
@@ -172,4 +172,4 @@ def starts_by_fork(patient: LoaderProbe) -> bool:
 
 
 def _levels(image: Array) -> Array:
-    return np.quantile(thinned(image[:3]), np.linspace(0.05, 0.95, _QUANTILES), (1, 2)).ravel()
+    return np.quantile(subsample(image[:3]), np.linspace(0.05, 0.95, _QUANTILES), (1, 2)).ravel()

@@ -14,7 +14,7 @@ from stoker.io.sources.readers import opened
 from stoker.tools.doctor.origins import decoded, origins
 from stoker.tools.doctor.patient import Failure, LoaderProbe, Read, ReadError
 from stoker.tools.doctor.probing.taps import DEEP_MODES, Trace
-from stoker.tools.doctor.samples import image_in, input_digest
+from stoker.tools.inspect.sample import image_in, input_digest
 
 _MOST_FILES = 2000
 _MOST_DOWNLOADS = 32

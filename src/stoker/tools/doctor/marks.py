@@ -10,7 +10,7 @@ import numpy as np
 from stoker.io.sources.readers import opened
 from stoker.tools.doctor.origins import Origin, decoded, origins
 from stoker.tools.doctor.patient import LoaderProbe
-from stoker.tools.doctor.samples import Array, image_in, is_blank
+from stoker.tools.inspect.sample import Array, image_in, is_blank
 
 _MOST_SAMPLES = 60_000
 _MOST_STREAM_ITEMS = 1024

@@ -10,6 +10,7 @@ import torch
 from torch.utils import data
 
 from stoker.frontend.walk import attributes_of
+from stoker.tools.inspect.meaning import plain_key
 
 # How far a sampler of the user's own is followed.
 MOST_KEYS = 200_000
@@ -72,10 +73,6 @@ def population(loader: Any) -> Sequence[Any]:
     if not isinstance(keys, list | tuple | range | np.ndarray | torch.Tensor):
         keys = list({repr(key): key for key in islice(drawn(loader), MOST_KEYS)}.values())
     return keys  # type: ignore[no-any-return]
-
-
-def plain_key(key: Any) -> Any:
-    return key.item() if isinstance(key, torch.Tensor | np.integer) and key.ndim == 0 else key
 
 
 def spread(length: int, count: int) -> list[int]:

@@ -10,10 +10,10 @@ from PIL import Image
 from stoker.frontend.datasets import lower
 from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.sources.readers import opened
-from stoker.tools.doctor.holdings import innermost, located
 from stoker.tools.doctor.patient import LoaderProbe, ReadError
 from stoker.tools.doctor.probing.taps import FoundOrigin, Trace
-from stoker.tools.doctor.samples import Array, image_in
+from stoker.tools.inspect.meaning import leaf_datasets, locate_key
+from stoker.tools.inspect.sample import Array, image_in
 
 _PILOT = 8
 # Of samples that the dataset's own code must be asked for.
@@ -31,11 +31,11 @@ class Origin(NamedTuple):
 
 def origins(patient: LoaderProbe, keys: list[Any], files_only: bool = False) -> Iterator[Origin]:
     """In the order of `keys`. With `files_only`, nothing is read where there are no files."""
-    known = {id(inner): _pixels_of(inner) for _, inner in innermost(patient.dataset)}
+    known = {id(inner): _pixels_of(inner) for _, inner in leaf_datasets(patient.dataset)}
     by_file: bool | None = None
     traced = 0
     for number, key in enumerate(keys):
-        inner, index = located(patient.dataset, key)
+        inner, index = locate_key(patient.dataset, key)
         pixels = known.get(id(inner))
         if pixels is None or not isinstance(index, int) or not 0 <= index < len(pixels):
             if by_file is None:

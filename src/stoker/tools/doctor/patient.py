@@ -15,9 +15,9 @@ from stoker.loader import DataLoader
 from stoker.order.stream.source import is_stream
 from stoker.rng.generators import reseed
 from stoker.tools.doctor import order
-from stoker.tools.doctor.holdings import datasets_in
 from stoker.tools.doctor.probing.taps import Taps, Trace
-from stoker.tools.inspect.batch import Contents, contents_of
+from stoker.tools.inspect.batch import BatchContents, contents_of, contents_of_sample
+from stoker.tools.inspect.meaning import datasets_in, plain_key
 from stoker.trees import mapped
 
 _LONGEST_ERROR = 300
@@ -119,7 +119,7 @@ class LoaderProbe:
     def keys(self, count: int) -> list[Any]:
         """The same ones each time, from all over the part of the dataset that is used."""
         places = order.spread(len(self.population), count)
-        return [order.plain_key(self.population[place]) for place in places]
+        return [plain_key(self.population[place]) for place in places]
 
     def spot(self, key: Any) -> str:
         if self.is_stream:
@@ -166,10 +166,10 @@ class LoaderProbe:
         reseed(seed)
         return self.finish(copies[0] if self.loader.batch_sampler is None else copies)
 
-    def delivered(self, sample: Any) -> Contents:
+    def delivered(self, sample: Any) -> BatchContents:
         """What the training loop would get of it."""
         if not self.has_batch_code:
-            return contents_of([sample], 1)
+            return contents_of_sample(sample)
         # Two of one sample: MixUp leaves those as they are, and some collate_fns need a pair.
         size = 1 if self.loader.batch_size == 1 else 2
         return contents_of(self.batch([sample] * size, 0), size)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoker.tools.doctor.samples import Array
+from stoker.tools.inspect.sample import Array
 
 _SMALLEST_SIDE = 8
 _MOST_ROWS = 48

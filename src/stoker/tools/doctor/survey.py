@@ -1,6 +1,7 @@
 """The probe that most checks share: read some samples, and read them again."""
 
 import contextlib
+import numbers
 import random
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,19 +16,20 @@ from stoker.tools.doctor.exam import ProbeResults, UndecidedError
 from stoker.tools.doctor.patient import Failure, LoaderProbe, Read, describe
 from stoker.tools.doctor.probing.steps import Step
 from stoker.tools.doctor.probing.tasks import Trouble
-from stoker.tools.doctor.samples import (
-    Array,
-    Field,
-    batch_digest,
-    fields_in,
-    image_in,
-    input_digest,
-    inputs_in,
-    label_in,
-    thinned,
-    views_in,
-)
 from stoker.tools.doctor.scrambling import Scrambling, scrambling_of
+from stoker.tools.inspect.batch import BatchContents
+from stoker.tools.inspect.sample import (
+    Array,
+    as_array,
+    batch_digest,
+    image_in,
+    images_in,
+    input_digest,
+    label_in,
+    model_inputs,
+    subsample,
+)
+from stoker.tools.text import counted
 
 # The least and the most. Between them the number of values decides, and never the clock.
 _SAMPLES = 24, 160
@@ -37,6 +39,41 @@ _MOST_VALUES = 6_000_000
 STREAM_ITEMS = 128
 _BATCH_REPEATS = 8
 FEWEST = 4
+
+
+class Field(NamedTuple):
+    """How finite the numbers in one part of a sample are."""
+
+    path: str
+    is_input: bool
+    size: int
+    nans: int
+    infinities: int
+    # Whether the other values are all 0, 1 or -1, as in a row of labels with some unknown.
+    marks_unknowns: bool
+
+    def __str__(self) -> str:
+        counts = [f"{n:,} {x}" for n, x in ((self.nans, "NaN"), (self.infinities, "infinite")) if n]
+        return f"{' and '.join(counts)} of {counted(self.size, 'value')}"
+
+
+def fields_in(contents: BatchContents) -> list[Field]:
+    """Those of its first sample that hold numbers."""
+    fields = []
+    for path, rows in contents.columns:
+        value = rows[0]
+        if isinstance(value, list) and not all(isinstance(x, numbers.Number) for x in value):
+            continue
+        values = np.ravel(as_array(value) if isinstance(value, torch.Tensor) else value)
+        if values.dtype.kind not in "biufc":
+            continue
+        is_input = (contents.views or contents.columns)[0].path.startswith(path)
+        is_finite = np.isfinite(values)
+        faults = values[~is_finite]
+        nans = int(np.isnan(faults).sum())
+        marks = 0 < len(faults) < len(values) and np.isin(values[is_finite], (-1, 0, 1)).all()
+        fields.append(Field(path, is_input, len(values), nans, len(faults) - nans, bool(marks)))
+    return fields
 
 
 class Look(NamedTuple):
@@ -89,7 +126,7 @@ def survey(patient: LoaderProbe) -> Iterator[Reading | Failure | Trouble]:
             yield read
             continue
         draws = () if patient.is_stream else _next_draws()
-        views = views_in(read.sample)
+        views = images_in(read.sample)
         basics = read.spot, is_repeat, input_digest(read.sample), label_in(read.sample)
         details: dict[str, Any] = {}
         if not is_repeat:
@@ -166,7 +203,7 @@ def _cost(read: Read) -> int:
     """A large photo is slow to read, however small the sample."""
     source = read.trace.untransformed
     return max(
-        sum(view.size for view in views_in(read.sample)), 0 if source is None else source.size // 4
+        sum(view.size for view in images_in(read.sample)), 0 if source is None else source.size // 4
     )
 
 
@@ -180,7 +217,7 @@ def _details(patient: LoaderProbe, read: Read, views: list[Array]) -> dict[str, 
     with patient.taps.tracing(read.trace):
         contents = patient.delivered(read.sample)
     if patient.has_batch_code:
-        views = inputs_in(contents)
+        views = model_inputs(contents)
     details = {"fields": fields_in(contents), "steps": read.trace.steps}
     if not views or not np.isfinite(views[0]).any():
         return details
@@ -202,7 +239,7 @@ def _details(patient: LoaderProbe, read: Read, views: list[Array]) -> dict[str, 
 
 
 def _look(image: Array) -> Look:
-    values = np.nan_to_num(thinned(image), posinf=0, neginf=0)
+    values = np.nan_to_num(subsample(image), posinf=0, neginf=0)
     return Look(
         str(image.dtype),
         float(values.min()),
@@ -223,7 +260,7 @@ def _file_tint(path: str) -> float | None:
 def _tint(image: Array | None) -> float | None:
     if image is None or len(image) != 3 or image.dtype != np.uint8:
         return None
-    red, _, blue = thinned(image).mean((1, 2)) / 255
+    red, _, blue = subsample(image).mean((1, 2)) / 255
     return float(red - blue)
 
 

@@ -1,4 +1,4 @@
-"""Which parts of a batch are its images, its masks and its labels."""
+"""Which fields of a batch are its images, its masks and its labels."""
 
 import math
 import numbers
@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker.tools.inspect.columns import COLOUR_CHANNELS, Column, columns_of
+from stoker.tools.inspect.fields import COLOUR_CHANNELS, BatchField, fields_of
 
 _MASK_NAME = re.compile(r"mask|seg|label|target|annot", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"label|target|class|categor|\by\b", re.IGNORECASE)
@@ -23,51 +23,56 @@ _SMALLEST_FLATTENED_SIDE = 8
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """One picture for each sample."""
+class ImageField:
+    """A field that has an image or a mask for each sample."""
 
     path: str
     # An NCHW tensor or a list of CHW ones, on the batch's device and sharing its memory.
     images: Any
-    # How the batch holds each: "CHW", "HWC", "HW", "PIL" or "flat".
+    # How the batch stores each image: "CHW", "HWC", "HW", "PIL" or "flat".
     layout: str
     is_mask: bool = False
 
 
 @dataclass(frozen=True)
-class Contents:
-    # The model's input comes first.
-    views: list[Pictures]
-    masks: list[Pictures]
-    labels: Column | None
-    # Every part of the batch, these included.
-    columns: list[Column]
+class BatchContents:
+    # The images other than masks. The model's input comes first.
+    views: list[ImageField]
+    masks: list[ImageField]
+    labels: BatchField | None
+    # Every leaf of the batch, including those above.
+    columns: list[BatchField]
 
 
-def contents_of(batch: Any, size: int | None = None) -> Contents:
-    """Looks through tuples, dicts, dataclasses, plain objects and lists of samples.
+def contents_of(batch: Any, size: int | None = None) -> BatchContents:
+    """What a batch holds. It may be made of tuples, dicts, objects and lists of samples.
 
-    `size` is the number of samples expected. For one sample, pass `[sample]` and 1.
+    `size` is the expected number of samples.
     """
-    columns = columns_of(batch, size)
-    found = [pictures for column in columns for pictures in _pictures_in(column)]
+    fields = fields_of(batch, size)
+    found = [images for field in fields for images in _image_fields(field)]
     if not found:
-        found = [flat for column in columns[:1] if (flat := _unflattened(column))]
+        found = [flat for field in fields[:1] if (flat := _unflatten(field))]
     if not found:
-        return Contents([], [], _labels_among(columns[1:]), columns)
-    main = min(found, key=lambda pictures: (pictures.is_mask, _hints_at_mask(pictures)))
+        return BatchContents([], [], _choose_labels(fields[1:]), fields)
+    main = min(found, key=lambda field: (field.is_mask, _hints_at_mask(field)))
     others = [p for p in found if p is not main and _belongs_with(p, main)]
     masks = [replace(p, is_mask=True) for p in others if _is_mask_of(p, main)]
     views = [replace(main, is_mask=False), *(p for p in others if not _is_mask_of(p, main))]
-    rest = [c for c in columns if c.path != main.path and len(c.values) == len(main.images)]
-    return Contents(views, masks, _labels_among(rest), columns)
+    rest = [c for c in fields if c.path != main.path and len(c.values) == len(main.images)]
+    return BatchContents(views, masks, _choose_labels(rest), fields)
 
 
-def _pictures_in(column: Column) -> Iterator[Pictures]:
-    path, values = column
+def contents_of_sample(sample: Any) -> BatchContents:
+    return contents_of([sample], 1)
+
+
+def _image_fields(field: BatchField) -> Iterator[ImageField]:
+    """The field as CHW images: none if it holds no images, and several if it stacks views."""
+    path, values = field
     if isinstance(values, list) and all(isinstance(value, Image.Image) for value in values):
         is_mask = values[0].mode in ("P", "1")
-        yield Pictures(path, [_planes_of(image) for image in values], "PIL", is_mask)
+        yield ImageField(path, [_pil_to_tensor(image) for image in values], "PIL", is_mask)
         return
     tensors = values if isinstance(values, list) else [values]
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
@@ -78,25 +83,25 @@ def _pictures_in(column: Column) -> Iterator[Pictures]:
     shape, is_mask = shapes[0], isinstance(tensors[0], tv_tensors.Mask)
     if any(len(other) != len(shape) for other in shapes) or tensors[0].is_complex():
         return
-    values = _each(values, lambda x: x.detach().as_subclass(torch.Tensor))
+    values = _apply(values, lambda x: x.detach().as_subclass(torch.Tensor))
     if len(shape) == 2 and min(shape) >= _SMALLEST_SIDE:
-        yield Pictures(path, _each(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
+        yield ImageField(path, _apply(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
     elif len(shape) == 3 and min(shape[:2] if _has_channels_last(shape) else shape[1:]) > 0:
         if _has_channels_last(shape):
-            yield Pictures(path, _each(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
+            yield ImageField(path, _apply(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
         else:
-            yield Pictures(path, values, "CHW", is_mask)
+            yield ImageField(path, values, "CHW", is_mask)
     elif len(shape) == 4:
-        # Crops or frames. Video models put the channels before those.
+        # Each sample has several crops or frames. Video models put the channel axis first.
         has_channels_first = shape[0] in (1, 3) and not {shape[1], shape[3]} & {1, 3}
         axis = -3 if has_channels_first else -4
         for number in range(min(other[axis] for other in shapes)):
-            view = _each(values, lambda x, number=number: x.select(axis, number))
+            view = _apply(values, lambda x, number=number: x.select(axis, number))
             where = f"{path}[:, {':, ' * has_channels_first}{number}]"
-            yield from (replace(p, is_mask=is_mask) for p in _pictures_in(Column(where, view)))
+            yield from (replace(p, is_mask=is_mask) for p in _image_fields(BatchField(where, view)))
 
 
-def _each(values: Any, change: Any) -> Any:
+def _apply(values: Any, change: Any) -> Any:
     return list(map(change, values)) if isinstance(values, list) else change(values)
 
 
@@ -106,43 +111,43 @@ def _has_channels_last(shape: torch.Size) -> bool:
     return shape[2] in COLOUR_CHANNELS or 0 < 2 * shape[2] < min(shape[:2])
 
 
-def _planes_of(image: Image.Image) -> torch.Tensor:
+def _pil_to_tensor(image: Image.Image) -> torch.Tensor:
     if image.mode not in ("1", "L", "P", "RGB", "RGBA", "F") and image.mode[0] != "I":
         image = image.convert("RGB")
     rows = np.atleast_3d(np.array(image, np.int32 if image.mode[0] == "I" else None))
     return torch.from_numpy(rows).permute(2, 0, 1)
 
 
-def _unflattened(column: Column) -> Pictures | None:
-    """Square images as the rows that a multilayer perceptron takes."""
-    path, values = column
+def _unflatten(field: BatchField) -> ImageField | None:
+    """Recognises square images that were flattened to rows, as for a multilayer perceptron."""
+    path, values = field
     if isinstance(values, torch.Tensor) and values.ndim == 2:
         for channels in (1, 3):
             side = math.isqrt(values.shape[1] // channels)
             if side >= _SMALLEST_FLATTENED_SIDE and channels * side**2 == values.shape[1]:
-                return Pictures(path, values.detach().reshape(-1, channels, side, side), "flat")
+                return ImageField(path, values.detach().reshape(-1, channels, side, side), "flat")
     return None
 
 
-def _hints_at_mask(pictures: Pictures) -> bool:
-    dtype = pictures.images[0].dtype
+def _hints_at_mask(field: ImageField) -> bool:
+    dtype = field.images[0].dtype
     holds_ids = not dtype.is_floating_point and dtype != torch.uint8
-    is_named = bool(_MASK_NAME.search(pictures.path)) and len(pictures.images[0]) != 3
+    is_named = bool(_MASK_NAME.search(field.path)) and len(field.images[0]) != 3
     return holds_ids or is_named
 
 
-def _belongs_with(pictures: Pictures, main: Pictures) -> bool:
-    """Tells a further picture from a matrix of something else, such as a text's embeddings."""
-    if len(pictures.images) != len(main.images):
+def _belongs_with(field: ImageField, main: ImageField) -> bool:
+    """Tells a further view or a mask from another matrix, such as the embeddings of a text."""
+    if len(field.images) != len(main.images):
         return False
-    (channels, *size), (_, *main_size) = pictures.images[0].shape, main.images[0].shape
-    is_alike = pictures.layout == main.layout and channels == len(main.images[0])
-    return is_alike or size == main_size or pictures.is_mask or _hints_at_mask(pictures)
+    (channels, *size), (_, *main_size) = field.images[0].shape, main.images[0].shape
+    is_alike = field.layout == main.layout and channels == len(main.images[0])
+    return is_alike or size == main_size or field.is_mask or _hints_at_mask(field)
 
 
-def _is_mask_of(pictures: Pictures, main: Pictures) -> bool:
-    first, main_first = pictures.images[0], main.images[0]
-    if pictures.is_mask or (_hints_at_mask(pictures) and not _hints_at_mask(main)):
+def _is_mask_of(field: ImageField, main: ImageField) -> bool:
+    first, main_first = field.images[0], main.images[0]
+    if field.is_mask or (_hints_at_mask(field) and not _hints_at_mask(main)):
         return True
     if len(first) != len(main_first):
         return len(first) != 3
@@ -155,11 +160,11 @@ def _is_binary(image: torch.Tensor) -> bool:
     return not image.is_meta and bool(((image == 0) | (image == 1)).all())
 
 
-def _labels_among(columns: list[Column]) -> Column | None:
-    def rank(column: Column) -> tuple[bool, bool]:
-        return not _LABEL_NAME.search(column.path), isinstance(column.values[0], str)
+def _choose_labels(fields: list[BatchField]) -> BatchField | None:
+    def rank(field: BatchField) -> tuple[bool, bool]:
+        return not _LABEL_NAME.search(field.path), isinstance(field.values[0], str)
 
-    return min((c for c in columns if _is_label(c.values[0])), key=rank, default=None)
+    return min((c for c in fields if _is_label(c.values[0])), key=rank, default=None)
 
 
 def _is_label(value: Any) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 from stoker.errors import printable
 from stoker.frontend.walk import attributes_of
-from stoker.tools.inspect.batch import Contents, Pictures, contents_of
+from stoker.tools.inspect.batch import BatchContents, ImageField, contents_of
 from stoker.tools.inspect.meaning import Normalisation, class_names, layers_of, normalisations_in
 from stoker.tools.show.captions import captions_of
 from stoker.tools.show.grid import Cell, Sheet
@@ -45,7 +45,7 @@ class Sample:
     descriptions: list[str]
 
     @classmethod
-    def of(cls, contents: Contents, row: int) -> "Sample":
+    def of(cls, contents: BatchContents, row: int) -> "Sample":
         views, masks = contents.views[:_MOST_VIEWS], contents.masks[:_MOST_MASKS]
         return cls(
             [pictures.images[row].to("cpu", copy=True) for pictures in views],
@@ -55,7 +55,7 @@ class Sample:
         )
 
 
-def drawable_contents(batch: Any, size: int | None) -> Contents:
+def drawable_contents(batch: Any, size: int | None) -> BatchContents:
     contents = contents_of(batch, size)
     if not contents.views:
         parts = ", ".join(
@@ -110,7 +110,7 @@ def sheet_of(title: str, samples: Sequence[Sample], legend: Legend) -> Sheet:
     return Sheet(title, cells, notes, list(warnings))
 
 
-def _described(pictures: Pictures) -> str:
+def _described(pictures: ImageField) -> str:
     first = pictures.images[0]
     is_ragged = isinstance(pictures.images, list) and len({x.shape for x in pictures.images}) > 1
     size = "mixed sizes" if is_ragged else "x".join(map(str, first.shape))

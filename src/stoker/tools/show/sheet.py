@@ -18,7 +18,7 @@ from stoker.order.chunks import Chunk
 from stoker.runtime.dry_run import NO_BATCH, Coming, ListedOrder, generators_restored, rehearsing
 from stoker.runtime.engine import Engine, Request
 from stoker.runtime.executors.iterable import Batching
-from stoker.tools.inspect.batch import Contents, contents_of
+from stoker.tools.inspect.batch import BatchContents, contents_of_sample
 from stoker.tools.show.cells import (
     MOST_PICTURES,
     Legend,
@@ -74,7 +74,7 @@ def _as_batch(batch: Any, is_batched: bool) -> Any:
     """With batch_size=None, the dataset gives either single samples or batches of its own."""
     if is_batched:
         return batch
-    views = contents_of([batch], 1).views
+    views = contents_of_sample(batch).views
     return [batch] if views and "[:, " not in views[0].path else batch
 
 
@@ -162,13 +162,13 @@ def _load(engine: Engine, request: Request, places: list[_Place]) -> list[Sample
     ]
 
 
-def _contents(engine: Engine, request: Request, chunks: list[Chunk]) -> Iterator[Contents]:
+def _contents(engine: Engine, request: Request, chunks: list[Chunk]) -> Iterator[BatchContents]:
     with rehearsing(engine, replace(request, order=ListedOrder(chunks))) as batches:
         for chunk, batch in zip(chunks, batches, strict=True):
             yield drawable_contents(_as_batch(batch, request.plan.options.batched), len(chunk))
 
 
-def _count(contents: Contents) -> int:
+def _count(contents: BatchContents) -> int:
     return len(contents.views[0].images)
 
 

@@ -19,7 +19,7 @@ from stoker.tools.doctor.exam import (
     fix,
 )
 from stoker.tools.doctor.patient import Failure, LoaderProbe, Read
-from stoker.tools.doctor.samples import Array, is_blank, rows_in, thinned
+from stoker.tools.inspect.sample import Array, batch_inputs, is_blank, subsample
 
 _SAMPLES = 3
 _COPIES = 8
@@ -80,12 +80,12 @@ def _trial(spot: str, culprit: str, make: Callable[[int], Any]) -> Trial | None:
     # Batches of different sizes are not compared: multi-scale training has one size a batch.
     by_shape: dict[Any, list[list[Array]]] = {}
     for seed in range(_BATCHES):
-        rows = rows_in(make(seed), _COPIES)[:_COPIES]
+        rows = batch_inputs(make(seed), _COPIES)[:_COPIES]
         if len(rows) < _COPIES:
             return None
         shows_detail |= any(np.isfinite(row).all() and not is_blank(row) for row in rows)
         shapes = tuple(row.shape for row in rows)
-        by_shape.setdefault(shapes, []).append([thinned(row, 24).ravel() for row in rows])
+        by_shape.setdefault(shapes, []).append([subsample(row, 24).ravel() for row in rows])
         # Levels may be rounded after they are mixed.
         tolerance = 1 if rows[0].dtype.kind in "iu" else 1e-4 * float(np.abs(rows[0]).max())
     batches = max(by_shape.values(), key=len)

@@ -15,7 +15,6 @@ from stoker.tools.doctor.class_ids import (
     MOST_FILES,
     Numbering,
     Part,
-    declarations,
     labels_at,
     numberings,
     sampled_labels,
@@ -30,9 +29,9 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import datasets_in, innermost, located
 from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.survey import survey
+from stoker.tools.inspect.meaning import datasets_in, declared_class_ids, leaf_datasets, locate_key
 from stoker.tools.text import counted, some
 
 _CLUTTER = (".ipynb_checkpoints", ".DS_Store", ".git", "__MACOSX", "__pycache__", "@eaDir")
@@ -95,17 +94,17 @@ def _part_numberings(joined: LoaderProbe, path: str) -> Iterator[tuple[str, Numb
     """Each part whose ids are known: its path, those ids, and whether the user maps them."""
     keys: dict[int, list[Any]] = {}
     for key in joined.keys(MOST_FILES):
-        keys.setdefault(id(located(joined.dataset, key)[0]), []).append(key)
+        keys.setdefault(id(locate_key(joined.dataset, key)[0]), []).append(key)
     parts = {
         where: Part(joined, inner, keys.pop(id(inner)))
-        for where, inner in innermost(joined.dataset, path)
+        for where, inner in leaf_datasets(joined.dataset, path)
         if id(inner) in keys
     }
     parts = dict(list(parts.items())[:_MOST_PARTS])
     for (where, part), numbering in zip(
         parts.items(), numberings(list(parts.values())), strict=True
     ):
-        _, holder = next(declarations(part.dataset), (None, part.dataset))
+        _, holder = next(declared_class_ids(part.dataset), (None, part.dataset))
         is_wrapped = holder is not part.dataset
         # A wrapper or an edit of the targets may have moved the ids that a list declares.
         if numbering.is_observed or (
@@ -223,7 +222,7 @@ def _is_episodic(exam: ProbeResults, patient: LoaderProbe) -> bool:
 
 
 def hidden_names(patient: LoaderProbe) -> Iterator[dict[str, int] | None]:
-    found = list(declarations(patient.dataset))
+    found = list(declared_class_ids(patient.dataset))
     hidden = {
         name: number
         for ids, holder in found

@@ -17,10 +17,10 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import datasets_in, everything_in, innermost, located
 from stoker.tools.doctor.patient import LoaderProbe, Read
-from stoker.tools.doctor.samples import Field, as_array, fields_in
-from stoker.tools.doctor.survey import readings, survey
+from stoker.tools.doctor.survey import Field, fields_in, readings, survey
+from stoker.tools.inspect.meaning import datasets_in, leaf_datasets, locate_key, objects_in
+from stoker.tools.inspect.sample import as_array
 from stoker.tools.text import counted, some
 
 _MOST_STORED_VALUES = 200_000_000
@@ -37,9 +37,11 @@ def _stored_suspects(patient: LoaderProbe) -> Iterator[tuple[str, list[Field]]]:
 
     The dataset may mend it or not use it, so its sample is read.
     """
-    rows = {(id(inner), row) for _, inner in innermost(patient.dataset) for row in _bad_rows(inner)}
+    rows = {
+        (id(inner), row) for _, inner in leaf_datasets(patient.dataset) for row in _bad_rows(inner)
+    }
     for key in patient.keys(_MOST_KEYS) if rows else ():
-        inner, row = located(patient.dataset, key)
+        inner, row = locate_key(patient.dataset, key)
         if isinstance(row, int) and (id(inner), row) in rows:
             for read in patient.reads_of([key]):
                 if isinstance(read, Read):
@@ -47,7 +49,7 @@ def _stored_suspects(patient: LoaderProbe) -> Iterator[tuple[str, list[Field]]]:
 
 
 def _bad_rows(dataset: Any) -> Iterator[int]:
-    for _, item in everything_in(("", dataset)):
+    for _, item in objects_in(("", dataset)):
         for array in _float_arrays(item):
             if array.shape[:1] == (len(dataset),) and 0 < array.size <= _MOST_STORED_VALUES:
                 sums = array.sum(tuple(range(1, array.ndim)))

@@ -12,9 +12,9 @@ from stoker.tools.doctor.exam import (
     fix,
 )
 from stoker.tools.doctor.findings import Severity
-from stoker.tools.doctor.holdings import global_generators
 from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.survey import FEWEST, readings, survey
+from stoker.tools.inspect.meaning import global_generators
 
 # Fewer random samples than this could agree by chance.
 _FEWEST_RANDOM = 3

@@ -20,11 +20,11 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import innermost
 from stoker.tools.doctor.marks import Mark, marked
 from stoker.tools.doctor.origins import Origin, decoded
 from stoker.tools.doctor.patient import LoaderProbe
-from stoker.tools.doctor.samples import image_in, is_blank
+from stoker.tools.inspect.meaning import leaf_datasets
+from stoker.tools.inspect.sample import image_in, is_blank
 
 _MOST_INDICES = 2_000_000
 _EXAMPLES = 2
@@ -71,7 +71,7 @@ def leaks(train: LoaderProbe, val: LoaderProbe) -> Iterator[Leaks]:
 
 def _shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
     """Subsets of one dataset, or samplers over it."""
-    ours, theirs = ({id(inner) for _, inner in innermost(p.dataset)} for p in (train, val))
+    ours, theirs = ({id(inner) for _, inner in leaf_datasets(p.dataset)} for p in (train, val))
     if ours.isdisjoint(theirs):
         return Leaks()
     branches: dict[int, int] = {}

@@ -7,8 +7,8 @@ import numpy as np
 from stoker.tools.doctor.checks.values import constants, value_range
 from stoker.tools.doctor.exam import BOTH, Check, ProbeResults, Problem, Verdict, fix
 from stoker.tools.doctor.patient import LoaderProbe
-from stoker.tools.doctor.samples import Array
 from stoker.tools.doctor.survey import Look, Reading, survey, varied_looks
+from stoker.tools.inspect.sample import Array
 
 # Augmentation alone changes an image's range by less than this.
 _SCALE_RATIO = 1.8

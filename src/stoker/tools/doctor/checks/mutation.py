@@ -21,9 +21,9 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import everything_in, generators_in, innermost, located
 from stoker.tools.doctor.patient import Failure, LoaderProbe, Read, ReadError
-from stoker.tools.doctor.samples import as_array, digest
+from stoker.tools.inspect.meaning import generators_in, leaf_datasets, locate_key, objects_in
+from stoker.tools.inspect.sample import as_array, digest
 from stoker.tools.text import counted
 
 _SAMPLES = 6
@@ -58,7 +58,7 @@ def mutations(patient: LoaderProbe) -> Iterator[Mutation | Failure | None]:
 def _mutation(patient: LoaderProbe, key: Any) -> Mutation | None:
     """None if there was no sample, or one that changes without a store in sight."""
     root = f"{patient.name}.dataset", patient.dataset
-    _, index = located(patient.dataset, key)
+    _, index = locate_key(patient.dataset, key)
     with states_restored(generators_in(root).values()):
         first = _result(patient, key, 0)
         before, later = _stored(root, index), []
@@ -86,12 +86,10 @@ def _result(patient: LoaderProbe, key: Any, seed: int) -> list[bytes]:
 
 def _stored(root: tuple[str, Any], index: Any) -> dict[str, int]:
     """A checksum for each container of samples. Scratch arrays and counters are not such."""
-    lengths = {len(inner) for _, inner in innermost(root[1]) if hasattr(inner, "__len__")}
+    lengths = {len(inner) for _, inner in leaf_datasets(root[1]) if hasattr(inner, "__len__")}
     shortest = min(lengths, default=2)
     return {
-        path: _checksum(item, index)
-        for path, item in everything_in(root)
-        if _is_store(item, shortest)
+        path: _checksum(item, index) for path, item in objects_in(root) if _is_store(item, shortest)
     }
 
 

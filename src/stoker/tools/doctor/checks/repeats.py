@@ -18,7 +18,6 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import innermost, transforms_of
 from stoker.tools.doctor.order import sampler_of, samplers_in
 from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.survey import (
@@ -29,6 +28,7 @@ from stoker.tools.doctor.survey import (
     require_batches,
     survey,
 )
+from stoker.tools.inspect.meaning import leaf_datasets, transforms_of
 from stoker.tools.text import some
 
 _AUGMENT_ON_EACH_READ = (
@@ -157,8 +157,8 @@ def random_eval(exam: ProbeResults, val: LoaderProbe) -> Verdict:
 
 
 def shared_transform(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
-    ours = innermost(train.dataset, f"{train.name}.dataset")
-    theirs = {id(inner): path for path, inner in innermost(val.dataset, f"{val.name}.dataset")}
+    ours = leaf_datasets(train.dataset, f"{train.name}.dataset")
+    theirs = {id(inner): path for path, inner in leaf_datasets(val.dataset, f"{val.name}.dataset")}
     shared = [(path, inner) for path, inner in ours if id(inner) in theirs]
     if not shared:
         return "each loader has a dataset of its own"

@@ -19,7 +19,7 @@ from stoker.tools.doctor.exam import (
     fix,
 )
 from stoker.tools.doctor.patient import Failure, LoaderProbe, Read
-from stoker.tools.doctor.samples import label_in
+from stoker.tools.inspect.sample import label_in
 
 _PAIRS = 40
 _STREAM_ITEMS = 2048

@@ -18,8 +18,8 @@ from stoker.tools.doctor.exam import (
     Verdict,
     fix,
 )
-from stoker.tools.doctor.holdings import everything_in
 from stoker.tools.doctor.patient import LoaderProbe
+from stoker.tools.inspect.meaning import objects_in
 
 _FEWEST_ITEMS = 8
 _SHARED_SHARE = 0.35
@@ -61,7 +61,7 @@ def _holds_data(dataset: object) -> bool:
         isinstance(item, list | tuple | np.ndarray | torch.Tensor)
         and getattr(item, "ndim", 1)
         and len(item) >= _FEWEST_STORED
-        for _, item in everything_in(("", dataset))
+        for _, item in objects_in(("", dataset))
     )
 
 

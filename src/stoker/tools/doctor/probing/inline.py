@@ -13,11 +13,11 @@ import torch
 
 from stoker.rng.generators import Snapshot
 from stoker.runtime.dry_run import states_restored
-from stoker.tools.doctor.holdings import everything_in, generators_in, global_generators
 from stoker.tools.doctor.patient import LoaderProbe, describe
 from stoker.tools.doctor.probing.guard import Guard, WriteRefused
 from stoker.tools.doctor.probing.reach import hazard_in
 from stoker.tools.doctor.probing.tasks import OUT_OF_TIME, Outcome, Task
+from stoker.tools.inspect.meaning import generators_in, global_generators, objects_in
 
 _MOST_BYTES = 1 << 30
 _READ_FROM_A_LOADER = ("dataset", "sampler", "batch_sampler", "collate_fn", "batch_transform")
@@ -38,7 +38,7 @@ def _run_on_copies(tasks: list[Task], deadline: float) -> dict[Task, Outcome]:
     roots = [
         (name, getattr(p.loader, name, None)) for p in patients for name in _READ_FROM_A_LOADER
     ]
-    arrays = [x for _, x in everything_in(*roots) if isinstance(x, np.ndarray | torch.Tensor)]
+    arrays = [x for _, x in objects_in(*roots) if isinstance(x, np.ndarray | torch.Tensor)]
     # One memo, so that what the loaders share their copies share.
     memo: dict[int, Any] = {id(x): x for x in global_generators().values()}
     try:

@@ -14,7 +14,7 @@ from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 from torchvision.transforms.v2.functional import _utils as v2_kernels
 
-from stoker.tools.doctor.samples import Array, as_array
+from stoker.tools.inspect.sample import Array, as_array
 
 # Normalize, and the steps that take floats to be from 0 to 1.
 _TORCHVISION_STEPS = (

@@ -16,9 +16,9 @@ from PIL import Image
 
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.frontend.walk import TAPPED
-from stoker.tools.doctor.holdings import datasets_in, transforms_of
 from stoker.tools.doctor.probing.steps import Step, step_taps
-from stoker.tools.doctor.samples import Array, image_in
+from stoker.tools.inspect.meaning import datasets_in, transforms_of
+from stoker.tools.inspect.sample import Array, image_in
 
 # Readers that open a file without Python's `open`.
 _NATIVE_READERS = (("cv2", "imread"), ("torchvision.io.image", "read_file"))

@@ -1,3 +1,4 @@
+import random
 import types
 
 import pytest
@@ -6,7 +7,16 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision import models, transforms
 from torchvision.transforms import v2
 
-from stoker.tools.inspect.meaning import Normalisation, class_names, normalisations_in
+from stoker.tools.inspect.meaning import (
+    Normalisation,
+    class_names,
+    declared_class_ids,
+    generators_in,
+    leaf_datasets,
+    locate_key,
+    normalisations_in,
+    transforms_of,
+)
 from tests.support import MEAN_AND_STD, cifar
 
 GLOBAL_TRANSFORM = transforms.Normalize(*MEAN_AND_STD)
@@ -62,3 +72,25 @@ def test_undoing_gives_the_values_back():
 )
 def test_class_names_come_from_the_outermost_layer_that_has_them(dataset, names):
     assert class_names(dataset) == names
+
+
+def test_a_key_is_followed_to_its_leaf_dataset():
+    first, second = Holder(), Holder()
+    nested = Subset(ConcatDataset([first, second]), torch.tensor([1, 0]))
+    assert leaf_datasets(nested) == [
+        ("dataset.dataset.datasets[0]", first),
+        ("dataset.dataset.datasets[1]", second),
+    ]
+    assert [locate_key(nested, key) for key in (0, 1)] == [(second, 0), (first, 0)]
+
+
+def test_transforms_of_images_and_generators_of_its_own_are_found():
+    own = random.Random(0)
+    dataset = Holder(augment=abs, target_transform=abs, rng=own, shared=torch.default_generator)
+    assert list(transforms_of(dataset)) == ["augment"]
+    assert generators_in(("dataset", dataset)) == {"dataset.rng": own}
+
+
+def test_sizes_of_classes_are_not_taken_for_their_ids():
+    dataset = Holder(class_sizes={"a": 40, "b": 7}, classes=["b", "a"])
+    assert list(declared_class_ids(Subset(dataset, [0]))) == [({"b": 0, "a": 1}, dataset)]

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker.tools.inspect.batch import contents_of
+from stoker.tools.inspect.batch import contents_of, contents_of_sample
 
 Pair = collections.namedtuple("Pair", "image label")
 
@@ -107,9 +107,9 @@ def test_images_are_channels_first_whatever_the_batch_has():
         assert torch.equal(pictures.images, images)
 
 
-def test_one_sample_is_a_list_of_one():
+def test_one_sample_is_read_as_a_batch_of_one():
     mask = tv_tensors.Mask(torch.zeros(8, 9, dtype=torch.uint8))
-    contents = contents_of([(mask, rand(1, 8, 9), 4)], 1)
+    contents = contents_of_sample((mask, rand(1, 8, 9), 4))
     assert (contents.views[0].path, contents.masks[0].path) == ("[1]", "[0]")
     assert contents.labels.values == [4]
 

@@ -1,4 +1,8 @@
-"""A batch of any structure as flat columns, each with one value for each sample."""
+"""Flattening a batch of any structure into fields, each with one value for each sample.
+
+`stoker.trees` only visits tensors. This walk also keeps paths, numbers, text and images, and tells
+a list of samples from a list of fields, which it then turns into fields.
+"""
 
 import dataclasses
 import numbers
@@ -12,38 +16,41 @@ from PIL import Image
 from stoker.frontend.walk import attributes_of
 
 COLOUR_CHANNELS = (1, 3, 4)
-_DEEPEST = 6
-_SINGLE = (str, bytes, numbers.Number, np.generic, Image.Image)
+_MAX_DEPTH = 6
+_SCALARS = (str, bytes, numbers.Number, np.generic, Image.Image)
 
 
-class Column(NamedTuple):
-    # Such as "[0]", "['image']" or ".target['masks']"; empty if the batch is nothing else.
+class BatchField(NamedTuple):
+    """One leaf of a batch."""
+
+    # Such as "[0]", "['image']" or ".target['masks']". It is empty if the leaf is the whole batch.
     path: str
     # A tensor whose first dimension counts the samples, or a list.
     values: Any
 
 
-def columns_of(batch: Any, size: int | None = None) -> list[Column]:
-    """`size`, the number of samples expected, only settles what the shapes leave open."""
-    found: list[Column] = []
+def fields_of(batch: Any, size: int | None = None) -> list[BatchField]:
+    """The leaves, in order. `size` is the expected number of samples, and only breaks ties."""
+    found: list[BatchField] = []
 
     def visit(path: str, node: Any, depth: int) -> None:
-        node = _plain(node)
+        node = _to_dense(node)
         count = size or (len(found[0].values) if found else None)
         if isinstance(node, torch.Tensor):
             if node.ndim and len(node):
-                found.append(Column(path, node))
-        elif isinstance(node, list | tuple) and _lists_samples(node, count):
-            found.extend(_transposed(path, node, depth))
-        elif depth < _DEEPEST:
-            for suffix, member in _members(node).items():
+                found.append(BatchField(path, node))
+        elif isinstance(node, list | tuple) and _is_sample_list(node, count):
+            found.extend(_transpose(path, node, depth))
+        elif depth < _MAX_DEPTH:
+            for suffix, member in _children(node).items():
                 visit(path + suffix, member, depth + 1)
 
     visit("", batch, 0)
     return found
 
 
-def _plain(node: Any) -> Any:
+def _to_dense(node: Any) -> Any:
+    """Turns NumPy arrays, and sparse or nested tensors, into plain tensors or lists."""
     if isinstance(node, np.ndarray):
         if node.dtype.kind not in "biuf":
             return node.tolist()
@@ -56,8 +63,9 @@ def _plain(node: Any) -> Any:
     return node
 
 
-def _members(node: Any) -> dict[str, Any]:
-    if isinstance(node, (*_SINGLE, torch.Tensor, np.ndarray, type)):
+def _children(node: Any) -> dict[str, Any]:
+    """The members of a container, by the text that each adds to a path."""
+    if isinstance(node, (*_SCALARS, torch.Tensor, np.ndarray, type)):
         return {}
     if isinstance(node, Mapping):
         return {f"[{key!r}]": value for key, value in node.items()}
@@ -70,17 +78,17 @@ def _members(node: Any) -> dict[str, Any]:
     return {f".{name}": value for name, value in attributes_of(node).items() if name[0] != "_"}
 
 
-def _lists_samples(node: Sequence[Any], count: int | None) -> bool:
+def _is_sample_list(node: Sequence[Any], count: int | None) -> bool:
     """Whether the members are samples, rather than the fields or the views of a whole batch."""
-    if not node or hasattr(node, "_fields") or len(set(map(_outline, node)) - {()}) > 1:
+    if not node or hasattr(node, "_fields") or len(set(map(_signature, node)) - {()}) > 1:
         return False
     firsts = [_first_leaf(member) for member in node]
-    if isinstance(node[0], _SINGLE):
+    if isinstance(node[0], _SCALARS):
         return True
     if count is not None:
-        are_columns = all(_length(member) == count for member in node)
-        if are_columns != (len(node) == count):
-            return not are_columns
+        are_fields = all(_batch_length(member) == count for member in node)
+        if are_fields != (len(node) == count):
+            return not are_fields
     if not all(isinstance(first, torch.Tensor | np.ndarray) and first.ndim for first in firsts):
         return True
     shape: Any = () if _is_nested(firsts[0]) else firsts[0].shape
@@ -88,20 +96,20 @@ def _lists_samples(node: Sequence[Any], count: int | None) -> bool:
     return bool(shape) and (is_one_image or len({len(first) for first in firsts}) > 1)
 
 
-def _outline(node: Any, is_inside: bool = False) -> object:
-    """Equal for two samples of one dataset, and () for one that could be like any."""
+def _signature(node: Any, is_inside: bool = False) -> object:
+    """A value that is equal for two samples of one dataset. It is () for an empty sample."""
     if isinstance(node, torch.Tensor | np.ndarray):
         return node.ndim, node.dtype
     if isinstance(node, list | tuple) and not is_inside:
-        return tuple(dict.fromkeys(_outline(member, True) for member in node))
+        return tuple(dict.fromkeys(_signature(member, True) for member in node))
     if isinstance(node, Image.Image | numbers.Number):
         return isinstance(node, Image.Image)
     return () if node is None else type(node)
 
 
-def _length(node: Any) -> int | None:
-    """How many samples it would hold as a part of a batch."""
-    if isinstance(node, list | tuple) and len(set(map(_outline, node))) == 1:
+def _batch_length(node: Any) -> int | None:
+    """How many samples the node would hold if it were a field of a batch."""
+    if isinstance(node, list | tuple) and len(set(map(_signature, node))) == 1:
         first = _first_leaf(node)
         if getattr(first, "ndim", 0) < 4:
             return len(node)
@@ -114,23 +122,24 @@ def _is_nested(node: Any) -> bool:
 
 
 def _first_leaf(node: Any) -> Any:
-    for _ in range(_DEEPEST):
-        if not (members := _members(node)):
+    for _ in range(_MAX_DEPTH):
+        if not (members := _children(node)):
             break
         node = next(iter(members.values()))
     return node
 
 
-def _transposed(path: str, samples: Sequence[Any], depth: int) -> Iterator[Column]:
-    samples = [_plain(sample) for sample in samples]
-    members = [_members(sample) for sample in samples]
+def _transpose(path: str, samples: Sequence[Any], depth: int) -> Iterator[BatchField]:
+    """Turns a list of samples into fields."""
+    samples = [_to_dense(sample) for sample in samples]
+    members = [_children(sample) for sample in samples]
     is_list_of_values = all(
         isinstance(sample, list) and all(isinstance(x, str | numbers.Number) for x in sample)
         for sample in samples
     )
     is_regular = members[0] and all(fields.keys() == members[0].keys() for fields in members)
-    if is_list_of_values or not is_regular or depth >= _DEEPEST:
-        yield Column(path, samples)
+    if is_list_of_values or not is_regular or depth >= _MAX_DEPTH:
+        yield BatchField(path, samples)
         return
     for suffix in members[0]:
-        yield from _transposed(path + suffix, [fields[suffix] for fields in members], depth + 1)
+        yield from _transpose(path + suffix, [fields[suffix] for fields in members], depth + 1)
