@@ -36,9 +36,9 @@ from stoker.runtime.skips import Skipped
 from stoker.runtime.starting import start_request
 from stoker.runtime.waits import WaitLog, Waits
 from stoker.runtime.workers.pool import WorkerSettings
-from stoker.tools.explain.explanation import Explanation
-from stoker.tools.profile.findings import measure
-from stoker.tools.profile.profile import Profile
+from stoker.tools.explain import Explanation
+from stoker.tools.profile.measure import measure
+from stoker.tools.profile.report import Profile
 from stoker.tools.show.display import display, png_file
 from stoker.tools.show.sheet import loader_sheet
 
@@ -300,8 +300,7 @@ class DataLoader(data.DataLoader[T_co]):
 
         Print it. It takes a few seconds, and moves no epoch and no generator.
         """
-        waits = self._waits.telling()
-        return Profile(measure(self._engine, self._coming, waits, self._cache_settings()))
+        return Profile(measure(self._dry_run(), self._waits.telling()))
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
         self._option_values = {**self._option_values, **options}

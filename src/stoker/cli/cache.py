@@ -1,16 +1,20 @@
-"""`stoker cache`."""
+"""`stoker cache`: listing and clearing the cache files in a folder."""
 
 import argparse
 import os
+import time
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from stoker.cache.folder import Entry, entries
+from stoker.cache.header import Label
 from stoker.cache.settings import size_text
 from stoker.cli.arguments import Commands
 from stoker.cli.exits import Exit
 from stoker.cli.output import print_json
 from stoker.errors import printable
-from stoker.tools.explain.cache_files import as_json, listing
+from stoker.tools.text import table
 
 
 def add(commands: Commands) -> argparse.ArgumentParser:
@@ -35,11 +39,11 @@ def run(options: argparse.Namespace) -> Exit:
         raise ValueError(f"{options.folder} is not a folder. Name the loader's cache_dir.")
     found = list(entries(options.folder))
     if found and not options.json:
-        print(listing(found))
+        print(table([("file", "size", "written", "samples", "holds", "of"), *map(_row, found)]))
     counted = list(filter(_delete, found)) if options.clear else found
     total = size_text(sum(entry.size for entry in counted))
     if options.json:
-        print_json({"caches": map(as_json, found), "cleared": options.clear})
+        print_json({"caches": map(_as_json, found), "cleared": options.clear})
     elif not found:
         print(f"There are no caches in {printable(options.folder.absolute())}.")
     elif options.clear:
@@ -51,7 +55,7 @@ def run(options: argparse.Namespace) -> Exit:
 
 
 def _delete(entry: Entry) -> bool:
-    """False for another user's file."""
+    """Returns False for another user's file, which stays."""
     try:
         if entry.is_readable:
             entry.path.unlink(missing_ok=True)
@@ -60,3 +64,30 @@ def _delete(entry: Entry) -> bool:
             raise
         return False
     return entry.is_readable
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified))
+    start = entry.path.name, size_text(entry.size), written
+    if not entry.is_readable:
+        return *start, "", "private to another user", ""
+    if entry.header is None:
+        return *start, "", "damaged, or from a later stoker", ""
+    label = entry.header.label
+    return *start, f"{entry.header.counters.records:,}", _contents_text(label), label.source
+
+
+def _as_json(entry: Entry) -> dict[str, Any]:
+    header = entry.header
+    return {
+        "path": str(entry.path.absolute()),
+        "bytes": entry.size,
+        "written": datetime.fromtimestamp(entry.modified, UTC).isoformat(timespec="seconds"),
+        "samples": header.counters.records if header else None,
+        "holds": _contents_text(header.label) if header else None,
+        "source": header.label.source if header else None,
+    }
+
+
+def _contents_text(label: Label) -> str:
+    return f"{label.kind} after {label.steps}" if label.steps else label.kind

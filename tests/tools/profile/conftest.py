@@ -1,16 +1,22 @@
 import pytest
 
-from stoker.tools.profile import findings, native, pace, python, timing
+from stoker.tools.profile import timing
+
+BRIEF = timing.Limits(
+    repeats=1,
+    native_run_seconds=0,
+    read_seconds=60,
+    sampler_seconds=60,
+    python_seconds=60,
+    python_samples=4,
+    iterable_items=4,
+    pace_seconds=0,
+    longest_batch_seconds=60,
+)
 
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    """Fewer samples and repeats, on a machine that seems to have four CPUs."""
+    """A fixed few samples and repeats, on a machine that seems to have four CPUs."""
     monkeypatch.setattr("stoker.system.cpu_share", lambda: 4)
-    monkeypatch.setattr(timing, "_REPEATS", 1)
-    monkeypatch.setattr(native, "_RUN_SECONDS", 0)
-    monkeypatch.setattr(python, "_MOST_SAMPLES", 4)
-    monkeypatch.setattr(python, "_MOST_ITEMS", 4)
-    monkeypatch.setattr(python, "_SECONDS", 60)
-    monkeypatch.setattr(findings, "_LONGEST_BATCH", 60)
-    monkeypatch.setattr(pace, "_SECONDS", 0)
+    monkeypatch.setattr(timing, "LIMITS", BRIEF)

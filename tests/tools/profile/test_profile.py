@@ -6,6 +6,7 @@ import random
 import tarfile
 import time
 
+import cv2
 import fsspec
 import numpy as np
 import pytest
@@ -16,10 +17,10 @@ from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
 import stoker
-from stoker.runtime.device import stream as lanes
-from stoker.tools.profile.costs import Kind, Lane, total
+from stoker.runtime.device.stream import DeviceStream
+from stoker.tools.profile.costs import Phase, Resource, total
 from tests.internals import counters_of
-from tests.support import Noisy, assert_obeys_rule, assert_same, cifar, files, settle
+from tests.support import Noisy, assert_obeys_rule, assert_same, cifar, files, noise, settle
 
 NAP = 0.004
 SMALL = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
@@ -31,18 +32,21 @@ def nap(value):
 
 
 def rows_of(loader):
-    costs = loader.profile()._findings.steps.costs
-    assert all(cost.seconds >= 0 for cost in costs if cost.kind is not Kind.SAVING)
+    costs = loader.profile()._measured.steps.costs
+    assert all(cost.seconds >= 0 for cost in costs if cost.phase is not Phase.SAVING)
     return {cost.name: cost for cost in costs}
 
 
 def assert_napped(cost, count=1):
     assert cost.seconds >= 0.9 * NAP / count
+    assert cost.waiting <= cost.seconds
 
 
-def steps_in(rows, lane):
+def steps_in(rows, resource):
     """Noise decides which native steps share a row."""
-    return [n for cost in rows.values() if cost.lane is lane for n in cost.name.split(" + ")]
+    return [
+        n for cost in rows.values() if cost.resource is resource for n in cost.name.split(" + ")
+    ]
 
 
 class Photos(data.Dataset):
@@ -61,7 +65,7 @@ class Photos(data.Dataset):
 def test_native_steps_are_listed_in_order(photos):
     rows = rows_of(stoker.DataLoader(photos, 4, cache=False))
     steps = ["RandomResizedCrop(48x48)", "RandomHorizontalFlip", "ToTensor", "Normalize"]
-    assert steps_in(rows, Lane.NATIVE) == ["read", "decode", *steps, "collate"]
+    assert steps_in(rows, Resource.NATIVE) == ["read", "decode", *steps, "collate"]
 
 
 def test_the_cache_is_measured_as_it_stands_and_left_so(photo_root):
@@ -69,7 +73,7 @@ def test_the_cache_is_measured_as_it_stands_and_left_so(photo_root):
     loader = stoker.DataLoader(datasets.ImageFolder(photo_root, SMALL), 4)
     assert "The cache has 0% of the samples" in repr(loader.profile())
     assert assert_obeys_rule(loader).recalled == 0
-    assert steps_in(rows_of(loader), Lane.NATIVE) == ["cache", "ToTensor", "collate"]
+    assert steps_in(rows_of(loader), Resource.NATIVE) == ["cache", "ToTensor", "collate"]
 
 
 def test_a_hand_written_dataset_comes_apart(photo_root):
@@ -104,7 +108,7 @@ def test_with_workers_the_dataset_is_read_only_in_one(photo_root):
     loader = stoker.DataLoader(dataset, 2, num_workers=1, worker_init_fn=open_files)
     rows = rows_of(loader)
     assert_napped(rows["nap"])
-    assert rows["transfer from workers"].lane is Lane.LOOP
+    assert rows["transfer from workers"].resource is Resource.LOOP
     assert type(dataset.transform) is transforms.Compose
 
 
@@ -124,7 +128,7 @@ def test_python_code_around_native_steps_is_charged_to_each_piece():
         dataset, 2, sampler=Slow(), collate_fn=collate_fn, batch_transform=nap
     )
     rows = rows_of(loader)
-    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)"]
+    assert steps_in(rows, Resource.NATIVE) == ["read", "RandomCrop(8x8)"]
     for name in ("sampler", "Lambda(nap)", "target_transform=<lambda>"):
         assert_napped(rows[name])
     for name in ("collate_fn=collate_fn", "batch_transform=nap"):
@@ -137,8 +141,63 @@ def test_a_collate_fn_is_compared_with_the_default(factor):
         images, labels = zip(*samples, strict=True)
         return torch.stack(images) * factor, torch.tensor(labels)
 
-    steps = stoker.DataLoader(cifar(SMALL), 8, collate_fn=collate_fn).profile()._findings.steps
-    assert steps.plain_collate.gives_the_same == (factor == 1)
+    steps = stoker.DataLoader(cifar(SMALL), 8, collate_fn=collate_fn).profile()._measured.steps
+    assert steps.default_collate.gives_the_same == (factor == 1)
+
+
+class Own(data.Dataset):
+    def __init__(self, paths, load):
+        self.paths, self.load = paths, load
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.load(self.paths[index])
+
+
+def small(path):
+    return SMALL(Image.open(path).convert("RGB"))
+
+
+def from_open_file(path):
+    with open(path, "rb") as file:
+        return small(file), 1
+
+
+@pytest.mark.parametrize(
+    ("load", "suits"),
+    [
+        pytest.param(lambda path: (small(path), 1), True, id="an image and a class"),
+        pytest.param(from_open_file, True, id="an open file"),
+        pytest.param(lambda path: (cv2.resize(cv2.imread(str(path)), (8, 8)), 1), True, id="cv2"),
+        pytest.param(
+            lambda path: {"x": small(path), "y": torch.ones(3), "name": path.name}, True, id="dict"
+        ),
+        pytest.param(lambda path: (small(path), small(path)), False, id="two views"),
+        pytest.param(lambda path: (small(path), torch.ones(16, 16).long()), False, id="a mask"),
+        pytest.param(
+            lambda path: small(path) + small(path.with_name("00.jpg")), False, id="two files"
+        ),
+        pytest.param(
+            lambda path: {"x": small(path), "ids": torch.arange(9), "attention": torch.ones(9)},
+            False,
+            id="a tokenised caption",
+        ),
+        pytest.param(lambda _: (torch.rand(3, 16, 16), 1), False, id="no file"),
+    ],
+)
+def test_images_is_considered_only_for_one_image_and_its_target(photo_root, load, suits):
+    dataset = data.Subset(Own(sorted(photo_root.glob("cat/*")), load), [1, 2, 3, 4])
+    assert stoker.DataLoader(dataset, 2).profile()._measured.steps.suits_images == suits
+
+
+def test_images_is_considered_for_rows_of_an_array_but_not_for_known_datasets(photo_root):
+    rows = Own(noise(9, 24, 24, 3), lambda row: (SMALL(Image.fromarray(row)), 1))
+    unknown_step = transforms.Compose([lambda image: image, SMALL])
+    known = stoker.Images.from_folder(photo_root, transform=unknown_step)
+    for dataset, suits in ((rows, True), (known, False)):
+        assert stoker.DataLoader(dataset, 2).profile()._measured.steps.suits_images == suits
 
 
 def test_a_dataset_of_unlike_parts_is_profiled(photo_root):
@@ -192,13 +251,13 @@ def test_shards_and_urls_are_read_where_they_are(photo_root, tmp_path):
     with tarfile.open(tmp_path / "all.tar", "w") as shard:
         shard.add(photo_root, "photos")
     in_tar = stoker.Images.from_tar(tmp_path / "all.tar", transform=SMALL)
-    assert rows_of(stoker.DataLoader(in_tar, 4))["read"].lane is Lane.NATIVE
+    assert rows_of(stoker.DataLoader(in_tar, 4))["read"].resource is Resource.NATIVE
     memory, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
     memory.put(str(photo_root), root, recursive=True)
     try:
         remote = stoker.Images.from_folder(root, transform=SMALL)
         loader = stoker.DataLoader(remote, 4, cache_dir=tmp_path / "cache")
-        assert rows_of(loader)["read"].lane is Lane.FETCH
+        assert rows_of(loader)["read"].resource is Resource.FETCH
         list(loader)
         assert "read" not in rows_of(loader)
     finally:
@@ -211,10 +270,10 @@ def test_a_device_has_rows_for_the_transfer_and_for_its_steps(monkeypatch):
         cifar(transforms.Compose(steps)), 4, device="meta", batch_transform=v2.Identity()
     )
     rows = rows_of(loader)
-    assert steps_in(rows, Lane.NATIVE) == ["read", "RandomCrop(8x8)", "ColorJitter", "collate"]
+    assert steps_in(rows, Resource.NATIVE) == ["read", "RandomCrop(8x8)", "ColorJitter", "collate"]
     on_device = ["ToTensor", "batch_transform=Identity"]
-    assert steps_in(rows, Lane.DEVICE) == ["transfer to meta", *on_device]
-    monkeypatch.setattr(lanes.DeviceStream, "free_bytes", lambda _: 1 << 40)
+    assert steps_in(rows, Resource.DEVICE) == ["transfer to meta", *on_device]
+    monkeypatch.setattr(DeviceStream, "free_bytes", lambda _: 1 << 40)
     assert list(rows_of(loader))[:2] == ["draws and indices", "gather, and every step"]
 
 
@@ -234,10 +293,10 @@ def test_it_moves_no_epoch_and_no_generator_in_the_middle_of_a_pass():
         loader = stoker.DataLoader(Noisy(), 4, sampler=sampler)
         batches = iter(loader)
         first = next(batches), next(batches)
-        tally, waits = copy.copy(counters_of(loader)), copy.copy(loader._waits.telling())
+        counters, waits = copy.copy(counters_of(loader)), copy.copy(loader._waits.telling())
         if profiles:
             loader.profile()
-        assert (tally, waits) == (counters_of(loader), loader._waits.telling())
+        assert (counters, waits) == (counters_of(loader), loader._waits.telling())
         return (
             first,
             loader.state_dict(),

@@ -3,26 +3,19 @@
 import cProfile
 import functools
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torchvision import transforms
 from torchvision.transforms import v2
 
-from stoker.tools.profile.costs import Kind
-from stoker.tools.profile.native import increments
-from stoker.tools.profile.parts import Part, Parts
-from stoker.tools.profile.tracer import Tracer
+from stoker.tools.profile import timing
+from stoker.tools.profile.costs import Phase
+from stoker.tools.profile.native_steps import split_fused_times
+from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
 
-
-class Clock:
-    now = 0
-
-    def __call__(self):
-        return self.now
-
-
-CLOCK = Clock()
+CLOCK = SimpleNamespace(now=0)
 
 
 class Takes:
@@ -41,8 +34,9 @@ class Module(torch.nn.Module):
 
 
 @pytest.fixture(autouse=True)
-def at_zero():
+def at_zero(monkeypatch):
     CLOCK.now = 0
+    monkeypatch.setattr(timing, "CLOCK", timing.Clock(lambda: CLOCK.now, lambda: CLOCK.now))
 
 
 def function(image, seconds=3):
@@ -51,10 +45,10 @@ def function(image, seconds=3):
 
 
 def times(work):
-    tracer = Tracer(Parts(), CLOCK)
-    tracer.run(work, Part(Kind.REST, "rest"))
+    tracer = Tracer(CallClassifier())
+    tracer.run(work, RowKey(Phase.REST, "rest"))
     tracer.end_turn(1)
-    return [(cost.name, cost.seconds) for cost in tracer.take() if cost.seconds]
+    return [(cost.name, cost.seconds) for cost in tracer.take_costs() if cost.seconds]
 
 
 @pytest.mark.parametrize("compose", [transforms.Compose, v2.Compose])
@@ -93,11 +87,11 @@ def test_what_the_hook_adds_is_taken_off_unless_it_is_too_much_to_be_the_hooks(h
     def slower_when_hooked():
         CLOCK.now += hooked if sys.getprofile() else 3e-6
 
-    tracer = Tracer(Parts(), CLOCK)
+    tracer = Tracer(CallClassifier())
     for _ in range(40):
-        tracer.run(slower_when_hooked, Part(Kind.REST, "rest"))
+        tracer.run(slower_when_hooked, RowKey(Phase.REST, "rest"))
         tracer.end_turn(1)
-    assert [cost.seconds for cost in tracer.take()] == [pytest.approx(charged)]
+    assert [cost.seconds for cost in tracer.take_costs()] == [pytest.approx(charged)]
 
 
 def test_another_profiler_goes_on_afterwards():
@@ -110,5 +104,7 @@ def test_another_profiler_goes_on_afterwards():
 
 def test_fused_steps_add_up_and_a_crop_shares_a_row_with_what_it_spares():
     names = list(enumerate(["Resize", "Crop", "Flip", "ToTensor"]))
-    rows = [(c.name, c.seconds) for c in increments(names, [90, 80, 60, 75], 10, last_crop=1)]
+    rows = [
+        (c.name, c.seconds) for c in split_fused_times(names, [90, 80, 60, 75], 10, last_crop=1)
+    ]
     assert rows == [("Resize + Crop", 50), ("Flip", 0), ("ToTensor", 15)]

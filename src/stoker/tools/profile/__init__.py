@@ -1,1 +1,1 @@
-"""Where a loader's time goes, and what to change."""
+"""`loader.profile()`: where a loader's time goes, and what to change."""

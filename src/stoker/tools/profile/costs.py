@@ -4,23 +4,28 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+# How the row of the user's own collate_fn begins.
+OWN_COLLATE = "collate_fn="
 
-class Kind(enum.IntEnum):
-    """In the order in which they are listed."""
+
+class Phase(enum.IntEnum):
+    """The part of loading that a row belongs to. Rows are listed in this order."""
 
     SAMPLER = enum.auto()
-    # Of a Stream without files. Like a sampler, it runs on the loop's own thread.
+    # The source of a Stream without files. Like a sampler, it runs on the loop's own thread.
     SOURCE = enum.auto()
     READ = enum.auto()
     DECODE = enum.auto()
+    # Finding a sample in an array or in the cache.
     LOOKUP = enum.auto()
     NATIVE_STEP = enum.auto()
     HAND_OVER = enum.auto()
     # An image function that a dataset calls by itself, such as `Image.resize`.
     INLINE = enum.auto()
     STEP = enum.auto()
+    # Whatever else the dataset's own code does.
     REST = enum.auto()
-    # What stand-ins take off the rows above.
+    # What stand-ins take off the rows above. Its time is negative.
     SAVING = enum.auto()
     COLLATE = enum.auto()
     TRANSFER = enum.auto()
@@ -28,12 +33,14 @@ class Kind(enum.IntEnum):
     BATCH_TRANSFORM = enum.auto()
 
 
-class Lane(enum.Enum):
-    """Who does the work: the core's threads, any workers, the loop's own thread, or a device."""
+class Resource(enum.Enum):
+    """What does a row's work. The value is printed in the table's `runs` column."""
 
-    # Threads that wait for remote storage.
+    # The threads that wait for remote storage.
     FETCH = "fetch"
+    # The core's threads.
     NATIVE = "native"
+    # The workers, or the loop's thread if there are none.
     PYTHON = "python"
     LOOP = "loop"
     DEVICE = "device"
@@ -41,30 +48,41 @@ class Lane(enum.Enum):
 
 @dataclass(frozen=True)
 class Cost:
-    kind: Kind
+    phase: Phase
     name: str
-    lane: Lane
-    # Of one thread, for the average image.
+    resource: Resource
+    # One thread's time for the average image, and the part of it in which that thread was blocked.
     seconds: float
-    # Tells two members of a Compose with one name apart.
+    waiting: float = 0
+    # Tells apart two members of a Compose that have the same name.
     position: int = 0
+
+    def scaled(self, factor: float) -> "Cost":
+        return replace(self, seconds=self.seconds * factor, waiting=self.waiting * factor)
 
 
 def total(costs: Iterable[Cost]) -> float:
     return sum(cost.seconds for cost in costs)
 
 
-def scaled(costs: Iterable[Cost], factor: float) -> list[Cost]:
-    return [replace(cost, seconds=cost.seconds * factor) for cost in costs]
+def processor_total(costs: Iterable[Cost]) -> float:
+    return sum(cost.seconds - cost.waiting for cost in costs)
 
 
-def merged(costs: Iterable[Cost]) -> list[Cost]:
-    sums: dict[Cost, float] = {}
+def scale(costs: Iterable[Cost], factor: float) -> list[Cost]:
+    return [cost.scaled(factor) for cost in costs]
+
+
+def merge(costs: Iterable[Cost]) -> list[Cost]:
+    """Adds up the costs of the same row, and sorts the rows by phase."""
+    rows: dict[Cost, Cost] = {}
     for cost in costs:
-        row = replace(cost, seconds=0)
-        sums[row] = sums.get(row, 0) + cost.seconds
-    rows = (replace(row, seconds=seconds) for row, seconds in sums.items())
-    return sorted(rows, key=lambda row: row.kind)
+        key = replace(cost, seconds=0, waiting=0)
+        row = rows.get(key, key)
+        rows[key] = replace(
+            row, seconds=row.seconds + cost.seconds, waiting=row.waiting + cost.waiting
+        )
+    return sorted(rows.values(), key=lambda row: row.phase)
 
 
 def time_text(seconds: float) -> str:

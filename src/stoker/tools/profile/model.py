@@ -1,65 +1,76 @@
-"""An estimate of the time for each image, once threads and workers have shared the work out."""
+"""An estimate of the time an image, once threads and workers have shared out the rows' work."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from stoker.io import fetchers
-from stoker.tools.profile.costs import Cost, Kind, Lane, total
-from stoker.tools.profile.findings import Findings
+from stoker.tools.profile.costs import Cost, Phase, Resource, total
+from stoker.tools.profile.measure import Measurements
+
+RowFilter = Callable[[Cost], bool]
+
+
+def idle_seconds(cost: Cost) -> float:
+    """The part of a row that needs no processor, so that more threads than CPUs can overlap it."""
+    return cost.seconds if cost.phase is Phase.READ else cost.waiting
 
 
 @dataclass(frozen=True)
-class Model:
+class TimeModel:
     costs: Sequence[Cost]
     threads: int
     workers: int
     cpus: int
-    # What the training loop itself takes, as far as is known.
+    # What the training loop itself takes for an image, as far as is known.
     loop: float = 0
 
     @classmethod
-    def of(cls, findings: Findings) -> "Model":
-        plan, waits, size = findings.plan, findings.waits, findings.steps.batch_size
+    def of(cls, measured: Measurements) -> "TimeModel":
+        plan, waits, size = measured.plan, measured.waits, measured.steps.batch_size
         loop = (waits.span - waits.later) / (waits.batches - 1) / size if waits else 0
-        model = cls(findings.steps.costs, plan.options.threads, plan.workers, findings.cpus, loop)
-        if findings.pace is None:
+        model = cls(measured.steps.costs, plan.options.threads, plan.workers, measured.cpus, loop)
+        if measured.pace is None:
             return model
-        # The core fetches files ahead and many at once, so it waits less than one reader did.
-        most = findings.pace.seconds / size * max(model.threads, model.workers)
-        capped = (
-            replace(c, seconds=min(c.seconds, most)) if c.lane is Lane.NATIVE else c
-            for c in findings.steps.costs
-        )
-        return replace(model, costs=list(capped))
+        # The core reads files ahead and many at once, so it waits less than one reader did.
+        most = measured.pace.seconds / size * max(model.threads, model.workers)
+        capped = [
+            c.scaled(most / c.seconds) if c.resource is Resource.NATIVE and c.seconds > most else c
+            for c in model.costs
+        ]
+        return replace(model, costs=capped)
 
     @property
     def seconds(self) -> float:
+        """The resources work side by side, so the slowest one sets the speed."""
         fetch, native, python, own, device = (
-            total(c for c in self.costs if c.lane is lane) for lane in Lane
+            total(c for c in self.costs if c.resource is resource) for resource in Resource
         )
-        # Reading is mostly waiting, which takes no processor.
-        computing = (total(c for c in self.costs if c.kind is not Kind.READ) - device) / self.cpus
+        on_cpus = (c for c in self.costs if c.resource is not Resource.DEVICE)
+        computing = sum(c.seconds - idle_seconds(c) for c in on_cpus) / self.cpus
         native /= max(self.threads, self.workers)
-        apart = max(computing, device, fetch / fetchers.COUNT / max(self.workers, 1))
+        floor = max(computing, device, fetch / fetchers.COUNT / max(self.workers, 1))
         if self.workers:
-            return max(self.loop + own, python / self.workers + native, apart)
-        return max(self.loop + own + python, native, apart)
+            return max(self.loop + own, python / self.workers + native, floor)
+        return max(self.loop + own + python, native, floor)
 
-    def share(self, is_meant: Callable[[Cost], bool]) -> float:
-        whole = total(cost for cost in self.costs if cost.seconds > 0)
-        return total(filter(is_meant, self.costs)) / whole if whole else 0
+    @property
+    def whole(self) -> float:
+        """What shares are shares of: all the rows but the stand-ins' saving."""
+        return total(cost for cost in self.costs if cost.seconds > 0)
 
-    def with_native(self, is_meant: Callable[[Cost], bool], factor: float) -> "Model":
-        """If the core did those, in `factor` of the time. Stand-ins would have nothing to save."""
+    def share(self, is_meant: RowFilter) -> float:
+        return total(filter(is_meant, self.costs)) / self.whole if self.whole else 0
+
+    def with_native(self, is_meant: RowFilter, factor: float) -> "TimeModel":
+        """If the core did those rows in `factor` of the time. Stand-ins would then save nothing."""
         costs = [
-            replace(c, lane=Lane.NATIVE, seconds=c.seconds * (1 if c.kind is Kind.READ else factor))
+            replace(c.scaled(1 if c.phase is Phase.READ else factor), resource=Resource.NATIVE)
             if is_meant(c)
             else c
             for c in self.costs
-            if c.kind is not Kind.SAVING
+            if c.phase is not Phase.SAVING
         ]
         return replace(self, costs=costs)
 
-    def with_faster(self, is_meant: Callable[[Cost], bool], factor: float) -> "Model":
-        costs = [replace(c, seconds=c.seconds * factor) if is_meant(c) else c for c in self.costs]
-        return replace(self, costs=costs)
+    def with_faster(self, is_meant: RowFilter, factor: float) -> "TimeModel":
+        return replace(self, costs=[c.scaled(factor) if is_meant(c) else c for c in self.costs])

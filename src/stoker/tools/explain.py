@@ -1,0 +1,199 @@
+"""What `loader.explain()` returns: a table of what runs where, and notes on caches and devices."""
+
+from collections.abc import Iterator
+
+from stoker.backends.torch.windows import Place
+from stoker.cache.file import CacheFile
+from stoker.cache.policy import CachePolicy
+from stoker.cache.settings import size_text
+from stoker.cache.stores import Stores
+from stoker.errors import printable
+from stoker.frontend.held import decodes_files, held_transforms
+from stoker.plan import Plan, Runs
+from stoker.runtime.counters import Counters
+from stoker.runtime.device.stage import DevicePlan
+from stoker.tools.text import some, table
+
+_BYTES_A_WINDOW = 8 * len(Place)
+_MOST_STAND_INS = 6
+
+
+class Explanation:
+    """Prints as a table. `native` is True when no pixel step runs in Python."""
+
+    def __init__(
+        self, plan: Plan, counters: Counters, cache: CachePolicy, device: DevicePlan | None = None
+    ) -> None:
+        self.native = all(p.runs is not Runs.PYTHON for p in plan.placements if p.touches_pixels)
+        lines = [
+            table([("step", "runs", "why"), *_rows(plan, device)]),
+            "",
+            *_worker_notes(plan),
+            *_counter_notes(counters),
+            *_pixel_cache_notes(cache, counters),
+            *_seek_point_notes(cache, counters),
+            *_download_notes(cache.stores),
+            *_stand_in_notes(plan),
+            *(_device_notes(plan, device, counters) if device else ()),
+        ]
+        self._text = "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _rows(plan: Plan, device: DevicePlan | None) -> Iterator[tuple[str, str, str]]:
+    for placement in plan.placements:
+        # The plan is made before it is known whether the device has room for the dataset.
+        if device and device.held and placement.reason_if_held:
+            yield placement.step, Runs.DEVICE.value, placement.reason_if_held
+        else:
+            yield placement.step, _where(plan, placement.runs), placement.reason
+    if (destination := plan.options.destination) and destination.transform is not None:
+        name = f"batch_transform={printable(destination.transform_name)}"
+        yield name, Runs.PYTHON.value, "in the loop's process, under the batch's seed"
+
+
+def _where(plan: Plan, runs: Runs) -> str:
+    if runs is Runs.DEVICE:
+        return str(runs.value)
+    count = plan.workers if runs is Runs.PYTHON else plan.options.threads * plan.uses_core
+    return f"{runs.value} x{count}" if count else runs.value
+
+
+def _worker_notes(plan: Plan) -> Iterator[str]:
+    if plan.options.num_workers and not plan.workers:
+        yield "No worker processes are started, because no step runs in Python."
+    if not plan.options.num_workers and plan.has_python:
+        yield "Python steps run on the calling thread; num_workers moves them to processes."
+
+
+def _counter_notes(counters: Counters) -> Iterator[str]:
+    if counters.core or counters.pillow or counters.python or counters.fused:
+        yield (
+            f"Samples so far: {counters.core:,} read natively, {counters.pillow:,} decoded by "
+            f"Pillow for the native steps, {counters.python:,} made by the dataset itself."
+        )
+    if counters.fused:
+        yield f"Stand-ins have run the native kernels {counters.fused:,} times."
+
+
+def _stand_in_notes(plan: Plan) -> Iterator[str]:
+    paths = some((printable(path) for path, _ in held_transforms(plan.program)), _MOST_STAND_INS)
+    if not paths:
+        return
+    if plan.workers:
+        yield f"Replaced in each worker by a stand-in that runs the native kernels: {paths}."
+    else:
+        yield f"With num_workers of 1 or more, a stand-in would run the native kernels for {paths}."
+    if any(leaf.obstacle and decodes_files(leaf.dataset) for leaf in plan.program.branches):
+        yield "Decoding stays in Python. stoker.Images makes it native too: see docs/your-data.md."
+
+
+def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
+    if not cache.stores.shelves:
+        yield f"Cache: no pixels are stored, because {cache.why_no_pixels}."
+        return
+    estimates = {estimate.branches: estimate for estimate in cache.needs}
+    for pixels in cache.stores.shelves:
+        estimate, file = estimates[pixels.branches], pixels.file
+        steps = estimate.steps
+        what = f"the pixels after {printable(steps[-1])}" if steps else "decoded images"
+        yield (
+            f"Cache: {what}, {_location(file)}. It holds {file.records:,} samples in "
+            f"{size_text(file.size)}. {_room_text(file, estimate.count, estimate.size)}"
+        )
+    if asked := counters.recalled + counters.missed:
+        yield (
+            f"The latest epoch had {100 * counters.recalled // asked}% hits "
+            f"({counters.recalled:,} of {asked:,})."
+        )
+
+
+def _seek_point_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
+    if (file := cache.stores.seeks) and not file.records:
+        yield (
+            f"Seek points: none yet. They are learnt while decoding, and kept {_location(file)}."
+            f"{_shortage_text(file, 1)}"
+        )
+    elif file:
+        yield (
+            f"Seek points: {size_text(file.size)} for {file.records:,} files, {_location(file)}. "
+            f"They shortened {counters.sought:,} decodes in the latest epoch."
+            f"{_shortage_text(file, sum(estimate.count for estimate in cache.needs))}"
+        )
+    elif cache.why_no_seek_points:
+        yield f"Seek points: none, because {cache.why_no_seek_points.rstrip('.')}."
+
+
+def _download_notes(stores: Stores) -> Iterator[str]:
+    if not stores.group_sizes:
+        # No file is remote.
+        return
+    for kept in stores.downloads:
+        yield (
+            f"Remote files: {kept.file.records:,} are kept in {printable(kept.file.path)}. "
+            f"{_room_text(kept.file, kept.count, kept.size)}"
+        )
+    if not stores.downloads:
+        yield (
+            "Remote files: fetched in every epoch, unless their pixels are cached. A cache_dir= "
+            "with room keeps them."
+        )
+    if unknown := int((stores.versions.table[1] == 0).sum()):
+        yield (
+            f"{unknown:,} remote objects are not cached, because their storage gives neither a "
+            "checksum nor a date by which to notice a change."
+        )
+
+
+def _room_text(file: CacheFile, count: int, size: int) -> str:
+    limit = f", of which {size_text(file.limit)} may be kept" if file.limit < size else ""
+    return f"All {count:,} take about {size_text(size)}{limit}.{_shortage_text(file, count)}"
+
+
+def _shortage_text(file: CacheFile, count: int) -> str:
+    if file.records >= count or not file.was_held_back:
+        return ""
+    return " Free memory ran low, so it stopped growing. It goes on in an epoch that finds more."
+
+
+def _location(file: CacheFile) -> str:
+    return f"in {printable(file.path)}" if file.path else "in memory"
+
+
+def _device_notes(plan: Plan, device: DevicePlan, counters: Counters) -> Iterator[str]:
+    yield f"Device: {device.device}. {_traffic_text(plan, device)}"
+    if plan.on_device is not None:
+        writer = "one Triton kernel" if device.uses_kernel else "batched torch operations"
+        yield f"Batches are written there by {writer}."
+    if device.held:
+        yield f"It holds the dataset in about {size_text(device.held)}, checked each epoch."
+    else:
+        yield f"It does not hold the dataset, because {device.why_not_held}."
+    if batches := counters.batches_sent:
+        yield f"The latest epoch moved {size_text(counters.bytes_sent / batches)} a batch."
+
+
+def _traffic_text(plan: Plan, device: DevicePlan) -> str:
+    work, count = plan.on_device, device.batch_size or 1
+    if work is None:
+        if device.held:
+            return "A batch moves only its indices."
+        return f"Finished batches are copied to it, because {_why_finished_on_cpu(plan)}."
+    finished = count * device.area * work.form.channels * work.form.dtype.itemsize
+    if device.held:
+        moved = f"{size_text(count * _BYTES_A_WINDOW)} of positions"
+    else:
+        moved = f"{size_text(count * device.area * work.channels)} of uint8"
+    what = f"A batch of {count:,}" if device.batch_size else "A sample"
+    return f"{what} moves {moved} and its targets, for {size_text(finished)} of finished images."
+
+
+def _why_finished_on_cpu(plan: Plan) -> str:
+    destination = plan.options.destination
+    if destination is not None and not destination.is_trusted:
+        return "it failed the self-check"
+    if plan.stacked is not None:
+        return "the parts of the dataset end in different steps"
+    return "the core does not write them whole"

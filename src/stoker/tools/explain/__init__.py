@@ -1,1 +1,0 @@
-"""`loader.explain()`: a plan as a table."""

@@ -1,1 +1,0 @@
-"""The changes that may make a loader faster."""
