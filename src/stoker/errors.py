@@ -1,8 +1,9 @@
-"""Exceptions and warnings, and how context is added to somebody else's exception."""
+"""Exceptions and warnings, and what helps to write their messages."""
 
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 
 
 class StokerWarning(UserWarning):
@@ -10,7 +11,7 @@ class StokerWarning(UserWarning):
 
 
 class MixedSizesError(RuntimeError):
-    """Two samples of a batch cannot be stacked. It is a RuntimeError, as torch's complaint is."""
+    """Two samples of a batch cannot be stacked. torch raises a RuntimeError for that too."""
 
     positions = (0, 0)
     sizes = ("", "")
@@ -23,6 +24,7 @@ class MixedSizesError(RuntimeError):
         return error
 
     def blame(self, *names: str) -> None:
+        """Writes the message anew with these names for the two samples."""
         first, second = (f"{name} is {size}" for name, size in zip(names, self.sizes, strict=True))
         self.args = (
             f"cannot stack samples of different sizes: {first}, but {second}.\n"
@@ -32,7 +34,7 @@ class MixedSizesError(RuntimeError):
 
 
 def warn(message: str) -> None:
-    """Warn from the first line outside this package, which is the user's."""
+    """Issues a StokerWarning that points at the first line outside this package."""
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
@@ -41,7 +43,7 @@ def warn(message: str) -> None:
 
 
 def add_context(error: BaseException, where: str, way_out: str = "") -> None:
-    """Make `error` say where it happened, keeping its type, its traceback and its attributes."""
+    """Makes `error` say where it happened, keeping its type, its traceback and its attributes."""
     ending = f"\n{way_out}" if way_out else ""
     if isinstance(error, OSError) and error.errno is not None and error.strerror:
         # The file name is printed last, so there is no room for a second line.
@@ -60,3 +62,10 @@ def add_context(error: BaseException, where: str, way_out: str = "") -> None:
 def printable(text: object) -> str:
     """`text` with control characters escaped, so that a file name cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def list_some(examples: Iterable[object], most: int = 3, separator: str = ", ") -> str:
+    """Joins the first few for a message and counts the rest, as in "a, b, c and 9 more"."""
+    texts = list(map(str, examples))
+    rest = f"{separator.rstrip(', ')} and {len(texts) - most:,} more" if len(texts) > most else ""
+    return separator.join(texts[:most]) + rest

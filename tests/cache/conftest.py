@@ -23,5 +23,5 @@ def own_photos(photo_root, tmp_path):
 @pytest.fixture
 def memory(monkeypatch):
     """Sets how much memory seems available, and forgets earlier tests' loaders."""
-    monkeypatch.setattr("stoker.cache.room._claims", weakref.WeakKeyDictionary())
+    monkeypatch.setattr("stoker.cache.limits._claims", weakref.WeakKeyDictionary())
     return lambda size: monkeypatch.setattr("stoker.system.available_memory", lambda: size)

@@ -34,8 +34,8 @@ def large():
 
 
 def allocated(loader):
-    (shelf,) = cache_of(loader).stores.shelves
-    return 512 * os.fstat(shelf.file.place.arena.descriptor).st_blocks
+    (cache,) = cache_of(loader).stores.shelves
+    return 512 * os.fstat(cache.file.place.file.descriptor).st_blocks
 
 
 def test_many_loaders(place):
@@ -60,7 +60,7 @@ def test_workers_share_the_caches_of_many_parts(place, method):
     loader.explain()
     assert descriptors() <= before + 4
     assert [hits(loader), hits(loader)] == [0, 24]
-    assert [shelf.file.records for shelf in cache_of(loader).stores.shelves] == [2] * 12
+    assert [cache.file.records for cache in cache_of(loader).stores.shelves] == [2] * 12
 
 
 def test_a_dropped_cache_frees_its_memory_while_others_stay():
@@ -94,8 +94,8 @@ def test_a_forked_process_keeps_a_cache_that_its_parent_drops():
 
 
 def test_without_locks_each_cache_has_its_own_file(monkeypatch):
-    monkeypatch.setattr("stoker.cache.arena._current", {})
-    monkeypatch.setattr("stoker.cache.arena.Arena.is_mapped", lambda *_: False)
+    monkeypatch.setattr("stoker.cache.file._memory_files", {})
+    monkeypatch.setattr("stoker.system.descriptors.is_range_locked", lambda *_: False)
     first, second = stoker.DataLoader(part(0), 2), large()
     assert [hits(first), hits(second), hits(first), hits(second)] == [0, 0, 2, 4]
     assert allocated(first) < 10**6 < allocated(second)

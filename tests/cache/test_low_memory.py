@@ -10,6 +10,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker import system
+from stoker.system import resources
 from tests import support
 from tests.internals import cache_of, counters_of
 from tests.support import assert_obeys_rule, cache_notes, hits
@@ -31,13 +32,13 @@ def paths(tmp_path_factory):
 @pytest.fixture
 def free(memory, tmp_path, monkeypatch):
     """Sets what a container has left of 100 MB, in files that forked workers read as well."""
-    monkeypatch.setattr(system, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(system, "_OWN_CGROUPS", tmp_path / "none")
+    monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "none")
     (tmp_path / "memory.max").write_text(str(10**8))
 
     def leave(size):
-        (tmp_path / "draft").write_text(str(10**8 - size))
-        (tmp_path / "draft").replace(tmp_path / "memory.current")
+        (tmp_path / "new").write_text(str(10**8 - size))
+        (tmp_path / "new").replace(tmp_path / "memory.current")
 
     leave(10**8)
     return leave
@@ -49,8 +50,8 @@ def loader_of(paths, *steps, **options):
 
 
 def stored(loader):
-    (shelf,) = cache_of(loader).stores.shelves
-    return shelf.file
+    (cache,) = cache_of(loader).stores.shelves
+    return cache.file
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -72,7 +73,7 @@ def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, work
 
 
 def test_jobs_that_planned_with_the_same_memory_leave_some_free(paths, free, monkeypatch):
-    monkeypatch.setattr("stoker.cache.room.claim", lambda *_: None)
+    monkeypatch.setattr("stoker.cache.limits.claim", lambda *_: None)
     monkeypatch.setattr(system, "available_memory", lambda: 5 * SIZE)
     jobs = [loader_of(paths) for _ in range(6)]
     files = [stored(job) for job in jobs if job.explain()]
@@ -112,7 +113,7 @@ def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, mo
     try:
         loader = loader_of(paths[:8], cache_dir=folder)
         assert [hits(loader), hits(loader)] == [0, 0]
-        monkeypatch.setattr(system, "is_memory", lambda _: False)
+        monkeypatch.setattr(resources, "is_in_memory", lambda _: False)
         loader = loader_of(paths[:8], cache_dir=folder)
         assert [hits(loader), hits(loader)] == [0, 8]
     finally:
@@ -120,8 +121,8 @@ def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, mo
 
 
 def test_a_full_cache_reads_the_memory_once_an_epoch(paths, free, monkeypatch):
-    loader, looks = loader_of(paths), []
+    loader, readings = loader_of(paths), []
     list(loader)
-    monkeypatch.setattr(system, "available_memory", lambda: looks.append(1) or 10**8)
+    monkeypatch.setattr(system, "available_memory", lambda: readings.append(1) or 10**8)
     list(loader)
-    assert (len(looks), counters_of(loader).recalled) == (1, COUNT)
+    assert (len(readings), counters_of(loader).recalled) == (1, COUNT)

@@ -165,9 +165,9 @@ def test_other_formats_are_decoded_once_and_keep_their_metadata(tmp_path, place)
     dataset = support.files(sorted(tmp_path.glob("*.*")), T.CenterCrop(20))
     loader = stoker.DataLoader(dataset, 4, collate_fn=list, **place)
     assert support.assert_obeys_rule(loader).pillow == 4
-    tally = support.assert_obeys_rule(loader)
+    counters = support.assert_obeys_rule(loader)
     # Pillow has a class of its own for international text, which only the file can give back.
-    assert (tally.pillow, tally.recalled, tally.python) == (0, 4, 1)
+    assert (counters.pillow, counters.recalled, counters.python) == (0, 4, 1)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "webp"])

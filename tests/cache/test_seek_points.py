@@ -72,9 +72,9 @@ def test_any_crop_of_any_baseline_file(kernels, tmp_path, size, mode, restarts, 
     path = save(tmp_path / "0.jpg", size, mode=mode, **coding, **restarts)
     # The same file again and again, so that a partial index grows while it is in use.
     loader = stoker.DataLoader(support.files([path] * 16, CROP), 4, cache=False, seed=sum(size))
-    tally = assert_obeys_rule(loader)
-    assert tally.own_entropy == 16
-    assert tally.sought > 0
+    counters = assert_obeys_rule(loader)
+    assert counters.own_entropy == 16
+    assert counters.sought > 0
 
 
 @needs_real_data
@@ -88,8 +88,8 @@ def test_rarer_kinds_beside_files_that_have_points(paths, name):
 
 def test_progressive_files_are_left_to_the_library(tmp_path):
     loader = learnt([save(tmp_path / "0.jpg", progressive=True)])
-    tally = assert_obeys_rule(loader)
-    assert (tally.core, tally.own_entropy, tally.sought) == (1, 0, 0)
+    counters = assert_obeys_rule(loader)
+    assert (counters.core, counters.own_entropy, counters.sought) == (1, 0, 0)
 
 
 def test_a_changed_file_loses_its_points(paths, place):
@@ -157,8 +157,8 @@ def test_altered_points_are_not_believed(paths, tmp_path):
 def test_files_beyond_the_pixel_budget_use_them(paths):
     dataset = support.files(paths, T.Compose([T.RandomCrop(30), T.ToTensor()]))
     loader = stoker.DataLoader(dataset, 4, cache="1MB", seed=0)
-    tally = [assert_obeys_rule(loader) for _ in range(3)][-1]
-    assert (tally.recalled, tally.sought) == (3, 9)
+    counters = [assert_obeys_rule(loader) for _ in range(3)][-1]
+    assert (counters.recalled, counters.sought) == (3, 9)
 
 
 def test_explain_says_when_the_build_lacks_them(paths, monkeypatch):

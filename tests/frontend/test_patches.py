@@ -259,15 +259,15 @@ def test_stats_measure_what_a_replacement_gives(root, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*has been replaced")
 def test_a_stand_in_gives_way_for_as_long_as_a_replacement_lasts(monkeypatch):
     steps = T.Compose([T.Resize((32, 32)), T.RandomApply([T.RandomInvert(1)], 1)])
-    (standin, tally), image = in_this_process(steps), picture(100, 100)
+    (standin, counters), image = in_this_process(steps), picture(100, 100)
     for _ in range(3):
         standin(image)
     with monkeypatch.context() as patch:
         patch.setattr(ImageOps, "invert", lambda image: image)
         assert_same(standin(image), steps(image))
-    assert tally.fused == 3
+    assert counters.fused == 3
     assert_same(standin(image), steps(image))
-    assert tally.fused == 4
+    assert counters.fused == 4
 
 
 def test_a_replacement_made_before_the_import_or_in_a_worker_runs(root):

@@ -41,7 +41,7 @@ def server():
         }
         for scheme, options in settings.items():
             patch.setitem(fsspec.config.conf, scheme, options)
-        patch.setattr(remote, "_systems", {})
+        patch.setattr(remote, "_filesystems", {})
         yield own
         own.shutdown()
 
@@ -59,8 +59,8 @@ def clock(monkeypatch):
     """The time as retries see it. Only their pauses, and the test, move it."""
     own = SimpleNamespace(now=0.0, monotonic=lambda: own.now)
     monkeypatch.setattr(retries, "time", own)
-    monkeypatch.setattr(retries, "pause", lambda seconds: setattr(own, "now", own.now + seconds))
-    monkeypatch.setattr(clients, "_PAUSES_FOR_A_PAGE", (0, 0))
+    monkeypatch.setattr(retries, "sleep", lambda seconds: setattr(own, "now", own.now + seconds))
+    monkeypatch.setattr(clients, "_PAGE_RETRY_PAUSES", (0, 0))
     return own
 
 
@@ -155,7 +155,7 @@ def test_a_long_listing_outlasts_failures(server, root, clock, failing, requests
 @pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
 def test_a_long_listing_that_always_fails_ends(server, root, clock):
     server.answer = listing(root, clock, lambda page: page == 4)
-    with pytest.raises(ConnectionError, match="after trying for 60 s"):
+    with pytest.raises(ConnectionError, match=rf"{root}/a.*60 s"):
         remote.entries(f"{root}/a")
     assert len(server.asked) == 2 * 7
 
@@ -171,7 +171,7 @@ def attempts(clock, outage, *outcomes):
             raise error
         return "contents"
 
-    return retries.persistently(request, "s3://bucket/a", outage)
+    return retries.retry(request, "s3://bucket/a", outage)
 
 
 def test_a_call_that_begins_once_the_patience_is_spent_has_one_try(clock):
@@ -200,8 +200,8 @@ def test_credentials_that_cannot_be_renewed_are_a_refusal(server, root, clock, m
     from google.oauth2.credentials import Credentials
 
     own = Credentials(None, "dummy", None, f"{server.url}/token", "dummy", "dummy")
-    monkeypatch.setattr(remote._system(root)[1].credentials, "credentials", own)
+    monkeypatch.setattr(remote._get_filesystem(root)[1].credentials, "credentials", own)
     server.answer = lambda path: (400, b'{"error": "invalid_grant"}', {})
-    with pytest.raises(PermissionError, match="your credentials"):
+    with pytest.raises(PermissionError, match=rf"{root}/1\.jpg.*credentials"):
         remote.read(f"{root}/1.jpg")
     assert server.asked == ["/token"]

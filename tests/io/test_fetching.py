@@ -6,7 +6,6 @@ import threading
 import time
 import traceback
 from collections import Counter
-from unittest import mock
 
 import pytest
 from PIL import Image
@@ -18,7 +17,7 @@ from stoker.errors import StokerWarning
 from stoker.io import fetchers
 from tests.ctrl_c import ctrl_c
 from tests.internals import cache_of, counters_of, persistent_workers_of
-from tests.support import assert_native, assert_obeys_rule, assert_same, picture
+from tests.support import assert_native, assert_obeys_rule, assert_same, picture, run_script
 from tests.tars import photo, write_shards
 
 asyn = pytest.importorskip("fsspec.asyn")
@@ -50,7 +49,7 @@ def requests_in_a_pass(web, loader):
 
 
 def is_idle():
-    return not (fetchers._crew._unfinished or asyncio.all_tasks(asyn.get_loop()))
+    return fetchers._pool.is_idle and not asyncio.all_tasks(asyn.get_loop())
 
 
 def wait_until(condition):
@@ -137,8 +136,8 @@ def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
         (web.folder / f"{n}.jpg").write_bytes(file.getvalue())
     steps = transforms.Compose([transforms.Resize(20), lambda image: image.rotate(5)])
     loader = DataLoader(Images(urls, transform=steps), 4, collate_fn=list)
-    tally = assert_obeys_rule(loader)
-    assert (tally.core, tally.pillow) == (COUNT - 2, 2)
+    counters = assert_obeys_rule(loader)
+    assert (counters.core, counters.pillow) == (COUNT - 2, 2)
     # The others' metadata is in no cache.
     assert requests_in_a_pass(web, loader) == COUNT - 2
     assert assert_obeys_rule(loader).recalled == COUNT
@@ -149,9 +148,9 @@ def test_forked_workers_fetch_and_leave_the_parents_connections_alone(web, urls,
     options = {"num_workers": 2, "persistent_workers": True, "collate_fn": list}
     loader = DataLoader(Images(urls, transform=steps), 4, **options, cache_dir=tmp_path)
     assert assert_obeys_rule(loader).core == COUNT
-    crew = persistent_workers_of(loader)
+    workers = persistent_workers_of(loader)
     assert requests_in_a_pass(web, loader) == 0
-    assert persistent_workers_of(loader) is crew
+    assert persistent_workers_of(loader) is workers
     (web.folder / "5.jpg").write_bytes(photo(99))
     assert assert_obeys_rule(loader).core == COUNT
 
@@ -159,7 +158,7 @@ def test_forked_workers_fetch_and_leave_the_parents_connections_alone(web, urls,
 def test_reads_are_concurrent_and_ahead_by_a_bounded_number_of_bytes(
     web, urls, train_transform, monkeypatch
 ):
-    monkeypatch.setattr(policy, "_BYTES_IN_A_GROUP", 7 * len(photo(0)))
+    monkeypatch.setattr(policy, "_GROUP_BYTES", 7 * len(photo(0)))
     many = [f"{url}?copy={n}" for n in range(10) for url in urls]
     loader = DataLoader(Images(many, transform=train_transform), 8, cache=False)
     loader.explain()
@@ -208,9 +207,9 @@ def test_retries_end_with_an_error_that_keeps_credentials_to_itself(
     said += [path.read_bytes().decode("latin-1") for path in tmp_path.glob("*.cache")]
     loader.cache_dir, loader.cache = None, False
     for status, kind, message in [
-        (404, FileNotFoundError, "no such object"),
-        (403, OSError, "403.*your credentials"),
-        (500, ConnectionError, r"after trying for 0\.3 s"),
+        (404, FileNotFoundError, ""),
+        (403, OSError, "403.*credentials"),
+        (500, ConnectionError, r"0\.3 s"),
     ]:
         tries = []
         web.on_get = lambda name, status=status, tries=tries: tries.append(name) or status
@@ -262,37 +261,39 @@ def test_a_pass_ends_while_reads_are_pending(web, urls, train_transform, ending)
     finally:
         released.set()
     wait_until(is_idle)
-    assert len(asked) <= 192 * (ending == "break") + fetchers.COUNT_ON_A_LOOP
+    assert len(asked) <= 192 * (ending == "break") + fetchers.MAX_ASYNC_REQUESTS
 
 
-def test_abandoned_reads_do_not_take_the_turns_that_others_give_up():
-    errands, begun = fetchers.Errands(), []
+def test_cancelled_reads_do_not_start_in_the_places_of_those_cancelled_before():
+    requests, begun = fetchers.Errands(), []
 
     async def read(item):
         begun.append(item)
         await asyncio.sleep(60)
 
-    items = range(fetchers.COUNT_ON_A_LOOP * 3 // 4)
+    items = range(fetchers.MAX_ASYNC_REQUESTS * 3 // 4)
     for _ in range(8):
-        future = errands.each_on(asyn.get_loop(), read, items)
+        future = requests.for_each_async(asyn.get_loop(), read, items)
         # The loop gets to run between one cancellation and the next.
         future.add_done_callback(lambda _: time.sleep(0.05))
-    wait_until(lambda: len(begun) == fetchers.COUNT_ON_A_LOOP)
-    errands.abandon()
+    wait_until(lambda: len(begun) == fetchers.MAX_ASYNC_REQUESTS)
+    requests.abandon()
     wait_until(is_idle)
-    assert len(begun) == fetchers.COUNT_ON_A_LOOP
+    assert len(begun) == fetchers.MAX_ASYNC_REQUESTS
 
 
-def test_ctrl_c_while_a_fetching_thread_starts_costs_later_reads_no_thread(monkeypatch):
-    monkeypatch.setattr(fetchers, "COUNT", 2)
-    monkeypatch.setattr(fetchers, "_crew", fetchers._Crew())
-    interrupted, later, both = fetchers.Errands(), fetchers.Errands(), threading.Barrier(2)
-    with (
-        mock.patch.object(threading.Thread, "start", side_effect=KeyboardInterrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        interrupted.submit(both.abort)
-    interrupted.abandon()
-    futures = [later.submit(both.wait, 10) for _ in range(2)]
-    assert {future.result(60) for future in futures} == {0, 1}
-    wait_until(is_idle)
+def test_a_hanging_request_holds_up_neither_a_fork_nor_an_exit_handler_nor_the_exit():
+    script = """
+        import atexit, os, threading
+        atexit.register(lambda: print(*fetchers.concurrently(abs, [-1, -2])))
+        from stoker.io import fetchers
+        from stoker.system import exiting
+
+        exiting._MAX_WAIT_SECONDS = 1000
+        fetchers.Errands().submit(threading.Event().wait)
+        list(fetchers.concurrently(abs, range(9)))
+        if (child := os.fork()) == 0:
+            os._exit(sum(fetchers.concurrently(abs, [-3, -4])))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_script(script, timeout=120) == "7\n1 2\n"

@@ -52,7 +52,7 @@ def test_a_folder(web, publish):
         ours, local = Images.from_folder(f"{url}/images"), Images.from_folder(web.folder / "images")
     assert_alike(ours, local)
     assert stoker.stats(ours) == stoker.stats(local)
-    with pytest.raises(FileNotFoundError, match="no such object"):
+    with pytest.raises(FileNotFoundError, match=f"{url}/elsewhere"):
         Images.from_folder(f"{url}/elsewhere")
 
 
@@ -109,13 +109,13 @@ def test_a_server_must_give_ranges_and_the_shard_must_be_plain(web, photo_root):
     with pytest.raises(ValueError, match=r"b\.tar is compressed"):
         Images.from_tar(f"{web.url}/b.tar")
     web.gives_ranges = False
-    with pytest.raises(OSError, match="ignores range requests"):
+    with pytest.raises(OSError, match=r"a\.tar.*range requests"):
         Images.from_tar(f"{web.url}/a.tar")
 
 
 def test_missing_packages_and_unknown_schemes_are_explained(monkeypatch):
-    monkeypatch.setattr(remote, "_systems", {})
-    with pytest.raises(ValueError, match=r"cannot open nonsense://host/a\.jpg"):
+    monkeypatch.setattr(remote, "_filesystems", {})
+    with pytest.raises(ValueError, match=r"nonsense://host/a\.jpg"):
         Images(["nonsense://me:secret@host/a.jpg"])
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(ImportError, match=r'pip install "stoker\[remote\]"'):

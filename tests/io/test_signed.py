@@ -95,9 +95,9 @@ def test_what_cannot_be_sent_as_written_is_escaped(web, given, sent):
 
 def test_a_hosts_name_is_still_encoded():
     yarl = pytest.importorskip("yarl")
-    from stoker.io.web import sendable
+    from stoker.io.clients import escape_url
 
-    url = sendable(yarl.URL("https://Bücher.example:8443/a%2Cb", encoded=True))
+    url = escape_url(yarl.URL("https://Bücher.example:8443/a%2Cb", encoded=True))
     assert str(url) == "https://xn--bcher-kva.example:8443/a%2Cb"
 
 

@@ -20,7 +20,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.rng import generators
 from stoker.rng.generators import PrivateStream, Snapshot
-from stoker.rng.threads import OtherThreads
+from stoker.rng.thread_watch import OtherThreads
 from stoker.runtime.counters import Counters
 from tests.internals import counters_of
 from tests.order.test_epochs import generator_states

@@ -10,37 +10,57 @@ _OWNER, _GROUP, _OTHERS = stat.S_IRWXU, stat.S_IRWXG, stat.S_IRWXO
 _READ_AND_WRITE = 0o666
 
 
-def is_public(folder: Path) -> bool:
-    """Whether it is like /tmp, where users who do not trust each other all keep files."""
-    mode = folder.stat().st_mode
-    return bool(mode & stat.S_ISVTX and mode & stat.S_IWOTH)
-
-
 def create(path: Path) -> BinaryIO:
-    """A new file, and any folders that it lacks. The umask applies as well."""
+    """Creates a file and any missing folders, open to those whom the folder is shared with.
+
+    The umask applies as well.
+    """
     _make_folder(path.parent)
-    audience = _audience(path.parent)
+    allowed = _allowed_bits(path.parent)
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    descriptor = os.open(path, flags, _READ_AND_WRITE & audience)
-    if audience != _OWNER and not _join_group(path) and not audience & _OTHERS:
+    descriptor = os.open(path, flags, _READ_AND_WRITE & allowed)
+    if allowed != _OWNER and not _join_group(path) and not allowed & _OTHERS:
         with contextlib.suppress(OSError):
             os.fchmod(descriptor, _READ_AND_WRITE & _OWNER)
     return os.fdopen(descriptor, "wb")
 
 
 def restrict(path: Path) -> None:
-    """Closes one of this user's files to those whom `create` would have kept out."""
+    """Takes from one of this user's files the permissions that `create` would not have given."""
     with contextlib.suppress(OSError):
-        facts, audience = path.lstat(), _audience(path.parent)
-        mode = stat.S_IMODE(facts.st_mode)
-        if mode & ~audience and stat.S_ISREG(facts.st_mode) and facts.st_uid == os.geteuid():
-            path.chmod(mode & audience)
+        status, allowed = path.lstat(), _allowed_bits(path.parent)
+        mode = stat.S_IMODE(status.st_mode)
+        if mode & ~allowed and stat.S_ISREG(status.st_mode) and status.st_uid == user_id():
+            path.chmod(mode & allowed)
 
 
-def _audience(folder: Path) -> int:
+def user_id() -> int:
+    return os.geteuid()
+
+
+def belongs_to_another(path: Path) -> bool:
+    """Whether it is another user's file that this user cannot read or should not trust.
+
+    In a folder like /tmp, anybody could have put a file there in order to read it later.
+    """
+    try:
+        if path.lstat().st_uid == user_id():
+            return False
+        return _is_public(path.parent) or not os.access(path, os.R_OK, effective_ids=True)
+    except OSError:
+        return False
+
+
+def _is_public(folder: Path) -> bool:
+    """Whether it is like /tmp, where users who do not trust each other all keep files."""
+    mode = folder.stat().st_mode
+    return bool(mode & stat.S_ISVTX and mode & stat.S_IWOTH)
+
+
+def _allowed_bits(folder: Path) -> int:
     """The permission bits that something in this folder may have."""
     mode = folder.stat().st_mode
-    if is_public(folder):
+    if _is_public(folder):
         return _OWNER
     if mode & (stat.S_ISGID | stat.S_IWOTH) or _has_default_acl(folder):
         return _OWNER | _GROUP | _OTHERS
@@ -59,20 +79,20 @@ def _make_folder(folder: Path) -> None:
     if folder.is_dir():
         return
     _make_folder(folder.parent)
-    audience = _audience(folder.parent)
+    allowed = _allowed_bits(folder.parent)
     # Another rank may be making it too.
     with contextlib.suppress(FileExistsError):
-        folder.mkdir(audience)
-        # Sharing is handed down, as the system does for setgid and ACLs.
-        if audience != _OWNER and not _has_default_acl(folder):
-            is_shared = _join_group(folder) or audience & _OTHERS
+        folder.mkdir(allowed)
+        # A new folder inherits its parent's sharing, as it does under setgid and ACLs.
+        if allowed != _OWNER and not _has_default_acl(folder):
+            is_shared = _join_group(folder) or allowed & _OTHERS
             inherited = stat.S_IMODE(folder.parent.stat().st_mode) if is_shared else 0
             with contextlib.suppress(OSError):
                 folder.chmod(_OWNER | inherited)
 
 
 def _join_group(path: Path) -> bool:
-    """Gives it the folder's group, which is the one meant. False if it stays in another."""
+    """Gives `path` the group of its folder. Returns False if it stays in another group."""
     group = path.parent.stat().st_gid
     with contextlib.suppress(OSError):
         if path.lstat().st_gid != group:

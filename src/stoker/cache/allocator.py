@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker import system
-from stoker.cache import folder, room
+from stoker.cache import folder, limits
 from stoker.cache.file import PIXELS, REMOTE_FILES, SEEK_POINTS, CacheFile, in_memory, slots_for
-from stoker.cache.header import VERSION, Label, empty_size
+from stoker.cache.header import FORMAT_VERSION, Label, empty_size
 from stoker.cache.prefix import key_of
 from stoker.cache.settings import CacheSettings, size_text
 from stoker.cache.sizing import SizeEstimate
@@ -16,14 +16,16 @@ from stoker.cache.stores import PixelCache, damage_warning
 from stoker.errors import printable
 from stoker.io.urls import common_start
 
-# Lets a few edited files be stored again.
-_SPARE, _SPARE_BYTES = 1.05, 1 << 20
+# This lets a few edited files be stored again.
+_HEADROOM, _HEADROOM_BYTES = 1.05, 1 << 20
+# Seek points take at most this share of the JPEGs' size.
 _SEEK_SHARE = 0.02
-# Below this, a file's share holds little but bookkeeping.
-_SMALLEST_INDEX = 160
-# The first loader must leave seek points some room in the next.
-_MOST_OF_SEEK_ROOM = 0.75
-_AMPLE_SLOTS, _BYTES_A_SLOT = 1 << 16, 4096
+# With fewer bytes than this for each JPEG, the index would hold little but bookkeeping.
+_MIN_INDEX_BYTES = 160
+# A loader takes only this share, so that the next one has room for seek points too.
+_SHARE_OF_SEEK_ROOM = 0.75
+# A file for downloads gets a slot for each 4 kB that it may hold, up to this many.
+_AMPLE_SLOTS, _BYTES_PER_SLOT = 1 << 16, 4096
 _TOO_LITTLE_SPACE = (
     "they need more than half its free space. explain() gives the figures. To keep what fits, pass "
     'a size such as cache="8GB"; to keep only seek points there, cache=False.'
@@ -31,7 +33,7 @@ _TOO_LITTLE_SPACE = (
 
 
 class DeclinedError(Exception):
-    """The message is the reason that `explain()` gives. It is empty if none is called for."""
+    """Nothing will be cached. The message is the reason that `explain()` gives, if any."""
 
 
 @dataclass(frozen=True)
@@ -39,43 +41,44 @@ class CacheAllocator:
     settings: CacheSettings
     warn: Callable[[str], None]
 
-    def shelves(self, needs: list[SizeEstimate], taken: int) -> list[PixelCache]:
-        """`taken` is the part of the budget that the loader's other shelves have."""
-        labels = [_pixels_label(need) for need in needs]
-        wanted = sum(map(_whole_size, needs))
+    def allocate_pixels(self, estimates: list[SizeEstimate], taken: int) -> list[PixelCache]:
+        """`taken` is the part of the budget that the loader's other files have."""
+        labels = [_pixels_label(estimate) for estimate in estimates]
+        wanted = sum(map(_size_with_table, estimates))
         try:
             budget = self.settings.budget
-            available = self._room(labels, wanted) if budget is None else budget - taken
+            available = self._automatic_room(labels, wanted) if budget is None else budget - taken
             files = [
-                self._pixels_file(need, label, available * _whole_size(need) // wanted)
-                for need, label in zip(needs, labels, strict=True)
+                self._open_pixels(estimate, label, available * _size_with_table(estimate) // wanted)
+                for estimate, label in zip(estimates, labels, strict=True)
             ]
         except OSError as error:
-            raise self._failed(error) from None
+            raise self._warn_of_failure(error) from None
         if budget is None:
-            room.make_automatic(files)
+            limits.set_memory_floor(files)
         return [
-            PixelCache(need.branches, need.prefix, need.channels, file)
-            for need, file in zip(needs, files, strict=True)
+            PixelCache(estimate.branches, estimate.prefix, estimate.channels, file)
+            for estimate, file in zip(estimates, files, strict=True)
         ]
 
-    def seeks(self, needs: list[SizeEstimate]) -> tuple[CacheFile, float]:
-        count, jpeg_bytes = sum(n.count for n in needs), sum(n.jpeg_bytes for n in needs)
-        if _SEEK_SHARE * jpeg_bytes < _SMALLEST_INDEX * count:
+    def allocate_seek_points(self, estimates: list[SizeEstimate]) -> tuple[CacheFile, float]:
+        """Returns the file, and the share of a JPEG's size that its seek points may take."""
+        count, jpeg_bytes = sum(e.count for e in estimates), sum(e.jpeg_bytes for e in estimates)
+        if _SEEK_SHARE * jpeg_bytes < _MIN_INDEX_BYTES * count:
             raise DeclinedError("the JPEGs are too small or too few to gain from them")
-        source = common_start([need.source for need in needs])
-        label = Label(key_of([VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
+        source = common_start([estimate.source for estimate in estimates])
+        label = Label(key_of([FORMAT_VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
         if self.settings.folder is not None:
-            total, limit = sum(n.total for n in needs), room.shared_in_memory(SEEK_POINTS)
+            total, limit = sum(e.total for e in estimates), limits.room_in_page_cache(SEEK_POINTS)
             try:
-                file = self._on_disk(label, total, slots_for(3 * total // 2), limit)
-                room.make_automatic([file])
+                file = self._open_on_disk(label, total, slots_for(3 * total // 2), limit)
+                limits.set_memory_floor([file])
                 return file, min(_SEEK_SHARE, limit / jpeg_bytes)
             except OSError as error:
-                self._failed(error)
+                self._warn_of_failure(error)
         slots = slots_for(3 * count // 2)
-        available = int(room.in_memory(SEEK_POINTS) * _MOST_OF_SEEK_ROOM)
-        if available < _SMALLEST_INDEX * count:
+        available = int(limits.room_in_memory(SEEK_POINTS) * _SHARE_OF_SEEK_ROOM)
+        if available < _MIN_INDEX_BYTES * count:
             raise DeclinedError(f"only {size_text(available)} of memory is left for them")
         # The share is what bounds the index. The limit allows for a low estimate of the files.
         limit = min(available, empty_size(slots) + int(2 * _SEEK_SHARE * jpeg_bytes))
@@ -83,78 +86,85 @@ class CacheAllocator:
             file = in_memory(label, slots, limit)
         except OSError as error:
             raise DeclinedError(f"the system gave no memory for them ({error})") from None
-        room.claim(file, limit)
-        room.make_automatic([file])
+        limits.claim(file, limit)
+        limits.set_memory_floor([file])
         return file, min(_SEEK_SHARE, limit / jpeg_bytes)
 
-    def downloads(self, source: str, count: int, size: int, taken: int) -> CacheFile:
-        """It keeps what fits. `cache=False` is about pixels, so here it counts as "auto"."""
-        place, budget = self.settings.folder, self.settings.budget
-        assert place is not None
-        label = Label(key_of([VERSION, REMOTE_FILES, source]), REMOTE_FILES, source)
+    def allocate_downloads(self, source: str, count: int, size: int, taken: int) -> CacheFile:
+        """The file keeps what fits. `cache=False` is about pixels, so here it counts as "auto"."""
+        directory, budget = self.settings.folder, self.settings.budget
+        assert directory is not None
+        label = Label(key_of([FORMAT_VERSION, REMOTE_FILES, source]), REMOTE_FILES, source)
         try:
-            limit = budget - taken if budget else room.on_disk([folder.path_in(place, label.key)])
+            path = folder.path_in(directory, label.key)
+            limit = budget - taken if budget else limits.room_on_disk([path])
             fitting = min(count, 2 * limit * count // size)
             # Outgrowing the table would mean fetching everything again, so it is generous.
-            slots = slots_for(max(4 * fitting, min(limit // _BYTES_A_SLOT, _AMPLE_SLOTS)))
+            slots = slots_for(max(4 * fitting, min(limit // _BYTES_PER_SLOT, _AMPLE_SLOTS)))
             if limit <= empty_size(slots):
                 raise DeclinedError("")
-            file = self._on_disk(label, fitting, slots, limit)
+            file = self._open_on_disk(label, fitting, slots, limit)
         except OSError as error:
-            raise self._failed(error) from None
-        room.claim(file, min(limit, size))
+            raise self._warn_of_failure(error) from None
+        limits.claim(file, min(limit, size))
         if not budget:
-            room.make_automatic([file])
+            limits.set_memory_floor([file])
         return file
 
-    def _room(self, labels: list[Label], wanted: int) -> int:
-        """For "auto", which is all or nothing."""
-        place = self.settings.folder
-        paths = [folder.path_in(place, label.key) for label in labels] if place else []
-        available = room.on_disk(paths) if place else room.in_memory(PIXELS)
+    def _automatic_room(self, labels: list[Label], wanted: int) -> int:
+        """The room under `cache="auto"`, which stores everything or nothing."""
+        directory = self.settings.folder
+        paths = [folder.path_in(directory, label.key) for label in labels] if directory else []
+        available = limits.room_on_disk(paths) if directory else limits.room_in_memory(PIXELS)
         # What an earlier run has stored is worth using, however full the disk is now.
         if wanted <= available or (paths and all(map(os.path.isfile, paths))):
             return available
-        where = f"half the free space in {printable(place)}" if place else "a quarter of the memory"
+        share = "a quarter of the memory"
+        if directory:
+            share = f"half the free space in {printable(directory)}"
         reason = (
-            f"the pixels take about {size_text(wanted)}, and this loader's part of {where} is "
+            f"the pixels take about {size_text(wanted)}, and this loader's part of {share} is "
             f'{size_text(available)}. To keep what fits, pass a size such as cache="8GB"'
         )
-        if place:
-            self.warn(f"no pixels are kept in {printable(place)}: {_TOO_LITTLE_SPACE}")
-        raise DeclinedError(reason if place else f"{reason}, or cache_dir= to use a disk")
+        if directory:
+            self.warn(f"no pixels are kept in {printable(directory)}: {_TOO_LITTLE_SPACE}")
+        raise DeclinedError(reason if directory else f"{reason}, or cache_dir= to use a disk")
 
-    def _pixels_file(self, need: SizeEstimate, label: Label, limit: int) -> CacheFile:
+    def _open_pixels(self, estimate: SizeEstimate, label: Label, limit: int) -> CacheFile:
         # The table is sized for what can fit, with a margin for small pictures.
-        fitting = 2 * limit * need.count // need.size + 1
+        fitting = 2 * limit * estimate.count // estimate.size + 1
         if limit < empty_size(slots_for(2 * fitting)) and self.settings.budget is not None:
             raise DeclinedError(f"{size_text(limit)} is too little for one picture")
         if self.settings.folder is not None:
-            records = min(need.total, fitting)
-            file = self._on_disk(label, records, slots_for(3 * records), limit)
-            room.claim(file, min(limit, need.size))
+            records = min(estimate.total, fitting)
+            file = self._open_on_disk(label, records, slots_for(3 * records), limit)
+            limits.claim(file, min(limit, estimate.size))
             return file
-        slots = slots_for(2 * min(need.count, fitting))
-        ample = min(limit, empty_size(slots) + int(_SPARE * need.safe_size) + _SPARE_BYTES)
-        if ample > (available := system.available_memory() // system.local_ranks()):
+        slots = slots_for(2 * min(estimate.count, fitting))
+        records_size = int(_HEADROOM * estimate.safe_size) + _HEADROOM_BYTES
+        expected = min(limit, empty_size(slots) + records_size)
+        if expected > (available := system.available_memory() // system.local_ranks()):
             self.warn(
-                f"the cache would grow to {size_text(ample)}, but only {size_text(available)} of "
-                "memory is available to this process. Pass a smaller size, or cache_dir=."
+                f"the cache would grow to {size_text(expected)}, but only {size_text(available)} "
+                "of memory is available to this process. Pass a smaller size, or cache_dir=."
             )
-        file = in_memory(label, slots, ample if self.settings.budget is None else limit)
-        room.claim(file, ample)
+        file = in_memory(label, slots, expected if self.settings.budget is None else limit)
+        limits.claim(file, expected)
         return file
 
-    def _on_disk(self, label: Label, records: int, slots: int, limit: int) -> CacheFile:
+    def _open_on_disk(self, label: Label, records: int, slots: int, limit: int) -> CacheFile:
         assert self.settings.folder is not None
-        return folder.on_disk(self.settings.folder, label, records, slots, limit, self._damaged)
+        return folder.open_or_create(
+            self.settings.folder, label, records, slots, limit, self._warn_of_damage
+        )
 
-    def _damaged(self, path: Path) -> None:
+    def _warn_of_damage(self, path: Path) -> None:
         self.warn(damage_warning(path))
 
-    def _failed(self, error: OSError) -> DeclinedError:
-        place = printable(self.settings.folder or "memory")
-        reason = f"no cache can be kept in {place} ({printable(error.strerror or error)})"
+    def _warn_of_failure(self, error: OSError) -> DeclinedError:
+        """Also returns the error that declines this cache."""
+        directory = printable(self.settings.folder or "memory")
+        reason = f"no cache can be kept in {directory} ({printable(error.strerror or error)})"
         way_out = "Make room, make it writable, or choose another cache_dir"
         if self.settings.folder is None:
             way_out = "Pass a smaller size, or cache=False"
@@ -162,10 +172,10 @@ class CacheAllocator:
         return DeclinedError(reason)
 
 
-def _pixels_label(need: SizeEstimate) -> Label:
-    key = key_of([VERSION, PIXELS, need.source, need.prefix.description()])
-    return Label(key, PIXELS, need.source, ", ".join(need.steps))
+def _pixels_label(estimate: SizeEstimate) -> Label:
+    key = key_of([FORMAT_VERSION, PIXELS, estimate.source, estimate.prefix.description()])
+    return Label(key, PIXELS, estimate.source, ", ".join(estimate.steps))
 
 
-def _whole_size(need: SizeEstimate) -> int:
-    return need.size + empty_size(slots_for(2 * need.count))
+def _size_with_table(estimate: SizeEstimate) -> int:
+    return estimate.size + empty_size(slots_for(2 * estimate.count))

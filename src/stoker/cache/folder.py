@@ -11,39 +11,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.cache import access
-from stoker.cache.file import CacheFile, OnDisk, is_clogged, opened
+from stoker.cache.file import CacheFile, DiskFile, needs_reset
 from stoker.cache.header import MAGIC, Header, Label, empty_size, first_page, read_header
+from stoker.system.descriptors import open_no_follow
 
-# The longer ending is of a file being created, or left by a job that was killed just then.
+# The ending ".new" marks a file that is being created, or whose job was killed just then.
 _NAME = re.compile(r"stoker-[0-9a-f]{32}(-[0-9]+)?\.cache(\.[0-9a-f]{8}\.new)?")
-_FULLEST_TABLE = 0.8
+_MAX_LOAD_FACTOR = 0.8
 
 
 def path_in(folder: Path, key: str) -> Path:
-    """It has this user's number in its name if another user's file has the plain one."""
+    """The path for a key. It has this user's id in it if another user's file has the plain name."""
     path = folder / f"stoker-{key}.cache"
-    own = path.with_stem(f"{path.stem}-{os.geteuid()}")
-    return own if os.path.lexists(own) or _is_anothers(path) else path
+    own = path.with_stem(f"{path.stem}-{access.user_id()}")
+    return own if os.path.lexists(own) or access.belongs_to_another(path) else path
 
 
 def restrict(folder: Path) -> None:
-    """Files may have been copied here, or date from when the folder was shared."""
+    """Tightens the files' permissions. They may be copies, or date from when it was shared."""
     with contextlib.suppress(OSError):
         for name in filter(_NAME.fullmatch, os.listdir(folder)):
             access.restrict(folder / name)
 
 
-def _is_anothers(path: Path) -> bool:
-    """Whether it is closed to this user, or anybody could have put it there to read it later."""
-    try:
-        if path.lstat().st_uid == os.geteuid():
-            return False
-        return access.is_public(path.parent) or not os.access(path, os.R_OK, effective_ids=True)
-    except OSError:
-        return False
-
-
-def on_disk(
+def open_or_create(
     folder: Path,
     label: Label,
     records: int,
@@ -51,20 +42,23 @@ def on_disk(
     limit: int,
     on_damage: Callable[[Path], None],
 ) -> CacheFile:
-    """The file for `label`, with room to list `records`. A new one gets `slots`."""
-    # Twice, because another user's job may take the name first.
+    """Opens the file for `label`, replacing one that is damaged or cannot list `records`.
+
+    A new file gets at least `slots`.
+    """
+    # This is tried twice, because another user's job may take the name first.
     for _ in range(2):
         if not os.path.lexists(path := path_in(folder, label.key)):
             _create(path, label, slots, replace=False)
-    if _is_anothers(path):
+    if access.belongs_to_another(path):
         raise OSError(errno.EEXIST, f"{path.name} belongs to another user")
     file, header = _open(path, label, limit)
     if header is None:
         on_damage(path)
-    elif not file.is_writable or not _is_worn(header, records):
+    elif not file.is_writable or not _must_be_replaced(header, records):
         return file
     else:
-        slots = max(slots, header.slots * (1 if is_clogged(header) else 2))
+        slots = max(slots, header.slots * (1 if needs_reset(header) else 2))
     _create(path, label, slots, replace=True)
     file, header = _open(path, label, limit)
     if header is None:
@@ -72,21 +66,27 @@ def on_disk(
     return file
 
 
-def _is_worn(header: Header, records: int) -> bool:
+def _must_be_replaced(header: Header, records: int) -> bool:
     listed = max(records, header.counters.records)
-    return listed > _FULLEST_TABLE * header.slots or is_clogged(header)
+    return listed > _MAX_LOAD_FACTOR * header.slots or needs_reset(header)
 
 
 def _open(path: Path, label: Label, limit: int) -> tuple[CacheFile, Header | None]:
     with contextlib.ExitStack() as stack:
         try:
-            descriptor, is_writable = stack.enter_context(opened(path, is_writable=True)), True
+            descriptor, is_writable = (
+                stack.enter_context(open_no_follow(path, is_writable=True)),
+                True,
+            )
         except OSError:
-            descriptor, is_writable = stack.enter_context(opened(path, is_writable=False)), False
-        facts = os.fstat(descriptor)
-        if not stat.S_ISREG(facts.st_mode):
+            descriptor, is_writable = (
+                stack.enter_context(open_no_follow(path, is_writable=False)),
+                False,
+            )
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EEXIST, f"{path.name} is in the way")
-        file = CacheFile(OnDisk(path, facts.st_dev, facts.st_ino), label, 0, limit, is_writable)
+        file = CacheFile(DiskFile(path, status.st_dev, status.st_ino), label, 0, limit, is_writable)
         header = read_header(descriptor)
         if header is None or header.label.key != label.key:
             return file, None
@@ -97,24 +97,25 @@ def _open(path: Path, label: Label, limit: int) -> tuple[CacheFile, Header | Non
 
 def _create(path: Path, label: Label, slots: int, *, replace: bool) -> None:
     """The file gets its name only when it is whole. If two jobs race, both use the first one's."""
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
-    file = access.create(draft)
+    temporary = path.with_name(f"{path.name}.{secrets.token_hex(4)}.new")
+    file = access.create(temporary)
     try:
         with file:
             file.write(first_page(label, slots))
-            # Real zeros, not a hole: the table is written through a mapping, which needs no errors.
+            # These must be real zeros. The table is written through a mapping, where filling a hole
+            # on a full disk would be a bus error.
             while missing := empty_size(slots) - file.tell():
                 file.write(bytes(min(missing, 1 << 20)))
-        if replace or not _link(draft, path):
-            draft.replace(path)
+        if replace or not _link(temporary, path):
+            temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _link(draft: Path, path: Path) -> bool:
-    """False on a file system that has no links."""
+def _link(temporary: Path, path: Path) -> bool:
+    """Gives the file its name unless that is taken. False on a file system that has no links."""
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
     except OSError as error:
         return isinstance(error, FileExistsError)
     return True
@@ -122,6 +123,8 @@ def _link(draft: Path, path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Entry:
+    """A cache file as `stoker cache` lists it."""
+
     path: Path
     size: int
     modified: float
@@ -131,15 +134,17 @@ class Entry:
 
 
 def entries(folder: Path) -> Iterator[Entry]:
-    """The files that stoker made, known by both their name and, if allowed, their first bytes."""
+    """The files that stoker made, known by their name and, if readable, their first bytes."""
     for path in sorted(folder.iterdir()):
         if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
             continue
         with contextlib.suppress(FileNotFoundError):
-            facts = path.stat()
+            status = path.stat()
             try:
                 with path.open("rb") as file:
                     if MAGIC.startswith(file.read(len(MAGIC))):
-                        yield Entry(path, facts.st_size, facts.st_mtime, read_header(file.fileno()))
+                        yield Entry(
+                            path, status.st_size, status.st_mtime, read_header(file.fileno())
+                        )
             except PermissionError:
-                yield Entry(path, facts.st_size, facts.st_mtime, None, is_readable=False)
+                yield Entry(path, status.st_size, status.st_mtime, None, is_readable=False)

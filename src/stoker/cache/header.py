@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-VERSION = 1
+FORMAT_VERSION = 1
 MAGIC = b"STOKER\0C"
 _PAGE = 4096
 _SLOT_BYTES = 16
@@ -15,10 +15,10 @@ _FIXED = struct.Struct("<8sIIQ")
 _CHECKSUM = struct.Struct("<I")
 _COUNTERS = struct.Struct("<6Q")
 _COUNTERS_AT, _LABEL_AT = 64, 128
-# Room that was reserved by writers that are still at work, or were killed.
-_MOST_UNWRITTEN = 1 << 32
-# JSON spends up to 12 bytes on a character.
-_LONGEST_TEXT = 140
+# Writers that are still at work, or were killed, may have reserved this much beyond the end.
+_MAX_UNWRITTEN = 1 << 32
+# The label must fit in the page, and JSON spends up to 12 bytes on a character.
+_MAX_LABEL_CHARACTERS = 140
 
 
 class Label(NamedTuple):
@@ -30,16 +30,16 @@ class Label(NamedTuple):
     steps: str = ""
 
 
-class HeaderCounts(NamedTuple):
+class HeaderCounters(NamedTuple):
     # Where the next record goes, and where the last finished one ends.
     end: int
     listed_end: int
     records: int
-    # In records that were replaced or damaged.
+    # The bytes in records that were replaced or damaged.
     dead_bytes: int
     # How often a record did not fit.
     refusals: int
-    # How often one was left out because memory was low.
+    # How often a record was left out because memory was low.
     held_back: int
 
 
@@ -47,7 +47,7 @@ class HeaderCounts(NamedTuple):
 class Header:
     label: Label
     slots: int
-    counters: HeaderCounts
+    counters: HeaderCounters
 
 
 def empty_size(slots: int) -> int:
@@ -55,29 +55,35 @@ def empty_size(slots: int) -> int:
 
 
 def first_page(label: Label, slots: int) -> bytes:
-    short = label._replace(source=label.source[-_LONGEST_TEXT:], steps=label.steps[:_LONGEST_TEXT])
+    short = label._replace(
+        source=label.source[-_MAX_LABEL_CHARACTERS:], steps=label.steps[:_MAX_LABEL_CHARACTERS]
+    )
     text = json.dumps(short._asdict()).encode()
-    fixed = _FIXED.pack(MAGIC, VERSION, len(text), slots)
+    fixed = _FIXED.pack(MAGIC, FORMAT_VERSION, len(text), slots)
     start = (fixed + _CHECKSUM.pack(zlib.crc32(fixed + text))).ljust(_COUNTERS_AT, b"\0")
     start += _COUNTERS.pack(empty_size(slots), empty_size(slots), 0, 0, 0, 0)
     return (start.ljust(_LABEL_AT, b"\0") + text).ljust(_PAGE, b"\0")
 
 
 def read_header(descriptor: int, offset: int = 0) -> Header | None:
-    """None if the file is damaged, cut short, or of another version."""
+    """Returns None if the file is damaged, cut short, or of another version."""
     page = os.pread(descriptor, _PAGE, offset)
     if len(page) < _PAGE:
         return None
     magic, version, length, slots = _FIXED.unpack_from(page)
     text = page[_LABEL_AT : _LABEL_AT + length]
     (checksum,) = _CHECKSUM.unpack_from(page, _FIXED.size)
-    if (magic, version, checksum) != (MAGIC, VERSION, zlib.crc32(page[: _FIXED.size] + text)):
+    if (magic, version, checksum) != (
+        MAGIC,
+        FORMAT_VERSION,
+        zlib.crc32(page[: _FIXED.size] + text),
+    ):
         return None
-    counters = HeaderCounts(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
+    counters = HeaderCounters(*_COUNTERS.unpack_from(page, _COUNTERS_AT))
     # Other jobs may be writing, so the size is read last and the two ends are not compared.
     size = os.fstat(descriptor).st_size - offset
     if not empty_size(slots) <= counters.listed_end <= size:
         return None
-    if not empty_size(slots) <= counters.end <= size + _MOST_UNWRITTEN:
+    if not empty_size(slots) <= counters.end <= size + _MAX_UNWRITTEN:
         return None
     return Header(Label(**json.loads(text)), slots, counters)

@@ -5,13 +5,16 @@ import math
 
 from stoker.io.sources.readers import Metadata
 
-_LONGEST = 1 << 18
+_MAX_METADATA_CHARACTERS = 1 << 18
 
 
 def as_text(metadata: Metadata) -> str | None:
-    """None if it would not come back the same."""
+    """A picture's `info` as a Python literal, or None if it would not come back the same.
+
+    A literal can be read back safely, which a pickle could not.
+    """
     text = ascii(metadata) if _is_literal(metadata) else None
-    return text if text and len(text) <= _LONGEST else None
+    return text if text and len(text) <= _MAX_METADATA_CHARACTERS else None
 
 
 def from_text(text: str) -> Metadata:

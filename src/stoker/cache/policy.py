@@ -1,27 +1,39 @@
 """Decides what a loader stores, and keeps those files from pass to pass."""
 
-from collections.abc import Callable, Hashable
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
 
 from stoker import _core
 from stoker.backends.native.threads import Threads
-from stoker.cache import arena, folder
+from stoker.cache import folder
 from stoker.cache.allocator import CacheAllocator, DeclinedError
-from stoker.cache.downloads import Remotes
-from stoker.cache.file import CacheFile
+from stoker.cache.file import CacheFile, free_unused_memory
 from stoker.cache.settings import CacheSettings
 from stoker.cache.sizing import SizeEstimate, needs_of
-from stoker.cache.stores import PixelCache, Stores
+from stoker.cache.stores import Downloads, PixelCache, Stores
+from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.pixels import FilePixels
+from stoker.io.urls import common_start, public
+from stoker.io.versions import ObjectVersions, location_key
 from stoker.plan import Plan
 
+# The bytes that a cache file spends on a remote file, besides its contents.
+_RECORD_OVERHEAD = 144
 # A group's remote files are held in memory, and up to four groups exist at a time.
-_BYTES_IN_A_GROUP = 32 << 20
+_GROUP_BYTES = 32 << 20
 _FIRST_GROUP, _LARGEST_GROUP = 64, 512
 
 
 @dataclass
 class CachePolicy:
+    """One loader's caches. The two `why_no` attributes are the reasons that `explain()` gives."""
+
     stores: Stores = field(default_factory=Stores)
     needs: list[SizeEstimate] = field(default_factory=list)
     why_no_pixels: str = ""
@@ -32,24 +44,25 @@ class CachePolicy:
     def arrange(
         self, plan: Plan, settings: CacheSettings, timeout: float, warn: Callable[[str], None]
     ) -> Stores:
-        """What did not fit or could not be opened is tried again each time."""
-        arena.free_unused()
+        """Returns the files for a pass. What did not fit or open before is tried again."""
+        free_unused_memory()
         if settings.folder and settings != self._settings:
             folder.restrict(settings.folder)
-        remotes, versions = Remotes.of(plan), self.stores.versions
+        allocator = CacheAllocator(settings, warn)
+        remotes, versions = _RemoteFiles.of(plan), self.stores.versions
         # Remote files come first, so that those which are measured need not be fetched again.
-        fetched = self._fetched(remotes, settings, warn)
+        fetched = self._open_downloads(remotes, allocator)
         self._measure(plan, fetched, timeout)
         shelves, seeks, share = self._take_usable(settings)
         taken = sum(own.room for own in fetched.downloads)
-        shelves += self._new_shelves(plan, shelves, taken, CacheAllocator(settings, warn))
+        shelves += self._open_pixel_caches(plan, shelves, taken, allocator)
         if seeks is None:
-            seeks, share = self._new_seeks(shelves, CacheAllocator(settings, warn))
+            seeks, share = self._open_seek_points(shelves, allocator)
         self.stores = replace(fetched, shelves=tuple(shelves), seeks=seeks, seek_share=share)
         if remotes.pixels:
             self.stores = replace(self.stores, group_sizes=self._group_sizes(remotes))
         if not settings.folder and any(remotes.pixels.keys() & own.branches for own in shelves):
-            self.stores = replace(self.stores, versions=remotes.versions(versions))
+            self.stores = replace(self.stores, versions=remotes.fetch_versions(versions))
         return self.stores
 
     def _measure(self, plan: Plan, fetched: Stores, timeout: float) -> None:
@@ -63,73 +76,134 @@ class CachePolicy:
     def _take_usable(
         self, settings: CacheSettings
     ) -> tuple[list[PixelCache], CacheFile | None, float]:
-        """Drops all other files, which must be gone before room is counted."""
+        """Returns the files that can still be used. The rest must go before room is counted."""
         old = self.stores if settings == self._settings else Stores()
         self.stores, self._settings = Stores(), settings
-        shelves = [shelf for shelf in old.shelves if shelf.file.is_current()]
+        shelves = [cache for cache in old.shelves if cache.file.is_current()]
         return shelves, old.seeks if old.seeks and old.seeks.is_current() else None, old.seek_share
 
-    def _fetched(
-        self, remotes: Remotes, settings: CacheSettings, warn: Callable[[str], None]
-    ) -> Stores:
+    def _open_downloads(self, remotes: "_RemoteFiles", allocator: CacheAllocator) -> Stores:
+        settings = allocator.settings
         if not (remotes.pixels and settings.folder):
             return Stores()
-        versions = remotes.versions(self.stores.versions)
+        versions = remotes.fetch_versions(self.stores.versions)
         kept = self.stores.downloads if settings == self._settings else ()
-        downloads = tuple(remotes.downloads(versions, kept, CacheAllocator(settings, warn)))
+        downloads = tuple(remotes.open_downloads(versions, kept, allocator))
         return Stores(downloads=downloads, versions=versions)
 
-    def _group_sizes(self, remotes: Remotes) -> tuple[int, int]:
-        sizes = (need.file_size for need in self.needs if remotes.pixels.keys() & need.branches)
+    def _group_sizes(self, remotes: "_RemoteFiles") -> tuple[int, int]:
+        sizes = (e.file_size for e in self.needs if remotes.pixels.keys() & e.branches)
         size = max(sizes, default=0)
-        most = min(_BYTES_IN_A_GROUP // size + 1, _LARGEST_GROUP) if size else _FIRST_GROUP
+        most = min(_GROUP_BYTES // size + 1, _LARGEST_GROUP) if size else _FIRST_GROUP
         return min(_FIRST_GROUP, most), most
 
-    def _new_shelves(
-        self, plan: Plan, kept: list[PixelCache], taken: int, opener: CacheAllocator
+    def _open_pixel_caches(
+        self, plan: Plan, kept: list[PixelCache], taken: int, allocator: CacheAllocator
     ) -> list[PixelCache]:
-        have = {shelf.branches for shelf in kept}
-        needs = [need for need in self.needs if need.branches not in have]
+        have = {cache.branches for cache in kept}
+        missing = [estimate for estimate in self.needs if estimate.branches not in have]
         try:
-            if opener.settings.budget == 0:
+            if allocator.settings.budget == 0:
                 raise DeclinedError("cache=False")
             if not self.needs:
                 raise DeclinedError(_why_nothing_to_store(plan))
-            taken += sum(shelf.file.limit for shelf in kept)
-            return opener.shelves(needs, taken) if needs else []
+            taken += sum(cache.file.limit for cache in kept)
+            return allocator.allocate_pixels(missing, taken) if missing else []
         except DeclinedError as reason:
             self.why_no_pixels = str(reason)
             return []
 
-    def _new_seeks(
-        self, shelves: list[PixelCache], opener: CacheAllocator
+    def _open_seek_points(
+        self, shelves: list[PixelCache], allocator: CacheAllocator
     ) -> tuple[CacheFile | None, float]:
-        limits = {shelf.branches: shelf.file.limit for shelf in shelves if shelf.file.is_writable}
-        needs = [n for n in self.needs if n.jpeg_bytes and limits.get(n.branches, 0) < n.size]
+        """Only JPEGs whose pixels will not all be cached gain from seek points."""
+        limits = {cache.branches: cache.file.limit for cache in shelves if cache.file.is_writable}
+        missing = [e for e in self.needs if e.jpeg_bytes and limits.get(e.branches, 0) < e.size]
         try:
             if reason := _core.why_no_seek_points():
-                raise DeclinedError(reason if any(n.prefix.reader for n in self.needs) else "")
-            if not needs:
+                raise DeclinedError(reason if any(e.prefix.reader for e in self.needs) else "")
+            if not missing:
                 raise DeclinedError("")
-            return opener.seeks(needs)
+            return allocator.allocate_seek_points(missing)
         except DeclinedError as reason:
             self.why_no_seek_points = str(reason)
             return None, 0
 
 
 def _subject(plan: Plan) -> Hashable:
-    """Changes when the estimates must be made again. None if nothing could be stored."""
+    """A value that changes when the estimates must be made again. None if nothing is cacheable."""
     branches = tuple(
-        (number, route.prefix, route.pixels.outline())
-        for number, route in enumerate(plan.routes)
-        if route and route.may_cache
+        (number, leaf.prefix, leaf.pixels.outline())
+        for number, leaf in enumerate(plan.routes)
+        if leaf and leaf.may_cache
     )
     return (plan.program.root.length, branches) if branches else None
 
 
 def _why_nothing_to_store(plan: Plan) -> str:
-    if any(route and route.prefix.reader for route in plan.routes):
+    if any(leaf and leaf.prefix.reader for leaf in plan.routes):
         return "none of the files that were tried could be read"
     if plan.uses_core or any(branch.tensors for branch in plan.program.branches):
         return "the samples are read in place, and no fixed step makes them any smaller"
     return "the dataset's own code makes the samples, and unknown code may be random"
+
+
+@dataclass(frozen=True)
+class _RemoteFiles:
+    """The sources of a plan whose bytes must be fetched."""
+
+    # By leaf dataset.
+    pixels: dict[int, FilePixels]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "_RemoteFiles":
+        every = {number: leaf.pixels for number, leaf in enumerate(plan.routes) if leaf}
+        files = {n: p for n, p in every.items() if isinstance(p, FilePixels) and len(p)}
+        return cls({number: pixels for number, pixels in files.items() if pixels.is_remote})
+
+    def fetch_versions(self, before: ObjectVersions) -> ObjectVersions:
+        """Returns `before` itself if nothing has changed, which lets persistent workers stay."""
+        now = ObjectVersions.fetch(chain.from_iterable(map(_locations, self.pixels.values())))
+        return before if np.array_equal(now.table, before.table) else now
+
+    def open_downloads(
+        self, versions: ObjectVersions, kept: tuple[Downloads, ...], allocator: CacheAllocator
+    ) -> Iterator[Downloads]:
+        """Gives each source a file in the `cache_dir`, reusing those of `kept`."""
+        by_source: dict[str, list[int]] = {}
+        for branch, pixels in self.pixels.items():
+            by_source.setdefault(_source_name(pixels), []).append(branch)
+        files = {own.file.label.source: own.file for own in kept if own.file.is_current()}
+        taken = 0
+        for source, branches in by_source.items():
+            count = sum(len(self.pixels[branch]) for branch in branches)
+            size = sum(_total_size(self.pixels[branch], versions) for branch in branches)
+            size += count * _RECORD_OVERHEAD
+            try:
+                file = files.get(source) or allocator.allocate_downloads(source, count, size, taken)
+            except DeclinedError:
+                continue
+            downloads = Downloads(tuple(branches), file, count, size)
+            taken += downloads.room
+            yield downloads
+
+
+def _locations(pixels: FilePixels) -> Iterator[str]:
+    if isinstance(pixels, MemberPixels):
+        return map(pixels.shards.__getitem__, np.unique(pixels.numbers).tolist())
+    return map(pixels.location, range(len(pixels)))
+
+
+def _total_size(pixels: FilePixels, versions: ObjectVersions) -> int:
+    if isinstance(pixels, MemberPixels):
+        return int(pixels.places[:, 1].sum())
+    keys = np.fromiter(map(location_key, _locations(pixels)), np.uint64)
+    return int(versions.sizes_of(keys).sum())
+
+
+def _source_name(pixels: FilePixels) -> str:
+    """Names the source in a way that stays the same when it gains a file or a shard."""
+    if isinstance(pixels, MemberPixels):
+        return re.sub(r"[0-9]+(?=[^/]*$)", "#", public(min(pixels.shards)))
+    ends = min(_locations(pixels)), max(_locations(pixels))
+    return common_start([os.path.dirname(public(end)) for end in ends])

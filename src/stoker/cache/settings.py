@@ -15,13 +15,13 @@ _CHOICES = 'Pass "auto", False, a number of bytes, or a size such as "8GB" or "5
 
 @dataclass(frozen=True)
 class CacheSettings:
-    # In bytes. None is "auto", and 0 is off.
+    # The budget is in bytes. None means "auto", and 0 means off.
     budget: int | None
     folder: Path | None
 
     @classmethod
     def of(cls, cache: Any, cache_dir: Any) -> "CacheSettings":
-        return cls(_budget(cache), _folder(cache_dir))
+        return cls(_parse_budget(cache), _parse_folder(cache_dir))
 
 
 def size_text(count: float) -> str:
@@ -32,7 +32,7 @@ def size_text(count: float) -> str:
     return f"{value:.{int(value < 9.95)}f} {_PREFIXES[power - 1]}B"
 
 
-def _budget(cache: Any) -> int | None:
+def _parse_budget(cache: Any) -> int | None:
     if isinstance(cache, str):
         if cache == "auto":
             return None
@@ -49,7 +49,7 @@ def _budget(cache: Any) -> int | None:
     return int(count)
 
 
-def _folder(cache_dir: Any) -> Path | None:
+def _parse_folder(cache_dir: Any) -> Path | None:
     if cache_dir is None:
         return None
     if not isinstance(cache_dir, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""The cache files that one pass uses."""
+"""The cache files that one pass uses, as they are sent to workers and as they are once mapped."""
 
 import os
 from collections.abc import Sequence
@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from stoker import _core
 from stoker.cache.file import CacheFile
-from stoker.cache.growth import MemoryWatch
 from stoker.cache.header import empty_size
+from stoker.cache.limits import MemoryWatch
 from stoker.cache.prefix import Prefix
 from stoker.errors import printable
-from stoker.io.sources.remote import NO_VERSIONS, Versions
+from stoker.io.versions import NO_VERSIONS, ObjectVersions
 
 
 @dataclass(frozen=True)
 class PixelCache:
-    """The pixels of some branches of a dataset, after a prefix that they have in common."""
+    """The pixels of some leaf datasets, after the steps that they all begin with."""
 
     branches: tuple[int, ...]
     prefix: Prefix
@@ -27,22 +27,23 @@ class PixelCache:
 
 @dataclass(frozen=True)
 class Downloads:
-    """The remote files of some branches, as they were fetched."""
+    """The remote files of some leaf datasets, as they were fetched."""
 
     branches: tuple[int, ...]
     file: CacheFile
-    # Of all those files, kept or not.
+    # The number and the bytes of all those files, whether they are kept or not.
     count: int
     size: int
 
     @property
     def room(self) -> int:
+        """The part of the budget that the file will take."""
         return min(self.file.limit, empty_size(self.file.slots) + self.size)
 
 
 class OpenPixelCache(NamedTuple):
     store: _core.Store
-    # How many of a route's ops come before it.
+    # How many of the leaf dataset's ops the stored pixels have been through.
     position: int
     channels: int
     keeps_metadata: bool
@@ -50,16 +51,20 @@ class OpenPixelCache(NamedTuple):
 
 @dataclass(frozen=True)
 class OpenStores:
-    # By branch.
+    """`Stores`, mapped into this process."""
+
+    # By leaf dataset.
     shelves: dict[int, OpenPixelCache] = field(default_factory=dict)
     seeks: tuple[_core.Store, float] | None = None
     on_disk: tuple[tuple[Path, _core.Store], ...] = ()
+    # By leaf dataset.
     downloads: dict[int, _core.Store] = field(default_factory=dict)
-    versions: Versions = NO_VERSIONS
+    versions: ObjectVersions = NO_VERSIONS
     group_sizes: tuple[int, int] | None = None
     memory: MemoryWatch = field(default_factory=lambda: MemoryWatch({}, 0))
 
     def troubles(self) -> list[str]:
+        """A warning for each file on disk that is damaged or could not be written to."""
         damaged = [damage_warning(path) for path, store in self.on_disk if store.is_damaged]
         return damaged + [
             f"cannot add to the cache in {printable(path.parent)} "
@@ -72,50 +77,55 @@ class OpenStores:
 
 @dataclass(frozen=True)
 class Stores:
-    """This is what travels to workers."""
+    """A loader's cache files. It can be pickled for a worker, which then maps the same files."""
 
     shelves: tuple[PixelCache, ...] = ()
     seeks: CacheFile | None = None
     # The part of a file's size that its seek points may take.
     seek_share: float = 0
     downloads: tuple[Downloads, ...] = ()
-    versions: Versions = NO_VERSIONS
-    # If there are remote files: how many samples the first group of a pass has, and the largest.
+    versions: ObjectVersions = NO_VERSIONS
+    # With remote files, the number of samples in a pass's first group and in its largest.
     group_sizes: tuple[int, int] | None = None
 
     @property
     def files(self) -> list[CacheFile]:
-        return [own.file for own in self.shelves + self.downloads] + (
-            [self.seeks] if self.seeks else []
-        )
+        files = [own.file for own in self.shelves + self.downloads]
+        return [*files, self.seeks] if self.seeks else files
 
     def open(self, prefixes: Sequence[Prefix | None]) -> OpenStores:
-        """`prefixes` are each branch's longest. A worker's may differ from those planned."""
+        """Maps the files. `prefixes` has the longest cacheable prefix of each leaf dataset.
+
+        A worker's transforms may differ from those that were planned, so a pixel cache is used only
+        where its own prefix still leads to that one.
+        """
         stores = {file: store for file in self.files if (store := file.store())}
         floors = {file: file.floor for file in stores if file.floor is not None}
         shelves = {
             branch: OpenPixelCache(
-                stores[shelf.file], len(shelf.prefix.ops), shelf.channels, prefix.keeps_metadata
+                stores[cache.file], len(cache.prefix.ops), cache.channels, prefix.keeps_metadata
             )
-            for shelf in self.shelves
-            if shelf.file in stores
+            for cache in self.shelves
+            if cache.file in stores
             for branch, prefix in enumerate(prefixes)
-            if branch in shelf.branches and prefix and shelf.prefix.leads_to(prefix)
+            if branch in cache.branches and prefix and cache.prefix.leads_to(prefix)
+        }
+        downloads = {
+            branch: stores[own.file]
+            for own in self.downloads
+            if own.file in stores
+            for branch in own.branches
         }
         return OpenStores(
-            shelves,
-            (stores[self.seeks], self.seek_share) if self.seeks in stores else None,
-            tuple((file.path, store) for file, store in stores.items() if file.path),
-            {
-                b: stores[own.file]
-                for own in self.downloads
-                if own.file in stores
-                for b in own.branches
-            },
-            self.versions,
-            self.group_sizes,
-            MemoryWatch(
-                {stores[f]: floor for f, floor in floors.items()}, sum(f.limit for f in floors)
+            shelves=shelves,
+            seeks=(stores[self.seeks], self.seek_share) if self.seeks in stores else None,
+            on_disk=tuple((file.path, store) for file, store in stores.items() if file.path),
+            downloads=downloads,
+            versions=self.versions,
+            group_sizes=self.group_sizes,
+            memory=MemoryWatch(
+                {stores[file]: floor for file, floor in floors.items()},
+                sum(file.limit for file in floors),
             ),
         )
 

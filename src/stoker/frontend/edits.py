@@ -1,4 +1,4 @@
-"""Noticing that a transform has been edited, which a dataset may do between two samples."""
+"""Notices that a transform has been edited, which a dataset may do between two samples."""
 
 from collections.abc import Collection, Iterable
 from itertools import chain
@@ -21,7 +21,7 @@ _WATCHED_INTERNALS = "_modules", "_forward_hooks", "_forward_pre_hooks"
 
 
 def fingerprint(value: Any) -> Any:
-    """Equal for two values only if lowering would read the same from both."""
+    """A value that is equal for two transforms only if the front end reads the same from both."""
     kind: Any = stock_type(value)
     if kind in LISTS:
         return _fingerprints(value)
@@ -39,7 +39,7 @@ def _fingerprints(values: Iterable[Any]) -> tuple[Any, ...]:
 
 
 class Watch:
-    """Tells, ten times as fast as a new fingerprint would, that the old one still holds."""
+    """Notices an edit to a transform, ten times as fast as comparing fingerprints would."""
 
     def __init__(self, transform: Any) -> None:
         self._objects: list[Any] = []
@@ -48,20 +48,21 @@ class Watch:
             torch_module._global_forward_hooks,
             torch_module._global_forward_pre_hooks,
         ]
-        self._follow(transform)
-        self._members, self._measures = list(self._current_members()), self._measure()
+        self._add(transform)
+        self._members, self._summary = list(self._current_members()), self._summarize()
 
     def is_untouched(self) -> bool:
         is_same = all(map(is_, self._current_members(), self._members))
-        return is_same and self._measure() == self._measures
+        return is_same and self._summarize() == self._summary
 
     def _current_members(self) -> Iterable[Any]:
         return chain(map(type, self._objects), map(vars, self._objects), *self._containers)
 
-    def _measure(self) -> list[Any]:
+    def _summarize(self) -> list[Any]:
+        """The containers' lengths, and the arrays' values, which can change in place."""
         return [*map(len, self._containers), *map(fingerprint, self._arrays)]
 
-    def _follow(self, value: Any) -> None:
+    def _add(self, value: Any) -> None:
         kind = stock_type(value)
         members: Iterable[Any] = ()
         if kind in _ARRAYS:
@@ -75,4 +76,4 @@ class Watch:
             self._containers.append((own := vars(value)).values())
             members = [own[n] for n in own if n in _WATCHED_INTERNALS or n not in _MODULE_INTERNALS]
         for member in members:
-            self._follow(member)
+            self._add(member)

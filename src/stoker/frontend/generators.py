@@ -20,65 +20,70 @@ from stoker.rng.owned import Owned, is_albumentations
 
 @dataclass
 class OwnedGenerators:
-    """Those of all the code that a loader runs. One that is shared has one number."""
+    """The generators of all the code that a loader runs. One that is shared has one number."""
 
     program: Pipeline
     collate_fn: object
     batch_transform: object = None
     of_collate: Owned = ()
-    # Those that are seeded once, for an iterable's whole pass.
+    # These are seeded once, for an iterable's whole pass.
     of_iterable: Owned = ()
-    # By branch, for those that have any.
-    _branches: dict[int, Owned] = field(default_factory=dict)
+    # Leaf datasets that have no generators are left out.
+    _by_leaf: dict[int, Owned] = field(default_factory=dict)
     _all: Owned = ()
 
     def search(self) -> "OwnedGenerators":
-        """From then on `stoker.seeded` seeds them too."""
+        """Finds the generators. From then on, `stoker.seeded` seeds them too."""
         numbering = _Numbering()
-        for number, branch in enumerate(self.program.branches):
-            if _runs_unknown_code(branch):
+        for number, leaf in enumerate(self.program.branches):
+            if _runs_unknown_code(leaf):
                 # Paths start at the innermost dataset, so that a Subset changes no seed.
-                generators = numbering.find_in(branch.dataset, "")
-                # Copies of an iterable's own generator agree, which it may need to shard itself.
-                if isinstance(branch.dataset, IterableDataset):
+                generators = numbering.find_in(leaf.dataset, "")
+                # An iterable's own generators are not seeded, because it may shard itself by
+                # relying on their copies in the workers to agree.
+                if isinstance(leaf.dataset, IterableDataset):
                     self.of_iterable = [own for own in generators if is_albumentations(own[0])]
                 elif generators:
-                    self._branches[number] = generators
-                    owned.register(branch.dataset, generators)
-        self._all = [pair for generators in self._branches.values() for pair in generators]
+                    self._by_leaf[number] = generators
+                    owned.register(leaf.dataset, generators)
+        self._all = [pair for generators in self._by_leaf.values() for pair in generators]
         self.of_collate = numbering.find_in(self.collate_fn, "collate_fn")
         owned.register(self.collate_fn, self.of_collate)
         owned.register(self.batch_transform, numbering.find_in(self.batch_transform, "batch"))
         return self
 
     def search_again(self) -> None:
-        """After a first sample, which may have made some. A look at the attributes tells."""
+        """Call it after the first sample, which may have made a generator and kept it."""
         known = {id(generator) for generator, _ in self._all}
-        roots = [("", b.dataset) for b in self.program.branches if _runs_unknown_code(b)]
-        held = (item for _, item in find(roots, _draws) if id(item) not in known)
-        if any(owned.is_seedable(item) or owned.is_one_generator(item) for item in held):
+        roots = [("", own.dataset) for own in self.program.branches if _runs_unknown_code(own)]
+        held = (item for _, item in find(roots, _is_generator) if id(item) not in known)
+        if any(owned.is_seedable(item) or owned.has_one_generator(item) for item in held):
             self.search()
 
     def of_sample(self, index: Any) -> Owned:
-        """All of them if the index is None, or no number."""
-        if len(self._branches) > 1:
-            for branch, _, _ in locate(self.program.root, [index]):
-                return self._branches.get(branch, ())
+        """The generators of this sample's leaf dataset, or all if the index is not a number."""
+        if len(self._by_leaf) > 1:
+            for leaf, _, _ in locate(self.program.root, [index]):
+                return self._by_leaf.get(leaf, ())
         return self._all
 
 
 def paths_of_generators(dataset: object) -> list[str]:
-    """Of those that its attributes hold, outside Albumentations."""
-    return [path for path, item in find([("dataset", dataset)], _draws) if owned.is_seedable(item)]
+    """The paths of the generators in a dataset's attributes, other than Albumentations'."""
+    return [
+        path
+        for path, item in find([("dataset", dataset)], _is_generator)
+        if owned.is_seedable(item)
+    ]
 
 
 class _Numbering:
     def __init__(self) -> None:
-        # By state, so that generators that start alike stay alike.
+        # The numbers are kept by state, so that generators that start alike stay alike.
         self._numbers: dict[Hashable, int] = {}
 
     def find_in(self, owner: object, name: str) -> Owned:
-        found = list(find_through_code([(name, owner)], _draws))
+        found = list(find_through_code([(name, owner)], _is_generator))
         generators = [(g, self._number(path, g)) for path, g in found if owned.is_seedable(g)]
         if pipelines := [pair for pair in found if is_albumentations(pair[1])]:
             generators += _number_pipelines(
@@ -92,12 +97,15 @@ class _Numbering:
 
 
 def _number_pipelines(held: list[Found], pipelines: list[Found]) -> Iterator[tuple[Any, int]]:
-    """`held` are those in attributes. Yields the ones that are seeded as a generator is."""
+    """Numbers the Albumentations pipelines. `held` are those that were found in attributes.
+
+    Yields those that are seeded as one generator. The others' steps go into `step_numbers`.
+    """
     paths = {id(pipeline): path for path, pipeline in held}
     every = held + [found for found in pipelines if id(found[1]) not in paths]
     starts = [_start_of(pipeline) for _, pipeline in every]
     for (path, pipeline), start in zip(every, starts, strict=True):
-        if owned.is_one_generator(pipeline):
+        if owned.has_one_generator(pipeline):
             yield pipeline, _number_of(every[starts.index(start)][0])
         elif id(pipeline) in paths:
             for step in _steps_of(pipeline):
@@ -109,9 +117,10 @@ def _number_pipelines(held: list[Found], pipelines: list[Found]) -> Iterator[tup
 
 
 def _start_of(pipeline: Any) -> Any:
+    """A value that is equal for pipelines that start in the same state."""
     if (seed := getattr(pipeline, "seed", None)) is not None:
         return repr(seed)
-    name = "_configured_py_random" if owned.is_one_generator(pipeline) else "py_random"
+    name = "_configured_py_random" if owned.has_one_generator(pipeline) else "py_random"
     generator = vars(pipeline).get(name)
     return id(pipeline) if generator is None else generator.getstate()
 
@@ -126,10 +135,10 @@ def _number_of(path: str) -> int:
     return zlib.crc32(path.encode(errors="backslashreplace"))
 
 
-def _runs_unknown_code(branch: LeafDataset) -> bool:
-    is_all_known = branch.off_python == len(branch.steps) and branch.target_transform is None
-    return bool(branch.obstacle) or not is_all_known
+def _runs_unknown_code(leaf: LeafDataset) -> bool:
+    is_all_known = leaf.off_python == len(leaf.steps) and leaf.target_transform is None
+    return bool(leaf.obstacle) or not is_all_known
 
 
-def _draws(item: object) -> bool:
+def _is_generator(item: object) -> bool:
     return issubclass(type(item), owned.GENERATORS) or is_albumentations(item)

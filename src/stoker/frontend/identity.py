@@ -1,4 +1,7 @@
-"""Tells a dataset from others without loading a sample. Saved states hold this, so it is frozen."""
+"""Tells one dataset, or one split of it, from another without loading a sample.
+
+Saved loader states hold these digests, so what goes into them must not change.
+"""
 
 import hashlib
 import os
@@ -14,41 +17,43 @@ from stoker.frontend.sources import path_in
 from stoker.io.sources.pixels import ArrayPixels
 from stoker.order.stream.source import StreamSource
 
-_SAMPLES = 16
-_LEVELS = 4096
+_IDENTIFYING_SAMPLES = 16
+_IDENTIFYING_BYTES = 4096
 
 
 def identity(dataset: Any) -> tuple[int | None, str]:
-    """Its length, and a fingerprint that survives moving the files and changing the transforms."""
+    """The dataset's length, and a digest that survives moving files and changing transforms."""
     has_length = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
     length = len(dataset) if has_length else None
     if isinstance(dataset, StreamSource):
-        marks = _marks_of_stream(dataset)
+        parts = _describe_stream(dataset)
     else:
-        marks = _marks(lower(dataset), _spread(length or 1))
-    return length, hashlib.blake2b(b"\0".join(marks), digest_size=8).hexdigest()
+        parts = _describe_samples(lower(dataset), _spread(length or 1))
+    return length, hashlib.blake2b(b"\0".join(parts), digest_size=8).hexdigest()
 
 
 def _spread(count: int) -> list[int]:
-    return [(count - 1) * step // (_SAMPLES - 1) for step in range(_SAMPLES)]
+    return [
+        (count - 1) * step // (_IDENTIFYING_SAMPLES - 1) for step in range(_IDENTIFYING_SAMPLES)
+    ]
 
 
-def _marks_of_stream(stream: StreamSource) -> list[bytes]:
+def _describe_stream(stream: StreamSource) -> list[bytes]:
     names = (os.path.basename(stream._name(file)) for file in _spread(stream._file_count))
-    return [str(mark).encode() for mark in (stream._file_count, stream._item_count, *names)]
+    return [str(part).encode() for part in (stream._file_count, stream._item_count, *names)]
 
 
-def _marks(program: Pipeline, indices: list[int]) -> list[bytes]:
-    marks = [b""] * _SAMPLES
-    for branch, rows, own in locate(program.root, indices):
+def _describe_samples(pipeline: Pipeline, indices: list[int]) -> list[bytes]:
+    parts = [b""] * _IDENTIFYING_SAMPLES
+    for leaf, rows, own in locate(pipeline.root, indices):
         for row, index in zip(rows.tolist(), own.tolist(), strict=True):
-            marks[row] = _mark(program.branches[branch], index)
-    return marks
+            parts[row] = _describe_sample(pipeline.branches[leaf], index)
+    return parts
 
 
-def _mark(branch: LeafDataset, index: int) -> bytes:
-    if (path := path_in(branch, index)) is not None:
+def _describe_sample(leaf: LeafDataset, index: int) -> bytes:
+    if (path := path_in(leaf, index)) is not None:
         return os.fsencode(os.path.basename(str(path)))
-    if branch.source is not None and isinstance(branch.source.pixels, ArrayPixels):
-        return branch.source.pixels.image(index).flat[:_LEVELS].tobytes()
-    return type(branch.dataset).__name__.encode()
+    if leaf.source is not None and isinstance(leaf.source.pixels, ArrayPixels):
+        return leaf.source.pixels.image(index).flat[:_IDENTIFYING_BYTES].tobytes()
+    return type(leaf.dataset).__name__.encode()

@@ -1,4 +1,4 @@
-"""Noticing that somebody has replaced a part of Pillow or torchvision that the core stands in for.
+"""Notices that somebody has replaced a part of Pillow or torchvision that the core stands in for.
 
 The search starts at a dataset's or a transform's methods, and follows the names in their code
 through both libraries. It goes by where each function was compiled, so it does not matter when the
@@ -28,26 +28,27 @@ from stoker.frontend.stock import homes
 from stoker.frontend.walk import TAPPED
 from stoker.io import sources
 
-# The code of the first is followed. That of the others only has to be their own.
+# The search follows the names in the code of these packages.
 _FOLLOWED = PIL, torchvision, sources
+# Of these, it only checks that a function is their own.
 _TRUSTED = torch, np
-_FOLLOWED_HOMES, _TRUSTED_HOMES = homes(*_FOLLOWED), homes(*_TRUSTED)
+_FOLLOWED_FOLDERS, _TRUSTED_FOLDERS = homes(*_FOLLOWED), homes(*_TRUSTED)
 _FOLLOWED_NAMES = tuple(f"{package.__name__}." for package in _FOLLOWED)
 # The rest of the standard library decides no pixel, and `warnings.warn` is often replaced.
 _WATCHED_NAMES = (*_FOLLOWED_NAMES, "torch.", "numpy.", "random.")
-_STANDARD_HOMES = sysconfig.get_path("stdlib") + os.sep, "<frozen "
+_STANDARD_FOLDERS = sysconfig.get_path("stdlib") + os.sep, "<frozen "
 _PACKAGES = {"PIL", "torchvision", "stoker", "torch", "numpy", *sys.stdlib_module_names}
-# These are of the standard library, but stand for whatever they were given.
-_WRAPPERS = "functools", "types", "unittest"
+# Objects of these standard modules wrap whatever they were given, such as a user's function.
+_WRAPPER_MODULES = "functools", "types", "unittest"
 # Python and NumPy call these, so no code names them.
 _CONSTRUCTORS = "__new__", "__init__"
-_IMPLICIT = (*_CONSTRUCTORS, "__call__", "__enter__", "__getitem__", "__array_interface__")
-_CACHED = type(cache(int))
+_IMPLICIT_METHODS = (*_CONSTRUCTORS, "__call__", "__enter__", "__getitem__", "__array_interface__")
+_CACHED_FUNCTION = type(cache(int))
 _IMAGE_TYPES = Image.Image, torch.Tensor, tv_tensors.Image
 
 
-class _Reads:
-    """What was read from one namespace."""
+class _NamespaceReads:
+    """What was read from one namespace, so that it can be checked for changes."""
 
     def __init__(self, space: Mapping[Any, Any]) -> None:
         self.space = space
@@ -62,16 +63,16 @@ class _Reads:
 
 
 class Search:
-    """`replaced` names the first replacement that was found, if any."""
+    """One search for patches. `replaced` names the first that was found, if any."""
 
     def __init__(self, roots: Iterable[tuple[Any, str]]) -> None:
         """Each root is a class or a module, and a name in it."""
         self.replaced: str | None = None
-        self._reads: dict[int, _Reads] = {}
+        self._reads: dict[int, _NamespaceReads] = {}
         self._functions: set[FunctionType] = set()
         # Which object a method is called on is not known, so each name is tried on each class.
         self._classes: dict[type, set[str]] = {}
-        self._names = set(_IMPLICIT)
+        self._names = set(_IMPLICIT_METHODS)
         self._todo: list[tuple[Any, str]] = []
         for kind in _IMAGE_TYPES:
             self._add_class(kind)
@@ -83,7 +84,7 @@ class Search:
                 self._todo.append((owner, name))
         while self._todo and not self.replaced:
             self._visit(*self._todo.pop())
-        # Stand-ins ask for each image, so these are all calls that run no Python code.
+        # Stand-ins check for each image, so the probes are all calls that run no Python code.
         reads = self._reads.values()
         self._probes, self._subjects = zip(
             *((itemgetter(*own.found), own.space) for own in reads if own.found),
@@ -91,25 +92,25 @@ class Search:
             *((attrgetter("__code__"), function) for function in self._functions),
             strict=True,
         )
-        self._answers = self._ask()
+        self._answers = self._run_probes()
 
     def holds(self) -> bool:
-        """Whether all that it looked at is as it was."""
+        """Whether the result still holds, because all that the search read is as it was."""
         try:
-            return self._ask() == self._answers
+            return self._run_probes() == self._answers
         except Exception:
             return False  # A name is gone, or a new value cannot be compared.
 
-    def _ask(self) -> list[Any]:
+    def _run_probes(self) -> list[Any]:
         return list(map(call, self._probes, self._subjects))
 
-    def _of(self, owner: Any) -> _Reads:
+    def _reads_of(self, owner: Any) -> _NamespaceReads:
         if id(owner) not in self._reads:
-            self._reads[id(owner)] = _Reads(owner if type(owner) is dict else vars(owner))
+            self._reads[id(owner)] = _NamespaceReads(owner if type(owner) is dict else vars(owner))
         return self._reads[id(owner)]
 
     def _add_class(self, kind: type, is_built: bool = False) -> None:
-        """`is_built` says that its instance exists already."""
+        """With `is_built`, the instance exists already, so its constructors do not matter."""
         for base in kind.__mro__:
             if base not in self._classes and (_is_followed(base) or base is torch.Tensor):
                 # An inherited name counts, because a replacement may be put in front of it.
@@ -124,7 +125,7 @@ class Search:
             self._todo += [(kind, name) for name in sorted(new & own)]
 
     def _visit(self, owner: Any, name: str) -> None:
-        reads = self._of(owner)
+        reads = self._reads_of(owner)
         if name in reads.found or name in reads.missing:
             return
         value = reads.get(name)
@@ -132,16 +133,16 @@ class Search:
             self._enter(value)
         elif not isinstance(owner, type) or _is_declared(owner, name):
             self.replaced = f"{_label(owner)}.{name}"
-            if isinstance(function := _unwrapped(value), FunctionType):
+            if isinstance(function := _unwrap(value), FunctionType):
                 self._functions.add(function)  # It may get its own code back.
 
     def _enter(self, value: Any) -> None:
-        value = _unwrapped(value)
+        value = _unwrap(value)
         if isinstance(value, type):
             self._add_class(value)
         elif isinstance(value, FunctionType) and value not in self._functions:
             self._functions.add(value)
-            if value.__code__.co_filename.startswith(_FOLLOWED_HOMES):
+            if value.__code__.co_filename.startswith(_FOLLOWED_FOLDERS):
                 self._follow(value)
 
     def _follow(self, function: FunctionType) -> None:
@@ -166,9 +167,9 @@ class Search:
         registry = getattr(v2_kernels, "_KERNEL_REGISTRY", {})
         if function not in registry:
             return
-        kernels = self._of(registry).get(function)
+        kernels = self._reads_of(registry).get(function)
         for kind in _IMAGE_TYPES:
-            kernel = self._of(kernels).get(kind)
+            kernel = self._reads_of(kernels).get(kind)
             if not is_library_code(kernel):
                 self.replaced = f"the kernel of {function.__name__} for {_label(kind)}"
             self._enter(kernel)
@@ -178,6 +179,7 @@ _searches: dict[tuple[tuple[Any, str], ...], Search] = {}
 
 
 def searched(*roots: tuple[Any, str]) -> Search:
+    """The search from these roots. It is made again only if something that it read has changed."""
     search = _searches.get(roots)
     if search is None or not search.holds():
         search = _searches[roots] = Search(roots)
@@ -185,34 +187,34 @@ def searched(*roots: tuple[Any, str]) -> Search:
 
 
 def is_library_code(value: Any) -> bool:
-    """True of plain data too."""
-    value = _unwrapped(value)
+    """Whether it belongs to the libraries rather than to the user. Plain data counts as theirs."""
+    value = _unwrap(value)
     if isinstance(value, FunctionType):
         file = value.__code__.co_filename
-        if file.startswith(_FOLLOWED_HOMES + _TRUSTED_HOMES):
+        if file.startswith(_FOLLOWED_FOLDERS + _TRUSTED_FOLDERS):
             return is_library_code(vars(value).get("__wrapped__"))
-        is_standard = file.startswith(_STANDARD_HOMES) and "-packages" not in file
+        is_standard = file.startswith(_STANDARD_FOLDERS) and "-packages" not in file
         # dataclasses and namedtuple compile their methods from text.
         is_generated = file == "<string>" and value.__name__.startswith("__")
-        return is_generated or (is_standard and _package(value) not in _WRAPPERS)
+        return is_generated or (is_standard and _package(value) not in _WRAPPER_MODULES)
     if isinstance(value, type):
         return _package(value) in _PACKAGES
-    return _package(type(value)) in _PACKAGES and _package(type(value)) not in _WRAPPERS
+    return _package(type(value)) in _PACKAGES and _package(type(value)) not in _WRAPPER_MODULES
 
 
 def _is_misplaced(value: Any, name: str) -> bool:
     """Whether one of a library's functions has been put in the place of another."""
-    function = _unwrapped(value)
+    function = _unwrap(value)
     is_renamed = isinstance(function, FunctionType) and function.__name__ != name
     return is_renamed and name in _defined_beside(function)
 
 
-def _unwrapped(value: Any) -> Any:
-    """The function behind a method, a cache, a property or one of the doctor's taps."""
+def _unwrap(value: Any) -> Any:
+    """The function behind a method, a cache, a property or one of the doctor's hooks."""
     while True:
         if type(value) in (MethodType, staticmethod, classmethod):
             value = value.__func__
-        elif type(value) is _CACHED:
+        elif type(value) is _CACHED_FUNCTION:
             value = value.__wrapped__
         elif type(value) is cached_property:
             value = value.func
@@ -259,7 +261,7 @@ def _defined_beside(function: FunctionType) -> set[str]:
     """The names that have a `def` of their own in its module or its class."""
     definitions = _definitions(function.__module__)
     body = definitions.get(function.__qualname__.rpartition(".")[0])
-    return set(definitions if body is None else _inner(body))
+    return set(definitions if body is None else _inner_code(body))
 
 
 @cache
@@ -267,9 +269,9 @@ def _definitions(module: str) -> dict[str, CodeType]:
     """The functions and classes in a module's source, whatever their names are bound to now."""
     with contextlib.suppress(AttributeError, ImportError, KeyError, OSError):
         loader: Any = sys.modules[module].__loader__
-        return _inner(loader.get_code(module))
+        return _inner_code(loader.get_code(module))
     return {}
 
 
-def _inner(code: CodeType) -> dict[str, CodeType]:
+def _inner_code(code: CodeType) -> dict[str, CodeType]:
     return {inner.co_name: inner for inner in code.co_consts if type(inner) is CodeType}

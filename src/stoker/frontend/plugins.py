@@ -1,4 +1,4 @@
-"""Whether Pillow still opens and decodes files with its own code. It finds that in tables."""
+"""Whether Pillow still opens and decodes files with its own plug-ins."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -10,8 +10,8 @@ from PIL import Image, _imaging
 from stoker.frontend.patches import is_library_code, searched
 from stoker.io.sources.pixels import FilePixels
 
-# The core reads these formats, or their headers. Each has the ways in which its files begin.
-_STARTS = {
+# The core reads these formats, or their headers. Each is listed with the ways its files begin.
+_FILE_STARTS = {
     "JPEG": (
         b"\xff\xd8\xff\xe0\0\x10JFIF\0\x01\x01\0\0\x01",
         b"\xff\xd8\xff\xe1\0\x22Exif\0\0MM\0*",
@@ -23,13 +23,17 @@ _OWN_FORMATS = {name.removesuffix("ImagePlugin").upper() for name in PIL._plugin
 
 
 def replaced_decoder(pixels: FilePixels) -> str | None:
-    """A plug-in for a format that Pillow lacks replaces nothing."""
-    if replaced := searched(*_roots()).replaced:
+    """Names the part of Pillow that has been replaced and would decode these files, if any.
+
+    Pillow finds its plug-ins in tables, which following the names in its code does not reach. A
+    plug-in for a format that Pillow lacks replaces nothing.
+    """
+    if replaced := searched(*_decoding_roots()).replaced:
         return replaced
     if codecs := {"jpeg", "zip"}.intersection(Image.DECODERS):
         return f"Pillow's {min(codecs)} decoder"
     for name in _foreign_formats():
-        if taken := next((own for own in _STARTS if _takes(name, own)), None):
+        if taken := next((own for own in _FILE_STARTS if _intercepts(name, own)), None):
             return f"Pillow's {taken} plug-in"
         # Pillow would run it, but the cache cannot tell its pixels from those of Pillow's own.
         if name in _OWN_FORMATS and _has_format(pixels, name):
@@ -38,14 +42,15 @@ def replaced_decoder(pixels: FilePixels) -> str | None:
 
 
 def is_decoding_patched() -> bool:
-    """Looks at less than `replaced_decoder`, and is cheap enough to ask for each file."""
-    factories = (Image.OPEN.get(name, (None,))[0] for name in _STARTS)
-    return bool(searched(*_roots()).replaced) or not all(map(is_library_code, factories))
+    """Checks less than `replaced_decoder` does, and is cheap enough to call for each file."""
+    factories = (Image.OPEN.get(name, (None,))[0] for name in _FILE_STARTS)
+    return bool(searched(*_decoding_roots()).replaced) or not all(map(is_library_code, factories))
 
 
 @cache
-def _roots() -> tuple[tuple[Any, str], ...]:
-    # Not sooner: importing a plug-in registers it, and those that come first are asked first.
+def _decoding_roots() -> tuple[tuple[Any, str], ...]:
+    # The plug-ins are imported only now, because importing one registers it, and Pillow asks them
+    # in that order.
     Image.preinit()
     from PIL import JpegImagePlugin, PngImagePlugin
 
@@ -62,6 +67,7 @@ def _roots() -> tuple[tuple[Any, str], ...]:
 
 
 def _foreign_formats() -> Iterator[str]:
+    """The formats whose plug-in has code that is not Pillow's."""
     for name, (factory, accept) in list(Image.OPEN.items()):
         methods = vars(factory) if isinstance(factory, type) else {}
         parts = factory, accept, *(methods.get(n) for n in ("_open", "load", "load_end"))
@@ -69,7 +75,7 @@ def _foreign_formats() -> Iterator[str]:
             yield name
 
 
-def _takes(name: str, own: str) -> bool:
+def _intercepts(name: str, own: str) -> bool:
     """Whether the plug-in `name` is offered files of the format `own` first, and wants them."""
     if name == own:
         return True
@@ -77,7 +83,7 @@ def _takes(name: str, own: str) -> bool:
         return False
     accept: Any = Image.OPEN[name][1]
     try:
-        return accept is None or any(map(accept, _STARTS[own]))
+        return accept is None or any(map(accept, _FILE_STARTS[own]))
     except Exception:
         return True
 

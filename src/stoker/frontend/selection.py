@@ -1,8 +1,4 @@
-"""Tells one fold or split of a dataset from another. Saved states hold this, so it is frozen.
-
-It looks at which samples are chosen, and at nothing that a move of the files or a change of the
-labels or the transforms would alter.
-"""
+"""Tells one fold or split of a dataset from another. Saved states hold this, so it is frozen."""
 
 import contextlib
 import hashlib
@@ -24,22 +20,26 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.order.samplers import layers
 from stoker.rng.seeds import sample_seeds
 
-# How many samples' sizes or first bytes are looked at, and how many file names.
-_SPOTS, _BYTES_AT_A_SPOT, _NAMES = 32, 4096, 2048
-_MOST_WRAPPERS = 4
-_NAMES_A_SPLIT = re.compile(r"_?(split|fold|phase|subset|image_set|train)")
-_NAMES_INDICES = re.compile(r"_?(\w+_)?(ind(ex|ices|exes)|idxs?|ids|rows)")
-_NAMES_A_CACHE = re.compile("cache|shared|buffer")
-_NAMES_A_FILE = re.compile(r"\.[A-Za-z]\w{1,4}$")
+# A selection's digest covers the sizes or first bytes of a few samples, and many file names.
+_SELECTION_SAMPLES, _SELECTION_BYTES, _SELECTION_NAMES = 32, 4096, 2048
+_MAX_WRAPPERS = 4
+_SPLIT_ATTRIBUTE = re.compile(r"_?(split|fold|phase|subset|image_set|train)")
+_INDICES_ATTRIBUTE = re.compile(r"_?(\w+_)?(ind(ex|ices|exes)|idxs?|ids|rows)")
+_CACHE_ATTRIBUTE = re.compile("cache|shared|buffer")
+_FILE_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 def selection_of(dataset: Any, sampler: object) -> str:
-    marks = [_digest_of_numbers(chosen) for chosen in _choices_of(sampler)]
+    """A digest of which samples are chosen, which tells one fold or split from another.
+
+    Moving the files, or changing the labels or the transforms, does not alter it.
+    """
+    parts = [_digest_of_numbers(chosen) for chosen in _choices_of(sampler)]
     if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset):
         # Saving must not fail over a dataset that is odd in some way.
         with contextlib.suppress(Exception):
-            marks += _marks_of_dataset(dataset, _MOST_WRAPPERS)
-    return hashlib.blake2b(repr(marks).encode(), digest_size=8).hexdigest()
+            parts += _describe_dataset(dataset, _MAX_WRAPPERS)
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 def _choices_of(sampler: object) -> Iterator[Any]:
@@ -50,77 +50,79 @@ def _choices_of(sampler: object) -> Iterator[Any]:
             yield layer
 
 
-def _marks_of_dataset(dataset: Any, wrappers: int) -> Iterator[Any]:
-    program = lower(dataset)
-    parts: list[tuple[int, Any]] = [(0, range(len(dataset)))]
-    if not isinstance(program.root, Leaf):
-        located = locate(program.root, np.arange(len(dataset)))
-        parts = [(number, np.sort(indices)) for number, _, indices in located]
-        yield from (_digest_of_numbers(chosen) for _, chosen in parts)
-    for number, chosen in parts:
-        branch = program.branches[number]
-        if branch.tensors:
-            yield _digest_of_rows(branch.tensors[0], _spots(chosen))
-        elif branch.source is None:
-            yield from _marks_of_unknown(branch.dataset, wrappers)
+def _describe_dataset(dataset: Any, wrappers: int) -> Iterator[Any]:
+    pipeline = lower(dataset)
+    leaves: list[tuple[int, Any]] = [(0, range(len(dataset)))]
+    if not isinstance(pipeline.root, Leaf):
+        located = locate(pipeline.root, np.arange(len(dataset)))
+        leaves = [(number, np.sort(indices)) for number, _, indices in located]
+        yield from (_digest_of_numbers(chosen) for _, chosen in leaves)
+    for number, chosen in leaves:
+        leaf = pipeline.branches[number]
+        if leaf.tensors:
+            yield _digest_of_rows(leaf.tensors[0], _pick_evenly(chosen))
+        elif leaf.source is None:
+            yield from _describe_unknown(leaf.dataset, wrappers)
         else:
-            yield from _marks_of_files(branch, chosen)
+            yield from _describe_files(leaf, chosen)
 
 
-def _marks_of_files(branch: LeafDataset, chosen: Any) -> Iterator[Any]:
-    assert branch.source is not None
-    pixels = branch.source.pixels
+def _describe_files(leaf: LeafDataset, chosen: Any) -> Iterator[Any]:
+    assert leaf.source is not None
+    pixels = leaf.source.pixels
     if not isinstance(pixels, FilePixels):
-        yield _digest_of_rows(pixels.images, pixels.places(np.array(_spots(chosen), int)).tolist())
+        yield _digest_of_rows(
+            pixels.images, pixels.places(np.array(_pick_evenly(chosen), int)).tolist()
+        )
         return
     with contextlib.suppress(Exception):
-        yield _digest_of_names(map(pixels.name, _spots(chosen, _NAMES)))
+        yield _digest_of_names(map(pixels.name, _pick_evenly(chosen, _SELECTION_NAMES)))
     # Splits often use the same names, such as 0.jpg, in different folders.
-    for index in [] if pixels.is_remote else _spots(chosen):
+    for index in [] if pixels.is_remote else _pick_evenly(chosen):
         with contextlib.suppress(Exception):
             yield pixels.size(index)
 
 
-def _marks_of_unknown(dataset: Any, wrappers: int) -> Iterator[Any]:
-    """From the attributes that have one entry a sample, or that name a split."""
+def _describe_unknown(dataset: Any, wrappers: int) -> Iterator[Any]:
+    """Describes a user's dataset by the attributes that have an entry a sample or name a split."""
     length = len(dataset) if isinstance(dataset, Sized) else -1
     for name, value in sorted(attributes_of(dataset).items()):
-        if _NAMES_A_CACHE.search(name):
+        if _CACHE_ATTRIBUTE.search(name):
             continue
         with contextlib.suppress(Exception):
             if type(value) in (str, int, bool):
-                yield from [(name, value)] * bool(_NAMES_A_SPLIT.fullmatch(name))
+                yield from [(name, value)] * bool(_SPLIT_ATTRIBUTE.fullmatch(name))
             elif isinstance(value, data.Dataset) or _is_from(value, "datasets"):
-                yield from _marks_of_wrapped(name, value, wrappers)
+                yield from _describe_wrapped(name, value, wrappers)
             elif _is_from(value, "pandas") and len(value) == length:
-                yield from _marks_of_frame(value)
+                yield from _describe_frame(value)
             elif isinstance(value, list | tuple | range | np.ndarray | torch.Tensor):
-                yield from _marks_of_column(name, value) if len(value) == length else ()
+                yield from _describe_column(name, value) if len(value) == length else ()
 
 
-def _marks_of_wrapped(name: str, value: Any, wrappers: int) -> Iterator[Any]:
+def _describe_wrapped(name: str, value: Any, wrappers: int) -> Iterator[Any]:
     if name == "_indices":  # The rows that a Hugging Face dataset has selected.
         yield _digest_of_numbers(value.column(0).to_numpy())
     elif wrappers and hasattr(type(value), "__getitem__"):
-        yield from _marks_of_dataset(value, wrappers - 1)
+        yield from _describe_dataset(value, wrappers - 1)
 
 
-def _marks_of_frame(frame: Any) -> Iterator[Any]:
-    yield from _marks_of_column("index", frame.index.to_numpy())
+def _describe_frame(frame: Any) -> Iterator[Any]:
+    yield from _describe_column("index", frame.index.to_numpy())
     for name, column in frame.items() if frame.ndim == 2 else [("", frame)]:
-        yield from _marks_of_column("ids" if name == "id" else "", column.to_numpy())
+        yield from _describe_column("ids" if name == "id" else "", column.to_numpy())
 
 
-def _marks_of_column(name: str, column: Any) -> Iterator[Any]:
+def _describe_column(name: str, column: Any) -> Iterator[Any]:
     first = column[0]
     if isinstance(first, tuple | list):
         column, first = [entry[0] for entry in column], first[0]
-    is_ids = _NAMES_INDICES.fullmatch(name) and not re.search("label|class|target", name)
+    is_ids = _INDICES_ATTRIBUTE.fullmatch(name) and not re.search("label|class|target", name)
     if isinstance(first, str | os.PathLike):
-        if is_ids or _NAMES_A_FILE.search(str(first)):
+        if is_ids or _FILE_EXTENSION.search(str(first)):
             yield _digest_of_names(map(str, column))
     elif getattr(column, "ndim", 0) >= 3:
-        yield _digest_of_rows(column, _spots(range(len(column))))
+        yield _digest_of_rows(column, _pick_evenly(range(len(column))))
     elif is_ids:
         yield _digest_of_numbers(column)
 
@@ -129,12 +131,13 @@ def _is_from(value: object, package: str) -> bool:
     return type(value).__module__.partition(".")[0] == package
 
 
-def _spots(indices: Any, count: int = _SPOTS) -> list[int]:
+def _pick_evenly(indices: Any, count: int = _SELECTION_SAMPLES) -> list[int]:
     length, count = len(indices), min(count, len(indices))
     return [int(indices[place * length // count]) for place in range(count)]
 
 
 def _digest_of_numbers(numbers: Any) -> int | None:
+    """The digest does not depend on their order."""
     array = as_integers(numbers)
     return None if array is None else int(sample_seeds(0, array).sum(dtype=np.uint64))
 
@@ -146,6 +149,6 @@ def _digest_of_names(paths: Iterable[str]) -> int:
 
 def _digest_of_rows(table: Any, rows: list[int]) -> int:
     if isinstance(table, torch.Tensor):
-        starts = (table[row].detach().reshape(-1)[:_BYTES_AT_A_SPOT].cpu() for row in rows)
+        starts = (table[row].detach().reshape(-1)[:_SELECTION_BYTES].cpu() for row in rows)
         return sum(zlib.crc32(start.clone().view(torch.uint8).numpy().data) for start in starts)
-    return sum(zlib.crc32(table[row].flat[:_BYTES_AT_A_SPOT].tobytes()) for row in rows)
+    return sum(zlib.crc32(table[row].flat[:_SELECTION_BYTES].tobytes()) for row in rows)

@@ -1,4 +1,4 @@
-"""Telling torch's and torchvision's own code from code that only has their names."""
+"""Tells torch's and torchvision's own code from code that only has their names."""
 
 import os
 from collections.abc import Iterable
@@ -12,23 +12,30 @@ from stoker.io import sources
 
 
 def homes(*packages: ModuleType) -> tuple[str, ...]:
+    """The packages' folders, each ending in a separator, for matching where code was compiled."""
     return tuple(os.path.dirname(package.__file__ or "") + os.sep for package in packages)
 
 
-_HOMES = homes(torch, torchvision, sources)
-# Set on the classes that stand in for transforms inside workers.
+_LIBRARY_FOLDERS = homes(torch, torchvision, sources)
+# The class that stands in for a transform inside a worker has the real class under this name.
 ORIGINAL_CLASS = "_stoker_original_class"
 
 
 def stock_type(instance: object) -> type:
+    """The instance's class, or the real one if the instance is a stand-in."""
     kind: type = type(instance).__dict__.get(ORIGINAL_CLASS, type(instance))
     return kind
 
 
 def is_stock(function: object) -> bool:
-    """Goes by where the code was compiled, which `functools.wraps` does not disguise."""
+    """Whether it was compiled in torch, torchvision or stoker's io/sources.
+
+    `functools.wraps` can disguise a function's name and module, but not that.
+    """
     function = getattr(function, "__func__", function)
-    return isinstance(function, FunctionType) and function.__code__.co_filename.startswith(_HOMES)
+    return isinstance(function, FunctionType) and function.__code__.co_filename.startswith(
+        _LIBRARY_FOLDERS
+    )
 
 
 def replaced_method(instance: object, names: Iterable[str]) -> str | None:

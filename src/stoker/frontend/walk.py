@@ -1,4 +1,4 @@
-"""Walking over the objects that a dataset holds, without running any of their code."""
+"""Walks over the objects that a dataset holds, without running any of their code."""
 
 import contextlib
 import functools
@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 # Longer containers hold data, not transforms.
-_LONGEST = 64
-_MOST_OBJECTS = 20_000
+_MAX_ENTRIES = 64
+_MAX_OBJECTS = 20_000
 _NOT_ENTERED = (
     type,
     ModuleType,
@@ -26,7 +26,7 @@ _NOT_ENTERED = (
 )
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _DATA = (list, tuple, dict, np.ndarray, torch.Tensor)
-# Set on a function that only watches the calls of another, to that other.
+# A hook that only watches the calls of a function has that function under this name.
 TAPPED = "_stoker_tapped"
 
 _INSTALLED = re.compile(
@@ -36,8 +36,9 @@ _READING_METHODS = "__getitem__", "__getitems__", "__iter__", "__call__", "forwa
 # Their code draws from no generator but the global ones.
 _PLAIN_PACKAGES = frozenset(("stoker", "torch", "torchvision", "numpy", "PIL", "typing"))
 
+# An object, after the path that leads to it.
 Found = tuple[str, Any]
-Members = Callable[[Any], list[Found]]
+_ListMembers = Callable[[Any], list[Found]]
 
 
 def find(roots: Iterable[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
@@ -46,7 +47,7 @@ def find(roots: Iterable[Found], is_wanted: Callable[[Any], bool]) -> Iterator[F
 
 
 def find_through_code(roots: list[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
-    """`find`, which also follows classes, and the modules and functions that methods name."""
+    """Like `find`, but also follows classes, and the modules and functions that methods name."""
     packages = {_package(item) for _, item in roots} - _PLAIN_PACKAGES
     members = functools.partial(_members_through_code, packages)
     return (found for found, is_end in _walk(roots, is_wanted, members) if is_end)
@@ -63,11 +64,11 @@ def reachable(roots: Iterable[Found]) -> Iterator[Found]:
 
 
 def _walk(
-    roots: Iterable[Found], is_end: Callable[[Any], bool], members: Members
+    roots: Iterable[Found], is_end: Callable[[Any], bool], members: _ListMembers
 ) -> Iterator[tuple[Found, bool]]:
     queue = deque(roots)
     seen = {id(item): item for _, item in queue}
-    while queue and len(seen) < _MOST_OBJECTS:
+    while queue and len(seen) < _MAX_OBJECTS:
         path, item = queue.popleft()
         ends = is_end(item)
         yield (path, item), ends
@@ -86,11 +87,14 @@ def attributes_of(item: object) -> dict[str, Any]:
 
 
 def members_of(item: Any) -> list[Found]:
+    """The objects that `item` holds, each with what it adds to a path, such as `.rng` or `[0]`."""
     kind = type(item)
     if issubclass(kind, _NOT_ENTERED):
         return []
     if kind in (list, tuple, dict):
-        pairs = () if len(item) > _LONGEST else item.items() if kind is dict else enumerate(item)
+        pairs = (
+            () if len(item) > _MAX_ENTRIES else item.items() if kind is dict else enumerate(item)
+        )
         return [(f"[{key!r}]", value) for key, value in pairs if type(key) in (int, str)]
     if kind is FunctionType:
         return [("", vars(item)[TAPPED])] if TAPPED in vars(item) else _captured(item)
@@ -108,7 +112,7 @@ def _captured(function: FunctionType) -> list[Found]:
     """What a closure or a lambda refers to, except further functions: those lead into libraries."""
     names = function.__code__.co_names
     values = {f" ({name})": function.__globals__.get(name) for name in names}
-    values.update(_cells(function))
+    values.update(_closure_of(function))
     return [found for found in values.items() if type(found[1]) is not FunctionType]
 
 
@@ -118,13 +122,13 @@ def _package(item: object) -> str:
 
 
 def _members_through_code(packages: set[str], item: Any) -> list[Found]:
-    """Of installed code, only that of `packages` is followed: those of the roots."""
+    """Of installed code, only that of `packages`, which the roots come from, is followed."""
     kind = type(item)
     if kind is FunctionType:
         if TAPPED in vars(item):
             return members_of(item)
         is_followed = not is_installed(item) or _package(item) in packages
-        return _named_by(item) if is_followed and _package(item) != "stoker" else _cells(item)
+        return _named_by(item) if is_followed and _package(item) != "stoker" else _closure_of(item)
     if issubclass(kind, type):
         if _package(item) in _PLAIN_PACKAGES or _package(item) in sys.stdlib_module_names:
             return []
@@ -143,24 +147,24 @@ def _members_through_code(packages: set[str], item: Any) -> list[Found]:
         return [(".__self__", item.__self__)]
     if issubclass(kind, _NOT_ENTERED):
         return []
-    return [*members_of(item), *_entries(item), *_slots(item), (".__class__", kind)]
+    return [*members_of(item), *_container_entries(item), *_slots_of(item), (".__class__", kind)]
 
 
 def _is_data(member: object) -> bool:
     return not hasattr(type(member), "__get__") and not issubclass(type(member), type)
 
 
-def _entries(item: Any) -> list[Found]:
-    """Those of a container's subclass too, and of a long one that holds code rather than data."""
+def _container_entries(item: Any) -> list[Found]:
+    """The entries of a container or its subclass. A long one counts only if it holds code."""
     kind = next((base for base in (dict, list, tuple) if issubclass(type(item), base)), None)
     if kind is None:
         return []
     values: Any = dict.values(item) if kind is dict else kind.__iter__(item)
-    first = list(islice(values, _LONGEST + 1))
-    if len(first) > _LONGEST:
+    first = list(islice(values, _MAX_ENTRIES + 1))
+    if len(first) > _MAX_ENTRIES:
         if type(first[0]) in (*_PLAIN, *_DATA) or not _may_draw(first[0]):
             return []
-        first = list(islice(dict.values(item) if kind is dict else item, _MOST_OBJECTS // 10))
+        first = list(islice(dict.values(item) if kind is dict else item, _MAX_OBJECTS // 10))
     return [(f"[{position}]", value) for position, value in enumerate(first)]
 
 
@@ -169,7 +173,7 @@ def _may_draw(item: object) -> bool:
     return callable(item) or any(hasattr(type(item), name) for name in names)
 
 
-def _slots(item: Any) -> list[Found]:
+def _slots_of(item: Any) -> list[Found]:
     found = []
     for kind in type(item).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
@@ -180,12 +184,12 @@ def _slots(item: Any) -> list[Found]:
 
 
 def _named_by(function: FunctionType) -> list[Found]:
-    """Its closure, its defaults, and the variables that it names in its own and other modules."""
+    """A function's closure, its defaults, and the variables of any module that it names."""
     names = _names_in(function.__code__)
     found = [(f" ({name})", function.__globals__.get(name)) for name in names]
     found += [(f" ({name})", sys.modules.get(name)) for name in names]  # Imported in its body.
     found += [(" (defaults)", function.__defaults__), (" (defaults)", function.__kwdefaults__)]
-    found += _cells(function)
+    found += _closure_of(function)
     modules = set()
     for path, value in found:
         if type(value) is ModuleType and value not in modules and _is_users_module(value):
@@ -206,7 +210,7 @@ def _is_users_module(module: ModuleType) -> bool:
     return not (isinstance(file, str) and _INSTALLED.search(file))
 
 
-def _cells(function: FunctionType) -> list[Found]:
+def _closure_of(function: FunctionType) -> list[Found]:
     found = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):

@@ -1,6 +1,7 @@
-"""Things that readers open as they would a file. `str` gives a name that is safe to show.
+"""Files that have no path of their own: remote objects, tar members and bytes in memory.
 
-None of them is a path, so that a member's name cannot be opened or written to by mistake.
+None of them is path-like, so that a member's name cannot be opened or written to by mistake. `str`
+gives a name without credentials.
 """
 
 import abc
@@ -13,6 +14,7 @@ from stoker.errors import printable
 from stoker.io import remote
 from stoker.io.urls import is_url, public
 
+# The size of a tar's blocks and headers.
 BLOCK = 512
 
 
@@ -27,21 +29,23 @@ class Blob(abc.ABC):
         return repr(str(self))
 
     def open(self) -> io.BytesIO:
-        return _Opened(self)
+        return _BlobStream(self)
 
 
-class _Opened(io.BytesIO):
+class _BlobStream(io.BytesIO):
     def __init__(self, blob: Blob) -> None:
         super().__init__(blob.read())
         self._blob = blob
 
     def __repr__(self) -> str:
-        """Pillow's errors quote it."""
+        """Pillow's errors quote this, so it names the file."""
         return repr(self._blob)
 
 
 @dataclass(frozen=True, repr=False)
 class Fetched(Blob):
+    """A file whose bytes are in memory already."""
+
     name: str
     contents: bytes
 
@@ -53,48 +57,52 @@ class Fetched(Blob):
 
 
 @dataclass(frozen=True, repr=False)
-class Stored(Blob):
-    """A whole object."""
+class StoredBlob(Blob):
+    """A whole file or remote object."""
 
     # A path or a URL.
     location: str
 
     @property
     def span(self) -> range | None:
-        """What to ask the storage for, if not everything."""
+        """The bytes to ask the storage for, or None for all of them."""
         return None
 
-    def contents_in(self, answer: bytes) -> bytes:
-        return answer
+    def extract(self, response: bytes) -> bytes:
+        """The file's contents, given the bytes of `span`."""
+        return response
 
     def read(self) -> bytes:
-        return self.contents_in(read_span(self.location, self.span))
+        return self.extract(read_span(self.location, self.span))
 
     def __str__(self) -> str:
         return public(self.location)
 
 
 @dataclass(frozen=True, repr=False)
-class Member(Stored):
+class TarMember(StoredBlob):
     """A file in the tar at `location`."""
 
     name: str
     offset: int
     size: int
     # The digest of the header block before the contents, which shows that they have not moved.
-    seal: int
+    header_digest: int
 
     @property
     def span(self) -> range:
         return range(self.offset - BLOCK, self.offset + self.size)
 
-    def contents_in(self, answer: bytes) -> bytes:
-        if len(answer) != BLOCK + self.size or _core.digest(answer[:BLOCK]) != self.seal:
+    def extract(self, response: bytes) -> bytes:
+        if (
+            len(response) != BLOCK + self.size
+            or _core.digest(response[:BLOCK]) != self.header_digest
+        ):
             raise OSError(
                 f"{printable(self)} is no longer where it was: the shard has been cut short or "
                 "rewritten. Call Images.from_tar again."
             )
-        return answer[BLOCK:]
+        return response[BLOCK:]
 
     def __str__(self) -> str:
         return f"{public(self.location)}:{self.name}"

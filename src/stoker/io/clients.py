@@ -1,21 +1,28 @@
-"""Sets up each storage's package so that stoker, and not the package, decides what to retry."""
+"""Opens fsspec's file systems, set up so that stoker decides what is retried and what is sent."""
 
 import asyncio
+import functools
+import posixpath
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from stoker.io import fetchers, web
-from stoker.io.failures import may_pass
+from stoker.io import fetchers
+from stoker.io.retries import is_transient
 from stoker.io.urls import WEB, is_chain, scheme_of, schemes_in
 
-Request = Callable[..., Awaitable[Any]]
-
 S3, _GCS = ("s3", "s3a"), ("gs", "gcs")
-_PAUSES_FOR_A_PAGE = (0.05, 0.1, 0.2, 0.4, 0.8)
+_PAGE_RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
+_LONE_PERCENT = r"%(?![0-9A-Fa-f]{2})"
+_UNSENDABLE = re.compile(rf"[^!-~]+|{_LONE_PERCENT}")
+# These can be sent, but are against the standard, and some servers refuse them.
+_IRREGULAR = re.compile(r'["<>\[\\\]^`{|}]')
+_DOTS = re.compile(r"/\.\.?(?:/|$)")
 
 
-def open_system(url: str) -> Any:
+def open_filesystem(url: str) -> Any:
     import fsspec
 
     scheme, settings = scheme_of(url), fsspec.config.conf
@@ -26,59 +33,118 @@ def open_system(url: str) -> Any:
     if scheme in WEB:
         # url_to_fs would take a "::" in the query for a chain.
         return fsspec.filesystem(scheme, **options)
-    system = fsspec.url_to_fs(url, **options)[0]
+    filesystem = fsspec.url_to_fs(url, **options)[0]
     if scheme in S3:
-        _route_requests(system, "_call_s3", "ContinuationToken")
+        _replace_retries(filesystem, "_call_s3", "ContinuationToken")
     elif scheme in _GCS:
-        _route_requests(system, "_request", "pageToken")
-    return system
+        _replace_retries(filesystem, "_request", "pageToken")
+    return filesystem
 
 
 def _options(scheme: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     if scheme in WEB:
-        return web.options(_configured(settings, WEB, "client_kwargs"))
+        return _http_options(_user_option(settings, WEB, "client_kwargs"))
     if scheme in _GCS:
-        # It is changed below, so it must not be the one that the user's code has.
+        # Its retries are replaced, so it must not be the instance that the user's code has.
         return {"skip_instance_cache": True}
     if scheme not in S3:
         return {}
-    # Unless the user says otherwise: a connection a request, and no retries by botocore.
-    connections = fetchers.COUNT + fetchers.COUNT_ON_A_LOOP
+    # Unless the user says otherwise, each request has a connection and botocore retries nothing.
+    connections = fetchers.COUNT + fetchers.MAX_ASYNC_REQUESTS
     client = {"max_pool_connections": connections, "retries": {"total_max_attempts": 1}}
-    client |= _configured(settings, S3, "config_kwargs")
+    client |= _user_option(settings, S3, "config_kwargs")
     # With a higher concurrency, s3fs asks for each object's size before reading it.
     return {"config_kwargs": client, "use_listings_cache": False, "max_concurrency": 1}
 
 
-def _configured(settings: Mapping[str, Any], schemes: tuple[str, ...], name: str) -> dict[str, Any]:
-    """fsspec would drop the user's own value of an option that is also passed."""
+def _user_option(
+    settings: Mapping[str, Any], schemes: tuple[str, ...], name: str
+) -> dict[str, Any]:
+    """The user's own setting of an option. fsspec would drop it when that option is passed."""
     given = (settings.get(scheme, {}).get(name) or {} for scheme in schemes)
     return {key: value for options in given for key, value in options.items()}
 
 
-def _route_requests(system: Any, method: str, page_argument: str) -> None:
-    """`method` makes each of the package's requests. A version without it is left as it is."""
-    if (function := getattr(type(system), method, None)) is None:
+def _replace_retries(filesystem: Any, method: str, page_argument: str) -> None:
+    """Takes the package's own retries out of `method`, through which it makes every request.
+
+    Only the later pages of a listing are retried here. A version of the package that lacks `method`
+    is left as it is.
+    """
+    if (function := getattr(type(filesystem), method, None)) is None:
         return
     # gcsfs wraps it in retries of its own, which spend half a minute even on bad credentials.
-    once = partial(getattr(function, "__wrapped__", function), system)
+    once = partial(getattr(function, "__wrapped__", function), filesystem)
 
     def request(*arguments: Any, **options: Any) -> Awaitable[Any]:
         if options.get(page_argument):
-            return _later_page(partial(once, *arguments, **options))
+            return _retry_page(partial(once, *arguments, **options))
         answer: Awaitable[Any] = once(*arguments, **options)
         return answer
 
-    setattr(system, method, request)
+    setattr(filesystem, method, request)
 
 
-async def _later_page(request: Request) -> Any:
+async def _retry_page(request: Callable[[], Awaitable[Any]]) -> Any:
     """A listing of thousands of pages might never end if each failure made it start over."""
-    for seconds in _PAUSES_FOR_A_PAGE:
+    for seconds in _PAGE_RETRY_PAUSES:
         try:
             return await request()
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
         await asyncio.sleep(seconds)
     return await request()
+
+
+if TYPE_CHECKING:
+    from yarl import URL
+
+
+def _http_options(client: dict[str, Any]) -> dict[str, Any]:
+    """Makes aiohttp send a URL as it was written. Respelling its escapes breaks a signature.
+
+    `client` has the user's own arguments for aiohttp's session.
+    """
+    import aiohttp
+
+    request_class = _escaping_request_class(client.get("request_class", aiohttp.ClientRequest))
+    client = {"requote_redirect_url": False} | client | {"request_class": request_class}
+    return {"encoded": True, "client_kwargs": client}
+
+
+@functools.cache
+def _escaping_request_class(base: Any) -> Any:
+    """The escaping is done here because a request, unlike fsspec, sees where a redirect leads."""
+
+    class Request(base):  # type: ignore[misc]
+        def __init__(self, method: str, url: "URL", **options: Any) -> None:
+            super().__init__(method, escape_url(url), **options)
+
+    # fsspec shares a file system between calls whose arguments print alike.
+    Request.__qualname__ = f"Escaping{base.__qualname__}"
+    return Request
+
+
+def escape_url(url: "URL") -> "URL":
+    """Escapes spaces and the like, and leaves every escape that is there already."""
+    host, path, query = url.raw_host or "", url.raw_path, url.raw_query_string
+    if not host.isascii():
+        url = url.with_host(host)
+    sent_path, sent_query = _UNSENDABLE.sub(_escape, path), _UNSENDABLE.sub(_escape, query)
+    # A query may be a signature of the path, so then only what cannot be sent is changed.
+    if not query:
+        sent_path = _resolve_dots(_IRREGULAR.sub(_escape, sent_path))
+    if (sent_path, sent_query) == (path, query):
+        return url
+    return type(url)(f"{url.scheme}://{url.raw_authority}{sent_path}?{sent_query}", encoded=True)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return quote(match[0], safe="", errors="surrogateescape")
+
+
+def _resolve_dots(path: str) -> str:
+    if not _DOTS.search(path):
+        return path
+    return posixpath.normpath(path).rstrip("/") + "/" * path.endswith(("/", "/.", "/.."))

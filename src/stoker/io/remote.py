@@ -1,4 +1,4 @@
-"""Reading and listing what URLs name, through fsspec."""
+"""Reads and lists what URLs name, through fsspec and with retries."""
 
 import asyncio
 import datetime
@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from stoker import _core
 from stoker.errors import printable
 from stoker.io import clients
-from stoker.io.retries import Outage, persistently
+from stoker.io.retries import Outage, retry
 from stoker.io.urls import (
     WEB,
     is_chain,
@@ -30,74 +30,81 @@ from stoker.io.urls import (
 T = TypeVar("T")
 
 _HOST = re.compile(r"[^:]*://[^/]*")
-# What file systems call the facts that change with an object's contents, in lower case.
+# The names, in lower case, that file systems give to an object's checksum and to its date.
 _TAGS = ("etag", "generation", "md5hash", "content-md5", "digest", "blob_id", "sha", "crc")
 _TIMES = ("lastmodified", "last-modified", "last_modified", "mtime", "updated", "created")
 
-# By process, server and, unless they can be shared, thread. Those of a parent process are kept:
-# collecting one would close connections that the parent still uses.
-_systems: dict[tuple[int, str, int], Any] = {}
+# Keyed by process, server and thread. The thread is 0 for one that threads can share. A forked
+# process keeps its parent's, because collecting one would close connections that are in use.
+_filesystems: dict[tuple[int, str, int], Any] = {}
 _outages: defaultdict[str, Outage] = defaultdict(Outage)
 
 
 class Entry(NamedTuple):
+    """What the storage says about an object or a folder."""
+
     name: str
     is_folder: bool
     size: int
-    # Changes when the object does. Zero if the storage gives no way to tell.
+    # It changes when the object does, and is 0 if the storage gives no way to tell.
     stamp: int
 
 
 def read(url: str, span: range | None = None) -> bytes:
     if span is None:
-        return _ask(url, lambda system, path: bytes(system.cat_file(path)))
+        return _request(url, lambda filesystem, path: bytes(filesystem.cat_file(path)))
 
-    def read_span(system: Any, path: str) -> bytes:
-        contents = system.cat_file(path, start=span.start, end=span.stop)
+    def read_span(filesystem: Any, path: str) -> bytes:
+        contents = filesystem.cat_file(path, start=span.start, end=span.stop)
         if len(contents) > len(span):
             raise ValueError("the server ignores range requests, which reading in place needs")
         return bytes(contents)
 
-    return _ask(url, read_span)
+    return _request(url, read_span)
 
 
-def read_on_loop(
+def prepare_async_read(
     url: str, span: range | None
 ) -> tuple[asyncio.AbstractEventLoop, Callable[[], Awaitable[bytes]]] | None:
-    """One try at `read` for the event loop of the file system, if it has one."""
+    """The file system's event loop, and a coroutine function that tries `read` once.
+
+    Returns None if the URL cannot be read on a loop.
+    """
     if not is_url(url):
         return None
     try:
-        server, system = _system(url)
+        server, filesystem = _get_filesystem(url)
     except (OSError, ValueError, ImportError):
         return None
-    if not system.async_impl or is_chain(server) or system.asynchronous:
+    if not filesystem.async_impl or is_chain(server) or filesystem.asynchronous:
         return None
     limits = {} if span is None else {"start": span.start, "end": span.stop}
-    return system.loop, functools.partial(system._cat_file, _path(system, url), **limits)
+    return filesystem.loop, functools.partial(
+        filesystem._cat_file, _path(filesystem, url), **limits
+    )
 
 
 def entry(url: str) -> Entry:
-    def look(system: Any, path: str) -> Entry:
-        system.invalidate_cache(path)
-        return _entry(system.info(path))
+    def ask(filesystem: Any, path: str) -> Entry:
+        filesystem.invalidate_cache(path)
+        return _parse_info(filesystem.info(path))
 
-    return _ask(url, look)
+    return _request(url, ask)
 
 
 def entries(folder: str) -> list[Entry]:
-    """What is directly in a folder now. Over HTTP that is its page's links, which have no facts."""
+    """What is directly in a folder now. Over HTTP, that is the page's links, without sizes."""
 
-    def look(system: Any, path: str) -> list[Entry]:
-        system.invalidate_cache(path)
-        listed = system.ls(joined(path, "") if is_web(folder) else path, detail=True)
-        system.invalidate_cache(path)
+    def ask(filesystem: Any, path: str) -> list[Entry]:
+        filesystem.invalidate_cache(path)
+        listed = filesystem.ls(joined(path, "") if is_web(folder) else path, detail=True)
+        filesystem.invalidate_cache(path)
         # S3 lists the empty object that some tools make to stand for the folder itself.
-        found = [_entry(facts) for facts in listed if facts["name"].strip("/") != path.strip("/")]
+        found = [_parse_info(info) for info in listed if info["name"].strip("/") != path.strip("/")]
         # A web page also has links that sort it.
-        return [entry for entry in found if not (is_web(folder) and entry.name.startswith("?"))]
+        return [own for own in found if not (is_web(folder) and own.name.startswith("?"))]
 
-    return _ask(folder, look)
+    return _request(folder, ask)
 
 
 def is_web(url: str) -> bool:
@@ -105,23 +112,23 @@ def is_web(url: str) -> bool:
 
 
 def plain_name(url: str, name: str) -> str:
-    """An entry's name as people write it."""
+    """A listed name without the escapes of a web page's link."""
     return unquote(name) if is_web(url) else name
 
 
 def require_support(url: str) -> None:
     """Raises at once if a package is missing, rather than with each sample."""
-    _system(url)
+    _get_filesystem(url)
 
 
-def _ask(url: str, request: Callable[[Any, str], T]) -> T:
-    server, system = _system(url)
-    path = _path(system, url)
-    return persistently(lambda: request(system, path), url, _outages[server])
+def _request(url: str, request: Callable[[Any, str], T]) -> T:
+    server, filesystem = _get_filesystem(url)
+    path = _path(filesystem, url)
+    return retry(lambda: request(filesystem, path), url, _outages[server])
 
 
-def _path(system: Any, url: str) -> str:
-    return str(system._strip_protocol(_server_and_rest(url)[1]))
+def _path(filesystem: Any, url: str) -> str:
+    return str(filesystem._strip_protocol(_server_and_rest(url)[1]))
 
 
 @functools.lru_cache(4096)
@@ -135,18 +142,20 @@ def _server_and_rest(url: str) -> tuple[str, str]:
     return server, own + after.partition("::")[0]
 
 
-def _system(url: str) -> tuple[str, Any]:
+def _get_filesystem(url: str) -> tuple[str, Any]:
     server, _ = _server_and_rest(url)
     shared, private = (os.getpid(), server, 0), (os.getpid(), server, threading.get_ident())
-    if (system := _systems.get(shared, _systems.get(private))) is None:
-        system = _connect(url)
-        system = _systems.setdefault(shared if system.async_impl else private, system)
-    return server, system
+    if (filesystem := _filesystems.get(shared, _filesystems.get(private))) is None:
+        filesystem = _connect(url)
+        filesystem = _filesystems.setdefault(
+            shared if filesystem.async_impl else private, filesystem
+        )
+    return server, filesystem
 
 
 def _connect(url: str) -> Any:
     try:
-        return clients.open_system(url)
+        return clients.open_filesystem(url)
     except Exception as error:
         kind, reason = type(error), printable(without_secrets(str(error), url)).rstrip(".")
     if issubclass(kind, ImportError):
@@ -160,19 +169,22 @@ def _connect(url: str) -> Any:
     )
 
 
-def _entry(facts: Mapping[str, Any]) -> Entry:
-    known = {key.lower(): value for key, value in facts.items() if value is not None}
+def _parse_info(info: Mapping[str, Any]) -> Entry:
+    known = {key.lower(): value for key, value in info.items() if value is not None}
     tag = next((str(known[key]).strip('"') for key in _TAGS if key in known), None)
     time = next((known[key] for key in _TIMES if key in known), None)
     size, stamp = int(known.get("size", 0)), 0
     if tag or time:
         # A listing gives a finer time than a single look-up does, and the two must agree.
-        stamp = _core.digest(ascii((size, tag, _seconds(time) if tag else str(time))).encode()) | 1
-    name = facts["name"].rstrip("/").rpartition("/")[2]
+        stamp = (
+            _core.digest(ascii((size, tag, _whole_seconds(time) if tag else str(time))).encode())
+            | 1
+        )
+    name = info["name"].rstrip("/").rpartition("/")[2]
     return Entry(name, known.get("type") == "directory", size, stamp)
 
 
-def _seconds(time: Any) -> int | str:
+def _whole_seconds(time: Any) -> int | str:
     if isinstance(time, str) and time.endswith("GMT"):
         time = parsedate_to_datetime(time)
     return int(time.timestamp()) if isinstance(time, datetime.datetime) else str(time)

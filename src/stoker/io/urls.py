@@ -13,7 +13,7 @@ _START = re.compile(r"(?:[a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/:\s]*:(?!\d*(?:/|$))(?:(?!://)[^@\s])*)@")
 # In an object's key, a question mark can also be part of the name.
 _QUERY = re.compile(r"\?(?:[^\s/?]*=(?:(?!::)[^\s'\"])*|[\w%-]+$)")
-# On the web it cannot, and the query is all the rest, whatever characters that has.
+# In an HTTP URL it cannot, and the query is all that follows, whatever characters it has.
 _WEB_LINK = re.compile(r"(?:^|(?<=::))https?://[^?]*", re.IGNORECASE)
 _QUERY_IN_TEXT = re.compile(r"\?\S*[^\s'\")]")
 _SCHEME = re.compile(r"(?:^|(?<=::))([a-z][\w+.-]*)(?=::|://)", re.IGNORECASE)
@@ -26,18 +26,18 @@ def is_url(location: str) -> bool:
 
 
 def as_given(location: str | bytes | os.PathLike[str]) -> str:
-    """A file:// URL becomes its path, which the core reads by itself."""
+    """The location as text. A file:// URL becomes its path, which the core reads by itself."""
     return os.fsdecode(location).removeprefix(_FILE)
 
 
 def absolute(location: str | bytes | os.PathLike[str]) -> str:
-    """It outlives a change of the working directory."""
+    """A location that stays valid when the working directory changes."""
     text = as_given(location)
     return text if is_url(text) else str(Path(os.path.expanduser(text)).absolute())
 
 
 def public(location: str) -> str:
-    """Without a URL's login and query, either of which can be a credential."""
+    """The location without a URL's login and query, either of which can be a credential."""
     if not is_url(location):
         return location
     return _QUERY.sub("", _without_web_query(_LOGIN.sub("", location)))
@@ -49,14 +49,15 @@ def _without_web_query(url: str) -> str:
 
 
 def shown(location: str) -> str:
+    """The location for a message, with no credentials and no control characters."""
     return printable(public(location))
 
 
 def without_secrets(text: str, url: str) -> str:
-    """For a library's message about `url`, which may quote any part of it in any spelling."""
+    """Cleans a library's message about `url`, which may quote any part of it in any spelling."""
     logins = [login[:-1] for login in _LOGIN.findall(url)]
     if _WEB_LINK.search(url):
-        # A redirect's query too, which is not in `url`.
+        # The message may also quote a redirect's query, which is not in `url`.
         text = _QUERY_IN_TEXT.sub("", _LOGIN.sub("", text.replace(url, public(url))))
     text = _QUERY.sub("", _LOGIN.sub("", text))
     for secret in [*logins, *(login.rpartition(":")[2] for login in logins)]:
@@ -65,7 +66,10 @@ def without_secrets(text: str, url: str) -> str:
 
 
 def split(url: str) -> tuple[str, str, str]:
-    """What stands before the part that has the path, that part, and its query and later links."""
+    """Cuts a URL around the link that has the path.
+
+    The three parts are the earlier links of a chain, that link, and its query with any later links.
+    """
     start = url.rfind("::", 0, url.index("://"))
     start = 0 if start < 0 else start + 2
     if link := _WEB_LINK.match(url, start):
@@ -78,7 +82,7 @@ def split(url: str) -> tuple[str, str, str]:
 
 
 def scheme_of(location: str) -> str:
-    """That of the part that has the path."""
+    """The scheme of the link that has the path."""
     return split(location)[1].partition(":")[0].lower() if is_url(location) else "file"
 
 
@@ -87,7 +91,7 @@ def schemes_in(url: str) -> list[str]:
 
 
 def is_chain(url: str) -> bool:
-    """Nothing can follow a link on the web, so a "::" there is part of its host, path or query."""
+    """Nothing can follow an HTTP link, so a "::" in one is part of its host, path or query."""
     return "::" in url and not _WEB_LINK.match(url)
 
 
@@ -104,7 +108,7 @@ def parent_and_name(url: str) -> tuple[str, str]:
 
 
 def common_start(locations: list[str]) -> str:
-    """The folder that holds them all. Empty if they are in different places altogether."""
+    """The folder that holds all these locations, or "" if there is none."""
     if all(map(os.path.isabs, locations)):
         return os.path.commonpath(locations)
     levels = zip(*(location.split("/") for location in locations), strict=False)

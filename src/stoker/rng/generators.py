@@ -1,11 +1,13 @@
-"""Seeding, saving and restoring the global generators of torch, `random` and NumPy."""
+"""Seeds, saves and restores the global generators of torch, `random` and NumPy.
 
-import ctypes
+All threads share them. So when a loader runs on a background thread, the training loop may draw
+from them at any moment, and must never be made to repeat its own draws. A library that the loop has
+been seen to draw from is called contended here.
+"""
+
 import functools
 import hashlib
 import operator
-import os
-import pickle
 import random
 import threading
 import time
@@ -19,19 +21,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stoker.rng import owned, unseeded
+from stoker.rng import numpy_state, owned, unseeded
 from stoker.rng.seeds import apart, library_seeds
-from stoker.rng.threads import OtherThreads, is_main_thread, watch_other_threads
+from stoker.rng.thread_watch import OtherThreads, watch_other_threads
+from stoker.system.forks import register_at_fork
 
-_TWISTER_BYTES = 625 * 4
-# For how long a background thread looks whether the loop draws, before it first seeds.
+# All three libraries use a Mersenne Twister with this many 32-bit words.
+_TWISTER_WORDS = 624
+# Before it first seeds, a background thread watches for this long whether the loop draws.
 _FIRST_WATCH_SECONDS = 0.003
 # Where the state of torch's CPU generator has what `initial_seed` returns, and the twister's words.
-_TORCH_SEED, _TORCH_WORDS = slice(0, 1), slice(3, 3 + 624)
+_TORCH_SEED, _TORCH_WORDS = slice(0, 1), slice(3, 3 + _TWISTER_WORDS)
 
 
 class Library(IntEnum):
-    """Each has one global generator."""
+    """A library that has a global generator."""
 
     TORCH = 0
     PYTHON = 1
@@ -41,10 +45,10 @@ class Library(IntEnum):
 class Position(NamedTuple):
     """How far a sample's draws have got since its seed."""
 
-    # Private generators that made the draws so far. None for a library that is still at the seed.
+    # The private generators that made the draws so far. None if the library is still at the seed.
     torch_generator: torch.Generator | None = None
     python_generator: random.Random | None = None
-    # How many more of torch's 32-bit words have been used.
+    # How many of torch's 32-bit words have been used after that.
     words: int = 0
 
 
@@ -52,8 +56,11 @@ START = Position()
 
 
 def reseed(seed: int, at: Position = START) -> None:
-    """Sets each generator only once: another thread would repeat what it drew in between."""
-    _notice_the_loops_draws()
+    """Sets the global generators to position `at` of this seed's streams.
+
+    Each is set only once, because another thread would repeat what it drew in between.
+    """
+    _detect_contention()
     python_seed, numpy_seed = library_seeds(seed)
     if at.torch_generator is None:
         # torch.manual_seed would also reseed every GPU, and takes a hundred times as long.
@@ -66,6 +73,7 @@ def reseed(seed: int, at: Position = START) -> None:
 
 
 def move_to(at: Position) -> None:
+    """Moves generators that have just been seeded on to a position."""
     if at.torch_generator is not None:
         torch.default_generator.set_state(at.torch_generator.get_state())
     if at.python_generator is not None:
@@ -74,7 +82,7 @@ def move_to(at: Position) -> None:
 
 
 def reseed_library(library: Library, seed: int) -> None:
-    """What `reseed` does to that library's generator."""
+    """Does what `reseed` does, to one library's generator."""
     if library is Library.TORCH:
         torch.default_generator.manual_seed(seed)
     elif library is Library.PYTHON:
@@ -86,13 +94,13 @@ def reseed_library(library: Library, seed: int) -> None:
 def seed_sample(
     seed: int, generators: Iterable[tuple[Any, int]] = (), at: Position = START
 ) -> None:
-    """Seeds all that a sample may draw from. The enclosing `Snapshot` puts it back."""
+    """Seeds all that a sample may draw from. Call it inside a `Snapshot`, which undoes it."""
     reseed(seed, at)
     _seed_other_generators(seed, generators)
 
 
 def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
-    """`seed_sample` for the code that runs once a batch, all of which gets the same seed."""
+    """Like `seed_sample`, for the pieces of per-batch code, which all get the same seed."""
     uses = _thread.batch_seeds.count(seed)
     _thread.batch_seeds.append(seed)
     if uses and _thread.contended:
@@ -120,7 +128,7 @@ def set_initial_seed(seed: int) -> None:
 
 
 def skip_words(count: int, generator: torch.Generator | None = None) -> None:
-    """Move a generator, or else torch's global one, past `count` 32-bit words."""
+    """Moves a generator, or else torch's global one, past `count` 32-bit words."""
     if count:
         torch.empty(count, dtype=torch.int32, device="cpu").random_(generator=generator)
 
@@ -131,24 +139,26 @@ def digest_of(state: bytes) -> int:
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        # Those that have been entered, outermost first.
+        # The snapshots that have been entered, outermost first.
         self.snapshots: list[Snapshot] = []
-        # For a background thread: the generators as it last left them, those that were drawn from
-        # meanwhile with the loop running, and the seeds of the last few batches.
-        self.left: Snapshot | None = None
+        # The rest is only used on a background thread.
+        # The generators as this thread last left them.
+        self.last_exit: Snapshot | None = None
+        # The libraries that the training loop has been seen to draw from.
         self.contended: set[Library] = set()
+        # The seeds that the last few calls of `seed_batch` got.
         self.batch_seeds: deque[int] = deque(maxlen=4)
-        # States that are still in the generators, and that only the loop can be drawing from.
+        # States that are still in the generators, and from which only the loop can be drawing.
         self.idle: tuple[Snapshot, OtherThreads] | None = None
 
 
 _thread = _ThreadState()
 # A worker that a background thread forks has generators of its own, and no loop beside it.
-os.register_at_fork(after_in_child=lambda: _thread.contended.clear())
+register_at_fork(after_in_child=lambda: _thread.contended.clear())
 
 
-def _notice_the_loops_draws() -> None:
-    """Before the generators are set, which would erase the evidence."""
+def _detect_contention() -> None:
+    """Notes what the loop has drawn from. Call it before setting the generators erases that."""
     if _thread.idle is not None:
         (saved, others), _thread.idle = _thread.idle, None
         if others.may_have_drawn():
@@ -167,39 +177,40 @@ class Snapshot:
         self._others = None if _thread.snapshots else watch_other_threads()
         self._torch = torch.default_generator.get_state()
         self._python = random.getstate()
-        self._numpy = _save_numpy()
+        self._numpy = numpy_state.save()
         self._scope = unseeded.current
         self._owned: dict[int, tuple[Any, Any]] = {}
         if is_idle and _thread.snapshots and (others := _thread.snapshots[0]._others):
             _thread.idle = self, others
 
     def include(self, generator: Any) -> None:
+        """Also saves one of the user's own generators, to be put back with the rest."""
         if id(generator) not in self._owned:
             self._owned[id(generator)] = generator, owned.state_of(generator)
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
         random.setstate(self._python)
-        _restore_numpy(self._numpy)
+        numpy_state.restore(self._numpy)
         unseeded.current = self._scope
         for generator, state in self._owned.values():
             owned.set_state(generator, state)
 
     def resume(self, at: Position = START) -> None:
-        """`restore` inside another snapshot, but never to states that the loop may have used."""
-        _notice_the_loops_draws()
+        """Restores inside another snapshot, but never to states that the loop may have used."""
+        _detect_contention()
         if at.torch_generator is not None:
             self._torch = at.torch_generator.get_state()
         if at.python_generator is not None:
             self._python = at.python_generator.getstate()
         if _thread.contended and _thread.snapshots:
             others = _thread.snapshots[0]._others
-            self.move_on(_thread.contended if others and others.may_have_drawn() else ())
+            self.replace_states(_thread.contended if others and others.may_have_drawn() else ())
         self.restore()
         skip_words(at.words)
 
     def digest(self, library: Library) -> int:
-        """The same in every process whose generator is in this state."""
+        """A number that is the same in every process whose generator is in this state."""
         return digest_of(self._bytes(library))
 
     def differences(self, other: "Snapshot") -> set[Library]:
@@ -210,44 +221,40 @@ class Snapshot:
         )
         return {library for library in Library if not are_same[library]}
 
-    def move_on(self, libraries: Iterable[Library]) -> None:
-        """Replaces these saved states with new ones that depend on all of their bits."""
+    def replace_states(self, libraries: Iterable[Library]) -> None:
+        """Replaces these libraries' saved states with unused ones, which are derived from them."""
         for library in libraries:
-            words = hashlib.shake_128(self._bytes(library)).digest(_TWISTER_BYTES - 4)
+            words = hashlib.shake_128(self._bytes(library)).digest(4 * _TWISTER_WORDS)
             if library is Library.TORCH:
                 seed = int(self._torch.numpy().view(np.uint64)[_TORCH_SEED][0])
                 self._torch = torch.Generator().manual_seed(seed).get_state()
                 self._torch.numpy().view(np.uint64)[_TORCH_WORDS] = np.frombuffer(words, np.uint32)
             elif library is Library.PYTHON:
-                self._python = self._python[0], (*array("I", words), 624), None
-            elif isinstance(self._numpy, tuple):
-                self._numpy = words + array("I", [624]).tobytes(), None
+                self._python = self._python[0], (*array("I", words), _TWISTER_WORDS), None
             else:
-                bits: Any = type(np.random.mtrand.get_bit_generator())
-                fresh = bits(int.from_bytes(words[:32])).state
-                self._numpy = {**fresh, "has_gauss": 0, "gauss": 0.0}
+                self._numpy = numpy_state.from_words(words, like=self._numpy)
 
     def _bytes(self, library: Library) -> bytes:
         if library is Library.TORCH:
             return self._torch.numpy().tobytes()
         if library is Library.PYTHON:
             return array("I", self._python[1]).tobytes()
-        return self._numpy[0] if isinstance(self._numpy, tuple) else pickle.dumps(self._numpy)
+        return numpy_state.to_bytes(self._numpy)
 
     def __enter__(self) -> "Snapshot":
         _thread.snapshots.append(self)
         if self._others is not None and self._others.may_have_drawn():
-            if _thread.left is None:
+            if _thread.last_exit is None:
                 time.sleep(_FIRST_WATCH_SECONDS)
-            _thread.contended |= self.differences(_thread.left or Snapshot())
+            _thread.contended |= self.differences(_thread.last_exit or Snapshot())
         return self
 
     def __exit__(self, *exception: object) -> None:
         _thread.snapshots.remove(self)
         others, self._others = self._others, None
         if others is not None:
-            _thread.left = self
-            self.move_on(Library if others.may_have_drawn() else ())
+            _thread.last_exit = self
+            self.replace_states(Library if others.may_have_drawn() else ())
         # A scope that another thread had open may have been closed since.
         if not _thread.snapshots and self._scope and self._scope.thread != threading.get_ident():
             self._scope = None
@@ -283,10 +290,11 @@ class PrivateStream:
         self._first: Snapshot | None = None
         self._paused: Snapshot | None = None
         # Whether another thread may have drawn from the stream after it was paused.
-        self._is_suspect = False
+        self._may_be_used = False
 
     @property
     def drawn(self) -> set[Library]:
+        """The libraries that the stream has drawn from."""
         return self._paused.differences(self._first) if self._paused and self._first else set()
 
     @contextmanager
@@ -300,13 +308,13 @@ class PrivateStream:
                 finally:
                     others, self._paused = watch_other_threads(), Snapshot(is_idle=True)
         finally:
-            self._is_suspect = others is not None and others.may_have_drawn()
+            self._may_be_used = others is not None and others.may_have_drawn()
             if self._advances:
                 self._advance(self._advances & self.drawn)
 
     def _resume(self) -> None:
         if self._paused is not None:
-            self._paused.move_on(_thread.contended if self._is_suspect else ())
+            self._paused.replace_states(_thread.contended if self._may_be_used else ())
             self._paused.restore()
             if unseeded.current is not None:
                 unseeded.current.thread = threading.get_ident()
@@ -322,55 +330,3 @@ class PrivateStream:
         draws = (functools.partial(skip_words, 1), random.random, np.random.random)
         for library in libraries:
             draws[library]()
-
-
-# NumPy's get_state and set_state copy word by word and take 0.2 ms together, which would show
-# with small batches. The same bytes are therefore copied directly where that is known to work. That
-# takes several steps, so a background thread, beside which the loop may be drawing, does not.
-
-
-def _save_numpy() -> Any:
-    address = _twister_address()
-    if address is None:
-        return np.random.get_state(legacy=False)
-    if not is_main_thread():
-        legacy: Any = np.random.get_state()
-        _, key, position, has_spare, value = legacy
-        return key.tobytes() + array("I", [position]).tobytes(), value if has_spare else None
-    state = ctypes.string_at(address, _TWISTER_BYTES)
-    # A spare normal value is kept outside those bytes. If there is one, drawing it moves nothing.
-    normal = np.random.standard_normal()
-    spare = normal if ctypes.string_at(address, _TWISTER_BYTES) == state else None
-    _restore_numpy((state, spare))
-    return state, spare
-
-
-def _restore_numpy(saved: Any) -> None:
-    if isinstance(saved, dict):
-        np.random.set_state(saved)
-        return
-    state, spare = saved
-    address = _twister_address()
-    if spare is None and address is not None and is_main_thread():
-        np.random.seed(0)  # Forgets any spare normal value.
-        ctypes.memmove(address, state, _TWISTER_BYTES)
-    else:
-        *key, position = np.frombuffer(state, np.uint32).tolist()
-        legacy: Any = ("MT19937", key, position, int(spare is not None), spare or 0.0)
-        np.random.set_state(legacy)
-
-
-def _twister_address() -> int | None:
-    generator = np.random.mtrand.get_bit_generator()
-    if type(generator) is np.random.MT19937 and _twister_layout_is_known():
-        return int(generator.ctypes.state_address)
-    return None
-
-
-@functools.cache
-def _twister_layout_is_known() -> bool:
-    generator = np.random.MT19937(1)
-    generator.random_raw(3)
-    state = generator.state["state"]
-    expected = np.append(state["key"], np.uint32(state["pos"])).tobytes()
-    return ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES) == expected

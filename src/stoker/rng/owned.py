@@ -18,10 +18,11 @@ GENERATORS = (
     random.Random,
     torch.Generator,
 )
-# Generators, each with the number of its stream. Those that start alike have the same number.
+# Generators, each with the number from which its seed is derived. Those that start in the same
+# state have the same number, and so stay aligned.
 Owned = Sequence[tuple[Any, int]]
 
-# For `stoker.seeded`, by the id of a dataset or a function that is still alive.
+# What `stoker.seeded` seeds, by the id of the dataset or function that owns it.
 _registered: dict[int, Owned] = {}
 
 
@@ -42,12 +43,13 @@ def is_albumentations(item: object) -> bool:
     return is_theirs and hasattr(type(item), "set_random_state")
 
 
-def is_one_generator(pipeline: object) -> bool:
-    """Whether it is AlbumentationsX's, whose steps all draw from the outermost one's state."""
+def has_one_generator(pipeline: object) -> bool:
+    """Whether it is an AlbumentationsX pipeline, whose steps all draw from its own state."""
     return isinstance(getattr(type(pipeline), "py_random", None), property)
 
 
 def register(owner: object, owned: Owned) -> None:
+    """Has `stoker.seeded` seed these generators for as long as `owner` lives."""
     key = id(owner)
     # An owner that allows no weak reference is a builtin, and has no generators.
     with contextlib.suppress(TypeError):
@@ -59,18 +61,18 @@ def register(owner: object, owned: Owned) -> None:
 
 
 def all_registered() -> Iterator[tuple[Any, int]]:
-    """The latest come last, so theirs is the seed of a generator that several owners share."""
+    """The latest owner comes last, so its number decides the seed of a shared generator."""
     return (pair for owned in list(_registered.values()) for pair in owned)
 
 
 def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
-    """In place, because the user's code may hold it in several places."""
+    """Seeds it in place, because the user's code may hold it in several places."""
     seed = owned_seed(sample_seed, number)
     if isinstance(generator, torch.Generator):
         generator.manual_seed(seed)
     elif isinstance(generator, random.Random):
         generator.seed(seed)
-    elif is_one_generator(generator):
+    elif has_one_generator(generator):
         seed = number << 64 | sample_seed
         generator.set_random_state(np.random.default_rng(seed), random.Random(seed))
     elif isinstance(generator, np.random.RandomState):
@@ -80,19 +82,19 @@ def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
         else:
             generator.set_state({**type(bits)(seed).state, "has_gauss": 0, "gauss": 0.0})
     else:
-        bits = _bits_of(generator)
+        bits = _bit_generator_of(generator)
         bits.state = type(bits)(seed).state
 
 
 def state_of(generator: Any) -> Any:
-    """Equal states have equal pickles."""
+    """The generator's state. Equal states have equal pickles."""
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return _bits_of(generator).state
+        return _bit_generator_of(generator).state
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     if isinstance(generator, random.Random):
         return generator.getstate()
-    if is_one_generator(generator):
+    if has_one_generator(generator):
         # Seeding replaces these objects, so keeping them keeps their states.
         return generator.random_generator, generator.py_random
     return generator.get_state().numpy()
@@ -100,14 +102,14 @@ def state_of(generator: Any) -> Any:
 
 def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        _bits_of(generator).state = state
+        _bit_generator_of(generator).state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
-    elif is_one_generator(generator):
+    elif has_one_generator(generator):
         generator.set_random_state(*state)
     else:
         generator.set_state(torch.from_numpy(state) if isinstance(state, np.ndarray) else state)
 
 
-def _bits_of(generator: object) -> Any:
+def _bit_generator_of(generator: object) -> Any:
     return getattr(generator, "bit_generator", generator)

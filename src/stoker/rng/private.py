@@ -1,6 +1,5 @@
 """Lets torchvision's own transforms run on a thread, by giving their draws a private generator."""
 
-import os
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +10,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torchvision.transforms import transforms as v1
 
-_DRAWS = frozenset(
+from stoker.system.forks import register_at_fork
+
+_DRAWING_FUNCTIONS = frozenset(
     (
         torch.rand,
         torch.randn,
@@ -31,14 +32,14 @@ _DRAWS = frozenset(
 _GLOBAL_RANDOM = vars(random)["_inst"]
 
 # Held while torchvision's `random` is swapped. A fork waits, so that no child inherits the swap.
-_turn = threading.Lock()
-os.register_at_fork(
-    before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
+_swap_lock = threading.Lock()
+register_at_fork(
+    before=_swap_lock.acquire, after_in_parent=_swap_lock.release, after_in_child=_swap_lock.release
 )
 
 
 class DrawingFrom(TorchFunctionMode):
-    """Applies to the thread that enters it, and to no other."""
+    """Makes torch's draws use `generator`, on the thread that enters it and on no other."""
 
     def __init__(self, generator: torch.Generator) -> None:
         super().__init__()
@@ -52,7 +53,7 @@ class DrawingFrom(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _DRAWS:
+        if func in _DRAWING_FUNCTIONS:
             kwargs = {**kwargs, "generator": self._generator}
         return func(*args, **kwargs)
 
@@ -65,17 +66,17 @@ class _RandomByThread:
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self._shared, name)
-        # One that has been replaced is called as it is, so that the self-check sees its effect.
-        is_stock = getattr(function, "__self__", None) is _GLOBAL_RANDOM
-        if is_stock and threading.get_ident() == self._thread:
+        # A function that the user has replaced is called as it is, so that the self-check sees it.
+        is_original = getattr(function, "__self__", None) is _GLOBAL_RANDOM
+        if is_original and threading.get_ident() == self._thread:
             return getattr(self._own, function.__name__)
         return function
 
 
 @contextmanager
 def choosing_with(own: random.Random) -> Iterator[None]:
-    """`DrawingFrom` for v1's RandomChoice and RandomOrder, which use the `random` module."""
-    with _turn:
+    """Makes v1's RandomChoice and RandomOrder draw from `own` instead of the `random` module."""
+    with _swap_lock:
         shared = v1.random
         v1.random = _RandomByThread(own, shared)
         try:

@@ -89,12 +89,12 @@ def workers_seed(pass_seed: int, rank: int) -> int:
 
 
 def owned_seed(sample_seed: int, number: int) -> int:
-    """For a generator other than the global ones, by the number of its stream."""
+    """The seed of a generator other than the global ones, by the number of its stream."""
     return _hash(_Purpose.OWNED, sample_seed, number)
 
 
 def apart(seed: int, number: int) -> int:
-    """Another seed for each number, and for 0 the seed itself."""
+    """A different seed for each number. For 0 it is `seed` itself."""
     return _hash(_Purpose.APART, seed, number) if number else seed
 
 
@@ -113,12 +113,12 @@ def python_generator(seed: int) -> random.Random:
 
 
 def split_seed(seed: int, *step: int) -> int:
-    """For one of the random choices that a split makes."""
+    """The seed of one of the random choices that a split makes."""
     return _hash(_Purpose.SPLIT, seed, *step)
 
 
 def file_key(pass_seed: int, file: int) -> int:
-    """For one of a Stream's files, by its position in the user's list."""
+    """The key of one of a Stream's files, by its position in the user's list."""
     return _hash(_Purpose.FILE, pass_seed, file)
 
 

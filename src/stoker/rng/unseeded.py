@@ -20,16 +20,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 from stoker.rng.seeds import owned_seed
 
 # An iterable's scope lasts a whole pass, and may build a pipeline for each item.
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 _ALBUMENTATIONS_CLASSES = {
     "albumentations.core.composition": "BaseCompose",
     "albumentations.core.transforms_interface": "BasicTransform",
 }
 
-# The steps of a pipeline that the dataset holds share one stream, which has this number.
+# The steps of a pipeline that the dataset holds share one stream. This gives its number.
 step_numbers = WeakIdKeyDictionary()
-# Like the global generators, it is shared by all threads.
+# The scope that is open. Like the global generators, it is shared by all threads.
 current: "Scope | None" = None
+# The classes that have not been imported yet, and so have no hooks.
 _unhooked = dict(_ALBUMENTATIONS_CLASSES)
 
 
@@ -52,7 +53,7 @@ class Scope:
     """One run of the user's code under a seed: a sample, or an iterable's whole pass."""
 
     # How many seeds it has given to generators without one, and to Albumentations' steps.
-    _seeds = _starts = 0
+    _seed_count = _start_count = 0
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -65,14 +66,17 @@ class Scope:
 
     @property
     def was_used(self) -> bool:
-        return bool(self._seeds or self._starts or self._by_number)
+        return bool(self._seed_count or self._start_count or self._by_number)
 
     def next_seed(self) -> int:
-        self._seeds += 1
-        return owned_seed(self.seed, self._seeds)
+        self._seed_count += 1
+        return owned_seed(self.seed, self._seed_count)
 
     def generators_for(self, step: Any, own: random.Random) -> _StepGenerators:
-        """Steps that start alike get the same seed. Others get one by the order of first use."""
+        """What an Albumentations step draws from in this scope. `own` is its own generator.
+
+        Steps that start alike get the same seed. Others get one by the order of their first use.
+        """
         if (number := step_numbers.get(step)) is not None:
             if number not in self._by_number:
                 self._by_number[number] = _StepGenerators(number << 64 | self.seed)
@@ -81,10 +85,10 @@ class Scope:
             seed = getattr(step, "seed", None)
             start = hash(own.getstate()) if seed is None else repr(seed)
             if start not in self._by_start:
-                if len(self._by_start) > _MOST_REMEMBERED:
+                if len(self._by_start) > _MAX_REMEMBERED:
                     self._by_start.clear()
-                self._starts += 1
-                self._by_start[start] = owned_seed(self.seed, -self._starts)
+                self._start_count += 1
+                self._by_start[start] = owned_seed(self.seed, -self._start_count)
             # Compose(seed=...) starts all its steps alike, but two flips should not go together.
             kind = zlib.crc32(type(step).__name__.encode())
             self._by_generator[own] = _StepGenerators(owned_seed(self._by_start[start], kind))
@@ -112,7 +116,7 @@ def open_scope(seed: int) -> None:
 
 
 class _StepAttribute:
-    """Takes the place of a generator attribute. The step's own generator stays where it was."""
+    """Replaces a step's generator attribute, and gives the scope's generator while one is open."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -139,13 +143,13 @@ def _hook_albumentations() -> None:
             continue
         del _unhooked[module]
         if hasattr(kind, "set_random_seed") and not hasattr(kind, "py_random"):
-            kind.set_random_seed = _seeding_unless_none(kind.set_random_seed)
+            kind.set_random_seed = _wrap_set_random_seed(kind.set_random_seed)
             for attribute in ("py_random", "random_generator"):
                 setattr(kind, attribute, _StepAttribute(attribute))
 
 
-def _seeding_unless_none(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    """A step's constructor calls it with None, which is no choice of a seed."""
+def _wrap_set_random_seed(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """A step's constructor passes None, which must not count as the user's choice of a seed."""
 
     @functools.wraps(original)
     def set_random_seed(step: Any, seed: Any) -> None:
@@ -153,7 +157,7 @@ def _seeding_unless_none(original: Callable[[Any, Any], None]) -> Callable[[Any,
         scope = current
         if scope is None or seed is not None or scope.thread != threading.get_ident():
             return original(step, seed)
-        # Outside the scope, so that a pipeline that is built once shifts no sample's seeds.
+        # This runs outside the scope, so that building a pipeline once shifts no sample's seeds.
         current = None
         try:
             return original(step, seed)
@@ -165,7 +169,7 @@ def _seeding_unless_none(original: Callable[[Any, Any], None]) -> Callable[[Any,
 
 @functools.cache
 def _hook_entropy() -> None:
-    """For generators that are made without a seed."""
+    """Makes a generator that is created without a seed take one from the open scope."""
     module: Any = np.random.bit_generator
     system_bits, seed_python = module.randbits, random.Random.seed
 

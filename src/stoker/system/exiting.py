@@ -4,19 +4,22 @@ Python ends such a thread by unwinding it wherever it is, and inside torch that 
 """
 
 import atexit
-import os
 import threading
 import time
 
-_PATIENCE_SECONDS = 2.0
+from stoker.system.forks import register_at_fork
+
+_MAX_WAIT_SECONDS = 2.0
 _POLL_SECONDS = 0.002
 
+# The threads that may be inside torch.
 _working: set[int] = set()
 # The thread that runs the interpreter's exit, once that has begun.
-_last_thread: int | None = None
+_exiting_thread: int | None = None
 
 
 def begin_work() -> None:
+    """Until this thread calls `end_work`, the interpreter's exit waits a little for it."""
     _working.add(threading.get_ident())
 
 
@@ -25,23 +28,23 @@ def end_work() -> None:
 
 
 def has_begun() -> bool:
-    return _last_thread is not None
+    return _exiting_thread is not None
 
 
 def stay_if_exiting() -> None:
-    """Never returns to a daemon thread once the exit has begun."""
-    if _last_thread not in (None, threading.get_ident()):
+    """Once the exit has begun, this blocks for ever on any thread but the one that runs it."""
+    if _exiting_thread not in (None, threading.get_ident()):
         end_work()
         threading.Event().wait()
 
 
 def _wait_for_work() -> None:
-    global _last_thread
-    _last_thread = threading.get_ident()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _working - {_last_thread} and time.monotonic() < deadline:
+    global _exiting_thread
+    _exiting_thread = threading.get_ident()
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
+    while _working - {_exiting_thread} and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
 
 
 atexit.register(_wait_for_work)
-os.register_at_fork(after_in_child=_working.clear)
+register_at_fork(after_in_child=_working.clear)

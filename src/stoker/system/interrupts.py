@@ -1,7 +1,4 @@
-"""Keeps Ctrl-C from being lost while processes are forked.
-
-Python ignores what a fork's hooks raise, and an interrupt in them leaves `logging` locked.
-"""
+"""Keeps Ctrl-C from being lost while processes are forked."""
 
 import os
 import signal
@@ -13,7 +10,11 @@ from types import FrameType
 
 @contextmanager
 def ctrl_c_postponed() -> Iterator[None]:
-    """Until the block ends. A second one is not, since the block may hang in a user's code."""
+    """Delays a Ctrl-C until the block, which forks, has ended.
+
+    Python ignores what a fork's hooks raise, and an interrupt in them leaves `logging` locked. A
+    second Ctrl-C is not delayed, because the block may hang in the user's code.
+    """
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -23,7 +24,7 @@ def ctrl_c_postponed() -> Iterator[None]:
     def count(number: int, frame: FrameType | None) -> None:
         nonlocal presses
         presses += 1
-        # The workers inherit this handler.
+        # Forked workers inherit this handler, and must not delay anything.
         if presses > 1 or os.getpid() != process:
             handler(number, frame)
 

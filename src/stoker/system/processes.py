@@ -1,12 +1,12 @@
-"""The other processes that this one's launcher started. Without /proc, none are found."""
+"""Finds the other processes that this one's launcher started. Without /proc, it finds none."""
 
 import os
 import re
 from pathlib import Path
 
 
-def read(path: Path) -> str:
-    """Empty if the system has no such file, or keeps it from us."""
+def read_text(path: Path) -> str:
+    """Returns "" if the system has no such file, or does not let this process read it."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -14,32 +14,32 @@ def read(path: Path) -> str:
 
 
 def started_with(variable: str) -> list[int]:
-    """The children of the launcher that set `variable`. A rank may be wrapped in a script."""
+    """The children of the launcher that set `variable`, even if this rank runs inside a script."""
     launcher = os.getpid()
-    while _has(launcher, variable):
+    while _has_variable(launcher, variable):
         launcher = int(_status(launcher, "PPid") or 0)
-    return [child for child in _children(launcher) if _has(child, variable)]
+    return [child for child in _children(launcher) if _has_variable(child, variable)]
 
 
 def started_alike() -> list[int]:
-    """The parent's children that have this process's command line, but for numbers."""
+    """The parent's children whose command line differs from this process's only in numbers."""
     own = _command(os.getpid())
     return [child for child in _children(os.getppid()) if _command(child) == own]
 
 
 def cpus_of(process: int) -> set[int]:
-    return cpus_in(_status(process, "Cpus_allowed_list"))
+    return parse_cpus(_status(process, "Cpus_allowed_list"))
 
 
-def innermost(process: int) -> int:
-    """A script that binds a rank to CPUs is not bound itself."""
+def innermost_child(process: int) -> int:
+    """The real rank, if `process` is a script that binds it to CPUs and is not bound itself."""
     while children := _children(process):
         process = children[0]
     return process
 
 
-def cpus_in(ranges: str) -> set[int]:
-    """`ranges` is such as "0-3,8"."""
+def parse_cpus(ranges: str) -> set[int]:
+    """Reads a list such as "0-3,8"."""
     pairs = re.findall(r"(\d+)(?:-(\d+))?", ranges)
     return {cpu for first, last in pairs for cpu in range(int(first), int(last or first) + 1)}
 
@@ -49,17 +49,17 @@ def _children(process: int) -> list[int]:
         threads = list(Path(f"/proc/{process}/task").iterdir())
     except OSError:
         return []
-    return [int(child) for thread in threads for child in read(thread / "children").split()]
+    return [int(child) for thread in threads for child in read_text(thread / "children").split()]
 
 
-def _has(process: int, variable: str) -> bool:
-    return f"\0{variable}=" in "\0" + read(Path(f"/proc/{process}/environ"))
+def _has_variable(process: int, variable: str) -> bool:
+    return f"\0{variable}=" in "\0" + read_text(Path(f"/proc/{process}/environ"))
 
 
 def _command(process: int) -> str:
-    return re.sub(r"\d+", "", read(Path(f"/proc/{process}/cmdline")))
+    return re.sub(r"\d+", "", read_text(Path(f"/proc/{process}/cmdline")))
 
 
 def _status(process: int, name: str) -> str:
-    match = re.search(rf"^{name}:\s*(.*)", read(Path(f"/proc/{process}/status")), re.MULTILINE)
+    match = re.search(rf"^{name}:\s*(.*)", read_text(Path(f"/proc/{process}/status")), re.MULTILINE)
     return match[1] if match else ""

@@ -1,4 +1,4 @@
-"""Gets the bytes of a group's remote samples, unless the cache makes that needless."""
+"""Gets the bytes of a group's remote samples, unless the cache has their pixels."""
 
 from asyncio import AbstractEventLoop
 from collections import defaultdict
@@ -12,108 +12,120 @@ from stoker import _core
 from stoker.backends.native.threads import Threads
 from stoker.cache.stores import OpenStores
 from stoker.io import remote
-from stoker.io.blobs import Fetched, Stored
+from stoker.io.blobs import Fetched, StoredBlob
 from stoker.io.sources.members import MemberPixels
 from stoker.io.sources.readers import File
-from stoker.io.sources.remote import RemotePixels, key_of
+from stoker.io.sources.remote import RemotePixels
+from stoker.io.versions import location_key
 from stoker.rng.draws import Ints
 
-# The system is reading those files already.
-_THREADS_FOR_KEPT_FILES = 2
+_AsyncRead = Callable[[], Awaitable[bytes]]
+
+# The system is already reading ahead in the cache file, so more threads would gain nothing.
+_THREADS_FOR_CACHED_FILES = 2
 
 
 @dataclass(slots=True)
-class _Want:
-    blob: Stored
+class _Download:
+    """One remote file, which several rows may need."""
+
+    blob: StoredBlob
     key: int
-    stamp: int
+    version: int
     store: _core.Store | None
     contents: bytes | None = None
 
     def fetch(self) -> None:
-        self._take(self.blob.read())
+        self._keep(self.blob.read())
 
-    def recall(self) -> None:
-        self.contents = self.store.get(self.key, self.stamp) if self.store else None
+    def load_cached(self) -> None:
+        self.contents = self.store.get(self.key, self.version) if self.store else None
 
-    async def receive(self, read: Callable[[], Awaitable[bytes]]) -> None:
-        self._take(self.blob.contents_in(bytes(await read())))
+    async def receive(self, read: _AsyncRead) -> None:
+        self._keep(self.blob.extract(bytes(await read())))
 
-    def _take(self, contents: bytes) -> None:
+    def _keep(self, contents: bytes) -> None:
         self.contents = contents
         if self.store:
-            self.store.put(self.key, self.stamp, contents)
+            self.store.put(self.key, self.version, contents)
 
 
 class Fetching:
-    """A file is first tried in the cheapest way there is, and then on a thread, with retries."""
+    """A file is tried once from the cache or on an event loop, then on a thread with retries."""
 
     def __init__(self, job: _core.Job, threads: Threads, stores: OpenStores) -> None:
         self._job, self._threads, self._stores = job, threads, stores
-        self._wants: dict[int, _Want] = {}
+        self._downloads: dict[int, _Download] = {}
         self._futures: list[Future[None]] = []
-        self._tried_cheaply: list[_Want] = []
+        self._tried_once: list[_Download] = []
 
     def begin(
         self, branch: int, pixels: RemotePixels | MemberPixels, rows: Ints, indices: Ints
     ) -> None:
-        job, shelf = self._job, self._stores.shelves.get(branch)
+        """Starts to fetch these rows, which are the samples `indices` of one leaf dataset."""
+        job, pixel_cache = self._job, self._stores.shelves.get(branch)
         blobs = list(map(pixels.path, indices.tolist()))
-        keys = np.array([key_of(blob.location) for blob in blobs], np.uint64)
-        stamps = self._stores.versions.stamps(keys)
+        keys = np.array([location_key(blob.location) for blob in blobs], np.uint64)
+        versions = self._stores.versions.versions_of(keys)
         if isinstance(pixels, MemberPixels):
-            facts = np.column_stack([keys, pixels.places[indices]])
-            keys = np.array([_core.digest(own.tobytes()) for own in facts], np.uint64)
-        job.set_fetched(rows, keys, stamps)
-        if shelf:
-            job.use_pixel_store(rows, shelf.store, indices)
-        store, wants = self._stores.downloads.get(branch), dict[int, _Want]()
-        each = zip(rows.tolist(), blobs, keys.tolist(), stamps.tolist(), strict=True)
-        for row, blob, key, stamp in each:
-            is_recalled = job.recall_unfetched(row)
+            identities = np.column_stack([keys, pixels.places[indices]])
+            keys = np.array([_core.digest(own.tobytes()) for own in identities], np.uint64)
+        job.set_fetched(rows, keys, versions)
+        if pixel_cache:
+            job.use_pixel_store(rows, pixel_cache.store, indices)
+        store, downloads = self._stores.downloads.get(branch), dict[int, _Download]()
+        entries = zip(rows.tolist(), blobs, keys.tolist(), versions.tolist(), strict=True)
+        for row, blob, key, version in entries:
+            has_pixels = job.recall_unfetched(row)
             # Later code can see metadata, which the cache has only for what Pillow decoded.
-            if not is_recalled or (shelf and shelf.keeps_metadata and not job.metadata(row)):
-                want = _Want(blob, key, stamp, store if stamp else None)
-                self._wants[row] = wants.setdefault(key, want)
-        self._ask_for(list(wants.values()))
+            if not has_pixels or (
+                pixel_cache and pixel_cache.keeps_metadata and not job.metadata(row)
+            ):
+                download = _Download(blob, key, version, store if version else None)
+                self._downloads[row] = downloads.setdefault(key, download)
+        self._request(list(downloads.values()))
 
     def finish(self) -> list[int]:
-        """Waits, and gives the job the bytes. Returns the rows that got none."""
+        """Waits for the bytes and gives them to the job. Returns the rows that got none."""
         self._wait(self._futures)
-        if again := [want for want in self._tried_cheaply if want.contents is None]:
-            self._wait(self._threads.errands.each(_Want.fetch, again))
-        for row, want in self._wants.items():
-            if want.contents is not None:
-                self._job.supply(row, want.contents)
-        return [row for row, want in self._wants.items() if want.contents is None]
+        if again := [download for download in self._tried_once if download.contents is None]:
+            self._wait(self._threads.requests.for_each(_Download.fetch, again))
+        for row, download in self._downloads.items():
+            if download.contents is not None:
+                self._job.supply(row, download.contents)
+        return [row for row, download in self._downloads.items() if download.contents is None]
 
     def contents(self, row: int) -> bytes | None:
-        return self._wants[row].contents if row in self._wants else None
+        return self._downloads[row].contents if row in self._downloads else None
 
     def file(self, row: int, original: File) -> File:
-        """It spares Pillow another request."""
+        """The row's file for Pillow. Where the bytes are here, it needs no second request."""
         contents = self.contents(row)
         return original if contents is None else Fetched(str(original), contents)
 
-    def _ask_for(self, wants: list[_Want]) -> None:
-        errands, kept, on_threads = self._threads.errands, [], []
-        on_loops: defaultdict[AbstractEventLoop, list[tuple[_Want, Callable[[], Awaitable[bytes]]]]]
-        on_loops = defaultdict(list)
-        for want in wants:
-            if want.store and want.store.expect(want.key, want.stamp):
-                kept.append(want)
-            elif way := remote.read_on_loop(want.blob.location, want.blob.span):
-                on_loops[way[0]].append((want, way[1]))
+    def _request(self, downloads: list[_Download]) -> None:
+        requests, cached, on_threads = self._threads.requests, [], []
+        on_loops: defaultdict[AbstractEventLoop, list[tuple[_Download, _AsyncRead]]] = defaultdict(
+            list
+        )
+        for download in downloads:
+            if download.store and download.store.expect(download.key, download.version):
+                cached.append(download)
+            elif prepared := remote.prepare_async_read(download.blob.location, download.blob.span):
+                loop, read = prepared
+                on_loops[loop].append((download, read))
             else:
-                on_threads.append(want)
-        self._futures += errands.each(_Want.recall, kept, _THREADS_FOR_KEPT_FILES)
-        self._futures += errands.each(_Want.fetch, on_threads)
-        self._tried_cheaply += kept
+                on_threads.append(download)
+        self._futures += requests.for_each(_Download.load_cached, cached, _THREADS_FOR_CACHED_FILES)
+        self._futures += requests.for_each(_Download.fetch, on_threads)
+        self._tried_once += cached
         for loop, pairs in on_loops.items():
-            self._futures.append(errands.each_on(loop, lambda pair: _Want.receive(*pair), pairs))
-            self._tried_cheaply += [want for want, _ in pairs]
+            self._futures.append(
+                requests.for_each_async(loop, lambda pair: _Download.receive(*pair), pairs)
+            )
+            self._tried_once += [download for download, _ in pairs]
 
     def _wait(self, futures: list[Future[None]]) -> None:
-        # From the last, so that this thread is not woken for each.
+        # Waiting for the last one first wakes this thread once instead of for each.
         for future in reversed(futures):
             self._threads.result(future)

@@ -26,9 +26,9 @@ class Threads:
     def __init__(self, count: int, timeout: float = 0) -> None:
         self.budget = Budget(count)
         self.pool = _core.Pool(count, self.budget.total)
-        self.errands = Errands()
+        self.requests = Errands()
         self._timeout = timeout
-        self._torch_turns = threading.Semaphore(max(2, count // torch.get_num_threads()))
+        self._torch_semaphore = threading.Semaphore(max(2, count // torch.get_num_threads()))
         self._helpers = ThreadPool(count)
 
     @cached_property
@@ -39,25 +39,29 @@ class Threads:
         self._wait_for(ticket.wait)
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """Runs a call on one of this pass's Python threads."""
         # Pillow imports its plug-ins lazily, and a fork must not find a thread mid-import.
         Image.init()
         return self._helpers.submit(function, *arguments)
 
     def result(self, future: Future[T]) -> T | None:
-        """None if it failed: the dataset itself then meets the same error, and raises it."""
+        """Waits for a call, and returns None if it failed.
+
+        The dataset itself then makes the sample, meets the same error, and raises it.
+        """
         if not future.done():
             self._wait_for(lambda seconds: future.cancelled() or wait([future], seconds).done)
         return None if future.exception() else future.result()
 
     def torch_turn(self) -> threading.Semaphore:
-        """Each thread that runs a torch operation starts a team of torch's threads of its own.
+        """Limits how many threads run torch at once, since each starts OpenMP threads of its own.
 
-        The team's size can change a float's last bit, so it is the teams that are limited.
+        Giving each fewer OpenMP threads instead could change a float's last bit.
         """
-        return self._torch_turns
+        return self._torch_semaphore
 
     def close(self) -> None:
-        self.errands.abandon()
+        self.requests.abandon()
         self.budget.close()
         self.pool.close()
         if "holding" in vars(self):

@@ -20,23 +20,23 @@ _PNG_SIGNATURE_BYTES = 8
 
 @dataclass(frozen=True)
 class DeepImage:
-    # Rows, columns, and one channel or three.
+    # Its axes are row, column and channel. It has one channel or three.
     values: NDArray[Any]
-    # The highest value, if the file says. `bits=` says for the others.
+    # The value that means white, if the file says. Otherwise `bits=` decides.
     top: int | None = None
     is_white_zero: bool = False
     alpha: NDArray[Any] | None = None
 
     def to_8_bits(self, bits: int | None) -> Image.Image:
-        top = self.top or 2 ** (bits or FULL_BITS) - 1
-        levels = scale(self.values, top)
+        white = self.top or 2 ** (bits or FULL_BITS) - 1
+        scaled = scale(self.values, white)
         if self.is_white_zero:
-            levels = 255 - levels
+            scaled = 255 - scaled
         if self.alpha is not None:
             # Writers that leave the colours unscaled differ in whether they scale alpha.
-            opaque = top if self.alpha.max() <= top else FULL_WHITE
-            levels = np.dstack([levels, scale(self.alpha, opaque)])
-        return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+            opaque = white if self.alpha.max() <= white else FULL_WHITE
+            scaled = np.dstack([scaled, scale(self.alpha, opaque)])
+        return Image.fromarray(scaled[..., 0] if scaled.shape[2] == 1 else scaled)
 
     def unscaled(self) -> Image.Image:
         """Pillow's deep modes have one channel, so colours get 8 bits, as they do in Pillow."""
@@ -45,29 +45,29 @@ class DeepImage:
         return Image.fromarray(self.values[..., 0])
 
 
-def scale(values: NDArray[Any], top: int) -> NDArray[np.uint8]:
-    """To 8 bits by the range that is declared, never by the range that these values happen to."""
+def scale(values: NDArray[Any], white: int) -> NDArray[np.uint8]:
+    """Maps 0 to `white` onto 8 bits. The range that these values happen to have plays no part."""
     is_float, least, most = values.dtype.kind == "f", values.min(), values.max()
-    # Floats may be off by less than half a level.
+    # Floats may leave the range by less than half an 8-bit step.
     slack = 0.5 / 255 if is_float else 0
-    if -slack <= least and most <= top + slack:
-        levels = values * (255 / top)
-        return np.asarray(np.rint(levels, out=levels).clip(0, 255, out=levels), np.uint8)
+    if -slack <= least and most <= white + slack:
+        scaled = values * (255 / white)
+        return np.asarray(np.rint(scaled, out=scaled).clip(0, 255, out=scaled), np.uint8)
     way_out = f'mode="{"F" if is_float else "I"}" to get them unscaled in your transform'
     if not is_float and least >= 0 and most <= FULL_WHITE:
         way_out = f"bits={bits_for(most)}, or as many as the data has"
     raise ValueError(
-        f"its values run from {least:g} to {most:g}, but 0 to {top} is expected. Pass {way_out}."
+        f"its values run from {least:g} to {most:g}, but 0 to {white} is expected. Pass {way_out}."
     )
 
 
 def bits_for(highest: int) -> int:
-    """The least of the depths that cameras have."""
+    """The smallest of the depths that cameras have (8, 10, 12 and so on) that holds `highest`."""
     return max(8, (int(highest).bit_length() + 1) // 2 * 2)
 
 
 def open_image(file: IO[bytes]) -> Image.Image:
-    """As `Image.open`, and TIFFs of the depths that it lacks."""
+    """Like `Image.open`, but it also opens TIFFs of the depths that Pillow lacks."""
     try:
         return Image.open(file)
     except UnidentifiedImageError as error:
@@ -99,13 +99,16 @@ def is_deep_colour(image: Image.Image) -> bool:
 
 
 def read_deep(image: Image.Image, file: IO[bytes]) -> DeepImage:
-    """`image` is `file`, with a deep mode or deep colour. A TIFF is turned, as Pillow turns it."""
+    """Reads the stored values of `file`, which `image` was opened from.
+
+    The image has a deep mode or deep colour. A TIFF is turned upright, as Pillow turns it.
+    """
     if image.format == "TIFF":
-        return _from_tiff(image, file)
-    top = 1 if image.mode == "F" else None
-    if image.format == "PPM" and not top and _maxval(image) < FULL_WHITE:
+        return _read_tiff(image, file)
+    white = 1 if image.mode == "F" else None
+    if image.format == "PPM" and not white and _maxval(image) < FULL_WHITE:
         # Pillow scales these to the full range.
-        top = FULL_WHITE
+        white = FULL_WHITE
     if image.mode in DEEP_MODES:
         values = np.asarray(image)[..., None]
     else:
@@ -113,19 +116,19 @@ def read_deep(image: Image.Image, file: IO[bytes]) -> DeepImage:
     if values.shape[2] in (2, 4):
         return DeepImage(values[..., :-1], alpha=values[..., -1])
     if isinstance(transparent := image.info.get("transparency"), int | tuple):
-        return DeepImage(values, top, alpha=(values != transparent).any(axis=2) * FULL_WHITE)
-    return DeepImage(values, top)
+        return DeepImage(values, white, alpha=(values != transparent).any(axis=2) * FULL_WHITE)
+    return DeepImage(values, white)
 
 
 def significant_bits(file: IO[bytes]) -> int | None:
-    """What the sBIT chunk of a PNG says of its first channel, if under 16. Pillow ignores it."""
+    """The depth that a PNG's sBIT chunk declares, if under 16. Pillow ignores that chunk."""
     file.seek(_PNG_SIGNATURE_BYTES)
     while True:
         length, kind = struct.unpack(">I4s", file.read(8))
         if kind in (b"sBIT", b"IDAT"):
             bits = file.read(1)[0] if kind == b"sBIT" and length else 0
             return bits if 0 < bits < FULL_BITS else None
-        # Past the chunk and its checksum.
+        # Skip the chunk and its checksum.
         file.seek(length + 4, 1)
 
 
@@ -142,25 +145,25 @@ def _maxval(image: Image.Image) -> int:
     return int(arguments[1]) if isinstance(arguments, tuple) else FULL_WHITE
 
 
-def _from_tiff(image: Image.Image, file: IO[bytes]) -> DeepImage:
+def _read_tiff(image: Image.Image, file: IO[bytes]) -> DeepImage:
     tags = _tags(image)
     depth, is_white_zero = tiff.depth_of(tags), tiff.is_white_zero(tags)
-    top = 1 if image.mode == "F" else 2**depth - 1 if depth < FULL_BITS else None
+    white = 1 if image.mode == "F" else 2**depth - 1 if depth < FULL_BITS else None
     if image.mode in DEEP_MODES and not tiff.is_beyond_pillow(image):
-        return DeepImage(np.asarray(image)[..., None], top, is_white_zero)
+        return DeepImage(np.asarray(image)[..., None], white, is_white_zero)
     planes = tiff.read_values(tags, file).transpose(2, 0, 1)
     orientation = tags.get(ExifTags.Base.Orientation, 1)
-    values = np.dstack([_upright(plane, orientation) for plane in planes])
+    values = np.dstack([_turn_upright(plane, orientation) for plane in planes])
     if image.mode != "RGBA":
-        return DeepImage(values[..., :3], top, is_white_zero)
+        return DeepImage(values[..., :3], white, is_white_zero)
     colours, alpha = values[..., :3], values[..., 3]
     if tiff.is_premultiplied(tags):
-        opaque = top or 2 ** bits_for(alpha.max()) - 1
+        opaque = white or 2 ** bits_for(alpha.max()) - 1
         colours = np.minimum(colours * (opaque / np.maximum(alpha, 1))[..., None], opaque)
-    return DeepImage(np.rint(colours).astype(np.uint16), top, alpha=alpha)
+    return DeepImage(np.rint(colours).astype(np.uint16), white, alpha=alpha)
 
 
-def _upright(plane: NDArray[np.uint16], orientation: int) -> NDArray[np.uint16]:
+def _turn_upright(plane: NDArray[np.uint16], orientation: int) -> NDArray[np.uint16]:
     image = Image.fromarray(plane)
     image.getexif()[ExifTags.Base.Orientation] = orientation
     return np.asarray(ImageOps.exif_transpose(image))

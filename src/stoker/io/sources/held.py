@@ -11,20 +11,22 @@ from stoker.io.blobs import Blob
 
 @dataclass(frozen=True)
 class HeldFile:
+    """A file that the core has open already. Reading it here spares Pillow a second open."""
+
     job: _core.Job
     row: int
-    # What is opened if the core had no room to hold the file, or it has changed.
+    # This is opened instead if the core could not keep the file, or the file has changed.
     original: str | os.PathLike[str] | Blob
 
     def open(self) -> IO[bytes]:
         if size := self.job.held_size(self.row):
-            return io.BufferedReader(_Contents(self, size))
+            return io.BufferedReader(_CoreStream(self, size))
         return (
             self.original.open() if isinstance(self.original, Blob) else open(self.original, "rb")
         )
 
 
-class _Contents(io.RawIOBase):
+class _CoreStream(io.RawIOBase):
     def __init__(self, file: HeldFile, size: int) -> None:
         self._file, self._size, self._position = file, size, 0
 
@@ -42,11 +44,11 @@ class _Contents(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        to = memoryview(buffer)[: max(self._size - self._position, 0)]
-        if to and not self._file.job.read_held(self._file.row, self._position, to):
+        view = memoryview(buffer)[: max(self._size - self._position, 0)]
+        if view and not self._file.job.read_held(self._file.row, self._position, view):
             raise OSError(f"{self._file.original} changed while it was being read")
-        self._position += len(to)
-        return len(to)
+        self._position += len(view)
+        return len(view)
 
     def readall(self) -> bytes:
         return self.read(max(self._size - self._position, 0)) or b""

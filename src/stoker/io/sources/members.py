@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker.io.blobs import Member
+from stoker.io.blobs import TarMember
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.urls import is_url
 from stoker.rng.draws import Ints
@@ -16,11 +16,11 @@ from stoker.rng.draws import Ints
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MemberPixels(FilePixels):
-    """`entries` are the members' names."""
+    """Images that are members of tars. `entries` are the members' names."""
 
     # Paths or URLs.
     shards: tuple[str, ...]
-    # For each member: its shard's number, and its offset, size and seal.
+    # For each member, the index of its shard, and a row of its offset, size and header digest.
     numbers: NDArray[np.int32]
     places: NDArray[np.uint64]
 
@@ -28,8 +28,8 @@ class MemberPixels(FilePixels):
     def is_remote(self) -> bool:
         return any(map(is_url, self.shards))
 
-    def path(self, index: int) -> Member:
-        return Member(self.location(index), self.entries[index], *self.places[index].tolist())
+    def path(self, index: int) -> TarMember:
+        return TarMember(self.location(index), self.entries[index], *self.places[index].tolist())
 
     def location(self, index: int) -> str:
         return self.shards[int(self.numbers[index])]

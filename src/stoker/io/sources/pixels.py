@@ -1,4 +1,4 @@
-"""Where a dataset's pixels are."""
+"""Where a dataset's pixels are, and how the core is pointed at them."""
 
 import contextlib
 import os
@@ -18,9 +18,12 @@ from stoker.rng.draws import Ints
 
 @dataclass(frozen=True, eq=False)
 class ArrayPixels:
-    # Sample, channel, row, column; with any strides. The core takes uint8 in 1 or 3 channels.
+    """Images that are decoded already, in one array."""
+
+    # Its axes are sample, channel, row and column, with any strides. The core takes uint8 in 1 or 3
+    # channels.
     images: NDArray[Any]
-    # Which of them the dataset has, if not all.
+    # The rows of `images` that the dataset has, or None for all of them.
     chosen: Ints | None = None
 
     is_remote = False
@@ -33,7 +36,7 @@ class ArrayPixels:
         return int(self.images.shape[1])
 
     def outline(self) -> Hashable:
-        """Cheap, and enough to tell most other collections from this one."""
+        """A cheap summary that tells most other collections from this one."""
         return len(self), self.images.shape
 
     def image(self, index: int) -> NDArray[Any]:
@@ -44,21 +47,23 @@ class ArrayPixels:
         return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
 
     def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
+        """Makes the images at `indices` the sources of these rows of the job."""
         job.set_array(rows, self.images, self.places(indices))
 
     def places(self, indices: Ints) -> Ints:
+        """The rows of `images` that these samples are."""
         return indices if self.chosen is None else self.chosen[indices]
 
 
 @dataclass(frozen=True, eq=False)
 class FilePixels:
-    """Encoded images. `name`, `open`, `read`, `size` and `decode` work wherever they are kept."""
+    """Encoded images in local files. Subclasses keep them in tars or behind URLs."""
 
     entries: Sequence[Any] | PackedStrings
     path_of: Callable[[Any], StrPath] = os.fspath
     reader: Reader = field(default_factory=RgbReader)
 
-    # What the core decodes to.
+    # The core decodes every file to RGB.
     channels = 3
 
     def __len__(self) -> int:
@@ -75,15 +80,15 @@ class FilePixels:
         return False
 
     def path(self, index: int) -> StrPath | Blob:
-        """What `reader` takes. It is a real path only for a local file."""
+        """What `reader` takes to open the image. It is a real path only for a local file."""
         return self.path_of(self.entries[index])
 
     def location(self, index: int) -> str:
-        """The path or URL of the file that holds the image. It may have secrets."""
+        """The path or URL of the file that holds the image. It may contain credentials."""
         return os.fsdecode(self.path_of(self.entries[index]))
 
     def name(self, index: int) -> str:
-        """For people: a path, a URL without its secrets, or "shard:member". It is not escaped."""
+        """A path, a URL without credentials, or "shard:member". It is not escaped for print."""
         file = self.path(index)
         return os.fsdecode(file) if isinstance(file, bytes | os.PathLike) else str(file)
 
@@ -95,7 +100,7 @@ class FilePixels:
             return file.read()
 
     def size(self, index: int) -> int:
-        """In bytes."""
+        """The size of the encoded image, in bytes."""
         return os.path.getsize(self.location(index))
 
     def decode(self, index: int) -> Image.Image:

@@ -1,4 +1,7 @@
-"""The ways in which datasets turn a file into a Pillow image."""
+"""The ways in which datasets turn a file into a Pillow image.
+
+The names and fields of the reader classes are part of the keys of users' cache files.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -18,8 +21,8 @@ File = StrPath | Blob | HeldFile
 Metadata = dict[Any, Any]
 
 UPRIGHT = 1
-# By EXIF orientation, what makes the picture upright.
-_TURNS = {
+# The transposition that makes a picture upright, by its EXIF orientation.
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -28,16 +31,16 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_UNDO = {6: 8, 8: 6}
-_WHERE_ORIENTATION_IS = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
+_INVERSES = {6: 8, 8: 6}
+_KEYS_WITH_ORIENTATION = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
 
 
 @dataclass(frozen=True)
 class RgbReader:
-    """torchvision's `pil_loader`."""
+    """Reads a file as torchvision's `pil_loader` does."""
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
-        """Without `copies`, a picture that has the right mode stays the plug-in's own object."""
+        """With `copies=False`, an image that is RGB already is returned without a copy."""
         with opened(path) as file:
             image = Image.open(file)
             return image.convert("RGB") if copies or not _loads_as(image, "RGB") else image
@@ -54,28 +57,44 @@ class RgbReader:
 
 
 @dataclass(frozen=True)
+class UnconvertedReader(RgbReader):
+    """For datasets that do not convert. Plans expect RGB, so other modes are left to them."""
+
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        with undecoded(path) as image:
+            if image.mode != "RGB":
+                raise ValueError(f"the mode is {image.mode}")
+            image.load()
+            return image.copy() if copies else image
+
+
+@dataclass(frozen=True)
 class CarefulReader:
-    """stoker's own: upright, composited on white, and deep images scaled instead of clipped."""
+    """The reader of `stoker.Images`.
+
+    It turns a picture upright, puts a transparent one on white, and scales values of more than 8
+    bits instead of clipping them.
+    """
 
     mode: str
     exif: bool
     bits: int | None = None
-    # Only for the cache's key: files that were stored without it can hold TIFFs at a wrong scale.
+    # This only changes the cache's key. Caches without it can hold TIFFs at a wrong scale.
     has_tiffs: bool = False
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         with opened(path) as file:
             image = open_image(file)
             is_deep = needs_scaling(image, self.bits)
-            turn = self._turn(image)
+            orientation = self._turn(image)
             if is_deep and self.mode not in DEEP_MODES:
                 image = convert(read_deep(image, file).to_8_bits(self.bits), self.mode)
             elif is_beyond_pillow(image):
                 image = read_deep(image, file).unscaled().convert(self.mode)
             elif copies or not _loads_as(image, self.mode) or image.has_transparency_data:
                 image = convert(image, self.mode)
-        if turn in _TURNS:
-            image = image.transpose(_TURNS[turn])
+        if orientation in _TRANSPOSES:
+            image = image.transpose(_TRANSPOSES[orientation])
             image.info = _without_orientation(image.info)
         return image
 
@@ -86,7 +105,7 @@ class CarefulReader:
 
     def metadata(self, path: File) -> Metadata:
         with undecoded(path, open_image) as image:
-            turned = self._turn(image) in _TURNS
+            turned = self._turn(image) in _TRANSPOSES
             return _without_orientation(image.info) if turned else dict(image.info)
 
     def orientation(self, path: File) -> int:
@@ -102,9 +121,9 @@ class CarefulReader:
         except Exception:
             # A picture with broken metadata is still a picture.
             return UPRIGHT
-        if type(orientation) is not int or orientation not in _TURNS:
+        if type(orientation) is not int or orientation not in _TRANSPOSES:
             return UPRIGHT
-        return orientation if self.exif else _UNDO.get(orientation, orientation)
+        return orientation if self.exif else _INVERSES.get(orientation, orientation)
 
 
 Reader = RgbReader | CarefulReader
@@ -116,10 +135,10 @@ def opened(file: File) -> IO[bytes]:
 
 @contextmanager
 def undecoded(
-    file: File, opener: Callable[[IO[bytes]], Image.Image] | None = None
+    file: File, open_with: Callable[[IO[bytes]], Image.Image] | None = None
 ) -> Iterator[Image.Image]:
     with opened(file) as stream:
-        yield (opener or Image.open)(stream)
+        yield (open_with or Image.open)(stream)
 
 
 def _loads_as(image: Image.Image, mode: str) -> bool:
@@ -129,7 +148,7 @@ def _loads_as(image: Image.Image, mode: str) -> bool:
 
 
 def convert(image: Image.Image, mode: str) -> Image.Image:
-    """Of an image that has 8 bits a channel, unless `mode` is deep too."""
+    """Converts to `mode`, on white if that drops transparency. It does not scale deep values."""
     has_alpha = mode in ("P", "PA", "LA", "La", "RGBA", "RGBa")
     if image.has_transparency_data and not has_alpha and mode not in DEEP_MODES:
         white = Image.new("RGBA", image.size, "white")
@@ -138,16 +157,4 @@ def convert(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _without_orientation(info: Metadata) -> Metadata:
-    return {key: value for key, value in info.items() if key not in _WHERE_ORIENTATION_IS}
-
-
-@dataclass(frozen=True)
-class UnconvertedReader(RgbReader):
-    """The plan expects RGB, so any other mode is refused and left to the dataset."""
-
-    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
-        with undecoded(path) as image:
-            if image.mode != "RGB":
-                raise ValueError(f"the mode is {image.mode}")
-            image.load()
-            return image.copy() if copies else image
+    return {key: value for key, value in info.items() if key not in _KEYS_WITH_ORIENTATION}

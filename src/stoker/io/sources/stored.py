@@ -1,4 +1,4 @@
-"""The reading half of `stoker.Images`, which is all that the planner needs to know of it."""
+"""The base class of `stoker.Images`: how it reads a sample, which is all that planning needs."""
 
 import operator
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def _load(
     if isinstance(pixels, FilePixels):
         return pixels.decode(index)
     planes = pixels.image(index)
-    # Always a copy, so that an in-place transform cannot alter the user's array.
+    # Each branch copies, so that an in-place transform cannot alter the user's array.
     if planes.dtype.kind == "f":
         return torch.from_numpy(np.array(planes, np.float32, order="C"))
     if planes.dtype.itemsize == 2:
@@ -61,7 +61,7 @@ def _load(
 
 
 class ToTensor:
-    """For a dataset without a transform. Unlike torchvision's, it ignores the default dtype."""
+    """The transform of a dataset that has none. Unlike torchvision's, it always gives float32."""
 
     def __call__(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
         if isinstance(image, Image.Image):

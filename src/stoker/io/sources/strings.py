@@ -1,4 +1,8 @@
-"""Many strings in three arrays. Reading a list of them would copy its pages into each worker."""
+"""Many strings in three arrays.
+
+Reading a list of strings writes to their reference counts, which would copy the list's pages into
+each forked worker.
+"""
 
 import io
 import itertools
@@ -27,7 +31,7 @@ class PackedStrings:
 
     @classmethod
     def joined(cls, parts: Sequence["PackedStrings"]) -> "PackedStrings":
-        """Of parts that are whole, and in their packed order."""
+        """Concatenates parts that are as they were packed, with no `select` since."""
         shifts = itertools.accumulate((len(part.text) for part in parts), initial=0)
         ends = (part.ends + shift for part, shift in zip(parts, shifts, strict=False))
         bounds = np.concatenate([np.zeros(1, np.int64), *ends])
@@ -53,22 +57,22 @@ class Packer:
         self._text, self._bounds = io.BytesIO(), array("q", [0])
 
     def add(self, string: str) -> int:
-        """Returns its index."""
-        self._bounds.append(self._bounds[-1] + self._text.write(_encoded(string)))
+        """Returns the string's index."""
+        self._bounds.append(self._bounds[-1] + self._text.write(_encode(string)))
         return len(self._bounds) - 2
 
     def extend(self, strings: Iterable[str]) -> None:
         remaining = iter(strings)
         while chunk := list(itertools.islice(remaining, _CHUNK)):
             text = "".join(chunk)
-            sizes = map(len, chunk if text.isascii() else map(_encoded, chunk))
+            sizes = map(len, chunk if text.isascii() else map(_encode, chunk))
             self._bounds.fromlist(list(itertools.accumulate(sizes, initial=self._bounds.pop())))
-            self._text.write(_encoded(text))
+            self._text.write(_encode(text))
 
     def finish(self) -> PackedStrings:
         bounds = np.frombuffer(self._bounds, np.int64)
         return PackedStrings(self._text.getvalue(), bounds[:-1], bounds[1:])
 
 
-def _encoded(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")

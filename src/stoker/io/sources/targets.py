@@ -1,4 +1,4 @@
-"""Where a dataset's targets are."""
+"""Where a dataset's targets are. `take` gives those of a batch, and `select` makes a subset."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from stoker.io.sources.strings import PackedStrings
 from stoker.rng.draws import Ints
 
-# Some samples' targets. An array stands for Python ints and a tensor for its rows; both are
-# batched without visiting each.
+# The targets of some samples. An array stands for Python ints and a tensor for its rows, so that
+# both can be batched without a Python loop.
 Column = Ints | torch.Tensor | list[Any]
 
 
@@ -94,7 +94,7 @@ class TextTargets:
 
 @dataclass(frozen=True, eq=False)
 class ObjectTargets:
-    """Anything at all, each entry as it is or passed through `target_of`."""
+    """Targets of any type: each entry itself, or what `target_of` makes of it."""
 
     entries: Sequence[Any]
     target_of: Callable[[Any], Any] | None = None
@@ -115,13 +115,13 @@ class ObjectTargets:
             return targets
 
 
-# What `Images` stores.
+# These are the kinds that `Images` stores.
 Labels = IntegerTargets | RowTargets | MultiHotTargets | TextTargets
 Targets = Labels | ObjectTargets
 
 
 def merged(count: int, parts: list[tuple[Ints, Column]]) -> Column:
-    """One column of `count` targets, out of columns for some of its rows."""
+    """Makes the targets of `count` rows out of parts, each of which has some rows and theirs."""
     if len(parts) == 1 and len(parts[0][0]) == count:
         return parts[0][1]
     if all(isinstance(column, np.ndarray) for _, column in parts):

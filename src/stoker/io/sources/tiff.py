@@ -1,4 +1,4 @@
-"""The values in TIFFs that Pillow cannot read, or cuts to 8 bits.
+"""Reads the values in TIFFs that Pillow cannot load, or cuts to 8 bits.
 
 Pillow still decompresses them: it is shown the same strips or tiles as an 8-bit grey picture.
 """
@@ -20,7 +20,7 @@ _COMPRESSIONS = (1, 5, 8, 32946, 32773, 34925, 50000)
 
 
 class OddDepthTiff(tiff.TiffImageFile):
-    """Grey or colour of 9 to 16 bits that Pillow cannot load. `read_values` gives its pixels."""
+    """Opens a TIFF of 9 to 16 bits that Pillow cannot load. `read_values` gives its pixels."""
 
     def _setup(self) -> None:
         tags = self.tag_v2
@@ -34,7 +34,7 @@ class OddDepthTiff(tiff.TiffImageFile):
 
 
 def is_beyond_pillow(image: Image.Image) -> bool:
-    """It also mixes up the bytes of deep values that are stored plane by plane."""
+    """Whether Pillow cannot load it, or would mix up the bytes of its separate deep planes."""
     if not isinstance(image, tiff.TiffImageFile):
         return False
     return isinstance(image, OddDepthTiff) or (_is_planar(image.tag_v2) and can_read(image.tag_v2))
@@ -71,17 +71,17 @@ def is_premultiplied(tags: Any) -> bool:
 
 
 def read_values(tags: Any, file: IO[bytes]) -> NDArray[np.uint16]:
-    """Rows, columns and channels, in the stored orientation."""
+    """Returns an array of rows, columns and channels, in the stored orientation."""
     file.seek(0)
     contents, count = file.read(), _channels(tags) if _is_planar(tags) else 1
-    return np.dstack([_plane(tags, contents, number, count) for number in range(count)])
+    return np.dstack([_read_plane(tags, contents, number, count) for number in range(count)])
 
 
 def _channels(tags: Any) -> int:
     return int(tags.get(tiff.SAMPLESPERPIXEL, 1))
 
 
-def _plane(tags: Any, contents: bytes, number: int, count: int) -> NDArray[np.uint16]:
+def _read_plane(tags: Any, contents: bytes, number: int, count: int) -> NDArray[np.uint16]:
     height, width, depth = tags[tiff.IMAGELENGTH], tags[tiff.IMAGEWIDTH], depth_of(tags)
     channels, span = _channels(tags) // count, tags.get(tiff.TILEWIDTH, width)
     # Each row of a strip or a tile begins on a whole byte.
@@ -100,7 +100,7 @@ def _plane(tags: Any, contents: bytes, number: int, count: int) -> NDArray[np.ui
     for tag in tags.keys() & places:
         each = len(tags[tag]) // count
         grey[tag] = list(tags[tag][number * each :][:each])
-    with tiff.TiffImageFile(io.BytesIO(_with_directory(contents, grey))) as image:
+    with tiff.TiffImageFile(io.BytesIO(_replace_directory(contents, grey))) as image:
         rows = np.asarray(image).reshape(height * across, row_bytes)
     values = _unpack(rows, span * channels, depth, tags.prefix).reshape(-1, span, channels)
     if tags.get(tiff.PREDICTOR) == _DIFFERENCES and tags.get(tiff.COMPRESSION, 1) != 1:
@@ -120,8 +120,8 @@ def _unpack(rows: NDArray[np.uint8], count: int, depth: int, order: bytes) -> ND
     return np.asarray(spans >> (24 - depth - skipped) & 2**depth - 1, np.uint16)
 
 
-def _with_directory(contents: bytes, tags: dict[int, list[int]]) -> bytes:
-    """The file with `tags` in place of its own. Pillow's writer would move the strips."""
+def _replace_directory(contents: bytes, tags: dict[int, list[int]]) -> bytes:
+    """Returns the file with `tags` in place of its own. Pillow's writer would move the strips."""
     start = len(contents) + len(contents) % 2
     entries, lists = b"", b""
     lists_at = start + 2 + 12 * len(tags) + 4

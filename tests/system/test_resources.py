@@ -2,8 +2,7 @@ import os
 
 import pytest
 
-from stoker import system
-from stoker.system import processes
+from stoker.system import processes, resources
 from tests import support
 
 
@@ -13,8 +12,8 @@ def cgroups(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(32)))
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
-    monkeypatch.setattr(system, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(system, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(processes, "cpus_of", lambda _: set())
 
@@ -47,7 +46,7 @@ def test_cpu_share(cgroups, monkeypatch, files, variables, share):
     cgroups(files)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert system.cpu_share() == share
+    assert resources.cpu_share() == share
 
 
 @pytest.mark.parametrize(
@@ -73,8 +72,8 @@ def test_cpu_share(cgroups, monkeypatch, files, variables, share):
 )
 def test_available_memory(cgroups, tmp_path, monkeypatch, files, available):
     cgroups(files | {"meminfo": "MemTotal: 9000 kB\nMemAvailable:  8000 kB"})
-    monkeypatch.setattr(system, "_MEMINFO", tmp_path / "meminfo")
-    assert system.available_memory() == available
+    monkeypatch.setattr(resources, "_MEMINFO", tmp_path / "meminfo")
+    assert resources.available_memory() == available
 
 
 TASKS = "SLURM_STEP_TASKS_PER_NODE"
@@ -111,17 +110,17 @@ def test_ranks_and_cpus_under_each_launcher(cgroups, monkeypatch, variables, cpu
     os.environ.update(pair.split("=") for pair in variables.split())
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cpus)))
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
-    assert (system.local_ranks(), system.cpu_share()) == right
+    assert (resources.local_ranks(), resources.cpu_share()) == right
 
 
 @pytest.mark.parametrize(("nodes", "share"), [("0011", 16), ("0001", 10), ("0000", 8)])
 def test_ranks_that_are_bound_to_one_numa_node_divide_it(cgroups, monkeypatch, nodes, share):
     os.environ["LOCAL_WORLD_SIZE"] = "4"
-    cpus = [processes.cpus_in("0-31" if node == "0" else "32-47,48-63") for node in nodes]
+    cpus = [processes.parse_cpus("0-31" if node == "0" else "32-47,48-63") for node in nodes]
     monkeypatch.setattr(processes, "started_with", lambda _: range(4))
-    monkeypatch.setattr(processes, "innermost", int)
+    monkeypatch.setattr(processes, "innermost_child", int)
     monkeypatch.setattr(processes, "cpus_of", cpus.__getitem__)
-    assert system.cpu_share() == share
+    assert resources.cpu_share() == share
 
 
 @pytest.mark.skipif(
@@ -131,14 +130,13 @@ def test_ranks_that_are_bound_to_one_numa_node_divide_it(cgroups, monkeypatch, n
 def test_real_ranks_find_each_other():
     script = """
         import multiprocessing, os, subprocess, torch
-        from stoker import system
-        from stoker.system import launchers, processes
+        from stoker.system import launchers, processes, resources
 
         def rank(number):
             os.sched_setaffinity(0, [cpus[number == 2]])
             barrier.wait()
-            sharing = system._ranks_on(os.sched_getaffinity(0), launchers.ranks(), 64)
-            os.write(1, f"{number}:{system.local_ranks()}:{sharing} ".encode())
+            sharing = resources._ranks_on(os.sched_getaffinity(0), launchers.detect_ranks(), 64)
+            os.write(1, f"{number}:{resources.local_ranks()}:{sharing} ".encode())
             barrier.wait()
 
         cpus, barrier = sorted(os.sched_getaffinity(0)), multiprocessing.Barrier(3)

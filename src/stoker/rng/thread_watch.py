@@ -12,14 +12,15 @@ _WAITING_MODULES = frozenset(
 
 
 class OtherThreads:
-    """Watches the main thread and those that are not daemons: a training loop is one of them."""
+    """Watches the main thread and those that are not daemons. The training loop is one of them."""
 
     def __init__(self) -> None:
-        self._places = _places()
+        self._positions = _positions()
 
     def may_have_drawn(self) -> bool:
-        modules = (frame.f_globals.get("__name__") for frame, _ in self._places)
-        return self._places != _places() or not _WAITING_MODULES.issuperset(modules)
+        """False only if each of them is still waiting where it was when this was made."""
+        modules = (frame.f_globals.get("__name__") for frame, _ in self._positions)
+        return self._positions != _positions() or not _WAITING_MODULES.issuperset(modules)
 
 
 def is_main_thread() -> bool:
@@ -27,11 +28,11 @@ def is_main_thread() -> bool:
 
 
 def watch_other_threads() -> OtherThreads | None:
-    """None on the main thread, where the loop is the caller."""
+    """Returns None on the main thread, where the training loop is the caller itself."""
     return None if is_main_thread() else OtherThreads()
 
 
-def _places() -> list[tuple[FrameType, int]]:
+def _positions() -> list[tuple[FrameType, int]]:
     frames = _frames_of_other_threads()
     idents = (thread.ident for thread in threading.enumerate() if not thread.daemon)
     return [(frames[n], frames[n].f_lasti) for n in idents if n in frames]
