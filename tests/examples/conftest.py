@@ -1,13 +1,11 @@
 import sys
-from contextlib import nullcontext
 
 import pytest
 import torch
 
-from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
 from tests.support import ROOT
-from tests.tools.doctor.clinic import AMPLE, without_forking
+from tests.tools.doctor.helpers import AMPLE_SECONDS
 
 # As when an example is run as a script.
 sys.path.append(str(ROOT / "examples"))
@@ -27,8 +25,7 @@ def diagnoses(monkeypatch):
     seen = []
 
     def doctor(train, val=None):
-        with nullcontext() if train.num_workers else without_forking():
-            report = examine(train, val, CHECKS, AMPLE)
+        report = examine(train, val, seconds=AMPLE_SECONDS)
         seen.append([finding.code for finding in report.findings if finding.severity != "note"])
         return report
 

@@ -1,6 +1,7 @@
 """The whole examination: its report, and that it changes nothing and survives anything."""
 
 import ctypes
+import functools
 import html.parser
 import itertools
 import json
@@ -23,34 +24,34 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker.tools.doctor import examine as examining
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
+from stoker.tools.doctor.findings import Finding, Report
 from tests.ctrl_c import ctrl_c
 from tests.support import ROOT, assert_same
-from tests.tools.doctor.clinic import (
-    AMPLE,
+from tests.tools.doctor.helpers import (
+    AMPLE_SECONDS,
     AUGMENT,
     PLAIN,
     Arrays,
-    Made,
+    HandWritten,
     Streamed,
     class_folders,
-    excuse,
     loader,
     pictures,
     tensors,
+    why_unchecked,
 )
 
 CODES = [check.code for check in CHECKS]
 READING = [check for check in CHECKS if check.code in ("unreadable-file", "unscaled-input")]
 UNIT = tensors()
+doctor = functools.partial(examine, seconds=AMPLE_SECONDS)
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J\n$x$"
 
 
 @pytest.fixture(autouse=True)
-def ample_time_and_no_process_left(monkeypatch):
-    monkeypatch.setattr(examining, "_SECONDS", AMPLE)
+def no_process_left():
     before = set(psutil.Process().children(recursive=True))
     yield
     assert set(psutil.Process().children(recursive=True)) <= before
@@ -61,7 +62,7 @@ def codes(report):
 
 
 @pytest.fixture(scope="module")
-def sick_folders(tmp_path_factory):
+def faulty_report(tmp_path_factory):
     root = tmp_path_factory.mktemp("sick")
     train = class_folders(root / "train", [".ipynb_checkpoints", HOSTILE, "cat", "dog"])
     val = class_folders(root / "val", [HOSTILE, "cat"], seed=1)
@@ -72,10 +73,10 @@ def sick_folders(tmp_path_factory):
     (train / "dog" / "empty.jpg").touch()
     unscaled = T.Compose([T.RandomCrop(8), T.PILToTensor(), torch.Tensor.double])
     val_loader = loader(ImageFolder(val, unscaled), drop_last=True)
-    return examine(loader(ImageFolder(train, PLAIN)), val_loader, seconds=AMPLE)
+    return examine(loader(ImageFolder(train, PLAIN)), val_loader, seconds=AMPLE_SECONDS)
 
 
-class Restless(Made):
+class Stateful(HandWritten):
     def __init__(self):
         self.images, self.rng, self.length = tensors(), np.random.default_rng(0), 16
         self.transform, self.seen = T.RandomHorizontalFlip(), {}
@@ -87,16 +88,14 @@ class Restless(Made):
         return self.transform(self.images[index].mul_(0.9) + self.rng.random())
 
 
-def test_every_code_is_found_through_the_public_function(sick_folders):
-    dataset, crop = Restless(), T.RandomCrop(16, padding=2)
+def test_every_code_is_found_in_a_whole_examination(faulty_report):
+    dataset, crop = Stateful(), T.RandomCrop(16, padding=2)
     sampler = data.WeightedRandomSampler([1, 2], 16)
     batched = {"collate_fn": lambda samples: crop(torch.stack(samples))}
-    first = stoker.doctor(
-        loader(dataset, sampler=sampler, num_workers=1, **batched), loader(dataset)
-    )
+    first = doctor(loader(dataset, sampler=sampler, num_workers=1, **batched), loader(dataset))
     with stoker.seeded(0):
         crops = [crop(image) for image in UNIT]
-    second = stoker.doctor(loader(Streamed(lambda: crops), num_workers=2))
+    second = doctor(loader(Streamed(lambda: crops), num_workers=2))
     parts = [
         Arrays(
             T.Compose([PLAIN, T.ColorJitter(0.4), lambda x: x.permute(1, 2, 0).reshape(x.shape)])
@@ -104,17 +103,22 @@ def test_every_code_is_found_through_the_public_function(sick_folders):
         for _ in range(2)
     ]
     parts[0].classes, parts[1].classes = list("abcd"), list("dcba")
-    val = Made(lambda index: (UNIT[index] / 0, 0))
+    val = HandWritten(lambda index: (UNIT[index] / 0, 0))
     val.classes = ["e"]
-    third = stoker.doctor(loader(data.ConcatDataset(parts)), loader(val))
-    assert codes(sick_folders) | codes(first) | codes(second) | codes(third) == set(CODES)
+    third = doctor(loader(data.ConcatDataset(parts)), loader(val))
+    assert codes(faulty_report) | codes(first) | codes(second) | codes(third) == set(CODES)
     assert second.unchecked["split-leak"] == "no val_loader was given"
 
 
-def test_each_code_is_found_passed_or_unchecked_and_errors_come_first(sick_folders):
-    found = {finding.code for finding in sick_folders.findings}
-    assert sorted([*found, *sick_folders.passed, *sick_folders.unchecked]) == sorted(CODES)
-    severities = [finding.severity for finding in sick_folders.findings]
+def test_the_public_function_examines_both_loaders():
+    report = stoker.doctor(loader(Arrays(labels=sorted([0, 1] * 8))), loader(Arrays(AUGMENT)))
+    assert {"unshuffled", "random-eval"} <= codes(report)
+
+
+def test_each_code_is_found_passed_or_unchecked_and_errors_come_first(faulty_report):
+    found = {finding.code for finding in faulty_report.findings}
+    assert sorted([*found, *faulty_report.passed, *faulty_report.unchecked]) == sorted(CODES)
+    severities = [finding.severity for finding in faulty_report.findings]
     assert [name for name, _ in itertools.groupby(severities)] == ["error", "warning", "note"]
 
 
@@ -123,23 +127,34 @@ def test_the_manual_lists_every_code_in_order():
     assert re.findall(r"^\| `([a-z0-9-]+)` \| (?:error|warning)", page, re.MULTILINE) == CODES
 
 
-def test_json_holds_the_whole_report(sick_folders):
-    parsed = json.loads(sick_folders.to_json())
-    assert parsed["findings"] == [vars(finding) for finding in sick_folders.findings]
-    assert (parsed["passed"], parsed["version"]) == (sick_folders.passed, 1)
+def test_json_holds_the_whole_report(faulty_report):
+    parsed = json.loads(faulty_report.to_json())
+    assert parsed["findings"] == [vars(finding) for finding in faulty_report.findings]
+    assert (parsed["passed"], parsed["version"]) == (faulty_report.passed, 1)
     assert parsed["loaders"]["val_loader"] == "ImageFolder, 6 samples, batches of 4, 0 workers"
 
 
-def test_names_stay_text_in_a_terminal_and_in_a_page(sick_folders):
-    text = str(sick_folders)
+def test_names_stay_text_in_a_terminal_and_in_a_page(faulty_report):
+    text = str(faulty_report)
     assert text.replace("\n", "").isprintable()
     assert "\\x1b[2J\\n$x$/turned.jpg" in text
     tags, words = set(), []
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), words.append
-    parser.feed(sick_folders._repr_html_())
+    parser.feed(faulty_report._repr_html_())
     assert "img" not in tags
     assert "<img src=x onerror=alert(1)>\\x1b" in "".join(words)
+
+
+def test_every_text_of_a_report_is_escaped_in_the_page():
+    finding = Finding(HOSTILE, "error", HOSTILE, "Do this.\nif a < b:\n    <img>")
+    rows = {HOSTILE: HOSTILE}
+    page = Report([finding], rows, dict(rows), rows, [HOSTILE])._repr_html_()
+    assert "<img" not in page
+    assert "\x1b" not in page
+    assert page.count("&lt;img src=x") == 9
+    assert re.findall(r"<pre.*?>(.*)</pre>", page, re.DOTALL) == ["if a &lt; b:\n    &lt;img&gt;"]
+    assert re.findall(r"<details( open)?", page) == ["", " open"]
 
 
 @pytest.mark.parametrize("given", [Arrays(), [1, 2], None], ids=["dataset", "list", "None"])
@@ -149,7 +164,7 @@ def test_what_is_no_loader_is_refused(given):
 
 
 def test_an_empty_dataset_is_not_said_to_be_sound():
-    report = examine(loader(Made(None, 0)), checks=READING)
+    report = doctor(loader(HandWritten(None, 0)), checks=READING)
     assert set(report.unchecked.values()) == {"train_loader has no samples"}
 
 
@@ -166,19 +181,19 @@ def epochs(make, between):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: loader(Restless(), shuffle=True, generator=torch.Generator().manual_seed(1)),
+        lambda: loader(Stateful(), shuffle=True, generator=torch.Generator().manual_seed(1)),
         lambda: loader(Arrays(AUGMENT), shuffle=True, num_workers=1, persistent_workers=True),
         lambda: stoker.DataLoader(stoker.Images(pictures(), transform=AUGMENT), 4, True, seed=1),
     ],
-    ids=["restless", "persistent workers", "stoker"],
+    ids=["stateful", "persistent workers", "stoker"],
 )
 def test_training_goes_on_as_if_nothing_had_happened(make):
-    assert_same(epochs(make, stoker.doctor), epochs(make, id))
+    assert_same(epochs(make, doctor), epochs(make, id))
 
 
 def test_it_prints_nothing_fills_no_cache_and_says_the_same_each_time(capfd):
-    dataset = Restless()
-    reports = [stoker.doctor(loader(dataset)).to_json() for _ in range(2)]
+    dataset = Stateful()
+    reports = [doctor(loader(dataset)).to_json() for _ in range(2)]
     assert reports[0] == reports[1]
     assert (dataset.seen, capfd.readouterr()) == ({}, ("", ""))
 
@@ -198,7 +213,7 @@ def test_files_and_memory_that_a_fork_shares_are_left_alone(tmp_path):
 
     with open(tmp_path / "lines", "rb", 0) as lines, open(tmp_path / "log", "wb", 0) as log:
         sender.send("kept")
-        assert len(examine(loader(Made(read)), checks=READING).passed) == 2
+        assert len(doctor(loader(HandWritten(read)), checks=READING).passed) == 2
         assert (lines.tell(), log.tell(), counter.value, receiver.recv()) == (0, 0, 0, "kept")
     assert not any((tmp_path / "pixels").read_bytes())
     assert torch.equal(shared, UNIT)
@@ -207,12 +222,14 @@ def test_files_and_memory_that_a_fork_shares_are_left_alone(tmp_path):
 def test_torchs_threads_in_the_caller_do_not_hang_the_probes():
     large = torch.rand(3, 512, 512)
     assert (large @ large).sum() > 0
-    report = examine(loader(Made(lambda _: large @ large / 512, 4)), checks=READING, seconds=60)
+    report = examine(
+        loader(HandWritten(lambda _: large @ large / 512, 4)), checks=READING, seconds=60
+    )
     assert len(report.passed) == 2
 
 
 def failing_at(index, fail):
-    return loader(Made(lambda i: fail() if i == index else UNIT[i] * 255))
+    return loader(HandWritten(lambda i: fail() if i == index else UNIT[i] * 255))
 
 
 @pytest.mark.parametrize(
@@ -225,7 +242,7 @@ def failing_at(index, fail):
     ids=["exit", "_exit", "segmentation fault"],
 )
 def test_a_sample_that_ends_its_process_is_named_and_the_rest_is_examined(fail, evidence):
-    report = examine(failing_at(15, fail), checks=READING)
+    report = doctor(failing_at(15, fail), checks=READING)
     assert codes(report) == {"unreadable-file", "unscaled-input"}
     assert f"train_loader.dataset[15] {evidence}" in report.findings[1].message
 
@@ -237,13 +254,13 @@ def hang_in_c():
 
 
 def test_a_workers_error_is_told_without_its_traceback():
-    train = loader(Made(lambda _: {}["label"]), num_workers=1)
-    assert excuse("cloned-rng", train) == "examining train_loader raised KeyError: 'label'"
+    train = loader(HandWritten(lambda _: {}["label"]), num_workers=1)
+    assert why_unchecked("cloned-rng", train) == "examining train_loader raised KeyError: 'label'"
 
 
 def test_a_sample_that_hangs_is_left_out_and_the_rest_is_examined(monkeypatch):
-    monkeypatch.setattr("stoker.tools.doctor.probing.forked._STALL_SHARE", 1 / AMPLE)
-    report = examine(failing_at(5, hang_in_c), checks=READING)
+    monkeypatch.setattr("stoker.tools.doctor.isolation.forked._STALL_SHARE", 1 / AMPLE_SECONDS)
+    report = doctor(failing_at(5, hang_in_c), checks=READING)
     assert codes(report) == {"unscaled-input"}
     assert "did not return within 1 s" in report.unchecked["unreadable-file"]
     assert "train_loader.dataset[5]" in report.caveats[0]
@@ -255,7 +272,7 @@ def test_a_dataset_that_always_hangs_ends_at_the_deadline_with_its_workers(tmp_p
         hang_in_c()
 
     started = time.monotonic()
-    report = examine(loader(Made(hang), num_workers=2), seconds=2)
+    report = examine(loader(HandWritten(hang), num_workers=2), seconds=2)
     assert time.monotonic() - started < 60
     assert not report.findings
     assert {"unscaled-input", "cloned-rng", "unreadable-file"} <= report.unchecked.keys()
@@ -278,7 +295,7 @@ def test_ctrl_c_ends_the_probes():
         hang_in_c()
 
     with ctrl_c() as press, pytest.raises(KeyboardInterrupt):
-        examine(loader(Made(interrupt)), checks=CHECKS[:1])
+        doctor(loader(HandWritten(interrupt)), checks=CHECKS[:1])
 
 
 def test_ctrl_c_while_a_probe_is_forked_leaves_no_process(monkeypatch):
@@ -292,14 +309,14 @@ def test_ctrl_c_while_a_probe_is_forked_leaves_no_process(monkeypatch):
 
     monkeypatch.setattr(os, "fork", fork_and_interrupt)
     with ctrl_c(), pytest.raises(KeyboardInterrupt):
-        examine(loader(Made(lambda _: hang_in_c())), checks=CHECKS[:1])
+        doctor(loader(HandWritten(lambda _: hang_in_c())), checks=CHECKS[:1])
     assert list(map(is_running, children)) == [False]
 
 
 def test_the_work_does_not_grow_with_the_data():
-    report = stoker.doctor(loader(Made(lambda i: (UNIT[i % 16], i % 7), 10**10), shuffle=True))
+    report = doctor(loader(HandWritten(lambda i: (UNIT[i % 16], i % 7), 10**10), shuffle=True))
     assert "10,000,000,000 samples" in report.loaders["train_loader"]
-    endless = stoker.doctor(loader(Streamed(lambda: zip(itertools.cycle(UNIT), itertools.count()))))
+    endless = doctor(loader(Streamed(lambda: zip(itertools.cycle(UNIT), itertools.count()))))
     assert (report.caveats, endless.caveats, codes(report), codes(endless)) == (
         [],
         [],
@@ -313,17 +330,24 @@ def test_without_fork_a_copy_is_examined_and_the_report_says_so(monkeypatch):
     reports = []
 
     def make():
-        return loader(Restless(), shuffle=True)
+        return loader(Stateful(), shuffle=True)
 
-    assert_same(epochs(make, lambda train: reports.append(stoker.doctor(train))), epochs(make, id))
+    assert_same(epochs(make, lambda train: reports.append(doctor(train))), epochs(make, id))
     assert "in-place-mutation" in codes(reports[0])
     assert "this system has no fork" in str(reports[0])
-    assert "workers" in stoker.doctor(loader(Arrays(), num_workers=1)).unchecked["cloned-rng"]
+    assert "workers" in doctor(loader(Arrays(), num_workers=1)).unchecked["cloned-rng"]
     locked, images = Arrays(), tensors()
     locked.lock = threading.Lock()
-    assert "could not be copied" in stoker.doctor(loader(locked)).unchecked["unscaled-input"]
-    assert "in-place-mutation" in codes(stoker.doctor(loader(Made(lambda i: images[i].mul_(2)))))
+    assert "could not be copied" in doctor(loader(locked)).unchecked["unscaled-input"]
+    assert "in-place-mutation" in codes(doctor(loader(HandWritten(lambda i: images[i].mul_(2)))))
     assert torch.equal(images, UNIT)
+
+
+def test_a_daemonic_process_which_may_not_fork_examines_a_copy(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    report = doctor(loader(Arrays(AUGMENT), shuffle=True), loader(Arrays(T.ToTensor())))
+    assert codes(report) == {"split-leak", "train-val-mismatch"}
+    assert "daemonic" in report.caveats[0]
 
 
 def test_a_dataset_that_needs_cuda_is_examined_in_the_callers_process():
@@ -334,6 +358,6 @@ def test_a_dataset_that_needs_cuda_is_examined_in_the_callers_process():
             raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
         return UNIT[index] * 255
 
-    report = examine(loader(Made(read)), checks=READING)
+    report = doctor(loader(HandWritten(read)), checks=READING)
     assert (codes(report), list(report.passed)) == ({"unscaled-input"}, ["unreadable-file"])
     assert "re-initialize CUDA" in report.caveats[0]

@@ -14,22 +14,21 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
-from stoker.tools.doctor.borders import border_of, vary_as_augmentation
+from stoker.tools.doctor.artefacts import find_padding, vary_as_augmentation
 from stoker.tools.doctor.examine import examine
 from tests.support import REAL_DATA, needs_real_data, without_files
 from tests.tars import photo, write_shards, write_tar
-from tests.tools.doctor.clinic import (
-    AMPLE,
+from tests.tools.doctor.helpers import (
+    AMPLE_SECONDS,
     AUGMENT,
     NORMALISE,
     PLAIN,
     Arrays,
-    Made,
+    HandWritten,
     assert_passes,
     finding,
     loader,
     pictures,
-    without_forking,
 )
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -48,8 +47,7 @@ SIMCLR = T.Compose(
 
 
 def assert_healthy(train, val):
-    with without_forking():
-        report = examine(loader(train, shuffle=True), loader(val), seconds=AMPLE)
+    report = examine(loader(train, shuffle=True), loader(val), seconds=AMPLE_SECONDS)
     assert [finding for finding in report.findings if finding.severity != "note"] == []
     examined = {"unscaled-input", "train-val-mismatch", "split-leak", "random-eval", "non-finite"}
     assert examined <= report.passed.keys(), report
@@ -77,11 +75,11 @@ def test_mnist(fashion):
 
 def test_scrambled_clothes_are_found_after_normalize(fashion):
     grids = fashion[:16, None].repeat(3, 1).reshape(-1, 28, 28, 3)
-    assert "CHW" in finding("scrambled-image", Made(lambda index: PLAIN(grids[index])))
+    assert "CHW" in finding("scrambled-image", HandWritten(lambda index: PLAIN(grids[index])))
 
 
 def test_clothes_on_a_black_background_do_not_look_padded(fashion):
-    borders = [border_of(image[None]) for image in fashion]
+    borders = [find_padding(image[None]) for image in fashion]
     assert not any(vary_as_augmentation(borders[n : n + 16]) for n in range(0, 640, 16))
 
 
@@ -126,7 +124,7 @@ def test_segmentation():
             image, mask = both(image.convert("RGB"), tv_tensors.Mask(Image.open(masks[index])))
             return NORMALISE(image), mask
 
-        return Made(read, len(masks))
+        return HandWritten(read, len(masks))
 
     masks = sorted((REAL_DATA / "coco" / "masks").iterdir())
     train = pairs(masks[:8], v2.RandomResize(40, 90), v2.RandomCrop(64, pad_if_needed=True))

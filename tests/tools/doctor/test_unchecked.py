@@ -8,20 +8,19 @@ from torchvision.datasets import DatasetFolder
 
 import stoker
 from stoker.tools.doctor.examine import examine
-from tests.tools.doctor.clinic import (
-    AMPLE,
+from tests.tools.doctor.helpers import (
+    AMPLE_SECONDS,
     Arrays,
-    Made,
+    HandWritten,
     Streamed,
-    excuse,
     loader,
     tensors,
-    without_forking,
+    why_unchecked,
 )
 
 UNIT = tensors()
 BLANK = TensorDataset(torch.zeros(16, 3, 8, 8))
-OPAQUE = Made(lambda _: object())
+OPAQUE = HandWritten(lambda _: object())
 # These pass by how the loaders are built, which rules their bug out whatever the samples are.
 RULED_OUT = {
     "conflicting-ids",
@@ -39,16 +38,18 @@ def fail(_):
 @pytest.mark.parametrize(
     ("make", "counted"),
     [
-        (lambda: Made(None, 0), set()),
+        (lambda: HandWritten(None, 0), set()),
         (lambda: Streamed(list), {"eval-truncated"}),
-        (lambda: Made(fail), {"eval-truncated"}),
-        (lambda: Made(lambda _: object()), {"eval-truncated", "unreadable-file", "cloned-rng"}),
+        (lambda: HandWritten(fail), {"eval-truncated"}),
+        (
+            lambda: HandWritten(lambda _: object()),
+            {"eval-truncated", "unreadable-file", "cloned-rng"},
+        ),
     ],
     ids=["empty", "empty stream", "raises", "opaque"],
 )
 def test_without_values_no_check_of_values_passes(make, counted):
-    with without_forking():
-        report = examine(loader(make()), loader(make()), seconds=AMPLE)
+    report = examine(loader(make()), loader(make()), seconds=AMPLE_SECONDS)
     assert report.passed.keys() == RULED_OUT | counted
     assert not [reason for reason in report.unchecked.values() if "check failed" in reason]
 
@@ -80,13 +81,12 @@ def growing(samples):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_reason_is_given(code, train, val, reason):
-    assert reason in excuse(code, train, val)
+    assert reason in why_unchecked(code, train, val)
 
 
-def test_a_batch_sampler_that_was_not_followed_to_its_end_is_not_counted(monkeypatch):
-    monkeypatch.setattr("stoker.tools.doctor.order.MOST_KEYS", 4)
-    val = loader(Arrays(), batch_size=1, batch_sampler=[range(8), range(8)])
-    assert "4 samples only" in excuse("eval-truncated", Arrays(), val)
+def test_a_batch_sampler_that_was_not_followed_to_its_end_is_not_counted():
+    val = loader(Arrays(), batch_size=1, batch_sampler=[range(16)] * 20_000)
+    assert "200,000 samples" in why_unchecked("eval-truncated", Arrays(), val)
 
 
 @pytest.mark.parametrize("code", ["clipped-16-bit", "exif-ignored"])
@@ -95,4 +95,4 @@ def test_files_whose_headers_cannot_be_read_are_not_said_to_be_sound(tmp_path, c
     for number in range(4):
         with open(tmp_path / "cat" / f"{number}.tif", "wb") as file:
             np.save(file, UNIT[number].numpy())
-    assert "can open no file" in excuse(code, DatasetFolder(tmp_path, np.load, (".tif",)))
+    assert "can open no file" in why_unchecked(code, DatasetFolder(tmp_path, np.load, (".tif",)))

@@ -1,23 +1,30 @@
-"""The public function: run every check's probes, then have each check judge."""
+"""The public function: it runs every check's probes, and then evaluates the checks."""
 
 import multiprocessing
 import time
 from collections.abc import Sequence
 from typing import Any
 
+from stoker.tools.doctor.checks.definition import Check, Problem
 from stoker.tools.doctor.checks.registry import CHECKS
-from stoker.tools.doctor.exam import Check, ProbeResults, Problem, UndecidedError
 from stoker.tools.doctor.findings import SEVERITIES, Finding, Report
-from stoker.tools.doctor.patient import LoaderProbe, describe
-from stoker.tools.doctor.probing.forked import run_forked
-from stoker.tools.doctor.probing.inline import run_inline
-from stoker.tools.doctor.probing.tasks import OUT_OF_TIME, Outcome, Task
+from stoker.tools.doctor.isolation.forked import run_forked
+from stoker.tools.doctor.isolation.inline import run_inline
+from stoker.tools.doctor.patient import LoaderProbe, describe_error
+from stoker.tools.doctor.tasks import (
+    OUT_OF_TIME,
+    ProbeResults,
+    ProbeTask,
+    TaskResult,
+    UndecidedError,
+)
 from stoker.tools.text import counted, some
 
 _SECONDS = 9.0
+# Errors with these words mean that the user's code cannot run in a forked process.
 _NEEDS_THE_CALLERS_PROCESS = ("forked subprocess", "fork-safe", "cuda error", "same device")
 
-Outcomes = dict[Task, Outcome]
+TaskResults = dict[ProbeTask, TaskResult]
 
 
 def doctor(train_loader: Any, val_loader: Any = None) -> Report:
@@ -34,91 +41,103 @@ def examine(
     train_loader: Any,
     val_loader: Any = None,
     checks: Sequence[Check] = CHECKS,
-    seconds: float | None = None,
+    seconds: float = _SECONDS,
 ) -> Report:
-    patients = {"train_loader": LoaderProbe("train_loader", train_loader)}
+    """`doctor`, with a choice of checks and of the time limit."""
+    readers = {"train_loader": LoaderProbe("train_loader", train_loader)}
     if val_loader is not None:
-        patients["val_loader"] = LoaderProbe("val_loader", val_loader)
+        readers["val_loader"] = LoaderProbe("val_loader", val_loader)
     cases = {
         check: [
-            tuple(patients[name] for name in names)
+            tuple(readers[name] for name in names)
             for names in check.scope
-            if patients.keys() >= set(names)
+            if readers.keys() >= set(names)
         ]
         for check in checks
     }
     tasks = [task for check in checks for case in cases[check] for task in check.tasks(case)]
     needed = [task for task in dict.fromkeys(tasks) if task.applies]
-    outcomes, caveats = _run(needed, seconds or _SECONDS)
-    exam = ProbeResults(outcomes)
-    loaders = {name: _description(exam, patient) for name, patient in patients.items()}
-    report = Report([], {}, {}, loaders, caveats + _shortfalls(outcomes))
+    by_task, caveats = _run_tasks(needed, seconds)
+    results = ProbeResults(by_task)
+    loaders = {name: _describe_loader(results, reader) for name, reader in readers.items()}
+    report = Report([], {}, {}, loaders, caveats + _list_caveats(by_task))
     for check in checks:
-        _enter(report, check, cases[check], exam)
+        _evaluate(report, check, cases[check], results)
     report.findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return report
 
 
-def _run(tasks: list[Task], seconds: float) -> tuple[Outcomes, list[str]]:
+def _run_tasks(tasks: list[ProbeTask], seconds: float) -> tuple[TaskResults, list[str]]:
+    """Runs the tasks in forked processes, or else in this one. Also returns caveats about that."""
     started = time.monotonic()
     try:
         if "fork" not in multiprocessing.get_all_start_methods():
             raise OSError("this system has no fork")
         if multiprocessing.current_process().daemon:
             raise OSError("a daemonic process may not start others")
-        outcomes = run_forked(tasks, seconds)
+        by_task = run_forked(tasks, seconds)
     except OSError as error:
-        outcomes, why = {}, describe(error)
+        by_task, why = {}, describe_error(error)
     else:
-        excuses = (outcome.excuse or "" for outcome in outcomes.values())
-        why = next(
-            (e for e in excuses if any(x in e.lower() for x in _NEEDS_THE_CALLERS_PROCESS)), ""
-        )
+        why = _why_forking_failed(by_task)
         if not why:
-            return outcomes, []
+            return by_task, []
     left = max(seconds - (time.monotonic() - started), seconds / 3)
     inline = run_inline(tasks, left)
-    for task, outcome in inline.items():
-        if task not in outcomes or (outcomes[task].excuse and outcome.notes):
-            outcomes[task] = outcome
-    if inline and all(outcome.trouble and not outcome.notes for outcome in inline.values()):
-        trouble = next(iter(inline.values())).trouble
-        return outcomes, [f"Neither a forked process ({why}) nor this one ({trouble}) could do it."]
+    for task, result in inline.items():
+        if task not in by_task or (by_task[task].why_incomplete and result.records):
+            by_task[task] = result
+    if inline and all(result.stop_reason and not result.records for result in inline.values()):
+        stop_reason = next(iter(inline.values())).stop_reason
+        return by_task, [
+            f"Neither a forked process ({why}) nor this one ({stop_reason}) could do it."
+        ]
     caveat = (
         f"A forked process could not do the work ({why}), so a copy of the data was read in this "
         "one, without workers and unguarded against a hang or a crash."
     )
-    return outcomes, [caveat]
+    return by_task, [caveat]
 
 
-def _shortfalls(outcomes: Outcomes) -> list[str]:
-    failures = {spot: f for outcome in outcomes.values() for spot, f in outcome.failures.items()}
+def _why_forking_failed(by_task: TaskResults) -> str:
+    for result in by_task.values():
+        reason = result.why_incomplete or ""
+        if any(words in reason.lower() for words in _NEEDS_THE_CALLERS_PROCESS):
+            return reason
+    return ""
+
+
+def _list_caveats(by_task: TaskResults) -> list[str]:
+    failures = {
+        location: f for result in by_task.values() for location, f in result.failures.items()
+    }
     doubtful = [failure for _, failure in sorted(failures.items()) if failure.is_doubtful]
     caveats = [f"Left out: {some(doubtful, 2, '; ')}."] if doubtful else []
-    if any(outcome.trouble == OUT_OF_TIME for outcome in outcomes.values()):
+    if any(result.stop_reason == OUT_OF_TIME for result in by_task.values()):
         caveats.append("The time ran out, so some checks rest on fewer samples than usual.")
     return caveats
 
 
-def _enter(
-    report: Report, check: Check, cases: list[tuple[LoaderProbe, ...]], exam: ProbeResults
+def _evaluate(
+    report: Report, check: Check, cases: list[tuple[LoaderProbe, ...]], results: ProbeResults
 ) -> None:
+    """Evaluates a check for each of its loaders, and enters the conclusion in the report."""
     passed: dict[str, str] = {}
     reasons = [] if cases else ["no val_loader was given"]
     for case in cases:
         try:
-            verdict = check.judge(exam, *case)
+            conclusion = check.evaluate(results, *case)
         except UndecidedError as reason:
             reasons.append(str(reason))
             continue
         except Exception as error:
             # Data of a kind that one check did not foresee must not cost the whole report.
-            reasons.append(f"the check failed with {describe(error)}")
+            reasons.append(f"the check failed with {describe_error(error)}")
             continue
-        if isinstance(verdict, Problem):
-            report.findings.append(Finding(check.code, *verdict))
+        if isinstance(conclusion, Problem):
+            report.findings.append(Finding(check.code, *conclusion))
         else:
-            passed[case[0].name.removesuffix("_loader")] = verdict
+            passed[case[0].name.removesuffix("_loader")] = conclusion
     if reasons:
         report.unchecked[check.code] = "; ".join(dict.fromkeys(reasons))
     elif len(passed) == len(cases):
@@ -127,13 +146,13 @@ def _enter(
         report.passed[check.code] = "; ".join(texts)
 
 
-def _description(exam: ProbeResults, patient: LoaderProbe) -> str:
-    loader = patient.loader
-    parts = [type(patient.dataset).__name__]
-    sizes = {outcome.sizes.get(patient.name) for outcome in exam.outcomes.values()}
+def _describe_loader(results: ProbeResults, reader: LoaderProbe) -> str:
+    loader = reader.loader
+    parts = [type(reader.dataset).__name__]
+    sizes = {result.sizes.get(reader.name) for result in results.by_task.values()}
     parts += [counted(size, "sample") for size in sizes if size is not None][:1]
     parts += [f"batches of {loader.batch_size}"] if loader.batch_size else []
     parts.append(counted(loader.num_workers, "worker"))
-    if patient.given is not loader:
-        parts.append(f"without what the {type(patient.given).__name__} around it adds")
+    if reader.given is not loader:
+        parts.append(f"without what the {type(reader.given).__name__} around it adds")
     return ", ".join(parts)

@@ -1,14 +1,22 @@
-"""What an examination found."""
+"""The doctor's report, and how it is shown in a terminal and in a notebook."""
 
+import functools
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from stoker.tools.doctor.render import as_html, as_text
+import jinja2
+
+from stoker.errors import printable
+from stoker.tools.text import counted, wrapped
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 _JSON_VERSION = 1
+
+_WIDTH = 100
+_INDENT = "    "
 
 
 @dataclass(frozen=True)
@@ -23,12 +31,12 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    # The gravest come first.
+    # The most severe come first.
     findings: list[Finding]
-    # By code: what was seen, and why nothing could be said.
+    # By code: what a passed check saw, and why a check could not be made.
     passed: dict[str, str]
     unchecked: dict[str, str]
-    # By argument name, a description of each loader.
+    # A description of each loader, by its argument's name.
     loaders: dict[str, str]
     # What weakened the examination as a whole.
     caveats: list[str]
@@ -37,7 +45,74 @@ class Report:
         return json.dumps({"version": _JSON_VERSION, **asdict(self)}, indent=2)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return _format_text(self)
 
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return _template().render(report=self, headline=_headline(self), sections=_sections(self))
+
+
+def _format_text(report: Report) -> str:
+    head = [_headline(report), *_format_columns(report.loaders)]
+    blocks = [head + [line for caveat in report.caveats for line in _wrap(caveat, "")]]
+    for finding in report.findings:
+        advice, *code = finding.fix.split("\n")
+        blocks.append(
+            [
+                f"{finding.severity.upper()}  {finding.code}",
+                *_wrap(finding.message, _INDENT),
+                *_wrap(f"Fix: {advice}", _INDENT),
+                *(2 * _INDENT + printable(line) for line in code),
+            ]
+        )
+    blocks += [[title, *_format_columns(rows)] for title, rows in _sections(report)]
+    return "\n\n".join(map("\n".join, blocks))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    """Reports quote the user's file and class names, so every value is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("stoker.tools.doctor", "."),
+        autoescape=True,
+        finalize=_make_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html")
+
+
+def _make_printable(value: object) -> object:
+    """Spells out control characters, except in the markup that the template's macros return."""
+    return value if hasattr(value, "__html__") else printable(value)
+
+
+def _headline(report: Report) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    found = ", ".join(counted(count, name) for name, count in counts.items())
+    passed = f"{counted(len(report.passed), 'check')} passed"
+    unchecked = f", {len(report.unchecked)} could not be made" if report.unchecked else ""
+    return f"stoker.doctor: {found or 'no findings'}; {passed}{unchecked}"
+
+
+def _sections(report: Report) -> list[tuple[str, dict[str, str]]]:
+    """The passed and the unchecked codes. A reason that codes share is given once."""
+    unchecked: dict[str, str] = {}
+    for reason in dict.fromkeys(report.unchecked.values()):
+        first, *others = (code for code, why in report.unchecked.items() if why == reason)
+        unchecked |= {first: reason} | dict.fromkeys(others, "as above")
+    lists = [("Passed", report.passed), ("Could not check", unchecked)]
+    return [(title, rows) for title, rows in lists if rows]
+
+
+def _wrap(text: str, indent: str) -> list[str]:
+    return [indent + line for line in wrapped(text, _WIDTH - len(indent))]
+
+
+def _format_columns(rows: dict[str, str]) -> list[str]:
+    indent = " " * (len(_INDENT) + max(map(len, rows)) + 2)
+    lines = []
+    for name, text in rows.items():
+        first, *others = _wrap(text, indent)
+        lines += [(_INDENT + name).ljust(len(indent)) + first.lstrip(), *others]
+    return lines

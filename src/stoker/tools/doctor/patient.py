@@ -1,4 +1,4 @@
-"""A loader under examination, read sample by sample and never through its own iterator."""
+"""Reading a loader's data sample by sample, without its iterator, so that no epoch moves."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,45 +14,45 @@ from stoker.frontend.walk import attributes_of
 from stoker.loader import DataLoader
 from stoker.order.stream.source import is_stream
 from stoker.rng.generators import reseed
-from stoker.tools.doctor import order
-from stoker.tools.doctor.probing.taps import Taps, Trace
+from stoker.tools.doctor.draw_order import batches_of, population_of, spread
+from stoker.tools.doctor.probing.taps import ReadTrace, Taps
 from stoker.tools.inspect.batch import BatchContents, contents_of, contents_of_sample
 from stoker.tools.inspect.meaning import datasets_in, plain_key
 from stoker.trees import mapped
 
 _LONGEST_ERROR = 300
-# A probe has no share in the caller's connections, and a forked process has no GPU.
-_BLAMES_THE_PROBE = ("fork", "connection", "socket", "cuda error", "same device")
+# Errors with these words may be the doctor's fault: its processes have no connections and no GPU.
+_SIGNS_OF_ISOLATION = ("fork", "connection", "socket", "cuda error", "same device")
 
 
-class Read(NamedTuple):
+class SampleRead(NamedTuple):
     # Such as "train_loader.dataset[17]".
-    spot: str
+    location: str
     sample: Any
-    trace: Trace
+    trace: ReadTrace
 
 
 @dataclass(frozen=True)
-class Failure:
+class ReadFailure:
     """A sample that could not be read."""
 
-    spot: str
+    location: str
     reason: str
     file: str | None = None
-    # Whether the examination may be what made it fail.
+    # Whether the doctor's isolation may have caused the failure.
     is_doubtful: bool = False
 
     def __str__(self) -> str:
-        return f"{self.spot}{f' ({self.file})' if self.file else ''} {self.reason}"
+        return f"{self.location}{f' ({self.file})' if self.file else ''} {self.reason}"
 
 
 class ReadError(Exception):
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: ReadFailure) -> None:
         super().__init__(str(failure))
         self.failure = failure
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     text = str(error)
     if "Original Traceback" in text:
         # torch raises a worker's error again with the whole traceback as its message.
@@ -63,21 +63,30 @@ def describe(error: BaseException) -> str:
 
 
 class LoaderProbe:
-    """`population` and the methods run the user's code, so only probes may use them."""
+    """A loader's settings, and reads of its samples with hooks installed.
+
+    Checks may look at the settings. `population` and the methods run the user's code, so only
+    probes may use them.
+    """
 
     def __init__(self, name: str, given: Any) -> None:
         self.name = name
         self.given = given
-        self.loader = _unwrapped(name, given)
+        self.loader = _unwrap(name, given)
         self.dataset: Any = self.loader.dataset
-        # A subclass of any loader may have attributes of its own with these names.
+        # Only stoker's loader has these options. Another's attributes may merely share their names.
         self._options = self.loader._option_values if isinstance(self.loader, DataLoader) else {}
         self.batch_transform = self._options.get("batch_transform")
-        self.taps = Taps()
-        # Set for a probe: who hears of each read, and the reads that ended an earlier attempt.
-        self.announce: Callable[[str | None], None] = lambda spot: None
-        self.avoided: dict[str, Failure] = {}
+        self.hooks = Taps()
+        # The runner sets these three. `announce` gets each read's location, and None at its end.
+        # `skipped` has the reads that crashed or hung an earlier attempt.
+        self.announce: Callable[[str | None], None] = lambda location: None
+        self.skipped: dict[str, ReadFailure] = {}
         self.is_forked = True
+
+    @property
+    def is_training(self) -> bool:
+        return self.name == "train_loader"
 
     @property
     def is_stream(self) -> bool:
@@ -85,13 +94,13 @@ class LoaderProbe:
 
     @property
     def may_repeat_items(self) -> bool:
-        """Whether it is a stream that several workers each iterate over by themselves."""
+        """Whether the dataset is an iterable that several workers each iterate over."""
         return self.is_stream and not is_stream(self.dataset) and self.loader.num_workers > 1
 
     @property
     def takes_lists(self) -> bool:
         """Whether the dataset is indexed by whole batches."""
-        return self.loader.batch_sampler is None and order.batches_of(self.loader) is not None
+        return self.loader.batch_sampler is None and batches_of(self.loader) is not None
 
     @property
     def has_batch_code(self) -> bool:
@@ -102,26 +111,28 @@ class LoaderProbe:
 
     @cached_property
     def population(self) -> Sequence[Any]:
+        """The keys that the loader can draw."""
         reseed(0)
-        return order.population(self.loader)
+        return population_of(self.loader)
 
     @property
     def size(self) -> int | None:
-        """That of the population, once something has needed it."""
+        """The population's size, or None if nothing has computed the population yet."""
         return len(self.population) if "population" in vars(self) else None
 
     def within(self, path: str, dataset: Any) -> "LoaderProbe":
-        """For reading a dataset that this one wraps, under the same watch."""
+        """A reader for a dataset that this one wraps, with the same hooks and supervision."""
         inner = LoaderProbe(f"DataLoader({path})", data.DataLoader(dataset))
-        inner.taps, inner.announce, inner.avoided = self.taps, self.announce, self.avoided
+        inner.hooks, inner.announce, inner.skipped = self.hooks, self.announce, self.skipped
         return inner
 
     def keys(self, count: int) -> list[Any]:
-        """The same ones each time, from all over the part of the dataset that is used."""
-        places = order.spread(len(self.population), count)
+        """Keys from all over the population. They are the same each time."""
+        places = spread(len(self.population), count)
         return [plain_key(self.population[place]) for place in places]
 
-    def spot(self, key: Any) -> str:
+    def locate(self, key: Any) -> str:
+        """How a report names this sample."""
         if self.is_stream:
             return f"item {key} of {self.name}.dataset"
         return f"{self.name}.dataset[{key!r}]"
@@ -134,47 +145,49 @@ class LoaderProbe:
             return self.dataset.__getitems__(keys)
         return [self.dataset[key] for key in keys]
 
-    def sample(self, key: Any) -> Any:
+    def _fetch_one(self, key: Any) -> Any:
         fetched = self.fetch([key])
         is_listed = self.loader.batch_sampler is not None and isinstance(fetched, list)
         return fetched[0] if is_listed and len(fetched) == 1 else fetched
 
-    def read(self, key: Any, seed: int, trace: Trace | None = None) -> Read:
+    def read(self, key: Any, seed: int, trace: ReadTrace | None = None) -> SampleRead:
         reseed(seed)
-        with self._reading(self.spot(key), trace or Trace()) as trace:
-            return Read(self.spot(key), self.sample(key), trace)
+        with self._watch_read(self.locate(key), trace or ReadTrace()) as trace:
+            return SampleRead(self.locate(key), self._fetch_one(key), trace)
 
-    def reads(self, count: int, seed: int = 0) -> Iterator[Read | Failure]:
-        """Of the same keys for every seed, or of a stream's first items."""
+    def read_many(self, count: int, seed: int = 0) -> Iterator[SampleRead | ReadFailure]:
+        """Reads a stream's first items, or else `keys(count)`, which no seed changes."""
         if self.is_stream:
-            return self._streamed(count, seed)
-        return self.reads_of(self.keys(count), seed)
+            return self._read_stream(count, seed)
+        return self.read_keys(self.keys(count), seed)
 
-    def reads_of(self, keys: Iterable[Any], seed: int = 0) -> Iterator[Read | Failure]:
+    def read_keys(self, keys: Iterable[Any], seed: int = 0) -> Iterator[SampleRead | ReadFailure]:
         for number, key in enumerate(keys):
             try:
                 yield self.read(key, (seed << 16) + number)
             except ReadError as error:
                 yield error.failure
 
-    def good_reads(self, count: int, seed: int = 0) -> Iterator[Read]:
-        return (read for read in self.reads(count, seed) if isinstance(read, Read))
+    def read_good(self, count: int, seed: int = 0) -> Iterator[SampleRead]:
+        """Like `read_many`, without the reads that fail."""
+        return (read for read in self.read_many(count, seed) if isinstance(read, SampleRead))
 
-    def batch(self, samples: list[Any], seed: int) -> Any:
-        """What the training loop would get for copies of these."""
+    def make_batch(self, samples: list[Any], seed: int) -> Any:
+        """What the training loop would get for copies of these samples."""
         copies = [copy.deepcopy(sample) for sample in samples]
         reseed(seed)
         return self.finish(copies[0] if self.loader.batch_sampler is None else copies)
 
-    def delivered(self, sample: Any) -> BatchContents:
-        """What the training loop would get of it."""
+    def deliver(self, sample: Any) -> BatchContents:
+        """What the training loop would get of one sample."""
         if not self.has_batch_code:
             return contents_of_sample(sample)
         # Two of one sample: MixUp leaves those as they are, and some collate_fns need a pair.
         size = 1 if self.loader.batch_size == 1 else 2
-        return contents_of(self.batch([sample] * size, 0), size)
+        return contents_of(self.make_batch([sample] * size, 0), size)
 
     def finish(self, fetched: Any) -> Any:
+        """Applies `collate_fn` and `batch_transform`."""
         batch = self.loader.collate_fn(fetched)
         if self.batch_transform is None:
             return batch
@@ -184,7 +197,7 @@ class LoaderProbe:
         return self.batch_transform(batch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Tell the dataset, as a training loop would."""
+        """Tells the dataset the epoch, as a training loop would."""
         if self._epoch_setter is not None:
             self._epoch_setter(epoch)
 
@@ -193,12 +206,12 @@ class LoaderProbe:
         holders = (holder for _, holder in datasets_in(self.dataset))
         return next((h.set_epoch for h in holders if hasattr(type(h), "set_epoch")), None)
 
-    def _streamed(self, count: int, seed: int) -> Iterator[Read | Failure]:
+    def _read_stream(self, count: int, seed: int) -> Iterator[SampleRead | ReadFailure]:
         reseed(seed)
         items, end = None, object()
         for number in range(count):
             try:
-                with self._reading(self.spot(number), Trace()) as trace:
+                with self._watch_read(self.locate(number), ReadTrace()) as trace:
                     items = iter(self.dataset) if items is None else items
                     item = next(items, end)
             except ReadError as error:
@@ -206,35 +219,36 @@ class LoaderProbe:
                 return
             if item is end:
                 return
-            yield Read(self.spot(number), item, trace)
+            yield SampleRead(self.locate(number), item, trace)
 
     @contextmanager
-    def _reading(self, spot: str, trace: Trace) -> Iterator[Trace]:
-        if spot in self.avoided:
-            raise ReadError(self.avoided[spot])
-        self.announce(spot)
+    def _watch_read(self, location: str, trace: ReadTrace) -> Iterator[ReadTrace]:
+        """Traces and announces a read, and turns its exception into a `ReadError`."""
+        if location in self.skipped:
+            raise ReadError(self.skipped[location])
+        self.announce(location)
         try:
-            with self.taps.tracing(trace):
+            with self.hooks.tracing(trace):
                 yield trace
         except (Exception, SystemExit) as error:
             file = trace.files[-1] if trace.files else None
-            text = describe(error)
+            text = describe_error(error)
             is_doubtful = any(
-                word in text.replace(file or "\0", "").lower() for word in _BLAMES_THE_PROBE
+                word in text.replace(file or "\0", "").lower() for word in _SIGNS_OF_ISOLATION
             )
             is_doubtful |= file is None and isinstance(error, EOFError | ConnectionError)
-            raise ReadError(Failure(spot, f"raises {text}", file, is_doubtful)) from error
+            raise ReadError(ReadFailure(location, f"raises {text}", file, is_doubtful)) from error
         finally:
             self.announce(None)
 
 
-def _unwrapped(name: str, given: Any) -> Any:
+def _unwrap(name: str, given: Any) -> Any:
     """Lightning, Accelerate, Ray and timm all keep the real loader in an attribute."""
     if issubclass(type(given), data.DataLoader) and "dataset" in attributes_of(given):
         return given
     inner = {id(x): x for x in attributes_of(given).values() if isinstance(x, data.DataLoader)}
     if len(inner) == 1:
-        return _unwrapped(name, *inner.values())
+        return _unwrap(name, *inner.values())
     is_dataset = isinstance(given, data.Dataset)
     way_out = "Wrap it: DataLoader(dataset, batch_size=...)." if is_dataset else "Pass one loader."
     raise TypeError(f"{name} must be a DataLoader, but got a {type(given).__name__}. {way_out}")

@@ -1,1 +1,1 @@
-"""One small check for each code. A probe runs the user's code, and a judge reads its notes."""
+"""The checks, by subject. Each is a function that reads the records of its probes."""

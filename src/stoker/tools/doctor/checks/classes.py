@@ -10,27 +10,26 @@ from typing import Any
 from torch.utils import data
 
 from stoker.frontend.walk import attributes_of
-from stoker.tools.doctor import order
-from stoker.tools.doctor.class_ids import (
-    MOST_FILES,
-    Numbering,
-    Part,
-    labels_at,
-    numberings,
-    sampled_labels,
-)
-from stoker.tools.doctor.exam import (
+from stoker.tools.doctor.checks.definition import (
     BOTH,
     EACH,
     Check,
-    ProbeResults,
+    CheckResult,
     Problem,
-    UndecidedError,
-    Verdict,
-    fix,
+    format_fix,
 )
+from stoker.tools.doctor.draw_order import sampler_of
 from stoker.tools.doctor.patient import LoaderProbe
-from stoker.tools.doctor.survey import survey
+from stoker.tools.doctor.probes.class_ids import (
+    MOST_FILES,
+    ClassNumbering,
+    DatasetPart,
+    read_labels,
+    read_labels_at,
+    read_numberings,
+)
+from stoker.tools.doctor.probes.summaries import summarise_samples
+from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import datasets_in, declared_class_ids, leaf_datasets, locate_key
 from stoker.tools.text import counted, some
 
@@ -41,13 +40,15 @@ _READS_A_PART = 4
 _EXPECTED_MATCHES = 12
 
 
-def split_numberings(*patients: LoaderProbe) -> Iterator[list[Numbering]]:
-    yield numberings(
-        [Part(p, p.dataset, [] if p.is_stream else p.keys(MOST_FILES)) for p in patients]
+def read_split_numberings(*readers: LoaderProbe) -> Iterator[list[ClassNumbering]]:
+    yield read_numberings(
+        [DatasetPart(p, p.dataset, [] if p.is_stream else p.keys(MOST_FILES)) for p in readers]
     )
 
 
-def _shifts(one: Numbering, other: Numbering, here: str, there: str) -> list[str]:
+def _describe_shifts(
+    one: ClassNumbering, other: ClassNumbering, here: str, there: str
+) -> list[str]:
     return [
         f"{name!r} is {number} in {here} but {other.ids[name]} in {there}"
         for name, number in one.ids.items()
@@ -55,54 +56,56 @@ def _shifts(one: Numbering, other: Numbering, here: str, there: str) -> list[str
     ]
 
 
-def _source(one: Numbering, other: Numbering) -> str:
+def _describe_basis(one: ClassNumbering, other: ClassNumbering) -> str:
     is_observed = one.is_observed and other.is_observed
     return "samples from the class folders" if is_observed else "the datasets' lists of classes"
 
 
-def label_shift(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
-    ((ours, theirs),) = exam.notes(split_numberings, train, val)
+def check_label_shift(results: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> CheckResult:
+    ((ours, theirs),) = results.require(read_split_numberings, train, val)
     if not (ours.ids and theirs.ids):
         raise UndecidedError("a dataset has neither class names nor class folders")
     if not (common := ours.ids.keys() & theirs.ids.keys()):
         raise UndecidedError("the two loaders have no class name in common")
-    if not (shifted := _shifts(ours, theirs, train.name, val.name)):
+    if not (shifted := _describe_shifts(ours, theirs, train.name, val.name)):
         return f"the ids are the same for the {counted(len(common), 'class', 'classes')} compared"
     return Problem(
         "error",
-        f"A class has different ids in the two loaders, going by {_source(ours, theirs)}: "
+        f"A class has different ids in the two loaders, going by {_describe_basis(ours, theirs)}: "
         f"{some(shifted, 3, '; ')}. Right answers are scored as wrong. It happens when each "
         "dataset numbers the classes that it finds, and one lacks some.",
-        fix(
+        format_fix(
             "Number the classes once, and give both datasets that list.",
             "val_set = stoker.Images.from_folder(val_root, classes=train_set.classes)",
         ),
     )
 
 
-def _concatenation(patient: LoaderProbe) -> tuple[str, Any] | None:
-    holders = datasets_in(patient.dataset, f"{patient.name}.dataset")
+def _find_concatenation(reader: LoaderProbe) -> tuple[str, Any] | None:
+    holders = datasets_in(reader.dataset, f"{reader.name}.dataset")
     return next((found for found in holders if isinstance(found[1], data.ConcatDataset)), None)
 
 
-def part_numberings(patient: LoaderProbe) -> Iterator[tuple[str, Numbering, bool]] | None:
-    found = _concatenation(patient)
-    return found and _part_numberings(patient.within(*found), found[0])
+def read_part_numberings(reader: LoaderProbe) -> Iterator[tuple[str, ClassNumbering, bool]] | None:
+    found = _find_concatenation(reader)
+    return found and _read_part_numberings(reader.within(*found), found[0])
 
 
-def _part_numberings(joined: LoaderProbe, path: str) -> Iterator[tuple[str, Numbering, bool]]:
-    """Each part whose ids are known: its path, those ids, and whether the user maps them."""
+def _read_part_numberings(
+    joined: LoaderProbe, path: str
+) -> Iterator[tuple[str, ClassNumbering, bool]]:
+    """For each part whose ids are known: its path, its ids, and whether the user remaps them."""
     keys: dict[int, list[Any]] = {}
     for key in joined.keys(MOST_FILES):
         keys.setdefault(id(locate_key(joined.dataset, key)[0]), []).append(key)
     parts = {
-        where: Part(joined, inner, keys.pop(id(inner)))
+        where: DatasetPart(joined, inner, keys.pop(id(inner)))
         for where, inner in leaf_datasets(joined.dataset, path)
         if id(inner) in keys
     }
     parts = dict(list(parts.items())[:_MOST_PARTS])
     for (where, part), numbering in zip(
-        parts.items(), numberings(list(parts.values())), strict=True
+        parts.items(), read_numberings(list(parts.values())), strict=True
     ):
         _, holder = next(declared_class_ids(part.dataset), (None, part.dataset))
         is_wrapped = holder is not part.dataset
@@ -110,34 +113,34 @@ def _part_numberings(joined: LoaderProbe, path: str) -> Iterator[tuple[str, Numb
         if numbering.is_observed or (
             numbering.ids
             and not is_wrapped
-            and labels_at(joined, part.keys[:_READS_A_PART]) <= {None, *numbering.ids.values()}
+            and read_labels_at(joined, part.keys[:_READS_A_PART]) <= {None, *numbering.ids.values()}
         ):
             is_mapped = is_wrapped or attributes_of(holder).get("target_transform") is not None
             yield where, numbering, is_mapped
 
 
-def conflicting_ids(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
-    if _concatenation(patient) is None:
+def check_conflicting_ids(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+    if _find_concatenation(reader) is None:
         return "no ConcatDataset is used"
-    outcome = exam.outcome(part_numberings, patient)
-    if len(outcome.notes) < 2:
+    result = results.of(read_part_numberings, reader)
+    if len(result.records) < 2:
         raise UndecidedError(
-            outcome.excuse
-            or f"the class ids of no two datasets that {patient.name} joins are known"
+            result.why_incomplete
+            or f"the class ids of no two datasets that {reader.name} joins are known"
         )
-    advice = fix(
+    advice = format_fix(
         "Number the classes once, and give each dataset that list.",
         "classes = sorted({name for part in parts for name in part.classes})",
         "parts = [stoker.Images.from_folder(root, classes=classes, transform=transform)",
         "         for root in roots]",
     )
-    doubt = None
-    for (here, one, is_mapped), (there, other, is_also_mapped) in combinations(outcome.notes, 2):
-        subject = f"Going by {_source(one, other)}, the datasets that {patient.name} joins"
+    warning = None
+    for (here, one, is_mapped), (there, other, is_also_mapped) in combinations(result.records, 2):
+        subject = f"Going by {_describe_basis(one, other)}, the datasets that {reader.name} joins"
         owners = {number: name for name, number in other.ids.items()}
         is_deliberate = is_mapped or is_also_mapped
         is_set_apart = is_deliberate and owners.keys().isdisjoint(one.ids.values())
-        if (shifted := _shifts(one, other, here, there)) and not is_set_apart:
+        if (shifted := _describe_shifts(one, other, here, there)) and not is_set_apart:
             return Problem(
                 "error",
                 f"{subject} give one class different ids: {some(shifted, 2, '; ')}. ConcatDataset "
@@ -150,19 +153,19 @@ def conflicting_ids(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
             if owners.get(number, name).casefold() != name.casefold()
         ]
         if merged and not is_deliberate:
-            doubt = doubt or Problem(
+            warning = warning or Problem(
                 "warning",
                 f"{subject} give different classes one id: {some(merged, 2, '; ')}. Unless those "
                 "are two names for one thing, the model cannot tell them apart.",
                 advice,
             )
-    return doubt or f"the ids of {len(outcome.notes)} joined datasets do not conflict"
+    return warning or f"the ids of {len(result.records)} joined datasets do not conflict"
 
 
-def split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Hashable, Hashable]]:
-    """A label of each in turn, until both have shown one class. None stands for no label."""
+def read_split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Hashable, Hashable]]:
+    """Yields a label from each loader, until they have a class in common. None is no label."""
     ours, theirs = set(), set()
-    for one, other in zip_longest(sampled_labels(train), sampled_labels(val)):
+    for one, other in zip_longest(read_labels(train), read_labels(val)):
         # Unlabelled samples are often given -1.
         one, other = (None if label == -1 else label for label in (one, other))
         yield one, other
@@ -172,13 +175,15 @@ def split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Hashabl
             return
 
 
-def disjoint_classes(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
-    pairs = exam.notes(split_labels, train, val)
+def check_disjoint_classes(
+    results: ProbeResults, train: LoaderProbe, val: LoaderProbe
+) -> CheckResult:
+    pairs = results.require(read_split_labels, train, val)
     ours, theirs = (Counter(x for x in side if x is not None) for side in zip(*pairs, strict=True))
     if not (ours and theirs):
         raise UndecidedError(f"the samples of {(val if ours else train).name} have no single class")
     shared = ours.keys() & theirs.keys()
-    numbered = exam.outcome(split_numberings, train, val).notes
+    numbered = results.of(read_split_numberings, train, val).records
     names = [{name.casefold() for name in side.names} for side in numbered[0]] if numbered else []
     differs_by_name = bool(names) and all(names) and names[0].isdisjoint(names[1])
     if differs_by_name:
@@ -193,13 +198,15 @@ def disjoint_classes(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -
             for side in (ours, theirs)
         ]
     # Classes of its own that are numbered after those of training were kept apart on purpose.
-    is_meant = (differs_by_name and not shared) or any(_is_episodic(exam, p) for p in (train, val))
+    is_meant = (differs_by_name and not shared) or any(
+        _is_episodic(results, p) for p in (train, val)
+    )
     return Problem(
         "note" if is_meant else "warning",
         f"{val.name} shares no class with {train.name}: it has {seen[1]}, where training has "
         f"{seen[0]}. A classifier is then scored on classes that it never saw. For few-shot, "
         "open-set or metric learning that is meant.",
-        fix(
+        format_fix(
             "Check the folder of each. If they are parts of one sorted dataset, split at random.",
             "train, val = stoker.split(dataset, [0.8, 0.2])",
         ),
@@ -207,22 +214,28 @@ def disjoint_classes(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -
 
 
 def _expected_matches(ours: Counter[Hashable], theirs: Counter[Hashable]) -> float:
-    """By how often two training samples have one class, which tells how many classes there are."""
+    """How many validation classes would be seen in training too, if both had the same classes.
+
+    How often two training samples share a class tells how many classes there are.
+    """
     repeats = sum(count * (count - 1) for count in ours.values())
     return len(theirs) * repeats / max(ours.total() - 1, 1)
 
 
-def _is_episodic(exam: ProbeResults, patient: LoaderProbe) -> bool:
-    """Few-shot and metric learning choose their batches, or have several images in a sample."""
-    if any(reading.views > 1 for reading in exam.outcome(survey, patient).notes):
+def _is_episodic(results: ProbeResults, reader: LoaderProbe) -> bool:
+    """Whether this looks like few-shot or metric learning.
+
+    Those choose their own batches, or have several images in a sample.
+    """
+    if any(summary.views > 1 for summary in results.of(summarise_samples, reader).records):
         return True
-    sampler = order.sampler_of(patient.loader)
+    sampler = sampler_of(reader.loader)
     package = type(sampler).__module__.partition(".")[0]
     return sampler is None or package not in ("torch", "stoker", "builtins", "numpy")
 
 
-def hidden_names(patient: LoaderProbe) -> Iterator[dict[str, int] | None]:
-    found = list(declared_class_ids(patient.dataset))
+def find_hidden_classes(reader: LoaderProbe) -> Iterator[dict[str, int] | None]:
+    found = list(declared_class_ids(reader.dataset))
     hidden = {
         name: number
         for ids, holder in found
@@ -240,27 +253,31 @@ def _is_hidden(name: str, holder: Any) -> bool:
     return any(os.path.isdir(os.path.join(root, name)) for root in roots)
 
 
-def hidden_class(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
-    (hidden,) = exam.notes(hidden_names, patient)
+def check_hidden_class(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+    (hidden,) = results.require(find_hidden_classes, reader)
     if hidden is None:
         raise UndecidedError("no list of class names was found")
     if not hidden:
         return "no class is a hidden folder"
     return Problem(
         "error",
-        f"A folder that holds no data became a class of {patient.name}: "
+        f"A folder that holds no data became a class of {reader.name}: "
         f"{some(f'{name!r} is class {number}' for name, number in hidden.items())}. The ids of "
         "the classes after it have moved, and the model has an output too many.",
-        fix(
+        format_fix(
             "Delete the folder, or list the classes with something that ignores it.",
             "dataset = stoker.Images.from_folder(root, transform=transform)",
         ),
     )
 
 
-LABEL_SHIFT = Check("label-shift", BOTH, label_shift, joint_probes=(split_numberings,))
-CONFLICTING_IDS = Check("conflicting-ids", EACH, conflicting_ids, (part_numberings,))
+LABEL_SHIFT = Check("label-shift", BOTH, check_label_shift, joint_probes=(read_split_numberings,))
+CONFLICTING_IDS = Check("conflicting-ids", EACH, check_conflicting_ids, (read_part_numberings,))
 DISJOINT_CLASSES = Check(
-    "disjoint-classes", BOTH, disjoint_classes, (survey,), (split_labels, split_numberings)
+    "disjoint-classes",
+    BOTH,
+    check_disjoint_classes,
+    (summarise_samples,),
+    (read_split_labels, read_split_numberings),
 )
-HIDDEN_CLASS = Check("hidden-class", EACH, hidden_class, (hidden_names,))
+HIDDEN_CLASS = Check("hidden-class", EACH, check_hidden_class, (find_hidden_classes,))

@@ -1,40 +1,120 @@
-"""Validation samples that are trained on too."""
+"""The check for validation samples that are trained on too."""
 
+import contextlib
+import io
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from stoker.frontend.nesting import Leaf, as_integers, locate, lower_nesting
 from stoker.io.sources.readers import opened
-from stoker.tools.doctor.exam import (
-    BOTH,
-    Check,
-    ProbeResults,
-    Problem,
-    UndecidedError,
-    Verdict,
-    fix,
-)
-from stoker.tools.doctor.marks import Mark, marked
-from stoker.tools.doctor.origins import Origin, decoded
+from stoker.tools.doctor.checks.definition import BOTH, Check, CheckResult, Problem, format_fix
 from stoker.tools.doctor.patient import LoaderProbe
+from stoker.tools.doctor.probes.sample_sources import SampleSource, decode_file, find_sources
+from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import leaf_datasets
-from stoker.tools.inspect.sample import image_in, is_blank
+from stoker.tools.inspect.sample import Array, image_in, is_blank
 
 _MOST_INDICES = 2_000_000
 _EXAMPLES = 2
-# After this many files have proved to be copies and not blank, the marks are believed.
+# After this many files have proved to be copies and not blank, fingerprints alone are trusted.
 _MOST_VERIFIED = 32
-# Public datasets have a few duplicates of their own. The first is a share of the validation
-# samples as found, and the second as scaled up to the whole training set.
+# Public datasets have a few duplicates, so copies are an error only from these shares of the
+# validation samples: as found, or as scaled up to the whole training set.
 _SEEN_SHARE = 0.01
 _ESTIMATED_SHARE = 0.03
 _ANY_LENGTH = 2**62
+
+_MOST_SAMPLES = 60_000
+_MOST_STREAM_ITEMS = 1024
+_MOST_VALUES = 200_000_000
+# A lower limit holds for samples that are large or went through transforms.
+_MOST_COSTLY_VALUES = 40_000_000
+# The first files are decoded, to find one picture in two encodings.
+_MOST_DECODED = 256
+_MOST_DECODED_VALUES = 10_000_000
+# Later files are compared by their last bytes, and the rest by their names alone.
+_MOST_OPENED = 20_000
+_MOST_MEMBERS = 4000
+_MOST_DOWNLOADS = 32
+_TAIL = 512
+
+
+class Fingerprint(NamedTuple):
+    """Something that a copy of a sample would have too."""
+
+    kind: Literal["name", "ending", "pixels", "outline"]
+    value: Hashable
+
+
+def fingerprint_samples(reader: LoaderProbe) -> Iterator[tuple[SampleSource, list[Fingerprint]]]:
+    found = (
+        _stream_sources(reader)
+        if reader.is_stream
+        else find_sources(reader, reader.keys(_MOST_SAMPLES))
+    )
+    values = 0
+    for number, source in enumerate(found):
+        image, file = source.image, source.file
+        fingerprints = [] if file is None else [Fingerprint("name", str(file))]
+        if file is not None and number < _most_opened(source):
+            # Another check reports the files that cannot be read.
+            with contextlib.suppress(Exception):
+                fingerprints.append(_fingerprint_file(file))
+                if number < _MOST_DECODED and values < _MOST_DECODED_VALUES:
+                    image = image_in(decode_file(file))
+        if image is not None:
+            values += image.size
+            fingerprints += _fingerprint_pixels(image)
+        if file is not None or image is not None:
+            yield SampleSource(source.key, file), fingerprints
+        is_cheap = image is None or (image.dtype == np.uint8 and image.size < 50_000)
+        if values > (_MOST_VALUES if is_cheap else _MOST_COSTLY_VALUES):
+            return
+
+
+def _most_opened(source: SampleSource) -> int:
+    if source.is_remote:
+        return _MOST_DOWNLOADS
+    return _MOST_OPENED if isinstance(source.file, str) else _MOST_MEMBERS
+
+
+def _stream_sources(reader: LoaderProbe) -> Iterator[SampleSource]:
+    for number, (_, sample, trace) in enumerate(reader.read_good(_MOST_STREAM_ITEMS)):
+        yield SampleSource(
+            number, image=image_in(sample) if trace.untransformed is None else trace.untransformed
+        )
+
+
+def _fingerprint_file(file: Any) -> Fingerprint:
+    with opened(file) as stream:
+        size = stream.seek(0, io.SEEK_END)
+        stream.seek(max(0, size - _TAIL))
+        return Fingerprint("ending", (size, hash(stream.read())))
+
+
+def _fingerprint_pixels(image: Array) -> list[Fingerprint]:
+    """Hashes of the pixels and of their outline, or nothing for a blank image.
+
+    The outline records where values rise, so scaling and normalisation do not change it.
+    """
+    values = image.ravel()
+    planes = values.reshape(len(image), -1)
+    rises = planes[:, 1:] > planes[:, :-1]
+    count = np.count_nonzero(rises)
+    if not count and is_blank(image):
+        return []
+    fingerprints = [Fingerprint("pixels", (image.shape, hash(values.tobytes())))]
+    if 128 <= count <= 0.6 * rises.size:
+        fingerprints.append(
+            Fingerprint("outline", (image.shape, hash(np.packbits(rises).tobytes())))
+        )
+    return fingerprints
 
 
 @dataclass
@@ -52,25 +132,26 @@ class Leaks:
         self.examples = [*self.examples, example][:_EXAMPLES]
 
 
-def leaks(train: LoaderProbe, val: LoaderProbe) -> Iterator[Leaks]:
-    """Each note replaces the one before it."""
-    found = Leaks() if train.is_stream or val.is_stream else _shared_indices(train, val)
+def find_leaks(train: LoaderProbe, val: LoaderProbe) -> Iterator[Leaks]:
+    """Yields the leaks found so far. Each record replaces the one before it."""
+    found = Leaks() if train.is_stream or val.is_stream else _find_shared_indices(train, val)
     if found.count:
         yield found
         return
     comparison = _Comparison(train, val)
-    for number, pair in enumerate(zip_longest(marked(train), marked(val)), 1):
+    pairs = zip_longest(fingerprint_samples(train), fingerprint_samples(val))
+    for number, pair in enumerate(pairs, 1):
         for side, item in enumerate(pair):
             if item is not None:
                 comparison.add(side, *item)
-        # Often at first, for slow data.
+        # Results are sent often at first, in case slow data uses up the time.
         if number % 16384 == 0 or number.bit_count() == 1:
-            yield comparison.summary()
-    yield comparison.summary()
+            yield comparison.leaks_so_far()
+    yield comparison.leaks_so_far()
 
 
-def _shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
-    """Subsets of one dataset, or samplers over it."""
+def _find_shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
+    """Finds leaks between Subsets of one dataset, or between samplers over it."""
     ours, theirs = ({id(inner) for _, inner in leaf_datasets(p.dataset)} for p in (train, val))
     if ours.isdisjoint(theirs):
         return Leaks()
@@ -79,8 +160,8 @@ def _shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
     def leaf(dataset: Any) -> Leaf:
         return Leaf(branches.setdefault(id(dataset), len(branches)), _ANY_LENGTH)
 
-    roots = [lower_nesting(patient.dataset, leaf) for patient in (train, val)]
-    keys = [as_integers(patient.population[:_MOST_INDICES]) for patient in (train, val)]
+    roots = [lower_nesting(reader.dataset, leaf) for reader in (train, val)]
+    keys = [as_integers(reader.population[:_MOST_INDICES]) for reader in (train, val)]
     if keys[0] is None or keys[1] is None:
         return Leaks()
     found = Leaks([len(keys[0]), len(keys[1])])
@@ -88,63 +169,61 @@ def _shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
         for other, val_rows, val_indices in locate(roots[1], keys[1]):
             (shared,) = np.nonzero(np.isin(val_indices, indices) & (branch == other))
             for place in shared[:_EXAMPLES]:
-                train_spot = train.spot(
-                    int(keys[0][rows[np.argmax(indices == val_indices[place])]])
-                )
-                val_spot = val.spot(int(keys[1][val_rows[place]]))
-                found.add(
-                    f"{val_spot} and {train_spot} are sample {val_indices[place]} of one dataset",
-                    True,
-                )
+                index = val_indices[place]
+                in_train = train.locate(int(keys[0][rows[np.argmax(indices == index)]]))
+                in_val = val.locate(int(keys[1][val_rows[place]]))
+                found.add(f"{in_val} and {in_train} are sample {index} of one dataset", True)
             found.count += len(shared[_EXAMPLES:])
     return found
 
 
 class _Comparison:
     def __init__(self, train: LoaderProbe, val: LoaderProbe) -> None:
-        self._patients = train, val
+        self._readers = train, val
         self._compared = [0, 0]
-        self._first_with: tuple[dict[Mark, Origin], ...] = {}, {}
-        self._repeats: Counter[Mark] = Counter()
-        # By validation sample: the mark, the evidence, and whether both are one file.
-        self._matches: dict[str, tuple[Mark, str, bool]] = {}
+        self._first_with: tuple[dict[Fingerprint, SampleSource], ...] = {}, {}
+        self._repeats: Counter[Fingerprint] = Counter()
+        # By validation sample: the fingerprint, the evidence, and whether both are one file.
+        self._matches: dict[str, tuple[Fingerprint, str, bool]] = {}
 
-    def add(self, side: int, origin: Origin, marks: list[Mark]) -> None:
-        self._compared[side] += bool(marks)
-        for mark in marks:
-            if self._first_with[side].setdefault(mark, origin) is not origin:
-                self._repeats[mark] += 1
-            if (other := self._first_with[1 - side].get(mark)) is not None:
-                self._match(mark, *((other, origin) if side else (origin, other)))
+    def add(self, side: int, source: SampleSource, fingerprints: list[Fingerprint]) -> None:
+        self._compared[side] += bool(fingerprints)
+        for fingerprint in fingerprints:
+            if self._first_with[side].setdefault(fingerprint, source) is not source:
+                self._repeats[fingerprint] += 1
+            if (other := self._first_with[1 - side].get(fingerprint)) is not None:
+                self._match(fingerprint, *((other, source) if side else (source, other)))
 
-    def summary(self) -> Leaks:
+    def leaks_so_far(self) -> Leaks:
         found = Leaks(list(self._compared))
-        for mark, example, is_one_file in self._matches.values():
+        for fingerprint, example, is_one_file in self._matches.values():
             # Generated pictures may all have one outline.
-            if mark.kind != "outline" or not self._repeats[mark]:
+            if fingerprint.kind != "outline" or not self._repeats[fingerprint]:
                 found.add(example, is_one_file)
         return found
 
-    def _match(self, mark: Mark, ours: Origin, theirs: Origin) -> None:
-        train, val = self._patients
-        spots = val.spot(theirs.key), train.spot(ours.key)
-        is_doubted = mark.kind in ("name", "ending") and len(self._matches) < _MOST_VERIFIED
-        if spots[0] in self._matches or (is_doubted and not _are_copies(ours.file, theirs.file)):
+    def _match(self, fingerprint: Fingerprint, ours: SampleSource, theirs: SampleSource) -> None:
+        train, val = self._readers
+        locations = val.locate(theirs.key), train.locate(ours.key)
+        needs_proof = fingerprint.kind in ("name", "ending") and len(self._matches) < _MOST_VERIFIED
+        if locations[0] in self._matches or (
+            needs_proof and not _are_copies(ours.file, theirs.file)
+        ):
             return
-        is_one_file = mark.kind == "name" or _are_linked(ours.file, theirs.file)
+        is_one_file = fingerprint.kind == "name" or _are_linked(ours.file, theirs.file)
         if is_one_file:
-            example = f"{spots[0]} and {spots[1]} are both {ours.file}"
+            example = f"{locations[0]} and {locations[1]} are both {ours.file}"
         else:
-            one, other = (f" ({origin.file})" if origin.file else "" for origin in (theirs, ours))
-            example = f"{spots[0]}{one} has the pixels of {spots[1]}{other}"
-        self._matches[spots[0]] = mark, example, is_one_file
+            one, other = (f" ({source.file})" if source.file else "" for source in (theirs, ours))
+            example = f"{locations[0]}{one} has the pixels of {locations[1]}{other}"
+        self._matches[locations[0]] = fingerprint, example, is_one_file
 
 
 def _are_copies(one: Any, other: Any) -> bool:
-    """Of a picture that is not blank."""
+    """Whether two files have the same bytes, and hold a picture that is not blank."""
     try:
         with opened(one) as first, opened(other) as second:
-            image = image_in(decoded(one)) if first.read() == second.read() else None
+            image = image_in(decode_file(one)) if first.read() == second.read() else None
     except Exception:
         return False
     return image is not None and not is_blank(image)
@@ -154,23 +233,25 @@ def _are_linked(one: Any, other: Any) -> bool:
     return isinstance(one, str) and isinstance(other, str) and os.path.samefile(one, other)
 
 
-def split_leak(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verdict:
-    found: Leaks = exam.notes(leaks, train, val)[-1]
+def check_split_leak(results: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> CheckResult:
+    found: Leaks = results.require(find_leaks, train, val)[-1]
     trained, validated = found.compared
     if not found.count:
-        excuse = exam.outcome(leaks, train, val).excuse
-        if min(found.compared) < (8 if excuse else 1):
-            raise UndecidedError(excuse or "no images, or only blank ones, were found to compare")
+        why_incomplete = results.of(find_leaks, train, val).why_incomplete
+        if min(found.compared) < (8 if why_incomplete else 1):
+            raise UndecidedError(
+                why_incomplete or "no images, or only blank ones, were found to compare"
+            )
         return f"none of {validated:,} validation samples is among {trained:,} training samples"
-    coverage = trained / exam.outcome(leaks, train, val).sizes.get(train.name, trained)
+    coverage = trained / results.of(find_leaks, train, val).sizes.get(train.name, trained)
     share = found.count / validated
-    is_grave = found.is_certain or share >= min(_SEEN_SHARE, _ESTIMATED_SHARE * coverage)
+    is_serious = found.is_certain or share >= min(_SEEN_SHARE, _ESTIMATED_SHARE * coverage)
     return Problem(
-        "error" if is_grave else "note",
+        "error" if is_serious else "note",
         f"{found.count:,} of {validated:,} validation samples are among the {trained:,} training "
         f"samples that they were compared with: {'; '.join(found.examples)}. "
-        + ("The score is too good." if is_grave else "So few hardly move the score."),
-        fix(
+        + ("The score is too good." if is_serious else "So few hardly move the score."),
+        format_fix(
             "Split once, after removing duplicates and before oversampling. `stoker check` lists "
             "the duplicates in a folder.",
             "train, val = stoker.split(dataset, [0.8, 0.2])",
@@ -178,4 +259,4 @@ def split_leak(exam: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> Verd
     )
 
 
-SPLIT_LEAK = Check("split-leak", BOTH, split_leak, joint_probes=(leaks,))
+SPLIT_LEAK = Check("split-leak", BOTH, check_split_leak, joint_probes=(find_leaks,))

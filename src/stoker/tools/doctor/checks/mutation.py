@@ -12,16 +12,9 @@ from PIL import Image
 
 from stoker.frontend.walk import attributes_of
 from stoker.runtime.dry_run import states_restored
-from stoker.tools.doctor.exam import (
-    EACH,
-    Check,
-    ProbeResults,
-    Problem,
-    UndecidedError,
-    Verdict,
-    fix,
-)
-from stoker.tools.doctor.patient import Failure, LoaderProbe, Read, ReadError
+from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
+from stoker.tools.doctor.patient import LoaderProbe, ReadError, ReadFailure, SampleRead
+from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import generators_in, leaf_datasets, locate_key, objects_in
 from stoker.tools.inspect.sample import as_array, digest
 from stoker.tools.text import counted
@@ -34,19 +27,20 @@ _MOST_MEMBERS = 64
 
 
 class Mutation(NamedTuple):
-    spot: str
+    location: str
     # What changed, or None if nothing did.
     path: str | None
 
 
-def mutations(patient: LoaderProbe) -> Iterator[Mutation | Failure | None]:
-    """A lazy cache changes on the first read too, and a generator changes the result too.
+def find_mutations(reader: LoaderProbe) -> Iterator[Mutation | ReadFailure | None]:
+    """Finds reads that change a stored sample.
 
-    Only a mutation goes on changing the store, and changes the result under the same seeds.
+    A lazy cache also changes on a first read, and a generator also changes the result. Only a
+    mutation keeps changing the store, and changes the result under the same seeds.
     """
-    for key in range(1) if patient.is_stream else patient.keys(_SAMPLES):
+    for key in range(1) if reader.is_stream else reader.keys(_SAMPLES):
         try:
-            mutation = _mutation(patient, key)
+            mutation = _find_mutation(reader, key)
         except ReadError as error:
             yield error.failure
             continue
@@ -55,37 +49,37 @@ def mutations(patient: LoaderProbe) -> Iterator[Mutation | Failure | None]:
             return
 
 
-def _mutation(patient: LoaderProbe, key: Any) -> Mutation | None:
-    """None if there was no sample, or one that changes without a store in sight."""
-    root = f"{patient.name}.dataset", patient.dataset
-    _, index = locate_key(patient.dataset, key)
+def _find_mutation(reader: LoaderProbe, key: Any) -> Mutation | None:
+    """Returns None if there is no sample, or if it changes but no store was found."""
+    root = f"{reader.name}.dataset", reader.dataset
+    _, index = locate_key(reader.dataset, key)
     with states_restored(generators_in(root).values()):
-        first = _result(patient, key, 0)
-        before, later = _stored(root, index), []
+        first = _read_digests(reader, key, 0)
+        before, later = _checksum_stores(root, index), []
         for seed in _SEEDS_BETWEEN:
-            _result(patient, key, seed)
-            later.append(_stored(root, index))
-    last = _result(patient, key, 0)
+            _read_digests(reader, key, seed)
+            later.append(_checksum_stores(root, index))
+    last = _read_digests(reader, key, 0)
     if not any(first) or (first != last and not before):
         return None
-    later.append(_stored(root, index))
+    later.append(_checksum_stores(root, index))
     changed = (path for now in later for path, was in before.items() if now.get(path, was) != was)
-    return Mutation(patient.spot(key), next(changed, None) if first != last else None)
+    return Mutation(reader.locate(key), next(changed, None) if first != last else None)
 
 
-def _result(patient: LoaderProbe, key: Any, seed: int) -> list[bytes]:
-    reads = patient.reads(_SAMPLES, seed) if patient.is_stream else [patient.read(key, seed)]
-    samples = [read.sample for read in reads if isinstance(read, Read)]
+def _read_digests(reader: LoaderProbe, key: Any, seed: int) -> list[bytes]:
+    reads = reader.read_many(_SAMPLES, seed) if reader.is_stream else [reader.read(key, seed)]
+    samples = [read.sample for read in reads if isinstance(read, SampleRead)]
     digests = list(map(digest, samples))
-    if patient.has_batch_code and samples:
+    if reader.has_batch_code and samples:
         # A collate_fn is given views of the store too. Other probes report its errors.
         with contextlib.suppress(Exception):
-            patient.finish(samples[0] if patient.loader.batch_sampler is None else samples)
+            reader.finish(samples[0] if reader.loader.batch_sampler is None else samples)
     return digests
 
 
-def _stored(root: tuple[str, Any], index: Any) -> dict[str, int]:
-    """A checksum for each container of samples. Scratch arrays and counters are not such."""
+def _checksum_stores(root: tuple[str, Any], index: Any) -> dict[str, int]:
+    """A checksum for each container of samples, but not for scratch arrays or counters."""
     lengths = {len(inner) for _, inner in leaf_datasets(root[1]) if hasattr(inner, "__len__")}
     shortest = min(lengths, default=2)
     return {
@@ -108,7 +102,7 @@ def _checksum(item: Any, index: Any, depth: int = 0) -> int:
             return 0
         return zlib.crc32((as_array(item) if isinstance(item, torch.Tensor) else item).tobytes())
     if isinstance(item, Image.Image):
-        # One that is not yet loaded has no pixels to change.
+        # An image that is not yet loaded has no pixels to change.
         return 0 if getattr(item, "tile", None) else zlib.crc32(item.tobytes())
     if isinstance(item, int | float):
         return hash(item) if depth > 1 else 0
@@ -129,31 +123,31 @@ def _members(item: Any, index: Any) -> list[Any]:
     return list(attributes_of(item).values()) if hasattr(item, "__dataclass_fields__") else []
 
 
-def is_mutated(exam: ProbeResults, patient: LoaderProbe) -> bool:
-    return any(note and note.path for note in exam.outcome(mutations, patient).notes)
+def is_mutated(results: ProbeResults, reader: LoaderProbe) -> bool:
+    return any(record and record.path for record in results.of(find_mutations, reader).records)
 
 
-def in_place_mutation(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
-    notes = [note for note in exam.notes(mutations, patient) if note]
-    if not notes:
-        raise UndecidedError(f"nothing that {patient.name} stores was found to compare")
-    spot, path = notes[-1]
+def check_in_place_mutation(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+    records = [record for record in results.require(find_mutations, reader) if record]
+    if not records:
+        raise UndecidedError(f"nothing that {reader.name} stores was found to compare")
+    location, path = records[-1]
     if path is None:
-        return f"rereading {counted(len(notes), 'sample')} changed nothing that is stored"
-    loader = patient.loader
+        return f"rereading {counted(len(records), 'sample')} changed nothing that is stored"
+    loader = reader.loader
     is_masked = loader.num_workers > 0 and not loader.persistent_workers
     effect = "The damage adds up with each epoch."
     if is_masked:
         effect = "Only the fresh copies that workers get in each epoch keep it from adding up."
     return Problem(
         "warning" if is_masked else "error",
-        f"Reading {spot} changes {path}, and the sample then comes out differently under the same "
-        f"seeds. {effect}",
-        fix(
+        f"Reading {location} changes {path}, and the sample then comes out differently under "
+        f"the same seeds. {effect}",
+        format_fix(
             "Work on a copy, and look for `-=`, `/=`, `mul_()` and `inplace=True`.",
             "image = self.images[index].clone()  # .copy() for NumPy and Pillow",
         ),
     )
 
 
-IN_PLACE_MUTATION = Check("in-place-mutation", EACH, in_place_mutation, (mutations,))
+IN_PLACE_MUTATION = Check("in-place-mutation", EACH, check_in_place_mutation, (find_mutations,))

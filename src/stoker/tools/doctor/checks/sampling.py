@@ -1,66 +1,187 @@
-"""Samplers and batching that change which samples an epoch has."""
+"""Checks of samplers and batching: the order of classes, weights, and dropped samples."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from itertools import islice
-from typing import NamedTuple
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 from torch.utils import data
 
 from stoker.loader import DataLoader
 from stoker.order.ranks import Steps, shard_of
-from stoker.tools.doctor import order
-from stoker.tools.doctor.class_ids import MOST_LABELS, sampled_labels
-from stoker.tools.doctor.exam import (
+from stoker.rng.generators import reseed
+from stoker.tools.doctor.checks.definition import (
     EACH,
+    TRAIN,
     VAL,
     Check,
-    ProbeResults,
+    CheckResult,
     Problem,
-    UndecidedError,
-    Verdict,
-    fix,
+    format_fix,
 )
-from stoker.tools.doctor.patient import LoaderProbe
-from stoker.tools.doctor.probing.tasks import Trouble
+from stoker.tools.doctor.draw_order import (
+    MOST_KEYS,
+    SHUFFLERS,
+    acts_as,
+    batches_of,
+    draw_keys,
+    sampler_of,
+    samplers_in,
+    spread,
+)
+from stoker.tools.doctor.patient import LoaderProbe, ReadFailure, SampleRead
+from stoker.tools.doctor.probes.class_ids import MOST_LABELS, read_labels
+from stoker.tools.doctor.tasks import ProbeResults, ProbeStopped, UndecidedError
+from stoker.tools.inspect.sample import label_in
 from stoker.tools.text import counted
+
+_PAIRS = 40
+# In a random order, a class is followed by itself half of the time at most, on average.
+_SORTED_AGREEMENT = 0.75
 
 _STREAM_ITEMS = 2048
 # Without replacement, weights matter little once this share of the samples is drawn.
 _NEARLY_ALL = 0.9
 _IMBALANCE = 1.5
-# Standard deviations of the chi-squared statistic. A smaller excess may be chance.
+# A chi-squared excess of fewer standard deviations than this may be chance.
 _SURE = 6
 
 
-def _weighted(patient: LoaderProbe) -> data.WeightedRandomSampler | None:
-    samplers = order.samplers_in(patient.loader._index_sampler)
+class Neighbours(NamedTuple):
+    position: int
+    label: Hashable | None
+    next_label: Hashable | None
+
+
+def _why_order_is_fine(reader: LoaderProbe) -> str | None:
+    if reader.is_stream:
+        return "the loader shuffles it" if getattr(reader.loader, "shuffle", None) is True else None
+    sampler = sampler_of(reader.loader)
+    shuffles = any(acts_as(sampler, kind) for kind in SHUFFLERS)
+    shuffles |= acts_as(sampler, data.DistributedSampler) and sampler.shuffle
+    return f"a {type(sampler).__name__} shuffles" if shuffles else None
+
+
+def _has_own_batches(reader: LoaderProbe) -> bool:
+    return not reader.is_stream and sampler_of(reader.loader) is None
+
+
+def read_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str] | None:
+    """Yields the labels of consecutive samples, or one text that says why the order is fine."""
+    if _why_order_is_fine(reader) or _has_own_batches(reader):
+        return None
+    return _read_stream_neighbours(reader) if reader.is_stream else _read_neighbours(reader)
+
+
+def _read_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str]:
+    sampler = sampler_of(reader.loader)
+    keys: Any = reader.population
+    if not acts_as(sampler, data.SequentialSampler):
+        keys = _draw_epoch(reader, 0)
+        if keys != _draw_epoch(reader, 1):
+            yield f"the {type(sampler).__name__} gives another order in each epoch"
+            return
+    if 0 < len(keys) <= (reader.loader.batch_size or 1):
+        yield "all samples are in one batch"
+        return
+    for position in spread(len(keys) - 1, _PAIRS):
+        reads = list(reader.read_keys(keys[position : position + 2]))
+        yield from (read for read in reads if isinstance(read, ReadFailure))
+        labels = [label_in(read.sample) for read in reads if isinstance(read, SampleRead)]
+        if len(labels) == 2:
+            yield Neighbours(position, *labels)
+
+
+def _draw_epoch(reader: LoaderProbe, epoch: int) -> list[Any]:
+    reseed(epoch)
+    for layer in samplers_in(sampler_of(reader.loader))[:1]:
+        getattr(layer, "set_epoch", lambda _: None)(epoch)
+    return list(islice(draw_keys(reader.loader), MOST_KEYS))
+
+
+def _read_stream_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str]:
+    previous, changes = None, 0
+    for position, read in enumerate(reader.read_many(_STREAM_ITEMS)):
+        if isinstance(read, ReadFailure):
+            yield read
+            return
+        label = label_in(read.sample)
+        if position:
+            yield Neighbours(position - 1, previous, label)
+            changes += label != previous
+        if label is None or changes >= _PAIRS:
+            return
+        previous = label
+
+
+def check_unshuffled(results: ProbeResults, train: LoaderProbe) -> CheckResult:
+    if reason := _why_order_is_fine(train):
+        return reason
+    if _has_own_batches(train):
+        raise UndecidedError("a batch sampler of your own decides the order, and may group classes")
+    result = results.of(read_neighbours, train)
+    if result.records and isinstance(result.records[0], str):
+        return result.records[0]
+    pairs = sorted(pair for pair in result.records if pair.label is not None)
+    if len(pairs) < (8 if result.why_incomplete else 1):
+        raise UndecidedError(
+            result.why_incomplete or f"the samples of {train.name} have no single class"
+        )
+    seen = Counter(pair.label for pair in pairs)
+    if len(seen) == 1:
+        raise UndecidedError(f"the samples of {train.name} that were read are of one class")
+    agreeing = Counter(pair.label for pair in pairs if pair.label == pair.next_label)
+    if not agreeing and len(seen) == len(pairs) and isinstance(pairs[0].label, str):
+        raise UndecidedError(
+            f"the targets of {train.name} are texts that do not repeat, not classes"
+        )
+    # The average is over classes, because a dominant class follows itself in any order.
+    agreement = sum(agreeing[label] / count for label, count in seen.items()) / len(seen)
+    runs = [(label, next(run).position) for label, run in groupby(pairs, lambda p: p.label)]
+    beyond_the_commonest = agreeing.total() - max(agreeing.values(), default=0)
+    if agreement < _SORTED_AGREEMENT or beyond_the_commonest < 2:
+        return (
+            "the order is fixed, but not by class" if not train.is_stream else "classes are mixed"
+        )
+    course = ", ".join(f"class {label!r} at position {position:,}" for label, position in runs[:3])
+    line = "DataLoader(dataset, batch_size=batch_size, shuffle=True)"
+    return Problem(
+        "error",
+        f"{train.name} gives its samples in class order: {course}. {agreeing.total()} of "
+        f"{len(pairs)} samples were followed by one of their own class, so a batch holds few "
+        "classes and the model forgets the earlier ones.",
+        format_fix("Shuffle the training data.", f"stoker.{line}" if train.is_stream else line),
+    )
+
+
+def _find_weighted_sampler(reader: LoaderProbe) -> data.WeightedRandomSampler | None:
+    samplers = samplers_in(reader.loader._index_sampler)
     return next((s for s in samplers if isinstance(s, data.WeightedRandomSampler)), None)
 
 
-def lengths(patient: LoaderProbe) -> Iterator[int] | None:
-    return None if _weighted(patient) is None else map(len, [patient.dataset])
+def read_length(reader: LoaderProbe) -> Iterator[int] | None:
+    return None if _find_weighted_sampler(reader) is None else map(len, [reader.dataset])
 
 
 def _has_equal_weights(sampler: data.WeightedRandomSampler) -> bool:
     return bool(sampler.weights.min() >= (1 - 1e-6) * sampler.weights.max())
 
 
-def equally_weighted(patient: LoaderProbe) -> Iterator[Hashable] | None:
-    sampler = _weighted(patient)
-    return sampled_labels(patient) if sampler is not None and _has_equal_weights(sampler) else None
+def read_labels_if_equally_weighted(reader: LoaderProbe) -> Iterator[Hashable] | None:
+    sampler = _find_weighted_sampler(reader)
+    return read_labels(reader) if sampler is not None and _has_equal_weights(sampler) else None
 
 
-def sampler_weights(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
-    if (sampler := _weighted(patient)) is None:
+def check_sampler_weights(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+    if (sampler := _find_weighted_sampler(reader)) is None:
         return "no WeightedRandomSampler is used"
-    weights, (length,) = len(sampler.weights), exam.notes(lengths, patient)
-    advice = fix(
+    weights, (length,) = len(sampler.weights), results.require(read_length, reader)
+    advice = format_fix(
         "Give each sample the weight of its class, from the labels of this very dataset.",
         "weights = (1 / torch.bincount(labels))[labels]",
         "sampler = WeightedRandomSampler(weights, num_samples=len(weights), replacement=True)",
     )
-    subject = f"The WeightedRandomSampler of {patient.name}"
+    subject = f"The WeightedRandomSampler of {reader.name}"
     if weights != length:
         effect = "It will draw indices that do not exist, and the weights belong to other samples."
         if weights < length:
@@ -77,7 +198,7 @@ def sampler_weights(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
             advice,
         )
     if _has_equal_weights(sampler):
-        if imbalance := _imbalance(exam, patient, length):
+        if imbalance := _describe_imbalance(results, reader, length):
             return Problem(
                 "warning",
                 f"{subject} gives every sample the weight {float(sampler.weights[0]):.3g}, so it "
@@ -88,7 +209,7 @@ def sampler_weights(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
     # Equal weights beside zeros pick a subset, which they do without replacement too.
     eligible = sampler.weights[sampler.weights > 0]
     is_whole = drawn >= _NEARLY_ALL * len(eligible) and len(eligible.unique()) > 1
-    if is_whole and not sampler.replacement and order.acts_as(sampler, data.WeightedRandomSampler):
+    if is_whole and not sampler.replacement and acts_as(sampler, data.WeightedRandomSampler):
         return Problem(
             "warning",
             f"{subject} has replacement=False and draws {drawn:,} of {len(eligible):,} samples, so "
@@ -99,13 +220,13 @@ def sampler_weights(exam: ProbeResults, patient: LoaderProbe) -> Verdict:
     return "there is one weight for each sample"
 
 
-def _imbalance(exam: ProbeResults, patient: LoaderProbe, length: int) -> str | None:
-    """Classes of one size rightly get equal weights."""
-    labels = exam.notes(equally_weighted, patient, least=MOST_LABELS // 4)
+def _describe_imbalance(results: ProbeResults, reader: LoaderProbe, length: int) -> str | None:
+    """Describes uneven classes, or returns None for even ones, which rightly get equal weights."""
+    labels = results.require(read_labels_if_equally_weighted, reader, least=MOST_LABELS // 4)
     sizes = Counter(labels).most_common()
     if None in labels or not 1 < len(sizes) <= len(labels) / 2:
         raise UndecidedError(
-            f"the weights of {patient.name} are equal, and the sizes of its classes are unknown"
+            f"the weights of {reader.name} are equal, and the sizes of its classes are unknown"
         )
     (largest, most), (smallest, fewest) = sizes[0], sizes[-1]
     even, freedom = len(labels) / len(sizes), len(sizes) - 1
@@ -116,30 +237,31 @@ def _imbalance(exam: ProbeResults, patient: LoaderProbe, length: int) -> str | N
     return f"of {len(labels)} samples, {most} are of class {largest!r} and {fewest} of {smallest!r}"
 
 
-class Count(NamedTuple):
+class ScoredCount(NamedTuple):
     present: int
     scored: int
     cause: str
 
 
-def counts(val: LoaderProbe) -> Iterator[Count | Trouble | None]:
+def count_scored_samples(val: LoaderProbe) -> Iterator[ScoredCount | ProbeStopped | None]:
+    """Yields one count, or None for a stream that is too long to count."""
     loader = val.loader
     if val.is_stream:
         if loader.drop_last:
-            length = sum(1 for _ in val.good_reads(_STREAM_ITEMS))
+            length = sum(1 for _ in val.read_good(_STREAM_ITEMS))
             ends = length < _STREAM_ITEMS
             yield (
-                Count(length, length - length % loader.batch_size, "drop_last=True")
+                ScoredCount(length, length - length % loader.batch_size, "drop_last=True")
                 if ends
                 else None
             )
         return
     present = len(val.population)
-    sampler, batches = order.sampler_of(loader), order.batches_of(loader)
+    sampler, batches = sampler_of(loader), batches_of(loader)
     if sampler is None:
-        keys = list(islice(order.drawn(loader), order.MOST_KEYS))
-        if len(keys) == order.MOST_KEYS:
-            yield Trouble(
+        keys = list(islice(draw_keys(loader), MOST_KEYS))
+        if len(keys) == MOST_KEYS:
+            yield ProbeStopped(
                 f"the batch sampler of {val.name} was followed for {len(keys):,} samples only"
             )
             return
@@ -149,7 +271,7 @@ def counts(val: LoaderProbe) -> Iterator[Count | Trouble | None]:
             if isinstance(inner, data.Sampler | list) and hasattr(inner, "__len__")
             else present
         )
-        yield Count(present, len(keys), f"its {type(batches).__name__}")
+        yield ScoredCount(present, len(keys), f"its {type(batches).__name__}")
         return
     is_own = isinstance(loader, DataLoader) and loader._own_sampler
     if is_own and (shard := shard_of(loader._option_values["shard"])):
@@ -157,16 +279,16 @@ def counts(val: LoaderProbe) -> Iterator[Count | Trouble | None]:
         cause = (
             "drop_last=True" if loader.drop_last else "too few samples to even out the last batches"
         )
-        yield Count(
+        yield ScoredCount(
             present, steps.position(len(steps)) + steps.repeats, f"{cause} on {shard[1]} ranks"
         )
         return
     own = len(sampler) if hasattr(sampler, "__len__") else present
     ranks = sampler.num_replicas if isinstance(sampler, data.DistributedSampler) else 1
     causes = []
-    if not isinstance(sampler, (data.DistributedSampler, *order.SHUFFLERS)):
+    if not isinstance(sampler, (data.DistributedSampler, *SHUFFLERS)):
         present = own
-    elif isinstance(sampler, data.DistributedSampler) and not order.acts_as(
+    elif isinstance(sampler, data.DistributedSampler) and not acts_as(
         sampler, data.DistributedSampler
     ):
         present = own * ranks
@@ -175,14 +297,14 @@ def counts(val: LoaderProbe) -> Iterator[Count | Trouble | None]:
     if batches is not None and batches.drop_last and own % batches.batch_size:
         causes.append(f"drop_last=True with batches of {batches.batch_size}")
         own -= own % batches.batch_size
-    yield Count(present, own * ranks, " and ".join(causes))
+    yield ScoredCount(present, own * ranks, " and ".join(causes))
 
 
-def eval_truncated(exam: ProbeResults, val: LoaderProbe) -> Verdict:
+def check_eval_truncated(results: ProbeResults, val: LoaderProbe) -> CheckResult:
     if val.is_stream and not val.loader.drop_last:
         return "drop_last is off"
-    (count,) = exam.notes(counts, val)
-    advice = fix(
+    (count,) = results.require(count_scored_samples, val)
+    advice = format_fix(
         "Keep the last batch. Over several ranks, shard=True scores each sample exactly once.",
         "DataLoader(val_set, batch_size=batch_size, drop_last=False)",
         "stoker.DataLoader(val_set, batch_size=batch_size, shard=True)",
@@ -209,5 +331,8 @@ def eval_truncated(exam: ProbeResults, val: LoaderProbe) -> Verdict:
     )
 
 
-SAMPLER_WEIGHTS = Check("sampler-weights", EACH, sampler_weights, (lengths, equally_weighted))
-EVAL_TRUNCATED = Check("eval-truncated", VAL, eval_truncated, (counts,))
+UNSHUFFLED = Check("unshuffled", TRAIN, check_unshuffled, (read_neighbours,))
+SAMPLER_WEIGHTS = Check(
+    "sampler-weights", EACH, check_sampler_weights, (read_length, read_labels_if_equally_weighted)
+)
+EVAL_TRUNCATED = Check("eval-truncated", VAL, check_eval_truncated, (count_scored_samples,))
