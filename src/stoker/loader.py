@@ -293,7 +293,7 @@ class DataLoader(data.DataLoader[T_co]):
             epochs: How many of those, 8 by default. Without `index`, the next sample is drawn.
         """
         file, epochs = png_file(path), _optional_integer("epochs", epochs, lowest=1)
-        display(loader_sheet(self, self._engine, self._coming, index, epochs), file)
+        display(loader_sheet(self, self._dry_run(), index, epochs), file)
 
     def profile(self) -> Profile:
         """Where the time goes, how much the loop waits, and the one change that would help most.

@@ -13,6 +13,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import stoker
+from stoker.tools.show import display
 from stoker.tools.show.grid import draw
 from tests.support import MEAN_AND_STD, assert_same, cifar, noise
 
@@ -21,13 +22,14 @@ AUGMENT = transforms.Compose([transforms.RandomCrop(12, 4), transforms.ToTensor(
 
 
 @pytest.fixture
-def shown(monkeypatch):
+def shown(monkeypatch, tmp_path_factory):
     """Calls `show`, and returns the sheet that it would have drawn."""
+    blank, path = Image.new("L", (1, 1)), tmp_path_factory.getbasetemp() / "shown.png"
 
     def show(loader, **options):
         sheets = []
-        monkeypatch.setattr("stoker.loader.display", lambda sheet, _: sheets.append(sheet))
-        assert loader.show(**options) is None
+        monkeypatch.setattr(display, "draw", lambda sheet: sheets.append(sheet) or blank)
+        assert loader.show(path, **options) is None
         return sheets[0]
 
     return show
@@ -120,9 +122,10 @@ def test_frozen_augmentation_is_pointed_out(shown):
     assert "same in every epoch" in sheet.warnings[0]
 
 
+@pytest.mark.parametrize("seed", [0, None])
 @pytest.mark.parametrize("dataset", [Items(), stoker.Stream(Items(), shuffle_buffer=3)])
-def test_an_iterable_shows_each_epochs_first_sample(shown, dataset):
-    loader = stoker.DataLoader(dataset, 2, seed=0)
+def test_an_iterable_shows_each_epochs_first_sample(shown, dataset, seed):
+    loader = stoker.DataLoader(dataset, 2, seed=seed)
     assert len(shown(loader).cells) == 2
     for cell in shown(loader, epochs=2).cells:
         assert_shows(cell, next(iter(loader))[0][0])
@@ -179,9 +182,9 @@ def test_a_png_is_saved(tmp_path, shown, capsys):
 
 def test_a_notebook_displays_it(monkeypatch):
     bundles, shell = [], types.SimpleNamespace(kernel=object())
-    display = types.SimpleNamespace(display=lambda bundle, raw: bundles.append(bundle))
+    module = types.SimpleNamespace(display=lambda bundle, raw: bundles.append(bundle))
     monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
-    monkeypatch.setitem(sys.modules, "IPython.display", display)
+    monkeypatch.setitem(sys.modules, "IPython.display", module)
     stoker.DataLoader(numbered(), 4).show()
     assert Image.open(io.BytesIO(b64decode(bundles[0]["image/png"]))).format == "PNG"
 

@@ -24,7 +24,7 @@ _UPPER_HALF = "\N{UPPER HALF BLOCK}"
 
 
 def png_file(path: str | os.PathLike[str] | None) -> Path | None:
-    """Checked before anything is loaded."""
+    """Checks the path that the picture is to be saved at, before anything is loaded."""
     if path is None:
         return None
     if not isinstance(path, str | os.PathLike):
@@ -42,15 +42,18 @@ def png_file(path: str | os.PathLike[str] | None) -> Path | None:
 
 
 def display(sheet: Sheet, file: Path | None) -> None:
+    """Saves the sheet in `file`. Without one, shows it in the notebook or the terminal."""
     png = as_png(sheet)
     if file is not None:
         file.write_bytes(png)
     elif _is_in_notebook():
-        bundle = {"image/png": b64encode(png).decode(), "text/plain": _words(sheet)}
+        bundle = {"image/png": b64encode(png).decode(), "text/plain": _heading_text(sheet)}
         sys.modules["IPython.display"].display(bundle, raw=True)
     else:
-        preview = _preview(sheet.cells) if _has_colours() else []
-        text = "\n".join([_words(sheet), *preview, f"Saved as {printable(saved_temporarily(png))}"])
+        preview = _render_preview(sheet.cells) if _terminal_has_colours() else []
+        text = "\n".join(
+            [_heading_text(sheet), *preview, f"Saved as {printable(saved_temporarily(png))}"]
+        )
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -75,29 +78,31 @@ def _is_in_notebook() -> bool:
     return getattr(shell, "kernel", None) is not None and "IPython.display" in sys.modules
 
 
-def _words(sheet: Sheet) -> str:
+def _heading_text(sheet: Sheet) -> str:
     return "\n".join(map(printable, [sheet.title, *sheet.notes, *sheet.warnings]))
 
 
-def _has_colours() -> bool:
+def _terminal_has_colours() -> bool:
     is_unicode = "utf" in (getattr(sys.stdout, "encoding", None) or "").lower()
     is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return is_unicode and is_wanted and sys.stdout.isatty()
 
 
-def _preview(cells: list[Cell]) -> list[str]:
-    """The first few, two pixels to a character. This works over ssh, where no viewer does."""
+def _render_preview(cells: list[Cell]) -> list[str]:
+    """The first few cells at two pixels a character. Unlike a viewer, this works over ssh."""
     across = max(1, (shutil.get_terminal_size().columns + 1) // (_PREVIEW_SIDE + 1))
     cells = [cell for cell in cells if cell.pictures][: across * _PREVIEW_ROWS]
     lines: list[str] = []
     for start in range(0, len(cells), across):
         row = cells[start : start + across]
-        lines += map(" ".join, zip(*(_blocks(cell.pictures[0]) for cell in row), strict=True))
+        lines += map(
+            " ".join, zip(*(_render_blocks(cell.pictures[0]) for cell in row), strict=True)
+        )
         lines.append(" ".join(fitted(cell.caption, _PREVIEW_SIDE) for cell in row).rstrip())
     return lines
 
 
-def _blocks(picture: Image.Image) -> list[str]:
+def _render_blocks(picture: Image.Image) -> list[str]:
     square = Image.new("RGB", (_PREVIEW_SIDE, _PREVIEW_SIDE))
     size = tuple(max(1, side * _PREVIEW_SIDE // max(picture.size)) for side in picture.size)
     square.paste(picture.resize((size[0], size[1]), Image.Resampling.BOX))

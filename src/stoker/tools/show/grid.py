@@ -1,66 +1,85 @@
-"""Pictures with captions, laid out as one image."""
+"""Drawing pictures and captions as one image, with a font for each caption's script."""
 
+import contextlib
+import functools
 import math
+import shutil
+import subprocess
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from stoker.errors import printable
-from stoker.tools.show.fonts import SIZE, Font, drawable
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+_FONT_SIZE = 13
+# The usual fonts of Linux and macOS. Pillow's own font has little more than ASCII.
+_USUAL_FONTS = "DejaVuSans.ttf", "Arial Unicode.ttf"
+_NO_CHARACTER = "\U0010ffff"
 
 _WIDEST, _NARROWEST = 1400, 720
 _MOST_COLUMNS = 8
 # Small pictures are enlarged by a whole factor to reach the first; large ones shrink to the second.
 _SMALLEST, _LARGEST = 104, 224
-_GAP, _INNER_GAP, _LINE = 10, 3, SIZE + 4
+_GAP, _INNER_GAP, _LINE_HEIGHT = 10, 3, _FONT_SIZE + 4
 _CAPTION_LINES, _NOTE_LINES = 3, 4
 _LONGEST_TEXT, _NARROWEST_CHARACTER = 600, 3
-# Grey paper, so that both white and black pictures stand out.
-PAPER, _EDGE, _INK, _FAINT, _ALARM = "#e9e9ec", "#9a9aa2", "#16161a", "#55555e", "#b3261e"
+# The background is grey, so that both white and black pictures stand out.
+_BACKGROUND, _EDGE = "#e9e9ec", "#9a9aa2"
+_TEXT, _NOTE_TEXT, _WARNING_TEXT = "#16161a", "#55555e", "#b3261e"
 
 _Line = tuple[str, Font]
 
 
 @dataclass(frozen=True)
 class Cell:
-    # Drawn side by side: a sample's views and masks. With none, the place stays empty.
+    # A sample's views and masks, drawn side by side. With none, the cell stays empty.
     pictures: Sequence[Image.Image]
     caption: str = ""
 
 
 @dataclass
 class Sheet:
+    """A page of cells under a heading."""
+
     title: str
     cells: list[Cell]
     notes: list[str] = field(default_factory=list)
-    # In red.
+    # These are drawn in red.
     warnings: list[str] = field(default_factory=list)
 
 
 def draw(sheet: Sheet) -> Image.Image:
-    """All pictures have one scale, so differences in size remain visible."""
-    cells = scaled(sheet.cells)
+    """Draws all pictures at one scale, so that differences in size remain visible."""
+    cells = _scale_cells(sheet.cells)
     cell_width = max([_SMALLEST, *(_width(cell.pictures) for cell in cells)])
     picture_height = max((p.height for cell in cells for p in cell.pictures), default=_SMALLEST)
     columns = min((_WIDEST - _GAP) // (cell_width + _GAP), _MOST_COLUMNS, len(cells)) or 1
     columns = math.ceil(len(cells) / math.ceil(len(cells) / columns)) if cells else 1
     width = max(_NARROWEST, _GAP + columns * (cell_width + _GAP))
 
-    texts = [(sheet.title, _INK), *((note, _FAINT) for note in sheet.notes)]
-    texts += [(warning, _ALARM) for warning in sheet.warnings]
+    texts = [(sheet.title, _TEXT), *((note, _NOTE_TEXT) for note in sheet.notes)]
+    texts += [(warning, _WARNING_TEXT) for warning in sheet.warnings]
     heading = [
-        (line, ink) for text, ink in texts for line in _wrapped(text, width - 2 * _GAP, _NOTE_LINES)
+        (line, colour)
+        for text, colour in texts
+        for line in _wrap(text, width - 2 * _GAP, _NOTE_LINES)
     ]
-    captions = [_wrapped(cell.caption, cell_width, _CAPTION_LINES) for cell in cells]
-    row_height = picture_height + _INNER_GAP + _LINE * max(map(len, captions), default=0) + _GAP
-    top = 2 * _GAP + _LINE * len(heading)
+    captions = [_wrap(cell.caption, cell_width, _CAPTION_LINES) for cell in cells]
+    row_height = (
+        picture_height + _INNER_GAP + _LINE_HEIGHT * max(map(len, captions), default=0) + _GAP
+    )
+    top = 2 * _GAP + _LINE_HEIGHT * len(heading)
 
-    page = Image.new("RGB", (width, top + math.ceil(len(cells) / columns) * row_height), PAPER)
+    page = Image.new(
+        "RGB", (width, top + math.ceil(len(cells) / columns) * row_height), _BACKGROUND
+    )
     pen = ImageDraw.Draw(page)
-    for number, ((text, font), ink) in enumerate(heading):
-        pen.text((_GAP, _GAP + number * _LINE), text, ink, font)
+    for number, ((text, font), colour) in enumerate(heading):
+        pen.text((_GAP, _GAP + number * _LINE_HEIGHT), text, colour, font)
     for position, (cell, caption) in enumerate(zip(cells, captions, strict=True)):
         row, column = divmod(position, columns)
         left, y = _GAP + column * (cell_width + _GAP), top + row * row_height
@@ -71,11 +90,11 @@ def draw(sheet: Sheet) -> Image.Image:
             x += picture.width + _INNER_GAP
         y += max((picture.height for picture in cell.pictures), default=picture_height) + _INNER_GAP
         for number, (text, font) in enumerate(caption):
-            pen.text((left, y + number * _LINE), text, _INK, font)
+            pen.text((left, y + number * _LINE_HEIGHT), text, _TEXT, font)
     return page
 
 
-def scaled(cells: Sequence[Cell]) -> list[Cell]:
+def _scale_cells(cells: Sequence[Cell]) -> list[Cell]:
     longest = max((max(p.size) for cell in cells for p in cell.pictures), default=_SMALLEST)
     widest = max([1, *(sum(p.width for p in cell.pictures) for cell in cells)])
     most = max((len(cell.pictures) for cell in cells), default=1)
@@ -84,30 +103,30 @@ def scaled(cells: Sequence[Cell]) -> list[Cell]:
     # Enlarging must not smooth what the model gets.
     method = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
 
-    def resized(picture: Image.Image) -> Image.Image:
+    def resize(picture: Image.Image) -> Image.Image:
         width, height = (max(1, int(side * scale + 1e-6)) for side in picture.size)
         return picture.convert("RGB").resize((width, height), method)
 
-    return [Cell(list(map(resized, cell.pictures)), cell.caption) for cell in cells]
+    return [Cell(list(map(resize, cell.pictures)), cell.caption) for cell in cells]
 
 
 def _width(pictures: Sequence[Image.Image]) -> int:
     return sum(picture.width + _INNER_GAP for picture in pictures) - _INNER_GAP
 
 
-def _wrapped(text: str, width: int, most: int) -> list[_Line]:
-    rest, font = drawable(printable(text[:_LONGEST_TEXT]))
+def _wrap(text: str, width: int, most: int) -> list[_Line]:
+    rest, font = _make_drawable(printable(text[:_LONGEST_TEXT]))
     lines: list[_Line] = []
     while rest and len(lines) < most:
         is_last = len(lines) == most - 1
-        end = _fitting(rest, font, width)
+        end = _count_fitting(rest, font, width)
         if end < len(rest) and is_last:
             return [
                 *lines,
-                (rest[: _fitting(rest, font, width - font.getlength("..."))] + "...", font),
+                (rest[: _count_fitting(rest, font, width - font.getlength("..."))] + "...", font),
             ]
         if end < len(rest):
-            # After a comma if possible, so that a weight stays with its class.
+            # Break after a comma if possible, so that a weight stays with its class.
             breaks = rest.rfind(", ", 0, end + 1) + 1, rest.rfind(" ", 0, end + 1)
             end = breaks[0] if breaks[0] > end // 2 else breaks[1] if breaks[1] > end // 3 else end
         lines.append((rest[:end], font))
@@ -115,10 +134,67 @@ def _wrapped(text: str, width: int, most: int) -> list[_Line]:
     return lines
 
 
-def _fitting(text: str, font: Font, width: float) -> int:
-    """How many characters fit, and one if none does."""
+def _count_fitting(text: str, font: Font, width: float) -> int:
+    """How many characters fit the width, and at least one."""
     # Measuring long texts is slow.
     most = min(len(text), int(width) // _NARROWEST_CHARACTER)
     if font.getlength(text[:most]) <= width:
         return most
     return max(1, bisect_right(range(1, most), width, key=lambda n: font.getlength(text[:n])))
+
+
+@functools.cache
+def _default_font() -> Font:
+    return next(filter(None, map(_open_font, _USUAL_FONTS)), None) or ImageFont.load_default(
+        _FONT_SIZE
+    )
+
+
+def font_for(text: str) -> Font | None:
+    """A font that has all the text's characters, or None."""
+    missing = "".join(sorted(c for c in set(text) if not _has_glyph(_default_font(), c)))
+    if not missing:
+        return _default_font()
+    font = _find_installed_font(missing[0])
+    if font is not None and not all(_has_glyph(font, c) for c in text):
+        font = _find_installed_font("".join(sorted(set(text))))
+    return font if font is not None and all(_has_glyph(font, c) for c in text) else None
+
+
+def _make_drawable(text: str) -> tuple[str, Font]:
+    """The text and its font. Characters that no font has become escapes.
+
+    Escapes tell two names apart, which a row of empty boxes would not.
+    """
+    if font := font_for(text):
+        return text, font
+    font = _default_font()
+    return "".join(c if _has_glyph(font, c) else ascii(c)[1:-1] for c in text), font
+
+
+@functools.cache
+def _open_font(name: str, index: int = 0) -> Font | None:
+    try:
+        return ImageFont.truetype(name, _FONT_SIZE, index)
+    except (OSError, ImportError):
+        return None
+
+
+@functools.lru_cache(256)
+def _find_installed_font(characters: str) -> Font | None:
+    """Asks fontconfig for a font with these characters. Pillow has no font fallback."""
+    if program := shutil.which("fc-match"):
+        pattern = ":charset=" + " ".join(f"{ord(c):x}" for c in characters)
+        command = [program, "--format=%{index} %{file}", pattern]
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+            index, path = subprocess.check_output(command, text=True, timeout=5).split(" ", 1)
+            return _open_font(path, int(index))
+    return None
+
+
+@functools.lru_cache(4096)
+def _has_glyph(font: Font, character: str) -> bool:
+    """A font draws every character that it lacks as the same box."""
+    if character.isascii() or not isinstance(font, ImageFont.FreeTypeFont):
+        return character.isascii()
+    return bytes(font.getmask(character)) != bytes(font.getmask(_NO_CHARACTER))

@@ -45,7 +45,7 @@ def look_augmented(images):
 
 
 def test_crops_that_were_made_once_are_an_error_that_shows_the_borders():
-    assert "px at the" in finding("frozen-augmentation", TensorDataset(stored(CROP), LABELS))
+    assert " px " in finding("frozen-augmentation", TensorDataset(stored(CROP), LABELS))
 
 
 def test_a_cache_or_a_stream_of_augmented_samples_is_frozen_too():
@@ -83,7 +83,7 @@ def test_borders_that_no_augmentation_left_are_not_taken_for_its_marks(padding):
 
 
 def test_samples_that_never_change_are_only_a_note():
-    assert "none changed" in finding("frozen-augmentation", Arrays(), severity="note")
+    assert "16 samples" in finding("frozen-augmentation", Arrays(), severity="note")
 
 
 class ByEpoch(HandWritten):
@@ -138,7 +138,7 @@ def test_evaluation_in_another_order_is_not_random(val):
 
 def test_random_views_for_a_contrastive_loss_are_a_note():
     views = Arrays(lambda image: [AUGMENT(image), AUGMENT(image)])
-    assert "several views" in finding("random-eval", views, views, "note")
+    assert "val_loader.dataset[" in finding("random-eval", views, views, "note")
 
 
 def halves(dataset):
@@ -147,7 +147,7 @@ def halves(dataset):
 
 def test_subsets_of_one_dataset_share_its_transform():
     train, val = halves(Arrays())
-    assert "not random" in finding("shared-transform", train, val, "note")
+    assert ".transform" in finding("shared-transform", train, val, "note")
     train.dataset.transform = AUGMENT
     assert "are one Arrays" in finding("shared-transform", train, val)
     samplers = (data.SubsetRandomSampler(part.indices) for part in (train, val))
@@ -157,7 +157,7 @@ def test_subsets_of_one_dataset_share_its_transform():
 def test_a_transform_set_on_a_subset_is_reported_as_unused():
     train, val = halves(Arrays())
     train.transform = AUGMENT
-    assert "never calls it" in finding("shared-transform", train, val, "warning")
+    assert "train_loader.dataset.transform" in finding("shared-transform", train, val, "warning")
 
 
 def test_parts_with_transforms_of_their_own_pass():

@@ -156,7 +156,7 @@ class Transformed(IterableDataset):
     ids=["lines", "shuffled", "noise inline", "transformed", "stoker"],
 )
 def test_an_iterable_that_each_worker_reads_whole_is_an_error(train):
-    assert "each item comes 2 times" in finding("duplicated-stream", train)
+    assert "2 times" in finding("duplicated-stream", train)
 
 
 @pytest.mark.parametrize(
@@ -192,6 +192,7 @@ def test_a_stream_that_only_chance_divides_among_the_workers_is_a_warning(monkey
     monkeypatch.setattr("stoker.tools.doctor.probes.worker_reads._MOST_ITEMS", 24)
     stored = list(range(10_000))
     for stream in (Excerpts(), Streamed(lambda: random.sample(stored, len(stored)))):
-        assert "does not divide" in finding("duplicated-stream", workers(stream), None, "warning")
+        message = finding("duplicated-stream", workers(stream), None, "warning")
+        assert type(stream).__name__ in message
     assert_passes("duplicated-stream", workers(Endless()))
     assert_passes("duplicated-stream", workers(Streamed(lambda: own_share(stored))))

@@ -31,7 +31,7 @@ def test_deep_images_that_pillow_clips_are_an_error(tmp_path):
     Image.fromarray(GREY[0].astype(np.uint16) * 16).save(paths[77])
     assert f"{paths[77]} (mode I;16, values up to" in finding("clipped-16-bit", files(paths))
     floats = saved(tmp_path, GREY / np.float32(255), "tiff")
-    assert "become black" in finding("clipped-16-bit", Files(floats))
+    assert f"{floats[0]} (floats" in finding("clipped-16-bit", Files(floats))
 
 
 def test_white_documents_small_masks_and_careful_readers_pass(tmp_path):
@@ -105,9 +105,9 @@ def forgiving(path):
 def test_errors_that_are_hidden_or_skipped_are_warnings(paths):
     paths = paths[:8]
     paths[0].write_bytes(b"")
-    assert "hides the error" in finding("unreadable-file", Files(paths, forgiving), None, "warning")
+    assert str(paths[0]) in finding("unreadable-file", Files(paths, forgiving), None, "warning")
     skipping = stoker.DataLoader(files(paths), 4, on_error="skip")
-    assert "skipped" in finding("unreadable-file", skipping, severity="warning")
+    assert str(paths[0]) in finding("unreadable-file", skipping, severity="warning")
 
 
 def test_bytes_after_a_jpegs_end_are_no_damage(paths):

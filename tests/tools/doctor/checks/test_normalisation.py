@@ -79,7 +79,7 @@ def test_a_step_on_what_normalize_returned_is_an_error(train, evidence):
     ids=["inline", "stored", "own clamp", "clipped noise"],
 )
 def test_values_that_only_look_normalised_are_a_warning(train):
-    assert "seem to be normalised" in finding("after-normalize", train, None, "warning")
+    assert "train_loader.dataset[" in finding("after-normalize", train, None, "warning")
 
 
 @pytest.mark.parametrize("late", [JITTER, NORMALISE], ids=["colour", "twice"])

@@ -105,7 +105,9 @@ def weighted(weights, drawn=40, dataset=SORTED, replacement=True):
 def test_weights_must_be_one_a_sample():
     assert "4 weights for 40 samples" in finding("sampler-weights", weighted([1, 2, 3, 4]))
     part = Subset(SORTED, range(30))
-    assert "do not exist" in finding("sampler-weights", weighted([1] * 40, dataset=part))
+    assert "40 weights for 30 samples" in finding(
+        "sampler-weights", weighted([1] * 40, dataset=part)
+    )
     batches = BatchSampler(WeightedRandomSampler([1, 2], 40), 4, False)
     assert finding("sampler-weights", loader(SORTED, batch_size=1, batch_sampler=batches))
     assert "num_samples=2" in finding("sampler-weights", weighted([1, 2] * 20, 2), None, "warning")

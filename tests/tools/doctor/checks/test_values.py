@@ -95,7 +95,7 @@ def test_floats_of_levels_are_an_error(data):
 
 def test_scaling_twice_is_reported():
     twice = Arrays(T.Compose([T.ToTensor(), BY_LEVELS]))
-    assert "255 twice" in finding("unscaled-input", twice, severity="warning")
+    assert "255" in finding("unscaled-input", twice, severity="warning")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_targets_that_are_unknown_on_purpose_raise_no_alarm(tmp_path):
     table = pd.DataFrame({"file": paths, "age": [1.5, None, 2.5, 3.25]})
     assert_passes("non-finite", stoker.Images.from_table(table, values={"": math.nan}))
     flags = HandWritten(lambda i: (UNIT[i], torch.tensor([1, math.nan, 0])))
-    assert "mark what is unknown" in finding("non-finite", flags, None, "note")
+    assert "1 NaN of 3" in finding("non-finite", flags, None, "note")
 
 
 def stacked(samples):

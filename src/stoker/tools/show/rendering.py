@@ -1,4 +1,4 @@
-"""From a batch's numbers to the levels of a picture, without making wrong data look right."""
+"""Turning a batch's values into 8-bit pictures, without making wrong data look right."""
 
 import colorsys
 from collections.abc import Sequence
@@ -24,28 +24,28 @@ _MOST_IDS_LISTED = 12
 
 
 @dataclass
-class Rendering:
+class RenderedField:
     pictures: list[Image.Image]
     # What was done to the values.
     note: str = ""
     warnings: list[str] = field(default_factory=list)
 
 
-def render_images(images: Sequence[torch.Tensor], known: Sequence[Normalisation]) -> Rendering:
+def render_images(images: Sequence[torch.Tensor], known: Sequence[Normalisation]) -> RenderedField:
     """`images` are CHW, on the CPU. All get one mapping, so they can be compared."""
     is_float, channels = images[0].is_floating_point(), len(images[0])
     floats = [image.float() for image in images]
     finite = [image[image.isfinite()] for image in floats]
     ends = torch.tensor([[x.min(), x.max()] for x in finite if len(x)] or [[0.0, 0.0]])
     low, high = float(ends.min()), float(ends.max())
-    notes, warnings = [f"from {_figure(low)} to {_figure(high)}"], []
+    notes, warnings = [f"from {_format_number(low)} to {_format_number(high)}"], []
 
     if not is_float:
         white = 1 if images[0].dtype == torch.bool else 255 if high <= 255 else 65535
         floats = [image / white for image in floats]
-    elif applied := _applied(floats, known, 0 <= low <= high <= 1):
+    elif applied := _choose_normalisation(floats, known, 0 <= low <= high <= 1):
         floats = [applied.undo(image) / applied.white for image in floats]
-        notes.append(f"undid mean {_row(applied.mean)} and std {_row(applied.std)}")
+        notes.append(f"undid mean {_format_row(applied.mean)} and std {_format_row(applied.std)}")
     elif -_MOST_DEVIATIONS < low < -_OVERSHOOT and low < high < _MOST_DEVIATIONS:
         floats = [(image - low) / (high - low) for image in floats]
         notes.append("no normalisation was found, so that range is drawn as black to white")
@@ -54,31 +54,34 @@ def render_images(images: Sequence[torch.Tensor], known: Sequence[Normalisation]
 
     if bad := sum(image.numel() - len(x) for image, x in zip(floats, finite, strict=True)):
         warnings.append(f"{bad:,} values are NaN or infinite, and are drawn in magenta.")
-    warnings += _about_range(_examined(floats))
-    return Rendering(list(map(_picture, floats)), "; ".join(notes), warnings)
+    warnings += _warn_about_range(_sample_pixels(floats))
+    return RenderedField(list(map(_to_picture, floats)), "; ".join(notes), warnings)
 
 
-def render_masks(masks: Sequence[torch.Tensor], images: Sequence[Image.Image]) -> Rendering:
-    """Over their images where the sizes agree, which shows whether the two are aligned."""
-    planes = [_merged(mask.float()) for mask in masks]
+def render_masks(masks: Sequence[torch.Tensor], images: Sequence[Image.Image]) -> RenderedField:
+    """Draws masks over their images if the sizes agree, which shows whether they are aligned."""
+    planes = [_merge_planes(mask.float()) for mask in masks]
     if not all(torch.equal(plane, plane.round()) and plane.isfinite().all() for plane in planes):
         # A depth map or a heat map, or ids that were scaled or interpolated.
         top = max(float(plane.nan_to_num(0, 0, 0).max()) for plane in planes)
-        pictures = [_picture(plane[None] / max(top, 1)) for plane in planes]
-        return Rendering(pictures, f"not whole numbers; drawn with {max(top, 1):.3g} as white")
+        pictures = [_to_picture(plane[None] / max(top, 1)) for plane in planes]
+        return RenderedField(pictures, f"not whole numbers; drawn with {max(top, 1):.3g} as white")
     ids = torch.cat([plane.unique() for plane in planes]).unique().long().tolist()
     listed = some(ids, _MOST_IDS_LISTED) + f", up to {ids[-1]}" * (len(ids) > _MOST_IDS_LISTED)
     note = "a colour for each plane" if max(map(len, masks)) > 1 else f"ids {listed}"
-    return Rendering(list(map(_coloured, planes, images)), note)
+    return RenderedField(list(map(_colour_mask, planes, images)), note)
 
 
-def _applied(
+def _choose_normalisation(
     images: list[torch.Tensor], known: Sequence[Normalisation], is_unit: bool
 ) -> Normalisation | None:
-    """A dataset may hold several, such as one for training and one for testing, or use none."""
+    """The known normalisation that fits the values best, if any.
+
+    A dataset may hold several, such as one for training and one for testing, or use none.
+    """
     if len({len(image) for image in images}) > 1:
         return None
-    values = _examined(images)[:, :, None]
+    values = _sample_pixels(images)[:, :, None]
 
     def misfit(normalisation: Normalisation) -> tuple[bool, float]:
         levels = (normalisation.undo(values) / normalisation.white).nan_to_num(0, 0, 0)
@@ -89,14 +92,14 @@ def _applied(
     return None if best is None or (is_unit and misfit(best)[0]) else best
 
 
-def _examined(images: list[torch.Tensor]) -> torch.Tensor:
-    """A spread of pixels, one row for each channel."""
+def _sample_pixels(images: list[torch.Tensor]) -> torch.Tensor:
+    """Pixels from all over the images, with one row for each channel."""
     channels = min(map(len, images))
     rows = [image[:channels].flatten(1) for image in images]
     return torch.cat([row[:, :: row.shape[1] // _PIXELS_EXAMINED | 1] for row in rows], 1)
 
 
-def _about_range(values: torch.Tensor) -> list[str]:
+def _warn_about_range(values: torch.Tensor) -> list[str]:
     values = values[values.isfinite()]
     if not len(values):
         return []
@@ -106,14 +109,14 @@ def _about_range(values: torch.Tensor) -> list[str]:
         hint = " Were they divided by 255?" if high > _MOST_DEVIATIONS else ""
         return [
             f"{outside:.0%} of the values are clipped: where black is 0 and white is 1, they run "
-            f"from {_figure(low)} to {_figure(high)}.{hint}"
+            f"from {_format_number(low)} to {_format_number(high)}.{hint}"
         ]
     if 1e-6 < high < _DARKEST_WHITE:
         return [f"The brightest value is {high:.2g} of white. Were they divided by 255 twice?"]
     return []
 
 
-def _picture(image: torch.Tensor) -> Image.Image:
+def _to_picture(image: torch.Tensor) -> Image.Image:
     planes = image[:3] if len(image) >= 3 else image[:1].expand(3, -1, -1)
     levels = (planes.nan_to_num(0, 0, 0).clamp(0, 1) * 255).round().byte()
     rows = np.ascontiguousarray(levels.permute(1, 2, 0).numpy())
@@ -121,33 +124,33 @@ def _picture(image: torch.Tensor) -> Image.Image:
     return Image.fromarray(rows)
 
 
-def _merged(mask: torch.Tensor) -> torch.Tensor:
-    """One plane for each object or class becomes one plane of ids."""
+def _merge_planes(mask: torch.Tensor) -> torch.Tensor:
+    """Turns a plane for each object or class into one plane of ids."""
     if len(mask) == 1:
         return mask[0]
     return (mask.argmax(0) + 1.0) * (mask.amax(0) > 0) if len(mask) else mask.sum(0)
 
 
-def _coloured(plane: torch.Tensor, image: Image.Image) -> Image.Image:
+def _colour_mask(plane: torch.Tensor, image: Image.Image) -> Image.Image:
     ids, places = plane.long().unique(return_inverse=True)
-    palette = np.array(list(map(_colour, ids.tolist())), np.uint8)
+    palette = np.array(list(map(_id_colour, ids.tolist())), np.uint8)
     mask = Image.fromarray(palette[places.numpy()])
     if mask.size != image.size:
         return mask
     return Image.blend(image.convert("L").convert("RGB"), mask, 0.6)
 
 
-def _colour(number: int) -> tuple[int, ...]:
+def _id_colour(number: int) -> tuple[int, ...]:
     if number <= 0 or number == _IGNORED_ID:
         return (255, 255, 255) if number else (0, 0, 0)
     # Steps of the golden ratio keep the hues of neighbouring ids apart.
     return tuple(round(255 * x) for x in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 1))
 
 
-def _row(values: Sequence[float]) -> str:
+def _format_row(values: Sequence[float]) -> str:
     shown = ", ".join(f"{value:.4g}" for value in values[:4]) + ", ..." * (len(values) > 4)
     return f"({shown})" if len(values) > 1 else shown
 
 
-def _figure(value: float) -> str:
+def _format_number(value: float) -> str:
     return f"{value:,.0f}" if 999 < abs(value) < 1e9 else f"{value:.3g}"
