@@ -41,7 +41,7 @@ class BatchContents:
     masks: list[ImageField]
     labels: BatchField | None
     # Every leaf of the batch, including those above.
-    columns: list[BatchField]
+    fields: list[BatchField]
 
 
 def contents_of(batch: Any, size: int | None = None) -> BatchContents:

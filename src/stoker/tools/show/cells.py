@@ -66,7 +66,7 @@ def drawable_contents(batch: Any, size: int | None) -> BatchContents:
     contents = contents_of(batch, size)
     if not contents.views:
         parts = ", ".join(
-            f"batch{path} is {_describe_values(values)}" for path, values in contents.columns[:8]
+            f"batch{path} is {_describe_values(values)}" for path, values in contents.fields[:8]
         )
         raise ValueError(
             f"the batch has no images to show: {printable(parts) or 'it holds no tensors'}. Images "

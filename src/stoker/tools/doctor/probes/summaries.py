@@ -241,14 +241,14 @@ def _add_measurements(
 def measure_fields(contents: BatchContents) -> list[FieldStats]:
     """Statistics of each numeric field of the batch's first sample."""
     fields = []
-    for path, rows in contents.columns:
+    for path, rows in contents.fields:
         value = rows[0]
         if isinstance(value, list) and not all(isinstance(x, numbers.Number) for x in value):
             continue
         values = np.ravel(as_array(value) if isinstance(value, torch.Tensor) else value)
         if values.dtype.kind not in "biufc":
             continue
-        is_input = (contents.views or contents.columns)[0].path.startswith(path)
+        is_input = (contents.views or contents.fields)[0].path.startswith(path)
         is_finite = np.isfinite(values)
         faults = values[~is_finite]
         nans = int(np.isnan(faults).sum())
