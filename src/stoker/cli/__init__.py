@@ -1,6 +1,6 @@
 """The `stoker` command: arguments, exit codes, and no traceback for a user's mistake.
 
-Each command is a module with `add(commands)` and `run(options)`.
+Each command has a function that adds its parser, and sets `run` to the function that runs it.
 """
 
 import argparse
@@ -13,11 +13,17 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from stoker.cli import bench, cache, check, doctor, show, stats
-from stoker.cli.exits import Exit
-from stoker.cli.output import complain
+from stoker.cli import bench, cache, data, doctor
+from stoker.cli.output import ExitCode, print_message
 
-_COMMANDS = (check, stats, show, doctor, bench, cache)
+_COMMANDS = (
+    data.add_check,
+    data.add_stats,
+    data.add_show,
+    doctor.add_doctor,
+    bench.add_bench,
+    cache.add_cache,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,31 +33,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             # The terminal's encoding may lack a letter of some file's name.
             stream.reconfigure(errors="backslashreplace")
-    options = _parsed(list(sys.argv[1:] if arguments is None else arguments))
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: print_message(f"warning: {message}")
             # Pillow's remarks on single files do not name them, and would bury the result.
             warnings.filterwarnings("ignore", module="PIL")
             code = int(options.run(options))
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return Exit.INTERRUPTED
+        return ExitCode.INTERRUPTED
     except BrokenPipeError:
         # Python flushes again on its way out, and would report the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.PIPE_CLOSED
+        return ExitCode.PIPE_CLOSED
     except Exception as error:
         if not _is_bad_input(error):
             traceback.print_exc()
-            return Exit.CRASHED
-        complain(str(error) or type(error).__name__, *getattr(error, "__notes__", ()))
-        return Exit.BAD_INPUT
+            return ExitCode.CRASHED
+        print_message(str(error) or type(error).__name__, *getattr(error, "__notes__", ()))
+        return ExitCode.BAD_INPUT
     return code
 
 
 def _is_bad_input(error: Exception) -> bool:
-    """Pillow meets a damaged file with exceptions of any type."""
+    """Any exception from inside Pillow counts, since a damaged file can cause any type."""
     modules = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
     )
@@ -60,20 +66,21 @@ def _is_bad_input(error: Exception) -> bool:
     )
 
 
-def _parsed(arguments: list[str]) -> argparse.Namespace:
+def _parse(arguments: list[str]) -> argparse.Namespace:
     # argparse cannot take free arguments both before and after an option.
     passes_on = arguments[:1] == ["doctor"] and "--" in arguments
     end = arguments.index("--") if passes_on else len(arguments)
-    return _parser().parse_args(arguments[:end], argparse.Namespace(passed_on=arguments[end + 1 :]))
+    return _make_parser().parse_args(
+        arguments[:end], argparse.Namespace(passed_on=arguments[end + 1 :])
+    )
 
 
-def _parser() -> argparse.ArgumentParser:
+def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="stoker", description="A fast, exact image data loader.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        command = module.add(commands)
+    for add_command in _COMMANDS:
+        command = add_command(commands)
         # An abbreviation would stop working when a flag is added.
         command.allow_abbrev = False
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-        command.set_defaults(run=module.run)
     return parser

@@ -8,14 +8,12 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from stoker.cli.output import progress
-from stoker.tools.check.opening import IMAGES_FLAGS, open_subject
-from stoker.tools.check.subject import Subject
+from stoker.tools.check.subject import IMAGES_FLAGS, Subject, open_dataset
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 # Each is the argument of `Images.from_table` with that name.
 _TABLE_FLAGS = ("root", "image", "labels", "separator", "values", "encoding")
-# These are arguments of `Images`, and so are for any kind of data.
 _FLAGS = (*_TABLE_FLAGS, *IMAGES_FLAGS)
 _LIST_FLAGS = ("labels", "classes")
 
@@ -58,19 +56,19 @@ def add_data_flags(command: argparse.ArgumentParser) -> None:
     )
     table.add_argument("--separator", metavar="TEXT", help="what stands between a cell's labels")
     table.add_argument(
-        "--values", type=_meanings, metavar="JSON", help="what cells mean, as in '{\"-1\": 0}'"
+        "--values", type=_parse_values, metavar="JSON", help="what cells mean, as in '{\"-1\": 0}'"
     )
     table.add_argument("--encoding", metavar="NAME", help="that of its text, such as cp1251")
 
 
-def open_data(options: argparse.Namespace, *, despite_missing: bool = False) -> Subject:
+def open_data(options: argparse.Namespace, *, allow_missing: bool = False) -> Subject:
     with data_options(options) as given, progress("listing", None):
-        return open_subject(options.data, given, despite_missing=despite_missing)
+        return open_dataset(options.data, given, allow_missing=allow_missing)
 
 
 @contextmanager
 def data_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """For `Images` and its methods. An error that names one of them is told the flag."""
+    """Gives the flags as arguments for `Images`, and adds the flag to an error that names one."""
     given = {flag: value for flag in _FLAGS if (value := getattr(options, flag)) is not None}
     for flag in given.keys() & _LIST_FLAGS:
         given[flag] = list(filter(None, given[flag]))
@@ -83,14 +81,14 @@ def data_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 
 def _flags_for(message: str) -> str:
-    """The library's messages name its own arguments."""
+    """The library's messages name its arguments, so this says which flag each is."""
     hints = [f"{flag}= is --{flag}" for flag in _FLAGS if re.search(rf"\b{flag}=", message)]
     return ", ".join(
         hints + [f"{flag}=[] is --{flag} ''" for flag in _LIST_FLAGS if f"{flag}=[]" in message]
     )
 
 
-def _meanings(text: str) -> dict[str, Any]:
+def _parse_values(text: str) -> dict[str, Any]:
     try:
         meanings = json.loads(text)
     except ValueError:

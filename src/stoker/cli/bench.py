@@ -1,16 +1,15 @@
-"""`stoker bench`."""
+"""`stoker bench`: its arguments. The measuring is in `tools.bench`."""
 
 import argparse
 import dataclasses
 from pathlib import Path
 
 from stoker.cli.arguments import Commands, add_data_flags, data_options, positive
-from stoker.cli.exits import Exit
-from stoker.cli.output import print_json
+from stoker.cli.output import ExitCode, print_json
 from stoker.tools.bench.run import bench
 
 
-def add(commands: Commands) -> argparse.ArgumentParser:
+def add_bench(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "bench",
         help="compare stoker with torch's loader",
@@ -40,10 +39,11 @@ def add(commands: Commands) -> argparse.ArgumentParser:
         metavar="N",
         help="timed epochs each (default: %(default)s)",
     )
+    command.set_defaults(run=_run)
     return command
 
 
-def run(options: argparse.Namespace) -> Exit:
+def _run(options: argparse.Namespace) -> ExitCode:
     def say(text: str) -> None:
         if not options.json:
             print(text, flush=True)
@@ -52,4 +52,4 @@ def run(options: argparse.Namespace) -> Exit:
         outcome = bench(options.data, given, options.images, options.rounds, say)
     if options.json:
         print_json(dataclasses.asdict(outcome))
-    return Exit.FINE if outcome.identical else Exit.FOUND
+    return ExitCode.OK if outcome.identical else ExitCode.PROBLEMS_FOUND

@@ -11,13 +11,12 @@ from stoker.cache.folder import Entry, entries
 from stoker.cache.header import Label
 from stoker.cache.settings import size_text
 from stoker.cli.arguments import Commands
-from stoker.cli.exits import Exit
-from stoker.cli.output import print_json
+from stoker.cli.output import ExitCode, print_json
 from stoker.errors import printable
 from stoker.tools.text import table
 
 
-def add(commands: Commands) -> argparse.ArgumentParser:
+def add_cache(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "cache",
         help="list or clear the caches in a folder",
@@ -31,10 +30,11 @@ def add(commands: Commands) -> argparse.ArgumentParser:
         action="store_true",
         help="delete them, and nothing else; a running job starts a new one with its next epoch",
     )
+    command.set_defaults(run=_run)
     return command
 
 
-def run(options: argparse.Namespace) -> Exit:
+def _run(options: argparse.Namespace) -> ExitCode:
     if not options.folder.is_dir():
         raise ValueError(f"{options.folder} is not a folder. Name the loader's cache_dir.")
     found = list(entries(options.folder))
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> Exit:
         print(f"\nDeleted {total}.{rest}")
     else:
         print(f"\n{total} in all. --clear deletes them.")
-    return Exit.FINE
+    return ExitCode.OK
 
 
 def _delete(entry: Entry) -> bool:

@@ -1,4 +1,4 @@
-"""Plain-text tables."""
+"""Text for a terminal: tables, counts, and names that are cut to fit."""
 
 import textwrap
 import unicodedata
@@ -12,21 +12,20 @@ def table(rows: Sequence[Sequence[object]], right: Container[int] = ()) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = (
-        "  ".join(_padded(cell, widths[n], n in right) for n, cell in enumerate(row))
-        for row in cells
+        "  ".join(_pad(cell, widths[n], n in right) for n, cell in enumerate(row)) for row in cells
     )
     return "\n".join(line.rstrip() for line in lines)
 
 
 def fitted(text: str, width: int) -> str:
-    """Cut or padded to take exactly `width` columns of a terminal."""
+    """Cuts or pads the text to take exactly `width` columns of a terminal."""
     text = printable(text)[:width]
     while _width(text) > width:
         text = text[:-1]
-    return _padded(text, width, False)
+    return _pad(text, width, False)
 
 
-def _padded(text: str, width: int, on_the_right: bool) -> str:
+def _pad(text: str, width: int, on_the_right: bool) -> str:
     padding = " " * (width - _width(text))
     return padding + text if on_the_right else text + padding
 
@@ -50,10 +49,10 @@ def some(examples: Iterable[object], most: int = 3, separator: str = ", ") -> st
 
 
 def clipped(text: str, most: int) -> str:
-    """Without its middle, since names often differ only at one end."""
+    """Leaves out the middle, since names often differ only at one end."""
     return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
 
 
 def wrapped(text: str, width: int) -> list[str]:
-    """For a terminal. A path stays in one piece, so that it can be copied."""
+    """Escapes and wraps the text. A path stays in one piece, so that it can be copied."""
     return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)

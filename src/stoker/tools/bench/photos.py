@@ -40,7 +40,7 @@ def generate(folder: Path, count: int) -> None:
     generator = np.random.default_rng(0)
     for number in range(count):
         size = (500, 375) if number % 4 else (375, 500)
-        # Noise at several scales, so that it compresses as a photograph does.
+        # Noise at several scales compresses as a photograph does.
         picture = np.full((size[1], size[0], 3), 128.0)
         for cell, contrast, channels in ((96, 45, 3), (16, 18, 3), (4, 12, 1), (1, 5, 1)):
             for channel in range(channels):

@@ -26,7 +26,7 @@ _GENERATED = 128
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BenchResult:
     """The fields are the keys of `--json`."""
 
     identical: bool
@@ -41,7 +41,7 @@ def bench(
     images: int,
     rounds: int,
     say: Callable[[str], None],
-) -> Outcome:
+) -> BenchResult:
     """`say` gets each part of the report as soon as it is known."""
     transform = transforms.Compose(
         [
@@ -70,8 +70,8 @@ def bench(
         return _compare(photos.AnyFolder(folder, transform), images, rounds, say)
 
 
-def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None]) -> Outcome:
-    # Spread over a large dataset, and repeated over a small one.
+def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None]) -> BenchResult:
+    # The epoch is spread over a large dataset, and repeats a small one.
     epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
     workers = system.cpu_share()
     # A few photos would all be cached, which says nothing about a large dataset.
@@ -79,8 +79,8 @@ def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None])
     stock = data.DataLoader(epoch, _BATCH_SIZE, True, num_workers=workers, persistent_workers=True)
     say(f"\n{ours.explain()}\n")
     different = _count_different(ours)
-    _speed(stock)  # Starts its workers.
-    speeds = [(_speed(stock), _speed(ours)) for _ in range(rounds)]
+    _measure_speed(stock)  # This epoch starts its workers, and does not count.
+    speeds = [(_measure_speed(stock), _measure_speed(ours)) for _ in range(rounds)]
     slow, fast = map(statistics.median, zip(*speeds, strict=True))
     rows = [
         ("loader", "images/s", "ratio"),
@@ -92,7 +92,7 @@ def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None])
         say(f"Batches DIFFERENT: {different} of {len(ours)} are not what dataset[index] gives.")
     else:
         say(f"Batches identical: all {len(ours)} equal dataset[index] under the same seeds.")
-    return Outcome(not different, workers, slow, fast)
+    return BenchResult(not different, workers, slow, fast)
 
 
 def _count_different(loader: DataLoader[Any]) -> int:
@@ -111,7 +111,7 @@ def _fields(batch: Any) -> list[torch.Tensor]:
     return batch if isinstance(batch, list) else [batch]
 
 
-def _speed(loader: Iterable[Any]) -> float:
+def _measure_speed(loader: Iterable[Any]) -> float:
     started = time.perf_counter()
     count = sum(len(_fields(batch)[0]) for batch in loader)
     return count / (time.perf_counter() - started)

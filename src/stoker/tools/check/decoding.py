@@ -1,4 +1,4 @@
-"""Decoding one file on a thread, within the memory that the threads have together."""
+"""Decoding single files on threads, saying why one fails, and reporting progress."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,8 @@ from stoker.io.sources.readers import undecoded
 
 
 @contextmanager
-def decoded(pixels: FilePixels, index: int, threads: Threads) -> Iterator[Image.Image]:
+def decode_within_budget(pixels: FilePixels, index: int, threads: Threads) -> Iterator[Image.Image]:
+    """The image counts against the memory that the threads share, until the context ends."""
     file = pixels.path(index)
     if pixels.is_remote:
         file = Fetched(pixels.name(index), pixels.read(index))

@@ -1,7 +1,7 @@
 """Files that give the same pixels.
 
-The census's keys only pick the suspects: a mirrored copy has the same key. Their bytes are hashed
-next, and where those differ, their pixels.
+Files with equal keys in the scan are only candidates, since a mirrored copy has the same key. Their
+bytes are hashed next, and where those differ, their pixels.
 """
 
 import hashlib
@@ -19,9 +19,10 @@ from stoker.backends.native.handoff import strips_of
 from stoker.backends.native.threads import Threads
 from stoker.rng.draws import Ints
 from stoker.tools.check.census import Census
-from stoker.tools.check.decoding import decoded
+from stoker.tools.check.decoding import decode_within_budget
 from stoker.tools.check.progress import Advance, Progress
 from stoker.tools.check.subject import Subject
+from stoker.tools.text import counted
 
 _DIGEST_BYTES = 16
 _FILES_A_TASK = 8
@@ -29,11 +30,25 @@ _MOST_WAITING = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Duplicate:
+class DuplicateGroup:
     indices: Ints
     # "bytes" if all the files are copies of one, or else "pixels".
     same: str
     labels_differ: bool
+
+    @property
+    def title(self) -> str:
+        ending = " and DIFFERENT LABELS" if self.labels_differ else ""
+        return f"{len(self.indices):,} files with the same {self.same}{ending}"
+
+    def examples(self, data: Subject, most: int) -> list[int]:
+        """The first files, and among them one with another label if there is any."""
+        chosen: list[int] = self.indices[:most].tolist()
+        if self.labels_differ:
+            label = data.label(chosen[0])
+            other = next(int(index) for index in self.indices if data.label(index) != label)
+            chosen[-1] = max(chosen[-1], other)
+        return chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,37 +67,45 @@ class Duplicates:
     def spare_count(self) -> int:
         return len(self.members) - len(self)
 
-    def __iter__(self) -> Iterator[Duplicate]:
-        """Those with different labels first, and otherwise in the dataset's order."""
+    @property
+    def summary(self) -> str:
+        spare = counted(self.spare_count, "spare copy", "spare copies")
+        differing = int(self.labels_differ.sum())
+        ending = f"; labels differ in {differing:,}" if differing else ""
+        return f"{counted(len(self), 'group')} with {spare}{ending}"
+
+    def __iter__(self) -> Iterator[DuplicateGroup]:
+        """Groups whose labels differ come first. Otherwise they are in the dataset's order."""
         for group in np.argsort(~self.labels_differ, kind="stable"):
             indices = self.members[self.bounds[group] : self.bounds[group + 1]]
             same = "bytes" if self.by_bytes[group] else "pixels"
-            yield Duplicate(indices, same, bool(self.labels_differ[group]))
+            yield DuplicateGroup(indices, same, bool(self.labels_differ[group]))
 
 
 def find_duplicates(
-    subject: Subject, census: Census, threads: Threads, progress: Progress
+    data: Subject, scan: Census, threads: Threads, progress: Progress
 ) -> Duplicates:
-    readable = np.flatnonzero(census.readable)
-    suspects = readable[_are_repeated(census.keys[readable])]
-    with progress("comparing bytes", len(suspects)) as advance:
-        files = _first_alike(suspects, partial(_hash_file, subject), threads, advance)
+    readable = np.flatnonzero(scan.readable)
+    candidates = readable[_are_repeated(scan.keys[readable])]
+    with progress("comparing bytes", len(candidates)) as advance:
+        files = _find_first_alike(candidates, partial(_hash_file, data), threads, advance)
+    # `files` has, for each candidate, the first sample that has its bytes.
     originals = np.unique(files)
-    rivals = originals[_are_repeated(census.keys[originals])]
-    # For each sample, the first one with its pixels. Known only for `originals`.
-    pictures = np.arange(len(subject))
-    with progress("comparing pixels", len(rivals)) as advance:
-        pictures[rivals] = _first_alike(
-            rivals, partial(_hash_pixels, subject, threads), threads, advance
+    undecided = originals[_are_repeated(scan.keys[originals])]
+    # For each of `originals`, the first sample that has its pixels.
+    pictures = np.arange(len(data))
+    with progress("comparing pixels", len(undecided)) as advance:
+        pictures[undecided] = _find_first_alike(
+            undecided, partial(_hash_pixels, data, threads), threads, advance
         )
 
     groups = pictures[files]
     kept = np.flatnonzero(_are_repeated(groups))
     kept = kept[np.argsort(groups[kept], kind="stable")]
-    members, groups, files = suspects[kept], groups[kept], files[kept]
+    members, groups, files = candidates[kept], groups[kept], files[kept]
     bounds = np.append(np.flatnonzero(members == groups), len(members))
     by_bytes = ~np.isin(groups[bounds[:-1]], groups[files != groups])
-    differ = (_labels_differ(subject, members[a:b]) for a, b in itertools.pairwise(bounds))
+    differ = (_labels_differ(data, members[a:b]) for a, b in itertools.pairwise(bounds))
     return Duplicates(members, bounds, by_bytes, np.fromiter(differ, bool))
 
 
@@ -91,30 +114,30 @@ def _are_repeated(values: NDArray[np.integer]) -> NDArray[np.bool_]:
     return np.isin(values, ordered[1:][ordered[1:] == ordered[:-1]])
 
 
-def _first_alike(
+def _find_first_alike(
     indices: Ints, digest_of: Callable[[int], bytes], threads: Threads, advance: Advance
 ) -> Ints:
     """For each of the ascending `indices`, the first of them that has its digest."""
     digests = bytearray()
     waiting: deque[Future[bytes]] = deque()
 
-    def land() -> None:
+    def collect() -> None:
         digests.extend(made := waiting.popleft().result())
         advance(len(made) // _DIGEST_BYTES)
 
     for start in range(0, len(indices), _FILES_A_TASK):
         chosen = indices[start : start + _FILES_A_TASK].tolist()
-        waiting.append(threads.submit(_digests, digest_of, chosen))
+        waiting.append(threads.submit(_digest_all, digest_of, chosen))
         if len(waiting) > _MOST_WAITING:
-            land()
+            collect()
     while waiting:
-        land()
+        collect()
     whole = np.frombuffer(digests, f"V{_DIGEST_BYTES}")
     _, firsts, inverse = np.unique(whole, return_index=True, return_inverse=True)
     return indices[firsts[inverse]]
 
 
-def _digests(digest_of: Callable[[int], bytes], indices: list[int]) -> bytes:
+def _digest_all(digest_of: Callable[[int], bytes], indices: list[int]) -> bytes:
     digests = b""
     for index in indices:
         try:
@@ -122,24 +145,24 @@ def _digests(digest_of: Callable[[int], bytes], indices: list[int]) -> bytes:
         except ConnectionError:
             raise
         except Exception:
-            # A file that has gone since the census is like no other.
+            # A file that has gone since the scan is like no other.
             digests += index.to_bytes(_DIGEST_BYTES)
     return digests
 
 
-def _hash_file(subject: Subject, index: int) -> bytes:
-    return hashlib.sha256(subject.pixels.read(index)).digest()
+def _hash_file(data: Subject, index: int) -> bytes:
+    return hashlib.sha256(data.pixels.read(index)).digest()
 
 
-def _hash_pixels(subject: Subject, threads: Threads, index: int) -> bytes:
-    with decoded(subject.pixels, index, threads) as image:
+def _hash_pixels(data: Subject, threads: Threads, index: int) -> bytes:
+    with decode_within_budget(data.pixels, index, threads) as image:
         digest = hashlib.sha256(str(image.size).encode())
         for strip in strips_of(image):
             digest.update(strip.tobytes())
     return digest.digest()
 
 
-def _labels_differ(subject: Subject, indices: Ints) -> bool:
-    labels = map(subject.label, indices)
+def _labels_differ(data: Subject, indices: Ints) -> bool:
+    labels = map(data.label, indices)
     first = next(labels)
     return any(label != first for label in labels)

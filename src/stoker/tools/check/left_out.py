@@ -1,6 +1,6 @@
-"""Files that are there, but not in the dataset.
+"""Files that lie among a dataset's, but are not samples of it.
 
-They are found by comparing the folders with the dataset, so they cannot disagree with it.
+They are found by comparing the folders with the dataset, so the list cannot disagree with it.
 """
 
 import os
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stoker.datasets.scan import is_junk, readable_extensions
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.io.sources.strings import PackedStrings
-from stoker.tools.check.subject import Origin, Subject
+from stoker.tools.check.subject import DataKind, Subject
 
 _REASONS = (
     "in no row of the table",
@@ -41,7 +41,7 @@ class LeftOut:
                 yield reason, self.paths.select(rows)
 
 
-def find_left_out(subject: Subject) -> LeftOut:
+def find_left_out(data: Subject) -> LeftOut:
     reasons = bytearray()
 
     def paths(found: Iterable[tuple[str, int]]) -> Iterator[str]:
@@ -49,20 +49,20 @@ def find_left_out(subject: Subject) -> LeftOut:
             reasons.append(reason)
             yield path
 
-    search = {Origin.FOLDER: _in_folder, Origin.TABLE: _beside_table}.get(subject.origin)
-    found = search(subject) if search and not subject.pixels.is_remote else ()
+    search = {DataKind.FOLDER: _search_folder, DataKind.TABLE: _search_beside_table}.get(data.kind)
+    found = search(data) if search and not data.pixels.is_remote else ()
     packed = PackedStrings.of(paths(found))
     return LeftOut(packed, np.frombuffer(reasons, np.uint8))
 
 
-class _Used:
-    """The dataset's paths in 8 bytes each."""
+class _UsedPaths:
+    """A set of the dataset's paths that keeps only an 8-byte hash of each."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, data: Subject) -> None:
         self.folders: set[str] = set()
-        self._hashes = np.empty(len(subject), np.int64)
-        for index in range(len(subject)):
-            path = subject.path(index)
+        self._hashes = np.empty(len(data), np.int64)
+        for index in range(len(data)):
+            path = data.path(index)
             self._hashes[index] = hash(path)
             self.folders.add(os.path.dirname(path))
         self._hashes.sort()
@@ -77,8 +77,8 @@ class _Used:
         return bool(place < len(self._hashes) and self._hashes[place] == hash(path))
 
 
-def _in_folder(subject: Subject) -> Iterator[tuple[str, int]]:
-    used, extensions, waiting = _Used(subject), readable_extensions(), [subject.root]
+def _search_folder(data: Subject) -> Iterator[tuple[str, int]]:
+    used, extensions, waiting = _UsedPaths(data), readable_extensions(), [data.root]
     while waiting:
         folder, inner = waiting.pop(), []
         for path in used.others_in(folder):
@@ -93,7 +93,7 @@ def _in_folder(subject: Subject) -> Iterator[tuple[str, int]]:
         waiting.extend(reversed(inner))
 
 
-def _leads_to_samples(link: str, used: _Used) -> bool:
+def _leads_to_samples(link: str, used: _UsedPaths) -> bool:
     return link in used.folders or any(folder.startswith(link + os.sep) for folder in used.folders)
 
 
@@ -105,9 +105,9 @@ def _why_not_read(path: str, extensions: frozenset[str]) -> int:
     return _NO_CLASS if os.path.splitext(path)[1].lower() in extensions else _NO_IMAGE
 
 
-def _beside_table(subject: Subject) -> Iterator[tuple[str, int]]:
-    """Only in the folders that the table uses: others hold masks, or another table's images."""
-    used = _Used(subject)
+def _search_beside_table(data: Subject) -> Iterator[tuple[str, int]]:
+    """Skips the folders that the table does not use, which may hold masks or another split."""
+    used = _UsedPaths(data)
     for folder in sorted(used.folders):
         for path in used.others_in(folder):
             if IMAGE_ENDING.search(path) and not is_junk(os.path.basename(path)):

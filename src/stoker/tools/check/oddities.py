@@ -13,7 +13,7 @@ from stoker.io.sources.readers import CarefulReader
 
 
 class Odd(enum.IntFlag):
-    """In the order in which they are reported."""
+    """They are reported in this order."""
 
     DAMAGED = enum.auto()
     BLANK = enum.auto()
@@ -50,13 +50,13 @@ MEANINGS = {
     Odd.EXTREME_RATIO: "one side is over 4 times the other",
 }
 _GREY_MODES = ("1", "L", "LA", "I", "F")
-# How a decoder is told that the file has more than 8 bits a channel.
+# A raw mode like this tells a decoder that the file has more than 8 bits a channel.
 _DEEP_RAW_MODE = re.compile(r";16[BLN]")
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """What a file is before it becomes RGB."""
+    """How a file is stored, before it is converted to RGB."""
 
     format: str
     mode: str
@@ -69,12 +69,12 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Observer(CarefulReader):
-    """Reads as the dataset does, and notes the encoding on the way. That spares a second open."""
+    """Reads as the dataset does, and notes the encoding on the way. No file is opened twice."""
 
     seen: list[Encoding] = field(default_factory=list)
 
     def _turn(self, image: Image.Image) -> int:
-        # Before asking for the orientation, which may load the image and drop its tiles.
+        # This comes before asking for the orientation, which may load the image and drop its tiles.
         is_deep = image.mode[0] in "IF" or _DEEP_RAW_MODE.search(str(getattr(image, "tile", "")))
         turn = super()._turn(image)
         kind = "JPEG" if image.format == "MPO" else str(image.format)
@@ -107,7 +107,7 @@ def is_misnamed(path: str, kind: str) -> bool:
 
 
 def odd_sizes(sizes: NDArray[np.int32]) -> NDArray[np.uint16]:
-    """Judged against the others: 28 pixels are nothing odd in MNIST."""
+    """Each size is judged against the others, since 28 pixels are nothing odd in MNIST."""
     short, long = sizes.min(axis=1), sizes.max(axis=1)
     pixels = sizes.prod(axis=1, dtype=np.int64)
     odd = np.zeros(len(sizes), np.uint16)

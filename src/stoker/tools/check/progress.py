@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-# Takes the number of files that were just done.
+# Long work reports its progress through these two, and the command line draws it. This one is
+# called with the number of files that were just done.
 Advance = Callable[[int], object]
-# Takes a title and the number of files.
+# This one starts a bar, from a title and the number of files.
 Progress = Callable[[str, int], AbstractContextManager[Advance]]

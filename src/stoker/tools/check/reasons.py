@@ -11,17 +11,20 @@ _WEB_PAGES = (b"<!doctype", b"<html", b"<?xml", b"<head")
 
 
 def reason_for(error: Exception, file: File) -> str:
-    """Raises an error that says nothing about the file, so that it is not deleted for it."""
+    """A few words, without the file's name.
+
+    A lost connection is raised instead, so that nobody deletes a good file because of it.
+    """
     if isinstance(error, ConnectionError):
         raise error
     if isinstance(error, UnidentifiedImageError):
-        return _what_it_is(file)
+        return _describe_content(file)
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno).lower()
     return str(error) or type(error).__name__
 
 
-def _what_it_is(file: File) -> str:
+def _describe_content(file: File) -> str:
     try:
         with opened(file) as stream:
             head = stream.read(_HEAD_BYTES)
