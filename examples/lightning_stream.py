@@ -1,4 +1,4 @@
-"""Resuming a loader without a length under Lightning, which reads such a one a batch ahead.
+"""Resuming a loader without a length under Lightning, which reads such a loader a batch ahead.
 
 python examples/lightning_stream.py photos/ runs/ [runs/step=4.ckpt]
 """

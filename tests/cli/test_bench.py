@@ -1,8 +1,6 @@
 import pytest
-import torch
 
-from stoker import cli
-from stoker.runtime.executors.native import NativeStage
+from stoker import cli, seeded
 from tests.commands import as_json
 
 QUICK = ["--images", "4", "--rounds", "1"]
@@ -37,7 +35,7 @@ def test_bench_takes_a_table(photo_root, tmp_path, capsys):
 
 
 def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
-    monkeypatch.setattr(NativeStage, "_deliver", lambda *_: [torch.zeros(4), torch.zeros(4)])
+    monkeypatch.setattr("stoker.tools.bench.run.seeded", lambda seed: seeded(seed ^ 1))
     assert cli.main(["bench", str(photo_root), *QUICK]) == 1
     assert "DIFFERENT" in capsys.readouterr().out
 

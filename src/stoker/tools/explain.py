@@ -7,12 +7,12 @@ from stoker.cache.file import CacheFile
 from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import size_text
 from stoker.cache.stores import Stores
-from stoker.errors import printable
+from stoker.errors import list_some, printable
 from stoker.frontend.held import decodes_files, held_transforms
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.stage import DevicePlan
-from stoker.tools.text import some, table
+from stoker.tools.text import table
 
 _BYTES_A_WINDOW = 8 * len(Place)
 _MOST_STAND_INS = 6
@@ -79,9 +79,10 @@ def _counter_notes(counters: Counters) -> Iterator[str]:
 
 
 def _stand_in_notes(plan: Plan) -> Iterator[str]:
-    paths = some((printable(path) for path, _ in held_transforms(plan.program)), _MOST_STAND_INS)
-    if not paths:
+    held = [printable(path) for path, _ in held_transforms(plan.program)]
+    if not held:
         return
+    paths = list_some(held, _MOST_STAND_INS)
     if plan.workers:
         yield f"Replaced in each worker by a stand-in that runs the native kernels: {paths}."
     else:

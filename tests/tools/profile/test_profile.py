@@ -293,10 +293,11 @@ def test_it_moves_no_epoch_and_no_generator_in_the_middle_of_a_pass():
         loader = stoker.DataLoader(Noisy(), 4, sampler=sampler)
         batches = iter(loader)
         first = next(batches), next(batches)
-        counters, waits = copy.copy(counters_of(loader)), copy.copy(loader._waits.telling())
+        counters = copy.copy(counters_of(loader))
         if profiles:
-            loader.profile()
-        assert (counters, waits) == (counters_of(loader), loader._waits.telling())
+            waits = copy.copy(loader.profile()._measured.waits)
+            assert (waits.batches, waits) == (2, loader.profile()._measured.waits)
+        assert counters_of(loader) == counters
         return (
             first,
             loader.state_dict(),

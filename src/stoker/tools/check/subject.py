@@ -20,13 +20,12 @@ from stoker.datasets.table.grid import Grid, TableColumn
 from stoker.datasets.table.options import Options
 from stoker.datasets.table.read import open_table
 from stoker.datasets.table.roles import image_column
-from stoker.errors import StokerWarning, warn
+from stoker.errors import StokerWarning, list_some, warn
 from stoker.io import remote
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 from stoker.io.urls import absolute, as_given, is_url, joined, parent_and_name, public, shown
 from stoker.rng.draws import Ints
-from stoker.tools.text import some
 
 # Compressed tars match too, since the error of `from_tar` says what to do with them.
 _TAR = re.compile(r"\.(?:tar(?:\.\w+)?|tgz|tbz2?|txz)$", re.IGNORECASE)
@@ -204,7 +203,7 @@ def _shard_pattern(place: str) -> str:
 
 
 def _open_shards(patterns: list[str], options: dict[str, Any]) -> Subject:
-    title = some(map(public, patterns), 1)
+    title = list_some(map(public, patterns), 1)
     data = Subject(
         _read_images(Images.from_tar, patterns, options), DataKind.SHARDS, title, root=""
     )

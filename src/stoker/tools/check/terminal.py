@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from stoker.errors import printable
+from stoker.errors import list_some, printable
 from stoker.tools.check.oddities import MEANINGS
 from stoker.tools.check.results import CheckResults, ClassBalance
 from stoker.tools.check.subject import Subject
-from stoker.tools.text import clipped, counted, some, table
+from stoker.tools.text import clipped, counted, table
 
 _MOST_UNREADABLE, _MOST_GROUPS, _MOST_CLASSES, _MOST_ENCODINGS = 20, 8, 12, 6
 _EXAMPLES = 3
@@ -56,7 +56,7 @@ def balance_lines(balance: ClassBalance) -> Iterator[str]:
 
 def _overview_lines(results: CheckResults) -> Iterator[str]:
     formats = (f"{count:,} {name}" for name, count in results.scan.encodings.most_common())
-    yield f"  formats: {some(formats, _MOST_ENCODINGS) or 'none'}"
+    yield f"  formats: {list_some(formats, _MOST_ENCODINGS) or 'none'}"
     yield f"  sizes: {results.size_summary}"
 
 
