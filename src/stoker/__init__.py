@@ -12,7 +12,7 @@ from stoker.datasets.stats import stats
 from stoker.datasets.stream import Stream
 from stoker.errors import StokerWarning
 from stoker.loader import DataLoader
-from stoker.per_sample.module import PerSample
+from stoker.per_sample import PerSample
 from stoker.rng.generators import seeded
 
 __all__ = [

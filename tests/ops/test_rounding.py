@@ -18,7 +18,6 @@ from stoker.backends.native.handoff import planes_of
 from stoker.backends.torch import pillow
 from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.torchvision import rounding
-from stoker.ops.sketch import ONLY_ROW
 from tests import support
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
@@ -179,11 +178,12 @@ def test_hamming_weights_fuse_too():
     row, width, column = np.array([[0, 229]], np.uint8), 1948648, 1212650
     for fused in (NOWHERE, EVERYWHERE):
         job, level = _core.Job(1), np.zeros(1, np.uint8)
-        job.set_array(ONLY_ROW, row[None, None], ONLY_ROW)
+        first = np.zeros(1, np.int64)
+        job.set_array(first, row[None, None], first)
         resize = [1.0, width, Filter.HAMMING, 0, 0, bool(fused)]
-        job.add(Opcode.RESAMPLE, ONLY_ROW, np.array([resize]))
-        job.add(Opcode.WINDOW, ONLY_ROW, np.array([[0.0, column, 1, 1]]))
-        job.place(ONLY_ROW, _core.Output.of_bytes(1, False, level[:0]), ONLY_ROW, ONLY_ROW + 1)
+        job.add(Opcode.RESAMPLE, first, np.array([resize]))
+        job.add(Opcode.WINDOW, first, np.array([[0.0, column, 1, 1]]))
+        job.place(first, _core.Output.of_bytes(1, False, level[:0]), first, first + 1)
         assert job.render_here(0, None, level, 0) == _core.Status.DONE
         assert level == Model(fused).stretch(row, width, "hamming", (column,))
 

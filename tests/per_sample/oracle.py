@@ -10,8 +10,8 @@ from torchvision.transforms.v2.functional import _geometry
 
 import stoker
 from stoker.backends.buffers import BufferPool
-from stoker.per_sample.recipe import Recipe
-from stoker.per_sample.run import Run
+from stoker.per_sample.run import TransformCall
+from stoker.per_sample.segments import LoweredTransform
 from tests.support import picture
 
 
@@ -56,9 +56,11 @@ def call(module, *inputs, seed=0):
 
 def run(transform, images, as_on_device=False):
     """The result, and the run that says who made it."""
-    running = Run(Recipe(transform), images, BufferPool().allocate, as_on_device)
+    running = TransformCall(
+        LoweredTransform(transform), images, BufferPool().allocate, as_on_device
+    )
     seeds = np.array(seeds_of(len(images)), np.uint32)
-    return running.under(seeds), running
+    return running.run(seeds), running
 
 
 def assert_equal(ours, expected):

@@ -10,8 +10,8 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.errors import StokerWarning
-from stoker.per_sample import verdicts
-from stoker.per_sample.segment import Route
+from stoker.per_sample import segments
+from stoker.per_sample.segments import Backend
 from tests.per_sample import oracle
 from tests.support import MEAN_AND_STD
 
@@ -24,7 +24,7 @@ def tally(steps, images, as_on_device=False):
     transform = v1.Compose(steps)
     ours, run = oracle.run(transform, images, as_on_device)
     oracle.assert_equal(ours, oracle.by_the_rule(transform, images))
-    return {route: steps / len(images) for route, steps in run.tally.items()}
+    return {route: steps / len(images) for route, steps in run.counts.items()}
 
 
 def add_noise(image):
@@ -32,31 +32,31 @@ def add_noise(image):
 
 
 def test_the_core_makes_the_cifar_recipe(kernels):
-    assert tally([*CROP_AND_FLIP, *TO_FLOATS], oracle.batch()) == {Route.CORE: 4}
+    assert tally([*CROP_AND_FLIP, *TO_FLOATS], oracle.batch()) == {Backend.CORE: 4}
 
 
 def test_the_core_resumes_after_a_step_that_torchvision_makes():
     steps = [*CROP_AND_FLIP, v2.GaussianBlur(3), v2.RandomVerticalFlip(), *TO_FLOATS]
-    assert tally(steps, oracle.batch()) == {Route.CORE: 5, Route.EXACT: 1}
+    assert tally(steps, oracle.batch()) == {Backend.CORE: 5, Backend.EXACT: 1}
 
 
 def test_the_core_makes_a_detour_through_pillow():
     steps = [v1.ToPILImage(), v1.RandomRotation(30), v1.ColorJitter(0.4, 0.4), v1.ToTensor()]
-    assert tally(steps, oracle.batch()) == {Route.CORE: 4}
+    assert tally(steps, oracle.batch()) == {Backend.CORE: 4}
 
 
 def test_torch_takes_over_where_an_image_is_too_large_for_the_cores_mean():
     images = oracle.batch(count=2, size=(260, 260))
-    assert tally([v2.ColorJitter(contrast=0.5)], images) == {Route.EXACT: 1}
+    assert tally([v2.ColorJitter(contrast=0.5)], images) == {Backend.EXACT: 1}
 
 
-@pytest.mark.parametrize("route", [Route.EXACT, Route.DEVICE])
+@pytest.mark.parametrize("route", [Backend.EXACT, Backend.DEVICE])
 def test_known_steps_stay_batched_around_unknown_ones_that_draw_from_every_generator(route):
     choice = v1.RandomChoice([v1.RandomVerticalFlip(), v1.RandomErasing(1, value="random")])
     weighted = v2.RandomChoice([v2.RandomVerticalFlip(), v2.RandomInvert()], [1, 2])
     steps = [choice, *CROP_AND_FLIP, add_noise, choice, weighted, add_noise, *CROP_AND_FLIP]
     images = oracle.batch(torch.float32)
-    assert tally(steps, images, route is Route.DEVICE) == {route: 7, None: 2}
+    assert tally(steps, images, route is Backend.DEVICE) == {route: 7, None: 2}
 
 
 def test_unknown_code_may_reseed_and_give_images_of_different_sizes_and_dtypes():
@@ -66,32 +66,32 @@ def test_unknown_code_may_reseed_and_give_images_of_different_sizes_and_dtypes()
 
     counts = tally([scramble, *CROP_AND_FLIP, *TO_FLOATS], oracle.batch(count=12))
     assert counts[None] == 1
-    assert counts[Route.CORE] + counts[Route.EXACT] == 4
+    assert counts[Backend.CORE] + counts[Backend.EXACT] == 4
 
 
 def test_steps_between_two_tensors_run_image_by_image():
     steps = [torch.Tensor.numpy, np.flipud, np.copy, torch.from_numpy, *CROP_AND_FLIP]
-    assert tally(steps, oracle.batch()) == {None: 4, Route.CORE: 2}
+    assert tally(steps, oracle.batch()) == {None: 4, Backend.CORE: 2}
 
 
 def test_a_container_with_an_unknown_member_runs_image_by_image():
     steps = [v2.RandomApply([v2.RandomInvert(), add_noise]), *CROP_AND_FLIP]
-    assert tally(steps, oracle.batch(torch.float32)) == {None: 1, Route.EXACT: 2}
+    assert tally(steps, oracle.batch(torch.float32)) == {None: 1, Backend.EXACT: 2}
 
 
 def test_sixteen_bit_images_are_batched_from_their_conversion_on():
     steps = [v2.RandomVerticalFlip(), *TO_FLOATS, *CROP_AND_FLIP]
-    assert tally(steps, oracle.batch(torch.int16)) == {None: 1, Route.EXACT: 4}
+    assert tally(steps, oracle.batch(torch.int16)) == {None: 1, Backend.EXACT: 4}
 
 
 def test_a_float_image_is_posterized_even_to_eight_bits():
     images = oracle.batch(torch.float32) * 0.9
-    assert tally([v2.RandomPosterize(8, p=1)], images) == {Route.EXACT: 1}
+    assert tally([v2.RandomPosterize(8, p=1)], images) == {Backend.EXACT: 1}
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
 def test_a_step_that_torchvision_has_changed_runs_image_by_image(monkeypatch, dtype):
-    monkeypatch.setattr(verdicts, "_verdicts", {})
+    monkeypatch.setattr(segments, "_is_verified", {})
     monkeypatch.setattr(v2.functional, "vertical_flip", v2.functional.horizontal_flip)
     steps = [v2.RandomCrop(20), v2.RandomVerticalFlip(), *TO_FLOATS]
     assert tally(steps, oracle.batch(dtype))[None] == 1
@@ -122,4 +122,4 @@ def test_the_device_route_takes_images_that_differ_in_size_for_a_while(step, dty
         pytest.skip("this torch has no Lanczos filter")
     ours, run = oracle.run(transform, images, as_on_device=True)
     oracle.assert_within_allowance(ours, expected)
-    assert set(run.tally) == {Route.DEVICE}
+    assert set(run.counts) == {Backend.DEVICE}

@@ -10,7 +10,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 import stoker
-from stoker.per_sample.segment import Route
+from stoker.per_sample.segments import Backend
 from tests.ops_table import ROWS
 from tests.per_sample import oracle
 
@@ -70,7 +70,7 @@ def test_the_cpu_gives_exactly_the_rules_result(transforms, dtype, count):
         oracle.assert_equal(ours, oracle.by_the_rule(transform, images))
         assert not run.obstacles
         # One that was turned by a right angle, say, is left to the real steps.
-        assert run.tally[None] <= count // 16 + isinstance(transform, v2.ColorJitter)
+        assert run.counts[None] <= count // 16 + isinstance(transform, v2.ColorJitter)
     assert torch.equal(images, oracle.batch(dtype, count=count))
 
 
@@ -92,7 +92,7 @@ def test_the_device_route_is_within_the_allowance(transforms, dtype, count):
     for transform in transforms:
         ours, run = oracle.run(transform, images, as_on_device=True)
         oracle.assert_within_allowance(ours, torch.stack(oracle.as_on_a_device(transform, images)))
-        assert set(run.tally) == {Route.DEVICE}
+        assert set(run.counts) == {Backend.DEVICE}
     assert torch.equal(images, oracle.batch(dtype, count=count))
 
 

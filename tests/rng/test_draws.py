@@ -4,7 +4,8 @@ import torch
 from torchvision import transforms
 
 import stoker
-from stoker.rng.draws import RngStreams, uniform_from
+from stoker.rng.draws import uniform_from
+from stoker.rng.streams import RngStreams
 from tests import support
 
 

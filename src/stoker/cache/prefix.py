@@ -18,7 +18,9 @@ from stoker.ops.draft import Op
 from stoker.ops.form import Copy
 
 # Keys that users have stored lack these fields, and stay right where a field is None or False.
-_ONLY_IF_SET = ("fused", "bits", "has_tiffs")
+_ONLY_IF_SET = ("fused", "bits", "has_tiffs", "on_floats")
+# What version 1 of the format calls these classes and fields.
+_STORED_NAMES = {"Semantics": "Dialect", "semantics": "dialect"}
 
 
 def decoders() -> tuple[object, ...]:
@@ -43,7 +45,7 @@ class Prefix:
         return self == dataclasses.replace(longer, ops=longer.ops[: len(self.ops)])
 
     def description(self) -> dict[str, Any]:
-        """Renaming an op or one of its fields changes this, and orphans users' disk caches."""
+        """It is part of the format: a renamed op or field needs an entry in `_STORED_NAMES`."""
         described = {
             "reader": _plain(self.reader),
             "decoders": self.decoders,
@@ -63,11 +65,15 @@ def key_of(description: object) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def _stored(name: str) -> str:
+    return _STORED_NAMES.get(name, name)
+
+
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        fields = {name: own for name, own in fields.items() if own or name not in _ONLY_IF_SET}
-        return {type(value).__name__: fields}
+        kept = {_stored(n): own for n, own in fields.items() if own or n not in _ONLY_IF_SET}
+        return {_stored(type(value).__name__): kept}
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, tuple):

@@ -17,10 +17,13 @@ from stoker.cache.stores import OpenStores
 from stoker.frontend.nesting import Located, locate
 from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.urls import common_start, is_url, public
-from stoker.ops.draft import Draft
+from stoker.ir.columns import expand
+from stoker.ir.primitives import Size
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.draft import write_ops
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan, plan_leaf
-from stoker.rng.draws import Ints
+from stoker.rng.draws import BatchDraws, Ints
 
 _MEASURED = 256
 # A remote file is fetched whole.
@@ -85,11 +88,13 @@ def _need(
         return None
 
     route = next(iter(routes.values()))
-    draft = Draft(group.job, group.facts, group.words, rows, is_observed=False)
-    sizes = []
+    program = ProgramBuilder.start(
+        len(rows), Size(group.facts.heights[rows], group.facts.widths[rows])
+    )
+    sizes, draws = [], BatchDraws(group.words, rows)
     for before, stop in zip((route.stops[0], *route.stops), route.stops, strict=False):
-        draft.write(stop.ops[len(before.ops) :])
-        sizes.append(draft.heights * draft.widths * stop.channels)
+        write_ops(stop.ops[len(before.ops) :], program, draws)
+        sizes.append(expand(program.size.height * program.size.width * stop.channels, len(rows)))
     least = min(size.mean() for size in sizes)
     last = max(n for n, size in enumerate(sizes) if size.mean() <= _LARGER_BUT_LATER * least)
     stop, chosen = route.stops[last], sizes[last] + _RECORD_OVERHEAD

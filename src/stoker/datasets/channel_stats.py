@@ -23,7 +23,8 @@ from stoker.frontend.nesting import Located, locate
 from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.sources import path_in
 from stoker.frontend.walk import attributes_of
-from stoker.ops.colour import Moments
+from stoker.ir.primitives import Moments
+from stoker.ops.draft import Fixed
 from stoker.ops.form import ImageSpec, ImageType
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan
@@ -125,7 +126,7 @@ def _route(branch: LeafDataset) -> LeafPlan | None:
     if branch.source is None:
         return None
     ops, form = branch.source.prelude
-    return LeafPlan(branch, (*ops, Moments()), ImageSpec(ImageType.TENSOR, form.channels))
+    return LeafPlan(branch, (*ops, Fixed(Moments())), ImageSpec(ImageType.TENSOR, form.channels))
 
 
 def _collect(program: Pipeline, flight: Flight, located: list[Located], sums: _Sums) -> None:

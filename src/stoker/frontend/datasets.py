@@ -21,10 +21,10 @@ def lower(dataset: Any) -> Pipeline:
     leaves: dict[int, Leaf] = {}
     pipelines: dict[tuple[int, ImageSpec], tuple[Step, ...]] = {}
 
-    def steps_of(transform: Any, form: ImageSpec) -> tuple[Step, ...]:
-        if (id(transform), form) not in pipelines:
-            pipelines[id(transform), form] = lower_transform(transform, form)
-        return pipelines[id(transform), form]
+    def steps_of(transform: Any, spec: ImageSpec) -> tuple[Step, ...]:
+        if (id(transform), spec) not in pipelines:
+            pipelines[id(transform), spec] = lower_transform(transform, spec)
+        return pipelines[id(transform), spec]
 
     def lower_branch(leaf: Any) -> tuple[LeafDataset, int]:
         if isinstance(leaf, IterableDataset):

@@ -32,8 +32,8 @@ from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import UnconvertedReader
 from stoker.io.sources.stored import TO_FLOAT, StoredImages
 from stoker.io.sources.targets import IntegerTargets, ObjectTargets, Targets
+from stoker.ir.semantics import Semantics
 from stoker.ops.colour import Grayscale, ToRgb
-from stoker.ops.dialect import Dialect
 from stoker.ops.form import ImageSpec, ImageType
 
 Reader = Callable[[Any], tuple[Pixels, Targets | None]]
@@ -94,7 +94,7 @@ def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
     channels = pixels.channels if mode is None else len(mode)
     if channels == pixels.channels:
         return (), ImageSpec(ImageType.PIL, channels)
-    op = ToRgb() if channels == 3 else Grayscale(1, Dialect(False, False, pixels.channels))
+    op = ToRgb() if channels == 3 else Grayscale(1, Semantics(False, False, pixels.channels))
     return (op,), ImageSpec(ImageType.PIL, channels)
 
 

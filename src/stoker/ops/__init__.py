@@ -1,1 +1,4 @@
-"""One frozen class per operation: its draws, its effect on sizes and its primitives."""
+"""One frozen class for each transform: `draw` gives its parameters, and `emit` its primitives.
+
+Cache keys are made of the names and fields of the ops that draw nothing: see `cache/prefix.py`.
+"""

@@ -3,15 +3,25 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker._core import Adjustment
-from stoker.ops.colour import adjust
-from stoker.ops.draft import Draft
-from stoker.ops.warp import Reals, Warp, each
-from stoker.rng.draws import Ints, Mask
+from stoker.ir.columns import Column, expand, take, truncate
+from stoker.ir.primitives import Size
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.colour import emit_adjustments
+from stoker.ops.warp import (
+    AffineParameters,
+    WarpingOp,
+    apply_to_each,
+    emit_affine,
+    emit_rotation,
+    emit_shift,
+)
+from stoker.rng.draws import Draws, Mask
 
 ADJUSTMENTS = {
     "Brightness": Adjustment.BRIGHTNESS,
@@ -27,7 +37,7 @@ ADJUSTMENTS = {
 MOVES = ("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 
 
-class Space(Protocol):
+class AugmentationSpace(Protocol):
     """The operations that a policy picks from."""
 
     @property
@@ -36,56 +46,74 @@ class Space(Protocol):
     @property
     def signed(self) -> tuple[bool, ...]: ...
 
-    def magnitudes(self, height: int, width: int) -> Reals:
-        """One row an operation, one column a bin. NaN for an operation that takes none."""
+    def magnitudes(self, height: int, width: int) -> NDArray[np.float64]:
+        """A row for each operation and a column for each bin. NaN for one that takes none."""
+
+
+class _Stage(NamedTuple):
+    # The number of an operation in the space, and that of its magnitude's bin.
+    operation: Column
+    bin: Column
+    is_negative: Column
+    applies: Column = True
 
 
 @dataclass(frozen=True)
-class Policy(Warp):
-    space: Space
+class Policy(WarpingOp):
+    """No operation draws or changes the size, so all stages can be drawn before any is emitted."""
+
+    space: AugmentationSpace
+
+    def emit(self, program: ProgramBuilder, parameters: list[_Stage]) -> None:
+        for stage in parameters:
+            if len(chosen := program.only(stage.applies)):
+                self._emit_stage(chosen, _Stage(*(take(own, stage.applies) for own in stage)))
 
     @cached_property
     def _signed(self) -> Mask:
         return np.array(self.space.signed)
 
-    def _negative(self, draft: Draft, chosen: Ints) -> Mask:
-        """Draws a sign, for the samples whose operation has one."""
-        signed, negative = self._signed[chosen], np.zeros(len(draft), bool)
-        draws = draft.only(signed).draws
-        negative[signed] = draws.rand() <= 0.5 if self.warping.dialect.v2 else draws.below(2) == 1
-        return negative
+    @cached_property
+    def _kinds(self) -> NDArray[np.int64]:
+        return np.array([ADJUSTMENTS.get(name, Adjustment.NONE) for name in self.space.names])
 
-    def _apply(self, draft: Draft, chosen: Ints, bins: Ints | int, negative: Mask) -> None:
-        if not len(draft):
-            return
-        sizes, places = np.unique(draft.heights << 32 | draft.widths, return_inverse=True)
-        tables = np.array(
-            [self.space.magnitudes(*divmod(size, 1 << 32)) for size in sizes.tolist()]
-        )
-        magnitudes = np.nan_to_num(tables[places, chosen, bins]) * np.where(negative, -1, 1)
-        names, dialect = self.space.names, self.warping.dialect
-        kinds = np.array([ADJUSTMENTS.get(name, Adjustment.NONE) for name in names])[chosen]
-        # Posterize takes bits and solarize a threshold; the others take a factor around 1.
+    def _draw_sign(self, draws: Draws, operation: Column, applies: Column = True) -> Column:
+        """Whether the magnitude is negative. Only an operation that has a sign draws for one."""
+        is_signed = self._signed[operation] & applies
+        if self.warping.semantics.v2:
+            return is_signed & (draws.rand(where=is_signed) <= 0.5)
+        return draws.below(2, where=is_signed) == 1
+
+    def _emit_stage(self, program: ProgramBuilder, stage: _Stage) -> None:
+        operations, semantics = expand(stage.operation, len(program)), self.warping.semantics
+        magnitudes, kinds = self._magnitudes(program, stage), self._kinds[operations]
+        # Posterize takes bits and solarize a threshold. The others take a factor around 1.
         amounts = np.where(kinds == Adjustment.POSTERIZE, magnitudes, 1.0 + magnitudes)
-        white = 255 if dialect.v2 and not dialect.on_floats else 1
+        white = 255 if semantics.v2 and not semantics.on_floats else 1
         amounts = np.where(kinds == Adjustment.SOLARIZE, magnitudes * white, amounts)
-        coloured = kinds != Adjustment.NONE
-        adjust(draft.only(coloured), dialect, kinds[coloured], amounts[coloured])
-        for number in np.unique(chosen[~coloured]).tolist():
-            self._move(draft.only(chosen == number), names[number], magnitudes[chosen == number])
+        emit_adjustments(program, kinds, amounts, semantics)
+        for number in np.unique(operations[kinds == 0]).tolist():
+            mask = operations == number
+            self._emit_move(program.only(mask), self.space.names[number], magnitudes[mask])
 
-    def _move(self, draft: Draft, name: str, magnitudes: Reals) -> None:
-        axis = int(name.endswith("Y"))
-        parameters = np.zeros((6, len(draft)))
+    def _magnitudes(self, program: ProgramBuilder, stage: _Stage) -> NDArray[np.float64]:
+        height, width = program.size
+        codes, places = np.unique(expand(height << 32 | width, len(program)), return_inverse=True)
+        tables = np.array([self.space.magnitudes(*divmod(own, 1 << 32)) for own in codes.tolist()])
+        magnitudes: NDArray[np.float64] = np.nan_to_num(tables[places, stage.operation, stage.bin])
+        return np.where(stage.is_negative, -magnitudes, magnitudes)
+
+    def _emit_move(self, program: ProgramBuilder, name: str, magnitudes: Column) -> None:
         if name == "Rotate":
-            self.warping.rotate(draft, magnitudes, None, False)
+            emit_rotation(program, magnitudes, self.warping)
         elif name.startswith("Translate"):
-            parameters[axis] = np.trunc(magnitudes)
-            self.warping.shift(draft, parameters[0], parameters[1])
+            pixels = truncate(magnitudes)
+            right, down = (pixels, 0) if name == "TranslateX" else (0, pixels)
+            emit_shift(program, right, down, self.warping)
         elif name.startswith("Shear"):
-            parameters[3] = 1
-            parameters[4 + axis] = each(lambda slope: math.degrees(math.atan(slope)), magnitudes)
-            self.warping.affine(draft, parameters, (0.0, 0.0))
+            angle = apply_to_each(lambda slope: math.degrees(math.atan(slope)), magnitudes)
+            x, y = (angle, 0.0) if name == "ShearX" else (0.0, angle)
+            emit_affine(program, AffineParameters(shear_x=x, shear_y=y), self.warping, (0.0, 0.0))
 
 
 @dataclass(frozen=True)
@@ -93,20 +121,21 @@ class RandAugment(Policy):
     operations: int
     magnitude: int
 
-    def write(self, draft: Draft) -> None:
+    def draw(self, draws: Draws, size: Size) -> list[_Stage]:
+        stages = []
         for _ in range(self.operations):
-            chosen = draft.draws.below(len(self.space.names))
-            self._apply(draft, chosen, self.magnitude, self._negative(draft, chosen))
+            operation = draws.below(len(self.space.names))
+            stages.append(_Stage(operation, self.magnitude, self._draw_sign(draws, operation)))
+        return stages
 
 
 @dataclass(frozen=True)
 class TrivialAugment(Policy):
-    def write(self, draft: Draft) -> None:
+    def draw(self, draws: Draws, size: Size) -> list[_Stage]:
         table = self.space.magnitudes(1, 1)
-        chosen = draft.draws.below(len(table))
-        graded, bins = ~np.isnan(table[chosen, 0]), np.zeros(len(draft), np.int64)
-        bins[graded] = draft.only(graded).draws.below(table.shape[1])
-        self._apply(draft, chosen, bins, self._negative(draft, chosen))
+        operation = draws.below(len(table))
+        bins = draws.below(table.shape[1], where=~np.isnan(table[operation, 0]))
+        return [_Stage(operation, bins, self._draw_sign(draws, operation))]
 
 
 @dataclass(frozen=True)
@@ -114,21 +143,23 @@ class AutoAugment(Policy):
     # Each is two stages, of an operation's number, its probability and its bin.
     policies: tuple[tuple[tuple[int, float, int], ...], ...]
 
-    def write(self, draft: Draft) -> None:
-        draws, v2 = draft.draws, self.warping.dialect.v2
-        picked = np.array(self.policies)[draws.below(len(self.policies))]
+    @cached_property
+    def _table(self) -> NDArray[np.float64]:
+        """By stage, field and policy. torch compares the probabilities in float32."""
+        return np.array(self.policies, np.float32).astype(np.float64).transpose(1, 2, 0)
+
+    def draw(self, draws: Draws, size: Size) -> list[_Stage]:
+        picked, stages = self._table[:, :, draws.below(len(self.policies))], []
         # v1 draws everything first, and v2 as it goes.
+        v2 = self.warping.semantics.v2
         coins = [] if v2 else [draws.rand(), draws.rand()]
         signs = [] if v2 else [draws.below(2), draws.below(2)]
-        for stage in range(2):
-            applies = (draws.rand() if v2 else coins[stage]) <= picked[:, stage, 1].astype(
-                np.float32
-            )
-            chosen, bins = picked[applies, stage, ::2].astype(np.int64).T
-            part = draft.only(applies)
-            negative = (
-                self._negative(part, chosen)
-                if v2
-                else (signs[stage][applies] == 0) & self._signed[chosen]
-            )
-            self._apply(part, chosen, bins, negative)
+        for number, (operation, probability, bins) in enumerate(picked):
+            operation = truncate(operation)
+            applies = (draws.rand() if v2 else coins[number]) <= probability
+            if v2:
+                is_negative = self._draw_sign(draws, operation, applies)
+            else:
+                is_negative = (signs[number] == 0) & self._signed[operation]
+            stages.append(_Stage(operation, truncate(bins), is_negative, applies))
+        return stages

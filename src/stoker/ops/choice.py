@@ -1,18 +1,24 @@
 """Ops that decide, for each sample, which other ops it goes through."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from stoker.ops.draft import Draft, Op
-from stoker.ops.sketch import Sketch
+from stoker.ir.columns import Column
+from stoker.ir.primitives import Size
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.draft import Op, write_ops
+from stoker.rng.draws import Draws
 
-Sequence = tuple[Op, ...]
+Option = tuple[Op, ...]
+# Options in the order in which they run, each with a mask of the samples that take it.
+_Choices = Iterator[tuple[Option, Column]]
 
 
-class Coin(enum.Enum):
+class Comparison(enum.Enum):
     """The ways in which torchvision compares a draw with a probability."""
 
     BELOW = enum.auto()
@@ -22,44 +28,50 @@ class Coin(enum.Enum):
 
 @dataclass(frozen=True)
 class Branching(Op):
-    options: tuple[Sequence, ...]
+    """It emits nothing itself: its `draw` chooses, and the chosen ops then draw and emit."""
 
-    random = True
+    options: tuple[Option, ...]
 
     @property
-    def costly(self) -> bool:  # type: ignore[override]
+    def costly(self) -> bool:
         return any(op.costly for option in self.options for op in option)
 
     @property
-    def keeps_size(self) -> bool:  # type: ignore[override]
+    def keeps_size(self) -> bool:
         return all(op.keeps_size for option in self.options for op in option)
 
     @property
-    def only_moves(self) -> bool:  # type: ignore[override]
+    def only_moves(self) -> bool:
         return all(op.only_moves for option in self.options for op in option)
 
     @property
     def calls_torchvision(self) -> bool:
         return any(op.calls_torchvision for option in self.options for op in option)
 
+    def write(self, program: ProgramBuilder, draws: Draws) -> None:
+        for option, mask in self.draw(draws, program.size):
+            if len(chosen := program.only(mask)):
+                write_ops(option, chosen, draws if chosen is program else draws.only(mask))
+
+    def _options_numbered(self, picks: Column) -> _Choices:
+        return ((option, picks == number) for number, option in enumerate(self.options))
+
 
 @dataclass(frozen=True)
 class Maybe(Branching):
-    """Has one option."""
+    """It has one option."""
 
     probability: float
-    coin: Coin = Coin.BELOW
+    comparison: Comparison = Comparison.BELOW
 
-    def write(self, draft: Draft) -> None:
-        draft.only(self._applies(draft.draws.rand())).write(*self.options)
+    @cached_property
+    def _limit(self) -> float:
+        in_double = self.comparison is Comparison.BELOW_IN_DOUBLE
+        return self.probability if in_double else float(np.float32(self.probability))
 
-    def sketch(self, sketch: Sketch) -> None:
-        if self._applies(sketch.draws.rand()):
-            sketch.write(*self.options)
-
-    def _applies(self, drawn: Any) -> Any:
-        limit = (np.float64 if self.coin is Coin.BELOW_IN_DOUBLE else np.float32)(self.probability)
-        return drawn <= limit if self.coin is Coin.AT_MOST else drawn < limit
+    def draw(self, draws: Draws, size: Size) -> _Choices:
+        drawn, is_inclusive = draws.rand(), self.comparison is Comparison.AT_MOST
+        yield self.options[0], drawn <= self._limit if is_inclusive else drawn < self._limit
 
 
 @dataclass(frozen=True)
@@ -68,30 +80,26 @@ class OneOf(Branching):
     # v1 draws from Python's generator, and v2 from torch's.
     v2: bool
 
-    def write(self, draft: Draft) -> None:
+    def draw(self, draws: Draws, size: Size) -> _Choices:
         if self.v2 and self.weights is not None:
-            picks = draft.draws.multinomial(self.weights)
-        else:
-            numbers = range(len(self.options))
-            picks = np.array(
-                [own.choices(numbers, self.weights)[0] for own in draft.draws.pythons()]
-            )
-        for number, option in enumerate(self.options):
-            draft.only(picks == number).write(option)
+            return self._options_numbered(draws.multinomial(self.weights))
+        numbers = range(len(self.options))
+        picks = [own.choices(numbers, self.weights)[0] for own in draws.pythons()]
+        return self._options_numbered(np.array(picks))
 
 
 @dataclass(frozen=True)
 class Shuffled(Branching):
     v2: bool
 
-    def write(self, draft: Draft) -> None:
+    def draw(self, draws: Draws, size: Size) -> _Choices:
         if self.v2:
-            orders = draft.draws.permutation(len(self.options))
+            places = draws.permutation(len(self.options))
         else:
-            lists = [list(range(len(self.options))) for _ in draft.rows]
-            for own, order in zip(draft.draws.pythons(), lists, strict=True):
-                own.shuffle(order)
-            orders = np.array(lists)
-        for picks in orders.T:
-            for number, option in enumerate(self.options):
-                draft.only(picks == number).write(option)
+            orders = []
+            for own in draws.pythons():
+                orders.append(list(range(len(self.options))))
+                own.shuffle(orders[-1])
+            places = list(np.transpose(orders))
+        for picks in places:
+            yield from self._options_numbered(picks)

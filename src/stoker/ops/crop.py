@@ -1,18 +1,63 @@
-"""Crops of a fixed size, and flips."""
+"""Crops of a fixed size, padding, and turning photos upright."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from stoker._core import Opcode
-from stoker.ops.draft import Draft, Op
-from stoker.ops.pad import Pad, Padding, Sides, crop
-from stoker.ops.sketch import Sketch
-from stoker.rng.draws import Ints
+from stoker._core import Border
+from stoker.ir.columns import Column, any_of, maximum, round_even, take
+from stoker.ir.primitives import AddBorder, Crop, Flip, Size, Transpose
+from stoker.ir.program import ProgramBuilder
+from stoker.ir.semantics import Padding
+from stoker.ops.draft import Op
+from stoker.rng.draws import Draws, Ints
+
+# Left, top, right, bottom.
+Sides = tuple[Column, Column, Column, Column]
 
 
-def _shortfall(draft: Draft, height: int, width: int) -> tuple[Ints, Ints]:
-    return np.maximum(height - draft.heights, 0), np.maximum(width - draft.widths, 0)
+def turn_upright(program: ProgramBuilder, orientations: Ints) -> None:
+    """`orientations` are EXIF's, from 1 to 8."""
+    program.add(Transpose(), where=orientations >= 5)
+    program.add(Flip(left_right=True), where=np.isin(orientations, (2, 3, 6, 7)))
+    program.add(Flip(left_right=False), where=np.isin(orientations, (3, 4, 7, 8)))
+
+
+def _pad(program: ProgramBuilder, sides: Sides, padding: Padding, where: Column = True) -> None:
+    if not any_of(where):
+        return
+    program = program.only(where)
+    left, top, right, bottom = (take(side, where) for side in sides)
+    height, width = program.size
+    if padding.border == Border.CONSTANT:
+        program.refuse(padding.fill is None)
+    elif padding.on_tensor and padding.border != Border.EDGE:
+        # torch mirrors once and raises beyond that, where NumPy goes on mirroring.
+        edge = int(padding.border == Border.REFLECT)
+        program.refuse(maximum(left, right) > width - edge)
+        program.refuse(maximum(top, bottom) > height - edge)
+    program.add(AddBorder(left, top, right, bottom, padding))
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    sides: Sides
+    padding: Padding
+
+    geometric = True
+    only_moves = True
+
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        left, top, right, bottom = self.sides
+        if min(self.sides) < 0 and self.padding.border != Border.CONSTANT:
+            # Negative sides are cut off first, so they are not there to be mirrored.
+            height, width = program.size
+            height, width = height + min(top, 0), width + min(left, 0)
+            height, width = height + min(bottom, 0), width + min(right, 0)
+            program.add(Crop(max(-top, 0), max(-left, 0), height, width))
+            left, top, right, bottom = (max(side, 0) for side in self.sides)
+        _pad(program, (left, top, right, bottom), self.padding)
 
 
 @dataclass(frozen=True)
@@ -24,21 +69,23 @@ class CenterCrop(Op):
     geometric = True
     only_moves = True
 
-    def write(self, draft: Draft) -> None:
-        small = draft.only((draft.heights < self.height) | (draft.widths < self.width))
-        if len(small):
-            rows, columns = _shortfall(small, self.height, self.width)
-            self.padding.write(small, columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2)
-        top = np.rint((draft.heights - self.height) / 2)
-        left = np.rint((draft.widths - self.width) / 2)
-        crop(draft, top, left, self.height, self.width)
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        height, width = program.size
+        rows, columns = maximum(self.height - height, 0), maximum(self.width - width, 0)
+        if any_of(is_small := rows + columns > 0):
+            sides = columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2
+            _pad(program, sides, self.padding, where=is_small)
+        top = round_even((height + rows - self.height) / 2)
+        left = round_even((width + columns - self.width) / 2)
+        program.add(Crop(top, left, self.height, self.width))
 
-    def sketch(self, sketch: Sketch) -> None:
-        rows, columns = sketch.height - self.height, sketch.width - self.width
-        if min(rows, columns) < 0 or min(self.height, self.width) < 1:
-            sketch.as_draft(self.write)
-        else:
-            sketch.crop(round(rows / 2), round(columns / 2), self.height, self.width)
+
+class _CropParameters(NamedTuple):
+    # What pad_if_needed adds at both ends of each axis.
+    extra_rows: Column
+    extra_columns: Column
+    top: Column
+    left: Column
 
 
 @dataclass(frozen=True)
@@ -52,61 +99,43 @@ class RandomCrop(Op):
     # for an axis that has room to spare.
     v1: bool
 
-    random = True
     geometric = True
     only_moves = True
 
-    def write(self, draft: Draft) -> None:
-        (self._pad_in_stages if self.v1 else self._pad_once)(draft)
-        spare = draft.heights - self.height, draft.widths - self.width
-        draft.refuse((spare[0] < 0) | (spare[1] < 0))
-        corner = np.zeros((2, len(draft.rows)), np.int64)
-        for axis in range(2):
-            drawn = (spare[0] > 0) | (spare[1] > 0) if self.v1 else spare[axis] > 0
-            corner[axis, drawn] = draft.only(drawn).draws.below(spare[axis][drawn] + 1)
-        crop(draft, corner[0], corner[1], self.height, self.width)
-
-    def sketch(self, sketch: Sketch) -> None:
-        rows, columns = sketch.height - self.height, sketch.width - self.width
-        if self.sides is not None or min(rows, columns, self.height, self.width) < 1:
-            sketch.as_draft(self.write)
-        else:
-            top, left = sketch.draws.below(rows + 1), sketch.draws.below(columns + 1)
-            sketch.crop(top, left, self.height, self.width)
-
-    def _pad_in_stages(self, draft: Draft) -> None:
-        if self.sides is not None:
-            Pad(self.sides, self.padding).write(draft)
+    def draw(self, draws: Draws, size: Size) -> _CropParameters:
+        left, top, right, bottom = self.sides or (0, 0, 0, 0)
+        spare_rows = size.height + top + bottom - self.height
+        spare_columns = size.width + left + right - self.width
+        rows = columns = 0
         if self.pad_if_needed:
-            rows, columns = _shortfall(draft, self.height, self.width)
-            narrow, short = columns > 0, rows > 0
-            self.padding.write(draft.only(narrow), columns[narrow], 0, columns[narrow], 0)
-            self.padding.write(draft.only(short), 0, rows[short], 0, rows[short])
+            rows, columns = maximum(-spare_rows, 0), maximum(-spare_columns, 0)
+            spare_rows, spare_columns = abs(spare_rows), abs(spare_columns)
+        has_rows, has_columns = spare_rows > 0, spare_columns > 0
+        if self.v1:
+            has_rows = has_columns = has_rows | has_columns
+        top = draws.below(spare_rows + 1, where=has_rows)
+        return _CropParameters(
+            rows, columns, top, draws.below(spare_columns + 1, where=has_columns)
+        )
 
-    def _pad_once(self, draft: Draft) -> None:
-        left, top, right, bottom = sides = self.sides or (0, 0, 0, 0)
-        if not self.pad_if_needed:
-            if any(sides):
-                Pad(sides, self.padding).write(draft)
-            return
-        rows, columns = _shortfall(draft, self.height - top - bottom, self.width - left - right)
-        totals = np.stack([left + columns, top + rows, right + columns, bottom + rows])
-        padded = np.asarray(totals.any(axis=0))
-        self.padding.write(draft.only(padded), *totals[:, padded])
+    def emit(self, program: ProgramBuilder, parameters: _CropParameters) -> None:
+        rows, columns, top, left = parameters
+        if self.sides is not None or self.pad_if_needed:
+            (self._pad_in_stages if self.v1 else self._pad_once)(program, rows, columns)
+        height, width = program.size
+        program.refuse((height < self.height) | (width < self.width))
+        program.add(Crop(top, left, self.height, self.width))
 
+    def _pad_in_stages(self, program: ProgramBuilder, rows: Column, columns: Column) -> None:
+        if self.sides is not None:
+            Pad(self.sides, self.padding).emit(program, None)
+        _pad(program, (columns, 0, columns, 0), self.padding, where=columns > 0)
+        _pad(program, (0, rows, 0, rows), self.padding, where=rows > 0)
 
-@dataclass(frozen=True)
-class Flip(Op):
-    left_right: bool
-
-    geometric = True
-    keeps_size = True
-    only_moves = True
-
-    def write(self, draft: Draft) -> None:
-        draft.emit(Opcode.FLIP, self.left_right)
-        draft.copied()
-
-    def sketch(self, sketch: Sketch) -> None:
-        sketch.emit(Opcode.FLIP, self.left_right)
-        sketch.copied()
+    def _pad_once(self, program: ProgramBuilder, rows: Column, columns: Column) -> None:
+        left, top, right, bottom = given = self.sides or (0, 0, 0, 0)
+        if self.pad_if_needed:
+            sides = left + columns, top + rows, right + columns, bottom + rows
+            _pad(program, sides, self.padding, where=sum(sides) > 0)
+        elif any(given):
+            Pad(given, self.padding).emit(program, None)

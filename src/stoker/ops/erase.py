@@ -1,35 +1,59 @@
 """Erasing a random box."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from stoker._core import Opcode
-from stoker.ops.draft import Draft, Op
-from stoker.ops.resize import Boxes
+import numpy as np
+
+from stoker.ir.columns import Column, any_of, take
+from stoker.ir.primitives import Copy, Fill, Paste, Size
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.draft import Op
+from stoker.ops.resize import BoxSearch
+from stoker.rng.draws import Draws
+
+
+class _ErasingParameters(NamedTuple):
+    found: Column
+    # For the samples for which a box was found.
+    primitive: Fill | Paste | None
 
 
 @dataclass(frozen=True)
-class Erase(Op):
-    boxes: Boxes
-    # One a channel: levels, or floats that go over the finished output.
-    values: tuple[float, ...]
+class RandomErasing(Op):
+    search: BoxSearch
+    channels: int
+    # One for each channel, or None for noise. Only the torch back end can paste noise.
+    values: tuple[float, ...] | None
+    # As in `Fill`.
     over_output: bool
     inplace: bool
     # v1 copies the image even where no box fits.
     v1: bool
 
-    random = True
-    keeps_size = True
+    @property
+    def keeps_size(self) -> bool:
+        return self.values is not None
 
-    def write(self, draft: Draft) -> None:
-        heights, widths = self.boxes.candidates(draft)
-        fits = (heights < draft.heights[:, None]) & (widths < draft.widths[:, None])
-        found, chosen = self.boxes.first_fit(draft, fits)
-        erased, heights, widths = draft.only(found), heights[chosen], widths[chosen]
-        top = erased.draws.below(erased.heights - heights + 1)
-        left = erased.draws.below(erased.widths - widths + 1)
-        opcode = Opcode.PAINT if self.over_output else Opcode.FILL
-        erased.emit(opcode, top, left, heights, widths, *self.values)
+    def draw(self, draws: Draws, size: Size) -> _ErasingParameters:
+        found, *box = self.search.draw(
+            draws, size, lambda height, width: (height < size.height) & (width < size.width)
+        )
+        if not any_of(found):
+            return _ErasingParameters(False, None)
+        height, width, whole_height, whole_width = (take(side, found) for side in (*box, *size))
+        draws = draws.only(found)
+        # The noise is drawn between the box's size and its place.
+        noises = draws.normal(self.channels, height, width) if self.values is None else []
+        top, left = draws.below(whole_height - height + 1), draws.below(whole_width - width + 1)
+        if self.values is None:
+            return _ErasingParameters(found, Paste(top, left, np.fromiter(noises, object)))
+        fill = Fill(top, left, height, width, self.values, self.over_output)
+        return _ErasingParameters(found, fill)
+
+    def emit(self, program: ProgramBuilder, parameters: _ErasingParameters) -> None:
+        erased = program.only(parameters.found)
+        if parameters.primitive is not None:
+            erased.add(parameters.primitive)
         if not self.inplace:
-            (draft if self.v1 else erased).copied(keeps_metadata=False)
-        elif draft.is_observed:
-            erased.facts.has_metadata[erased.rows] = False
+            (program if self.v1 else erased).add(Copy())

@@ -5,7 +5,7 @@ and Normalize, only update a table, which is applied once when the sample is wri
 """
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ import torch
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker.ops.draft import Draft, Layout, Op
-from stoker.ops.sketch import Sketch
+from stoker.ir import primitives
+from stoker.ir.primitives import Layout
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.draft import Op
 
 
 class ImageType(enum.Enum):
@@ -34,16 +36,23 @@ _FLOAT = np.dtype(np.float32)
 class ImageSpec:
     kind: ImageType
     channels: int
-    is_float: bool = False
+    dtype: torch.dtype = torch.uint8
     # Each channel's 256 values; empty while each level stands for itself.
     table: bytes = b""
     formulas: tuple[Formula, ...] = ()
     # Floats have been painted over the output, so no native step can follow.
     is_final: bool = False
+    # True for a batch that torch holds, as PerSample's. It has the values themselves, in any dtype
+    # and number of channels, and never a table.
+    holds_values: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def of_batch(cls, kind: ImageType, images: torch.Tensor) -> "ImageSpec":
+        return cls(kind, images.shape[-3], images.dtype, holds_values=True)
 
     @property
-    def dtype(self) -> torch.dtype:
-        return torch.float32 if self.is_float else torch.uint8
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -73,8 +82,5 @@ class Copy(Op):
     keeps_size = True
     only_moves = True
 
-    def write(self, draft: Draft) -> None:
-        draft.copied(self.layout, keeps_metadata=False)
-
-    def sketch(self, sketch: Sketch) -> None:
-        sketch.copied(self.layout, keeps_metadata=False)
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        program.add(primitives.Copy(self.layout))

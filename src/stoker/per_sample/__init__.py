@@ -1,1 +1,5 @@
-"""torchvision's operations on a whole batch, with separate parameters for each image."""
+"""`PerSample`: a transform for a whole batch that draws separately for each image."""
+
+from stoker.per_sample.module import PerSample
+
+__all__ = ["PerSample"]

@@ -1,4 +1,4 @@
-"""`PerSample`: a transform for a whole batch that draws separately for each image."""
+"""The public class: its arguments, its seeds and its warnings."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,9 +14,9 @@ from stoker.errors import printable, warn
 from stoker.frontend.torchvision.registry import is_v2
 from stoker.frontend.torchvision.transforms import may_move_pixels
 from stoker.per_sample.inputs import Inputs
-from stoker.per_sample.recipe import Recipe
 from stoker.per_sample.results import Results
-from stoker.per_sample.run import Run, run_step
+from stoker.per_sample.run import TransformCall, run_step
+from stoker.per_sample.segments import LoweredTransform
 from stoker.per_sample.stack import plain
 from stoker.rng.generators import seeded
 
@@ -40,7 +40,7 @@ class PerSample(torch.nn.Module):
                 "Pass an instance, and put several in a Compose."
             )
         self.transform = transform
-        self._recipe: Recipe | None = None
+        self._recipe: LoweredTransform | None = None
         self._warnings: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -52,36 +52,36 @@ class PerSample(torch.nn.Module):
     # The draws are made on the host and differ from call to call, so there is no graph to record.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, *arguments: Any) -> Any:
-        inputs, recipe = Inputs(arguments), self._recipe
-        if recipe is None or not recipe.describes(self.transform):
-            recipe = self._recipe = Recipe(self.transform)
-        companions = inputs.companions() if all(map(is_v2, recipe.steps)) else []
+        inputs, lowered = Inputs(arguments), self._recipe
+        if lowered is None or not lowered.describes(self.transform):
+            lowered = self._recipe = LoweredTransform(self.transform)
+        companions = inputs.companions() if all(map(is_v2, lowered.steps)) else []
         self._guard_alignment(inputs, companions)
         batches = {place: inputs.leaves[place] for place in (inputs.place, *companions)}
         count = len(inputs.images)
         with _plain_arithmetic(inputs.images.device):
             seeds = torch.randint(2**32, (count,)).numpy().astype(np.uint32)
             if count:
-                return inputs.rebuilt(self._transform(batches, recipe, seeds))
+                return inputs.rebuilt(self._transform(batches, lowered, seeds))
             # Only an image can tell what shape and dtype the transform gives.
             blanks = {place: _blank(batch) for place, batch in batches.items()}
-            results = self._transform(blanks, recipe, np.zeros(1, np.uint32))
+            results = self._transform(blanks, lowered, np.zeros(1, np.uint32))
             return inputs.rebuilt(pytree.tree_map_only(torch.Tensor, _emptied, results))
 
     def _transform(
-        self, batches: dict[int, torch.Tensor], recipe: Recipe, seeds: NDArray[np.uint32]
+        self, batches: dict[int, torch.Tensor], lowered: LoweredTransform, seeds: NDArray[np.uint32]
     ) -> dict[int, Any]:
         if len(batches) > 1:
-            results = _together(list(batches.values()), recipe.steps, seeds)
+            results = _transform_together(list(batches.values()), lowered.steps, seeds)
             self._warn_once(
                 "PerSample keeps masks and further images aligned by running its transform image "
                 "by image, which is slower than on images alone."
             )
             return dict(zip(batches, results, strict=True))
         ((place, images),) = batches.items()
-        run = Run(recipe, images, _buffers.allocate)
-        result = run.under(seeds)
-        if news := {n: why for n, why in run.obstacles.items() if n not in self._warnings}:
+        call = TransformCall(lowered, images, _buffers.allocate)
+        result = call.run(seeds)
+        if news := {n: why for n, why in call.obstacles.items() if n not in self._warnings}:
             self._warnings.update(news)
             listed = ", ".join(f"{name} ({why})" for name, why in news.items())
             warn(
@@ -125,7 +125,7 @@ def _plain_arithmetic(device: torch.device) -> Iterator[None]:
         yield
 
 
-def _together(
+def _transform_together(
     batches: list[torch.Tensor], steps: list[Any], seeds: NDArray[np.uint32]
 ) -> list[Any]:
     results = [Results(plain(batch)) for batch in batches]

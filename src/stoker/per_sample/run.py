@@ -10,40 +10,41 @@ import torchvision
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoker.backends.torch import strides
-from stoker.backends.torch.calls import by_size
+from stoker.backends.torch.interpreter import group_by_size
 from stoker.backends.torch.transfer import upload
 from stoker.collate import Allocate
 from stoker.errors import add_context
 from stoker.frontend.torchvision.conversion import KINDS
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.ops.form import ImageType
-from stoker.per_sample.recipe import Recipe
 from stoker.per_sample.results import Results
-from stoker.per_sample.segment import Made, Route, Segment
+from stoker.per_sample.segments import Backend, LoweredTransform, Segment, SegmentResult
 from stoker.per_sample.stack import Stack, plain
-from stoker.per_sample.verdicts import agrees
 from stoker.rng.draws import Ints
 from stoker.rng.generators import Snapshot
 
 
-class Run:
+class TransformCall:
     def __init__(
-        self, recipe: Recipe, images: Tensor, allocate: Allocate, as_on_device: bool = False
+        self,
+        lowered: LoweredTransform,
+        images: Tensor,
+        allocate: Allocate,
+        as_on_device: bool = False,
     ) -> None:
-        """`as_on_device` takes the device's route even on the CPU."""
-        self._recipe = recipe
-        self._steps = recipe.steps
+        """`as_on_device` takes a device's way even on the CPU."""
+        self._lowered = lowered
+        self._steps = lowered.steps
         self._images = images
         self._allocate = allocate
         self._as_on_device = as_on_device
         self._results = Results(plain(images))
         # By name, the steps that ran image by image, and why.
         self.obstacles: dict[str, str] = {}
-        # How many steps of single images each route made. None stands for the real steps.
-        self.tally = Counter[Route | None]()
+        # How many steps of single images each backend made. None stands for the real steps.
+        self.counts = Counter[Backend | None]()
 
-    def under(self, seeds: NDArray[np.uint32]) -> Any:
+    def run(self, seeds: NDArray[np.uint32]) -> Any:
         kind = KINDS.get(type(self._images), ImageType.TENSOR)
         self._advance(Stack.of(plain(self._images), kind, seeds), 0)
         return self._results.batch()
@@ -54,54 +55,54 @@ class Run:
             self._results.add_stack(stack.positions, stack.images, stack.kind)
             return
         if not (begun := self._begin(stack, done)):
-            self._one_by_one(stack, stack.rows, done, done + 1)
+            self._run_real_steps(stack, stack.rows, done, done + 1)
             return
         segment, made = begun
-        facts, count = made.facts, len(segment.steps)
-        live = np.flatnonzero(~facts.refused)
+        live, count = np.flatnonzero(~made.refused), len(segment.steps)
         if len(live) < len(stack.rows):
-            self._one_by_one(stack, np.flatnonzero(facts.refused), done, len(self._steps))
-        self.tally[segment.route] += len(live) * count
-        for places in by_size(np.stack([facts.heights[live], facts.widths[live]], axis=1)):
-            self._go_on(stack.positions, live[places], segment, made, done + count)
+            self._run_real_steps(stack, np.flatnonzero(made.refused), done, len(self._steps))
+        self.counts[segment.backend] += len(live) * count
+        for places in group_by_size(made.sizes[live]):
+            self._continue(stack.positions, live[places], segment, made, done + count)
 
-    def _begin(self, stack: Stack, done: int) -> tuple[Segment, Made] | None:
+    def _begin(self, stack: Stack, done: int) -> tuple[Segment, SegmentResult] | None:
         is_exact = stack.images.is_cpu and not self._as_on_device
-        for route in (Route.CORE, Route.EXACT) if is_exact else (Route.DEVICE,):
-            segments, obstacle = self._recipe.choices(done, stack.form, route)
+        for backend in (Backend.CORE, Backend.EXACT) if is_exact else (Backend.DEVICE,):
+            segments, obstacle = self._lowered.segments(done, stack.spec, backend)
             for segment in segments:
                 is_last = done + len(segment.steps) == len(self._steps)
-                if not agrees(segment, stack):
+                if not segment.verify(stack):
                     obstacle = f"stoker's differs from torchvision {torchvision.__version__}'s"
                 elif made := segment.run(stack, is_last, self._allocate, self._results.interleaved):
                     return segment, made
         self.obstacles.setdefault(name_of(self._steps[done]), obstacle)
         return None
 
-    def _go_on(self, positions: Ints, rows: Ints, segment: Segment, made: Made, done: int) -> None:
+    def _continue(
+        self, positions: Ints, rows: Ints, segment: Segment, made: SegmentResult, done: int
+    ) -> None:
         """With those of a segment's images that came out at one size."""
-        facts, kind = made.facts, segment.form.kind
-        images = made.images[:, :, : facts.heights[rows[0]], : facts.widths[rows[0]]]
+        (height, width), kind = made.sizes[rows[0]], segment.spec.kind
+        images = made.images[:, :, :height, :width]
         if done == len(self._steps):
             self._results.add_stack(positions, images, kind, rows)
             return
         if len(rows) < len(images):
             images = images.index_select(0, upload(rows, images.device, torch.int64))
-        is_exact = segment.route is not Route.DEVICE
-        real = strides.strides_of(facts, rows, images.shape[1]) if is_exact else None
+        real = None if made.memory is None else made.memory.strides_at(rows, images.shape[1])
         self._advance(Stack(positions[rows], images, kind, made.streams.part(rows), real), done)
 
-    def _one_by_one(self, stack: Stack, rows: Ints, first: int, until: int) -> None:
+    def _run_real_steps(self, stack: Stack, rows: Ints, first: int, until: int) -> None:
         """Runs the real steps `until` that number, and on while their result cannot be stacked."""
         steps = self._steps
         alike: dict[tuple[int, Hashable], dict[int, Tensor]] = defaultdict(dict)
         with Snapshot(is_idle=True):
             for row, value in zip(rows.tolist(), stack.samples(rows), strict=True):
                 position, done = int(stack.positions[row]), first
-                with stack.streams.active(row):
+                with stack.streams.activate(row):
                     while done < len(steps) and (done < until or not _is_image(value)):
                         value, done = run_step(steps[done], position, value), done + 1
-                self.tally[None] += done - first
+                self.counts[None] += done - first
                 if done == len(steps):
                     self._results.add(position, value)
                 else:

@@ -9,13 +9,10 @@ import torch
 from torch import Tensor
 from torchvision import tv_tensors
 
-from stoker import _core
-from stoker.backends.torch import strides
-from stoker.ops.draft import Facts
-from stoker.ops.form import ImageType
-from stoker.ops.planes import Planes
+from stoker.backends.torch.interpreter import copy_with_strides
+from stoker.ops.form import ImageSpec, ImageType
 from stoker.rng.draws import Ints
-from stoker.rng.streams import Streams
+from stoker.rng.streams import RngStreams
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +22,7 @@ class Stack:
     # A plain tensor, whatever `kind` is.
     images: Tensor
     kind: ImageType
-    streams: Streams
+    streams: RngStreams
     # The strides that the real steps would have given each image, if they can matter.
     strides: Ints | None
 
@@ -33,7 +30,11 @@ class Stack:
     def of(cls, images: Tensor, kind: ImageType, seeds: Any) -> "Stack":
         count = len(images)
         return cls(
-            np.arange(count), images, kind, Streams(seeds), np.tile(images.stride()[1:], (count, 1))
+            np.arange(count),
+            images,
+            kind,
+            RngStreams(seeds),
+            np.tile(images.stride()[1:], (count, 1)),
         )
 
     @property
@@ -41,16 +42,8 @@ class Stack:
         return np.arange(len(self.positions))
 
     @property
-    def form(self) -> Planes:
-        return Planes.of(self.kind, self.images)
-
-    def facts(self, job: _core.Job, is_observed: bool) -> Facts:
-        facts = Facts(job)
-        facts.heights[:], facts.widths[:] = self.images.shape[2:]
-        if is_observed:
-            assert self.strides is not None
-            strides.note_strides(facts, self.rows, self.images.shape[1], self.strides)
-        return facts
+    def spec(self) -> ImageSpec:
+        return ImageSpec.of_batch(self.kind, self.images)
 
     def samples(self, rows: Ints) -> Iterator[Tensor]:
         """Copies, which the real steps may write into."""
@@ -60,7 +53,7 @@ class Stack:
             if self.strides is None:
                 yield as_kind(image.clone(), self.kind)
             else:
-                yield as_kind(strides.copy_with(image, self.strides[row].tolist()), self.kind)
+                yield as_kind(copy_with_strides(image, self.strides[row].tolist()), self.kind)
 
 
 def as_kind(images: Tensor, kind: ImageType) -> Tensor:

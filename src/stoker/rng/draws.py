@@ -1,145 +1,197 @@
-"""torch's random draws for many samples at once, each from a generator with its own seed."""
+"""torch's random draws, for a batch of samples that each have a generator, or for a single one."""
 
 import functools
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from stoker import _core
-from stoker.rng.generators import Position, skip_words
-from stoker.rng.seeds import python_generator
+from stoker.rng.streams import RngStreams
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Range = tuple[float, float]
+# From a uniform and a log-uniform draw to whether they will do, and what was made of them.
+Attempt = Callable[[Any, Any], tuple[Any, ...]]
 
 
-class RngStreams:
-    """Each sample's MT19937 outputs, computed on demand, and how many of them it has used."""
+class Draws(Protocol):
+    """Each method draws as the named call would, and gives a value for each sample.
 
-    def __init__(self, seeds: NDArray[np.uint32]) -> None:
-        self._seeds = seeds
-        self._table = np.empty((len(seeds), 0), np.uint32)
-        self.used: Ints = np.zeros(len(seeds), np.int64)
-        # Python's generator, for the samples whose steps have drawn from it.
-        self.pythons: dict[int, random.Random] = {}
+    That is an array, or a plain number for a single sample. Floats are widened to doubles, as
+    `item()` does. A sample for which `where` is false draws nothing, and gets 0.
+    """
 
-    def upcoming(self, rows: Ints, count: int) -> NDArray[np.uint32]:
-        used = self.used[rows]
-        needed = int(used.max(initial=0)) + count
-        if needed > self._table.shape[1]:
-            self._table = self._first(max(8, 2 * needed))
-        starts = rows * self._table.shape[1] + used
-        return self._table.take(starts[:, None] + np.arange(count))
+    def only(self, mask: Any) -> "Draws":
+        """For the samples where `mask` is true, of which there must be some."""
 
-    def python(self, row: int) -> random.Random:
-        if row not in self.pythons:
-            self.pythons[row] = self._fresh_python(row)
-        return self.pythons[row]
+    def rand(self, where: Any = True) -> Any:
+        """`torch.rand(1)`"""
 
-    def torch_generator(self, row: int) -> torch.Generator:
-        """A generator of its own that is where the sample's draws have got to."""
-        generator = self._fresh_generator(row)
-        skip_words(int(self.used[row]), generator)
-        return generator
+    def below(self, bound: Any, where: Any = True) -> Any:
+        """`torch.randint(0, bound, (1,))`, for bounds under 2**28."""
 
-    def position(self, row: int) -> Position:
-        return Position(None, self.pythons.get(row), int(self.used[row]))
+    def uniform(self, low: Any, high: Any) -> Any:
+        """`torch.empty(1).uniform_(low, high)`"""
 
-    def _first(self, count: int) -> NDArray[np.uint32]:
-        table = np.empty((len(self._seeds), count), np.uint32)
-        _core.twister(self._seeds, table)
-        return table
+    def permutation(self, count: int) -> list[Any]:
+        """`torch.randperm(count)`, with an entry for each place."""
 
-    def _fresh_generator(self, row: int) -> torch.Generator:
-        return torch.Generator().manual_seed(int(self._seeds[row]))
+    def multinomial(self, weights: tuple[float, ...]) -> Any:
+        """`torch.multinomial(weights, 1)`"""
 
-    def _fresh_python(self, row: int) -> random.Random:
-        return python_generator(int(self._seeds[row]))
+    def normal(self, channels: int, height: Any, width: Any) -> list[torch.Tensor]:
+        """`torch.empty(channels, height, width).normal_()`"""
 
+    def retry(
+        self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
+    ) -> tuple[Any, ...]:
+        """Draws for `attempt` until it accepts. Returns its last result."""
 
-class LiveWords(RngStreams):
-    """One sample's, going on from wherever the global generators are. It does not move them."""
-
-    def __init__(self) -> None:
-        super().__init__(np.zeros(1, np.uint32))
-
-    def upcoming(self, rows: Ints, count: int) -> NDArray[np.uint32]:
-        start = int(self.used[0])
-        if start + count > self._table.shape[1]:
-            self._table = self._first(2 * (start + count) + 32)
-        return self._table[: len(rows), start : start + count]
-
-    def _first(self, count: int) -> NDArray[np.uint32]:
-        # Only a draw over the whole int64 range keeps every bit. Its high half comes first.
-        pairs = torch.empty(count // 2, dtype=torch.int64, device="cpu")
-        pairs.random_(-(2**63), None, generator=self._fresh_generator(0))
-        return pairs.numpy().astype(">u8").view(">u4").astype(np.uint32)[None]
-
-    def _fresh_generator(self, row: int) -> torch.Generator:
-        return torch.default_generator.clone_state()
-
-    def _fresh_python(self, row: int) -> random.Random:
-        own = random.Random(0)
-        own.setstate(random.getstate())
-        return own
+    def pythons(self) -> list[Any]:
+        """Each sample's generator of Python's `random` module."""
 
 
 @dataclass(frozen=True)
-class Draws:
-    """Draws for the samples at `rows`. Each method returns one value a sample."""
+class BatchDraws:
+    """For the samples at `rows` of `streams`, computed from the words that torch would use."""
 
-    words: RngStreams
+    streams: RngStreams
     rows: Ints
 
-    def upcoming(self, count: int) -> NDArray[np.uint32]:
-        """The next `count` words, without using them up."""
-        return self.words.upcoming(self.rows, count)
+    @classmethod
+    def of(cls, streams: RngStreams) -> "BatchDraws":
+        return cls(streams, np.arange(len(streams)))
 
-    def skip(self, counts: ArrayLike) -> None:
-        self.words.used[self.rows] += np.asarray(counts)
+    def only(self, mask: Any) -> "BatchDraws":
+        return BatchDraws(self.streams, self.rows[mask]) if np.ndim(mask) else self
 
-    def take(self, count: int) -> NDArray[np.uint32]:
-        words = self.upcoming(count)
-        self.skip(count)
-        return words
+    def rand(self, where: Any = True) -> NDArray[np.float64]:
+        return _unit(self._take_one(where)).astype(np.float64)
 
-    def rand(self) -> Floats:
-        """`torch.rand(1)`"""
-        return _unit(self.take(1)[:, 0])
+    def below(self, bound: Any, where: Any = True) -> Ints:
+        bounds: Ints = np.maximum(bound, 1, dtype=np.int64)
+        return self._take_one(where).astype(np.int64) % bounds
 
-    def below(self, bound: ArrayLike) -> Ints:
-        """`torch.randint(0, bound, (1,))`, for bounds under 2**28."""
-        return self.take(1)[:, 0].astype(np.int64) % np.maximum(bound, 1, dtype=np.int64)
+    def uniform(self, low: Any, high: Any) -> NDArray[np.float64]:
+        return uniform_from(self._take(1), low, high)[:, 0].astype(np.float64)
 
-    def uniform(self, low: ArrayLike, high: ArrayLike) -> Floats:
-        """`torch.empty(1).uniform_(low, high)`"""
-        return uniform_from(self.take(1), low, high)[:, 0]
-
-    def permutation(self, count: int) -> Ints:
-        """`torch.randperm(count)`, one row a sample."""
-        orders, rows = (
-            np.arange(count)[None].repeat(len(self.rows), axis=0),
-            np.arange(len(self.rows)),
-        )
-        partners = self.take(count - 1) % np.arange(count, 1, -1) + np.arange(count - 1)
+    def permutation(self, count: int) -> list[Ints]:
+        rows = np.arange(len(self.rows))
+        orders = np.arange(count)[:, None].repeat(len(rows), axis=1)
+        partners = self._take(count - 1) % np.arange(count, 1, -1) + np.arange(count - 1)
         for place, partner in enumerate(partners.T):
-            orders[:, place], orders[rows, partner] = orders[rows, partner], orders[:, place].copy()
-        return orders
+            orders[place], orders[partner, rows] = orders[partner, rows], orders[place].copy()
+        return list(orders)
 
     def multinomial(self, weights: tuple[float, ...]) -> Ints:
-        """`torch.multinomial(weights, 1)`. How it draws depends on torch's build, so torch does."""
+        # How it uses its words depends on torch's build, so torch does the drawing.
         tensor = torch.tensor(weights, device="cpu")
-        generators = map(self.words.torch_generator, self.rows.tolist())
+        generators = map(self.streams.torch_generator, self.rows.tolist())
         picks = [int(torch.multinomial(tensor, 1, generator=own)) for own in generators]
-        self.skip(_words_in_multinomial(len(weights)))
+        self.streams.used[self.rows] += _words_in_multinomial(len(weights))
         return np.array(picks, np.int64)
 
-    def pythons(self) -> list[random.Random]:
-        return [self.words.python(row) for row in self.rows.tolist()]
+    def normal(self, channels: int, height: Any, width: Any) -> list[torch.Tensor]:
+        noises = []
+        for row, *size in np.transpose(np.broadcast_arrays(self.rows, height, width)).tolist():
+            generator = self.streams.torch_generator(row)
+            noises.append(torch.empty(channels, *size).normal_(generator=generator))
+            self.streams.adopt(row, generator)
+        return noises
+
+    def retry(
+        self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
+    ) -> tuple[Any, ...]:
+        # All tries are computed at once, and then each sample uses up only those that it needed.
+        words = self.streams.upcoming(self.rows, 2 * tries)
+        first = uniform_from(words[:, ::2], *uniform)
+        second = _exp(uniform_from(words[:, 1::2], *logarithms))
+        results = attempt(first.T.astype(np.float64), second.T.astype(np.float64))
+        last = np.where(results[0].any(axis=0), results[0].argmax(axis=0), tries - 1)
+        self.streams.used[self.rows] += 2 * last + 2
+        rows = np.arange(len(last))
+        return tuple(result[last, rows] for result in results)
+
+    def pythons(self) -> list[Any]:
+        return [self.streams.python(row) for row in self.rows.tolist()]
+
+    def _take(self, count: int) -> NDArray[np.uint32]:
+        words = self.streams.upcoming(self.rows, count)
+        self.streams.used[self.rows] += count
+        return words
+
+    def _take_one(self, where: Any) -> NDArray[np.uint32]:
+        words = self.streams.upcoming(self.rows, 1)[:, 0]
+        self.streams.used[self.rows] += where
+        return words if where is True else words * where
+
+
+class GlobalDraws:
+    """For the one sample that the global generators are seeded for. It moves them."""
+
+    def __init__(self) -> None:
+        # A fresh tensor for each draw would take longer than the draw.
+        with torch.inference_mode(False):
+            self._float = torch.empty(1, dtype=torch.float32, device="cpu")
+            self._integer = torch.empty(1, dtype=torch.int64, device="cpu")
+        self.mark()
+
+    def mark(self) -> None:
+        """Notes where the generators are, for `rewind`."""
+        self._torch_state = torch.default_generator.get_state()
+        self._python_state: Any = None
+
+    def rewind(self) -> None:
+        torch.default_generator.set_state(self._torch_state)
+        if self._python_state is not None:
+            random.setstate(self._python_state)
+
+    def only(self, mask: Any) -> "GlobalDraws":
+        return self
+
+    def rand(self, where: Any = True) -> float:
+        return self._float.uniform_().item() if where else 0.0
+
+    def below(self, bound: Any, where: Any = True) -> int:
+        return int(self._integer.random_(0, max(_plain(bound), 1)).item()) if where else 0
+
+    def uniform(self, low: Any, high: Any) -> float:
+        return self._float.uniform_(_plain(low), _plain(high)).item()
+
+    def permutation(self, count: int) -> list[int]:
+        return torch.randperm(count, device="cpu").tolist()
+
+    def multinomial(self, weights: tuple[float, ...]) -> int:
+        return int(torch.multinomial(torch.tensor(weights, device="cpu"), 1))
+
+    def normal(self, channels: int, height: Any, width: Any) -> list[torch.Tensor]:
+        return [torch.empty(channels, _plain(height), _plain(width)).normal_()]
+
+    def retry(
+        self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
+    ) -> tuple[Any, ...]:
+        for _ in range(tries):
+            first = self._float.uniform_(*uniform).item()
+            result = attempt(first, self._float.uniform_(*logarithms).exp_().item())
+            if result[0]:
+                break
+        return result
+
+    def pythons(self) -> list[Any]:
+        # Saving this state takes a while, and few steps need it.
+        self._python_state = self._python_state or random.getstate()
+        return [random]
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) else value
 
 
 def uniform_from(words: NDArray[np.uint32], low: ArrayLike, high: ArrayLike) -> Floats:
@@ -147,7 +199,7 @@ def uniform_from(words: NDArray[np.uint32], low: ArrayLike, high: ArrayLike) -> 
     return _scale(words, low, high, torch_fuses(), _torch_excludes_high())
 
 
-def exp(values: Floats) -> Floats:
+def _exp(values: Floats) -> Floats:
     """torch's exp, whose last bit differs from NumPy's."""
     # Longer tensors would wake torch's threads, which then spin on the cores that decode.
     result = np.array(values, order="C")

@@ -1,15 +1,15 @@
-"""The self-check: a few samples go through both the core and the real, known steps.
+"""The self-check: a few samples go through both stoker's steps and the real ones.
 
-It guards against a torchvision or Pillow that has changed. It never runs the user's code.
+It guards against a torchvision or Pillow that has changed, and never runs the user's code. The
+loader, stand-ins and `PerSample` all compare an `Outcome` of theirs with `real_outcomes`.
 """
 
-import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing, nullcontext
-from functools import reduce
+from contextlib import closing
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
@@ -35,7 +35,7 @@ from stoker.runtime.counters import Counters
 from stoker.system.thread_pool import ThreadPool
 
 # Their first draws fall on both sides of a fair coin.
-_SEEDS = np.array([0, 1, 3, 7, 10, 14, 15, 23], np.uint32)
+SEEDS = np.array([0, 1, 3, 7, 10, 14, 15, 23], np.uint32)
 _FILES_CHECKED = 4
 _ROWS_AT_ONCE = 256
 
@@ -91,7 +91,7 @@ def _exact_steps(branch: LeafDataset, threads: Threads) -> int:
 def _agrees(branch: LeafDataset, steps: int, threads: Threads) -> bool:
     source = branch.source
     assert source is not None
-    seeds = _SEEDS[:_FILES_CHECKED] if isinstance(source.pixels, FilePixels) else _SEEDS
+    seeds = SEEDS[:_FILES_CHECKED] if isinstance(source.pixels, FilePixels) else SEEDS
     rows = np.arange(len(seeds))
     indices = rows * len(source.pixels) // len(seeds)
     chunk = Chunk(indices, seeds, [0, len(seeds)])
@@ -100,49 +100,54 @@ def _agrees(branch: LeafDataset, steps: int, threads: Threads) -> bool:
     group.draft(stacked=False)
     targets = as_list(group.targets)
 
-    def outcomes(flight: Flight) -> Iterator[tuple[int, object, torch.Tensor]]:
+    def outcomes(flight: Flight) -> Iterator[tuple[int, Outcome]]:
         left_out = flight.land(Counters())
         for row in flight.rows:
             if row not in left_out and (image := flight.image(row)) is not None:
                 sample = image if source.targets is None else (image, targets[row])
-                yield row, _digest(sample), _next_words(flight.generator(row))
+                yield row, Outcome.of(sample, flight.generator(row), group.words.python(row))
 
-    # Only digests are kept, so that the core's and the real photos are never in memory together.
-    ours = list(
-        chain.from_iterable(map(outcomes, Pieces(group, 0, BufferPool().allocate, threads)))
-    )
+    pieces = Pieces(group, 0, BufferPool().allocate, threads)
+    ours = dict(chain.from_iterable(map(outcomes, pieces)))
+    real_steps = partial(run_steps, [step.transform for step in branch.steps[:steps]])
+    return ours == real_outcomes(lambda row: source.reference(int(indices[row]), real_steps), ours)
 
-    def real_steps(image: Any) -> Any:
-        return reduce(lambda value, step: step.transform(value), branch.steps[:steps], image)
 
-    for row, digest, words in ours:
-        index, seed = chunk.draws()[row]
+class Outcome(NamedTuple):
+    """A sample's digest, so that two photos are never in memory together, and the next draws."""
+
+    digest: tuple[Any, ...]
+    torch_words: tuple[int, ...]
+    python_state: object
+
+    @classmethod
+    def of(cls, sample: Any, generator: torch.Generator, python: Any) -> "Outcome":
+        """The generators are as the sample has left them. It moves the first."""
+        words = torch.empty(2, dtype=torch.int32, device="cpu").random_(generator=generator)
+        return cls(_digest(sample), tuple(words.tolist()), python.getstate())
+
+
+def real_outcomes(run: Callable[[int], Any], rows: Iterable[int]) -> dict[int, Outcome] | None:
+    """Of `run(row)` under `SEEDS[row]`. None if the real steps fail."""
+    outcomes = {}
+    for row in rows:
         # Not the global generators, which other threads may be drawing from.
-        generator, python = torch.Generator().manual_seed(seed), group.words.pythons.get(row)
-        own = python_generator(seed)
-        with DrawingFrom(generator), choosing_with(own) if python else nullcontext():
+        generator = torch.Generator().manual_seed(seed := int(SEEDS[row]))
+        python = python_generator(seed)
+        with DrawingFrom(generator), choosing_with(python):
             try:
-                expected = _digest(source.reference(index, real_steps))
+                sample = run(row)
             except Exception:
-                return False
-        if python and python.getstate() != own.getstate():
-            return False
-        if digest != expected or not torch.equal(_next_words(generator), words):
-            return False
-    return True
+                return None
+        outcomes[row] = Outcome.of(sample, generator, python)
+        del sample
+    return outcomes
 
 
-def _next_words(generator: torch.Generator | None) -> torch.Tensor:
-    return torch.empty(2, dtype=torch.int32, device="cpu").random_(generator=generator)
-
-
-def next_draws() -> list[float]:
-    """Equal after two pieces of code only if they left the generators in the same state."""
-    return [*_next_words(None).tolist(), random.random()]
-
-
-def same(ours: Any, real: Any) -> bool:
-    return _digest(ours) == _digest(real)
+def run_steps(steps: Iterable[Callable[[Any], Any]], image: Any) -> Any:
+    for step in steps:
+        image = step(image)
+    return image
 
 
 def _digest(value: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ reference to it, every attribute and every `isinstance` therefore works as befor
 """
 
 import functools
+import random
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -22,9 +23,9 @@ from stoker.frontend.stock import ORIGINAL_CLASS, has_hooks, stock_type
 from stoker.frontend.torchvision.registry import RULES
 from stoker.frontend.torchvision.steps import flatten
 from stoker.frontend.torchvision.transforms import name_of
-from stoker.rng.generators import Snapshot
+from stoker.rng.generators import Snapshot, reseed
+from stoker.runtime import selfcheck
 from stoker.runtime.counters import Counters
-from stoker.runtime.selfcheck import next_draws, same
 
 _CHECKED_CALLS = 2
 _MOST_KEPT = 256
@@ -112,8 +113,10 @@ class StandIns:
         except Exception as error:
             return _fail_as_the_real_steps_would(parts, image, error)
         if run.checks is not None and run.checks < _CHECKED_CALLS:
-            run.checks = run.checks + 1 if self._agrees(run, parts, image, planes) else None
-            if run.checks is None:
+            if (agrees := self._compare(run, run.checks, parts, image, planes)) is None:
+                return None
+            run.checks = run.checks + 1 if agrees else None
+            if not agrees:
                 warn(
                     f"stoker's stand-in for {', '.join(map(name_of, parts))} does not give what "
                     "the installed torchvision gives, so the originals run. Batches stay exact."
@@ -123,14 +126,17 @@ class StandIns:
         self._tally.fused += result is not None
         return result
 
-    def _agrees(self, run: FusedRun, parts: list[Any], image: Any, planes: Any) -> bool:
+    def _compare(
+        self, run: FusedRun, number: int, parts: list[Any], image: Any, planes: Any
+    ) -> bool | None:
+        """The self-check, on a real image. None if the real steps fail on it."""
         with Snapshot():
-            ours = run.apply(image, planes, self._memory), next_draws()
-        if ours[0] is None:
-            return True
-        with Snapshot():
-            real = _really_all(parts, image), next_draws()
-        return same(ours[0], real[0]) and ours[1] == real[1]
+            reseed(int(selfcheck.SEEDS[number]))
+            if (sample := run.apply(image, planes, self._memory)) is None:
+                return True
+            ours = selfcheck.Outcome.of(sample, torch.default_generator, random)
+        real = selfcheck.real_outcomes(lambda _: _really_all(parts, image), [number])
+        return None if real is None else real[number] == ours
 
 
 def _make_room(kept: dict[Any, Any]) -> None:

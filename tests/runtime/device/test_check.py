@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from torchvision import transforms as T
 
-from stoker.backends.torch import pillow, script, writing
+from stoker import backends
+from stoker.backends.torch import pillow, spatial, writing
 from stoker.errors import StokerWarning
 from stoker.ops.form import ImageSpec, ImageType
-from stoker.runtime import device
 from stoker.runtime.device.check import is_close
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
@@ -26,11 +26,11 @@ def fail(*arguments):
     ("broken", "complaint"),
     [
         (fail, r"failed \(RuntimeError: no such kernel\)"),
-        (lambda images, arguments: images, "gave other values than the CPU gives"),
+        (lambda images, *unused: images, "gave other values than the CPU gives"),
     ],
 )
 def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(lane, monkeypatch, broken, complaint):
-    monkeypatch.setattr(script, "_erase", broken)
+    monkeypatch.setattr(spatial, "erase", broken)
     loader = loader_of(support.cifar(T.Compose([NORMALIZE, T.RandomErasing(1)])))
     with pytest.warns(StokerWarning, match=f"finishing batches on cpu {complaint}") as caught:
         tallies = [support.assert_obeys_rule(loader) for _ in range(2)]
@@ -49,7 +49,7 @@ def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
 
 
 def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):
-    monkeypatch.setattr(writing, "_folded", lambda positions, extents, border: positions * 0)
+    monkeypatch.setattr(writing, "fold_into", lambda positions, extents, border: positions * 0)
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="gathering batches on cpu gave other values") as caught:
         _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
@@ -60,7 +60,7 @@ def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):
 def test_torchs_operations_stand_in_for_a_broken_kernel(lane, monkeypatch, gather):
     broken = SimpleNamespace(gather=gather)
     monkeypatch.setitem(sys.modules, "stoker.backends.torch.kernel", broken)
-    monkeypatch.setattr(device, "kernel", broken, raising=False)
+    monkeypatch.setattr(backends.torch, "kernel", broken, raising=False)
     lane.uses_kernel = True
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="Triton kernel .* torch's operations run") as caught:

@@ -1,8 +1,6 @@
 """Consecutive known steps, run by the core on one image, here and now."""
 
-import math
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,19 +9,20 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker import _core
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.handoff import sample_from
+from stoker.backends.native.arrays import render_sample
 from stoker.errors import warn
 from stoker.frontend.patches import Search
 from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.torchvision.steps import kinds_in, search_of
 from stoker.frontend.torchvision.transforms import lower_parts
-from stoker.ops.draft import Layout, Op, Shape
+from stoker.ir.columns import any_of
+from stoker.ir.primitives import Layout, Size
+from stoker.ir.shapes import MemoryState
+from stoker.ops.draft import Op, build_program
 from stoker.ops.form import ImageSpec, ImageType
 from stoker.ops.resize import Resizing
-from stoker.ops.sketch import ONLY_ROW, Sketch
-from stoker.rng.live import LiveDraws
+from stoker.rng.draws import GlobalDraws
 
 # On less, entering the core costs more than it saves.
 _FEWEST_PIXELS = 96 * 96
@@ -67,7 +66,7 @@ class FusedRun:
     kinds: tuple[type, ...]
     # How often it has been compared with the real steps, or None once it has differed.
     checks: int | None = 0
-    _draws: LiveDraws = field(default_factory=LiveDraws)
+    _draws: GlobalDraws = field(default_factory=GlobalDraws)
     _search: Search | None = None
 
     @classmethod
@@ -92,36 +91,19 @@ class FusedRun:
             self._search = search_of(self.kinds)
         return self._search.replaced is not None
 
-    @cached_property
-    def _outputs(self) -> tuple[_core.Output, _core.Output]:
-        return self.form.output(False), self.form.output(True)
-
     def pays_for(self, height: int, width: int) -> bool:
         return height * width >= _FEWEST_PIXELS or any(isinstance(op, Resizing) for op in self.ops)
 
     def apply(self, image: Any, planes: NDArray[np.uint8], memory: Memory) -> Any:
-        """Moves the global generators as the real steps would. If it declines: None, and not."""
-        job, form = _core.Job(1), self.form
-        job.set_array(ONLY_ROW, planes[None], ONLY_ROW)
+        """Moves the global generators as the real steps would, unless it returns None."""
+        size = Size(*planes.shape[1:])
         is_planar = isinstance(image, torch.Tensor) and image.is_contiguous()
-        layout = Layout.PLANAR if is_planar else Layout.INTERLEAVED
-        sketch = Sketch(job, self._draws, planes.shape[1], planes.shape[2], layout)
-        sketch.write(self.ops)
-        interleaved = sketch.layout is Layout.INTERLEAVED or form.kind is ImageType.PIL
-        shape = form.channels, sketch.height, sketch.width
-        written = None if sketch.is_refused else self._render(job, shape, interleaved, memory)
-        if written is None:
-            sketch.take_back_draws()
-            return None
-        result = sample_from(written, shape, sketch.strides(form.channels), interleaved, form)
-        if form.kind is ImageType.PIL and isinstance(image, Image.Image) and sketch.has_metadata:
-            result.info = dict(image.info)
+        state = MemoryState(1, size, int(Layout.PLANAR if is_planar else Layout.INTERLEAVED))
+        self._draws.mark()
+        program = build_program(self.ops, 1, size, self._draws)
+        result = render_sample(planes, program, self.form, state, memory.take)
+        if result is None:
+            self._draws.rewind()
+        elif isinstance(result, Image.Image) and any_of(state.has_metadata):
+            result.info = dict(getattr(image, "info", ()))
         return result
-
-    def _render(
-        self, job: _core.Job, shape: Shape, interleaved: bool, memory: Memory
-    ) -> NDArray[np.uint8] | None:
-        size = math.prod(shape) * self.form.dtype.itemsize
-        job.place(ONLY_ROW, self._outputs[interleaved], ONLY_ROW, np.array([size]))
-        written = memory.take(size)
-        return written if job.render_here(0, None, written, 0) == _core.Status.DONE else None

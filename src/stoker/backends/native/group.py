@@ -1,6 +1,8 @@
 """A chunk of samples on its way into the core: bound to sources, measured, drawn and placed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._core import Status
 from stoker.backends.buffers import ALIGNMENT
+from stoker.backends.native.encode import ReferenceCall, encode, needs_torchvision
 from stoker.backends.native.fetching import Fetching
 from stoker.backends.native.handoff import is_written_interleaved
 from stoker.backends.native.survey import survey
@@ -20,16 +23,31 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.readers import File, Reader
 from stoker.io.sources.remote import RemotePixels
 from stoker.io.sources.targets import Column, merged
-from stoker.ops.draft import Draft, Facts, Layout, Op
+from stoker.ir.columns import any_of, expand
+from stoker.ir.primitives import Layout, Size, Store
+from stoker.ir.program import Program, ProgramBuilder
+from stoker.ir.shapes import MemoryState
+from stoker.ops.crop import turn_upright
+from stoker.ops.draft import Op, write_ops
 from stoker.ops.form import ImageSpec, ImageType
-from stoker.ops.orient import turn_upright
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan
-from stoker.rng.draws import Ints, RngStreams
+from stoker.rng.draws import BatchDraws, Ints, Mask
+from stoker.rng.streams import RngStreams
 
 _NO_STORES = OpenStores()
 
 _Recipe = tuple[tuple[Op, ...], ImageSpec, OpenPixelCache | None]
+
+
+class Facts(NamedTuple):
+    heights: Ints
+    widths: Ints
+    memory: MemoryState
+    calls: dict[int, list[ReferenceCall]]
+
+    def shape(self, row: int, channels: int) -> tuple[int, int, int]:
+        return channels, self.heights.item(row), self.widths.item(row)
 
 
 class Group:
@@ -116,36 +134,33 @@ class Group:
                 self._threads.holding.learn(len(self.chunk), *self.job.demand())
             self.statuses()[unfetched] = Status.LEFT_OUT
             self.turned = survey(self.job, self.file, self._threads)
-        self.facts = facts = Facts(self.job)
-        self.source_areas: Ints = facts.heights * facts.widths
-        if self.turned:
-            turned = Draft(self.job, facts, self.words, np.array(list(self.turned)))
-            turn_upright(turned, np.array(list(self.turned.values())))
         recipes = self._rows_by_recipe()
-        sizes = np.zeros(len(self.chunk), np.int64)
-        for (ops, form, shelf), rows in recipes.items():
-            is_observed = not stacked or any(op.calls_torchvision for op in ops)
-            draft = Draft(self.job, facts, self.words, rows, is_observed)
-            if shelf is not None:
-                draft.write_stored(ops[: shelf.position], shelf.channels)
-            draft.write(ops[shelf.position :] if shelf else ops)
-            sizes[rows] = draft.heights * draft.widths * (form.channels * form.dtype.itemsize)
+        program = self._build_program(recipes)
+        self.source_areas: Ints = program.source.height * program.source.width
+        is_observed = not stacked or any(
+            any_of(needs_torchvision(instruction)) for instruction in program.instructions
+        )
+        memory = MemoryState(program.count, program.source)
+        calls = encode(program, self.job, memory if is_observed else None)
+        heights, widths = (expand(side, program.count) for side in program.result)
+        refused, sizes = program.refused() | memory.unknown(), np.zeros(program.count, np.int64)
+        for (_, form, _), mask in recipes.items():
+            sizes += mask * heights * widths * (form.channels * form.dtype.itemsize)
         if self._holds_files and self.hands_over:
-            self._refuse_oversized(sizes)
-        self.statuses()[facts.refused] = Status.LEFT_OUT
-        sizes[facts.refused] = 0
+            self._refuse_oversized(sizes, refused)
+        self.statuses()[refused] = Status.LEFT_OUT
+        sizes[refused] = 0
         self._lay_out(sizes, stacked)
         if stacked:
-            # Stacking hides layouts, so they were not followed.
-            facts.layouts[:] = Layout.INTERLEAVED if channels_last else Layout.PLANAR
-            facts.stored_heights, facts.stored_widths = facts.heights, facts.widths
-        for (_, form, _), rows in recipes.items():
-            interleaved = is_written_interleaved(facts, rows, form)
-            for layout in (False, True):
-                if len(chosen := rows[interleaved == layout]):
-                    self.job.place(
-                        chosen, form.output(layout), self.begins[chosen], self.ends[chosen]
-                    )
+            # Stacking hides each sample's own layout.
+            layout = Layout.INTERLEAVED if channels_last else Layout.PLANAR
+            memory = MemoryState(program.count, program.result, int(layout))
+        self.facts = Facts(heights, widths, memory, calls)
+        for (_, form, _), mask in recipes.items():
+            interleaved = is_written_interleaved(memory.layout, form)
+            for choice in (False, True):
+                if len(rows := np.flatnonzero(mask & (interleaved == choice))):
+                    self.job.place(rows, form.output(choice), self.begins[rows], self.ends[rows])
         self.shapes = self._shapes()
 
     def _bind(self, branch: int, rows: Ints, indices: Ints) -> tuple[Ints, Column] | None:
@@ -175,18 +190,33 @@ class Group:
             if route.form.kind is ImageType.PIL and isinstance(route.pixels, FilePixels):
                 self.job.want_headers(rows)
 
-    def _refuse_oversized(self, sizes: Ints) -> None:
+    def _refuse_oversized(self, sizes: Ints, refused: Mask) -> None:
         """To hand over such a picture takes more copies of it than the dataset makes."""
         for route, rows, _ in self._parts:
             if route.on_threads or route.tail:
-                self.facts.refused[rows[sizes[rows] > self._threads.budget.total]] = True
+                refused[rows[sizes[rows] > self._threads.budget.total]] = True
 
-    def _rows_by_recipe(self) -> dict[_Recipe, Ints]:
-        parts: dict[_Recipe, list[Ints]] = {}
+    def _rows_by_recipe(self) -> dict[_Recipe, Mask]:
+        masks: dict[_Recipe, Mask] = defaultdict(lambda: np.zeros(len(self.chunk), bool))
         usable = self.statuses() != Status.LEFT_OUT
         for route, rows, shelf in self._parts:
-            parts.setdefault((route.ops, route.form, shelf), []).append(rows[usable[rows]])
-        return {recipe: np.concatenate(rows) for recipe, rows in parts.items()}
+            masks[route.ops, route.form, shelf][rows] = usable[rows]
+        return {recipe: mask for recipe, mask in masks.items() if mask.any()}
+
+    def _build_program(self, recipes: dict[_Recipe, Mask]) -> Program:
+        whole = ProgramBuilder.start(len(self.chunk), Size(*self.job.sizes.T.astype(np.int64)))
+        if self.turned:
+            orientations = np.ones(len(whole), np.int64)
+            orientations[list(self.turned)] = list(self.turned.values())
+            turn_upright(whole, orientations)
+        for (ops, _, shelf), mask in recipes.items():
+            program, draws = whole.only(mask), BatchDraws(self.words, np.flatnonzero(mask))
+            if shelf is not None:
+                upright = program.size
+                write_ops(ops[: shelf.position], program, draws)
+                program.add(Store(*upright, shelf.channels))
+            write_ops(ops[shelf.position :] if shelf else ops, program, draws)
+        return whole.build()
 
     def _lay_out(self, sizes: Ints, stacked: bool) -> None:
         """Gives each sample a range of bytes, as if the whole group had one buffer."""

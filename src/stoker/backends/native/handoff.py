@@ -12,34 +12,37 @@ from PIL import Image, _imaging
 from torchvision import tv_tensors
 
 from stoker import _core
-from stoker.ops.draft import Facts, Layout, Shape
+from stoker.ir.columns import Column, item
+from stoker.ir.primitives import Layout
+from stoker.ir.shapes import MemoryState, Strides
 from stoker.ops.form import ImageSpec, ImageType
 
 _PIXELS_IN_A_STRIP = 1 << 20
 
 
-def is_written_interleaved(facts: Facts, rows: Any, form: ImageSpec) -> Any:
-    return (facts.layouts[rows] == Layout.INTERLEAVED) | (form.kind is ImageType.PIL)
+def is_written_interleaved(layout: Column, form: ImageSpec) -> Column:
+    return (layout == int(Layout.INTERLEAVED)) | (form.kind is ImageType.PIL)
 
 
-def sample_of(written: NDArray[np.uint8], facts: Facts, row: int, form: ImageSpec) -> Any:
-    shape, strides = facts.shape(row, form.channels), facts.strides(row, form.channels)
-    return sample_from(written, shape, strides, is_written_interleaved(facts, row, form), form)
-
-
-def sample_from(
-    written: NDArray[np.uint8], shape: Shape, strides: Shape, interleaved: bool, form: ImageSpec
+def sample_of(
+    written: NDArray[np.uint8],
+    shape: tuple[int, int, int],
+    memory: MemoryState,
+    row: int,
+    form: ImageSpec,
 ) -> Any:
     channels, height, width = shape
     if form.kind is ImageType.PIL:
         return Image.frombytes("L" if channels == 1 else "RGB", (width, height), written.data)
+    interleaved = is_written_interleaved(item(memory.layout, row), form)
+    strides = memory.strides(row, channels)
     layout, dtype = Layout.INTERLEAVED if interleaved else Layout.PLANAR, form.numpy_dtype
     steps = [stride * dtype.itemsize for stride in layout.strides(*shape)]
     tensor = with_strides(torch.from_numpy(np.ndarray(shape, dtype, written, 0, steps)), strides)
     return tensor.as_subclass(tv_tensors.Image) if form.kind is ImageType.TV_IMAGE else tensor
 
 
-def with_strides(tensor: torch.Tensor, strides: Shape) -> torch.Tensor:
+def with_strides(tensor: torch.Tensor, strides: Strides) -> torch.Tensor:
     if tensor.stride() == strides:
         return tensor
     if strides[0] == 0:

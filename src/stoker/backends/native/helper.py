@@ -11,13 +11,15 @@ from PIL import Image
 
 from stoker._core import Status, Ticket
 from stoker.backends.native.budget import BYTES_A_DECODED_PIXEL, BYTES_A_TRANSFORMED_VALUE
+from stoker.backends.native.encode import ReferenceCall
 from stoker.backends.native.group import Group
 from stoker.backends.native.handoff import planes_of, sample_of, with_strides
 from stoker.backends.native.threads import Threads
+from stoker.backends.reference import run_reference
 from stoker.cache.metadata import as_text, from_text
 from stoker.frontend.plugins import is_decoding_patched
 from stoker.io.sources.readers import File, Metadata, Reader
-from stoker.ops.draft import Call
+from stoker.ir.columns import item
 from stoker.ops.form import ImageType
 from stoker.rng.private import DrawingFrom
 
@@ -67,7 +69,8 @@ class Helper:
     def image(self, row: int, metadata: Metadata | None) -> Any:
         """A finished row as the real steps would have returned it, or None if only they can."""
         group, form = self.group, self.group.route(row).form
-        image = sample_of(self.written(row), group.facts, row, form)
+        shape = group.facts.shape(row, form.channels)
+        image = sample_of(self.written(row), shape, group.facts.memory, row, form)
         if form.kind is not ImageType.PIL or (file := group.file(row)) is None:
             return image
         try:
@@ -83,7 +86,7 @@ class Helper:
             if text == _UNSTORABLE:
                 return None
             metadata = from_text(text)
-        if not group.facts.has_metadata[row]:
+        if not item(group.facts.memory.has_metadata, row):
             # Some steps drop all the metadata but this.
             return None if "transparency" in (metadata or ()) else image
         image.info = file[0].metadata(file[1]) if metadata is None else metadata
@@ -99,7 +102,7 @@ class Helper:
         pixels = None
         for call in self.group.facts.calls.get(row, ()):
             planes = np.empty(call.shape, np.uint8)
-            self._render(row, call.row, pixels, planes.reshape(-1), 0, helped)
+            self._render(row, call.input_row, pixels, planes.reshape(-1), 0, helped)
             pixels = self._call(call, planes)
         self._render(row, row, pixels, self.buffer, self.origin, helped)
 
@@ -131,11 +134,10 @@ class Helper:
             self.group.job.set_metadata(row, as_text(picture.info) or _UNSTORABLE)
         return planes_of(picture)
 
-    def _call(self, call: Call, planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def _call(self, call: ReferenceCall, planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
         with self.threads.torch_turn():
-            result = call.function(
-                with_strides(torch.from_numpy(planes), call.strides), *call.arguments
-            )
+            image = with_strides(torch.from_numpy(planes), call.strides)
+            result: torch.Tensor = run_reference(call.primitive.item(call.place), image)
         can_differ = not self.group.is_stacked and min(result.shape) > 1
         if can_differ and result.stride() != call.layout.strides(*result.shape):
             raise RuntimeError("later code would see another layout")

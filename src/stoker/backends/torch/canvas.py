@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stoker._core import Border
 from stoker.backends.torch.transfer import upload
+from stoker.backends.torch.windows import fold_into
 from stoker.rng.draws import Ints, Mask
 
 # In a map, the line that is not in the image and shows the fill.
@@ -32,21 +33,20 @@ class Canvas:
         self._fills = np.zeros(images.shape[:2])
 
     @property
-    def dtype(self) -> torch.dtype:
-        return self._pixels.dtype
-
-    @property
     def tracks_gradient(self) -> bool:
         return self._pixels.requires_grad and torch.is_grad_enabled()
 
+    @property
+    def channels(self) -> int:
+        return self._pixels.shape[1]
+
     def window(
-        self, rows: Ints, corners: Ints, sizes: Ints, border: Border, fills: NDArray[np.float64]
+        self, rows: Ints, corners: Ints, sizes: Ints, border: Border, fill: tuple[float, ...]
     ) -> None:
-        """A crop that may reach over the edges."""
+        """A crop that may reach over the edges. `fill` has a value for each channel, or none."""
         reaches_out = ((corners < 0) | (corners + sizes > self.sizes[rows])).any(axis=1)
         if border == Border.CONSTANT and reaches_out.any():
-            padded = rows[reaches_out]
-            fills = fills[reaches_out] if fills.size else np.zeros((1, 1))
+            padded, fills = rows[reaches_out], np.array(fill or [0], float)
             self._settle(
                 padded[self._has_fill[padded] & (self._fills[padded] != fills).any(axis=1)]
             )
@@ -56,7 +56,9 @@ class Canvas:
         starts, sides = figures[:, :1] if (figures == figures[:, :1]).all() else figures
         for axis in range(2):
             lines = starts[:, axis, None] + np.arange(sizes[:, axis].max())
-            self._remap(rows, axis, _folded(lines, sides[:, axis, None], border))
+            inside = fold_into(lines, sides[:, axis, None], border)
+            shows_fill = (inside != lines) & (border == Border.CONSTANT)
+            self._remap(rows, axis, np.where(shows_fill, _OUTSIDE, inside))
         self._is_box[rows[reaches_out]] = False
         self.sizes[rows] = sizes
 
@@ -72,7 +74,7 @@ class Canvas:
             top, left = corners[0].tolist()
             return pixels[:, :, top : top + height, left : left + width]
         ys, xs = self._maps[0][rows, :height], self._maps[1][rows, :width]
-        return _gathered(pixels, ys, xs, self._fills[rows] if self._has_fill[rows].any() else None)
+        return _gather(pixels, ys, xs, self._fills[rows] if self._has_fill[rows].any() else None)
 
     def is_copy(self, taken: Tensor) -> bool:
         """Whether `take` had to make this tensor, which is then the caller's to overwrite."""
@@ -103,10 +105,10 @@ class Canvas:
         if (images.dtype, images.shape[1]) != (pixels.dtype, pixels.shape[1]):
             pixels = images.new_zeros((len(pixels), images.shape[1], *pixels.shape[2:]))
         size = tuple(map(max, pixels.shape[2:], images.shape[2:]))
-        pixels, index = grown(pixels, *size), upload(rows, pixels.device, torch.int64)
+        pixels, index = grow(pixels, *size), upload(rows, pixels.device, torch.int64)
         if not self._may_overwrite or self.tracks_gradient:
             pixels = pixels.clone()
-        self._pixels, self._may_overwrite = pixels.index_copy_(0, index, grown(images, *size)), True
+        self._pixels, self._may_overwrite = pixels.index_copy_(0, index, grow(images, *size)), True
 
     def _settle(self, rows: Ints) -> None:
         if len(rows):
@@ -137,24 +139,13 @@ class Canvas:
         self._maps[axis][chosen, :length] = lines
 
 
-def grown(images: Tensor, height: int, width: int) -> Tensor:
+def grow(images: Tensor, height: int, width: int) -> Tensor:
     """With zeros below and to the right."""
     margins = 0, width - images.shape[-1], 0, height - images.shape[-2]
     return torch.nn.functional.pad(images, margins) if any(margins) else images
 
 
-def _folded(lines: Ints, sides: Ints, border: Border) -> Ints:
-    """Which of an image's lines is seen at each position."""
-    if border == Border.CONSTANT:
-        return np.where((lines < 0) | (lines >= sides), _OUTSIDE, lines)
-    if border != Border.EDGE:
-        repeats_edge = int(border == Border.SYMMETRIC)
-        lines = np.where(lines < 0, -lines - repeats_edge, lines)
-        lines = np.where(lines >= sides, 2 * sides - 2 + repeats_edge - lines, lines)
-    return np.clip(lines, 0, sides - 1)
-
-
-def _gathered(pixels: Tensor, ys: Ints, xs: Ints, fills: NDArray[np.float64] | None) -> Tensor:
+def _gather(pixels: Tensor, ys: Ints, xs: Ints, fills: NDArray[np.float64] | None) -> Tensor:
     """Across and then down, which needs no index as large as the images and copies whole lines."""
     (count, channels, height, _), device = pixels.shape, pixels.device
     across = upload(np.maximum(xs, 0)[:, None, None], device, torch.int64)

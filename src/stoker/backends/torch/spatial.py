@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from stoker.backends.torch.transfer import rounded_like, upload, working_dtype
-from stoker.ops.warp import Reals
-from stoker.rng.draws import Ints
 
 
 def affine(
     images: Tensor,
-    parameters: Reals,
+    parameters: NDArray[np.float64],
     mode: str,
     fill: Any,
     centre: Sequence[float] | None,
@@ -51,7 +50,7 @@ def affine(
     return rounded_like(values, images)
 
 
-def _inverse(parameters: Reals, x: float, y: float) -> Reals:
+def _inverse(parameters: NDArray[np.float64], x: float, y: float) -> NDArray[np.float64]:
     """[N, 3, 2] matrices that take a result's point (x, y, 1) to the place that it shows."""
     _, shift_x, shift_y, scale, _, _ = parameters
     turn, shear_x, shear_y = np.radians(parameters[[0, 4, 5]])
@@ -64,7 +63,7 @@ def _inverse(parameters: Reals, x: float, y: float) -> Reals:
     return np.array([along_x, along_y, offset]).transpose(2, 0, 1)
 
 
-def blur(images: Tensor, kernel: Sequence[int], sigmas: Reals) -> Tensor:
+def blur(images: Tensor, kernel: Sequence[int], sigmas: NDArray[np.float64]) -> Tensor:
     """`kernel` is its width and height. Shifted sums, as a convolution may drop to TF32."""
     across, down = (side // 2 for side in kernel)
     values = images.to(working_dtype(images))
@@ -80,10 +79,11 @@ def blur(images: Tensor, kernel: Sequence[int], sigmas: Reals) -> Tensor:
     return rounded_like(values, images)
 
 
-def erase(images: Tensor, boxes: Ints, values: Tensor) -> Tensor:
+def erase(images: Tensor, boxes: Tensor, values: Tensor, may_write: bool) -> Tensor:
     """A box is its top, left, height and width. `values` is broadcast over the images."""
-    top, left, height, width = upload(boxes.T, images.device, torch.int64)[..., None, None, None]
+    top, left, height, width = upload(boxes, images.device, torch.int64).T[..., None, None, None]
     ys = torch.arange(images.shape[2], device=images.device)[:, None] - top
     xs = torch.arange(images.shape[3], device=images.device) - left
     is_inside = ((ys >= 0) & (ys < height)) & ((xs >= 0) & (xs < width))
-    return torch.where(is_inside, upload(values, images.device, images.dtype), images)
+    values = upload(values, images.device, images.dtype)
+    return torch.where(is_inside, values, images, out=images if may_write else None)

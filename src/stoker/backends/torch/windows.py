@@ -1,12 +1,14 @@
 """Any run of crops and flips, with one padding among them, as a single window on each image."""
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoker._core import Border, Opcode
+from stoker._core import Border
+from stoker.ir.primitives import AddBorder, Crop, Flip, Size
+from stoker.ir.program import Program
 from stoker.rng.draws import Ints
 
 
@@ -36,66 +38,70 @@ class PaddedTwiceError(Exception):
 class Windows:
     # A row for each `Place`, and a column for each sample.
     places: Ints
-    # The heights, and the widths.
-    sizes: Ints
     # What a window shows beyond its view.
     border: Border = Border.EDGE
     fill: tuple[int, ...] = _NO_FILL
 
     @classmethod
-    def whole(cls, origins: Ints, sizes: Ints, channels: int) -> "Windows":
+    def whole(cls, origins: Ints, size: Size, channels: int) -> "Windows":
         """Of planar images. One with a single channel shows it in all."""
         places = np.zeros((len(Place), len(origins)), np.int64)
         places[Place.ORIGIN], places[Place.COLUMN_STRIDE] = origins, 1
-        places[Place.PLANE_STRIDE] = sizes[0] * sizes[1] * (channels > 1)
-        places[Place.ROW_STRIDE], places[Place.ROWS : Place.COLUMNS + 1] = sizes[1], sizes
-        return cls(places, sizes)
+        places[Place.PLANE_STRIDE] = size.height * size.width * (channels > 1)
+        places[Place.ROWS], places[Place.COLUMNS] = size
+        places[Place.ROW_STRIDE] = size.width
+        return cls(places)
+
+    @classmethod
+    def of(cls, program: Program, origins: Ints, channels: int) -> "Windows":
+        """For a program of ops that only move pixels, on planar images at `origins`."""
+        places, paddings = cls.whole(origins, program.source, channels).places, set()
+        for primitive, own_rows, before, _ in program.instructions:
+            rows = slice(None) if own_rows is None else own_rows
+            match primitive:
+                case Flip(left_right):
+                    _flip(places, rows, int(left_right), before)
+                case Crop(top, left):
+                    places[Place.TOP][rows] += top
+                    places[Place.LEFT][rows] += left
+                case AddBorder(left, top, padding=padding):
+                    paddings.add((padding.border, (*(padding.fill or ()), *_NO_FILL)[:3]))
+                    _shrink_view(places, rows, before)
+                    places[Place.TOP][rows], places[Place.LEFT][rows] = -top, -left
+        if len(paddings) > 1:
+            raise PaddedTwiceError
+        return cls(places, *paddings.pop()) if paddings else cls(places)
 
     def part(self, begin: int, end: int) -> "Windows":
-        return Windows(self.places[:, begin:end], self.sizes[:, begin:end], self.border, self.fill)
+        return Windows(self.places[:, begin:end], self.border, self.fill)
 
 
-class WindowRecorder:
-    """Stands in for the core's job. It changes the arrays of the windows that it is given."""
+def fold_into(positions: Any, extents: Any, border: Border) -> Any:
+    """The line of an image that a border shows at each position. For arrays or for tensors.
 
-    def __init__(self, windows: Windows) -> None:
-        self.windows = windows
-        self.sizes = windows.sizes.T
-        self._border: tuple[Border, tuple[int, ...]] | None = None
+    A constant border shows none, and gets the nearest.
+    """
+    if border in (Border.CONSTANT, Border.EDGE):
+        return positions.clip(0, None).clip(None, extents - 1)
+    repeats_edge = int(border == Border.SYMMETRIC)
+    periods = (2 * (extents - 1 + repeats_edge)).clip(1, None)
+    phases = positions % periods
+    return phases.clip(None, periods - phases - repeats_edge)
 
-    def add(self, opcode: Opcode, rows: Ints, arguments: NDArray[np.float64]) -> None:
-        if not len(rows):
-            return
-        # A slice is several times faster to index with.
-        chosen = slice(None) if len(rows) == len(self.sizes) else rows
-        if opcode is Opcode.FLIP:
-            self._flip(chosen, axis=int(arguments[0, 0]))
-            return
-        if arguments.shape[1] > 4:
-            border, *fill = arguments[0, 4:].astype(int).tolist()
-            self._begin_border(chosen, Border(border), (*fill, *_NO_FILL)[:3])
-        for axis, (_, _, start) in enumerate(AXES):
-            self.windows.places[start][chosen] += arguments[:, axis].astype(np.int64)
-            self.windows.sizes[axis][chosen] = arguments[:, 2 + axis]
 
-    def _flip(self, rows: Ints | slice, axis: int) -> None:
-        """Every border is its own mirror image, so flipping the view flips the window."""
-        places = self.windows.places
-        stride, extent, start = (places[field] for field in AXES[axis])
-        places[Place.ORIGIN][rows] += (extent[rows] - 1) * stride[rows]
-        stride[rows] *= -1
-        start[rows] = extent[rows] - start[rows] - self.windows.sizes[axis][rows]
+def _flip(places: Ints, rows: Ints | slice, axis: int, size: Size) -> None:
+    """Every border is its own mirror image, so flipping the view flips the window."""
+    stride, extent, start = (places[field] for field in AXES[axis])
+    places[Place.ORIGIN][rows] += (extent[rows] - 1) * stride[rows]
+    stride[rows] *= -1
+    start[rows] = extent[rows] - start[rows] - size[axis]
 
-    def _begin_border(self, rows: Ints | slice, border: Border, fill: tuple[int, ...]) -> None:
-        """What has been cropped away must not show in it, so the view shrinks to the window."""
-        if self._border not in (None, (border, fill)):
+
+def _shrink_view(places: Ints, rows: Ints | slice, size: Size) -> None:
+    """To the window, since what has been cropped away must not show in a border."""
+    for side, fields in zip(size, AXES, strict=True):
+        stride, extent, start = (places[field] for field in fields)
+        if (start[rows] < 0).any() or (start[rows] + side > extent[rows]).any():
             raise PaddedTwiceError
-        self._border = border, fill
-        self.windows = replace(self.windows, border=border, fill=fill)
-        places = self.windows.places
-        for sizes, fields in zip(self.windows.sizes, AXES, strict=True):
-            stride, extent, start = (places[field] for field in fields)
-            if (start[rows] < 0).any() or (start[rows] + sizes[rows] > extent[rows]).any():
-                raise PaddedTwiceError
-            places[Place.ORIGIN][rows] += start[rows] * stride[rows]
-            extent[rows], start[rows] = sizes[rows], 0
+        places[Place.ORIGIN][rows] += start[rows] * stride[rows]
+        extent[rows], start[rows] = side, 0

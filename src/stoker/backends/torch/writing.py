@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker._core import Border
-from stoker.backends.torch.windows import AXES, Place, Windows
+from stoker.backends.torch.windows import AXES, Place, Windows, fold_into
+from stoker.ir.primitives import Size
 from stoker.ops.form import LEVELS, ImageSpec
 
 
@@ -32,7 +33,7 @@ class Writing:
         if windows is None:
             count, channels, height, width = self._result
             origins = np.arange(count) * (channels * height * width)
-            windows = Windows.whole(origins, np.array([[height], [width]]), channels)
+            windows = Windows.whole(origins, Size(height, width), channels)
         return [self.form.values(), windows.places.T, np.array(windows.fill, np.uint8)]
 
     def run(self, pixels: Tensor, table: Tensor, *placing: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ class Writing:
         if self.windows is None:
             pixels = pixels.expand(self._result)
         if not self._launches:
-            levels = _gathered(pixels, border, self._result, *placing) if placing else pixels
+            levels = _gather(pixels, border, self._result, *placing) if placing else pixels
             return self._looked_up(levels, table)
         from stoker.backends.torch import kernel
 
@@ -76,7 +77,7 @@ class Writing:
         return values.as_strided(index.shape, index.stride())
 
 
-def _gathered(
+def _gather(
     pixels: Tensor, border: Border, shape: tuple[int, ...], places: Tensor, fill: Tensor
 ) -> Tensor:
     """The windows' levels, by batched operations. `places` has a row for each sample."""
@@ -87,19 +88,10 @@ def _gathered(
     is_inside = []
     for (stride, extent, start), along in zip(AXES, ((height, 1), (1, width)), strict=True):
         positions = fields[start] + torch.arange(max(along), device=pixels.device).view(along)
-        inside = _folded(positions, fields[extent], border)
+        inside = fold_into(positions, fields[extent], border)
         index = index + inside * fields[stride]
         is_inside.append(inside == positions)
     levels = pixels.index_select(0, index.view(-1)).view(shape)
     if border != Border.CONSTANT:
         return levels
     return torch.where(is_inside[0] & is_inside[1], levels, fill[:channels].view(-1, 1, 1))
-
-
-def _folded(positions: Tensor, extents: Tensor, border: Border) -> Tensor:
-    if border in (Border.CONSTANT, Border.EDGE):
-        return torch.minimum(positions.clamp(min=0), extents - 1)
-    repeats_edge = int(border == Border.SYMMETRIC)
-    periods = (2 * (extents - 1 + repeats_edge)).clamp(min=1)
-    phases = positions % periods
-    return torch.where(phases < extents, phases, periods - phases - repeats_edge)

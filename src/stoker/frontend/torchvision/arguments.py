@@ -13,11 +13,9 @@ from stoker._core import Border
 from stoker.frontend.pipeline import UnsupportedError
 from stoker.frontend.torchvision import rounding
 from stoker.frontend.torchvision.registry import is_v2
-from stoker.ops.dialect import Dialect
+from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics
+from stoker.ops.crop import Sides
 from stoker.ops.form import ImageSpec, ImageType
-from stoker.ops.pad import Padding, Sides
-from stoker.ops.planes import Planes, PlanesDialect
-from stoker.ops.resize import PassOrder, Resampling
 
 _LONGEST_SIDE = 2**24
 _BORDERS = {border.name.lower(): border for border in Border}
@@ -59,83 +57,83 @@ def require_float32_draws() -> None:
         raise UnsupportedError("torch's default dtype is not float32, which changes its draws")
 
 
-def dialect_of(transform: Any, form: ImageSpec) -> Dialect:
+def semantics_of(transform: Any, spec: ImageSpec) -> Semantics:
     """For the steps that mix levels, and so cannot wait for a table."""
-    if isinstance(form, Planes):
-        return PlanesDialect(True, is_v2(transform), form.channels, form.is_float)
-    if form.table:
+    if spec.holds_values:
+        return Semantics(True, is_v2(transform), spec.channels, on_floats=spec.is_float)
+    if spec.table:
         raise UnsupportedError("the core does it on 8-bit images; put it before the conversion")
-    return Dialect(form.kind is not ImageType.PIL, is_v2(transform), form.channels)
+    return Semantics(spec.kind is not ImageType.PIL, is_v2(transform), spec.channels)
 
 
-def for_blending(dialect: Dialect) -> Dialect:
+def for_blending(semantics: Semantics) -> Semantics:
     """For the steps that may change contrast, saturation or sharpness."""
-    return dialect if dialect.on_tensor else replace(dialect, fused=rounding.fuses_blends())
+    return semantics if semantics.on_tensor else replace(semantics, fused=rounding.fuses_blends())
 
 
-def require_colours(form: ImageSpec) -> None:
-    if form.channels not in (1, 3):
-        raise UnsupportedError(f"the images have {form.channels} channels, not 1 or 3")
+def require_colours(spec: ImageSpec) -> None:
+    if spec.channels not in (1, 3):
+        raise UnsupportedError(f"the images have {spec.channels} channels, not 1 or 3")
 
 
-def require_levels_for_v1(transform: Any, form: ImageSpec) -> None:
-    if form.is_float and not is_v2(transform):
+def require_levels_for_v1(transform: Any, spec: ImageSpec) -> None:
+    if spec.is_float and not is_v2(transform):
         raise UnsupportedError("v1 posterizes and equalizes only uint8 images")
 
 
-def sides_of(padding: Any, form: ImageSpec) -> Sides:
+def sides_of(padding: Any, spec: ImageSpec) -> Sides:
     values = [padding] if isinstance(padding, int) else padding
     if type(values) not in (list, tuple):
         raise UnsupportedError("its padding is not made of integers")
     left, top, right, bottom = [integer(value) for value in values] * (4 // len(values))
-    if form.kind is not ImageType.PIL and min(values) < 0:
+    if spec.kind is not ImageType.PIL and min(values) < 0:
         raise UnsupportedError("negative padding of a tensor has no native form")
     return left, top, right, bottom
 
 
-def fill_of(transform: Any, form: ImageSpec) -> Any:
+def fill_of(transform: Any, spec: ImageSpec) -> Any:
     if not is_v2(transform):
         return transform.fill
     # v2 can be given a fill for each type of input.
     by_type = transform._fill
     if set(by_type) != {"others"}:
-        if form.kind is not ImageType.TV_IMAGE:
+        if spec.kind is not ImageType.TV_IMAGE:
             raise UnsupportedError("its fill depends on the image's class")
         if tv_tensors.Image in by_type:
             return by_type[tv_tensors.Image]
     return by_type["others"]
 
 
-def padding_of(transform: Any, form: ImageSpec) -> Padding:
-    border, fill = _BORDERS[transform.padding_mode], fill_of(transform, form)
-    on_tensor = form.kind is not ImageType.PIL
+def padding_of(transform: Any, spec: ImageSpec) -> Padding:
+    border, fill = _BORDERS[transform.padding_mode], fill_of(transform, spec)
+    on_tensor = spec.kind is not ImageType.PIL
     if on_tensor and isinstance(fill, list | tuple):
         is_taken = is_v2(transform) and (border == Border.CONSTANT or len(fill) == 1)
         if not is_taken:
             raise UnsupportedError("torchvision takes no such fill for a tensor")
-    return Padding(border, fill_levels(fill, form), on_tensor)
+    return Padding(border, fill_levels(fill, spec), on_tensor)
 
 
-def fill_levels(fill: Any, form: ImageSpec) -> tuple[Any, ...] | None:
-    """The level that stands for `fill` in each channel, if the form's table has one.
+def fill_levels(fill: Any, spec: ImageSpec) -> tuple[Any, ...] | None:
+    """The level that stands for `fill` in each channel, if the spec's table has one.
 
-    `Planes` hold values, not levels.
+    A spec that holds values gets those instead of levels.
     """
     values = [number(v) for v in (fill if isinstance(fill, list | tuple) else [fill or 0])]
-    if len(values) not in (1, form.channels):
-        raise UnsupportedError(f"its fill has {len(values)} values for {form.channels} channels")
-    if not form.is_float and not all(0 <= value < 256 for value in values):
+    if len(values) not in (1, spec.channels):
+        raise UnsupportedError(f"its fill has {len(values)} values for {spec.channels} channels")
+    if not spec.is_float and not all(0 <= value < 256 for value in values):
         raise UnsupportedError("its fill is outside 0 to 255")
-    if isinstance(form, Planes):
+    if spec.holds_values:
         # torchvision makes a float32 tensor of several values.
         given = np.array(values, np.float32 if len(values) > 1 else np.float64)
-        return tuple(np.broadcast_to(given, form.channels).tolist())
-    wanted = np.array(values).astype(form.numpy_dtype)[:, None]
+        return tuple(np.broadcast_to(given, spec.channels).tolist())
+    wanted = np.array(values).astype(spec.numpy_dtype)[:, None]
     bits = f"u{wanted.itemsize}"
-    matches = form.values().view(bits) == wanted.view(bits)
+    matches = spec.values().view(bits) == wanted.view(bits)
     levels = tuple(matches.argmax(axis=1).tolist())
     # After a table, three channels may still be one plane, which has room for one level only.
-    usable = matches.any(axis=1).all() and (not form.table or len(set(levels)) == 1)
+    usable = matches.any(axis=1).all() and (not spec.table or len(set(levels)) == 1)
     return levels if usable else None
 
 
@@ -146,22 +144,22 @@ def interpolation_of(transform: Any) -> str:
     return str(InterpolationMode(mode).value)
 
 
-def resampling_of(transform: Any, form: ImageSpec) -> Resampling:
-    dialect, mode = dialect_of(transform, form), interpolation_of(transform)
-    if not dialect.on_tensor:
+def resampling_of(transform: Any, spec: ImageSpec) -> Resampling:
+    semantics, mode = semantics_of(transform, spec), interpolation_of(transform)
+    if not semantics.on_tensor:
         fused = rounding.fuses_resizing(mode)
-        return Resampling(mode, None, dialect, _pass_order(), is_native=True, fused=fused)
-    if isinstance(form, Planes):
+        return Resampling(mode, None, semantics, _pass_order(), is_native=True, fused=fused)
+    if spec.holds_values:
         if mode in ("box", "hamming") or (
-            mode == "lanczos" and not (dialect.v2 and transform.antialias)
+            mode == "lanczos" and not (semantics.v2 and transform.antialias)
         ):
             raise UnsupportedError(f"it cannot use {mode} interpolation on a tensor")
-        return Resampling(mode, transform.antialias, dialect, PassOrder.NEVER, is_native=False)
+        return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native=False)
     # Only v2 resizes uint8 tensors in integers, and bilinearly only where torch has vector code.
     has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     in_integers = mode in ("bicubic", "lanczos") or (mode == "bilinear" and has_vectors)
-    is_native = dialect.v2 and in_integers and transform.antialias is True
-    return Resampling(mode, transform.antialias, dialect, PassOrder.NEVER, is_native)
+    is_native = semantics.v2 and in_integers and transform.antialias is True
+    return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native)
 
 
 def _pass_order() -> PassOrder:

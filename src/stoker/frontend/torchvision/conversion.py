@@ -15,9 +15,10 @@ from torchvision import tv_tensors
 from stoker.frontend.pipeline import Lowered, UnsupportedError
 from stoker.frontend.torchvision.registry import RULES, is_v2, lowers
 from stoker.io.sources import stored
-from stoker.ops.draft import Layout, Op
+from stoker.ir import primitives
+from stoker.ir.primitives import Cast, Layout, Normalize
+from stoker.ops.draft import Fixed, Op
 from stoker.ops.form import LEVELS, Copy, Formula, ImageSpec, ImageType
-from stoker.ops.planes import Cast, Normalize, Planes
 
 KINDS = {torch.Tensor: ImageType.TENSOR, tv_tensors.Image: ImageType.TV_IMAGE}
 
@@ -31,50 +32,49 @@ KINDS = {torch.Tensor: ImageType.TENSOR, tv_tensors.Image: ImageType.TV_IMAGE}
     "ToPILImage",
     "ToPureTensor",
 )
-def _convert(transform: Any, form: ImageSpec) -> Lowered:
-    if isinstance(form, Planes):
-        after: ImageSpec = _planes_after(transform, form)
+def _convert(transform: Any, spec: ImageSpec) -> Lowered:
+    if spec.holds_values:
+        after = _spec_after(transform, spec)
         cast = Cast(after.dtype, bool(getattr(transform, "scale", True)), is_v2(transform))
-        return (cast,) * (after.dtype != form.dtype), after
-    ops, after = _tabulate(transform, form)
-    if after.is_float and not form.is_float:
+        return (Fixed(cast),) * (after.dtype != spec.dtype), after
+    ops, after = _tabulate(transform, spec)
+    if after.is_float and not spec.is_float:
         # Dividing by 255 and multiplying by its rounded inverse differ in the last bit.
         scale = 1.0 if after.values().max() > 1 else 1 / 255
         if scale != 1 and is_v2(transform) and type(transform).__name__ != "ToTensor":
             scale = float(np.float32(scale))
         return ops, replace(after, formulas=((scale, 0.0, 1.0),) * after.channels)
-    return ops, replace(after, formulas=form.formulas if after.is_float else ())
+    return ops, replace(after, formulas=spec.formulas if after.is_float else ())
 
 
 RULES[stored.ToTensor] = _convert
 
 
 @lowers("Normalize")
-def _normalize(transform: Any, form: ImageSpec) -> Lowered:
+def _normalize(transform: Any, spec: ImageSpec) -> Lowered:
     means, deviations = _per_channel(transform.mean), _per_channel(transform.std)
-    if isinstance(form, Planes):
-        planes = _planes_after(transform, form)
-        given = (tuple(_per_channel(v, form.dtype)) for v in (transform.mean, transform.std))
-        mean, std = given
-        return (
-            Normalize(mean, std, bool(transform.inplace), planes.channels > form.channels),
-        ), planes
-    ops, after = _tabulate(transform, form)
+    if spec.holds_values:
+        after = _spec_after(transform, spec)
+        mean, std = (tuple(_per_channel(v, spec.dtype)) for v in (transform.mean, transform.std))
+        # One channel is broadcast over several means.
+        copy = primitives.Copy(Layout.PLANAR if after.channels > spec.channels else None)
+        return (Fixed(Normalize(mean, std)), *[Fixed(copy)] * (not transform.inplace)), after
+    ops, after = _tabulate(transform, spec)
     formulas: list[Formula] = []
-    for channel in range(after.channels if form.formulas else 0):
-        scale = form.formulas[channel % form.channels][0]
+    for channel in range(after.channels if spec.formulas else 0):
+        scale = spec.formulas[channel % spec.channels][0]
         formulas.append((scale, means[channel % len(means)], deviations[channel % len(deviations)]))
     return ops, replace(after, formulas=tuple(formulas))
 
 
-def _planes_after(transform: Any, form: Planes) -> Planes:
+def _spec_after(transform: Any, spec: ImageSpec) -> ImageSpec:
     """Asks the real transform, with a few pixels."""
-    pixels = torch.zeros(form.channels, 2, 2, dtype=form.dtype, device="cpu")
-    result = transform(tv_tensors.Image(pixels) if form.kind is ImageType.TV_IMAGE else pixels)
+    pixels = torch.zeros(spec.channels, 2, 2, dtype=spec.dtype, device="cpu")
+    result = transform(tv_tensors.Image(pixels) if spec.kind is ImageType.TV_IMAGE else pixels)
     if type(result) not in KINDS or result.shape[1:] != (2, 2):
         raise UnsupportedError("its result is not an image tensor")
     # v1 knows no tv_tensors, and drops their type or not as it happens.
-    return Planes.of(KINDS[type(result)] if is_v2(transform) else form.kind, result)
+    return ImageSpec.of_batch(KINDS[type(result)] if is_v2(transform) else spec.kind, result)
 
 
 def _per_channel(values: Any, dtype: torch.dtype = torch.float32) -> list[float]:
@@ -84,16 +84,16 @@ def _per_channel(values: Any, dtype: torch.dtype = torch.float32) -> list[float]
     return list(tensor.reshape(-1).tolist())
 
 
-def _tabulate(transform: Any, form: ImageSpec) -> Lowered:
-    ramp = _ramp(form)
+def _tabulate(transform: Any, spec: ImageSpec) -> Lowered:
+    ramp = _ramp(spec)
     result = transform(ramp)
-    if result is ramp and form.kind is ImageType.PIL:
-        return (), form
+    if result is ramp and spec.kind is ImageType.PIL:
+        return (), spec
     if isinstance(result, Image.Image):
         if (
             result.mode not in ("L", "RGB")
             or result.tobytes()
-            != _ramp(picture := ImageSpec(ImageType.PIL, form.channels)).tobytes()
+            != _ramp(picture := ImageSpec(ImageType.PIL, spec.channels)).tobytes()
         ):
             raise UnsupportedError("its picture does not hold the 8-bit levels that the core has")
         return (Copy(),), picture
@@ -111,13 +111,15 @@ def _tabulate(transform: Any, form: ImageSpec) -> Lowered:
         ops = ()
     else:
         ops = (Copy(Layout.PLANAR if len(result) != len(ramp) else None),)
-    return ops, ImageSpec(KINDS[type(result)], len(result), is_float, table, is_final=form.is_final)
+    return ops, ImageSpec(
+        KINDS[type(result)], len(result), result.dtype, table, is_final=spec.is_final
+    )
 
 
-def _ramp(form: ImageSpec) -> Any:
-    """A 16 by 16 sample of this form in which each level occurs once."""
-    values = form.values().reshape(form.channels, 16, 16).copy()
-    if form.kind is ImageType.PIL:
+def _ramp(spec: ImageSpec) -> Any:
+    """A 16 by 16 sample of this spec in which each level occurs once."""
+    values = spec.values().reshape(spec.channels, 16, 16).copy()
+    if spec.kind is ImageType.PIL:
         return Image.fromarray(values.transpose(1, 2, 0).squeeze())
     tensor = torch.from_numpy(values)
-    return tv_tensors.Image(tensor) if form.kind is ImageType.TV_IMAGE else tensor
+    return tv_tensors.Image(tensor) if spec.kind is ImageType.TV_IMAGE else tensor

@@ -18,8 +18,7 @@ from PIL import Image
 from stoker import _core
 from stoker._core import Adjustment, Filter, Opcode
 from stoker.frontend.pipeline import PatchedError
-from stoker.ops.sketch import ONLY_ROW
-from stoker.ops.warp import ORDERS
+from stoker.ir.semantics import WARP_ORDERS
 
 # Tenths and thirds give results that are whole levels, but for rounding. Pillow has one loop for
 # factors up to 1 and another for the rest.
@@ -62,7 +61,7 @@ def fuses_blends() -> bool:
 
 @functools.cache
 def fuses_warps(interpolation: str) -> bool:
-    if not (order := ORDERS[interpolation]):
+    if not (order := WARP_ORDERS[interpolation]):
         return False  # It multiplies only by powers of two, which is exact.
     resample, trials = Image.Resampling[interpolation.upper()], []
     # Pillow has a function for each mode.
@@ -100,13 +99,13 @@ def _is_fused(what: str, trials: Sequence[_Trial]) -> bool:
 
 
 def _run_in_core(trial: _Trial, fused: bool) -> bytes:
-    channels, job = len(trial.given.mode), _core.Job(1)
+    channels, job, row = len(trial.given.mode), _core.Job(1), np.zeros(1, np.int64)
     planes = np.atleast_3d(np.asarray(trial.given)).transpose(2, 0, 1)
-    job.set_array(ONLY_ROW, planes[None], ONLY_ROW)
-    job.add(trial.opcode, ONLY_ROW, np.array([[*trial.arguments, fused]], np.float64))
+    job.set_array(row, planes[None], row)
+    job.add(trial.opcode, row, np.array([[*trial.arguments, fused]], np.float64))
     written = np.zeros(channels * math.prod(trial.expected.size), np.uint8)
     interleaved = _core.Output.of_bytes(channels, True, np.empty(0, np.uint8))
-    job.place(ONLY_ROW, interleaved, ONLY_ROW, np.array([len(written)]))
+    job.place(row, interleaved, row, np.array([len(written)]))
     job.render_here(0, None, written, 0)
     return written.tobytes()
 

@@ -13,7 +13,6 @@ from stoker.frontend.stock import has_hooks, is_stock, replaced_method, stock_ty
 from stoker.frontend.torchvision.registry import RULES
 from stoker.ops.draft import Op
 from stoker.ops.form import ImageSpec, ImageType
-from stoker.ops.planes import Planes
 
 SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
 _METHODS = (
@@ -49,15 +48,15 @@ def flatten(transform: Any) -> Iterator[Any]:
             yield from flatten(member)
 
 
-def lower_step(transform: Any, form: ImageSpec) -> Lowered:
+def lower_step(transform: Any, spec: ImageSpec) -> Lowered:
     require_known(transform)
-    if form.is_final and stock_type(transform) is not v2.ToPureTensor:
+    if spec.is_final and stock_type(transform) is not v2.ToPureTensor:
         raise UnsupportedError("the step before it wrote values that no 8-bit level stands for")
     is_v1 = not isinstance(transform, v2.Transform)
-    if form.kind is ImageType.TV_IMAGE and is_v1 and not isinstance(form, Planes):
+    if spec.kind is ImageType.TV_IMAGE and is_v1 and not spec.holds_values:
         raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
     try:
-        return RULES[stock_type(transform)](transform, form)
+        return RULES[stock_type(transform)](transform, spec)
     except (
         AttributeError,
         LookupError,
@@ -70,13 +69,13 @@ def lower_step(transform: Any, form: ImageSpec) -> Lowered:
         raise UnsupportedError(f"its arguments do not fit this input ({error})") from None
 
 
-def lower_sequence(members: Iterable[Any], form: ImageSpec) -> Lowered:
+def lower_sequence(members: Iterable[Any], spec: ImageSpec) -> Lowered:
     ops: tuple[Op, ...] = ()
     for member in members:
         for transform in flatten(member):
-            more, form = lower_step(transform, form)
+            more, spec = lower_step(transform, spec)
             ops += more
-    return ops, form
+    return ops, spec
 
 
 def require_known(transform: Any) -> None:

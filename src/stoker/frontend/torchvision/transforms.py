@@ -27,11 +27,11 @@ from stoker.frontend.torchvision.steps import (
 from stoker.ops.form import ImageSpec
 
 
-def lower_transform(transform: Any, form: ImageSpec) -> tuple[Step, ...]:
-    return lower_parts(() if transform is None else flatten(transform), form)
+def lower_transform(transform: Any, spec: ImageSpec) -> tuple[Step, ...]:
+    return lower_parts(() if transform is None else flatten(transform), spec)
 
 
-def lower_parts(parts: Iterable[Any], form: ImageSpec) -> tuple[Step, ...]:
+def lower_parts(parts: Iterable[Any], spec: ImageSpec) -> tuple[Step, ...]:
     """Steps are lowered up to the first that cannot be: nobody knows what that one returns."""
     steps: list[Step] = []
     for part in parts:
@@ -40,8 +40,8 @@ def lower_parts(parts: Iterable[Any], form: ImageSpec) -> tuple[Step, ...]:
             try:
                 require_known(part)
                 require_unpatched(part)
-                lowered = lower_step(part, form)
-                form = lowered[1]
+                lowered = lower_step(part, spec)
+                spec = lowered[1]
             except UnsupportedError as error:
                 obstacle = error.with_traceback(None)
         steps.append(Step(name_of(part), part, is_thread_safe(part), lowered, obstacle))

@@ -6,12 +6,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker import _core
+from stoker.backends.interface import Output, Rendered, TensorSource
+from stoker.backends.render import render
 from stoker.backends.torch.script import part_of, recorded
-from stoker.ops.draft import Draft, Facts, Op
+from stoker.ir.primitives import Size
+from stoker.ops.draft import Op, build_program
 from stoker.ops.form import ImageSpec
 from stoker.plan import DeviceWork
-from stoker.rng.draws import RngStreams
+from stoker.rng.draws import BatchDraws
+from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages
 from stoker.runtime.device.resident import HeldImages
 from stoker.runtime.device.stream import DeviceStream
@@ -51,10 +54,11 @@ class Trial:
                 ours = made.cpu().numpy()
         except Exception as error:
             return f"failed ({type(error).__name__}: {_last_line(error)})"
-        expected, is_made = self._by_core(levels, RngStreams(seeds))
-        if ours.shape == expected.shape and is_close(
-            ours[is_made], expected[is_made], self.work.form
-        ):
+        if (by_core := self._by_core(levels, RngStreams(seeds))) is None:
+            # As for the contrast of large tensors, which another trial tests on small ones.
+            return ""
+        expected, made = by_core.images.numpy(), ~by_core.refused
+        if ours.shape == expected.shape and is_close(ours[made], expected[made], self.work.form):
             return ""
         return "gave other values than the CPU gives"
 
@@ -72,20 +76,10 @@ class Trial:
         )
         return held.drawn(rows, words)(0, len(rows))
 
-    def _by_core(
-        self, levels: NDArray[np.uint8], words: RngStreams
-    ) -> tuple[NDArray[np.generic], list[bool]]:
-        rows, job, form = np.arange(len(levels)), _core.Job(len(levels)), self.work.form
-        job.set_array(rows, levels, rows)
-        facts = Facts(job)
-        Draft(job, facts, words, rows, is_observed=False).write(
-            (*(self.windows or ()), *self.work.ops)
-        )
-        images = np.zeros((len(rows), *facts.shape(0, form.channels)), form.numpy_dtype)
-        size, buffer = images[0].nbytes, images.reshape(-1).view(np.uint8)
-        job.place(rows, form.output(interleaved=False), rows * size, (rows + 1) * size)
-        statuses = [job.render_here(row, None, buffer, 0) for row in rows.tolist()]
-        return images, [status == _core.Status.DONE for status in statuses]
+    def _by_core(self, levels: NDArray[np.uint8], words: RngStreams) -> Rendered | None:
+        ops, size = (*(self.windows or ()), *self.work.ops), Size(*self.shape[1:])
+        program = build_program(ops, len(levels), size, BatchDraws.of(words))
+        return render(TensorSource(torch.from_numpy(levels)), program, Output(self.work.form))
 
 
 def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], form: ImageSpec) -> bool:

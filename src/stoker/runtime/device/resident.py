@@ -11,16 +11,19 @@ import torch
 from torch import Tensor
 
 from stoker.backends.native.ahead import Delivery
-from stoker.backends.torch.script import part_of, recorded, write_to
-from stoker.backends.torch.windows import PaddedTwiceError, WindowRecorder, Windows
+from stoker.backends.torch.script import part_of, steps_of
+from stoker.backends.torch.windows import PaddedTwiceError, Windows
 from stoker.cache.allocator import DeclinedError
 from stoker.frontend.nesting import Located, as_integers, locate
 from stoker.io.sources.targets import Column, merged
-from stoker.ops.draft import Op
+from stoker.ir.columns import any_of, item
+from stoker.ir.primitives import Size
+from stoker.ops.draft import Op, build_program
 from stoker.order.chunks import Chunk, Order
 from stoker.plan import DeviceWork
-from stoker.rng.draws import Ints, RngStreams
+from stoker.rng.draws import BatchDraws, Ints
 from stoker.rng.generators import Snapshot
+from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages, DeferredRows
 from stoker.runtime.executors.python import PythonStage
 
@@ -47,20 +50,18 @@ class HeldImages:
 
     def drawn(self, positions: Ints, words: RngStreams) -> Callable[[int, int], DeferredImages]:
         """Draws for all these samples, and returns what makes a batch of a span of them."""
-        rows = np.arange(len(positions))
-        sizes = self.sizes.take(positions, axis=1)
-        recorder = WindowRecorder(Windows.whole(self.origins[positions], sizes, self.channels))
+        count, draws, work = len(positions), BatchDraws.of(words), self.work
+        moves = build_program(self.ops, count, Size(*self.sizes.take(positions, axis=1)), draws)
+        if any_of(moves.is_refused):
+            raise DeclinedError("a crop or a pad does not suit some of its images")
         try:
-            refused = write_to(recorder, self.ops, words, rows).refused
+            windows = Windows.of(moves, self.origins[positions], self.channels)
         except PaddedTwiceError:
             raise DeclinedError("its images are padded twice") from None
-        windows = recorder.windows
-        if refused.any():
-            raise DeclinedError("a crop or a pad does not suit some of its images")
-        if (windows.sizes != windows.sizes[:, :1]).any():
+        size = Size(*(item(side, 0) for side in moves.result))
+        if any_of((moves.result.height != size.height) | (moves.result.width != size.width)):
             raise DeclinedError("its samples differ in size")
-        steps, work = recorded(self.work.ops, words, rows, windows.sizes), self.work
-        shape = work.channels, *windows.sizes[:, 0].tolist()
+        steps, shape = steps_of(build_program(work.ops, count, size, draws)), (work.channels, *size)
         return lambda begin, end: DeferredImages(
             self.pixels,
             windows.part(begin, end),

@@ -22,7 +22,8 @@ from stoker.ops.form import ImageSpec, ImageType
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan
 from stoker.plan.device import device_work
-from stoker.rng.draws import Ints, RngStreams
+from stoker.rng.draws import Ints
+from stoker.rng.streams import RngStreams
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.resident import Held, HeldImages, HeldTensors
 from stoker.runtime.device.stream import DeviceStream

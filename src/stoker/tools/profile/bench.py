@@ -14,8 +14,9 @@ from stoker.cache.header import Label
 from stoker.cache.prefix import Prefix, key_of
 from stoker.cache.stores import PixelCache, Stores
 from stoker.frontend.nesting import locate
-from stoker.ops.draft import Draft, Op
-from stoker.ops.pad import crop
+from stoker.ir.primitives import Crop
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.draft import Op
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan
 from stoker.runtime.counters import Counters
@@ -35,8 +36,8 @@ class OnePixel(Op):
 
     geometric = True
 
-    def write(self, draft: Draft) -> None:
-        crop(draft, 0, 0, 1, 1)
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        program.add(Crop(0, 0, 1, 1))
 
 
 def read_only(stores: Stores) -> Stores:

@@ -1,0 +1,81 @@
+"""Runs a program in the core at once, on pixels that are in memory: a batch, or one sample."""
+
+import functools
+import math
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker.backends.interface import Output, Rendered, TensorSource
+from stoker.backends.native.encode import encode, needs_torchvision
+from stoker.backends.native.handoff import is_written_interleaved, sample_of
+from stoker.ir.columns import any_of, expand, item
+from stoker.ir.program import Program
+from stoker.ir.shapes import MemoryState
+from stoker.ops.form import ImageSpec
+
+# Less than this is not worth starting another thread for.
+_BYTES_FOR_A_THREAD = 1 << 20
+# Ctrl-C is noticed between two waits.
+_WAIT_SECONDS = 0.05
+_FIRST_ROW = np.zeros(1, np.int64)
+
+_core_output = functools.lru_cache(maxsize=64)(ImageSpec.output)
+
+
+def render_in_core(source: TensorSource, program: Program, output: Output) -> Rendered | None:
+    """None if the results differ in size, or if the core lacks a primitive."""
+    if any(any_of(needs_torchvision(instruction)) for instruction in program.instructions):
+        return None
+    count, spec = program.count, output.spec
+    job, rows = _core.Job(count), np.arange(count)
+    job.set_array(rows, source.images.numpy(), rows)
+    memory = source.memory(program) if output.is_observed else None
+    encode(program, job, memory)
+    refused = program.refused() | (memory is not None and memory.unknown())
+    live = rows[~refused]
+    heights, widths = (expand(side, count)[live] for side in program.result)
+    if not len(live) or np.ptp(heights) or np.ptp(widths):
+        return None
+    size = int(heights[0]), int(widths[0])
+    each = spec.channels * math.prod(size) * spec.dtype.itemsize
+    buffer = output.allocate((count * each,), torch.uint8)
+    job.place(live, _core_output(spec, output.interleaved), live * each, (live + 1) * each)
+    # A pool that outlived the call would lose its threads in a fork.
+    threads = min(torch.get_num_threads(), len(buffer) // _BYTES_FOR_A_THREAD + 1)
+    with closing(_core.Pool(threads)) as pool:
+        ticket = pool.render(job, 0, count, buffer.numpy(), 0)
+        while not ticket.wait(_WAIT_SECONDS):
+            pass
+    refused[job.unfinished(0, count)] = True
+    if output.interleaved:
+        images = buffer.view(spec.dtype).view(count, *size, spec.channels).permute(0, 3, 1, 2)
+    else:
+        images = buffer.view(spec.dtype).view(count, spec.channels, *size)
+    return Rendered(images, refused, memory)
+
+
+def render_sample(
+    planes: NDArray[np.uint8],
+    program: Program,
+    spec: ImageSpec,
+    memory: MemoryState,
+    allocate: Callable[[int], NDArray[np.uint8]],
+) -> Any:
+    """On this thread. Returns the object that the real steps would, or None if only they can."""
+    job = _core.Job(1)
+    job.set_array(_FIRST_ROW, planes[None], _FIRST_ROW)
+    if encode(program, job, memory) or any_of(program.is_refused | memory.is_unknown):
+        return None
+    shape = spec.channels, item(program.result.height, 0), item(program.result.width, 0)
+    size = math.prod(shape) * spec.dtype.itemsize
+    interleaved = is_written_interleaved(item(memory.layout, 0), spec)
+    job.place(_FIRST_ROW, _core_output(spec, interleaved), _FIRST_ROW, np.array([size]))
+    if job.render_here(0, None, written := allocate(size), 0) != _core.Status.DONE:
+        return None
+    return sample_of(written, shape, memory, 0, spec)

@@ -1,0 +1,186 @@
+"""Translates a program into the core's instructions, whose arguments core/primitive.h lists."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stoker import _core
+from stoker._core import Adjustment, Border, Filter, Opcode
+from stoker.ir.columns import Column, any_of, expand, item, negate
+from stoker.ir.primitives import (
+    AddBorder,
+    Adjust,
+    Affine,
+    Blur,
+    Copy,
+    Crop,
+    Fill,
+    Flip,
+    Grey,
+    Instruction,
+    Layout,
+    Moments,
+    Primitive,
+    RepeatChannel,
+    Resample,
+    Rotate,
+    Shift,
+    Size,
+    Store,
+    Transpose,
+    Warp,
+)
+from stoker.ir.program import Program
+from stoker.ir.semantics import WARP_ORDERS
+from stoker.ir.shapes import MemoryState, Strides
+from stoker.rng.draws import Ints
+
+# Up to this many pixels, torch's float32 sum of their levels is exact in any order.
+_EXACT_MEAN_PIXELS = 2**24 // 255
+
+
+class ReferenceCall(NamedTuple):
+    """A primitive that torchvision's function runs for one sample, between two of the core's."""
+
+    primitive: Primitive
+    # The sample's place in the primitive's columns.
+    place: int
+    # The job's extra row that makes the function's input, and that input's shape and strides.
+    input_row: int
+    shape: tuple[int, int, int]
+    strides: Strides
+    # What the steps after it expect of its result.
+    layout: Layout
+
+
+def needs_torchvision(instruction: Instruction) -> Column:
+    """The samples for which the core cannot match the real step's arithmetic."""
+    match instruction.primitive:
+        case Resample(resampling=resampling):
+            return not resampling.is_native
+        case Adjust(kind, _, semantics) if semantics.on_tensor:
+            height, width = instruction.before
+            is_rounded = kind == Adjustment.CONTRAST and height * width > _EXACT_MEAN_PIXELS
+            return is_rounded | (not semantics.core_adjusts(kind))
+        case Grey(_, semantics):
+            return semantics.channels == 3 and not semantics.core_blends
+        case Blur() | Affine() | Rotate():
+            return True
+    return False
+
+
+def encode(
+    program: Program, job: _core.Job, memory: MemoryState | None
+) -> dict[int, list[ReferenceCall]]:
+    """Appends to the job's rows, and returns by row the calls that Python must make for them.
+
+    `memory` is advanced. It may be None if no instruction `needs_torchvision`.
+    """
+    calls: dict[int, list[ReferenceCall]] = {}
+    every_row = np.arange(program.count)
+    for instruction in program.instructions:
+        rows = every_row if instruction.rows is None else instruction.rows
+        if isinstance(store := instruction.primitive, Store):
+            source = expand(store.source_height, len(rows)), expand(store.source_width, len(rows))
+            for row in job.checkpoint(rows, *source, store.channels):
+                calls.pop(row, None)
+        elif memory is None:
+            _append(job, rows, instruction)
+        elif any_of(is_called := needs_torchvision(instruction)):
+            if any_of(is_native := negate(is_called)):
+                own = instruction.take(rows, is_native)
+                _append(job, rows[is_native], own)
+                memory.advance(own)
+                instruction, rows = instruction.take(rows, is_called), rows[is_called]
+            for row, call in zip(
+                rows.tolist(), _split(job, rows, instruction, memory), strict=True
+            ):
+                calls.setdefault(row, []).append(call)
+        else:
+            _append(job, rows, instruction)
+            memory.advance(instruction)
+    return calls
+
+
+def _split(
+    job: _core.Job, rows: Ints, instruction: Instruction, memory: MemoryState
+) -> list[ReferenceCall]:
+    """Each row's instructions so far move to an extra row, and the row goes on from the call."""
+    primitive, count = instruction.primitive, len(rows)
+    channels = _channels_of(primitive)
+    heights, widths = (expand(side, count) for side in instruction.before)
+    strides = [memory.strides(row, channels) for row in rows.tolist()]
+    memory.advance(instruction)
+    first = job.split(rows, *(expand(side, count) for side in instruction.after))
+    planes, sizes = _core.Output.of_bytes(channels, False, np.empty(0, np.uint8)), heights * widths
+    job.place(np.arange(first, first + count), planes, 0 * sizes, channels * sizes)
+    samples = zip(rows.tolist(), heights.tolist(), widths.tolist(), strides, strict=True)
+    return [
+        ReferenceCall(
+            primitive,
+            place,
+            first + place,
+            (channels, height, width),
+            own,
+            Layout(item(memory.layout, row)),
+        )
+        for place, (row, height, width, own) in enumerate(samples)
+    ]
+
+
+def _channels_of(primitive: Primitive) -> int:
+    match primitive:
+        case Resample(resampling=how) | Affine(warping=how) | Rotate(warping=how):
+            return how.semantics.channels
+    assert isinstance(primitive, Adjust | Grey | Blur)
+    return primitive.semantics.channels
+
+
+def _append(job: _core.Job, rows: Ints, instruction: Instruction) -> None:
+    if isinstance(instruction.primitive, Copy):
+        return
+    opcode, *arguments = _arguments(instruction.primitive, instruction.before, instruction.after)
+    if len(rows) == 1 and np.ndarray not in map(type, arguments):
+        table = np.array([arguments], np.float64)
+    else:
+        table = np.empty((len(rows), len(arguments)))
+        for column, argument in enumerate(arguments):
+            table[:, column] = argument
+    job.add(opcode, rows, table)
+
+
+def _arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column, ...]:
+    """The opcode, and then its arguments."""
+    match primitive:
+        case Crop(top, left):
+            return Opcode.WINDOW, top, left, *after
+        case Flip(left_right):
+            return Opcode.FLIP, left_right
+        case Resample(resampling=how) if how.interpolation.startswith("nearest"):
+            return Opcode.NEAREST, *after
+        case Resample(resampling=how):
+            kernel = int(Filter[how.interpolation.upper()])
+            order = how.order.is_vertical_first(*before, *after)
+            return Opcode.RESAMPLE, *after, kernel, order, how.semantics.on_tensor, how.fused
+        case AddBorder(left, top, padding=padding):
+            return Opcode.WINDOW, -top, -left, *after, int(padding.border), *(padding.fill or ())
+        case Adjust(kind, amount, semantics):
+            # Each further column takes time, and those that are left out are 0.
+            rounding = (semantics.on_tensor, semantics.fused)
+            return Opcode.ADJUST, kind, amount, *rounding * any(rounding)
+        case Shift(right, down, fill):
+            return Opcode.WINDOW, -down, -right, *after, int(Border.CONSTANT), *fill
+        case Warp(_, _, a, b, c, d, e, f, how):
+            order = WARP_ORDERS[how.interpolation]
+            return Opcode.WARP, *after, a, b, c, d, e, f, order, how.fused, *how.fill
+        case Grey(channels, semantics):
+            return Opcode.GREY, channels, semantics.on_tensor
+        case RepeatChannel():
+            return Opcode.GREY, 3
+        case Fill(top, left, height, width, values, over_output):
+            return Opcode.PAINT if over_output else Opcode.FILL, top, left, height, width, *values
+        case Transpose():
+            return (Opcode.TRANSPOSE,)
+        case Moments():
+            return (Opcode.MOMENTS,)
+    raise NotImplementedError(f"the core has no {type(primitive).__name__}")
