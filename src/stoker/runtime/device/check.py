@@ -57,8 +57,8 @@ class Trial:
         if (by_core := self._by_core(levels, RngStreams(seeds))) is None:
             # As for the contrast of large tensors, which another trial tests on small ones.
             return ""
-        expected, made = by_core.images.numpy(), ~by_core.refused
-        if ours.shape == expected.shape and is_close(ours[made], expected[made], self.work.form):
+        expected, kept = by_core.images.numpy(), ~by_core.refused
+        if ours.shape == expected.shape and is_close(ours[kept], expected[kept], self.work.form):
             return ""
         return "gave other values than the CPU gives"
 
