@@ -23,7 +23,7 @@ from stoker.cli.arguments import Commands
 from stoker.cli.output import ExitCode, print_message, progress
 from stoker.datasets.columns import listed
 from stoker.tools.doctor.examine import doctor
-from stoker.tools.doctor.patient import LoaderProbe
+from stoker.tools.doctor.reader import LoaderReader
 
 _STDOUT, _STDERR = 1, 2
 _MOST_FRAMES = 5
@@ -101,7 +101,7 @@ def _choose_loaders(result: Any, name: str) -> list[Any]:
 def _is_loader(value: Any) -> bool:
     """A framework's wrapper around a loader counts too."""
     try:
-        return isinstance(value, Iterable) and bool(LoaderProbe("loader", value))
+        return isinstance(value, Iterable) and bool(LoaderReader("loader", value))
     except TypeError:
         return False
 

@@ -2,7 +2,7 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
 from stoker.errors import printable
 
@@ -40,12 +40,6 @@ def _width(text: str) -> int:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def some(examples: Iterable[object], most: int = 3, separator: str = ", ") -> str:
-    texts = list(map(str, examples))
-    rest = f"{separator.rstrip(', ')} and {len(texts) - most:,} more" if len(texts) > most else ""
-    return separator.join(texts[:most]) + rest
 
 
 def clipped(text: str, most: int) -> str:

@@ -39,9 +39,9 @@ def forks(request, monkeypatch):
     return request.param.startswith("fork")
 
 
-def report_on(write):
+def report_on(write, checks=READING):
     return examine(
-        loader(HandWritten(lambda i: (write(), UNIT[i])[1])), checks=READING, seconds=AMPLE_SECONDS
+        loader(HandWritten(lambda i: (write(), UNIT[i])[1])), checks=checks, seconds=AMPLE_SECONDS
     )
 
 
@@ -119,7 +119,10 @@ def test_what_a_sample_maps_by_itself_is_private(forks, new_file):
 @pytest.mark.parametrize("forks", ["fork", "no fork"], indirect=True)
 def test_a_file_that_a_sample_makes_is_not_left_half_written(forks, tmp_path):
     path = tmp_path / "lazy.npy"
-    assert report_on(lambda: np.lib.format.open_memmap(path, "w+", "u1", (3,)).fill(7)).passed
+    # This check has one probe. Two would truncate the file under each other, as two workers would.
+    checks = [check for check in CHECKS if check.code == "wasteful-dtype"]
+    report = report_on(lambda: np.lib.format.open_memmap(path, "w+", "u1", (3,)).fill(7), checks)
+    assert report.passed
     assert np.load(path).tolist() == [7, 7, 7]
 
 

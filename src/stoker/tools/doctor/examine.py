@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from stoker.errors import list_some
 from stoker.tools.doctor.checks.definition import Check, Problem
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.findings import SEVERITIES, Finding, Report
 from stoker.tools.doctor.isolation.forked import run_forked
 from stoker.tools.doctor.isolation.inline import run_inline
-from stoker.tools.doctor.patient import LoaderProbe, describe_error
+from stoker.tools.doctor.reader import LoaderReader, describe_error
 from stoker.tools.doctor.tasks import (
     OUT_OF_TIME,
     ProbeResults,
@@ -18,7 +19,7 @@ from stoker.tools.doctor.tasks import (
     TaskResult,
     UndecidedError,
 )
-from stoker.tools.text import counted, some
+from stoker.tools.text import counted
 
 _SECONDS = 9.0
 # Errors with these words mean that the user's code cannot run in a forked process.
@@ -44,9 +45,9 @@ def examine(
     seconds: float = _SECONDS,
 ) -> Report:
     """`doctor`, with a choice of checks and of the time limit."""
-    readers = {"train_loader": LoaderProbe("train_loader", train_loader)}
+    readers = {"train_loader": LoaderReader("train_loader", train_loader)}
     if val_loader is not None:
-        readers["val_loader"] = LoaderProbe("val_loader", val_loader)
+        readers["val_loader"] = LoaderReader("val_loader", val_loader)
     cases = {
         check: [
             tuple(readers[name] for name in names)
@@ -112,14 +113,14 @@ def _list_caveats(by_task: TaskResults) -> list[str]:
         location: f for result in by_task.values() for location, f in result.failures.items()
     }
     doubtful = [failure for _, failure in sorted(failures.items()) if failure.is_doubtful]
-    caveats = [f"Left out: {some(doubtful, 2, '; ')}."] if doubtful else []
+    caveats = [f"Left out: {list_some(doubtful, 2, '; ')}."] if doubtful else []
     if any(result.stop_reason == OUT_OF_TIME for result in by_task.values()):
         caveats.append("The time ran out, so some checks rest on fewer samples than usual.")
     return caveats
 
 
 def _evaluate(
-    report: Report, check: Check, cases: list[tuple[LoaderProbe, ...]], results: ProbeResults
+    report: Report, check: Check, cases: list[tuple[LoaderReader, ...]], results: ProbeResults
 ) -> None:
     """Evaluates a check for each of its loaders, and enters the conclusion in the report."""
     passed: dict[str, str] = {}
@@ -146,7 +147,7 @@ def _evaluate(
         report.passed[check.code] = "; ".join(texts)
 
 
-def _describe_loader(results: ProbeResults, reader: LoaderProbe) -> str:
+def _describe_loader(results: ProbeResults, reader: LoaderReader) -> str:
     loader = reader.loader
     parts = [type(reader.dataset).__name__]
     sizes = {result.sizes.get(reader.name) for result in results.by_task.values()}

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stoker.tools.doctor.patient import LoaderProbe, ReadError, ReadFailure, describe_error
+from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, describe_error
 
 # A probe takes one reader or two. It yields picklable records as it goes, so a probe that is cut
 # short still leaves results. If it does not apply to the loader, it returns None. The call itself
@@ -31,7 +31,7 @@ class ProbeTask(NamedTuple):
     """A probe, and the loaders to run it on."""
 
     probe: Probe
-    readers: tuple[LoaderProbe, ...]
+    readers: tuple[LoaderReader, ...]
 
     @property
     def applies(self) -> bool:
@@ -92,10 +92,10 @@ class ProbeResults:
 
     by_task: dict[ProbeTask, TaskResult]
 
-    def of(self, probe: Probe, *readers: LoaderProbe) -> TaskResult:
+    def of(self, probe: Probe, *readers: LoaderReader) -> TaskResult:
         return self.by_task.get(ProbeTask(probe, readers), TaskResult())
 
-    def require(self, probe: Probe, *readers: LoaderProbe, least: int = 1) -> list[Any]:
+    def require(self, probe: Probe, *readers: LoaderReader, least: int = 1) -> list[Any]:
         """A task's records, or `UndecidedError` if there are too few.
 
         A task that was cut short must have given `least` records, and a complete one at least one.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.errors import printable
+from stoker.errors import list_some, printable
 from stoker.frontend.walk import attributes_of
 from stoker.tools.inspect.batch import BatchContents, ImageField, contents_of
 from stoker.tools.inspect.meaning import Normalisation, class_names, layers_of, normalisations_in
 from stoker.tools.show.grid import Cell, Sheet, font_for
 from stoker.tools.show.rendering import render_images, render_masks
-from stoker.tools.text import clipped, some
+from stoker.tools.text import clipped
 
 MOST_PICTURES = 64
 _MOST_VIEWS, _MOST_MASKS = 10, 2
@@ -197,4 +197,4 @@ def _join_names(words: list[str]) -> str:
     if len(words) > 1:
         # One long name must not push the others out of the caption.
         words = [clipped(word, _LONGEST_LISTED) for word in words]
-    return some(words, _MOST_LISTED) if words else "(none)"
+    return list_some(words, _MOST_LISTED) if words else "(none)"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stoker.errors import list_some
 from stoker.tools.inspect.meaning import Normalisation
-from stoker.tools.text import some
 
 NOT_A_NUMBER = 255, 0, 255
 # Statistics are taken on about this many pixels of each image.
@@ -67,7 +67,7 @@ def render_masks(masks: Sequence[torch.Tensor], images: Sequence[Image.Image]) -
         pictures = [_to_picture(plane[None] / max(top, 1)) for plane in planes]
         return RenderedField(pictures, f"not whole numbers; drawn with {max(top, 1):.3g} as white")
     ids = torch.cat([plane.unique() for plane in planes]).unique().long().tolist()
-    listed = some(ids, _MOST_IDS_LISTED) + f", up to {ids[-1]}" * (len(ids) > _MOST_IDS_LISTED)
+    listed = list_some(ids, _MOST_IDS_LISTED) + f", up to {ids[-1]}" * (len(ids) > _MOST_IDS_LISTED)
     note = "a colour for each plane" if max(map(len, masks)) > 1 else f"ids {listed}"
     return RenderedField(list(map(_colour_mask, planes, images)), note)
 

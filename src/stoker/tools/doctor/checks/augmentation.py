@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils import data
 
+from stoker.errors import list_some
 from stoker.frontend.stock import has_own_batch_fetch
 from stoker.frontend.walk import attributes_of
 from stoker.rng.generators import reseed
@@ -23,7 +24,6 @@ from stoker.tools.doctor.checks.definition import (
 )
 from stoker.tools.doctor.checks.mutation import find_mutations, is_mutated
 from stoker.tools.doctor.draw_order import sampler_of, samplers_in
-from stoker.tools.doctor.patient import LoaderProbe, ReadFailure, SampleRead
 from stoker.tools.doctor.probes.summaries import (
     FEWEST_SAMPLES,
     STREAM_ITEMS,
@@ -32,10 +32,10 @@ from stoker.tools.doctor.probes.summaries import (
     summaries_of,
     summarise_samples,
 )
+from stoker.tools.doctor.reader import LoaderReader, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import leaf_datasets, transforms_of
 from stoker.tools.inspect.sample import Array, batch_inputs, is_blank, subsample
-from stoker.tools.text import some
 
 _AUGMENT_ON_EACH_READ = (
     "dataset = stoker.Images(raw_images, labels, transform=augment)",
@@ -61,10 +61,10 @@ class _Changes(NamedTuple):
     locations: list[str]
 
     def __str__(self) -> str:
-        return f"{len(self.locations)} of {self.compared} samples ({some(self.locations, 2)})"
+        return f"{len(self.locations)} of {self.compared} samples ({list_some(self.locations, 2)})"
 
 
-def _find_changes(results: ProbeResults, reader: LoaderProbe) -> _Changes:
+def _find_changes(results: ProbeResults, reader: LoaderReader) -> _Changes:
     """Which samples were different on their second read."""
     first = summaries_of(results, reader)
     if not any(summary.digest for summary in first):
@@ -91,7 +91,7 @@ def _find_changes(results: ProbeResults, reader: LoaderProbe) -> _Changes:
 
 
 def _stream_pairs(
-    reader: LoaderProbe, first: list[SampleSummary], second: list[SampleSummary]
+    reader: LoaderReader, first: list[SampleSummary], second: list[SampleSummary]
 ) -> list[tuple[SampleSummary, SampleSummary]]:
     """Pairs the reads of two passes: by source or digest, or else by position."""
     by_source = {summary.source_id or summary.digest: summary for summary in first}
@@ -108,7 +108,7 @@ def _stream_pairs(
     return list(zip(first, second, strict=True)) if is_complete or keeps_its_order else pairs
 
 
-def check_frozen_augmentation(results: ProbeResults, train: LoaderProbe) -> CheckResult:
+def check_frozen_augmentation(results: ProbeResults, train: LoaderReader) -> CheckResult:
     first = summaries_of(results, train)
     if any(summary.batch_varies for summary in first):
         return "each batch is augmented anew"
@@ -137,7 +137,7 @@ def check_frozen_augmentation(results: ProbeResults, train: LoaderProbe) -> Chec
     )
 
 
-def check_random_eval(results: ProbeResults, val: LoaderProbe) -> CheckResult:
+def check_random_eval(results: ProbeResults, val: LoaderReader) -> CheckResult:
     for sampler in samplers_in(sampler_of(val.loader)):
         draws = isinstance(sampler, data.RandomSampler) and sampler.replacement
         if draws or (isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement):
@@ -180,7 +180,7 @@ def check_random_eval(results: ProbeResults, val: LoaderProbe) -> CheckResult:
 
 
 def check_shared_transform(
-    results: ProbeResults, train: LoaderProbe, val: LoaderProbe
+    results: ProbeResults, train: LoaderReader, val: LoaderReader
 ) -> CheckResult:
     ours = leaf_datasets(train.dataset, f"{train.name}.dataset")
     theirs = {id(inner): path for path, inner in leaf_datasets(val.dataset, f"{val.name}.dataset")}
@@ -231,7 +231,7 @@ class BatchTrial(NamedTuple):
         return (gap > _SUSPICIOUS_GAP and is_far) or self.within == 1 > self.across
 
 
-def run_batch_trials(reader: LoaderProbe) -> Iterator[BatchTrial | ReadFailure | None] | None:
+def run_batch_trials(reader: LoaderReader) -> Iterator[BatchTrial | ReadFailure | None] | None:
     fetches_batches = reader.takes_lists or _may_fetch_batches(reader.dataset)
     is_batched = reader.loader.batch_sampler is not None or reader.takes_lists
     is_at_risk = is_batched and reader.loader.batch_size != 1
@@ -246,7 +246,7 @@ def _may_fetch_batches(dataset: Any) -> bool:
     return hasattr(type(dataset), "__getitems__") and has_own_batch_fetch(dataset)
 
 
-def _run_batch_trials(reader: LoaderProbe) -> Iterator[BatchTrial | ReadFailure | None]:
+def _run_batch_trials(reader: LoaderReader) -> Iterator[BatchTrial | ReadFailure | None]:
     keys = [None] * _TRIAL_SAMPLES if reader.is_stream else reader.keys(_TRIAL_SAMPLES)
     batch_code = "collate_fn" if reader.batch_transform is None else "collate_fn or batch_transform"
     for key, read in zip(keys, reader.read_many(_TRIAL_SAMPLES), strict=False):
@@ -261,7 +261,7 @@ def _run_batch_trials(reader: LoaderProbe) -> Iterator[BatchTrial | ReadFailure 
             yield _run_trial(read.location, "batched read", partial(_fetch_copies, reader, key))
 
 
-def _fetch_copies(reader: LoaderProbe, key: Any, seed: int) -> Any:
+def _fetch_copies(reader: LoaderReader, key: Any, seed: int) -> Any:
     reseed(seed)
     return reader.finish(reader.fetch([key] * _COPIES))
 
@@ -292,7 +292,7 @@ def _run_trial(location: str, batch_code: str, make: Callable[[int], Any]) -> Ba
     return None
 
 
-def check_shared_batch_randomness(results: ProbeResults, train: LoaderProbe) -> CheckResult:
+def check_shared_batch_randomness(results: ProbeResults, train: LoaderReader) -> CheckResult:
     if run_batch_trials(train) is None:
         return "no code of yours sees several samples at once"
     made = [trial for trial in results.require(run_batch_trials, train) if trial]

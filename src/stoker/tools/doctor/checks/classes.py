@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils import data
 
+from stoker.errors import list_some
 from stoker.frontend.walk import attributes_of
 from stoker.tools.doctor.checks.definition import (
     BOTH,
@@ -19,19 +20,19 @@ from stoker.tools.doctor.checks.definition import (
     format_fix,
 )
 from stoker.tools.doctor.draw_order import sampler_of
-from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.probes.class_ids import (
     MOST_FILES,
     ClassNumbering,
-    DatasetPart,
+    KeyedDataset,
     read_labels,
     read_labels_at,
     read_numberings,
 )
 from stoker.tools.doctor.probes.summaries import summarise_samples
+from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import datasets_in, declared_class_ids, leaf_datasets, locate_key
-from stoker.tools.text import counted, some
+from stoker.tools.text import counted
 
 _CLUTTER = (".ipynb_checkpoints", ".DS_Store", ".git", "__MACOSX", "__pycache__", "@eaDir")
 _MOST_PARTS = 16
@@ -40,9 +41,9 @@ _READS_A_PART = 4
 _EXPECTED_MATCHES = 12
 
 
-def read_split_numberings(*readers: LoaderProbe) -> Iterator[list[ClassNumbering]]:
+def read_split_numberings(*readers: LoaderReader) -> Iterator[list[ClassNumbering]]:
     yield read_numberings(
-        [DatasetPart(p, p.dataset, [] if p.is_stream else p.keys(MOST_FILES)) for p in readers]
+        [KeyedDataset(p, p.dataset, [] if p.is_stream else p.keys(MOST_FILES)) for p in readers]
     )
 
 
@@ -61,7 +62,7 @@ def _describe_basis(one: ClassNumbering, other: ClassNumbering) -> str:
     return "samples from the class folders" if is_observed else "the datasets' lists of classes"
 
 
-def check_label_shift(results: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> CheckResult:
+def check_label_shift(results: ProbeResults, train: LoaderReader, val: LoaderReader) -> CheckResult:
     ((ours, theirs),) = results.require(read_split_numberings, train, val)
     if not (ours.ids and theirs.ids):
         raise UndecidedError("a dataset has neither class names nor class folders")
@@ -72,7 +73,7 @@ def check_label_shift(results: ProbeResults, train: LoaderProbe, val: LoaderProb
     return Problem(
         "error",
         f"A class has different ids in the two loaders, going by {_describe_basis(ours, theirs)}: "
-        f"{some(shifted, 3, '; ')}. Right answers are scored as wrong. It happens when each "
+        f"{list_some(shifted, 3, '; ')}. Right answers are scored as wrong. It happens when each "
         "dataset numbers the classes that it finds, and one lacks some.",
         format_fix(
             "Number the classes once, and give both datasets that list.",
@@ -81,25 +82,25 @@ def check_label_shift(results: ProbeResults, train: LoaderProbe, val: LoaderProb
     )
 
 
-def _find_concatenation(reader: LoaderProbe) -> tuple[str, Any] | None:
+def _find_concatenation(reader: LoaderReader) -> tuple[str, Any] | None:
     holders = datasets_in(reader.dataset, f"{reader.name}.dataset")
     return next((found for found in holders if isinstance(found[1], data.ConcatDataset)), None)
 
 
-def read_part_numberings(reader: LoaderProbe) -> Iterator[tuple[str, ClassNumbering, bool]] | None:
+def read_part_numberings(reader: LoaderReader) -> Iterator[tuple[str, ClassNumbering, bool]] | None:
     found = _find_concatenation(reader)
     return found and _read_part_numberings(reader.within(*found), found[0])
 
 
 def _read_part_numberings(
-    joined: LoaderProbe, path: str
+    joined: LoaderReader, path: str
 ) -> Iterator[tuple[str, ClassNumbering, bool]]:
     """For each part whose ids are known: its path, its ids, and whether the user remaps them."""
     keys: dict[int, list[Any]] = {}
     for key in joined.keys(MOST_FILES):
         keys.setdefault(id(locate_key(joined.dataset, key)[0]), []).append(key)
     parts = {
-        where: DatasetPart(joined, inner, keys.pop(id(inner)))
+        where: KeyedDataset(joined, inner, keys.pop(id(inner)))
         for where, inner in leaf_datasets(joined.dataset, path)
         if id(inner) in keys
     }
@@ -119,7 +120,7 @@ def _read_part_numberings(
             yield where, numbering, is_mapped
 
 
-def check_conflicting_ids(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_conflicting_ids(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     if _find_concatenation(reader) is None:
         return "no ConcatDataset is used"
     result = results.of(read_part_numberings, reader)
@@ -143,8 +144,8 @@ def check_conflicting_ids(results: ProbeResults, reader: LoaderProbe) -> CheckRe
         if (shifted := _describe_shifts(one, other, here, there)) and not is_set_apart:
             return Problem(
                 "error",
-                f"{subject} give one class different ids: {some(shifted, 2, '; ')}. ConcatDataset "
-                "does not renumber them, so the labels contradict each other.",
+                f"{subject} give one class different ids: {list_some(shifted, 2, '; ')}. "
+                "ConcatDataset does not renumber them, so the labels contradict each other.",
                 advice,
             )
         merged = [
@@ -155,14 +156,16 @@ def check_conflicting_ids(results: ProbeResults, reader: LoaderProbe) -> CheckRe
         if merged and not is_deliberate:
             warning = warning or Problem(
                 "warning",
-                f"{subject} give different classes one id: {some(merged, 2, '; ')}. Unless those "
-                "are two names for one thing, the model cannot tell them apart.",
+                f"{subject} give different classes one id: {list_some(merged, 2, '; ')}. Unless "
+                "those are two names for one thing, the model cannot tell them apart.",
                 advice,
             )
     return warning or f"the ids of {len(result.records)} joined datasets do not conflict"
 
 
-def read_split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Hashable, Hashable]]:
+def read_split_labels(
+    train: LoaderReader, val: LoaderReader
+) -> Iterator[tuple[Hashable, Hashable]]:
     """Yields a label from each loader, until they have a class in common. None is no label."""
     ours, theirs = set(), set()
     for one, other in zip_longest(read_labels(train), read_labels(val)):
@@ -176,7 +179,7 @@ def read_split_labels(train: LoaderProbe, val: LoaderProbe) -> Iterator[tuple[Ha
 
 
 def check_disjoint_classes(
-    results: ProbeResults, train: LoaderProbe, val: LoaderProbe
+    results: ProbeResults, train: LoaderReader, val: LoaderReader
 ) -> CheckResult:
     pairs = results.require(read_split_labels, train, val)
     ours, theirs = (Counter(x for x in side if x is not None) for side in zip(*pairs, strict=True))
@@ -187,14 +190,14 @@ def check_disjoint_classes(
     names = [{name.casefold() for name in side.names} for side in numbered[0]] if numbered else []
     differs_by_name = bool(names) and all(names) and names[0].isdisjoint(names[1])
     if differs_by_name:
-        seen = [some(map(repr, sorted(side.names))) for side in numbered[0]]
+        seen = [list_some(map(repr, sorted(side.names))) for side in numbered[0]]
     elif shared:
         return f"class {min(shared, key=str)!r} is in both"
     elif train.is_stream or val.is_stream or _expected_matches(ours, theirs) < _EXPECTED_MATCHES:
         raise UndecidedError("too few samples were read to tell whether they share a class")
     else:
         seen = [
-            f"{some(map(repr, sorted(side, key=str)))} in {side.total()} samples"
+            f"{list_some(map(repr, sorted(side, key=str)))} in {side.total()} samples"
             for side in (ours, theirs)
         ]
     # Classes of its own that are numbered after those of training were kept apart on purpose.
@@ -222,7 +225,7 @@ def _expected_matches(ours: Counter[Hashable], theirs: Counter[Hashable]) -> flo
     return len(theirs) * repeats / max(ours.total() - 1, 1)
 
 
-def _is_episodic(results: ProbeResults, reader: LoaderProbe) -> bool:
+def _is_episodic(results: ProbeResults, reader: LoaderReader) -> bool:
     """Whether this looks like few-shot or metric learning.
 
     Those choose their own batches, or have several images in a sample.
@@ -234,7 +237,7 @@ def _is_episodic(results: ProbeResults, reader: LoaderProbe) -> bool:
     return sampler is None or package not in ("torch", "stoker", "builtins", "numpy")
 
 
-def find_hidden_classes(reader: LoaderProbe) -> Iterator[dict[str, int] | None]:
+def find_hidden_classes(reader: LoaderReader) -> Iterator[dict[str, int] | None]:
     found = list(declared_class_ids(reader.dataset))
     hidden = {
         name: number
@@ -253,17 +256,17 @@ def _is_hidden(name: str, holder: Any) -> bool:
     return any(os.path.isdir(os.path.join(root, name)) for root in roots)
 
 
-def check_hidden_class(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_hidden_class(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     (hidden,) = results.require(find_hidden_classes, reader)
     if hidden is None:
         raise UndecidedError("no list of class names was found")
     if not hidden:
         return "no class is a hidden folder"
+    examples = list_some(f"{name!r} is class {number}" for name, number in hidden.items())
     return Problem(
         "error",
-        f"A folder that holds no data became a class of {reader.name}: "
-        f"{some(f'{name!r} is class {number}' for name, number in hidden.items())}. The ids of "
-        "the classes after it have moved, and the model has an output too many.",
+        f"A folder that holds no data became a class of {reader.name}: {examples}. The ids of the "
+        "classes after it have moved, and the model has an output too many.",
         format_fix(
             "Delete the folder, or list the classes with something that ignores it.",
             "dataset = stoker.Images.from_folder(root, transform=transform)",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stoker.tools.doctor.findings import Severity
-from stoker.tools.doctor.patient import LoaderProbe
+from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import Probe, ProbeTask
 
 # Which loaders a check is about. It is evaluated once for each inner tuple.
@@ -38,7 +38,7 @@ class Check:
     probes: tuple[Probe, ...] = ()
     joint_probes: tuple[Probe, ...] = ()
 
-    def tasks(self, readers: tuple[LoaderProbe, ...]) -> list[ProbeTask]:
+    def tasks(self, readers: tuple[LoaderReader, ...]) -> list[ProbeTask]:
         single = [ProbeTask(probe, (reader,)) for probe in self.probes for reader in readers]
         return single + [ProbeTask(probe, readers) for probe in self.joint_probes]
 

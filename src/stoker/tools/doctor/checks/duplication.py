@@ -11,7 +11,6 @@ from stoker.order.stream.source import is_stream
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
 from stoker.tools.doctor.checks.mutation import find_mutations, is_mutated
 from stoker.tools.doctor.findings import Severity
-from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.probes.summaries import FEWEST_SAMPLES, summaries_of, summarise_samples
 from stoker.tools.doctor.probes.worker_reads import (
     ROUND,
@@ -21,6 +20,7 @@ from stoker.tools.doctor.probes.worker_reads import (
     read_in_workers,
     starts_by_fork,
 )
+from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import global_generators, objects_in
 
@@ -52,7 +52,7 @@ _DIVIDE_THE_STREAM = format_fix(
 )
 
 
-def check_cloned_rng(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_cloned_rng(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     if problem := _find_constant_seed(results, reader):
         return problem
     if not reader.loader.num_workers:
@@ -112,7 +112,7 @@ def check_cloned_rng(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
     )
 
 
-def _why_not_compared(reader: LoaderProbe) -> str:
+def _why_not_compared(reader: LoaderReader) -> str:
     if not reader.is_stream:
         return f"no numbers or text were found in the samples of {reader.name}"
     if reader.is_training:
@@ -120,7 +120,7 @@ def _why_not_compared(reader: LoaderProbe) -> str:
     return "the generators of a validation stream are not compared"
 
 
-def _find_constant_seed(results: ProbeResults, reader: LoaderProbe) -> Problem | None:
+def _find_constant_seed(results: ProbeResults, reader: LoaderReader) -> Problem | None:
     draws = [summary.draws for summary in results.of(summarise_samples, reader).records]
     if not reader.is_training or len(draws) < FEWEST_SAMPLES:
         return None
@@ -169,11 +169,11 @@ def _count_varying(reads: list[WorkerRead]) -> int:
     return sum(a.digest != b.digest for a, b in zip(reads, reads[ROUND:], strict=False))
 
 
-def read_with_equal_seeds(reader: LoaderProbe) -> Iterator[bool] | None:
+def read_with_equal_seeds(reader: LoaderReader) -> Iterator[bool] | None:
     return _read_with_equal_seeds(reader) if reader.may_repeat_items else None
 
 
-def _read_with_equal_seeds(reader: LoaderProbe) -> Iterator[bool]:
+def _read_with_equal_seeds(reader: LoaderReader) -> Iterator[bool]:
     """Yields whether the stream reads stored data that only the seeds divide among workers."""
     if reader.is_forked and not _loops_for_ever(reader.dataset):
         seen = read_in_equally_seeded_workers(reader)
@@ -199,7 +199,7 @@ def _holds_data(dataset: object) -> bool:
     )
 
 
-def check_duplicated_stream(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_duplicated_stream(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     if not reader.is_stream:
         return "the dataset has indices"
     if is_stream(reader.dataset):

@@ -10,15 +10,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
+from stoker.errors import list_some
 from stoker.io.sources.readers import opened
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
-from stoker.tools.doctor.patient import LoaderProbe, ReadError, ReadFailure, SampleRead
 from stoker.tools.doctor.probes.sample_sources import decode_file, find_sources
 from stoker.tools.doctor.probes.summaries import summarise_samples
 from stoker.tools.doctor.probing.taps import DEEP_MODES, ReadTrace
+from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.sample import image_in, input_digest
-from stoker.tools.text import counted, some
+from stoker.tools.text import counted
 
 _MOST_FILES = 2000
 _MOST_DOWNLOADS = 32
@@ -49,7 +50,7 @@ class _ImageHeader(NamedTuple):
     format: str | None = None
 
 
-def inspect_files(reader: LoaderProbe) -> Iterator[FileStatus | ReadFailure]:
+def inspect_files(reader: LoaderReader) -> Iterator[FileStatus | ReadFailure]:
     """Reads many headers, and sees what the dataset makes of the unusual files."""
     if reader.is_stream:
         for read in reader.read_good(_MOST_STREAM_ITEMS):
@@ -123,7 +124,7 @@ def _find_replacement(read: SampleRead, file: Any) -> FileStatus:
     return FileStatus(str(file))
 
 
-def _ignores_orientation(reader: LoaderProbe, key: Any, file: str) -> bool:
+def _ignores_orientation(reader: LoaderReader, key: Any, file: str) -> bool:
     """Whether a test picture in this file's place gives one sample with and without a tag."""
     with Image.open(file) as original:
         kind, size, mode = original.format, original.size, original.mode
@@ -154,7 +155,7 @@ def _ignores_orientation(reader: LoaderProbe, key: Any, file: str) -> bool:
 
 
 def _files_with_fault(
-    results: ProbeResults, reader: LoaderProbe, fault: str
+    results: ProbeResults, reader: LoaderReader, fault: str
 ) -> tuple[list[str], int]:
     """Describes the files with this fault, and counts all that were examined."""
     result = results.of(inspect_files, reader)
@@ -168,14 +169,14 @@ def _files_with_fault(
     return faulty, count
 
 
-def check_clipped_16_bit(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_clipped_16_bit(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     clipped, count = _files_with_fault(results, reader, "clipped")
     if not clipped:
         return f"none among {counted(count, 'file')}"
     return Problem(
         "error",
         f"{reader.name} converts deep images to 8 bits with Pillow's convert(), which clips at "
-        f"255 instead of scaling: {some(clipped)}.",
+        f"255 instead of scaling: {list_some(clipped)}.",
         format_fix(
             "Use a dataset that scales them, or scale them yourself.",
             _USE_IMAGES,
@@ -184,7 +185,7 @@ def check_clipped_16_bit(results: ProbeResults, reader: LoaderProbe) -> CheckRes
     )
 
 
-def check_exif_ignored(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_exif_ignored(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     if reader.is_stream:
         raise UndecidedError("a stream's files cannot be read out of turn")
     turned, count = _files_with_fault(results, reader, "turned")
@@ -193,8 +194,8 @@ def check_exif_ignored(results: ProbeResults, reader: LoaderProbe) -> CheckResul
     return Problem(
         "warning" if len(turned) >= _TURNED_SHARE * count else "note",
         f"{len(turned):,} of {counted(count, 'file')} of {reader.name} are stored turned or "
-        f"mirrored, and the dataset ignores the EXIF tag that says so: {some(turned)}. The model "
-        "does not see them as a viewer shows them.",
+        f"mirrored, and the dataset ignores the EXIF tag that says so: {list_some(turned)}. The "
+        "model does not see them as a viewer shows them.",
         format_fix(
             "Turn them upright, unless boxes or masks were drawn on the stored pixels.",
             "image = ImageOps.exif_transpose(Image.open(path))",
@@ -203,7 +204,7 @@ def check_exif_ignored(results: ProbeResults, reader: LoaderProbe) -> CheckResul
     )
 
 
-def check_unreadable_file(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_unreadable_file(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     read, files = results.of(summarise_samples, reader), results.of(inspect_files, reader)
     failures = sorted(
         (read.failures | files.failures).values(), key=lambda f: (len(f.location), f.location)
@@ -222,13 +223,13 @@ def check_unreadable_file(results: ProbeResults, reader: LoaderProbe) -> CheckRe
             advice = format_fix("Read the sample yourself to see where it fails.", line)
         effect = "They are skipped." if skips else "An epoch stops there."
         return Problem(
-            "warning" if skips else "error", f"{some(certain, 3, '; ')}. {effect}", advice
+            "warning" if skips else "error", f"{list_some(certain, 3, '; ')}. {effect}", advice
         )
     if replaced := sorted(f"{n.file} ({n.detail})" for n in files.records if n.fault == "replaced"):
         return Problem(
             "warning",
-            f"{reader.name} gives samples for files that cannot be decoded: {some(replaced)}. The "
-            "dataset hides the error, and something else takes the picture's place.",
+            f"{reader.name} gives samples for files that cannot be decoded: {list_some(replaced)}. "
+            "The dataset hides the error, and something else takes the picture's place.",
             advice,
         )
     if failures:

@@ -14,8 +14,8 @@ import numpy as np
 from stoker.frontend.nesting import Leaf, as_integers, locate, lower_nesting
 from stoker.io.sources.readers import opened
 from stoker.tools.doctor.checks.definition import BOTH, Check, CheckResult, Problem, format_fix
-from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.probes.sample_sources import SampleSource, decode_file, find_sources
+from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import leaf_datasets
 from stoker.tools.inspect.sample import Array, image_in, is_blank
@@ -52,7 +52,7 @@ class Fingerprint(NamedTuple):
     value: Hashable
 
 
-def fingerprint_samples(reader: LoaderProbe) -> Iterator[tuple[SampleSource, list[Fingerprint]]]:
+def fingerprint_samples(reader: LoaderReader) -> Iterator[tuple[SampleSource, list[Fingerprint]]]:
     found = (
         _stream_sources(reader)
         if reader.is_stream
@@ -84,7 +84,7 @@ def _most_opened(source: SampleSource) -> int:
     return _MOST_OPENED if isinstance(source.file, str) else _MOST_MEMBERS
 
 
-def _stream_sources(reader: LoaderProbe) -> Iterator[SampleSource]:
+def _stream_sources(reader: LoaderReader) -> Iterator[SampleSource]:
     for number, (_, sample, trace) in enumerate(reader.read_good(_MOST_STREAM_ITEMS)):
         yield SampleSource(
             number, image=image_in(sample) if trace.untransformed is None else trace.untransformed
@@ -132,7 +132,7 @@ class Leaks:
         self.examples = [*self.examples, example][:_EXAMPLES]
 
 
-def find_leaks(train: LoaderProbe, val: LoaderProbe) -> Iterator[Leaks]:
+def find_leaks(train: LoaderReader, val: LoaderReader) -> Iterator[Leaks]:
     """Yields the leaks found so far. Each record replaces the one before it."""
     found = Leaks() if train.is_stream or val.is_stream else _find_shared_indices(train, val)
     if found.count:
@@ -150,7 +150,7 @@ def find_leaks(train: LoaderProbe, val: LoaderProbe) -> Iterator[Leaks]:
     yield comparison.leaks_so_far()
 
 
-def _find_shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
+def _find_shared_indices(train: LoaderReader, val: LoaderReader) -> Leaks:
     """Finds leaks between Subsets of one dataset, or between samplers over it."""
     ours, theirs = ({id(inner) for _, inner in leaf_datasets(p.dataset)} for p in (train, val))
     if ours.isdisjoint(theirs):
@@ -178,7 +178,7 @@ def _find_shared_indices(train: LoaderProbe, val: LoaderProbe) -> Leaks:
 
 
 class _Comparison:
-    def __init__(self, train: LoaderProbe, val: LoaderProbe) -> None:
+    def __init__(self, train: LoaderReader, val: LoaderReader) -> None:
         self._readers = train, val
         self._compared = [0, 0]
         self._first_with: tuple[dict[Fingerprint, SampleSource], ...] = {}, {}
@@ -233,7 +233,7 @@ def _are_linked(one: Any, other: Any) -> bool:
     return isinstance(one, str) and isinstance(other, str) and os.path.samefile(one, other)
 
 
-def check_split_leak(results: ProbeResults, train: LoaderProbe, val: LoaderProbe) -> CheckResult:
+def check_split_leak(results: ProbeResults, train: LoaderReader, val: LoaderReader) -> CheckResult:
     found: Leaks = results.require(find_leaks, train, val)[-1]
     trained, validated = found.compared
     if not found.count:

@@ -13,7 +13,7 @@ from PIL import Image
 from stoker.frontend.walk import attributes_of
 from stoker.runtime.dry_run import states_restored
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
-from stoker.tools.doctor.patient import LoaderProbe, ReadError, ReadFailure, SampleRead
+from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import generators_in, leaf_datasets, locate_key, objects_in
 from stoker.tools.inspect.sample import as_array, digest
@@ -32,7 +32,7 @@ class Mutation(NamedTuple):
     path: str | None
 
 
-def find_mutations(reader: LoaderProbe) -> Iterator[Mutation | ReadFailure | None]:
+def find_mutations(reader: LoaderReader) -> Iterator[Mutation | ReadFailure | None]:
     """Finds reads that change a stored sample.
 
     A lazy cache also changes on a first read, and a generator also changes the result. Only a
@@ -49,7 +49,7 @@ def find_mutations(reader: LoaderProbe) -> Iterator[Mutation | ReadFailure | Non
             return
 
 
-def _find_mutation(reader: LoaderProbe, key: Any) -> Mutation | None:
+def _find_mutation(reader: LoaderReader, key: Any) -> Mutation | None:
     """Returns None if there is no sample, or if it changes but no store was found."""
     root = f"{reader.name}.dataset", reader.dataset
     _, index = locate_key(reader.dataset, key)
@@ -67,7 +67,7 @@ def _find_mutation(reader: LoaderProbe, key: Any) -> Mutation | None:
     return Mutation(reader.locate(key), next(changed, None) if first != last else None)
 
 
-def _read_digests(reader: LoaderProbe, key: Any, seed: int) -> list[bytes]:
+def _read_digests(reader: LoaderReader, key: Any, seed: int) -> list[bytes]:
     reads = reader.read_many(_SAMPLES, seed) if reader.is_stream else [reader.read(key, seed)]
     samples = [read.sample for read in reads if isinstance(read, SampleRead)]
     digests = list(map(digest, samples))
@@ -123,11 +123,11 @@ def _members(item: Any, index: Any) -> list[Any]:
     return list(attributes_of(item).values()) if hasattr(item, "__dataclass_fields__") else []
 
 
-def is_mutated(results: ProbeResults, reader: LoaderProbe) -> bool:
+def is_mutated(results: ProbeResults, reader: LoaderReader) -> bool:
     return any(record and record.path for record in results.of(find_mutations, reader).records)
 
 
-def check_in_place_mutation(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_in_place_mutation(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     records = [record for record in results.require(find_mutations, reader) if record]
     if not records:
         raise UndecidedError(f"nothing that {reader.name} stores was found to compare")

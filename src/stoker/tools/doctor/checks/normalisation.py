@@ -14,7 +14,6 @@ from stoker.tools.doctor.checks.definition import (
     format_fix,
 )
 from stoker.tools.doctor.checks.values import format_constants, format_range
-from stoker.tools.doctor.patient import LoaderProbe
 from stoker.tools.doctor.probes.summaries import (
     ImageStats,
     SampleSummary,
@@ -23,6 +22,7 @@ from stoker.tools.doctor.probes.summaries import (
     summarise_samples,
 )
 from stoker.tools.doctor.probing.taps import CLAMP, ColourStep
+from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.sample import Array
 from stoker.tools.text import counted
@@ -70,7 +70,7 @@ def _find_misplaced(steps: Sequence[ColourStep]) -> Iterator[tuple[ColourStep, b
             yield step, False
 
 
-def check_after_normalize(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_after_normalize(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     traced = {r.location: r.steps for r in summaries_of(results, reader) if r.steps}
     found = [(location, *x) for location, steps in traced.items() for x in _find_misplaced(steps)]
     for location, step, is_certain in sorted(found, key=lambda x: not x[2]):
@@ -153,7 +153,7 @@ class _LoaderImages:
         return f"{self.name} gives {self.stats[0].dtype} from {format_range(self.stats)}{after}"
 
 
-def check_train_val_mismatch(results: ProbeResults, *readers: LoaderProbe) -> CheckResult:
+def check_train_val_mismatch(results: ProbeResults, *readers: LoaderReader) -> CheckResult:
     train, val = (_collect_images(results, reader) for reader in readers)
     channels = len(train.stats[0].means), len(val.stats[0].means)
     if channels[0] != channels[1]:
@@ -173,7 +173,7 @@ def check_train_val_mismatch(results: ProbeResults, *readers: LoaderProbe) -> Ch
     return _compare_channel_orders(train, val) if channels[0] == 3 else "both have one scale"
 
 
-def _collect_images(results: ProbeResults, reader: LoaderProbe) -> _LoaderImages:
+def _collect_images(results: ProbeResults, reader: LoaderReader) -> _LoaderImages:
     found = non_blank_images_of(results, reader)
     alike = [pair for pair in found if len(pair[1].means) == len(found[0][1].means)]
     return _LoaderImages(

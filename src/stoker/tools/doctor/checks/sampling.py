@@ -29,8 +29,8 @@ from stoker.tools.doctor.draw_order import (
     samplers_in,
     spread,
 )
-from stoker.tools.doctor.patient import LoaderProbe, ReadFailure, SampleRead
 from stoker.tools.doctor.probes.class_ids import MOST_LABELS, read_labels
+from stoker.tools.doctor.reader import LoaderReader, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, ProbeStopped, UndecidedError
 from stoker.tools.inspect.sample import label_in
 from stoker.tools.text import counted
@@ -53,7 +53,7 @@ class Neighbours(NamedTuple):
     next_label: Hashable | None
 
 
-def _why_order_is_fine(reader: LoaderProbe) -> str | None:
+def _why_order_is_fine(reader: LoaderReader) -> str | None:
     if reader.is_stream:
         return "the loader shuffles it" if getattr(reader.loader, "shuffle", None) is True else None
     sampler = sampler_of(reader.loader)
@@ -62,18 +62,18 @@ def _why_order_is_fine(reader: LoaderProbe) -> str | None:
     return f"a {type(sampler).__name__} shuffles" if shuffles else None
 
 
-def _has_own_batches(reader: LoaderProbe) -> bool:
+def _has_own_batches(reader: LoaderReader) -> bool:
     return not reader.is_stream and sampler_of(reader.loader) is None
 
 
-def read_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str] | None:
+def read_neighbours(reader: LoaderReader) -> Iterator[Neighbours | ReadFailure | str] | None:
     """Yields the labels of consecutive samples, or one text that says why the order is fine."""
     if _why_order_is_fine(reader) or _has_own_batches(reader):
         return None
     return _read_stream_neighbours(reader) if reader.is_stream else _read_neighbours(reader)
 
 
-def _read_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str]:
+def _read_neighbours(reader: LoaderReader) -> Iterator[Neighbours | ReadFailure | str]:
     sampler = sampler_of(reader.loader)
     keys: Any = reader.population
     if not acts_as(sampler, data.SequentialSampler):
@@ -92,14 +92,14 @@ def _read_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure |
             yield Neighbours(position, *labels)
 
 
-def _draw_epoch(reader: LoaderProbe, epoch: int) -> list[Any]:
+def _draw_epoch(reader: LoaderReader, epoch: int) -> list[Any]:
     reseed(epoch)
     for layer in samplers_in(sampler_of(reader.loader))[:1]:
         getattr(layer, "set_epoch", lambda _: None)(epoch)
     return list(islice(draw_keys(reader.loader), MOST_KEYS))
 
 
-def _read_stream_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFailure | str]:
+def _read_stream_neighbours(reader: LoaderReader) -> Iterator[Neighbours | ReadFailure | str]:
     previous, changes = None, 0
     for position, read in enumerate(reader.read_many(_STREAM_ITEMS)):
         if isinstance(read, ReadFailure):
@@ -114,7 +114,7 @@ def _read_stream_neighbours(reader: LoaderProbe) -> Iterator[Neighbours | ReadFa
         previous = label
 
 
-def check_unshuffled(results: ProbeResults, train: LoaderProbe) -> CheckResult:
+def check_unshuffled(results: ProbeResults, train: LoaderReader) -> CheckResult:
     if reason := _why_order_is_fine(train):
         return reason
     if _has_own_batches(train):
@@ -154,12 +154,12 @@ def check_unshuffled(results: ProbeResults, train: LoaderProbe) -> CheckResult:
     )
 
 
-def _find_weighted_sampler(reader: LoaderProbe) -> data.WeightedRandomSampler | None:
+def _find_weighted_sampler(reader: LoaderReader) -> data.WeightedRandomSampler | None:
     samplers = samplers_in(reader.loader._index_sampler)
     return next((s for s in samplers if isinstance(s, data.WeightedRandomSampler)), None)
 
 
-def read_length(reader: LoaderProbe) -> Iterator[int] | None:
+def read_length(reader: LoaderReader) -> Iterator[int] | None:
     return None if _find_weighted_sampler(reader) is None else map(len, [reader.dataset])
 
 
@@ -167,12 +167,12 @@ def _has_equal_weights(sampler: data.WeightedRandomSampler) -> bool:
     return bool(sampler.weights.min() >= (1 - 1e-6) * sampler.weights.max())
 
 
-def read_labels_if_equally_weighted(reader: LoaderProbe) -> Iterator[Hashable] | None:
+def read_labels_if_equally_weighted(reader: LoaderReader) -> Iterator[Hashable] | None:
     sampler = _find_weighted_sampler(reader)
     return read_labels(reader) if sampler is not None and _has_equal_weights(sampler) else None
 
 
-def check_sampler_weights(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_sampler_weights(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     if (sampler := _find_weighted_sampler(reader)) is None:
         return "no WeightedRandomSampler is used"
     weights, (length,) = len(sampler.weights), results.require(read_length, reader)
@@ -220,7 +220,7 @@ def check_sampler_weights(results: ProbeResults, reader: LoaderProbe) -> CheckRe
     return "there is one weight for each sample"
 
 
-def _describe_imbalance(results: ProbeResults, reader: LoaderProbe, length: int) -> str | None:
+def _describe_imbalance(results: ProbeResults, reader: LoaderReader, length: int) -> str | None:
     """Describes uneven classes, or returns None for even ones, which rightly get equal weights."""
     labels = results.require(read_labels_if_equally_weighted, reader, least=MOST_LABELS // 4)
     sizes = Counter(labels).most_common()
@@ -243,7 +243,7 @@ class ScoredCount(NamedTuple):
     cause: str
 
 
-def count_scored_samples(val: LoaderProbe) -> Iterator[ScoredCount | ProbeStopped | None]:
+def count_scored_samples(val: LoaderReader) -> Iterator[ScoredCount | ProbeStopped | None]:
     """Yields one count, or None for a stream that is too long to count."""
     loader = val.loader
     if val.is_stream:
@@ -300,7 +300,7 @@ def count_scored_samples(val: LoaderProbe) -> Iterator[ScoredCount | ProbeStoppe
     yield ScoredCount(present, own * ranks, " and ".join(causes))
 
 
-def check_eval_truncated(results: ProbeResults, val: LoaderProbe) -> CheckResult:
+def check_eval_truncated(results: ProbeResults, val: LoaderReader) -> CheckResult:
     if val.is_stream and not val.loader.drop_last:
         return "drop_last is off"
     (count,) = results.require(count_scored_samples, val)

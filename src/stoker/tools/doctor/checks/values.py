@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from stoker.datasets.images import Images
+from stoker.errors import list_some
 from stoker.io.sources.targets import RowTargets
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
-from stoker.tools.doctor.patient import LoaderProbe, SampleRead
 from stoker.tools.doctor.probes.summaries import (
     FieldStats,
     ImageStats,
@@ -20,10 +20,11 @@ from stoker.tools.doctor.probes.summaries import (
     summaries_of,
     summarise_samples,
 )
+from stoker.tools.doctor.reader import LoaderReader, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.meaning import datasets_in, leaf_datasets, locate_key, objects_in
 from stoker.tools.inspect.sample import as_array
-from stoker.tools.text import counted, some
+from stoker.tools.text import counted
 
 # Normalised images stay below this, and even dark images with values of 0 to 255 exceed it.
 _BEYOND_NORMALISED = 16
@@ -61,7 +62,7 @@ def format_range(seen: list[ImageStats]) -> str:
     return f"{min(stats.low for stats in seen):.4g} to {max(stats.high for stats in seen):.4g}"
 
 
-def check_unscaled_input(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_unscaled_input(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     found = non_blank_images_of(results, reader)
     seen = [stats for _, stats in found]
     values = f"{seen[0].dtype} values from {format_range(seen)}"
@@ -112,7 +113,7 @@ def check_unscaled_input(results: ProbeResults, reader: LoaderProbe) -> CheckRes
     return values
 
 
-def check_wasteful_dtype(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_wasteful_dtype(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     found = images_of(results, reader)
     for summary, stats in found:
         if stats.dtype == "float64":
@@ -132,11 +133,11 @@ def format_constants(values: tuple[float, ...]) -> str:
     return f"[{', '.join(f'{value:.4g}' for value in values)}]"
 
 
-def read_non_finite_rows(reader: LoaderProbe) -> Iterator[tuple[str, list[FieldStats]]] | None:
+def read_non_finite_rows(reader: LoaderReader) -> Iterator[tuple[str, list[FieldStats]]] | None:
     return None if reader.is_stream else _read_non_finite_rows(reader)
 
 
-def _read_non_finite_rows(reader: LoaderProbe) -> Iterator[tuple[str, list[FieldStats]]]:
+def _read_non_finite_rows(reader: LoaderReader) -> Iterator[tuple[str, list[FieldStats]]]:
     """Reads the samples whose stored rows are not finite.
 
     Sampling would miss one bad row among thousands, but it is quickly found where it is stored. The
@@ -171,7 +172,7 @@ def _float_arrays(item: Any) -> list[Any]:
     return [item] if isinstance(item, np.ndarray) and item.dtype.kind == "f" else []
 
 
-def _has_unknown_targets(reader: LoaderProbe) -> bool:
+def _has_unknown_targets(reader: LoaderReader) -> bool:
     """`Images.from_table` gives a NaN only where `values=` asks for it."""
     return any(
         isinstance(holder, Images)
@@ -182,7 +183,7 @@ def _has_unknown_targets(reader: LoaderProbe) -> bool:
     )
 
 
-def check_non_finite(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_non_finite(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     samples = {summary.location: summary.fields for summary in summaries_of(results, reader)}
     samples |= dict(results.of(read_non_finite_rows, reader).records)
     samples = {location: fields for location, fields in samples.items() if fields}
@@ -203,7 +204,7 @@ def check_non_finite(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
         return f"{counted(len(samples), 'sample')} had finite values{allowed}"
     worst = max((field for _, field in faults), key=lambda f: (f.is_input, not f.marks_unknowns))
     alike = [(location, field) for location, field in faults if field.path == worst.path]
-    examples = some((f"{location} has {field}" for location, field in alike), 2, "; ")
+    examples = list_some((f"{location} has {field}" for location, field in alike), 2, "; ")
     evidence = f"is not finite in {len(alike)} of the {len(samples)} samples read: {examples}"
     if worst.is_input:
         return Problem(
@@ -230,7 +231,7 @@ def check_non_finite(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
     )
 
 
-def check_scrambled_image(results: ProbeResults, reader: LoaderProbe) -> CheckResult:
+def check_scrambled_image(results: ProbeResults, reader: LoaderReader) -> CheckResult:
     found = {r.location: r.scrambling for r, _ in images_of(results, reader) if r.scrambling}
     problems = []
     for number, (cause, line) in enumerate(_RESHAPE_MISTAKES):

@@ -26,7 +26,7 @@ from stoker.system.interrupts import ctrl_c_postponed
 from stoker.tools.doctor.isolation.mappings import holders_to_search
 from stoker.tools.doctor.isolation.sandbox import Uncopied, enter_sandbox
 from stoker.tools.doctor.isolation.write_guard import WriteGuard
-from stoker.tools.doctor.patient import ReadFailure, describe_error
+from stoker.tools.doctor.reader import ReadFailure, describe_error
 from stoker.tools.doctor.tasks import OUT_OF_TIME, ProbeStopped, ProbeTask, TaskResult
 
 # A read is given up when it has taken this share of the time, and far longer than those before.

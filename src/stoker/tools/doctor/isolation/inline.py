@@ -25,7 +25,7 @@ from stoker.tools.doctor.isolation.mappings import (
     memory_of,
 )
 from stoker.tools.doctor.isolation.write_guard import WriteGuard, WriteRefused
-from stoker.tools.doctor.patient import LoaderProbe, describe_error
+from stoker.tools.doctor.reader import LoaderReader, describe_error
 from stoker.tools.doctor.tasks import OUT_OF_TIME, ProbeTask, TaskResult
 from stoker.tools.inspect.meaning import generators_in, global_generators, objects_in
 
@@ -83,12 +83,12 @@ def _run_on_copies(tasks: list[ProbeTask], deadline: float) -> dict[ProbeTask, T
     return by_task
 
 
-def _copy_reader(reader: LoaderProbe, memo: dict[int, Any]) -> LoaderProbe:
+def _copy_reader(reader: LoaderReader, memo: dict[int, Any]) -> LoaderReader:
     loader = object.__new__(type(reader.loader))
     vars(loader).update(vars(reader.loader))
     for name in vars(loader).keys() & set(_LOADER_ATTRIBUTES):
         vars(loader)[name] = copy.deepcopy(vars(loader)[name], memo)
-    duplicate = LoaderProbe(reader.name, loader)
+    duplicate = LoaderReader(reader.name, loader)
     duplicate.is_forked = False
     return duplicate
 

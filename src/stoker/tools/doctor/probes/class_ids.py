@@ -9,8 +9,8 @@ import numpy as np
 
 from stoker.frontend.walk import attributes_of
 from stoker.tools.doctor.draw_order import spread
-from stoker.tools.doctor.patient import LoaderProbe, SampleRead
 from stoker.tools.doctor.probes.sample_sources import find_sources
+from stoker.tools.doctor.reader import LoaderReader, SampleRead
 from stoker.tools.inspect.meaning import declared_class_ids
 from stoker.tools.inspect.sample import label_in
 
@@ -23,10 +23,10 @@ _READS_A_FOLDER = 3
 _MOST_WORDS = 4
 
 
-class DatasetPart(NamedTuple):
+class KeyedDataset(NamedTuple):
     """A dataset, and the keys by which `reader` reaches some of its samples."""
 
-    reader: LoaderProbe
+    reader: LoaderReader
     dataset: Any
     keys: list[Any]
 
@@ -40,7 +40,7 @@ class ClassNumbering(NamedTuple):
     is_observed: bool
 
 
-def read_numberings(parts: list[DatasetPart]) -> list[ClassNumbering]:
+def read_numberings(parts: list[KeyedDataset]) -> list[ClassNumbering]:
     """The class ids of each part.
 
     Labels seen in samples are preferred to a dataset's list of classes, which edits can outdate.
@@ -80,7 +80,7 @@ def _declared_ids(dataset: Any) -> dict[str, Hashable]:
     return {name: label for name, label in labels.items() if label is not None}
 
 
-def _keys_by_folder(part: DatasetPart) -> dict[str, list[Any]]:
+def _keys_by_folder(part: KeyedDataset) -> dict[str, list[Any]]:
     folders: dict[str, list[Any]] = {}
     for source in find_sources(part.reader, part.keys, files_only=True):
         if source.file is not None:
@@ -89,7 +89,7 @@ def _keys_by_folder(part: DatasetPart) -> dict[str, list[Any]]:
     return folders
 
 
-def _read_folder_ids(reader: LoaderProbe, folders: dict[str, list[Any]]) -> dict[str, Hashable]:
+def _read_folder_ids(reader: LoaderReader, folders: dict[str, list[Any]]) -> dict[str, Hashable]:
     """The label of each folder. Empty unless each has one label, and no two have the same."""
     found: dict[str, Hashable] = {}
     for name, keys in folders.items():
@@ -100,13 +100,13 @@ def _read_folder_ids(reader: LoaderProbe, folders: dict[str, list[Any]]) -> dict
     return found
 
 
-def read_labels_at(reader: LoaderProbe, keys: list[Any]) -> set[Hashable]:
+def read_labels_at(reader: LoaderReader, keys: list[Any]) -> set[Hashable]:
     return {
         label_in(read.sample) for read in reader.read_keys(keys) if isinstance(read, SampleRead)
     }
 
 
-def read_labels(reader: LoaderProbe) -> Iterator[Hashable]:
+def read_labels(reader: LoaderReader) -> Iterator[Hashable]:
     """Labels from all over the data, ending with None at a sample that has no single class."""
     for read in reader.read_good(MOST_LABELS):
         label = label_in(read.sample)

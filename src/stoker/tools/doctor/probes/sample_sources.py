@@ -10,8 +10,8 @@ from PIL import Image
 from stoker.frontend.datasets import lower
 from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.sources.readers import opened
-from stoker.tools.doctor.patient import LoaderProbe, ReadError
 from stoker.tools.doctor.probing.taps import ReadTrace, SourceFound
+from stoker.tools.doctor.reader import LoaderReader, ReadError
 from stoker.tools.inspect.meaning import leaf_datasets, locate_key
 from stoker.tools.inspect.sample import Array, image_in
 
@@ -30,7 +30,7 @@ class SampleSource(NamedTuple):
 
 
 def find_sources(
-    reader: LoaderProbe, keys: list[Any], files_only: bool = False
+    reader: LoaderReader, keys: list[Any], files_only: bool = False
 ) -> Iterator[SampleSource]:
     """Yields sources in the order of `keys`. `files_only` skips samples that have no file."""
     known = {id(inner): _native_pixels(inner) for _, inner in leaf_datasets(reader.dataset)}
@@ -65,7 +65,7 @@ def _native_pixels(dataset: Any) -> Pixels | None:
     return branch.source.pixels if branch.source and branch.dataset is dataset else None
 
 
-def _has_a_file_for_each_sample(reader: LoaderProbe, keys: list[Any]) -> bool:
+def _has_a_file_for_each_sample(reader: LoaderReader, keys: list[Any]) -> bool:
     """False for tiles of one large picture, and for samples that open a shared file first."""
     files = []
     for key in keys:
@@ -75,7 +75,7 @@ def _has_a_file_for_each_sample(reader: LoaderProbe, keys: list[Any]) -> bool:
     return 2 * len(set(files) - {None}) > len(files) - files.count(None)
 
 
-def _trace_source(reader: LoaderProbe, key: Any, by_file: bool) -> SampleSource:
+def _trace_source(reader: LoaderReader, key: Any, by_file: bool) -> SampleSource:
     """Starts a read, and stops it at the first file or transform."""
     trace = ReadTrace(stops_at_file=by_file, stops_at_transform=True)
     try:

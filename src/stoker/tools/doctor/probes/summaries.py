@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from stoker.tools.doctor.artefacts import EdgePadding, Scrambling, find_padding, measure_scrambling
-from stoker.tools.doctor.patient import LoaderProbe, ReadFailure, SampleRead, describe_error
 from stoker.tools.doctor.probing.taps import ColourStep
+from stoker.tools.doctor.reader import LoaderReader, ReadFailure, SampleRead, describe_error
 from stoker.tools.doctor.tasks import ProbeResults, ProbeStopped, UndecidedError
 from stoker.tools.inspect.batch import BatchContents
 from stoker.tools.inspect.sample import (
@@ -101,7 +101,7 @@ class SampleSummary:
         return list(dict.fromkeys(filter(None, ran)))
 
 
-def summarise_samples(reader: LoaderProbe) -> Iterator[SampleSummary | ReadFailure | ProbeStopped]:
+def summarise_samples(reader: LoaderReader) -> Iterator[SampleSummary | ReadFailure | ProbeStopped]:
     batch_error = None
     previous = None
     for number, (read, is_repeat) in enumerate(_read_twice(reader)):
@@ -133,13 +133,15 @@ def summarise_samples(reader: LoaderProbe) -> Iterator[SampleSummary | ReadFailu
         yield ProbeStopped(batch_error)
 
 
-def summaries_of(results: ProbeResults, reader: LoaderProbe) -> list[SampleSummary]:
+def summaries_of(results: ProbeResults, reader: LoaderReader) -> list[SampleSummary]:
     """The summaries of the first reads, without the repeats."""
     summaries = results.require(summarise_samples, reader, least=FEWEST_SAMPLES)
     return [summary for summary in summaries if not summary.is_repeat]
 
 
-def images_of(results: ProbeResults, reader: LoaderProbe) -> list[tuple[SampleSummary, ImageStats]]:
+def images_of(
+    results: ProbeResults, reader: LoaderReader
+) -> list[tuple[SampleSummary, ImageStats]]:
     """The summaries that have an image, each with its statistics."""
     found = [(summary, summary.stats) for summary in summaries_of(results, reader) if summary.stats]
     if not found:
@@ -149,7 +151,7 @@ def images_of(results: ProbeResults, reader: LoaderProbe) -> list[tuple[SampleSu
 
 
 def non_blank_images_of(
-    results: ProbeResults, reader: LoaderProbe
+    results: ProbeResults, reader: LoaderReader
 ) -> list[tuple[SampleSummary, ImageStats]]:
     """Like `images_of`, for checks of scale, which blank images do not show."""
     found = images_of(results, reader)
@@ -158,7 +160,7 @@ def non_blank_images_of(
     return found
 
 
-def require_batches(results: ProbeResults, reader: LoaderProbe) -> None:
+def require_batches(results: ProbeResults, reader: LoaderReader) -> None:
     """Raises `UndecidedError` if `collate_fn` or `batch_transform` could not be tried."""
     if reader.has_batch_code and all(
         summary.batch_varies is None for summary in summaries_of(results, reader)
@@ -174,7 +176,7 @@ def source_id_of(read: SampleRead) -> Hashable | None:
     return read.trace.files[0] if read.trace.files else None
 
 
-def _read_twice(reader: LoaderProbe) -> Iterator[tuple[SampleRead | ReadFailure, bool]]:
+def _read_twice(reader: LoaderReader) -> Iterator[tuple[SampleRead | ReadFailure, bool]]:
     """Yields each read, and whether it is a repeat. They alternate, in case time runs out."""
     if reader.is_stream:
         for epoch in range(2):
@@ -205,13 +207,13 @@ def _read_cost(read: SampleRead) -> int:
     )
 
 
-def _set_training_epoch(reader: LoaderProbe, epoch: int) -> None:
+def _set_training_epoch(reader: LoaderReader, epoch: int) -> None:
     if reader.is_training:
         reader.set_epoch(epoch)
 
 
 def _add_measurements(
-    summary: SampleSummary, reader: LoaderProbe, read: SampleRead, views: list[Array]
+    summary: SampleSummary, reader: LoaderReader, read: SampleRead, views: list[Array]
 ) -> SampleSummary:
     """Measures the sample as the model gets it, after `collate_fn` and `batch_transform`."""
     trace = read.trace
@@ -287,7 +289,7 @@ def _red_minus_blue(image: Array | None) -> float | None:
     return float(red - blue)
 
 
-def _batch_varies(reader: LoaderProbe, read: SampleRead, other: SampleRead, seed: int) -> bool:
+def _batch_varies(reader: LoaderReader, read: SampleRead, other: SampleRead, seed: int) -> bool:
     """Whether the same samples give different batches under two seeds."""
 
     def varies(samples: list[Any]) -> bool:

@@ -15,9 +15,9 @@ from torch.utils import data
 from stoker.loader import DataLoader
 from stoker.rng.generators import reseed
 from stoker.rng.owned import state_of
-from stoker.tools.doctor.patient import LoaderProbe, SampleRead
 from stoker.tools.doctor.probes.summaries import source_id_of
 from stoker.tools.doctor.probing.taps import ReadTrace
+from stoker.tools.doctor.reader import LoaderReader, SampleRead
 from stoker.tools.doctor.tasks import ProbeStopped
 from stoker.tools.inspect.meaning import generators_in, global_generators
 from stoker.tools.inspect.sample import Array, digest, images_in, input_digest, subsample
@@ -45,11 +45,11 @@ class WorkerRead(NamedTuple):
     states: dict[str, int] | None
 
 
-def read_in_workers(reader: LoaderProbe) -> Iterator[WorkerRead | ProbeStopped] | None:
+def read_in_workers(reader: LoaderReader) -> Iterator[WorkerRead | ProbeStopped] | None:
     return _read_in_workers(reader) if reader.loader.num_workers else None
 
 
-def read_in_equally_seeded_workers(reader: LoaderProbe) -> list[WorkerRead]:
+def read_in_equally_seeded_workers(reader: LoaderReader) -> list[WorkerRead]:
     """A stream's first items in two workers whose global generators are in the same state."""
     recorder = _WorkerRecorder(reader)
 
@@ -70,7 +70,7 @@ def group_by_worker(reads: list[WorkerRead]) -> dict[tuple[int, int], list[Worke
     return dict(sorted(groups.items()))
 
 
-def _read_in_workers(reader: LoaderProbe) -> Iterator[WorkerRead | ProbeStopped]:
+def _read_in_workers(reader: LoaderReader) -> Iterator[WorkerRead | ProbeStopped]:
     if not reader.is_forked:
         yield ProbeStopped("workers are started only from a forked process")
         return
@@ -90,7 +90,7 @@ def _read_in_workers(reader: LoaderProbe) -> Iterator[WorkerRead | ProbeStopped]
                 break
 
 
-def _make_loader(reader: LoaderProbe, workers: int, recorder: "_WorkerRecorder") -> Any:
+def _make_loader(reader: LoaderReader, workers: int, recorder: "_WorkerRecorder") -> Any:
     """A loader of the user's kind, whose batches are single `WorkerRead` records."""
     options = _loader_options(reader, workers, recorder)
     if isinstance(reader.loader, DataLoader):
@@ -99,7 +99,7 @@ def _make_loader(reader: LoaderProbe, workers: int, recorder: "_WorkerRecorder")
 
 
 def _loader_options(
-    reader: LoaderProbe, workers: int, recorder: "_WorkerRecorder"
+    reader: LoaderReader, workers: int, recorder: "_WorkerRecorder"
 ) -> dict[str, Any]:
     original = reader.loader
     options: dict[str, Any] = {
@@ -121,7 +121,7 @@ def _loader_options(
 class _WorkerRecorder:
     """A `worker_init_fn` and a `collate_fn` that record reads. Each worker has its own copy."""
 
-    def __init__(self, reader: LoaderProbe) -> None:
+    def __init__(self, reader: LoaderReader) -> None:
         self._reader = reader
         self._count = 0
         self._trace = ReadTrace()
@@ -167,7 +167,7 @@ class _WorkerRecorder:
         return {path: zlib.crc32(pickle.dumps(state_of(g))) for path, g in generators.items()}
 
 
-def starts_by_fork(reader: LoaderProbe) -> bool:
+def starts_by_fork(reader: LoaderReader) -> bool:
     context = reader.loader.multiprocessing_context
     method = (
         multiprocessing.get_start_method(True) if context is None else context.get_start_method()

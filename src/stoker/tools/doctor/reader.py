@@ -62,7 +62,7 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {cut}" if cut else type(error).__name__
 
 
-class LoaderProbe:
+class LoaderReader:
     """A loader's settings, and reads of its samples with hooks installed.
 
     Checks may look at the settings. `population` and the methods run the user's code, so only
@@ -120,9 +120,9 @@ class LoaderProbe:
         """The population's size, or None if nothing has computed the population yet."""
         return len(self.population) if "population" in vars(self) else None
 
-    def within(self, path: str, dataset: Any) -> "LoaderProbe":
+    def within(self, path: str, dataset: Any) -> "LoaderReader":
         """A reader for a dataset that this one wraps, with the same hooks and supervision."""
-        inner = LoaderProbe(f"DataLoader({path})", data.DataLoader(dataset))
+        inner = LoaderReader(f"DataLoader({path})", data.DataLoader(dataset))
         inner.hooks, inner.announce, inner.skipped = self.hooks, self.announce, self.skipped
         return inner
 
