@@ -21,7 +21,7 @@ def collate(samples: Sequence[Any]) -> Any:
 
 
 def collate_into(samples: Sequence[Any], allocate: Allocate | None) -> Any:
-    """`collate`, with the stacked tensors in memory from `allocate`."""
+    """Does `collate`, with the stacked tensors in memory from `allocate`."""
     rules = dict(torch_collate.default_collate_fn_map)
     if rules.get(torch.Tensor) is torch_collate.collate_tensor_fn:
         rules[torch.Tensor] = partial(_stack, allocate=allocate)
@@ -90,7 +90,7 @@ def _collate_objects(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
         )
     if not dataclasses.is_dataclass(first) or isinstance(first, type):
         return list(batch)
-    # A copy, because __post_init__ was written for one sample and may reject a batch.
+    # The first sample is copied, because __post_init__ may reject a whole batch.
     batched = copy.copy(first)
     for field in dataclasses.fields(first):
         if hasattr(first, field.name):

@@ -1,46 +1,33 @@
 """The public loader."""
 
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
-from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
 from torch.utils import data
 
-from stoker import system
-from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.collate import collate
-from stoker.frontend.datasets import lower
-from stoker.frontend.generators import OwnedGenerators
-from stoker.frontend.torchvision.transforms import name_of
-from stoker.order import peers
-from stoker.order.choice import Ordering, Pass
-from stoker.order.dataset_state import load_own_states
+from stoker.order.agreement import offer_seed
 from stoker.order.epochs import Epochs
-from stoker.order.pending import PendingPass
-from stoker.order.rehearsal import rehearse, rehearse_in_turn
+from stoker.order.ordering import Ordering
 from stoker.order.samplers import generator_origins
-from stoker.plan import Destination, Plan, PlanOptions
-from stoker.plan.worker_init import only_seeds
+from stoker.order.user_state import load_own_states
+from stoker.plan import Plan
+from stoker.runtime import settings
+from stoker.runtime.batch import Skipped
 from stoker.runtime.checkpoints import Checkpoints
-from stoker.runtime.dry_run import DryRun
-from stoker.runtime.engine import Engine, Request, Running
-from stoker.runtime.executors.iterable import Batching, most_batches, warn_beyond
-from stoker.runtime.iterator import PassIterator, ScheduledBatch, follow, schedule_of
-from stoker.runtime.skips import Skipped
-from stoker.runtime.starting import start_request
-from stoker.runtime.waits import WaitLog, Waits
-from stoker.runtime.workers.pool import WorkerSettings
-from stoker.tools.explain import Explanation
-from stoker.tools.profile.measure import measure
-from stoker.tools.profile.report import Profile
-from stoker.tools.show.display import display, png_file
-from stoker.tools.show.sheet import loader_sheet
+from stoker.runtime.dry_run import DryRun, ScheduledBatch
+from stoker.runtime.engine import Engine
+from stoker.runtime.iterator import PassIterator, request_pass
+from stoker.runtime.settings import LoaderSettings, check_integer, check_optional_integer
+from stoker.runtime.waits import WaitLog
+
+if TYPE_CHECKING:
+    from stoker.tools.explain import Explanation
+    from stoker.tools.profile.report import Profile
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -72,7 +59,7 @@ class DataLoader(data.DataLoader[T_co]):
             Without `seed`, True follows rank 0's `torch.manual_seed`, and a pair uses 0.
     """
 
-    # Plain attributes named as the arguments are: Lightning rebuilds loaders from those.
+    # Lightning rebuilds a loader from plain attributes that are named as its arguments are.
     seed: int | None
     threads: int | None
     cache: str | float | Literal[False]
@@ -85,7 +72,7 @@ class DataLoader(data.DataLoader[T_co]):
     # True where an iterable dataset is shuffled through a buffer. torch has no such attribute.
     shuffle: bool | None
 
-    # The values that count. A subclass may use some of those names for attributes of its own.
+    # The options in force. A subclass may use some of their names for attributes of its own.
     _option_values: Mapping[str, Any] = {}
     _subclass_names: frozenset[str] = frozenset()
 
@@ -122,8 +109,8 @@ class DataLoader(data.DataLoader[T_co]):
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = collate
         options: dict[str, Any] = {
-            "seed": _optional_integer("seed", seed),
-            "threads": _optional_integer("threads", threads, lowest=1),
+            "seed": check_optional_integer("seed", seed),
+            "threads": check_optional_integer("threads", threads, lowest=1),
             "cache": cache,
             "cache_dir": cache_dir,
             "device": device,
@@ -132,7 +119,7 @@ class DataLoader(data.DataLoader[T_co]):
             "on_error": on_error,
             "shard": shard,
         }
-        if shuffle and _needs_a_buffer(dataset):
+        if shuffle and settings.shuffles_through_buffer(dataset):
             options["shuffle"], shuffle = True, None
         super().__init__(
             dataset,
@@ -156,10 +143,7 @@ class DataLoader(data.DataLoader[T_co]):
         defined = (name for name in options if name in vars(self) or hasattr(type(self), name))
         self._subclass_names |= set(defined) - self._option_values.keys()
         self._set_options(options)
-        folder = self._cache_settings().folder
-        if folder is not None and os.path.isfile(folder):
-            raise ValueError(f"cache_dir={str(folder)!r} is a file. Name a folder.")
-        self._destination()
+        settings.check_cache_and_device(options)
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
         ordering = self._ordering()
         self._epoch_counter = Epochs(generator_origins(ordering.sampler))
@@ -167,7 +151,7 @@ class DataLoader(data.DataLoader[T_co]):
             # Lightning tells the epoch to samplers alone.
             vars(self._own_sampler)["set_epoch"] = self._epoch_counter.advance_to
         if ordering.follows_first_rank:
-            peers.offer_seed(ordering.generator.initial_seed())
+            offer_seed(ordering.generator.initial_seed())
         self._engine = Engine()
         self._checkpoints = Checkpoints()
         self._waits = WaitLog()
@@ -187,18 +171,10 @@ class DataLoader(data.DataLoader[T_co]):
         return self._get_iterator()
 
     def _get_iterator(self) -> PassIterator:
-        # torch reports these two on iteration as well, and with this type.
-        if self.timeout and not self.num_workers:
-            raise AssertionError(f"timeout={self.timeout} needs num_workers of 1 or more.")
-        if self.num_workers and self.prefetch_factor == 0:
-            raise AssertionError("prefetch_factor must be 1 or more, but is 0.")
-        ordering = self._ordering()
-        self._epoch_counter.take_shared_seed(ordering)
-        pending = PendingPass(
-            self._epoch_counter, self._epoch_counter.draw(ordering), self._start_pass
+        settings.check_worker_arguments(self)
+        pending = request_pass(
+            self._engine, self._epoch_counter, self._ordering(), self._read_loader_settings
         )
-        if self.num_workers and ordering.can_start_again:
-            pending.start_early(ordering)
         return PassIterator(self, pending, self._waits.begin_pass())
 
     def __len__(self) -> int:
@@ -214,12 +190,12 @@ class DataLoader(data.DataLoader[T_co]):
 
     @skipped.setter
     def skipped(self, value: Any) -> None:
-        """For a subclass with an attribute of this name."""
+        """A subclass may have an attribute of this name."""
         vars(self)["skipped"] = value
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`."""
-        self._epoch_counter.set(_integer("epoch", epoch, lowest=0), self._ordering().sampler)
+        self._epoch_counter.set(check_integer("epoch", epoch, lowest=0), self._ordering().sampler)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch, in plain values. Any rank's serves for all."""
@@ -246,34 +222,20 @@ class DataLoader(data.DataLoader[T_co]):
         Each list has a `seed` too, under which `collate_fn`, `__getitems__` and `batch_transform`
         run. It is lazy, loads nothing and advances nothing.
         """
-        if isinstance(self.dataset, data.IterableDataset):
-            raise TypeError(
-                f"{type(self.dataset).__name__} is an iterable dataset, so it has no indices to "
-                "schedule. Use peek() to see its first batch."
-            )
-        # So that `stoker.seeded` knows the generators, even if no pass has run yet.
-        code = self.collate_fn, self._option_values["batch_transform"]
-        OwnedGenerators(lower(self.dataset), *code).search()
-        return schedule_of(self._rehearse(_optional_integer("epoch", epoch, lowest=0)))
+        return self._dry_run().schedule(check_optional_integer("epoch", epoch, lowest=0))
 
     def peek(self) -> Any:
         """The first batch of the next pass. It moves no epoch and no generator."""
-        pending = PendingPass(Epochs(), None, lambda _: self._start_rehearsal())
-        with closing(PassIterator(self, pending, Waits())) as batches:
-            for batch in batches:
-                return batch
-        raise ValueError(
-            "there is no batch to peek at: the dataset or sampler is empty, or has fewer samples "
-            "than one batch while drop_last=True."
-        )
+        return self._dry_run().peek()
 
-    def explain(self) -> Explanation:
+    def explain(self) -> "Explanation":
         """What runs where and why, and what is cached. Print it, or read its `native`."""
-        plan = self._plan()
+        from stoker.tools.explain import Explanation
+
+        engine, plan = self._engine, self._plan()
         self._stores(plan)
-        engine = self._engine
-        outlook = engine.device.outlook(plan, engine.caching, self.batch_size, engine.warn_once)
-        return Explanation(plan, engine.tally, engine.caching, outlook)
+        on_device = engine.plan_device(plan, self.batch_size)
+        return Explanation(plan, engine.counters, engine.cache, on_device)
 
     def show(
         self,
@@ -292,127 +254,49 @@ class DataLoader(data.DataLoader[T_co]):
             index: Draw this sample in each of the coming epochs instead.
             epochs: How many of those, 8 by default. Without `index`, the next sample is drawn.
         """
-        file, epochs = png_file(path), _optional_integer("epochs", epochs, lowest=1)
+        from stoker.tools.show.display import display, png_file
+        from stoker.tools.show.sheet import loader_sheet
+
+        file, epochs = png_file(path), check_optional_integer("epochs", epochs, lowest=1)
         display(loader_sheet(self, self._dry_run(), index, epochs), file)
 
-    def profile(self) -> Profile:
+    def profile(self) -> "Profile":
         """Where the time goes, how much the loop waits, and the one change that would help most.
 
         Print it. It takes a few seconds, and moves no epoch and no generator.
         """
+        from stoker.tools.profile.measure import measure
+        from stoker.tools.profile.report import Profile
+
         return Profile(measure(self._dry_run(), self._waits.telling()))
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
         self._option_values = {**self._option_values, **options}
         vars(self).update((n, v) for n, v in options.items() if n not in self._subclass_names)
 
-    def _cache_settings(self) -> CacheSettings:
-        return CacheSettings.of(self._option_values["cache"], self._option_values["cache_dir"])
+    def _ordering(self) -> Ordering:
+        return settings.read_ordering(self, self._option_values, self._own_sampler)
 
-    def _skips_errors(self) -> bool:
-        on_error: str = self._option_values["on_error"]
-        if on_error not in ("raise", "skip"):
-            raise ValueError(f'on_error must be "raise" or "skip", but got {on_error!r}.')
-        if on_error == "skip" and isinstance(self.dataset, data.IterableDataset):
-            raise ValueError(
-                'on_error="skip" needs a dataset with indices: an iterable cannot go on after an '
-                "error. Catch the error inside its __iter__."
-            )
-        return on_error == "skip"
-
-    def _plan(self) -> Plan:
-        threads = _optional_integer("threads", self._option_values["threads"], lowest=1)
-        options = PlanOptions(
-            self.collate_fn,
-            self._auto_collation,
-            threads or system.cpu_share(),
-            self.num_workers,
-            self._skips_errors(),
-            self._destination(),
-            None if only_seeds(self.worker_init_fn) else name_of(self.worker_init_fn),
-        )
-        return self._engine.plan(self.dataset, options)
-
-    def _destination(self) -> Destination | None:
-        device, memory_format, transform = map(
-            self._option_values.get, ("device", "memory_format", "batch_transform")
-        )
-        return Destination.of(device, memory_format, transform, self._cache_settings().budget != 0)
-
-    def _stores(self, plan: Plan) -> Stores:
-        return self._engine.stores(plan, self._cache_settings(), self.timeout)
-
-    def _start_pass(self, draw: int | None) -> Running:
-        plan, ordering = self._plan(), self._epoch_counter.seeded(self._ordering())
-        start = partial(self._start, plan, self._stores(plan))
-        passes = self._epoch_counter.passes(ordering, draw, self._engine.warn_once)
-        running = follow(self._epoch_counter, passes, start)
-        if (length := self._IterableDataset_len_called) is None:
-            return running
-        most = most_batches(length, self.batch_size, self.num_workers)
-        return running._replace(batches=warn_beyond(running.batches, most, self._engine.warn_once))
-
-    def _start_rehearsal(self) -> Running:
-        """The next pass, run on copies and without the cache."""
-        start = partial(self._start, self._plan(), Stores(), rehearsal=True)
-        return follow(Epochs(), self._rehearse(None), start)
-
-    def _start(self, plan: Plan, stores: Stores, begun: Pass, rehearsal: bool = False) -> Running:
-        return start_request(self._engine, self._request(plan, stores, begun), rehearsal)
-
-    def _request(self, plan: Plan, stores: Stores, begun: Pass) -> Request:
-        order = begun.order or Batching(
-            self.batch_size, self.drop_last, self.collate_fn, self._buffered or None
-        )
-        settings = self._crew_settings()
-        return Request(plan, begun.seed, order, settings, stores, begun.progress, begun.keys)
+    def _read_loader_settings(self) -> LoaderSettings:
+        return LoaderSettings.read(self, self._option_values, self._ordering())
 
     def _dry_run(self) -> DryRun:
-        return DryRun(self._engine, self._coming, self._cache_settings())
+        return DryRun(self._engine, self._epoch_counter, self._read_loader_settings())
 
-    def _coming(self) -> Iterator[Request]:
-        """Each coming epoch in turn, on copies and without the cache."""
-        passes = rehearse_in_turn(self._epoch_counter, self._ordering())
-        return map(partial(self._request, self._plan(), Stores()), passes)
+    def _plan(self) -> Plan:
+        options = settings.read_plan_options(self, self._option_values)
+        return self._engine.plan(self.dataset, options)
 
-    def _rehearse(self, epoch: int | None) -> Iterator[Pass]:
-        return rehearse(self._epoch_counter, self._ordering(), epoch)
-
-    def _ordering(self) -> Ordering:
-        seed, shard = (
-            _optional_integer("seed", self._option_values["seed"]),
-            self._option_values["shard"],
-        )
-        skips = self._skips_errors()
-        return Ordering.of(self, self._own_sampler, seed, shard, self._buffered, skips)
-
-    @property
-    def _buffered(self) -> bool:
-        return bool(self._option_values.get("shuffle")) and _needs_a_buffer(self.dataset)
-
-    def _crew_settings(self) -> WorkerSettings:
-        return WorkerSettings(
-            self.num_workers,
-            (self.prefetch_factor or 2) if self.num_workers else None,
-            self.persistent_workers,
-            self.pin_memory and self._can_pin(),
-            self.timeout,
-            self.multiprocessing_context,
-            self.worker_init_fn,
-        )
-
-    def _can_pin(self) -> bool:
-        accelerator = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
-        if accelerator and accelerator.type != "mps":
-            return True
-        self._engine.warn_once(
-            "pin_memory=True has no effect, because no accelerator uses pinned memory here."
-        )
-        return False
+    def _stores(self, plan: Plan) -> Stores:
+        cache = settings.read_cache_settings(self._option_values)
+        return self._engine.prepare_stores(plan, cache, self.timeout)
 
 
 def _is_called_by_method_of(loader: object) -> bool:
-    """For its caller's caller, whom Lightning and a subclass's `__setattr__` may each wrap."""
+    """Whether the loader's own code made the assignment.
+
+    Lightning and a subclass may each wrap `__setattr__`, so three frames are searched.
+    """
     frame = sys._getframe(1).f_back
     for _ in range(3):
         if frame is None:
@@ -421,20 +305,3 @@ def _is_called_by_method_of(loader: object) -> bool:
             return True
         frame = frame.f_back
     return False
-
-
-def _needs_a_buffer(dataset: object) -> bool:
-    """torch itself shuffles a DataPipe."""
-    return isinstance(dataset, data.IterableDataset) and not isinstance(dataset, data.IterDataPipe)
-
-
-def _integer(name: str, value: Any, lowest: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, but got {value!r}.")
-    if lowest is not None and value < lowest:
-        raise ValueError(f"{name} must be {lowest} or more, but got {value}.")
-    return operator.index(value)
-
-
-def _optional_integer(name: str, value: Any, lowest: int | None = None) -> int | None:
-    return None if value is None else _integer(name, value, lowest)

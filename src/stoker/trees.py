@@ -1,4 +1,8 @@
-"""Reaching the tensors of a batch, whatever holds them."""
+"""Reaching the tensors of a batch, whatever holds them.
+
+torch's pytree knows only registered containers and rebuilds them all. A batch may hold any
+dataclass or object of the user's, and one in which nothing changes must stay the same object.
+"""
 
 import copy
 import dataclasses
@@ -14,7 +18,7 @@ IsLeaf = Callable[[Any], bool]
 
 
 class Opaque:
-    """Stands in a batch for a tensor, and is not looked into."""
+    """Takes the place of a tensor in a batch, and is not looked into."""
 
 
 def is_tensor(item: object) -> bool:
@@ -22,17 +26,17 @@ def is_tensor(item: object) -> bool:
 
 
 def moves_itself(item: object) -> bool:
-    """Tensors, and the like of a PackedSequence, whose `to` leaves a part of it on the CPU."""
+    """Whether it has a `to` of its own. A PackedSequence's leaves a part of it on the CPU."""
     has_method = callable(getattr(type(item), "to", None))
     return is_tensor(item) or (has_method and not isinstance(item, Mapping))
 
 
 def mapped(function: Callable[[Any], Any], batch: Any, is_leaf: IsLeaf = is_tensor) -> Any:
-    """The batch with `function` applied to each leaf.
+    """Returns the batch with `function` applied to each leaf.
 
     Containers keep their types. One is copied if something in it changes, and never changed.
     """
-    return _mapped(function, batch, is_leaf, inside_object=False)
+    return _map(function, batch, is_leaf, inside_object=False)
 
 
 def tensors_in(batch: Any) -> list[torch.Tensor]:
@@ -47,56 +51,56 @@ def tensors_in(batch: Any) -> list[torch.Tensor]:
     return found
 
 
-def _mapped(function: Callable[[Any], Any], item: Any, is_leaf: IsLeaf, inside_object: bool) -> Any:
+def _map(function: Callable[[Any], Any], item: Any, is_leaf: IsLeaf, inside_object: bool) -> Any:
     if type(item) in _PLAIN:
         return item
     if is_leaf(item):
         return function(item)
     parts: Mapping[Any, Any]
     if isinstance(item, tuple | MutableSequence):
-        parts, rebuild = dict(enumerate(item)), _sequence
+        parts, rebuild = dict(enumerate(item)), _rebuild_sequence
     elif isinstance(item, Mapping):
-        parts, rebuild = item, _mapping
+        parts, rebuild = item, _rebuild_mapping
     elif dataclasses.is_dataclass(item) and not isinstance(item, type):
         names = (field.name for field in dataclasses.fields(item))
-        parts, rebuild = {n: getattr(item, n) for n in names if hasattr(item, n)}, _object
+        parts, rebuild = {n: getattr(item, n) for n in names if hasattr(item, n)}, _rebuild_object
     elif inside_object or callable(item) or isinstance(item, ModuleType):
         # An object's other objects may be anything, its dataset or its parent included.
         return item
     else:
-        parts, rebuild, inside_object = getattr(item, "__dict__", {}), _object, True
+        parts, rebuild, inside_object = getattr(item, "__dict__", {}), _rebuild_object, True
     changes = {
         key: new
         for key, old in parts.items()
-        if (new := _mapped(function, old, is_leaf, inside_object)) is not old
+        if (new := _map(function, old, is_leaf, inside_object)) is not old
     }
     return rebuild(item, changes) if changes else item
 
 
-def _sequence(item: Any, changes: dict[Any, Any]) -> Any:
+def _rebuild_sequence(item: Any, changes: dict[Any, Any]) -> Any:
     if isinstance(item, tuple):
         values = [changes.get(position, value) for position, value in enumerate(item)]
         return type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
-    return _updated(item, changes)
+    return _copy_and_update(item, changes)
 
 
-def _mapping(item: Any, changes: dict[Any, Any]) -> Any:
+def _rebuild_mapping(item: Any, changes: dict[Any, Any]) -> Any:
     if isinstance(item, MutableMapping):
-        return _updated(item, changes)
+        return _copy_and_update(item, changes)
     try:
         return type(item)({**item, **changes})
     except TypeError:
         return {**item, **changes}
 
 
-def _updated(item: Any, changes: dict[Any, Any]) -> Any:
+def _copy_and_update(item: Any, changes: dict[Any, Any]) -> Any:
     clone = copy.copy(item)
     for key, value in changes.items():
         clone[key] = value
     return clone
 
 
-def _object(item: Any, changes: dict[Any, Any]) -> Any:
+def _rebuild_object(item: Any, changes: dict[Any, Any]) -> Any:
     clone = copy.copy(item)
     for name, value in changes.items():
         object.__setattr__(clone, name, value)

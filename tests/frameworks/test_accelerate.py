@@ -18,6 +18,7 @@ from torch.utils import data
 import stoker
 from stoker.errors import StokerWarning
 from tests.frameworks.ranks import digest, images, on_ranks
+from tests.internals import next_order_of
 from tests.support import Noisy, assert_native, assert_obeys_rule, assert_same
 
 
@@ -209,7 +210,7 @@ def test_the_shares_and_remainders_are_accelerates_own(count, size, ranks, drop,
 @pytest.mark.parametrize("kind", ["own order, shared", "weights, shared"])
 def test_a_share_runs_natively_and_ahead_of_the_loop(kind):
     loader = of_kind(kind)
-    assert next(loader._rehearse(None)).order.is_known
+    assert next_order_of(loader).is_known
     assert_native(loader)
 
 

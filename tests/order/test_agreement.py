@@ -9,7 +9,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from stoker.order import agreement, peers
+from stoker.order import agreement
 from tests.frameworks.ranks import on_ranks
 from tests.order.resuming import loaded, state_after
 
@@ -153,8 +153,8 @@ def test_rank_zeros_state_resumes_ranks_that_agree_and_keeps_others_apart():
 
 
 def test_a_rank_that_runs_a_loader_alone_or_late_hangs_nobody(monkeypatch):
-    monkeypatch.setattr(agreement, "_PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr(peers, "_PATIENCE_FOR_SEED", 0.05)
+    monkeypatch.setattr(agreement, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(agreement, "_WAIT_SECONDS_FOR_SEED", 0.05)
 
     def in_turn():
         seed_all(7)

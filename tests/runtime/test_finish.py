@@ -14,8 +14,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
+from stoker.order.state import State
 from stoker.rng.seeds import batch_seed
-from stoker.runtime import finish
+from stoker.runtime import finish, numbering
+from stoker.runtime.batch import Batch
 from stoker.trees import mapped, tensors_in
 from tests import support
 
@@ -52,7 +54,7 @@ def no_second_pass(monkeypatch):
         assert leaf.ndim != 4 or leaf.is_contiguous(memory_format=memory_format)
         return leaf
 
-    monkeypatch.setattr(finish, "_arranged", unchanged)
+    monkeypatch.setattr(finish, "_convert_format", unchanged)
 
 
 @pytest.mark.parametrize(
@@ -161,8 +163,10 @@ def test_workers_do_not_change_what_it_draws_and_the_generators_are_restored(dat
     assert len({batch[1:] for batch in [*alone, *loader]}) == 2 * len(alone)
 
 
-def test_the_seeds_of_an_iterables_batches_are_frozen():
-    assert [made.seed for made in finish.Numbered(iter("ab"), 7, 1)] == [2714800181, 2139692934]
+def test_the_seeds_of_an_iterables_batches_are_frozen(monkeypatch):
+    monkeypatch.setattr(numbering, "process_rank", lambda: (1, 2))
+    source = numbering.NumberedSource(SimpleNamespace(take=Batch), State(), 7, needs_seed=True)
+    assert [source.take().seed for _ in range(2)] == [2714800181, 2139692934]
 
 
 def test_a_failed_batch_does_not_shift_later_seeds():

@@ -15,7 +15,7 @@ from torchvision import transforms
 
 import stoker
 from stoker.backends import buffers
-from stoker.runtime import engine
+from stoker.runtime import assembly
 from tests import support
 from tests.support import assert_same
 
@@ -264,8 +264,8 @@ def test_pinned_batches_are_written_in_place_by_the_core(photos, monkeypatch):
         allocated.append(torch.empty(shape, dtype=dtype))
         return allocated[-1]
 
-    monkeypatch.setattr(stoker.DataLoader, "_can_pin", lambda self: True)
-    for module in (engine, buffers):
+    monkeypatch.setattr(assembly, "can_pin_memory", lambda: True)
+    for module in (assembly, buffers):
         monkeypatch.setattr(module, "allocate_pinned", allocate)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *device: tensor)
     batches = list(stoker.DataLoader(photos, 8, pin_memory=True, seed=1))

@@ -5,7 +5,7 @@ import torch
 from torchvision.transforms import v2
 
 from stoker import DataLoader, Images
-from tests.internals import counters_of
+from tests.internals import counters_of, plan_of
 from tests.io.conftest import web  # noqa: F401
 from tests.pipelines import turned_photo
 from tests.runtime.device.conftest import lane  # noqa: F401
@@ -52,7 +52,7 @@ def test_they_are_exact_when_decoded_and_when_cached(request, tmp_path, source, 
 def test_pixels_that_the_first_release_may_have_stored_corrupt_have_another_key(tmp_path):
     def description(steps, **options):
         dataset = Images(written(tmp_path), transform=v2.Compose(steps), **options)
-        return DataLoader(dataset)._plan().routes[0].prefix.description()
+        return plan_of(DataLoader(dataset)).routes[0].prefix.description()
 
     released = {"reader", "decoders", "ops", "keeps_metadata", "torch"}
     assert description(STEPS["a stored call"]).keys() > released

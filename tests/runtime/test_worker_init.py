@@ -15,7 +15,7 @@ from torchvision import transforms
 
 import stoker
 from stoker.runtime.counters import Counters
-from tests.internals import counters_of
+from tests.internals import counters_of, plan_of
 from tests.support import Noisy, assert_native, assert_same, cifar
 
 SEED = 1234
@@ -63,7 +63,7 @@ def test_a_function_that_only_seeds_starts_no_workers(photos, kind):
         seeding = pytest.importorskip("lightning.fabric.utilities.seed")
         function = functools.partial(seeding.pl_worker_init_function, rank=0)
     loader = stoker.DataLoader(photos, 4, num_workers=2, worker_init_fn=function)
-    assert loader._plan().workers == 0
+    assert plan_of(loader).workers == 0
     assert_native(loader)
 
 

@@ -26,6 +26,6 @@ def prepare(accelerator: "Accelerator", loader: DataLoader[T]) -> "PreparedLoade
     except ModuleNotFoundError as error:
         error.msg += ". stoker.accelerate needs it: pip install 'stoker[accelerate]'"
         raise
-    from stoker.accelerate.prepared import prepared
+    from stoker.accelerate.prepared import prepare_loader
 
-    return prepared(accelerator, loader)
+    return prepare_loader(accelerator, loader)

@@ -15,9 +15,9 @@ from accelerate.data_loader import BatchSamplerShard
 from numpy.typing import NDArray
 
 from stoker.order import samplers
-from stoker.order.agreement import Drawing, GlobalKeys
-from stoker.order.choice import Ordering, Pass, Warn
+from stoker.order.agreement import GlobalKeys, RandomCode
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Pass, Warn
 from stoker.order.ranks import Steps
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import State
@@ -34,7 +34,7 @@ class PaddedSteps(Steps):
 
     @property
     def repeats(self) -> int:
-        """None to warn of: padding is what Accelerate's `even_batches` asks for."""
+        """None draws a warning, because padding is what Accelerate's `even_batches` asks for."""
         return 0
 
     def take(self, first: int, stop: int, rank: int) -> tuple[NDArray[np.int64], list[int]]:
@@ -43,7 +43,7 @@ class PaddedSteps(Steps):
         return positions, list(range(0, len(positions) + 1, self.batch_size))
 
 
-class _Recorded:
+class _RecordingSampler:
     """A batch sampler that remembers how many samples its latest step had."""
 
     def __init__(self, sampler: Any, batches_a_step: int) -> None:
@@ -71,7 +71,7 @@ class DealtBatches:
         # These three names are those by which samplers are looked into.
         self.sampler = ordering.sampler
         self.rank, self.num_replicas = ordering.rank
-        self._whole = _Recorded(self.sampler, 1 if ordering.splits else self.num_replicas)
+        self._whole = _RecordingSampler(self.sampler, 1 if ordering.splits else self.num_replicas)
         self._share = BatchSamplerShard(
             self._whole, self.num_replicas, self.rank, ordering.splits, ordering.pads
         )
@@ -112,23 +112,25 @@ class AcceleratedOrdering(Ordering):
         return self.sampler is not None and self.rank[1] > 1
 
     @property
-    def drawing(self) -> Drawing | None:
+    def random_code(self) -> RandomCode | None:
         """Every rank runs a dealt sampler under the same seeds."""
-        return None if self.deals_batches else super().drawing
+        return None if self.deals_batches else super().random_code
 
     def batch_count(self) -> int | None:
         return len(DealtBatches(self)) if self.deals_batches else super().batch_count()
 
     def begin(self, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
-        begun = super().begin(state, keys, warn)
+        pass_ = super().begin(state, keys, warn)
         if not self.deals_batches:
-            return begun
-        share = DealtBatches(self)
-        order = DealtOrder(begun.seed, share, True, self.skips_errors, begun.progress)
-        return begun._replace(order=order)
+            return pass_
+        share, progress = DealtBatches(self), pass_.progress
+        order = DealtOrder(
+            pass_.seed, share, True, self.skips_errors, progress.start, progress.sampler_position
+        )
+        return pass_._replace(order=order)
 
-    def advanced(self, state: State, batches: int) -> State:
-        """`state`, as it is after that many more batches. Not for a Stream."""
+    def advance(self, state: State, batches: int) -> State:
+        """Returns `state` as it is after that many more batches. A Stream's cannot be foreseen."""
         samples = state.samples + batches * (self.batch_size or 1) * self.rank[1]
         if self.is_own:
             samples = self._steps(state.samples, len(self.own_sampler)).position(batches)
@@ -147,12 +149,14 @@ class AcceleratedOrdering(Ordering):
 
 @dataclass
 class AcceleratedEpochs(Epochs):
-    """Tells a sampler each epoch unasked, as Accelerate does, and can start a pass further in."""
+    """Tells the sampler and the dataset each epoch, as Accelerate does. It can skip batches."""
 
     # The next pass starts no earlier than at this batch.
     first_batch: int = field(default=0, kw_only=True)
     # What that was for the latest pass.
     skipped_to: int = field(default=0, kw_only=True)
+    # This rank's share of the sampler's batches in the latest pass, if they are dealt.
+    dealt: DealtBatches | None = field(default=None, kw_only=True)
 
     def _begin(self, ordering: Ordering, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
         assert isinstance(ordering, AcceleratedOrdering)
@@ -161,5 +165,10 @@ class AcceleratedEpochs(Epochs):
         self.skipped_to, self.first_batch = self.first_batch, 0
         missing = self.skipped_to - state.batches
         if missing > 0 and not ordering.is_stream:
-            state = ordering.advanced(state, missing)
-        return super()._begin(ordering, state, keys, warn)
+            state = ordering.advance(state, missing)
+        pass_ = super()._begin(ordering, state, keys, warn)
+        if not self.agreement.is_dry_run:
+            self.dealt = pass_.order.sampler if isinstance(pass_.order, DealtOrder) else None
+            if callable(tell_dataset := getattr(ordering.dataset, "set_epoch", None)):
+                tell_dataset(pass_.epoch)
+        return pass_

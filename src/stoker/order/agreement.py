@@ -3,26 +3,33 @@
 Such code often shuffles and then takes its rank's share, which needs one order on all ranks. Other
 such code draws a sample of its own on each rank. Under torch's loader, the way in which the script
 has seeded each global generator decides which of the two happens, and so it does here.
+
+Ranks talk through the process group's store instead of a collective. So a rank that runs a loader
+alone, as rank 0 does for validation, hangs nobody.
 """
 
-from collections.abc import Callable
+import os
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch.distributed import distributed_c10d
 
-from stoker.order import peers
-from stoker.order.ranks import process_rank
+from stoker.order.ranks import has_process_group, process_rank
 from stoker.order.state import State
 from stoker.rng.generators import Library, Snapshot, digest_of, reseed_library
 from stoker.rng.seeds import apart
 
-# How long to wait for the lower ranks, for a pass and for a mere look at one.
-_PATIENCE_SECONDS, _PATIENCE_FOR_A_LOOK = 60.0, 10.0
+# How long to wait for the lower ranks, in a real pass and in a dry run.
+_WAIT_SECONDS, _WAIT_SECONDS_IN_A_DRY_RUN = 60.0, 10.0
 
 
-class Key(NamedTuple):
-    """Stands for the pass's seed and the rank where a seed is derived from those."""
+class SeedKey(NamedTuple):
+    """The pass seed and the rank from which a seed is derived. Agreeing ranks share one."""
 
     seed: int
     rank: int
@@ -30,14 +37,16 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class GlobalKeys:
-    # By library.
-    keys: tuple[Key, ...]
+    """How a pass seeds the global generators for a sampler or an iterable."""
+
+    # There is one for each library.
+    keys: tuple[SeedKey, ...]
     # The generators whose states the keys are made of. If one is drawn from, it must move on.
     advances: tuple[Library, ...] = ()
 
     @classmethod
     def of_lone_process(cls, pass_seed: int) -> "GlobalKeys":
-        return cls((Key(pass_seed, 0),) * len(Library))
+        return cls((SeedKey(pass_seed, 0),) * len(Library))
 
     def reseed(self, derive: Callable[[int, int], int]) -> None:
         for library, key in zip(Library, self.keys, strict=True):
@@ -45,13 +54,13 @@ class GlobalKeys:
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """The code that is going to draw."""
+class RandomCode:
+    """A sampler or an iterable dataset that may draw from the global generators."""
 
-    # The same on every rank.
+    # The name is the same on every rank.
     name: str
     has_seed: bool
-    # The loader's, and whether that is another than torch's global one.
+    # The loader's generator, and whether that differs from torch's global one.
     generator: torch.Generator
     has_own_generator: bool
     # Workers are seeded from the loader's generator, so the other global ones do not matter.
@@ -60,63 +69,139 @@ class Drawing:
 
 @dataclass
 class RankAgreement:
-    """One loader's. It remembers what the other ranks said last."""
+    """Finds a loader's keys for each pass, and remembers what the other ranks said last."""
 
-    is_a_look: bool = False
-    _occasion: str = ""
+    is_dry_run: bool = False
+    _question: str = ""
     _lowest: list[int] = field(default_factory=list)
     _was_ever_answered: bool = False
 
-    def keys(self, drawing: Drawing, state: State, is_new: bool) -> GlobalKeys:
-        """For one of several ranks."""
+    def keys(self, code: RandomCode, state: State, is_new: bool) -> GlobalKeys:
+        """Returns the keys for one of several ranks. `is_new` is False for a resumed pass."""
         assert state.pass_seed is not None
-        if is_new and not drawing.has_seed:
-            keys = _from_own_generators(drawing, state)
-            return GlobalKeys(keys.keys) if self.is_a_look else keys
-        if drawing.has_seed or not state.global_seeds:
-            ranks = self._lowest_alike(drawing, f"{state.pass_seed}" if drawing.has_seed else "")
-            return GlobalKeys(tuple(Key(state.pass_seed, rank) for rank in ranks))
+        if is_new and not code.has_seed:
+            keys = _keys_from_generators(code, state)
+            return GlobalKeys(keys.keys) if self.is_dry_run else keys
+        if code.has_seed or not state.global_seeds:
+            ranks = self._find_lowest_ranks(code, f"{state.pass_seed}" if code.has_seed else "")
+            return GlobalKeys(tuple(SeedKey(state.pass_seed, rank) for rank in ranks))
         # Frameworks give rank 0's state to all, also to the ranks that drew apart from it.
-        ranks = self._lowest_alike(drawing, f"epoch {state.epoch}")
+        ranks = self._find_lowest_ranks(code, f"epoch {state.epoch}")
         is_own = state.rank == process_rank()[0]
         pairs = zip(state.global_seeds, ranks, strict=True)
-        return GlobalKeys(tuple(Key(apart(seed, 0 if is_own else n), 0) for seed, n in pairs))
+        return GlobalKeys(tuple(SeedKey(apart(seed, 0 if is_own else n), 0) for seed, n in pairs))
 
-    def _lowest_alike(self, drawing: Drawing, occasion: str) -> list[int]:
-        """By library, the lowest rank whose generator is in the same state as this one's."""
+    def _find_lowest_ranks(self, code: RandomCode, question: str) -> list[int]:
+        """Returns, by library, the lowest rank whose generator is in the same state as ours."""
         rank, ranks = process_rank()
         if ranks == 1:
             return [0] * len(Library)
-        occasion = f"{drawing.name}/{occasion}"
-        if occasion != self._occasion:
-            patience = _PATIENCE_FOR_A_LOOK if self.is_a_look else _PATIENCE_SECONDS
+        question = f"{code.name}/{question}"
+        if question != self._question:
+            seconds = _WAIT_SECONDS_IN_A_DRY_RUN if self.is_dry_run else _WAIT_SECONDS
             # Ranks that have never answered do not run this loader.
-            patience *= self._was_ever_answered or not self._lowest
-            self._lowest, was_answered = peers.lowest_alike(
-                f"{'look' if self.is_a_look else 'pass'}/{occasion}",
-                _digests(drawing),
-                patience,
+            seconds *= self._was_ever_answered or not self._lowest
+            self._lowest, was_answered = find_lowest_equal_ranks(
+                f"{'look' if self.is_dry_run else 'pass'}/{question}",
+                _digests(code),
+                seconds,
                 self._lowest or [rank] * len(Library),
             )
-            self._occasion = occasion
+            self._question = question
             self._was_ever_answered |= was_answered
         return self._lowest
 
 
-def _from_own_generators(drawing: Drawing, state: State) -> GlobalKeys:
+def _keys_from_generators(code: RandomCode, state: State) -> GlobalKeys:
     """Without `seed=` the keys can be made of the generators' states, and no rank need ask."""
     assert state.pass_seed is not None
-    if drawing.is_in_workers:
+    if code.is_in_workers:
         return GlobalKeys.of_lone_process(state.pass_seed)
-    seeds = [apart(digest, state.salt) for digest in _digests(drawing)]
+    seeds = [apart(digest, state.salt) for digest in _digests(code)]
     advances = list(Library)
-    if not drawing.has_own_generator:
+    if not code.has_own_generator:
         seeds[Library.TORCH] = state.pass_seed
         advances.remove(Library.TORCH)
-    return GlobalKeys(tuple(Key(seed, 0) for seed in seeds), tuple(advances))
+    return GlobalKeys(tuple(SeedKey(seed, 0) for seed in seeds), tuple(advances))
 
 
-def _digests(drawing: Drawing) -> list[int]:
-    if drawing.is_in_workers:
-        return [digest_of(drawing.generator.get_state().numpy().tobytes())] * len(Library)
+def _digests(code: RandomCode) -> list[int]:
+    if code.is_in_workers:
+        return [digest_of(code.generator.get_state().numpy().tobytes())] * len(Library)
     return list(map(Snapshot().digest, Library))
+
+
+_POLL_SECONDS = 0.002, 0.05
+# How long to wait for rank 0 to start its own pass. After that, the seed that it offered serves.
+_WAIT_SECONDS_FOR_SEED = 5.0
+_WAIT_SECONDS_FOR_OFFERED_SEED = 600.0
+
+# For each process group, how often this rank has asked each question.
+_asked: "weakref.WeakKeyDictionary[Any, Counter[str]]" = weakref.WeakKeyDictionary()
+
+
+def offer_seed(seed: int) -> None:
+    """Publishes rank 0's seed, for a rank that needs it before rank 0 starts a pass."""
+    if has_process_group() and process_rank()[0] == 0:
+        _store().set(_key("offered seed"), str(seed))
+
+
+def fetch_first_ranks_seed(loader_name: str, own: int) -> int:
+    """Whichever rank asks first settles the answer, so all get the same."""
+    store, key, offered = _store(), _numbered_key(f"seed/{loader_name}"), _key("offered seed")
+    offer_seed(own)
+    if process_rank()[0] and not _wait_for([key], _WAIT_SECONDS_FOR_SEED):
+        if not _wait_for([offered], _WAIT_SECONDS_FOR_OFFERED_SEED):
+            raise RuntimeError(
+                "shard=True takes its seed from rank 0, which has made no such loader. Pass seed=, "
+                "or make the loader on every rank."
+            )
+        own = int(store.get(offered))
+    return int(store.compare_set(key, "", str(own)))
+
+
+def find_lowest_equal_ranks(
+    question: str, digests: Sequence[int], seconds: float, guesses: Sequence[int]
+) -> tuple[list[int], bool]:
+    """Returns the lowest rank that has each digest, and whether all lower ranks have answered.
+
+    If they have not, `guesses` are taken. A rank that comes late then follows those, so ranks with
+    equal digests always get the same answer.
+    """
+    store, key, rank = _store(), _numbered_key(question), process_rank()[0]
+    store.set(f"{key}/{rank}", " ".join(map(str, digests)))
+    lower = [f"{key}/{other}" for other in range(rank)]
+    if has_answers := _wait_for(lower, seconds):
+        answers = [list(map(int, store.get(other).split())) for other in lower] + [list(digests)]
+        columns = zip(*answers, strict=True)
+        guesses = [column.index(own) for column, own in zip(columns, digests, strict=True)]
+    return [
+        int(store.compare_set(f"{key}/{place}/{digest}", "", str(guess)))
+        for place, (digest, guess) in enumerate(zip(digests, guesses, strict=True))
+    ], has_answers
+
+
+def _store() -> Any:
+    return distributed_c10d._get_default_store()
+
+
+def _key(name: str) -> str:
+    """torchrun keeps its store when it restarts the ranks."""
+    return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
+
+
+def _numbered_key(name: str) -> str:
+    counts = _asked.setdefault(torch.distributed.group.WORLD, Counter())
+    counts[name] += 1
+    return _key(f"{name}/{counts[name]}")
+
+
+def _wait_for(keys: list[str], seconds: float) -> bool:
+    """It polls, because the store's own `wait` logs an error when it gives up."""
+    deadline, (pause, longest) = time.monotonic() + seconds, _POLL_SECONDS
+    while keys and not _store().check(keys):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, longest)
+    return True

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.order.chunks import Chunk, doubling
+from stoker.order.chunks import Chunk, doubling_sizes
 from stoker.order.ranks import Steps
 from stoker.rng.seeds import sample_seeds, shuffle_keys
 
 
 def permutation(pass_seed: int, count: int) -> NDArray[np.int64]:
-    """A shuffle that no library's version can change: indices sorted by a hash of each."""
+    """Sorts the indices by a hash of each, so no library's version can change the shuffle."""
     # With the index in its low bits each key is unique, so every sort gives the same result.
     index_bits = np.uint64(2 ** count.bit_length() - 1)
     keys = shuffle_keys(pass_seed, count)
@@ -35,7 +35,7 @@ class OwnOrder:
     def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
         steps, count = self.steps, len(self.steps)
         shuffled = permutation(self.pass_seed, steps.end) if self.shuffle and count else None
-        first, wanted = 0, doubling(samples, most)
+        first, wanted = 0, doubling_sizes(samples, most)
         while first < count:
             stop = min(count, first + max(1, -(-next(wanted) // steps.batch_size)))
             positions, bounds = steps.take(first, stop, self.rank)

@@ -23,7 +23,7 @@ def process_rank() -> tuple[int, int]:
 
 
 def launched_rank() -> tuple[int, int] | None:
-    """By torchrun's variables, which are there before `init_process_group`."""
+    """Reads torchrun's variables, which are there before `init_process_group`."""
     rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     return (int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else None
 
@@ -33,7 +33,7 @@ def is_one_of_several() -> bool:
 
 
 def shard_of(shard: Any) -> tuple[int, int] | None:
-    """The rank and the world size that the loader's `shard` stands for, as of now."""
+    """Returns the rank and the world size that the loader's `shard` stands for, as of now."""
     if shard is False:
         return None
     if shard is True:
@@ -83,7 +83,7 @@ class Steps:
         return full + len(ends) - 1
 
     def position(self, step: int) -> int:
-        """The first one of `step`."""
+        """Returns the first position of `step`."""
         full, ends = self._layout
         if step < full:
             return self.begin + step * self.batch_size * self.ranks
@@ -96,7 +96,7 @@ class Steps:
         return max(0, self.ranks - (ends[-1] - ends[-2])) if len(ends) > 1 else 0
 
     def take(self, first: int, stop: int, rank: int) -> tuple[NDArray[np.int64], list[int]]:
-        """A rank's positions in the steps from `first` to `stop`, and the bounds of its batches."""
+        """Returns a rank's positions in the steps from `first` to `stop`, and its batch bounds."""
         begin, full = self.position(first), min(stop, max(first, self._layout[0]))
         positions = np.arange(begin + rank, self.position(stop), self.ranks)
         bounds = list(range(0, (full - first) * self.batch_size, self.batch_size))

@@ -12,8 +12,8 @@ from torch.utils.data import BatchSampler
 
 from stoker.order import samplers
 from stoker.order.agreement import GlobalKeys
-from stoker.order.chunks import Chunk, doubling
-from stoker.order.progress import Progress
+from stoker.order.chunks import Chunk, doubling_sizes
+from stoker.order.state import SamplerPosition, State
 from stoker.rng.generators import PrivateStream
 from stoker.rng.seeds import sample_seeds, sampler_seed
 
@@ -30,8 +30,9 @@ class SampledOrder:
     # Whether the sampler yields batches of indices, or single ones.
     batched: bool
     keeps_spares: bool = False
-    progress: Progress = field(default_factory=Progress)
-    # For the sampler's draws from the global generators. None is for a lone process.
+    start: State = field(default_factory=State)
+    position: SamplerPosition = field(default_factory=SamplerPosition)
+    # These seed the sampler's draws from the global generators. A lone process needs none.
     keys: GlobalKeys | None = None
 
     @property
@@ -45,24 +46,25 @@ class SampledOrder:
         with stream.active():
             position, unseeded = self._resume(spares)
         if self.keeps_spares and not self.is_known:
-            samples = 0  # So that a batch's spares do not depend on the batches after it.
-        for batches in _grouped(
-            self._batches(unseeded, stream, spares), doubling(samples, most if self.is_known else 0)
+            samples = 0  # A batch's spares must not depend on the batches after it.
+        for batches in _group(
+            self._batches(unseeded, stream, spares),
+            doubling_sizes(samples, most if self.is_known else 0),
         ):
             bounds = [0, *accumulate(map(len, batches))]
             positions = np.arange(position, position + bounds[-1]) * ranks + rank
             position += bounds[-1]
             indices = list(chain.from_iterable(batches))
-            self.progress.drawn += len(batches)
+            self.position.batches += len(batches)
             yield Chunk(indices, sample_seeds(self.pass_seed, positions), bounds, tuple(spares))
-        self.progress.drawn += 1  # Coming to its end has moved the sampler on as well.
+        self.position.batches += 1  # Coming to its end has moved the sampler on as well.
 
-    def wind(self) -> None:
+    def fast_forward(self) -> None:
         """Leaves the sampler as the saved run left it, for a run that goes on with a new epoch."""
         with self._stream().active():
             _, unseeded = self._resume([])
             if self.is_known or self._batches_left() == 0:
-                next(_grouped(unseeded, doubling(_BLOCK if self.is_known else 0)), None)
+                next(_group(unseeded, doubling_sizes(_BLOCK if self.is_known else 0)), None)
 
     def _stream(self) -> PrivateStream:
         keys = self.keys or GlobalKeys.of_lone_process(self.pass_seed)
@@ -70,14 +72,14 @@ class SampledOrder:
 
     def _resume(self, spares: list[Any]) -> tuple[int, Iterator[list[Any]]]:
         """Replays the delivered batches. Returns how many indices they had, and the others."""
-        start, unseeded, position = self.progress.start, self._unseeded_batches(), 0
+        start, unseeded, position = self.start, self._unseeded_batches(), 0
         for batch in islice(unseeded, start.batches):
             position += len(batch)
             if self.keeps_spares:
                 spares += batch[: _MOST_SPARES - len(spares)]
         now = start.sampler_states_now
         if now and not samplers.is_in_states(self.sampler, now):
-            # It follows something other than its seeds, such as the loss, so its own word counts.
+            # The sampler follows more than its seeds, such as the loss, so its saved state counts.
             samplers.load_states(self.sampler, now)
             if self._batches_left() != 0:
                 unseeded = self._rest_of_epoch(position)
@@ -95,14 +97,14 @@ class SampledOrder:
 
     def _batches_left(self) -> int | None:
         try:
-            return max(0, len(self.sampler) - self.progress.start.batches)  # type: ignore[arg-type]
+            return max(0, len(self.sampler) - self.start.batches)  # type: ignore[arg-type]
         except (TypeError, NotImplementedError):
             return None
 
     def _batches(
         self, unseeded: Iterator[list[Any]], stream: PrivateStream, spares: list[Any]
     ) -> Iterator[list[Any]]:
-        blocks = _grouped(unseeded, doubling(_BLOCK if self.is_known else 0))
+        blocks = _group(unseeded, doubling_sizes(_BLOCK if self.is_known else 0))
         while True:
             with stream.active():
                 block = deque(next(blocks, ()))
@@ -115,7 +117,7 @@ class SampledOrder:
 
     def _unseeded_batches(self) -> Iterator[list[Any]]:
         sampler: Any = self.sampler
-        if type(sampler) is BatchSampler and samplers.ends_without_a_trace(sampler):
+        if type(sampler) is BatchSampler and samplers.can_stop_early(sampler):
             # After its last index RandomSampler shuffles everything once more, for nothing.
             indices = islice(sampler.sampler, len(samplers.layers(sampler)[1]))
             sampler = BatchSampler(indices, sampler.batch_size, sampler.drop_last)
@@ -123,8 +125,8 @@ class SampledOrder:
             yield list(item) if self.batched else [item]
 
 
-def _grouped(batches: Iterator[list[Any]], sizes: Iterator[int]) -> Iterator[list[list[Any]]]:
-    """Groups of as few batches as hold each size in turn. Those before an error still come out."""
+def _group(batches: Iterator[list[Any]], sizes: Iterator[int]) -> Iterator[list[list[Any]]]:
+    """Groups as few batches as hold each size in turn. Those before an error still come out."""
     group: list[list[Any]] = []
     count, samples = 0, next(sizes)
     try:

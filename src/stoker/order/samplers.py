@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from stoker.order.packing import GENERATORS, pack, plain, unpack
 from stoker.order.ranks import process_rank
-from stoker.order.state import damaged
+from stoker.order.state import damaged_state_error
+from stoker.order.user_state import GENERATORS, pack_generator, to_plain, unpack_generator
 
 _MOST_LAYERS = 16
 _DRAWING_SAMPLERS = data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler
@@ -32,7 +32,7 @@ _TORCH_SAMPLERS = (
 
 
 def layers(sampler: object) -> list[Any]:
-    """A sampler and those that it wraps, outermost first."""
+    """Returns a sampler and those that it wraps, outermost first."""
     found: list[Any] = []
     while sampler is not None and not any(sampler is seen for seen in found):
         if len(found) == _MOST_LAYERS:
@@ -43,10 +43,12 @@ def layers(sampler: object) -> list[Any]:
 
 
 def is_known(sampler: object) -> bool:
+    """Whether it runs none of the user's code, and so may be read ahead of the loop."""
     return all(type(layer) in (data.BatchSampler, *_TORCH_SAMPLERS) for layer in layers(sampler))
 
 
-def ends_without_a_trace(sampler: object) -> bool:
+def can_stop_early(sampler: object) -> bool:
+    """Whether stopping at its last index, before it has raised StopIteration, changes nothing."""
     return is_known(sampler) and not _generators(sampler)
 
 
@@ -71,8 +73,8 @@ def rank_of(sampler: object) -> tuple[int, int]:
     return process_rank()
 
 
-def understudy(sampler: Any, dataset: object, memo: dict[int, Any]) -> Any:
-    """A copy of the sampler to look ahead with. It shares datasets instead of copying them."""
+def copy_sampler(sampler: Any, dataset: object, memo: dict[int, Any]) -> Any:
+    """Copies the sampler for a dry run. The copy shares its datasets with the original."""
     shared = [dataset, torch.default_generator]
     shared += [value for value in _attributes(sampler) if isinstance(value, data.Dataset)]
     for item in shared:
@@ -128,18 +130,20 @@ def load_states(sampler: object, states: list[Any]) -> None:
 
 
 def is_in_states(sampler: object, states: list[Any]) -> bool:
-    return bool(plain([layer.state_dict() for layer in _stateful(sampler)]) == plain(states))
+    return bool(to_plain([layer.state_dict() for layer in _stateful(sampler)]) == to_plain(states))
 
 
 def generator_origins(sampler: object) -> list[str]:
     """Tells generators that were seeded alike on every rank from those seeded by rank."""
-    packed = map(pack, _generators(sampler))
+    packed = map(pack_generator, _generators(sampler))
     return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in packed]
 
 
 def save_generators(sampler: object, origins: list[str]) -> list[str]:
-    """Each as `origin:state`, where the state is JSON, deflated, in Base64."""
-    packed = (base64.b64encode(zlib.compress(pack(g))).decode() for g in _generators(sampler))
+    """Returns each as `origin:state`, where the state is JSON, deflated, in Base64."""
+    packed = (
+        base64.b64encode(zlib.compress(pack_generator(g))).decode() for g in _generators(sampler)
+    )
     return [f"{_origin(origins, number)}:{text}" for number, text in enumerate(packed)]
 
 
@@ -152,9 +156,11 @@ def load_generators(sampler: object, saved: list[str], origins: list[str]) -> bo
             all_loaded = False
             continue
         try:
-            unpack(generator, zlib.decompress(base64.b64decode(text)))
+            unpack_generator(generator, zlib.decompress(base64.b64decode(text)))
         except (zlib.error, LookupError, TypeError, ValueError, RuntimeError) as error:
-            raise damaged(f"the sampler's generator cannot take its part ({error})") from error
+            raise damaged_state_error(
+                f"the sampler's generator cannot take its part ({error})"
+            ) from error
     return all_loaded
 
 
@@ -165,7 +171,7 @@ class SamplerBackup:
         self._sampler = sampler
         self._attributes = [vars(own) for own in layers(sampler) if hasattr(own, "__dict__")]
         self._before = self._after = list(map(dict, self._attributes))
-        self._generators = [(own, pack(own)) for own in _generators(sampler)]
+        self._generators = [(own, pack_generator(own)) for own in _generators(sampler)]
         self._states = idle_states_of(sampler)
         # A sampler may shuffle its own list in place.
         lists = () if is_known(sampler) else _attributes(sampler)
@@ -174,23 +180,28 @@ class SamplerBackup:
 
     def note_progress(self) -> None:
         self._after = list(map(dict, self._attributes))
-        self._moved = [pack(own) for own, _ in self._generators]
+        self._moved = [pack_generator(own) for own, _ in self._generators]
         self._lists = [(own, old) for own, old in self._lists if not _are_same(own, old)]
 
     def was_changed(self) -> bool:
-        """Since `note_progress`, as by a `set_epoch` of its own."""
-        return any(self._changes()) or self._moved != [pack(own) for own, _ in self._generators]
+        """Whether something has changed it since `note_progress`, such as its own `set_epoch`."""
+        return any(self._changes()) or self._moved != [
+            pack_generator(own) for own, _ in self._generators
+        ]
 
     def restore(self) -> None:
         changes = self._changes()
         pairs = zip(self._generators, self._moved, strict=True)
-        packed = [old if pack(own) == moved else pack(own) for (own, old), moved in pairs]
+        packed = [
+            old if pack_generator(own) == moved else pack_generator(own)
+            for (own, old), moved in pairs
+        ]
         load_states(self._sampler, self._states)
         for own, before, changed in zip(self._attributes, self._before, changes, strict=True):
             own.clear()
             own.update(before | changed)
         for (generator, _), state in zip(self._generators, packed, strict=True):
-            unpack(generator, state)
+            unpack_generator(generator, state)
         for own_list, old in self._lists:
             own_list[:] = old
 
@@ -219,7 +230,7 @@ def _stateful(sampler: object) -> list[Any]:
 
 
 def _generators(sampler: object) -> list[Any]:
-    """Those that it owns. The global ones are seeded for each pass."""
+    """Returns the generators that it owns. The global ones are seeded for each pass."""
     shared = torch.default_generator, np.random.mtrand._rand
     return [
         value

@@ -1,16 +1,17 @@
 """Deciding what runs where. A pure function of the program, the options and the machine."""
 
+from stoker.plan.dataset import ExecutorKind, Plan, make_plan
 from stoker.plan.device import DeviceWork
 from stoker.plan.options import Destination, Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs
 from stoker.plan.route import SOURCE_DIFFERS, CachePoint, LeafPlan, Verdicts, plan_leaf
-from stoker.plan.whole import Plan, make_plan
 
 __all__ = [
     "SOURCE_DIFFERS",
     "CachePoint",
     "Destination",
     "DeviceWork",
+    "ExecutorKind",
     "LeafPlan",
     "Machine",
     "Placement",

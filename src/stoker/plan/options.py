@@ -1,4 +1,4 @@
-"""What a plan is made for."""
+"""The loader's options and the facts about the machine that a plan depends on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,14 +19,14 @@ class Destination:
     transform: Callable[[Any], Any] | None = field(default=None, compare=False)
     # Whether the device may hold the whole dataset.
     may_keep: bool = False
-    # False once the self-check has found the device's arithmetic wanting.
+    # This is False once the device's arithmetic has failed the self-check.
     is_trusted: bool = True
 
     @classmethod
     def of(
         cls, device: Any, memory_format: Any, transform: Any, may_keep: bool = False
     ) -> "Destination | None":
-        """From the loader's arguments. None if they leave batches as they are."""
+        """Checks the loader's arguments. Returns None if they leave batches as they are."""
         if not isinstance(memory_format, torch.memory_format):
             raise TypeError(
                 "memory_format must be one of torch's, such as torch.channels_last, but got "
@@ -38,7 +38,7 @@ class Destination:
                 "several transforms with v2.Compose."
             )
         destination = cls(
-            _present(device), memory_format, transform, may_keep and device is not None
+            _check_device(device), memory_format, transform, may_keep and device is not None
         )
         return None if destination == cls() and transform is None else destination
 
@@ -59,7 +59,7 @@ class Destination:
 @dataclass(frozen=True)
 class PlanOptions:
     collate_fn: Callable[[Any], Any]
-    # False with batch_size=None.
+    # This is False with batch_size=None.
     batched: bool
     threads: int
     num_workers: int
@@ -81,7 +81,7 @@ class Machine:
     stack_unwraps: bool
 
 
-def _present(name: Any) -> torch.device | None:
+def _check_device(name: Any) -> torch.device | None:
     """It only counts devices: opening one here would break processes that are forked later."""
     if name is None:
         return None

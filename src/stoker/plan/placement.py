@@ -24,7 +24,7 @@ _NO_LIBJPEG = (
 
 class Runs(enum.Enum):
     NATIVE = "native"
-    # torchvision's own functions, on Python threads.
+    # torchvision's own functions run on Python threads.
     THREADS = "threads"
     PYTHON = "python"
     DEVICE = "device"
@@ -46,16 +46,16 @@ def place_branches(
     machine: Machine,
     has_device: bool,
 ) -> Iterator[Placement]:
-    """Branches that differ only in their data are listed once."""
+    """Leaf datasets that differ only in their data are listed once."""
     alike: dict[tuple[Placement, ...], list[LeafDataset]] = {}
     for branch, route in zip(branches, routes, strict=True):
         alike.setdefault(tuple(_place(branch, route, machine, has_device)), []).append(branch)
     for (first, *rest), group in alike.items():
-        yield Placement(_counted(first.step, group), first.runs, first.reason)
+        yield Placement(_name_with_size(first.step, group), first.runs, first.reason)
         yield from rest
 
 
-def _counted(name: str, group: list[LeafDataset]) -> str:
+def _name_with_size(name: str, group: list[LeafDataset]) -> str:
     name = f"{len(group)} x {name}" if len(group) > 1 else name
     pixels = [branch.source.pixels for branch in group if branch.source]
     if not pixels:
@@ -83,7 +83,7 @@ def _place(
         for step, (ops, _) in zip(branch.steps, branch.lowered, strict=False)
         if step not in route.tail
     ]
-    yield from _shared_with_device(route, native) if has_device else native
+    yield from _share_with_device(route, native) if has_device else native
     for position, step in enumerate(route.on_threads):
         reason = "it follows such a step" if position else str(step.obstacle)
         yield Placement(step.name, Runs.THREADS, f"torchvision's own code: {reason}")
@@ -95,7 +95,7 @@ def _place(
         yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
 
 
-def _shared_with_device(route: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
+def _share_with_device(route: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
     forms, fixed = forms_of(route), fixed_steps(route)
     first, first_if_held = (first_on_device(route, is_held) for is_held in (False, True))
     for position, (placement, (ops, form)) in enumerate(

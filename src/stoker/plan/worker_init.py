@@ -7,7 +7,7 @@ from typing import Any
 
 _LIGHTNING = "pl_worker_init_function"
 _MODULES = frozenset(("random", "numpy", "numpy.random", "torch", "torch.utils.data"))
-# Reading the seed that torch has given the worker.
+# These read the seed that torch has given the worker.
 _READS = frozenset(("initial_seed", "get_state"))
 _NAMES = _READS | {"random", "utils", "data", "cuda", "get_worker_info", "id", "int", "seed"}
 _NAMES |= {"manual_seed", "manual_seed_all"}
@@ -15,7 +15,7 @@ _WRITES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_DEREF", "DELETE_
 
 
 def is_lightnings(function: Any) -> bool:
-    """It seeds each worker of each rank differently."""
+    """Lightning's function seeds each worker of each rank differently."""
     if type(function) is functools.partial:
         function = function.func
     return getattr(function, "__name__", None) == _LIGHTNING and "lightning" in function.__module__

@@ -8,17 +8,18 @@ from typing import Any
 
 from stoker.frontend.identity import identity
 from stoker.frontend.selection import selection_of
-from stoker.order.choice import Ordering, Warn
-from stoker.order.dataset_state import lasting_states
 from stoker.order.epochs import Epochs
-from stoker.order.progress import Progress
+from stoker.order.ordering import Ordering, Warn
 from stoker.order.ranks import process_rank
-from stoker.order.state import State, from_another_dataset
+from stoker.order.state import Progress, State, other_dataset_error
+from stoker.order.user_state import persistent_states
 
 _LIGHTNING = "lightning.pytorch.", "pytorch_lightning."
 
 
 class Checkpoints:
+    """Adds the dataset's identity to a saved state, and compares it when one is loaded."""
+
     def __init__(self) -> None:
         # Working out the selection takes long for a large dataset, so it is done once a pass.
         self._selection: tuple[Progress | None, str] = None, ""
@@ -27,19 +28,21 @@ class Checkpoints:
         """`place` is where the loop is, if the pass has been read further."""
         state, dataset = place or epochs.state(ordering), ordering.dataset
         length, fingerprint = identity(dataset)
-        seed = epochs.seeded(ordering).seed
+        seed = epochs.apply_shared_seed(ordering).seed
         state = replace(state, seed=seed, dataset_length=length, dataset_fingerprint=fingerprint)
         if epochs.loaded_state(ordering) is not None:
             return state
         under_way = epochs.latest if state.batches else None
         if under_way is None or under_way is not self._selection[0]:
             self._selection = under_way, selection_of(dataset, ordering.sampler)
-        state = replace(state, selection=self._selection[1], dataset_states=lasting_states(dataset))
+        state = replace(
+            state, selection=self._selection[1], dataset_states=persistent_states(dataset)
+        )
         is_shared = ordering.shard is not None and ordering.is_own
         return replace(state, rank=0 if is_shared else process_rank()[0])
 
     def read(self, state: Mapping[str, Any], ordering: Ordering, warn: Warn) -> State:
-        """The part of a saved state that holds for this loader."""
+        """Returns the part of a saved state that holds for this loader."""
         saved, dataset = State.from_dict(state), ordering.dataset
         length, fingerprint = identity(dataset)
         is_shared = ordering.shard is not None and ordering.is_own
@@ -48,7 +51,7 @@ class Checkpoints:
         selection = selection_of(dataset, ordering.sampler) if is_own and saved.selection else None
         if difference := saved.difference(length, fingerprint, selection):
             if not _is_called_by_lightning():
-                raise from_another_dataset(difference, length == saved.dataset_length)
+                raise other_dataset_error(difference, length == saved.dataset_length)
             # A Trainer's user has no way to leave out the loader's part of a checkpoint.
             warn(
                 f"the checkpoint is from another dataset: {difference}. Training goes on, with "
@@ -65,7 +68,7 @@ class Checkpoints:
 
 
 def _is_called_by_lightning() -> bool:
-    """Through nothing but `load_state_dict`s. A call from the user's own hook does not count."""
+    """Only `load_state_dict` methods may lie in between, so a user's hook does not count."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None and frame.f_code.co_name == "load_state_dict":
         frame = frame.f_back

@@ -1,39 +1,29 @@
-"""Counts of who really made the samples. The plan says who is meant to."""
+"""Counts of who really made the samples, for `explain()`. No decision depends on them."""
 
 from dataclasses import dataclass, field
-
-from stoker.runtime.skips import Skipped
 
 
 @dataclass
 class Counters:
     core: int = 0
-    # Decoded by Pillow, and finished by the core.
+    # Samples that Pillow decoded and the core finished.
     pillow: int = 0
-    # Made by calling `dataset[index]`.
+    # Samples that were made by calling `dataset[index]`.
     python: int = 0
     # Calls in which a stand-in ran the core's kernels.
     fused: int = 0
-    # Since the latest pass began: samples that the cache had and lacked, JPEGs that stoker's own
-    # entropy stage decoded, and those among them that seek points shortened.
+
+    # The remaining counts start again with each pass.
+    # Samples that the cache had, and samples that it lacked.
     recalled: int = field(default=0, compare=False)
     missed: int = field(default=0, compare=False)
+    # JPEGs that stoker's own entropy stage decoded, and those of them that seek points shortened.
     own_entropy: int = field(default=0, compare=False)
     sought: int = field(default=0, compare=False)
-    # Since then too: what was sent to a device, and the images that it finished.
+    # What was sent to a device, and the images that the device finished.
     batches_sent: int = field(default=0, compare=False)
     bytes_sent: int = field(default=0, compare=False)
     on_device: int = field(default=0, compare=False)
-    # Warnings about the cache, not yet given.
-    troubles: list[str] = field(default_factory=list, compare=False)
-    # Other warnings from workers, not yet given.
-    notices: list[str] = field(default_factory=list, compare=False)
-    # Not yet passed on to `loader.skipped`.
-    skipped: list[Skipped] = field(default_factory=list, compare=False)
-
-    @property
-    def read(self) -> int:
-        return self.core + self.pillow + self.python
 
     def begin_pass(self) -> None:
         self.recalled = self.missed = self.own_entropy = self.sought = 0
@@ -50,7 +40,7 @@ class Counters:
             setattr(self, name, getattr(self, name) + value)
 
     def take(self) -> "Counters":
-        """What has been counted so far. This one starts again from nothing."""
+        """Returns what has been counted so far, and starts again from zero."""
         taken = Counters(**vars(self))
         vars(self).update(vars(Counters()))
         return taken

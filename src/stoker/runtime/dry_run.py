@@ -1,194 +1,249 @@
-"""Loading chosen batches of a coming pass, and leaving everything as it was."""
+"""Looking at coming passes without moving an epoch, a generator or the sampler.
 
+`peek()`, `schedule()` and the tools use this module, and need nothing else of the runtime.
+"""
+
+import copy
 import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
-from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data import Dataset, IterableDataset
 
 from stoker.backends.buffers import BufferPool
 from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
+from stoker.frontend.datasets import lower
+from stoker.frontend.generators import OwnedGenerators
 from stoker.frontend.walk import find
-from stoker.order.choice import Pass
-from stoker.order.chunks import Chunk
-from stoker.order.progress import Progress
+from stoker.order.chunks import Chunk, ListedOrder, single_batches
+from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Pass
+from stoker.order.samplers import copy_sampler
+from stoker.order.state import Progress
 from stoker.order.stream.order import StreamOrder
 from stoker.plan import Destination, Plan, PlanOptions
 from stoker.rng.generators import Snapshot
 from stoker.rng.owned import GENERATORS, set_state, state_of
+from stoker.runtime.assembly import PassBuilder
+from stoker.runtime.batch import Batch
 from stoker.runtime.counters import Counters
-from stoker.runtime.device.prefetch import DevicePrefetcher
+from stoker.runtime.device.prefetch import DeviceTransfer
 from stoker.runtime.device.resident import Held
 from stoker.runtime.device.stream import DeviceStream
-from stoker.runtime.engine import Engine, Request
-from stoker.runtime.executors.iterable import Batching
-from stoker.runtime.finish import Made, finished
-from stoker.runtime.runner import Runner, checked_plan
-from stoker.runtime.starting import start_request
+from stoker.runtime.engine import Engine
+from stoker.runtime.executors.base import Resources
+from stoker.runtime.executors.factory import create_executor
+from stoker.runtime.finish import finish_batch, pin_tensors
+from stoker.runtime.iterator import PassIterator, PendingPass, RunningPass
+from stoker.runtime.planner import plan_dataset
+from stoker.runtime.settings import LoaderSettings
+from stoker.runtime.waits import Waits
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings
 from stoker.runtime.workers.process import WorkerDataset, WorkerPass
 from stoker.runtime.workers.result import PackedResult
-
-# Gives the coming epochs in turn, each time on fresh copies of the sampler and the generator.
-Coming = Callable[[], Iterator[Request]]
 
 NO_BATCH = (
     "the dataset or sampler is empty, or has fewer samples than one batch while drop_last=True"
 )
 
 
-@dataclass(frozen=True)
-class ListedOrder:
-    listed: Iterable[Chunk]
+class ScheduledBatch(list[tuple[Any, int]]):
+    """A batch's `(index, seed)` pairs.
 
-    is_known = True
+    `seed` is that of the code that runs once a batch: `collate_fn`, `__getitems__` and
+    `batch_transform`.
+    """
 
-    def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
-        return iter(self.listed)
-
-
-@contextmanager
-def rehearsing(engine: Engine, request: Request) -> Iterator[Iterator[Any]]:
-    with closing(start_request(engine, request, rehearsal=True)) as running:
-        yield running.batches
-
-
-@contextmanager
-def generators_restored(*holders: Any) -> Iterator[None]:
-    """The global ones, and those that a dataset or a transform has of its own."""
-    owned = find([("", holder) for holder in holders], lambda x: issubclass(type(x), GENERATORS))
-    with Snapshot(), states_restored(generator for _, generator in owned):
-        yield
-
-
-@contextmanager
-def states_restored(generators: Iterable[Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for generator in generators:
-            if not isinstance(generator, random.SystemRandom):
-                stack.callback(set_state, generator, state_of(generator))
-        yield
+    seed: int
 
 
 class DryRun:
-    """Runs a loader's coming passes on copies, so that no epoch, generator or sampler moves."""
+    """Runs a loader's coming passes on copies of its epoch counter, generator and sampler."""
 
-    def __init__(self, engine: Engine, coming: Coming, cache_settings: CacheSettings) -> None:
-        self._engine, self._coming = engine, coming
-        self.cache_settings = cache_settings
+    def __init__(self, engine: Engine, epochs: Epochs, settings: LoaderSettings) -> None:
+        self._engine = engine
+        self._epochs = epochs
+        self._settings = settings
 
     @cached_property
-    def _request(self) -> Request:
-        return next(self._coming())
-
-    @property
     def plan(self) -> Plan:
-        return self._request.plan
+        return self._engine.plan(self._settings.ordering.dataset, self._settings.plan_options)
 
     @property
     def worker_settings(self) -> WorkerSettings:
-        return self._request.settings
+        return self._builder.workers
 
     @property
     def batch_size(self) -> int | None:
-        """The batch size of an iterable dataset or a Stream. An order has its own."""
-        return getattr(self._request.order, "batch_size", None)
+        """The loader's own argument. A batch sampler's batches have whatever size it gives."""
+        return self._settings.batching.batch_size
 
     @property
     def cache(self) -> CachePolicy:
-        return self._engine.caching
+        return self._engine.cache
+
+    @property
+    def cache_settings(self) -> CacheSettings:
+        return self._settings.cache
 
     @property
     def device_stream(self) -> DeviceStream | None:
-        return self._engine.device.lane(self.plan)
+        return self._engine.device.stream_for(self.plan)
 
     @property
     def pins_memory(self) -> bool:
-        is_iterable = isinstance(self._request.order, Batching | StreamOrder)
-        return self.worker_settings.pin_memory or self._engine.device.pins(self.plan, is_iterable)
+        return self.worker_settings.pin_memory
 
     def passes(self) -> Iterator[Pass]:
-        """Yields the whole of each coming epoch in turn. Every call starts from fresh copies."""
-        for request in self._coming():
-            order = None if isinstance(request.order, Batching) else request.order
-            yield Pass(request.pass_seed, order, request.progress, request.global_keys)
+        """Yields the whole of each coming epoch in turn. Every call starts from fresh copies.
 
-    @contextmanager
+        A sampler starts each epoch from where the reading of the last one's order left it.
+        """
+        epochs, ordering, draw = self._copy_state()
+        epochs.rewind()
+        while True:
+            pass_, draw = next(epochs.passes(ordering, draw, _ignore)), None
+            yield pass_
+            epochs.set(pass_.epoch + 1, ordering.sampler)
+
+    def schedule(self, epoch: int | None) -> Iterator[ScheduledBatch]:
+        """Lists the batches of the next pass, or of the whole of `epoch`."""
+        dataset, options = self._settings.ordering.dataset, self._settings.plan_options
+        if isinstance(dataset, IterableDataset):
+            raise TypeError(
+                f"{type(dataset).__name__} is an iterable dataset, so it has no indices to "
+                "schedule. Use peek() to see its first batch."
+            )
+        # With this, `stoker.seeded` knows the generators even if no pass has run yet.
+        transform = options.destination.transform if options.destination else None
+        OwnedGenerators(lower(dataset), options.collate_fn, transform).search()
+        return _list_batches(self._next_passes(epoch))
+
+    def peek(self) -> Any:
+        """Returns the first batch of the next pass."""
+        pending = PendingPass(
+            Epochs(), None, lambda _: RunningPass(self._builder, self._next_passes(None))
+        )
+        # The loop's iterator also keeps a daemon thread out of torch at the interpreter's exit.
+        with closing(PassIterator((), pending, Waits())) as batches:
+            for batch in batches:
+                return batch
+        raise ValueError(f"there is no batch to peek at: {NO_BATCH}.")
+
     def load(
         self, pass_: Pass, chunks: Iterable[Chunk] | None = None, *, may_skip: bool = True
-    ) -> Iterator[Iterator[Any]]:
+    ) -> AbstractContextManager[Iterator[Any]]:
         """Gives the pass's batches as the loop would get them, or those of `chunks` instead."""
-        request = self._request_for(pass_)
-        if chunks is not None:
-            request = replace(request, order=ListedOrder(chunks))
+        builder = self._builder
         if not may_skip:
             options = replace(self.plan.options, skips_errors=False)
-            request = replace(request, plan=replace(self.plan, options=options))
-        with rehearsing(self._engine, request) as batches:
-            yield batches
+            builder = replace(builder, plan=replace(self.plan, options=options))
+        order = pass_.order if chunks is None else ListedOrder(chunks)
+        progress = Progress(pass_.progress.start)
+        return closing(builder.start(pass_._replace(order=order, progress=progress)))
 
-    @contextmanager
-    def load_at_full_speed(self, stores: Stores) -> Iterator[Iterator[Any]]:
-        """Gives the next epoch's batches with the threads and read-ahead of a real pass."""
-        request = self._request_for(next(self.passes()))
-        order, settings = request.order, replace(request.settings, persistent_workers=False)
-        if isinstance(order, StreamOrder):
-            order = replace(order, buffer=0, can_talk=False, rank=(0, 1), start=[])
-        elif isinstance(order, Batching):
-            order = replace(order, shuffle=None)
-        twin = replace(self._engine, tally=Counters(), skipped={})
-        request = replace(request, order=order, settings=settings, stores=stores)
-        with closing(start_request(twin, request, False)) as running:
-            yield running.batches
+    def load_at_full_speed(self, stores: Stores) -> AbstractContextManager[Iterator[Any]]:
+        """Gives the next epoch's batches with the threads and the read-ahead of a real pass."""
+        pass_ = next(self.passes())
+        # A shuffle buffer takes long to fill and changes no speed, and no other rank takes part.
+        if isinstance(pass_.order, StreamOrder):
+            alone = replace(pass_.order, buffer=0, has_group=False, rank=(0, 1), start=[])
+            pass_ = pass_._replace(order=alone)
+        settings = replace(
+            self._settings,
+            workers=replace(self._settings.workers, persistent_workers=False),
+            batching=replace(self._settings.batching, shuffle=None),
+            reported_length=None,
+        )
+        engine = replace(self._engine, counters=Counters(), skipped={})
+        return closing(PassBuilder(engine, settings, self.plan, stores, Epochs()).start(pass_))
 
     def prepare_stores(self) -> Stores:
         """Sets the cache up as the next pass would."""
-        return self._engine.stores(self.plan, self.cache_settings, self.worker_settings.timeout)
+        timeout = self._settings.workers.timeout
+        return self._engine.prepare_stores(self.plan, self.cache_settings, timeout)
 
     def hold_on_device(self) -> Held | None:
         """Uploads the dataset to the device, if the next pass would."""
-        timeout = self.worker_settings.timeout
-        return self._engine.device.held(self.plan, self.cache, timeout, self._engine.warn_once)
+        timeout = self._settings.workers.timeout
+        return self._engine.device.hold(self.plan, self.cache, timeout, self._engine.warn_once)
 
     def call_in_worker(self, function: Callable[[Any], Any], seed: int) -> Any:
         """Returns `function(dataset)`, called in a new worker after `worker_init_fn`."""
         settings = replace(
-            self.worker_settings, num_workers=1, persistent_workers=False, pin_memory=False
+            self._settings.workers, num_workers=1, persistent_workers=False, pin_memory=False
         )
-        pool = WorkerPool(partial(_Call, self.plan.program.dataset, function=function), settings)
+        dataset = self._settings.ordering.dataset
+        pool = WorkerPool(partial(_FunctionCall, dataset, function=function), settings)
         try:
             pool.begin(WorkerPass.of(seed, 0), [Chunk([], np.zeros(0, np.uint32), [0])])
             result = pool.receive()
             assert result is not None
-            return result.open()
+            return result.open().unwrap()
         finally:
             pool.stop()
 
-    def _request_for(self, pass_: Pass) -> Request:
-        order, request = pass_.order or self._request.order, self._request
-        return replace(
-            request, pass_seed=pass_.seed, order=order, progress=pass_.progress, keys=pass_.keys
+    @cached_property
+    def _builder(self) -> PassBuilder:
+        """Its passes run without the cache."""
+        return PassBuilder(
+            self._engine, self._settings, self.plan, Stores(), Epochs(), is_dry_run=True
         )
+
+    def _next_passes(self, epoch: int | None) -> Iterator[Pass]:
+        epochs, ordering, draw = self._copy_state()
+        if epoch is not None:
+            epochs.rewind()
+            epochs.set(epoch, ordering.sampler)
+        return epochs.passes(ordering, draw, _ignore)
+
+    def _copy_state(self) -> tuple[Epochs, Ordering, int | None]:
+        """The third value is the draw of a pass that `iter()` has asked for, which comes next."""
+        draw = self._epochs.undo_early_start()
+        self._epochs.take_shared_seed(self._settings.ordering)
+        ordering = self._epochs.apply_shared_seed(self._settings.ordering)
+        # With one memo, a sampler that shares the loader's generator shares its copy.
+        memo: dict[int, Any] = {}
+        generator = copy.deepcopy(ordering.generator, memo)
+        sampler = copy_sampler(ordering.sampler, ordering.dataset, memo)
+        ordering = replace(ordering, generator=generator, sampler=sampler)
+        return self._epochs.copy_for_dry_run(), ordering, draw
 
 
 @dataclass(eq=False)
-class _Call(WorkerDataset, Dataset[PackedResult]):
+class _FunctionCall(WorkerDataset, Dataset[PackedResult]):
     function: Callable[[Any], Any]
 
-    def __getitem__(self, task: object) -> PackedResult:
-        return self._seal(partial(self.function, self.dataset))
+    def __getitem__(self, index: object) -> PackedResult:
+        return self._pack(Batch.from_call(partial(self.function, self.dataset)))
+
+
+def _ignore(message: str) -> None:
+    """Warnings about the order are left for the real pass to give."""
+
+
+def _list_batches(passes: Iterator[Pass]) -> Iterator[ScheduledBatch]:
+    """Like `RunningPass`, it takes the first of `passes` that has a batch."""
+    for pass_ in passes:
+        assert pass_.order is not None
+        is_empty = True
+        for chunk in single_batches(pass_.order):
+            is_empty, batch = False, ScheduledBatch(chunk.draws())
+            batch.seed = chunk.batch_seed()
+            yield batch
+        if not is_empty:
+            return
 
 
 def plan_variant(dataset: Any, options: PlanOptions) -> Plan:
     """Plans for other options than the loader's, and gives no warnings."""
-    return checked_plan(dataset, options, {})[0]
+    return plan_dataset(dataset, options, {})
 
 
 @contextmanager
@@ -202,22 +257,38 @@ def make_batches(
     run_ahead: bool = False,
 ) -> Iterator[Iterator[Any]]:
     """Gives collated batches from the plan's executor, in this process and before any device."""
-    with closing(
-        Runner(plan, buffers or BufferPool(), Counters(), stores or Stores(), held=held)
-    ) as runner:
-        single = chunks if run_ahead else (batch for c in chunks for batch in c.batches())
-        made = (deliver() for deliver in runner.deliveries(ListedOrder(single), run_ahead))
-        yield (batch.batch if isinstance(batch, Made) else batch for batch in made)
+    buffers = buffers or BufferPool()
+    resources = Resources(Counters(), buffers, buffers.allocate, stores or Stores())
+    order = ListedOrder(chunks if run_ahead else single_batches(ListedOrder(chunks)))
+    with closing(create_executor(plan, resources, held)) as executor:
+        yield (executor.run(task).unwrap() for task in executor.tasks(order, run_ahead))
 
 
 def run_pinning(batch: Any) -> Any:
-    return pin_memory(Made(batch, 0)).batch
+    return pin_tensors(batch)
 
 
 def run_transfer(stream: DeviceStream, batch: Any) -> Any:
-    made = iter([Made(batch, 0)])
-    return next(DevicePrefetcher(made, stream, Counters(), Progress(), False, False)).batch
+    transfer = DeviceTransfer(stream, Counters(), may_change=False)
+    return transfer.finish(transfer.start(batch))
 
 
 def run_batch_transform(destination: Destination, batch: Any) -> Any:
-    return finished(destination, Made(batch, 0))
+    return finish_batch(destination, batch, 0)
+
+
+@contextmanager
+def generators_restored(*holders: Any) -> Iterator[None]:
+    """Restores the global generators on exit, and those that the holders have of their own."""
+    owned = find([("", holder) for holder in holders], lambda x: issubclass(type(x), GENERATORS))
+    with Snapshot(), states_restored(generator for _, generator in owned):
+        yield
+
+
+@contextmanager
+def states_restored(generators: Iterable[Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for generator in generators:
+            if not isinstance(generator, random.SystemRandom):
+                stack.callback(set_state, generator, state_of(generator))
+        yield

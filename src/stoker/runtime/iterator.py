@@ -1,28 +1,114 @@
-"""What `iter(loader)` returns."""
+"""What `iter(loader)` returns, and the life of its pass from `iter()` to the last batch."""
 
 from collections.abc import Callable, Iterator, Sized
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from stoker.order.choice import Pass
 from stoker.order.epochs import Epochs
-from stoker.order.pending import PendingPass
-from stoker.runtime.engine import Running
-from stoker.runtime.runner import single_batches
+from stoker.order.ordering import Ordering, Pass
+from stoker.order.samplers import SamplerBackup
+from stoker.runtime.assembly import PassBuilder
+from stoker.runtime.engine import Engine
+from stoker.runtime.settings import LoaderSettings
 from stoker.runtime.waits import Waits
 from stoker.system import exiting
 
 
-class PassIterator(_BaseDataLoaderIter):
-    """Frameworks know a loader's iterator by that base class. It uses none of its state."""
+class RunningPass:
+    """Runs the first of `passes` that has a batch. A resumed pass may have none left."""
 
-    def __init__(self, loader: Sized, pending: PendingPass[Running], waits: Waits) -> None:
+    def __init__(self, builder: PassBuilder, passes: Iterator[Pass]) -> None:
+        self._builder = builder
+        self._passes = passes
+        self.delivery = builder.start(next(passes))
+
+    def take(self) -> Any:
+        try:
+            return next(self.delivery)
+        except StopIteration:
+            if not self.delivery.was_empty or (following := next(self._passes, None)) is None:
+                raise
+        self.delivery.close()
+        self.delivery = self._builder.start(following)
+        return self.take()
+
+
+class _EarlyStart(NamedTuple):
+    """A pass that began loading in `iter()`, and the state from before that."""
+
+    running: RunningPass
+    epochs: Epochs
+    sampler: SamplerBackup
+
+
+class PendingPass:
+    """A pass from `iter()` until its first batch is asked for.
+
+    It may start loading early. That is undone if the epoch or the state changes in between, since
+    Lightning, for one, calls `iter()` before it sets the epoch.
+    """
+
+    def __init__(
+        self, epochs: Epochs, draw: int | None, start: Callable[[int | None], RunningPass]
+    ) -> None:
+        """`draw` is what the loader's generator gave for this pass, if it was asked."""
+        self.draw = draw
+        # The epoch that has started early from its beginning, if one has.
+        self.epoch: int | None = None
+        self._epochs = epochs
+        self._start = start
+        self._early: _EarlyStart | None = None
+        epochs.set_pending(self)
+
+    def start_early(self, ordering: Ordering) -> None:
+        epochs, sampler = self._epochs.copy(), SamplerBackup(ordering.sampler)
+        try:
+            running = self._start(self.draw)
+        except BaseException:
+            self._epochs.restore(epochs)
+            raise
+        self._early = _EarlyStart(running, epochs, sampler)
+        try:
+            running.delivery.source.prefetch()
+        except BaseException:
+            sampler.note_progress()
+            self.undo_early_start()
+            raise
+        sampler.note_progress()
+        if self._epochs.latest is not None and not epochs.has_loaded_state:
+            self.epoch = self._epochs.latest.start.epoch
+
+    def undo_early_start(self) -> None:
+        early, self._early, self.epoch = self._early, None, None
+        if early is not None:
+            early.running.delivery.close()
+            early.sampler.restore()
+            self._epochs.restore(early.epochs)
+
+    def commit(self) -> RunningPass:
+        """Starts the pass for good, with the epoch and the sampler as they are now."""
+        if self._early is not None and self._early.sampler.was_changed():
+            self.undo_early_start()
+        early, self._early = self._early, None
+        self._epochs.clear_pending(self)
+        return self._start(self.draw) if early is None else early.running
+
+    def abandon(self) -> None:
+        self.undo_early_start()
+        self._epochs.clear_pending(self, is_starting=False)
+
+
+class PassIterator(_BaseDataLoaderIter):
+    """Frameworks recognise a loader's iterator by this base class. None of its state is used."""
+
+    def __init__(self, loader: Sized, pending: PendingPass, waits: Waits) -> None:
         self._loader = loader
         self._waits = waits
-        self._pending: PendingPass[Running] | None = pending
-        self._running: Running | None = None
+        self._pending: PendingPass | None = pending
+        self._running: RunningPass | None = None
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -43,13 +129,13 @@ class PassIterator(_BaseDataLoaderIter):
                 raise StopIteration
             self._running, self._pending = self._pending.commit(), None
         try:
-            batch = next(self._running.batches)
+            batch = self._running.take()
         except StopIteration:
             self.close()
             raise
         except Exception:
             # The traceback keeps this iterator alive, in a notebook for good.
-            self._running.pause()
+            self._running.delivery.source.pause()
             raise
         self._waits.note(asked, perf_counter())
         return batch
@@ -59,80 +145,33 @@ class PassIterator(_BaseDataLoaderIter):
         if pending is not None:
             pending.abandon()
         if running is not None:
-            running.close()
+            running.delivery.close()
 
     def __del__(self) -> None:
         self.close()
 
 
-def follow(epochs: Epochs, passes: Iterator[Pass], start: Callable[[Pass], Running]) -> Running:
-    followed = _Followed(epochs, passes, start)
-    return Running(followed, followed.close, followed.prefetch, followed.pause)
+def request_pass(
+    engine: Engine, epochs: Epochs, ordering: Ordering, read_settings: Callable[[], LoaderSettings]
+) -> PendingPass:
+    """Does what `iter(loader)` does: takes the pass's seed and, with workers, starts loading.
 
-
-class _Followed:
-    """Runs the first of `Epochs.passes` that has a batch, and keeps its progress up to date."""
-
-    def __init__(
-        self, epochs: Epochs, passes: Iterator[Pass], start: Callable[[Pass], Running]
-    ) -> None:
-        self._epochs = epochs
-        self._passes = passes
-        self._start = start
-        self._begin(next(passes))
-
-    def __iter__(self) -> "_Followed":
-        return self
-
-    def __next__(self) -> Any:
-        progress = self._progress
-        try:
-            batch = next(self._running.batches)
-        except StopIteration:
-            progress.has_ended = True
-            if progress.taken or (following := next(self._passes, None)) is None:
-                raise
-        else:
-            progress.delivered = progress.taken
-            self._epochs.latest = progress
-            if progress.undelivered:
-                progress.collect_reports()
-            return batch
-        self.close()
-        self._begin(following)
-        return next(self)
-
-    def close(self) -> None:
-        self._running.close()
-
-    def prefetch(self) -> None:
-        self._running.prefetch()
-
-    def pause(self) -> None:
-        self._running.pause()
-
-    def _begin(self, begun: Pass) -> None:
-        self._running, self._progress = self._start(begun), begun.progress
-
-
-class ScheduledBatch(list[tuple[Any, int]]):
-    """A batch's `(index, seed)` pairs.
-
-    `seed` is that of the code that runs once a batch: `collate_fn`, `__getitems__` and
-    `batch_transform`.
+    The settings are read once, when the pass starts. A state that is loaded before then may still
+    change the seed.
     """
+    epochs.take_shared_seed(ordering)
+    start = partial(_start_pass, engine, epochs, read_settings)
+    pending = PendingPass(epochs, epochs.draw(ordering), start)
+    if ordering.num_workers and ordering.can_start_again:
+        pending.start_early(ordering)
+    return pending
 
-    seed: int
 
-
-def schedule_of(passes: Iterator[Pass]) -> Iterator[ScheduledBatch]:
-    """The draws of the pass that `follow` would run."""
-    for rehearsed in passes:
-        assert rehearsed.order is not None
-        is_empty = True
-        for batch in single_batches(rehearsed.order):
-            is_empty, draws = False, ScheduledBatch(batch.draws())
-            draws.seed = batch.batch_seed()
-            yield draws
-        if not is_empty:
-            return
+def _start_pass(
+    engine: Engine, epochs: Epochs, read_settings: Callable[[], LoaderSettings], draw: int | None
+) -> RunningPass:
+    settings = read_settings()
+    passes = epochs.passes(epochs.apply_shared_seed(settings.ordering), draw, engine.warn_once)
+    plan = engine.plan(settings.ordering.dataset, settings.plan_options)
+    stores = engine.prepare_stores(plan, settings.cache, settings.workers.timeout)
+    return RunningPass(PassBuilder(engine, settings, plan, stores, epochs), passes)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Waits:
-    """Of one pass, in seconds."""
+    """The waits of one pass, in seconds."""
 
     batches: int = 0
-    # For the first batch, which includes planning and starting workers, and for all the others.
+    # The first batch's wait includes planning and starting workers. `later` sums all the others.
     first: float = 0
     later: float = 0
     # When the first batch and the latest were handed over.
@@ -42,5 +42,5 @@ class WaitLog:
         return self._latest
 
     def telling(self) -> Waits | None:
-        """The latest pass with several batches: `next(iter(loader))` says nothing of a loop."""
+        """Returns the latest pass with several batches. A single one says nothing of a loop."""
         return self._latest if self._latest and self._latest.batches > 1 else self._before

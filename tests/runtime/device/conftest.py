@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from tests.runtime.device.simulated import Runtime
 
 CPU = torch.device("cpu")
@@ -12,9 +12,9 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def lane(monkeypatch):
     """A device with room for anything, whose tensors are on the CPU."""
-    own = lanes.DeviceStream(CPU)
+    own = streams.DeviceStream(CPU)
     own.free_bytes = lambda: 1 << 40
-    monkeypatch.setattr(lanes, "open_lane", lambda device: own)
+    monkeypatch.setattr(streams, "open_stream", lambda device: own)
     return own
 
 
@@ -22,7 +22,7 @@ def lane(monkeypatch):
 def cuda(monkeypatch):
     """The code for CUDA, on a simulation of it. A test that leaves a race behind fails."""
     runtime = Runtime()
-    monkeypatch.setattr(lanes, "open_lane", lambda device: lanes.CopyStream(CPU, runtime))
+    monkeypatch.setattr(streams, "open_stream", lambda device: streams.CopyStream(CPU, runtime))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *both: runtime.record_stream(*both))
     with runtime:
         yield runtime

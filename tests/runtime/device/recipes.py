@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.runtime.device.check import is_close
 from tests import support
-from tests.internals import counters_of, is_held_on_device
+from tests.internals import counters_of, is_held_on_device, plan_of
 
 NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
 CIFAR = T.Compose([T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), NORMALIZE])
@@ -56,14 +56,18 @@ def is_held(loader):
 def assert_on_device(loader, held=None):
     """One pass equals the dataset's own samples, and the device finished every one of them."""
     count = sum(map(len, loader.schedule()))
-    tally = support.assert_obeys_rule(loader)
-    assert (tally.on_device, tally.read, tally.python) == (count, count, 0)
+    counters = support.assert_obeys_rule(loader)
+    assert (counters.on_device, counters.core + counters.pillow, counters.python) == (
+        count,
+        count,
+        0,
+    )
     assert held is None or is_held(loader) == held
 
 
 def assert_within_allowance(loader):
     """The same for a real device, or for arithmetic that may be a level off on rare pixels."""
-    form, schedule = loader._plan().on_device.form, list(loader.schedule())
+    form, schedule = plan_of(loader).on_device.form, list(loader.schedule())
     ours = [(images.cpu(), labels.cpu()) for images, labels in loader]
     expected = [support.expected_batch(loader, draws) for draws in schedule]
     assert counters_of(loader).on_device == sum(map(len, schedule))

@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import TensorDataset
 from torchvision.transforms import v2
 
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from stoker.trees import mapped, tensors_in
 from tests import support
 from tests.internals import device_stream_of
@@ -73,13 +73,13 @@ def test_a_slow_consumer_reads_each_batch_after_it_has_dropped_it(photos, own_st
 
 
 def test_a_slow_copy_is_waited_for_and_its_buffer_is_left_alone(photos, monkeypatch):
-    upload = lanes.CopyStream.upload
+    upload = streams.CopyStream.upload
 
     def late(lane, tensor, **options):
         torch.cuda._sleep(CYCLES // 3)
         return upload(lane, tensor, **options)
 
-    monkeypatch.setattr(lanes.CopyStream, "upload", late)
+    monkeypatch.setattr(streams.CopyStream, "upload", late)
     for options in loaders(photos):
         seen = [mapped(torch.clone, batch) for batch in loader_of(device="cuda", **options)]
         support.assert_same(on_cpu(seen), list(loader_of(device=None, **options)))

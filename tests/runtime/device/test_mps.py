@@ -11,7 +11,7 @@ from torchvision import transforms as T
 from torchvision import tv_tensors
 
 import stoker
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from stoker.trees import mapped, tensors_in
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, is_held, loader_of
@@ -39,9 +39,9 @@ def on_cpu(argument):
 
 @pytest.fixture
 def mps(monkeypatch):
-    own = lanes.DeviceStream(MPS)
+    own = streams.DeviceStream(MPS)
     own.free_bytes = lambda: 1 << 40
-    monkeypatch.setattr(lanes, "open_lane", lambda device: own)
+    monkeypatch.setattr(streams, "open_stream", lambda device: own)
     with SimulatedMps():
         yield
 

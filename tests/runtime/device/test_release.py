@@ -12,14 +12,14 @@ import pytest
 import torch
 
 import stoker
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from stoker.trees import tensors_in
 from tests import support
 from tests.runtime.device.recipes import CIFAR, loader_of
 from tests.runtime.device.simulated import Runtime
 
 
-class Ahead(lanes.DeviceStream):
+class Ahead(streams.DeviceStream):
     """Runs ahead, as CUDA's does. The simulation of that would keep every tensor."""
 
     overlaps = True
@@ -50,7 +50,7 @@ class Pinning(Runtime):
 @pytest.fixture
 def ahead(monkeypatch):
     own = Ahead()
-    monkeypatch.setattr(lanes, "open_lane", lambda device: own)
+    monkeypatch.setattr(streams, "open_stream", lambda device: own)
     gc.disable()
     try:
         with Pinning():

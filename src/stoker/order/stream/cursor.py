@@ -5,7 +5,7 @@ Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest ite
 
 from collections.abc import Sequence
 
-from stoker.order.state import damaged
+from stoker.order.state import damaged_state_error
 from stoker.order.stream.lanes import LANES_PER_RANK, Place
 
 _WIDTH = 3
@@ -16,7 +16,7 @@ class Cursor:
         """A new pass gets enough lanes for `readers` ranks. A resumed one keeps those it had."""
         lanes = len(saved) // _WIDTH or min(files, LANES_PER_RANK * readers)
         if len(saved) % _WIDTH or lanes > files:
-            raise damaged(f"its 'cursor' has {len(saved)} numbers, for {files} file(s)")
+            raise damaged_state_error(f"its 'cursor' has {len(saved)} numbers, for {files} file(s)")
         self._files = files
         self._numbers = list(saved) or [0] * (lanes * _WIDTH)
 
@@ -32,7 +32,7 @@ class Cursor:
         return self._files - sum(self._numbers[::_WIDTH])
 
     def turns(self, lanes: range) -> list[int]:
-        """Those lanes, starting with the one whose turn it is."""
+        """Returns those lanes, starting with the one whose turn it is."""
         flags = [self._numbers[lane * _WIDTH + 2] for lane in lanes]
         first = flags.index(1) + 1 if 1 in flags else 0
         return [*lanes[first:], *lanes[:first]]

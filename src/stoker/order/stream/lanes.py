@@ -26,16 +26,17 @@ LANES_PER_RANK = 16
 Place = tuple[int, int]
 
 
-class Entry(NamedTuple):
+class LaneItem(NamedTuple):
     value: Any
     # The file's position in the user's list, and the item's in that file.
     file: int
     number: int
+    # Where the lane is after this item.
     after: Place
 
 
-# A lane's next entries; none once it has ended.
-Fetch = Callable[[int], Sequence[Entry]]
+# This gives a lane's next entries, and none once the lane has ended.
+Fetch = Callable[[int], Sequence[LaneItem]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Reading:
 
     stream: StreamSource
     pass_seed: int
-    # For all of a rank's lanes together; 0 leaves the files and their items in order.
+    # The buffer of all of a rank's lanes together. 0 leaves the files and their items in order.
     buffer: int
     # Where every lane starts, and which of them are to be read, in the order of their turns.
     places: Sequence[Place]
@@ -68,9 +69,9 @@ class Lanes:
         self._generators = {lane: PrivateStream(0) for lane in reading.lanes}
         self._errors: dict[int, Exception] = {}
 
-    def fetch(self, lane: int) -> list[Entry]:
+    def fetch(self, lane: int) -> list[LaneItem]:
         """An error waits until the entries before it have been fetched."""
-        block: list[Entry] = []
+        block: list[LaneItem] = []
         with self._generators[lane].active():
             try:
                 block += islice(self._entries[lane], self._reading.block)
@@ -85,7 +86,7 @@ class Lanes:
             for entries in self._entries.values():
                 stack.callback(entries.close)
 
-    def _read_lane(self, files: list[int], start: Place) -> Generator[Entry, None, None]:
+    def _read_lane(self, files: list[int], start: Place) -> Generator[LaneItem, None, None]:
         first, skipped = start
         for finished, file in enumerate(files[first:], first):
             key = file_key(self._reading.pass_seed, file)
@@ -94,9 +95,9 @@ class Lanes:
                 items = shuffled(in_order, self._buffer, key) if self._buffer else in_order
                 rest = islice(enumerate(items, 1), skipped, None)
                 is_file = self._reading.stream.read is not None
-                for (given, (number, value)), is_last in _with_ends(rest, is_file):
+                for (given, (number, value)), is_last in _mark_last(rest, is_file):
                     after = (finished + 1, 0) if is_last else (finished, given)
-                    yield Entry(value, file, number, after)
+                    yield LaneItem(value, file, number, after)
             skipped = 0
 
     def _read_file(self, file: int) -> Generator[tuple[int, Any], None, None]:
@@ -111,8 +112,8 @@ class Lanes:
                 raise
 
 
-def interleaved(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, Entry]]:
-    turns: deque[tuple[int, deque[Entry]]] = deque((lane, deque()) for lane in lanes)
+def interleaved(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, LaneItem]]:
+    turns: deque[tuple[int, deque[LaneItem]]] = deque((lane, deque()) for lane in lanes)
     while turns:
         lane, block = turn = turns.popleft()
         if not block:
@@ -122,7 +123,7 @@ def interleaved(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, Entry
             yield lane, block.popleft()
 
 
-def _with_ends(items: Iterator[Any], looks_ahead: bool) -> Iterator[tuple[Any, bool]]:
+def _mark_last(items: Iterator[Any], looks_ahead: bool) -> Iterator[tuple[Any, bool]]:
     """Says which item is the last, so that a finished file is not read again on resuming."""
     if not looks_ahead:
         yield from ((item, False) for item in items)

@@ -1,10 +1,12 @@
-"""What the loader needs to know of a Stream."""
+"""What the loader needs to know of a Stream: its source, its items and its transform."""
 
 import io
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeGuard
 
 from torch.utils.data import IterableDataset
 
@@ -52,7 +54,48 @@ class StreamSource(IterableDataset[Any]):
             closing.callback(opened.close)
 
 
-def is_stream(dataset: object) -> bool:
+@dataclass(slots=True)
+class Item:
+    """A chunk holds this where an index would be. It prints as its place, for error messages."""
+
+    value: Any
+    number: int
+    origin: str
+    is_pickled: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.number} of {self.origin}"
+
+    def open(self) -> Any:
+        return pickle.loads(self.value) if self.is_pickled else self.value
+
+
+@dataclass(eq=False)
+class _ItemTransform:
+    transform: Callable[[Any], Any]
+
+    def __getitem__(self, item: Item) -> Any:
+        return self.transform(item.open())
+
+
+class _ItemOpener:
+    def __getitem__(self, item: Item) -> Any:
+        return item.open()
+
+    def __getitems__(self, items: list[Item]) -> list[Any]:
+        """With this, the generators are not seeded for each item."""
+        return [item.open() for item in items]
+
+
+def item_transform_of(stream: StreamSource) -> object:
+    """Returns the half of a Stream that makes a sample of an `Item`. The order is the other half.
+
+    Workers get only this half, so the source need not be picklable.
+    """
+    return _ItemOpener() if stream.transform is None else _ItemTransform(stream.transform)
+
+
+def is_stream(dataset: object) -> TypeGuard[StreamSource]:
     """A subclass with an `__iter__` of its own is an iterable dataset like any other."""
     owners = (kind for kind in type(dataset).__mro__ if "__iter__" in vars(kind))
     return isinstance(dataset, StreamSource) and StreamSource in next(owners).__bases__

@@ -1,4 +1,4 @@
-"""Takes a pass's batches to the device, one ahead of the loop where that is allowed."""
+"""The stage that sends a pass's batches to the device, one ahead of the loop where it may."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,122 +11,128 @@ from torch import Tensor
 from torchvision import tv_tensors
 
 from stoker.collate import is_plain
-from stoker.order.progress import Progress
+from stoker.runtime.batch import Batch, BatchSource
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.deferred import Deferred, DeferredImages
 from stoker.runtime.device.stream import DeviceStream
-from stoker.runtime.finish import Made
 from stoker.trees import mapped, moves_itself
 
 
 @dataclass
-class _Shipment:
-    made: Made
-    # The tensors that the lane made, and when they are ready.
-    tensors: list[Tensor] = field(default_factory=list)
-    mark: Any = None
-    # Whether it has parts that are moved on the loop's own stream.
-    has_more: bool = False
+class DeviceTransfer:
+    """One batch's way to the device."""
 
+    stream: DeviceStream
+    counters: Counters
+    # Whether the user's code may write to the batch's tensors again.
+    may_change: bool
+    # The tensors that were made on the stream, and the event after which they are ready.
+    _tensors: list[Tensor] = field(default_factory=list)
+    _event: Any = None
+    # Whether the batch has parts that must be moved on the loop's own stream.
+    _has_rest: bool = False
 
-class DevicePrefetcher:
-    def __init__(
-        self,
-        batches: Iterator[Made],
-        lane: DeviceStream,
-        tally: Counters,
-        progress: Progress,
-        runs_ahead: bool,
-        may_change: bool,
-    ) -> None:
-        """With `may_change`, the user's code may write to a batch's tensors again."""
-        self._lane, self._progress, self._runs_ahead = lane, progress, runs_ahead
-        # It must not refer to this object: see `_postponed`.
-        self._ship = partial(_ship_next, batches, lane, tally, may_change)
-        # Each outcome, with how many batches the pass had taken by then.
-        self._waiting: deque[tuple[Iterator[Any], int]] = deque()
-        self._taken = 0
-        self._may_go_on = True
+    def start(self, value: Any) -> Any:
+        """Queues the copies and the device's work. Only `finish` makes the result usable."""
+        stream, bytes_before = self.stream, self.stream.bytes_moved
+        with stream.working():
+            value = mapped(self._send, value, moves_itself)
+            self._event = stream.mark()
+        self.counters.batches_sent += 1
+        self.counters.bytes_sent += stream.bytes_moved - bytes_before
+        return value
 
-    def __iter__(self) -> "DevicePrefetcher":
-        return self
+    def finish(self, value: Any) -> Any:
+        self.stream.hand_over(self._event, self._tensors)
+        return mapped(self._move_rest, value, moves_itself) if self._has_rest else value
 
-    def __next__(self) -> Made:
-        waiting = self._waiting
-        # Nothing is fetched after an error, until the loop has seen it and chosen to go on.
-        while not waiting or (len(waiting) <= self._runs_ahead and self._may_go_on):
-            self._fetch()
-        # A saved state must not count the batch that is ahead.
-        outcome, self._progress.taken = waiting.popleft()
-        shipment: _Shipment | None = next(outcome)
-        if shipment is None:
-            raise StopIteration
-        self._lane.hand_over(shipment.mark, shipment.tensors)
-        if shipment.has_more:
-            shipment.made.batch = mapped(self._move_rest, shipment.made.batch, moves_itself)
-        return shipment.made
-
-    def _fetch(self) -> None:
-        self._progress.taken, outcome = self._taken, _postponed(self._ship)
-        try:
-            self._may_go_on = next(outcome)
-        finally:
-            self._taken = self._progress.taken
-        self._waiting.append((outcome, self._taken))
+    def _send(self, leaf: Any) -> Any:
+        if isinstance(leaf, Deferred):
+            sent = leaf.make(self.stream)
+            self.counters.on_device += len(sent) * isinstance(leaf, DeferredImages)
+        elif type(leaf) is Tensor and is_plain(leaf):
+            sent = self.stream.upload(leaf, may_change=self.may_change)
+        elif isinstance(leaf, tv_tensors.TVTensor) and is_plain(leaf):
+            return tv_tensors.wrap(self._send(leaf.as_subclass(Tensor)), like=leaf)
+        else:
+            self._has_rest = True
+            return leaf
+        self._tensors.append(sent)
+        return sent
 
     def _move_rest(self, leaf: Any) -> Any:
-        """These may depend on the loop's stream, or hold tensors that the lane cannot see."""
+        """Such a leaf may depend on the loop's stream, or hold tensors that are hidden from us."""
         if isinstance(leaf, torch.nn.Module):
             return leaf
-        moved = self._lane.move(leaf)
-        # Some move in place.
+        moved = self.stream.move(leaf)
+        # Some objects move in place.
         return leaf if moved is None else moved
 
 
-def _postponed(ship: Callable[[], _Shipment | None]) -> Iterator[Any]:
-    """Yields whether there is a shipment. The next step gives it, or raises the error.
+# A batch, and its transfer unless it is an error or the end.
+_Sent = tuple[Batch, DeviceTransfer | None]
 
-    An error kept in an attribute would refer to its callers' frames, and so to its keeper and to
-    the loop's last batch. A forked worker might collect that cycle, which aborts under CUDA.
-    A suspended generator has no caller.
+
+class DevicePrefetcher(BatchSource):
+    def __init__(
+        self,
+        source: BatchSource,
+        stream: DeviceStream,
+        counters: Counters,
+        run_ahead: bool,
+        may_change: bool,
+    ) -> None:
+        self._source = source
+        self._create_transfer = partial(DeviceTransfer, stream, counters, may_change)
+        self._run_ahead = run_ahead
+        # Each entry ends with the generator that made it: see `_call_detached`.
+        self._waiting: deque[tuple[Batch, DeviceTransfer | None, Iterator[_Sent]]] = deque()
+
+    def take(self) -> Batch:
+        waiting = self._waiting
+        # Nothing is fetched after an error, until the loop has seen it and chosen to go on.
+        while not waiting or (len(waiting) <= self._run_ahead and waiting[-1][1] is not None):
+            call = _call_detached(self._send_next)
+            waiting.append((*next(call), call))
+        batch, transfer, _ = waiting.popleft()
+        if transfer is not None:
+            batch.value = transfer.finish(batch.value)
+        return batch
+
+    def prefetch(self) -> None:
+        self._source.prefetch()
+
+    def pause(self) -> None:
+        self._source.pause()
+
+    def close(self) -> None:
+        for batch, _, _ in self._waiting:
+            batch.error = None
+        self._waiting.clear()
+        self._source.close()
+
+    def _send_next(self) -> _Sent:
+        batch = None
+        try:
+            # This is outside the copy stream, because the user's code may use the device too.
+            batch = self._source.take()
+            if batch.error is not None or batch.is_end:
+                return batch, None
+            transfer = self._create_transfer()
+            batch.value = transfer.start(batch.value)
+            return batch, transfer
+        except Exception as error:
+            # It must wait until the loop has had the batch before it.
+            batch = batch or Batch()
+            batch.value, batch.error = None, error
+            return batch, None
+
+
+def _call_detached(function: Callable[[], _Sent]) -> Iterator[_Sent]:
+    """Calls `function` from a frame that has no caller while it is suspended.
+
+    A waiting error refers to its callers' frames, and through those to the pass's iterator and the
+    loop's last batch. Only the garbage collector could free that cycle, and if it did so in a
+    forked worker, CUDA would abort.
     """
-    try:
-        shipment = ship()
-    except Exception:
-        yield False
-        raise
-    yield shipment is not None
-    yield shipment
-
-
-def _ship_next(
-    batches: Iterator[Made], lane: DeviceStream, tally: Counters, may_change: bool
-) -> _Shipment | None:
-    # Outside the lane's stream: the user's code may use the device too.
-    if (made := next(batches, None)) is None:
-        return None
-    shipment, bytes_before = _Shipment(made), lane.bytes_moved
-    with lane.working():
-        batch = mapped(partial(_send, shipment, lane, tally, may_change), made.batch, moves_itself)
-        shipment.made, shipment.mark = Made(batch, made.seed), lane.mark()
-    tally.batches_sent += 1
-    tally.bytes_sent += lane.bytes_moved - bytes_before
-    return shipment
-
-
-def _send(
-    shipment: _Shipment, lane: DeviceStream, tally: Counters, may_change: bool, leaf: Any
-) -> Any:
-    if isinstance(leaf, Deferred):
-        sent = leaf.make(lane)
-        tally.on_device += len(sent) * isinstance(leaf, DeferredImages)
-    elif type(leaf) is Tensor and is_plain(leaf):
-        sent = lane.upload(leaf, may_change=may_change)
-    elif isinstance(leaf, tv_tensors.TVTensor) and is_plain(leaf):
-        plain = _send(shipment, lane, tally, may_change, leaf.as_subclass(Tensor))
-        return tv_tensors.wrap(plain, like=leaf)
-    else:
-        shipment.has_more = True
-        return leaf
-    shipment.tensors.append(sent)
-    return sent
+    yield function()

@@ -1,29 +1,74 @@
-"""What a loader keeps of its device from pass to pass."""
+"""What a loader keeps of its device from pass to pass: the stream, the checks, the dataset."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import torch
 
 from stoker.backends.native.threads import Threads
 from stoker.cache.allocator import DeclinedError
 from stoker.cache.policy import CachePolicy
-from stoker.collate import is_default
 from stoker.errors import printable
-from stoker.order.choice import Warn
-from stoker.order.progress import Progress
-from stoker.plan import Plan
-from stoker.runtime.counters import Counters
-from stoker.runtime.device import stream as lanes
+from stoker.order.ordering import Warn
+from stoker.plan import ExecutorKind, Plan
+from stoker.runtime.device import stream as streams
 from stoker.runtime.device.check import Trial
-from stoker.runtime.device.prefetch import DevicePrefetcher
-from stoker.runtime.device.residence import DeviceCache
 from stoker.runtime.device.resident import Held, HeldImages
-from stoker.runtime.device.tenant import Tenant, drafted, spread
-from stoker.runtime.finish import Made
-from stoker.runtime.runner import checked_plan
+from stoker.runtime.device.tenant import Stamps, Tenant, drafted, spread
+
+
+@dataclass
+class DeviceCache:
+    """Keeps a loader's dataset on the device for as long as the dataset stays the same."""
+
+    held: Held | None = None
+    _identity: Hashable = None
+    _stamps: Stamps = field(default_factory=lambda: np.zeros(0, np.uint64))
+    # Why the upload of what has that identity and those stamps was given up.
+    _why_not_held: str = ""
+
+    def size_for(self, candidate: Tenant, check: Callable[[HeldImages], None]) -> int:
+        """Returns the bytes that are held, or would be. Like `check`, it may decline."""
+        if candidate.identity() == self._identity:
+            if self.held is None:
+                raise DeclinedError(self._why_not_held)
+            return self.held.nbytes
+        size, sample = candidate.estimate()
+        if sample is not None:
+            check(sample)
+        return size
+
+    def update(self, candidate: Tenant, check: Callable[[HeldImages], None]) -> Held | None:
+        """Uploads the dataset unless the copy is current. A running pass keeps its own copy."""
+        try:
+            identity = candidate.identity()
+            if identity == self._identity and self._is_unchanged(candidate):
+                return self.held
+            self.clear()
+            size = self.size_for(candidate, check)
+            # Stamps are taken before the pixels are read, so a change in between shows next time.
+            stamps = candidate.stamps()
+        except DeclinedError:
+            self.clear()
+            return None
+        try:
+            self.held = candidate.upload(size)
+        except DeclinedError as reason:
+            self._why_not_held = str(reason)
+        except torch.OutOfMemoryError:
+            self._why_not_held = "there was no room for it after all"
+        self._identity, self._stamps = identity, stamps
+        return self.held
+
+    def clear(self) -> None:
+        self.held = self._identity = None
+
+    def _is_unchanged(self, candidate: Tenant) -> bool:
+        return bool(self._stamps.all()) and np.array_equal(candidate.stamps(), self._stamps)
+
 
 _MEASURED = 8
 
@@ -37,112 +82,104 @@ class DevicePlan:
     batch_size: int | None
     # The pixels in a sample, if a device finishes it and they could be counted.
     area: float
-    # The bytes that the device holds; if none, the reason.
+    # The bytes that the device holds and, if that is none, the reason.
     held: int
     why_not_held: str
 
 
 @dataclass
-class DeviceStage:
+class DeviceManager:
     _device: torch.device | None = None
-    _lane: lanes.DeviceStream | None = None
-    _residence: DeviceCache = field(default_factory=DeviceCache)
-    _troubles: dict[Trial, str] = field(default_factory=dict)
+    _stream: streams.DeviceStream | None = None
+    dataset_cache: DeviceCache = field(default_factory=DeviceCache)
+    _failures: dict[Trial, str] = field(default_factory=dict)
 
-    def lane(self, plan: Plan) -> lanes.DeviceStream | None:
+    def stream_for(self, plan: Plan) -> streams.DeviceStream | None:
         destination = plan.options.destination
         if destination is None or destination.device is None:
-            self._residence.clear()
+            self.dataset_cache.clear()
             return None
-        device = lanes.resolved(destination.device)
-        if self._lane is None or self._device != device:
-            self._lane, self._device = lanes.open_lane(device), device
-            self._residence, self._troubles = DeviceCache(), {}
-        return self._lane
+        device = streams.resolve_device(destination.device)
+        if self._stream is None or self._device != device:
+            self._stream, self._device = streams.open_stream(device), device
+            self.dataset_cache, self._failures = DeviceCache(), {}
+        return self._stream
 
-    def checked(self, plan: Plan, verdicts: dict[Hashable, int], warn: Warn) -> Plan:
-        """The plan, or else the one in which the CPU does the device's work."""
-        lane, destination = self.lane(plan), plan.options.destination
-        if lane is None or destination is None or plan.on_device is None:
-            return plan
+    def passes_self_check(self, plan: Plan, warn: Warn) -> bool:
+        """Whether the device gives the right results for the steps that the plan leaves to it."""
+        if (stream := self.stream_for(plan)) is None or plan.on_device is None:
+            return True
         trial = Trial.of_streamed(plan.on_device, plan.options.channels_last)
-        if self._passes(lane, trial, "finishing batches", warn):
-            return plan
-        options = replace(plan.options, destination=replace(destination, is_trusted=False))
-        return checked_plan(plan.program.dataset, options, verdicts)[0]
+        return self._passes(stream, trial, "finishing batches", warn)
 
-    def pins(self, plan: Plan, is_iterable: bool) -> bool:
-        """torch's own pinning would refuse an iterable's tensors that are on a device already."""
-        lane = self.lane(plan)
-        return lane is not None and lane.overlaps and bool(plan.workers or not is_iterable)
+    def wants_pinned(self, plan: Plan) -> bool:
+        """An iterable in this process may give tensors that are on a device already."""
+        stream = self.stream_for(plan)
+        is_iterable_here = plan.executor is ExecutorKind.ITERABLE and not plan.workers
+        return stream is not None and stream.overlaps and not is_iterable_here
 
-    def held(self, plan: Plan, caching: CachePolicy, timeout: float, warn: Warn) -> Held | None:
-        """The dataset on the device, as it is now, if it may be there."""
-        if (lane := self.lane(plan)) is None:
+    def hold(self, plan: Plan, cache: CachePolicy, timeout: float, warn: Warn) -> Held | None:
+        """Returns the device's copy of the dataset as it is now, if the device may hold one."""
+        if (stream := self.stream_for(plan)) is None:
             return None
         with closing(Threads(plan.options.threads, timeout)) as threads:
-            tenant = Tenant(plan, lane, threads, caching)
-            return self._residence.arrange(tenant, partial(self._vet, lane, warn))
+            candidate = Tenant(plan, stream, threads, cache)
+            return self.dataset_cache.update(candidate, partial(self._check_held, stream, warn))
 
-    def carried(
-        self, plan: Plan, batches: Iterator[Made], tally: Counters, progress: Progress, ahead: bool
-    ) -> Iterator[Made]:
-        """`ahead` says whether the order of the samples may be read ahead of the loop."""
-        if (lane := self.lane(plan)) is None:
-            return batches
-        options = plan.options
-        ahead &= lane.overlaps and bool(plan.workers or not plan.has_python)
-        is_fresh = plan.workers or (options.batched and is_default(options.collate_fn))
-        return DevicePrefetcher(batches, lane, tally, progress, ahead, may_change=not is_fresh)
-
-    def outlook(
-        self, plan: Plan, caching: CachePolicy, batch_size: int | None, warn: Warn
+    def predict(
+        self, plan: Plan, cache: CachePolicy, batch_size: int | None, warn: Warn
     ) -> DevicePlan | None:
-        if (lane := self.lane(plan)) is None or self._device == torch.device("cpu"):
+        """Says what the next pass will do with the device, and uploads nothing."""
+        if (stream := self.stream_for(plan)) is None or self._device == torch.device("cpu"):
             return None
         with closing(Threads(plan.options.threads)) as threads:
             try:
-                tenant, reason = Tenant(plan, lane, threads, caching), ""
-                held = self._residence.size_for(tenant, partial(self._vet, lane, warn))
+                candidate, reason = Tenant(plan, stream, threads, cache), ""
+                held = self.dataset_cache.size_for(
+                    candidate, partial(self._check_held, stream, warn)
+                )
             except DeclinedError as error:
                 held, reason = 0, str(error)
-            area = _area(plan, threads, caching)
-        return DevicePlan(str(lane.device), lane.uses_kernel, batch_size, area, held, reason)
+            area = _measure_area(plan, threads, cache)
+        return DevicePlan(str(stream.device), stream.uses_kernel, batch_size, area, held, reason)
 
-    def _vet(self, lane: lanes.DeviceStream, warn: Warn, few: HeldImages) -> None:
-        # On small images, of which a trial has enough to take every branch.
-        if few.work.ops and not self._passes(
-            lane, Trial.of_streamed(few.work, few.channels_last), "transforming images", warn
+    def _check_held(self, stream: streams.DeviceStream, warn: Warn, sample: HeldImages) -> None:
+        # The steps are tried on small images, of which a trial has enough to take every branch.
+        if sample.work.ops and not self._passes(
+            stream,
+            Trial.of_streamed(sample.work, sample.channels_last),
+            "transforming images",
+            warn,
         ):
             raise DeclinedError("transforming images there failed the self-check")
-        if not self._passes(lane, Trial.of_held(few), "gathering batches", warn):
+        if not self._passes(stream, Trial.of_held(sample), "gathering batches", warn):
             raise DeclinedError("gathering batches there failed the self-check")
 
-    def _passes(self, lane: lanes.DeviceStream, trial: Trial, task: str, warn: Warn) -> bool:
-        """A failure of the kernel alone, as for want of a C compiler, leaves the other route."""
-        if trial not in self._troubles:
-            trouble = trial.trouble(lane)
-            if trouble and lane.uses_kernel:
-                lane.uses_kernel = False
-                of_kernel, trouble = trouble, trial.trouble(lane)
-                lane.uses_kernel = bool(trouble)
-                if not trouble:
+    def _passes(self, stream: streams.DeviceStream, trial: Trial, task: str, warn: Warn) -> bool:
+        """If only the Triton kernel fails, say for want of a compiler, torch takes over."""
+        if trial not in self._failures:
+            failure = trial.trouble(stream)
+            if failure and stream.uses_kernel:
+                stream.uses_kernel = False
+                of_kernel, failure = failure, trial.trouble(stream)
+                stream.uses_kernel = bool(failure)
+                if not failure:
                     warn(
-                        f"stoker's Triton kernel {printable(of_kernel)} on {lane.device}, so "
+                        f"stoker's Triton kernel {printable(of_kernel)} on {stream.device}, so "
                         "torch's operations run in its place. Batches stay right but take longer."
                     )
-            self._troubles[trial] = trouble
-        if trouble := self._troubles[trial]:
+            self._failures[trial] = failure
+        if failure := self._failures[trial]:
             warn(
-                f"{task} on {lane.device} {printable(trouble)} in stoker's self-check, so the CPU "
-                "does that work. Batches stay right and arrive on the device, but more slowly."
+                f"{task} on {stream.device} {printable(failure)} in stoker's self-check, so the "
+                "CPU does that work. Batches stay right and arrive on the device, but more slowly."
             )
-        return not trouble
+        return not failure
 
 
-def _area(plan: Plan, threads: Threads, caching: CachePolicy) -> float:
+def _measure_area(plan: Plan, threads: Threads, cache: CachePolicy) -> float:
     if plan.on_device is None or not plan.program.root.length:
         return 0
-    group = drafted(plan.before_device, spread(plan, _MEASURED), threads, caching)
+    group = drafted(plan.before_device, spread(plan, _MEASURED), threads, cache)
     sizes = [size for size in (group.ends - group.begins).tolist() if size]
     return float(sum(sizes) / max(len(sizes), 1) / plan.on_device.channels)

@@ -22,7 +22,7 @@ _MOST_UNFINISHED = 8
 _DTYPES = {
     np.dtype(name): getattr(torch, name) for name in ("uint8", "int64", "float32", "float64")
 }
-# What stands in for the types that MPS lacks.
+# MPS lacks these types, so narrower ones take their place.
 _ON_MPS = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
@@ -49,7 +49,7 @@ class DeviceStream:
         self.bytes_moved = 0
 
     def free_bytes(self) -> int:
-        """Zero where it is not known."""
+        """Returns zero where that is not known."""
         if self.device.type == "mps":
             return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
         measure = getattr(getattr(torch, self.device.type, None), "mem_get_info", None)
@@ -66,14 +66,14 @@ class DeviceStream:
         return moved
 
     def move(self, item: Any, **options: Any) -> Any:
-        """As `item.to(device)`, but in types that the device has."""
+        """Does `item.to(device)`, but in types that the device has."""
         if self.device.type != "mps":
             return item.to(self.device, **options)
         with _Narrowing():
             return item.to(self.device, **options)
 
     def upload_together(self, arrays: Sequence[NDArray[Any]]) -> list[Tensor]:
-        """One copy for many small arrays."""
+        """Uploads many small arrays in one copy."""
         if self.device.type == "mps":
             arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in arrays]
         spans, size = [], 0
@@ -91,14 +91,14 @@ class DeviceStream:
         ]
 
     def mark(self) -> Any:
-        """Stands for the moment when everything asked for so far is done."""
+        """Returns an event for the moment when everything asked for so far is done."""
 
     def hand_over(self, mark: Any, tensors: Sequence[Tensor]) -> None:
         """Lets the caller use, and drop, tensors that were made before `mark`."""
 
 
 class CopyStream(DeviceStream):
-    """Works on a stream of its own."""
+    """Works on a CUDA stream of its own, beside the loop's."""
 
     overlaps = True
 
@@ -133,7 +133,7 @@ class CopyStream(DeviceStream):
         # Not wait_stream, which would also wait for the next batch.
         consumer.wait_event(mark)
         for tensor in tensors:
-            # Otherwise this lane could use the memory again as soon as the loop drops the tensor.
+            # Otherwise this stream could use the memory again as soon as the loop drops the tensor.
             tensor.record_stream(consumer)
         # Waiting for a blocking event sleeps, which leaves the core to the decoders.
         self._handed_over.append(consumer.record_event(self._runtime.Event(blocking=True)))
@@ -141,16 +141,16 @@ class CopyStream(DeviceStream):
             self._handed_over.popleft().synchronize()
 
 
-def resolved(device: torch.device) -> torch.device:
+def resolve_device(device: torch.device) -> torch.device:
     """A plain "cuda" is the current device, which a trainer may set after making the loader."""
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
 
 
-def open_lane(device: torch.device) -> DeviceStream:
+def open_stream(device: torch.device) -> DeviceStream:
     if device.type != "cuda":
         return DeviceStream(device)
-    lane = CopyStream(device, torch.cuda)
-    lane.uses_kernel = importlib.util.find_spec("triton") is not None
-    return lane
+    stream = CopyStream(device, torch.cuda)
+    stream.uses_kernel = importlib.util.find_spec("triton") is not None
+    return stream

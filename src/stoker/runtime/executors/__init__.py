@@ -1,1 +1,4 @@
-"""The three ways to make a batch: natively, by `dataset[index]`, or from an iterable."""
+"""The three ways to make a batch: natively, by calling the dataset, or from an iterable.
+
+The plan names which one runs. Each runs in the loop's process or in workers, unchanged.
+"""

@@ -1,9 +1,10 @@
-"""Batches of an array's images that are only converted, as MNIST's are.
+"""The native executor's fast path for arrays: rows are only copied, and perhaps converted.
 
-Such a sample takes less time to make than to plan, so these skip groups and programs.
+It serves TensorDatasets and small images such as MNIST's. Such a sample takes less time to make
+than to describe to the core, so no program is built for it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
@@ -15,107 +16,122 @@ from numpy.typing import NDArray
 
 from stoker._core import Ticket
 from stoker.backends.buffers import ALIGNMENT, OutputBuffer
-from stoker.backends.native.ahead import BYTES_IN_A_FLIGHT, Delivery, in_flight
+from stoker.backends.native.ahead import BYTES_IN_A_FLIGHT, in_flight
 from stoker.backends.native.threads import Threads
-from stoker.collate import is_plain
+from stoker.collate import Allocate, is_plain
 from stoker.frontend.nesting import locate
 from stoker.io.sources.pixels import ArrayPixels
-from stoker.order.chunks import Chunk
+from stoker.order.chunks import Chunk, MakeBatch
 from stoker.plan import Plan
 from stoker.rng.draws import Ints
-from stoker.runtime.executors.python import PythonStage
+from stoker.runtime.counters import Counters
+from stoker.runtime.executors.base import Task
 
 
 @dataclass
-class _Flight:
+class _Conversion:
+    """Consecutive batches that the core is converting into one buffer of `size` bytes."""
+
     size: int
-    deliveries: list[Delivery]
+    tasks: list[Task]
 
 
-class Conversion:
+class ArrayPath:
     def __init__(
-        self, plan: Plan, threads: Threads, python: PythonStage, in_full: Callable[[Chunk], Any]
+        self, plan: Plan, allocate: Allocate, counters: Counters, fallback: MakeBatch
     ) -> None:
-        """`in_full` makes a batch the long way, which deals with whatever is unusual."""
-        source, form = plan.program.branches[0].source, plan.stacked
+        """`fallback` makes a batch with an unusual index or target, or raises its error."""
+        self._plan = plan
+        self._allocate = allocate
+        self._counters = counters
+        self._fallback = fallback
+        self._finished: Ticket | None = None
+
+    def gather(self, chunk: Chunk) -> Any:
+        """Picks one batch's rows out of TensorDatasets."""
+        program = self._plan.program
+        located = locate(program.root, chunk.indices)
+        if not located or sum(len(rows) for _, rows, _ in located) < len(chunk):
+            return self._fallback(chunk)
+        self._counters.core += len(chunk)
+        parts = [
+            [self._select(tensor, indices) for tensor in program.branches[branch].tensors or ()]
+            for branch, _, indices in located
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort(np.concatenate([rows for _, rows, _ in located]))
+        return [self._select(torch.cat(field), order) for field in zip(*parts, strict=True)]
+
+    def convert(self, chunks: Iterator[Chunk], threads: Threads) -> Iterator[Task]:
+        """Has the core's threads convert an array's images, a few megabytes ahead of the loop."""
+        conversions = chain.from_iterable(self._convert_chunk(chunk, threads) for chunk in chunks)
+        return chain.from_iterable(conversion.tasks for conversion in in_flight(conversions))
+
+    def _select(self, tensor: torch.Tensor, indices: Any) -> torch.Tensor:
+        chosen = torch.tensor(indices, device=tensor.device)
+        if not is_plain(tensor):
+            return tensor.index_select(0, chosen).contiguous()
+        output = self._allocate((len(indices), *tensor.shape[1:]), tensor.dtype)
+        return torch.index_select(tensor, 0, chosen, out=output)
+
+    def _convert_chunk(self, chunk: Chunk, threads: Threads) -> Iterator[_Conversion]:
+        source, spec = self._plan.program.branches[0].source, self._plan.stacked
         assert source is not None
         assert isinstance(source.pixels, ArrayPixels)
-        assert form is not None
-        self._root, self._pixels, self._targets = plan.program.root, source.pixels, source.targets
-        self._shape = (form.channels, *source.pixels.images.shape[2:])
-        self._sample_bytes = int(np.prod(self._shape)) * form.dtype.itemsize
-        self._interleaved = plan.options.channels_last
-        self._form, self._output = form, form.output(self._interleaved)
-        self._threads, self._python, self._in_full = threads, python, in_full
-        self._landed: Ticket | None = None
-
-    def deliveries(self, chunks: Iterator[Chunk]) -> Iterator[Delivery]:
-        flights = chain.from_iterable(map(self._launch, chunks))
-        return chain.from_iterable(flight.deliveries for flight in in_flight(flights))
-
-    def _launch(self, chunk: Chunk) -> Iterator[_Flight]:
+        assert spec is not None
+        images, channels_last = source.pixels.images, self._plan.options.channels_last
+        shape = (spec.channels, *images.shape[2:])
+        sample_bytes = int(np.prod(shape)) * spec.dtype.itemsize
         try:
-            places, targets = self._look_up(chunk)
+            indices, targets = self._look_up(chunk)
+            places = source.pixels.places(indices) if sample_bytes else None
         except Exception:
-            yield _Flight(0, [partial(self._in_full, batch) for batch in chunk.batches()])
+            places = None
+        if places is None:
+            yield _Conversion(0, [partial(self._fallback, batch) for batch in chunk.batches()])
             return
-        bounds, first = chunk.bounds, 0
-        for last in range(1, len(bounds)):
-            size = (bounds[last] - bounds[first]) * self._sample_bytes
-            # Each batch must begin where a freshly allocated tensor could.
-            if size >= BYTES_IN_A_FLIGHT or size % ALIGNMENT or last == len(bounds) - 1:
-                yield _Flight(size, self._start(places, targets, bounds[first : last + 1], size))
-                first = last
+
+        def finish(ticket: Ticket, output: OutputBuffer, first: int, begin: int, end: int) -> Any:
+            if ticket is not self._finished:
+                threads.wait(ticket)
+                self._finished = ticket
+            self._counters.core += end - begin
+            offset = (begin - first) * sample_bytes
+            batch = output.images(offset, (end - begin, *shape), spec, channels_last)
+            if targets is None:
+                return batch
+            return [batch, torch.from_numpy(targets[begin:end].copy())]
+
+        output_spec = spec.output(channels_last)
+        for bounds in _split_by_size(chunk.bounds, sample_bytes):
+            first, last = bounds[0], bounds[-1]
+            size = (last - first) * sample_bytes
+            output = OutputBuffer(self._allocate, size)
+            ticket = threads.pool.convert(images, places[first:last], output_spec, output.bytes)
+            tasks = (partial(finish, ticket, output, first, *span) for span in pairwise(bounds))
+            yield _Conversion(size, list(tasks))
+            # The buffer can be used again as soon as the loop has dropped its batches.
+            del output, ticket
 
     def _look_up(self, chunk: Chunk) -> tuple[Ints, NDArray[Any] | None]:
-        ((_, rows, indices),) = locate(self._root, chunk.indices)
-        targets = None if self._targets is None else self._targets.take(indices)
-        is_whole = len(rows) == len(chunk) and np.diff(chunk.bounds).all() and self._sample_bytes
-        if not is_whole or isinstance(targets, list):
+        """Returns the chunk's indices in the array, and its targets. Anything unusual raises."""
+        program = self._plan.program
+        source = program.branches[0].source
+        assert source is not None
+        ((_, rows, indices),) = locate(program.root, chunk.indices)
+        targets = None if source.targets is None else source.targets.take(indices)
+        if len(rows) < len(chunk) or not np.diff(chunk.bounds).all() or isinstance(targets, list):
             raise ValueError("an index, a batch or a target is unusual")
-        return self._pixels.places(indices), None if targets is None else np.asarray(targets)
-
-    def _start(
-        self, places: Ints, targets: NDArray[Any] | None, bounds: list[int], size: int
-    ) -> list[Delivery]:
-        canvas, first = OutputBuffer(self._python.allocate, size), bounds[0]
-        ticket = self._threads.pool.convert(
-            self._pixels.images, places[first : bounds[-1]], self._output, canvas.bytes
-        )
-
-        def deliver(begin: int, end: int) -> Any:
-            if ticket is not self._landed:
-                self._threads.wait(ticket)
-                self._landed = ticket
-            self._python.tally.core += end - begin
-            offset, shape = (begin - first) * self._sample_bytes, (end - begin, *self._shape)
-            batch = canvas.images(offset, shape, self._form, self._interleaved)
-            return (
-                batch if targets is None else [batch, torch.from_numpy(targets[begin:end].copy())]
-            )
-
-        return [partial(deliver, *span) for span in pairwise(bounds)]
+        return indices, None if targets is None else np.asarray(targets)
 
 
-def gather(python: PythonStage, chunk: Chunk) -> Any:
-    program = python.plan.program
-    located = locate(program.root, chunk.indices)
-    if not located or sum(len(rows) for _, rows, _ in located) < len(chunk):
-        return python.batch(chunk)
-    python.tally.core += len(chunk)
-    parts = [
-        [_select(python, tensor, indices) for tensor in program.branches[branch].tensors or ()]
-        for branch, _, indices in located
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    order = np.argsort(np.concatenate([rows for _, rows, _ in located]))
-    return [_select(python, torch.cat(field), order) for field in zip(*parts, strict=True)]
-
-
-def _select(python: PythonStage, tensor: torch.Tensor, indices: Any) -> torch.Tensor:
-    chosen = torch.tensor(indices, device=tensor.device)
-    if not is_plain(tensor):
-        return tensor.index_select(0, chosen).contiguous()
-    output = python.allocate((len(indices), *tensor.shape[1:]), tensor.dtype)
-    return torch.index_select(tensor, 0, chosen, out=output)
+def _split_by_size(bounds: list[int], sample_bytes: int) -> Iterator[list[int]]:
+    """Yields the bounds of runs of batches that can share one buffer."""
+    first = 0
+    for last in range(1, len(bounds)):
+        size = (bounds[last] - bounds[first]) * sample_bytes
+        # Each batch must begin where a freshly allocated tensor could.
+        if size >= BYTES_IN_A_FLIGHT or size % ALIGNMENT or last == len(bounds) - 1:
+            yield bounds[first : last + 1]
+            first = last

@@ -1,31 +1,41 @@
-"""Batches of an iterable dataset, and resuming one."""
+"""The iterable executor: batches an iterable dataset's items, and resumes the dataset."""
 
 import math
 import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice, repeat
 from typing import Any
 
-from stoker.collate import Allocate, collate, collate_into
+import torch
+from torch.utils.data import DataLoader
+
+from stoker.collate import collate, collate_into
 from stoker.errors import add_context
 from stoker.frontend.datasets import lower
 from stoker.frontend.generators import OwnedGenerators
 from stoker.frontend.walk import reachable
-from stoker.order import dataset_state
 from stoker.order.buffer import DEFAULT_BUFFER, shuffled
-from stoker.order.dataset_state import is_stateful, load_own_states, own_states
-from stoker.order.packing import plain
-from stoker.order.progress import Progress
+from stoker.order.user_state import (
+    is_hugging_face_stream,
+    is_stateful,
+    load_own_states,
+    own_states,
+    persistent_states,
+    to_plain,
+)
 from stoker.rng import unseeded
 from stoker.rng.generators import Library, PrivateStream, Snapshot, seed_batch
 from stoker.rng.owned import seed_generator
 from stoker.rng.seeds import stream_seed
-from stoker.runtime.counters import Counters
+from stoker.runtime.batch import Batch
+from stoker.runtime.executors.base import Executor, Resources, Task
 
 
 @dataclass(frozen=True)
 class Batching:
+    """The loader's arguments that say how an iterable's items become batches."""
+
     batch_size: int | None
     drop_last: bool
     collate_fn: Callable[[Any], Any]
@@ -35,17 +45,44 @@ class Batching:
 
 @dataclass(frozen=True)
 class Seeding:
+    """Where the seeds of one process's share of a pass come from."""
+
     # The pass's seed, the rank and the worker's number.
     key: tuple[int, int, int]
     # Seeds the global generators. Unlike `key`, it may do that alike on all ranks or workers.
     reseed: Callable[[], None]
+    # See `GlobalKeys.advances`.
     advances: tuple[Library, ...] = ()
 
 
-class IterableBatches:
-    """One reader's. The dataset's code sees one random stream for the whole pass.
+class IterableExecutor(Executor[None]):
+    """An iterable dataset has no order but its own, so its tasks go on until it ends."""
 
-    Reseeding for each item would break datasets that seed themselves so that workers agree.
+    def __init__(self, batches: Iterator[Any], resources: Resources) -> None:
+        """`batches` is an `IterableReader`, or comes from `read_data_pipe`."""
+        super().__init__(resources)
+        self._batches = batches
+
+    def tasks(self, order: None, run_ahead: bool) -> Iterator[Task]:
+        return repeat(self._batches.__next__)
+
+    def run(self, task: Task) -> Batch:
+        batch = super().run(task)
+        if isinstance(batch.error, StopIteration):
+            batch.error, batch.is_end = None, True
+        return batch
+
+
+def read_data_pipe(pipe: Any, arguments: dict[str, Any], seed: int) -> Iterator[Any]:
+    """torch shards and seeds a DataPipe only if its own loader is given the pipe itself."""
+    return iter(DataLoader(pipe, generator=torch.Generator().manual_seed(seed), **arguments))
+
+
+class IterableReader:
+    """Reads and collates one process's copy of the dataset.
+
+    The dataset's code sees one random stream for the whole pass. Reseeding for each item would
+    break datasets that seed themselves so that workers agree.
     """
 
     def __init__(
@@ -53,16 +90,15 @@ class IterableBatches:
         dataset: Any,
         batching: Batching,
         seeding: Seeding,
-        allocate: Allocate,
-        tally: Counters,
+        resources: Resources,
         report: dict[str, Any] | None = None,
     ) -> None:
         """It goes on from `report`, which is what this reader gave in the run that was saved."""
         self._dataset = dataset
         self._batching = batching
         self._seeding = seeding
-        self._allocate = allocate
-        self._tally = tally
+        self._allocate = resources.allocate_batch
+        self._counters = resources.counters
         self._saved = report or {}
         self._generators = OwnedGenerators(lower(dataset), batching.collate_fn).search()
         self._stream = PrivateStream(self._seed, seeding.advances)
@@ -77,7 +113,7 @@ class IterableBatches:
         # Whether the dataset's own state falls short of saying where the pass is.
         self._needs_replay = bool(batching.shuffle or "replay" in self._saved.get("resumes_by", ""))
 
-    def __iter__(self) -> "IterableBatches":
+    def __iter__(self) -> "IterableReader":
         return self
 
     def __next__(self) -> Any:
@@ -86,7 +122,7 @@ class IterableBatches:
         if len(items) < ((size or 1) if self._batching.drop_last else 1):
             raise StopIteration
         self._batches_made += 1
-        self._tally.python += len(items)
+        self._counters.python += len(items)
         with Snapshot():
             seed = stream_seed(*self._seeding.key, self._batches_made)
             seed_batch(seed, self._generators.of_collate)
@@ -97,7 +133,10 @@ class IterableBatches:
             )
 
     def report(self, most_bytes: float = math.inf) -> bytes | None:
-        """Where it is, if the dataset or its iterator keeps a state. Saved states hold this."""
+        """Says where the reader is, if the dataset or its iterator keeps a state.
+
+        Saved states hold this, so its keys and values are frozen.
+        """
         iterator = None if self._iterator is self._dataset else self._iterator
         if self._items is None or not (is_stateful(self._dataset) or is_stateful(iterator)):
             return None
@@ -105,7 +144,9 @@ class IterableBatches:
         if not self._is_too_large:
             states = own_states(self._dataset), own_states(iterator)
             has_drawn = self._stream.drawn or (self._scope is not None and self._scope.was_used)
-            report = _report(place, self._first_states, *states, self._has_ended and any(states))
+            report = _make_report(
+                place, self._first_states, *states, self._has_ended and any(states)
+            )
             if self._has_failed or not any(states):
                 report["resumes_by"] = "replay"
             elif self._needs_replay or has_drawn:
@@ -114,7 +155,7 @@ class IterableBatches:
             self._is_too_large = len(packed) > most_bytes
             if not self._is_too_large:
                 return packed
-        return pickle.dumps(_report(place, [], [], [], False) | {"resumes_by": "replay"})
+        return pickle.dumps(_make_report(place, [], [], [], False) | {"resumes_by": "replay"})
 
     def _seed(self) -> None:
         self._seeding.reseed()
@@ -157,13 +198,13 @@ class IterableBatches:
             if "items" in self._saved:
                 items += islice(self._resume(), 1)
                 return
-            if not dataset_state.is_hugging_face_stream(self._dataset):
+            if not is_hugging_face_stream(self._dataset):
                 load_own_states(self._dataset, self._saved.get("dataset", []))
-            self._first_states = dataset_state.lasting_states(self._dataset)
+            self._first_states = persistent_states(self._dataset)
             items += self._open_whole_pass()
         finally:
             # It would otherwise start from the loaded place in every later pass too.
-            for stream in filter(dataset_state.is_hugging_face_stream, held):
+            for stream in filter(is_hugging_face_stream, held):
                 stream.load_state_dict(None)
 
     def _open(self, iterator_states: list[Any] | None = None) -> Iterator[Any]:
@@ -175,7 +216,7 @@ class IterableBatches:
         return self._items
 
     def _open_whole_pass(self) -> list[Any]:
-        """The first item. A state from the end of a pass can make the next iteration empty."""
+        """Returns the first item. A state from the end of a pass can make one iteration empty."""
         start = Snapshot()
         if first := list(islice(self._open(), 1)):
             return first
@@ -202,57 +243,12 @@ class IterableBatches:
         read = len(self._open_whole_pass())
         assert self._items is not None
         read += sum(1 for _ in islice(self._items, max(0, self._items_read - 1)))
-        is_there = plain(own_states(self._dataset)) == plain(self._saved["dataset"])
+        is_there = to_plain(own_states(self._dataset)) == to_plain(self._saved["dataset"])
         return read == self._items_read and (is_there or self._saved["resumes_by"] == "replay")
 
 
-def _report(
+def _make_report(
     place: dict[str, int], first: list[Any], now: list[Any], iterator: list[Any], has_ended: bool
 ) -> dict[str, Any]:
     states = {"dataset_at_start": first, "dataset": now, "iterator": iterator}
     return {**place, **states, "has_ended": has_ended, "resumes_by": "state"}
-
-
-class Counted:
-    """An iterable has no indices to skip, so it resumes by making the delivered batches again.
-
-    That is left to its readers if they have reported their places.
-    """
-
-    def __init__(self, batches: Iterator[Any], progress: Progress) -> None:
-        self._batches = batches
-        self._progress = progress
-        has_places = any(report and "items" in report for report in progress.start.reports)
-        self._to_skip = 0 if has_places else progress.start.batches
-
-    def __iter__(self) -> "Counted":
-        return self
-
-    def __next__(self) -> Any:
-        while self._to_skip:
-            next(self._batches)
-            self._to_skip -= 1
-        batch = next(self._batches)
-        self._progress.taken += 1
-        return batch
-
-
-def most_batches(length: int, batch_size: int | None, workers: int) -> int:
-    """That `length` items can make, where each worker's last batch may be short."""
-    size = batch_size or 1
-    return min(length, (length + max(1, workers) * (size - 1)) // size)
-
-
-def warn_beyond(batches: Iterator[Any], most: int, warn: Callable[[str], None]) -> Iterator[Any]:
-    numbers = count(1)
-
-    def check(batch: Any) -> Any:
-        if next(numbers) == most + 1:
-            warn(
-                f"the iterable dataset has given more than the {most:,} batches that its length "
-                "allows. Each worker reads all of it unless it shards itself by get_worker_info(). "
-                "If it does not, wrap it in stoker.Stream."
-            )
-        return batch
-
-    return map(check, batches)

@@ -1,49 +1,65 @@
-"""The Python stage: the user's own code, run under the right seeds, with errors that say where."""
+"""The Python executor: runs the user's code under the right seeds, with errors that say where."""
 
-from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Sized
 from functools import cached_property, partial
 from typing import Any
 
 from PIL import Image
 
 from stoker.collate import Allocate, collate, collate_into, is_default
-from stoker.errors import MixedSizesError, add_context, printable
+from stoker.errors import MixedSizesError, add_context, list_some, printable
 from stoker.frontend.generators import OwnedGenerators
 from stoker.frontend.nesting import locate
 from stoker.frontend.sources import path_in
 from stoker.frontend.stock import has_own_batch_fetch
-from stoker.order.chunks import Chunk
+from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import LeafPlan, Plan
 from stoker.rng.generators import START, Position, Snapshot, seed_batch, seed_sample
-from stoker.runtime.counters import Counters
+from stoker.runtime.batch import Skipped
+from stoker.runtime.executors.base import Executor, Resources, Task
 from stoker.runtime.finish import allocate_channels_last
-from stoker.runtime.skips import Skipped
 
-# Stands in a list of samples for one that on_error="skip" leaves out.
+# In a list of samples, this takes the place of one that on_error="skip" leaves out.
 SKIPPED = object()
 
 
-class AbandonedError(Exception):
+class PassAbandonedError(Exception):
     """Nobody is waiting for this batch any more."""
 
 
-@dataclass
-class PythonStage:
-    """Its methods reseed the global generators; all but `batch` leave restoring to the caller."""
+class PythonExecutor(Executor[Order]):
+    """Makes each sample by `dataset[index]`, or by a Stream's transform."""
 
-    plan: Plan
-    allocate: Allocate
-    tally: Counters
-    is_abandoned: Callable[[], bool] = bool
-    _samples_begun: int = 0
+    def __init__(self, plan: Plan, resources: Resources) -> None:
+        super().__init__(resources, plan.options.destination)
+        self._python = PythonStage(plan, resources, self._skipped)
+
+    def tasks(self, order: Order, run_ahead: bool) -> Iterator[Task]:
+        return (partial(self._python.batch, chunk) for chunk in single_batches(order))
+
+
+class PythonStage:
+    """Calls the user's dataset, transforms and `collate_fn`, for the native executor too.
+
+    Its methods reseed the global generators. All but `batch` leave restoring them to the caller.
+    """
+
+    def __init__(self, plan: Plan, resources: Resources, skipped: list[Skipped]) -> None:
+        """Samples that `on_error="skip"` leaves out are added to `skipped`."""
+        self.plan = plan
+        self.tally = resources.counters
+        self._program = plan.sample_program
+        self._allocate = resources.allocate_batch
+        self._is_abandoned = resources.is_abandoned
+        self._skipped = skipped
+        self._samples_begun = 0
 
     @cached_property
     def _generators(self) -> OwnedGenerators:
-        return OwnedGenerators(self.plan.program, self.plan.options.collate_fn).search()
+        return OwnedGenerators(self._program, self.plan.options.collate_fn).search()
 
     def batch(self, chunk: Chunk) -> Any:
-        dataset = self.plan.program.dataset
+        dataset = self._program.dataset
         with Snapshot():
             if self.plan.options.batched and has_own_batch_fetch(dataset):
                 return self.collate(chunk, self._fetch_at_once(chunk))
@@ -53,9 +69,9 @@ class PythonStage:
         self._begin(seed, index)
         self.tally.python += 1
         try:
-            return self.plan.program.dataset[index]
+            return self._program.dataset[index]
         except Exception as error:
-            if self._is_skipped(error, index):
+            if self._try_to_skip(error, index):
                 return SKIPPED
             raise
 
@@ -77,7 +93,7 @@ class PythonStage:
                 return image
             return image, target if relabel is None else relabel(target)
         except Exception as error:
-            if self._is_skipped(error, draw[0]):
+            if self._try_to_skip(error, draw[0]):
                 return SKIPPED
             raise
 
@@ -106,18 +122,18 @@ class PythonStage:
             if isinstance(error, MixedSizesError) and len(samples) == len(indices):
                 error.blame(*(self._name(indices[position]) for position in error.positions))
             else:
-                add_context(error, f"cannot collate {_listed(list(indices))}")
-            _refuse_stop(error)
+                add_context(error, f"cannot collate {_name_samples(list(indices))}")
+            _refuse_stop_iteration(error)
             raise
 
     @property
     def _allocate_stacks(self) -> Allocate:
         if self.plan.options.channels_last:
-            return partial(allocate_channels_last, self.allocate)
-        return self.allocate
+            return partial(allocate_channels_last, self._allocate)
+        return self._allocate
 
     def _path(self, index: Any) -> str | None:
-        program = self.plan.program
+        program = self._program
         for branch, _, indices in locate(program.root, [index]):
             if (path := path_in(program.branches[branch], int(indices[0]))) is not None:
                 return str(path)
@@ -128,9 +144,9 @@ class PythonStage:
         return sample if path is None else f"{printable(path)} ({sample})"
 
     def _begin(self, seed: int, index: Any = None, at: Position = START) -> None:
-        """Without an index, for a whole batch."""
-        if self.is_abandoned():
-            raise AbandonedError
+        """Seeds the generators for a sample or, without an index, for a whole batch."""
+        if self._is_abandoned():
+            raise PassAbandonedError
         self._samples_begun += 1
         if self._samples_begun == 2:
             self._generators.search_again()
@@ -140,9 +156,9 @@ class PythonStage:
             seed_sample(seed, self._generators.of_sample(index), at)
 
     def _fetch(self, indices: list[Any], seed: int) -> Any:
-        """A dataset's own `__getitems__`."""
+        """Calls the dataset's own `__getitems__`."""
         self._begin(seed)
-        return self.plan.program.dataset.__getitems__(indices)
+        return self._program.dataset.__getitems__(indices)
 
     def _fetch_at_once(self, chunk: Chunk) -> Any:
         self.tally.python += len(chunk)
@@ -150,8 +166,8 @@ class PythonStage:
             return self._fetch(chunk.index_list(), chunk.batch_seed())
         except Exception as error:
             if not self._may_skip(error):
-                add_context(error, f"cannot load {_listed(chunk.index_list())}")
-                _refuse_stop(error)
+                add_context(error, f"cannot load {_name_samples(chunk.index_list())}")
+                _refuse_stop_iteration(error)
                 raise
         good = [draw[0] for draw in chunk.draws() if self._fetch_one(*draw) is not SKIPPED]
         return self._fetch(good, chunk.batch_seed()) if good else [SKIPPED] * len(chunk)
@@ -160,33 +176,33 @@ class PythonStage:
         try:
             return self._fetch([index], seed)[0]
         except Exception as error:
-            if self._is_skipped(error, index):
+            if self._try_to_skip(error, index):
                 return SKIPPED
             raise
 
     def _substitute(self, chunk: Chunk) -> tuple[Any, Any]:
-        """An index and its sample, for a batch that has lost all its own."""
-        dataset = self.plan.program.dataset
+        """Returns an index and its sample, for a batch that has lost all its own."""
+        dataset = self._program.dataset
         load = self._fetch_one if has_own_batch_fetch(dataset) else self.sample
         for index, seed in chunk.substitutes(len(dataset) if isinstance(dataset, Sized) else 0):
             if (sample := load(index, seed)) is not SKIPPED:
                 return index, sample
         raise RuntimeError(
-            f"{_listed(chunk.index_list())} cannot be loaded, and neither can any sample that was "
-            f"tried instead. The last failure was {self.tally.skipped[-1].reason}\nCheck that the "
-            'storage is still there, or use on_error="raise" to see the first error.'
+            f"{_name_samples(chunk.index_list())} cannot be loaded, and neither can any sample "
+            f"that was tried instead. The last failure was {self._skipped[-1].reason}\nCheck that "
+            'the storage is still there, or use on_error="raise" to see the first error.'
         )
 
     def _may_skip(self, error: Exception) -> bool:
         return self.plan.options.skips_errors and not isinstance(
-            error, MemoryError | AbandonedError
+            error, MemoryError | PassAbandonedError
         )
 
-    def _is_skipped(self, error: Exception, index: Any) -> bool:
-        """Records the error, or else prepares it for being raised."""
+    def _try_to_skip(self, error: Exception, index: Any) -> bool:
+        """Records the sample as skipped if allowed. Otherwise it names the sample in the error."""
         path, way_out = self._path(index), ""
         if self._may_skip(error):
-            self.tally.skipped.append(
+            self._skipped.append(
                 Skipped(index, path, printable(f"{type(error).__name__}: {error}"))
             )
             return True
@@ -195,15 +211,14 @@ class PythonStage:
         elif isinstance(error, OSError) and not isinstance(error, ConnectionError) and path:
             way_out = 'Replace the file, or pass on_error="skip" to leave such files out.'
         add_context(error, f"cannot load {self._name(index)}", way_out)
-        _refuse_stop(error)
+        _refuse_stop_iteration(error)
         return False
 
 
-def _refuse_stop(error: Exception) -> None:
+def _refuse_stop_iteration(error: Exception) -> None:
     if isinstance(error, StopIteration):
         raise RuntimeError(f"StopIteration would have ended the epoch early: {error}") from error
 
 
-def _listed(indices: list[Any]) -> str:
-    shown = ", ".join(printable(index)[:40] for index in indices[:8])
-    return f"samples {shown}" + (f" and {len(indices) - 8} more" if len(indices) > 8 else "")
+def _name_samples(indices: list[Any]) -> str:
+    return f"samples {list_some((printable(index)[:40] for index in indices), 8)}"

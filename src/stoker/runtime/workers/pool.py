@@ -1,4 +1,4 @@
-"""Worker processes, run by an inner torch DataLoader."""
+"""A pool of worker processes. An inner torch DataLoader starts, feeds and stops them."""
 
 import gc
 import itertools
@@ -21,18 +21,18 @@ from stoker.runtime.workers.process import (
     WorkerDataset,
     WorkerPass,
     start_worker,
-    unchanged,
 )
-from stoker.runtime.workers.result import INBOXES, WorkerResult
-from stoker.runtime.workers.shared_memory import Inbox
+from stoker.runtime.workers.result import RECEIVERS, WorkerResult
+from stoker.runtime.workers.shared_memory import SegmentReceiver
+from stoker.system.forks import register_at_fork
 from stoker.system.interrupts import ctrl_c_postponed
 
 # How long a worker may take to finish its sample once it has been told to stop.
 _GRACE_SECONDS = 0.5
 
 _numbers = itertools.count(1)
-_crews: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
-# If the garbage collector reached a crew's queues first, its workers would never hear "stop".
+_pools: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
+# If the garbage collector reached a pool's queues first, its workers would never hear "stop".
 _queues_in_use: dict[int, Any] = {}
 # The threads that are starting workers.
 _starting: set[int] = set()
@@ -51,7 +51,7 @@ class WorkerSettings:
     worker_init_fn: Callable[[int], None] | None
 
 
-class _Feed:
+class _TaskSampler:
     """The inner loader's sampler, which each pass fills with its own tasks."""
 
     tasks: Iterable[tuple[int, Chunk]] = ()
@@ -64,44 +64,44 @@ class WorkerPool:
     """Serves one pass at a time. The processes start with the first, and again after `stop`."""
 
     def __init__(
-        self, make_host: Callable[[int, Signals], WorkerDataset], settings: WorkerSettings
+        self, make_dataset: Callable[[int, Signals], WorkerDataset], settings: WorkerSettings
     ) -> None:
         self._running: Any = None
         self._number = next(_numbers)
-        self._inbox: Inbox | None = None
+        self._receiver: SegmentReceiver | None = None
         context = settings.multiprocessing_context or torch.multiprocessing
         self._signals = Signals(context, settings.num_workers)
-        self._feed = _Feed()
-        self._host = make_host(self._number, self._signals)
+        self._sampler = _TaskSampler()
+        self._dataset = make_dataset(self._number, self._signals)
         self._settings = settings
         self._loader: DataLoader[Any] | None = None
         self.process = os.getpid()
-        _crews.add(self)
+        _pools.add(self)
 
     @property
     def is_busy(self) -> bool:
-        """Whether a pass has the workers, or the process that this one was forked from."""
-        return self.process != os.getpid() or self._signals.turn != 0
+        """Whether the workers belong to a pass, or to the process that this one was forked from."""
+        return self.process != os.getpid() or self._signals.pass_id != 0
 
     @property
     def is_running(self) -> bool:
         return self._running is not None
 
-    def serves(self, turn: int) -> bool:
-        return self._running is not None and self._signals.turn == turn != 0
+    def serves(self, pass_id: int) -> bool:
+        return self._running is not None and self._signals.pass_id == pass_id != 0
 
     def begin(self, run: WorkerPass, tasks: Iterable[Chunk]) -> int:
-        """Takes the workers from whichever pass had them. Returns the turn of the new one."""
+        """Takes the workers from whichever pass had them. Returns the new pass's number."""
         if self._running is not None and not all(w.is_alive() for w in self._running._workers):
-            # Killed between passes, so no work is lost.
+            # A worker was killed between passes, so no work is lost.
             self.stop()
-        turn = next(_numbers)
-        self._signals.announce(turn, run)
-        self._feed.tasks = zip(itertools.repeat(turn), tasks)
+        pass_id = next(_numbers)
+        self._signals.announce(pass_id, run)
+        self._sampler.tasks = zip(itertools.repeat(pass_id), tasks)
         if self._loader is None:
-            self._inbox = INBOXES[self._number] = Inbox()
-            self._loader = self._inner_loader(workers_seed(*run.key))
-            self._host.first_pass = run
+            self._receiver = RECEIVERS[self._number] = SegmentReceiver()
+            self._loader = self._create_loader(workers_seed(*run.key))
+            self._dataset.first_pass = run
             self._signals.seeds.clear()
         try:
             with starting_workers() if self._running is None else nullcontext():
@@ -110,20 +110,20 @@ class WorkerPool:
             self.stop()
             raise
         _queues_in_use[self._number] = self._running._index_queues
-        return turn
+        return pass_id
 
     def receive(self) -> WorkerResult | None:
         try:
-            parcel: WorkerResult | None = next(self._running, None)
+            result: WorkerResult | None = next(self._running, None)
         except BaseException:
             self.stop()
             raise
-        return parcel
+        return result
 
-    def end(self, turn: int) -> None:
-        if self.serves(turn):
+    def end(self, pass_id: int) -> None:
+        if self.serves(pass_id):
             self._signals.announce(0)
-            self._feed.tasks = ()
+            self._sampler.tasks = ()
             if not self._settings.persistent_workers:
                 self.stop()
 
@@ -132,39 +132,44 @@ class WorkerPool:
         if running is None:
             return
         self._signals.announce(0)
-        self._feed.tasks = ()
-        impatience = threading.Timer(_GRACE_SECONDS, _terminate, [running._workers])
-        impatience.daemon = True
+        self._sampler.tasks = ()
+        killer = threading.Timer(_GRACE_SECONDS, _terminate, [running._workers])
+        killer.daemon = True
         try:
             if not _is_exiting():
-                impatience.start()
+                killer.start()
             running._shutdown_workers()
         finally:
-            impatience.cancel()
-            self._inbox = None
+            killer.cancel()
+            self._receiver = None
             _queues_in_use.pop(self._number, None)
 
     def __del__(self) -> None:
         self.stop()
 
-    def _inner_loader(self, seed: int) -> DataLoader[Any]:
-        host: Any = self._host
+    def _create_loader(self, seed: int) -> DataLoader[Any]:
+        dataset: Any = self._dataset
         arguments: dict[str, Any] = vars(self._settings) | {
             "worker_init_fn": partial(start_worker, self._settings.worker_init_fn),
-            "sampler": None if isinstance(host, IterableDataset) else self._feed,
+            "sampler": None if isinstance(dataset, IterableDataset) else self._sampler,
         }
         generator = torch.Generator().manual_seed(seed)
-        return DataLoader(host, None, collate_fn=unchanged, generator=generator, **arguments)
+        return DataLoader(dataset, None, collate_fn=_unchanged, generator=generator, **arguments)
 
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
+    """Wraps the forks that start workers, so that they lose no Ctrl-C and free no garbage."""
     _starting.add(threading.get_ident())
     try:
         with ctrl_c_postponed():
             yield
     finally:
         _starting.discard(threading.get_ident())
+
+
+def _unchanged(result: Any) -> Any:
+    return result
 
 
 def _is_exiting() -> bool:
@@ -177,14 +182,15 @@ def _terminate(workers: list[Any]) -> None:
 
 
 def _leave_workers_to_the_parent() -> None:
+    """Runs in every forked child, which must not stop the workers that it sees."""
     if threading.get_ident() in _starting:
         # The parent's garbage may hold CUDA tensors, and freeing one aborts a forked process.
         gc.freeze()
     _starting.clear()
-    for crew in list(_crews):
-        if crew._running is not None:
-            crew._running._shutdown = True
-            crew._running = crew._loader = None
+    for pool in list(_pools):
+        if pool._running is not None:
+            pool._running._shutdown = True
+            pool._running = pool._loader = None
 
 
-os.register_at_fork(after_in_child=_leave_workers_to_the_parent)
+register_at_fork(after_in_child=_leave_workers_to_the_parent)

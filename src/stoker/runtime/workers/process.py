@@ -1,4 +1,7 @@
-"""What runs inside a worker process: the datasets that the inner torch loader is given."""
+"""What runs inside a worker process: the datasets that the pool's torch loader is given.
+
+Each hosts an executor, and packs its batches for the way back.
+"""
 
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -8,43 +11,56 @@ from functools import cached_property, partial
 from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from stoker.backends.buffers import BufferPool
 from stoker.cache.stores import Stores
 from stoker.frontend.datasets import lower
-from stoker.order.agreement import Key
-from stoker.order.chunks import Chunk
-from stoker.order.dataset_state import MOST_BYTES_IN_A_REPORT, load_own_states, own_states
+from stoker.order.agreement import SeedKey
+from stoker.order.chunks import Chunk, ListedOrder
+from stoker.order.state import Report
+from stoker.order.user_state import load_own_states, own_states
 from stoker.plan import PlanOptions
 from stoker.rng.generators import reseed, reseed_library, set_initial_seed
 from stoker.rng.seeds import apart, stream_seed
+from stoker.runtime.batch import Batch
 from stoker.runtime.counters import Counters
-from stoker.runtime.executors.iterable import Batching, IterableBatches, Seeding
-from stoker.runtime.runner import Runner, checked_plan
+from stoker.runtime.executors.base import Resources
+from stoker.runtime.executors.factory import IndexedExecutor, create_executor
+from stoker.runtime.executors.iterable import Batching, IterableExecutor, IterableReader, Seeding
+from stoker.runtime.planner import plan_dataset
 from stoker.runtime.standin import StandIns
-from stoker.runtime.workers.result import PackedResult, Report
-from stoker.runtime.workers.seeds import PINNED, InitialSeeds, SeedBoard, run_worker_init
-from stoker.runtime.workers.shared_memory import Outbox
+from stoker.runtime.workers.result import PackedResult
+from stoker.runtime.workers.seeds import (
+    CONSTANT_SEED_WARNING,
+    InitialSeeds,
+    SeedTable,
+    run_worker_init,
+)
+from stoker.runtime.workers.shared_memory import SegmentPool
+
+# A worker sends its dataset's state with every batch, so a larger one would slow loading down.
+_MOST_BYTES_IN_A_REPORT = 1 << 18
 
 
 @dataclass(frozen=True)
 class WorkerPass:
-    """What workers need to know of a pass, besides its tasks."""
+    """What workers need to know of a pass, besides its chunks."""
 
     seed: int
     rank: int
-    # For the workers' own seeds, in place of those two. It may be the same on several ranks.
-    key: Key
-    # Mixed into the seeds that a worker_init_fn has set, which persistent workers run only once.
+    # The workers' own seeds come from this instead of those two. Several ranks may share it.
+    key: SeedKey
+    # This is mixed into the seeds set by a worker_init_fn, which persistent workers run only once.
     salt: int = 0
     has_other_ranks: bool = False
-    # For workers that start with this pass: those of the saved run, and whose turn was next.
+    # Workers that start with this pass go on from these reports, and from this worker's turn.
     reports: Sequence[Any] = ()
     next_reader: int = 0
 
     @classmethod
     def of(cls, seed: int, rank: int) -> "WorkerPass":
-        return cls(seed, rank, Key(seed, rank))
+        return cls(seed, rank, SeedKey(seed, rank))
 
     def report_of(self, reader: int) -> Any:
         return self.reports[reader] if reader < len(self.reports) else None
@@ -55,22 +71,22 @@ class Signals:
 
     def __init__(self, context: Any, workers: int) -> None:
         self._values = context.RawArray("Q", 7)
-        self.seeds = SeedBoard(context, workers)
+        self.seeds = SeedTable(context, workers)
 
-    def announce(self, turn: int, run: WorkerPass | None = None) -> None:
+    def announce(self, pass_id: int, run: WorkerPass | None = None) -> None:
         if run is not None:
             self._values[1:] = run.seed, run.rank, *run.key, run.salt, run.has_other_ranks
-        self._values[0] = turn
+        self._values[0] = pass_id
 
     @property
-    def turn(self) -> int:
-        """The number of the pass that is wanted; 0 when none is."""
+    def pass_id(self) -> int:
+        """The number of the pass whose batches are wanted, or 0 if none are."""
         return int(self._values[0])
 
     @property
     def current(self) -> WorkerPass:
         seed, rank, key_seed, key_rank, salt, has_other_ranks = self._values[1:]
-        return WorkerPass(seed, rank, Key(key_seed, key_rank), salt, bool(has_other_ranks))
+        return WorkerPass(seed, rank, SeedKey(key_seed, key_rank), salt, bool(has_other_ranks))
 
 
 @dataclass(eq=False)
@@ -78,28 +94,39 @@ class WorkerDataset:
     """Only the fields travel to a worker. Everything else is made there, on first use."""
 
     dataset: Any
-    inbox: int
+    pool_id: int
     signals: Signals
+    # How the loader's process pins a batch, if it does.
+    pin: Callable[[Any], Any] = field(default=pin_memory, kw_only=True)
     # The pass for which the processes were started, until they have begun it.
     first_pass: WorkerPass | None = field(default=None, kw_only=True)
     initial_seeds: InitialSeeds | None = field(default=None, kw_only=True)
 
     @cached_property
-    def _outbox(self) -> Outbox:
-        return Outbox()
+    def _segments(self) -> SegmentPool:
+        return SegmentPool()
 
     @cached_property
-    def _tally(self) -> Counters:
+    def _buffers(self) -> BufferPool:
+        return BufferPool()
+
+    @cached_property
+    def _counters(self) -> Counters:
         return Counters()
 
     @cached_property
     def _stand_ins(self) -> StandIns:
-        return StandIns(self._tally)
+        return StandIns(self._counters)
 
-    def _seal(
-        self, make: Callable[[], Any] | None, report: Callable[[], Report | None] = lambda: None
-    ) -> PackedResult:
-        return PackedResult(self.inbox, self._outbox, make, self._tally, report)
+    @cached_property
+    def _warnings(self) -> list[str]:
+        """These go back with the next result."""
+        return []
+
+    def _pack(self, batch: Batch) -> PackedResult:
+        batch.warnings = *batch.warnings, *self._warnings
+        self._warnings.clear()
+        return PackedResult(batch, self._counters.take(), self._segments, self.pool_id, self.pin)
 
     def _begin_pass(self) -> WorkerPass:
         first, self.first_pass = self.first_pass, None
@@ -108,66 +135,75 @@ class WorkerDataset:
 
 @dataclass(eq=False)
 class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
+    """Hosts the native or the Python executor. Its indices are a pass's number and one batch."""
+
     options: PlanOptions
     verdicts: dict[Hashable, int]
     stores: Stores
-    _turn: int = 0
-    _runner: Runner | None = None
-    # Which worker of an uninterrupted pass this one stands for.
+    _pass_id: int = 0
+    _executor: IndexedExecutor | None = None
+    # The worker of an uninterrupted pass whose batches this one makes.
     _reader: int = 0
     _may_report: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker checks for itself: signatures can hold torchvision's lambdas."""
+        """A spawned worker repeats the self-check, whose keys can hold torchvision's lambdas."""
         return vars(self) | {"verdicts": {}}
 
-    @cached_property
-    def _buffers(self) -> BufferPool:
-        return BufferPool()
+    def __getitem__(self, index: tuple[int, Chunk]) -> PackedResult:
+        pass_id, chunk = index
+        try:
+            executor = self._executor_for(pass_id)
+            (task,) = executor.tasks(ListedOrder([chunk]), run_ahead=False)
+        except Exception as error:
+            return self._pack(Batch(error=error))
+        batch = executor.run(task)
+        if batch.error is None:
+            batch.reports = self._report()
+        return self._pack(batch)
 
-    def __getitem__(self, task: tuple[int, Chunk]) -> PackedResult:
-        return self._seal(partial(self._batch, *task), self._report)
-
-    def _report(self) -> Report | None:
-        if not (self._may_report and (states := own_states(self.dataset))):
-            return None
-        report = pickle.dumps({"dataset": states})
-        self._may_report = len(report) <= MOST_BYTES_IN_A_REPORT
-        return (self._reader, report) if self._may_report else None
+    def _executor_for(self, pass_id: int) -> IndexedExecutor:
+        if self._executor is not None and pass_id == self._pass_id:
+            return self._executor
+        self._resume()
+        # A worker plans for its own copy of the dataset, which worker_init_fn may have changed.
+        plan = plan_dataset(self.dataset, self.options, self.verdicts)
+        if self._executor is not None:
+            self._executor.close()
+        self._stand_ins.install(plan.program)
+        resources = Resources(
+            self._counters,
+            self._buffers,
+            self._segments.allocate,
+            self.stores,
+            is_abandoned=lambda: self.signals.pass_id != pass_id,
+        )
+        self._executor, self._pass_id = create_executor(plan, resources), pass_id
+        return self._executor
 
     def _resume(self) -> None:
         info: Any = get_worker_info()
         if self.first_pass is not None:
             self._reader = (info.id + self.first_pass.next_reader) % info.num_workers
-            if self.initial_seeds is not None and self.initial_seeds.pinned:
-                self._tally.notices.append(PINNED)
+            if self.initial_seeds is not None and self.initial_seeds.constant:
+                self._warnings.append(CONSTANT_SEED_WARNING)
         else:
             self._reader = info.id
         if report := self._begin_pass().report_of(self._reader):
             load_own_states(self.dataset, report["dataset"])
 
-    def _batch(self, turn: int, chunk: Chunk) -> Any:
-        if self._runner is None or turn != self._turn:
-            self._resume()
-            # Planned here, because worker_init_fn may have changed this copy of the dataset.
-            plan, _ = checked_plan(self.dataset, self.options, self.verdicts)
-            if self._runner is not None:
-                self._runner.close()
-            self._turn = turn
-            self._stand_ins.install(plan.program)
-            self._runner = Runner(
-                plan,
-                self._buffers,
-                self._tally,
-                self.stores,
-                allocate=self._outbox.allocate,
-                is_abandoned=lambda: self.signals.turn != turn,
-            )
-        return self._runner.batch(chunk)
+    def _report(self) -> Sequence[Report]:
+        if not (self._may_report and (states := own_states(self.dataset))):
+            return ()
+        report = pickle.dumps({"dataset": states})
+        self._may_report = len(report) <= _MOST_BYTES_IN_A_REPORT
+        return [(self._reader, report)] if self._may_report else ()
 
 
 @dataclass(eq=False)
 class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
+    """Hosts the iterable executor."""
+
     batching: Batching
     # Whether worker_init_fn is known to seed each worker of each rank differently.
     is_seeded_apart: bool
@@ -177,55 +213,52 @@ class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
         self._stand_ins.install(lower(self.dataset))
         run = self._begin_pass()
         seeding = Seeding((run.seed, run.rank, info.id), partial(self._reseed, run, info.id))
-        allocate, report = self._outbox.allocate, run.report_of(info.id)
-        batches = IterableBatches(
-            self.dataset, self.batching, seeding, allocate, self._tally, report
-        )
+        resources = Resources(self._counters, self._buffers, self._segments.allocate)
+        saved = run.report_of(info.id)
+        reader = IterableReader(self.dataset, self.batching, seeding, resources, saved)
         # Workers take turns from the first, so in a resumed pass those that were ahead sit one out.
-        is_ahead = info.id < run.next_reader % info.num_workers
-        return self._parcels(batches, info.id, is_ahead)
+        sits_out = info.id < run.next_reader % info.num_workers
+        return self._results(IterableExecutor(reader, resources), reader, info.id, sits_out)
 
-    def _parcels(
-        self, batches: IterableBatches, worker: int, is_ahead: bool
+    def _results(
+        self, executor: IterableExecutor, reader: IterableReader, worker: int, sits_out: bool
     ) -> Iterator[PackedResult]:
-        def report() -> Report | None:
-            return (
-                None if (own := batches.report(MOST_BYTES_IN_A_REPORT)) is None else (worker, own)
-            )
-
-        if is_ahead:
-            yield self._seal(None)
-        yield from iter(partial(self._seal, batches.__next__, report), None)
-        if batches.report(MOST_BYTES_IN_A_REPORT) is not None:
-            yield self._seal(None, report)
+        if sits_out:
+            yield self._pack(Batch(is_end=True))
+        for task in executor.tasks(None, run_ahead=False):
+            batch = executor.run(task)
+            if batch.error is None and (report := reader.report(_MOST_BYTES_IN_A_REPORT)):
+                batch.reports = [(worker, report)]
+            # The end is sent only if it has the dataset's last state to tell.
+            if batch.reports or not batch.is_end:
+                yield self._pack(batch)
+            if batch.is_end:
+                return
 
     def _reseed(self, run: WorkerPass, worker: int) -> None:
-        key = Key(run.key.seed, run.rank) if self.is_seeded_apart else run.key
+        key = SeedKey(run.key.seed, run.rank) if self.is_seeded_apart else run.key
         reseed(stream_seed(*key, worker, 0))
         # As under torch, subtracting the worker's number gives a seed that all workers share.
         set_initial_seed(stream_seed(*key, 0, 0) + worker)
         if (initial := self.initial_seeds) is None or self.is_seeded_apart:
             return
-        # The function's seeds count wherever they may be meant to agree with another process's.
-        agreed = self.signals.seeds.shared_by(worker, lambda: self.signals.turn != 0)
+        # worker_init_fn's seeds count wherever they may be meant to agree with another process's.
+        agreed = self.signals.seeds.shared_by(worker, lambda: self.signals.pass_id != 0)
         if run.has_other_ranks:
             agreed |= initial.changed
         for library in agreed:
             reseed_library(library, apart(initial.digests[library], run.salt))
-        if initial.pinned - agreed:
-            self._tally.notices.append(PINNED)
+        if initial.constant - agreed:
+            self._warnings.append(CONSTANT_SEED_WARNING)
 
 
 def start_worker(users_function: Callable[[int], None] | None, worker_id: int) -> None:
+    """This is the `worker_init_fn` of the pool's torch loader."""
     info: Any = get_worker_info()
-    host: WorkerDataset = info.dataset
-    # The user's code expects to find its own dataset there, not the host.
-    object.__setattr__(info, "dataset", host.dataset)
+    own: WorkerDataset = info.dataset
+    # The user's code expects to find its own dataset there.
+    object.__setattr__(info, "dataset", own.dataset)
     # Forked from a ThreadPoolExecutor, Python 3.11 would join this thread to itself at the exit.
     getattr(thread_pools, "_threads_queues", {}).clear()
     if users_function is not None:
-        host.initial_seeds = run_worker_init(users_function, worker_id, host.signals.seeds)
-
-
-def unchanged(parcel: Any) -> Any:
-    return parcel
+        own.initial_seeds = run_worker_init(users_function, worker_id, own.signals.seeds)

@@ -17,20 +17,18 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from stoker.backends.buffers import SMALL_BYTES
 from stoker.errors import add_context
+from stoker.runtime.batch import Batch
 from stoker.runtime.counters import Counters
-from stoker.runtime.workers.shared_memory import Inbox, Outbox
+from stoker.runtime.workers.shared_memory import SegmentPool, SegmentReceiver
 
-# Each slab holds a file descriptor. A user who keeps more batches than this gets copies.
-_MOST_SLABS_HELD = 32
+# Each segment holds a file descriptor. A user who keeps more batches than this gets copies.
+_MOST_SEGMENTS_HELD = 32
 
-# A worker's number, and the pickled state of its copy of the dataset.
-Report = tuple[int, bytes]
-
-INBOXES: "weakref.WeakValueDictionary[int, Inbox]" = weakref.WeakValueDictionary()
+# The receiver of each running pool, by the pool's number.
+RECEIVERS: "weakref.WeakValueDictionary[int, SegmentReceiver]" = weakref.WeakValueDictionary()
 _held: "weakref.WeakValueDictionary[int, NDArray[np.uint8]]" = weakref.WeakValueDictionary()
 
 
@@ -43,87 +41,100 @@ class PackedResult:
 
     def __init__(
         self,
-        inbox: int,
-        outbox: Outbox,
-        make: Callable[[], Any] | None,
-        tally: Counters,
-        make_report: Callable[[], Report | None],
+        batch: Batch,
+        counters: Counters,
+        segments: SegmentPool,
+        pool_id: int,
+        pin: Callable[[Any], Any],
     ) -> None:
-        """Without `make` it holds no batch, and only uses up the worker's turn."""
-        trace = report = None
-        try:
-            payload = b"" if make is None else _pack(make(), outbox)
-            report = make_report()
-        except StopIteration:
-            raise
-        except Exception as error:
-            outbox.discard()
-            payload, trace = _pack_error(error), traceback.format_exc()
-        slabs = os.getpid(), *outbox.send()
-        self._contents = inbox, slabs, payload, trace, tally.take(), report
+        """The batch's value or error is moved into a payload, and the rest travels beside that."""
+        payload, trace = b"", None
+        if batch.error is None and not batch.is_end:
+            try:
+                payload = _pack(batch.value, segments)
+            except Exception as error:
+                batch.error, batch.reports = error, ()
+        batch.value = None
+        if batch.error is not None:
+            segments.discard()
+            trace = "".join(traceback.format_exception(batch.error))
+            payload = _pack_error(batch.pop_error())
+        lent = os.getpid(), *segments.send()
+        self._contents = batch, counters, payload, trace, pool_id, lent, pin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerResult, self._contents
 
 
 class WorkerResult:
-    """The loader's end. One that is dropped unopened gives its slabs back all the same."""
+    """The loader's end. One that is dropped unopened gives its segments back all the same."""
 
     def __init__(
         self,
-        inbox: int,
-        slabs: tuple[Any, ...],
+        batch: Batch,
+        counters: Counters,
         payload: bytes,
         trace: str | None,
-        tally: Counters,
-        report: Report | None,
+        pool_id: int,
+        lent: tuple[Any, ...],
+        pin: Callable[[Any], Any],
     ) -> None:
-        self._slabs = INBOXES[inbox].receive(*slabs)
+        self.counters = counters
+        self._batch = batch
         self._payload = payload
         self._trace = trace
-        self._pinned: list[Any] = []
-        self.tally = tally
-        self.report = report
+        self._segments = RECEIVERS[pool_id].receive(*lent)
+        self._pin = pin
+        self._is_unpacked = False
 
     @property
     def is_empty(self) -> bool:
-        return not self._payload
+        """An empty result only uses up its worker's turn, or brings its last report."""
+        return self._batch.is_end
 
     @property
-    def failed(self) -> bool:
+    def has_failed(self) -> bool:
         return self._trace is not None
 
-    def open(self) -> Any:
-        if self._trace is not None:
-            raise pickle.loads(self._payload) from WorkerTraceback(f"\n\n{self._trace}")
-        if self._pinned:
-            return self._pinned.pop()
-        slabs, self._slabs = self._slabs, []
-        if len(_held) + len(slabs) > _MOST_SLABS_HELD:
-            slabs = [slab.copy() for slab in slabs]
-        else:
-            _held.update({id(slab): slab for slab in slabs})
-        return _Unpacker(self._payload, slabs).load()
+    def open(self) -> Batch:
+        """Call it once. The result lets go of the batch, so that the loop alone holds it."""
+        batch, self._batch = self._batch, Batch(is_end=self.is_empty)
+        try:
+            if self._trace is not None:
+                batch.error = _unpack_error(self._payload, self._trace)
+            elif not (self.is_empty or self._is_unpacked):
+                batch.value = self._unpack()
+        except Exception as error:
+            batch.error = error
+        return batch
 
     def pin_memory(self) -> "WorkerResult":
         """torch's pinning thread calls this."""
-        if not (self.failed or self.is_empty):
-            self._pinned = [pin_memory(self.open())]
+        if not (self.has_failed or self.is_empty):
+            self._batch.value = self._pin(self._unpack())
         return self
+
+    def _unpack(self) -> Any:
+        segments, self._segments, self._is_unpacked = self._segments, [], True
+        if len(_held) + len(segments) > _MOST_SEGMENTS_HELD:
+            segments = [segment.copy() for segment in segments]
+        else:
+            _held.update({id(segment): segment for segment in segments})
+        return _Unpacker(self._payload, segments).load()
 
 
 @dataclasses.dataclass(frozen=True)
 class _Stored:
-    """Where a tensor's bytes are: a slab's position and an offset into it, or right here."""
+    """Where a tensor's bytes are: a segment's position and an offset into it, or right here."""
 
     place: tuple[int, int] | bytes
     size: int
 
 
 class _Packer(ForkingPickler):
-    def __init__(self, file: io.BytesIO, outbox: Outbox) -> None:
+    def __init__(self, file: io.BytesIO, segments: SegmentPool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._outbox = outbox
+        self._segments = segments
 
     def persistent_id(self, item: object) -> Any:
         return (item.place, item.size) if type(item) is _Stored else None
@@ -138,22 +149,22 @@ class _Packer(ForkingPickler):
         return _rebuild, (self._store(tensor), *layout, type(item), item.requires_grad, vars(item))
 
     def _store(self, tensor: torch.Tensor) -> _Stored:
-        place: tuple[int, int] | bytes | None = self._outbox.find(tensor.data_ptr())
+        place: tuple[int, int] | bytes | None = self._segments.find(tensor.data_ptr())
         if place is None:
             values = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
             if len(values) < SMALL_BYTES:
                 return _Stored(values.tobytes(), len(values))
-            room = self._outbox.reserve(len(values))
+            room = self._segments.reserve(len(values))
             room[:] = values
-            place = self._outbox.find(room.ctypes.data)
+            place = self._segments.find(room.ctypes.data)
             assert place is not None
         return _Stored(place, tensor.nbytes)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, payload: bytes, slabs: list[NDArray[np.uint8]]) -> None:
+    def __init__(self, payload: bytes, segments: list[NDArray[np.uint8]]) -> None:
         super().__init__(io.BytesIO(payload))
-        self._slabs = slabs
+        self._segments = segments
 
     def persistent_load(self, stored: Any) -> Any:
         place, size = stored
@@ -161,7 +172,7 @@ class _Unpacker(pickle.Unpickler):
             memory = torch.empty(size, dtype=torch.uint8, device="cpu")
             memory.numpy()[:] = np.frombuffer(place, np.uint8)
             return memory
-        return torch.from_numpy(self._slabs[place[0]][place[1] : place[1] + size])
+        return torch.from_numpy(self._segments[place[0]][place[1] : place[1] + size])
 
 
 def _is_just_bytes(tensor: torch.Tensor) -> bool:
@@ -194,26 +205,26 @@ def _rebuild(
     return tensor
 
 
-def _pack(batch: Any, outbox: Outbox) -> bytes:
+def _pack(batch: Any, segments: SegmentPool) -> bytes:
     try:
-        return _dumps(batch, outbox)
+        return _dumps(batch, segments)
     except Exception as error:
         add_context(
             error,
-            f"cannot send {_unpicklable(batch, 'batch', outbox)} from a worker",
+            f"cannot send {_find_unpicklable(batch, 'batch', segments)} from a worker",
             "Return plain data in that field, or use num_workers=0.",
         )
         raise
 
 
-def _dumps(item: Any, outbox: Outbox) -> bytes:
+def _dumps(item: Any, segments: SegmentPool) -> bytes:
     file = io.BytesIO()
-    _Packer(file, outbox).dump(item)
+    _Packer(file, segments).dump(item)
     return file.getvalue()
 
 
-def _unpicklable(item: Any, path: str, outbox: Outbox, depth: int = 8) -> str:
-    """The path to the innermost part of `item` that cannot be pickled."""
+def _find_unpicklable(item: Any, path: str, segments: SegmentPool, depth: int = 8) -> str:
+    """Returns the path to the innermost part of `item` that cannot be pickled."""
     if isinstance(item, Mapping):
         parts = [(f"[{key!r}]", value) for key, value in item.items()]
     elif isinstance(item, list | tuple):
@@ -225,17 +236,17 @@ def _unpicklable(item: Any, path: str, outbox: Outbox, depth: int = 8) -> str:
         parts = [(f".{name}", value) for name, value in getattr(item, "__dict__", {}).items()]
     for suffix, value in parts if depth else ():
         try:
-            _dumps(value, outbox)
+            _dumps(value, segments)
         except Exception:
-            return _unpicklable(value, path + suffix, outbox, depth - 1)
+            return _find_unpicklable(value, path + suffix, segments, depth - 1)
     return f"{path}, a {type(item).__name__},"
 
 
 def _pack_error(error: Exception) -> bytes:
-    """The error itself if it survives the trip, or else the closest thing that does."""
+    """Pickles the error itself if it survives that, or else the closest thing that does."""
     makers: list[Callable[[], bytes]] = [lambda: pickle.dumps(error)]
     for kind in type(error).__mro__:
-        makers.append(lambda kind=kind: pickle.dumps(_Unbuilt(kind, error)))  # type: ignore[misc]
+        makers.append(lambda kind=kind: pickle.dumps(_ErrorParts(kind, error)))  # type: ignore[misc]
     for make in makers:
         try:
             payload = make()
@@ -246,8 +257,14 @@ def _pack_error(error: Exception) -> bytes:
     return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
 
 
+def _unpack_error(payload: bytes, trace: str) -> Exception:
+    error: Exception = pickle.loads(payload)
+    error.__cause__ = WorkerTraceback(f"\n\n{trace}")
+    return error
+
+
 @dataclasses.dataclass
-class _Unbuilt:
+class _ErrorParts:
     """Pickles an error without calling a constructor that takes other arguments than its `args`."""
 
     kind: type

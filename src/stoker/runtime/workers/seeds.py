@@ -15,7 +15,7 @@ import torch
 from stoker.frontend.walk import members_of
 from stoker.rng.generators import Library, Snapshot
 
-PINNED = (
+CONSTANT_SEED_WARNING = (
     "worker_init_fn seeds with a constant, but stoker seeds the samples itself, so epochs still "
     "differ. To get the same batches in each, pass seed= and call loader.set_epoch(0) before every "
     "pass. Otherwise the seeding can go."
@@ -25,8 +25,8 @@ _POLL_SECONDS = 0.002
 _ROW = 1 + len(Library)
 
 
-class SeedBoard:
-    """Shared memory, in which each worker shows the state of its global generators."""
+class SeedTable:
+    """Shared memory, in which each worker publishes the state of its global generators."""
 
     def __init__(self, context: Any, workers: int) -> None:
         self._values = context.RawArray("Q", workers * _ROW)
@@ -34,12 +34,12 @@ class SeedBoard:
     def clear(self) -> None:
         self._values[:] = [0] * len(self._values)
 
-    def show(self, worker: int, digests: list[int]) -> None:
+    def publish(self, worker: int, digests: list[int]) -> None:
         self._values[worker * _ROW + 1 : (worker + 1) * _ROW] = digests
         self._values[worker * _ROW] = 1
 
     def shared_by(self, worker: int, is_wanted: Callable[[], bool]) -> set[Library]:
-        """The libraries in whose state another worker agrees with this one."""
+        """Waits for all workers, and returns the libraries in whose state this one is not alone."""
         while not all(self._values[::_ROW]) and is_wanted():
             time.sleep(_POLL_SECONDS)
         columns = {library: self._values[1 + library :: _ROW] for library in Library}
@@ -48,36 +48,41 @@ class SeedBoard:
 
 @dataclass(frozen=True)
 class InitialSeeds:
-    # By library, of the generators' states after the function.
+    """What `worker_init_fn` did to the global generators."""
+
+    # The digests of their states afterwards, by library.
     digests: list[int]
-    # Those that it has changed, and those among them that it gave a number which it holds.
+    # The libraries that it changed, and those of them that it seeded with a constant.
     changed: set[Library]
-    pinned: set[Library]
+    constant: set[Library]
 
 
-def run_worker_init(function: Callable[[int], None], worker: int, board: SeedBoard) -> InitialSeeds:
+def run_worker_init(function: Callable[[int], None], worker: int, table: SeedTable) -> InitialSeeds:
     before = Snapshot()
     try:
         function(worker)
     finally:
         after = Snapshot()
         digests = list(map(after.digest, Library))
-        board.show(worker, digests)
+        table.publish(worker, digests)
     changed = after.differences(before)
-    pinned = _pinned(function, after, changed) if changed and worker == 0 else set()
-    return InitialSeeds(digests, changed, pinned)
+    constant = _find_constant_seeds(function, after, changed) if changed and worker == 0 else set()
+    return InitialSeeds(digests, changed, constant)
 
 
-def _pinned(function: object, after: Snapshot, changed: set[Library]) -> set[Library]:
-    """In worker 0, where the usual `seed + worker_id` is the seed itself."""
-    pinned: set[Library] = set()
+def _find_constant_seeds(function: object, after: Snapshot, changed: set[Library]) -> set[Library]:
+    """Tries each integer that the function holds as a seed, and compares the states.
+
+    This works in worker 0, where the usual `seed + worker_id` is the seed itself.
+    """
+    constant: set[Library] = set()
     with Snapshot():
         for number in islice({0: None} | dict.fromkeys(_numbers_in(function, 4)), _MOST_CONSTANTS):
             torch.default_generator.manual_seed(number)
             random.seed(number)
             np.random.seed(number % 2**32)
-            pinned |= changed - Snapshot().differences(after)
-    return pinned
+            constant |= changed - Snapshot().differences(after)
+    return constant
 
 
 def _numbers_in(item: Any, depth: int) -> list[int]:

@@ -1,15 +1,19 @@
-"""The plan for a whole dataset."""
+"""The plan for a whole dataset: which executor runs it, and what happens to each leaf dataset."""
 
+import enum
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from torch.utils.data import IterableDataset
 from torch.utils.data._utils.collate import default_convert
 
 from stoker.collate import collate, is_default
+from stoker.frontend.datasets import lower
 from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
 from stoker.ops.form import Copy, ImageSpec, ImageType
+from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
 from stoker.plan.options import Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs, place_branches
@@ -18,23 +22,39 @@ from stoker.plan.route import LeafPlan, Verdicts, plan_leaf
 _SMALL_IMAGE = 1 << 16
 
 
+class ExecutorKind(enum.Enum):
+    # The core makes at least some of the samples, or batches are rows of TensorDatasets.
+    NATIVE = "native"
+    # The user's code makes each sample: `dataset[index]`, or a Stream's transform.
+    PYTHON = "python"
+    # The dataset yields its samples in an order of its own.
+    ITERABLE = "iterable"
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     program: Pipeline
     options: PlanOptions
-    # One for each branch; None where the dataset makes its own samples.
+    executor: ExecutorKind
+    # There is one for each leaf dataset, and it is None where the dataset makes its own samples.
     routes: tuple[LeafPlan | None, ...]
     placements: tuple[Placement, ...]
-    # The form of every sample, when the core may write them straight into the batch.
+    # The spec that all samples have, if the core may write them straight into the batch.
     stacked: ImageSpec | None
     # Whether batches are rows picked out of TensorDatasets.
     gathers: bool
-    # The end of every route, if a device does that.
+    # The last steps of every leaf dataset, if a device does them.
     on_device: DeviceWork | None = None
 
     @cached_property
+    def sample_program(self) -> Pipeline:
+        """What the executor runs for each sample. Of a Stream that is only the transform."""
+        dataset = self.program.dataset
+        return lower(item_transform_of(dataset)) if is_stream(dataset) else self.program
+
+    @cached_property
     def before_device(self) -> "Plan":
-        """The part that makes the 8-bit batches for a device's work."""
+        """The part of the plan that makes the 8-bit batches for a device's work."""
         work = self.on_device
         assert work is not None
         routes = tuple(route and work.before(route) for route in self.routes)
@@ -68,10 +88,24 @@ class Plan:
         return any(placement.runs is Runs.PYTHON for placement in self.placements)
 
     @property
+    def has_batch_transform(self) -> bool:
+        destination = self.options.destination
+        return destination is not None and destination.transform is not None
+
+    @property
     def workers(self) -> int:
         """Processes are started only for steps that hold the GIL, as those on threads partly do."""
         is_native = all(p.runs in (Runs.NATIVE, Runs.DEVICE) for p in self.placements)
         return 0 if is_native else self.options.num_workers
+
+    @property
+    def batch_workers(self) -> int:
+        """How many workers host the executor. A Stream's files have readers besides those."""
+        dataset = self.program.dataset
+        # Without a transform or a collate_fn, the trip there and back would be all that they do.
+        if is_stream(dataset) and dataset.transform is None:
+            return 0 if _is_library_code(self.options.collate_fn) else self.workers
+        return self.workers
 
 
 def make_plan(
@@ -93,7 +127,14 @@ def make_plan(
         name, reason = f"worker_init_fn={options.worker_init}", "it may change the dataset"
         placements.append(Placement(name, Runs.PYTHON, reason, touches_pixels=False))
     gathers = stacks and _have_common_fields(program.branches)
-    return Plan(program, options, routes, tuple(placements), stacked, gathers, on_device)
+    executor = _choose_executor(program.dataset, is_native=gathers or any(routes))
+    return Plan(program, options, executor, routes, tuple(placements), stacked, gathers, on_device)
+
+
+def _choose_executor(dataset: object, is_native: bool) -> ExecutorKind:
+    if isinstance(dataset, IterableDataset) and not is_stream(dataset):
+        return ExecutorKind.ITERABLE
+    return ExecutorKind.NATIVE if is_native else ExecutorKind.PYTHON
 
 
 def _is_library_code(collate_fn: object) -> bool:

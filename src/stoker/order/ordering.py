@@ -8,14 +8,13 @@ import torch
 from torch.utils import data
 
 from stoker.order import samplers
-from stoker.order.agreement import Drawing, GlobalKeys
+from stoker.order.agreement import GlobalKeys, RandomCode
 from stoker.order.buffer import DEFAULT_BUFFER
 from stoker.order.chunks import Order
 from stoker.order.own import OwnOrder
-from stoker.order.progress import Progress
 from stoker.order.ranks import Steps, has_process_group, is_one_of_several, process_rank, shard_of
 from stoker.order.sampled import SampledOrder
-from stoker.order.state import State
+from stoker.order.state import Progress, State
 from stoker.order.stream.order import StreamOrder
 from stoker.order.stream.source import is_stream
 
@@ -23,8 +22,10 @@ Warn = Callable[[str], None]
 
 
 class Pass(NamedTuple):
+    """One run over an epoch, or over the rest of one."""
+
     seed: int
-    # None for an iterable dataset other than a Stream, which has an order of its own.
+    # This is None for an iterable dataset other than a Stream, which keeps its order to itself.
     order: Order | None
     progress: Progress
     keys: GlobalKeys
@@ -42,7 +43,7 @@ class Ordering:
     seed: int | None
     # The sampler that torch made for the loader. Only its length and its class are used.
     own_sampler: Any
-    # None where samples are not batched, or a batch sampler does not say.
+    # This is None where samples are not batched, or a batch sampler does not say.
     batch_size: int | None
     drop_last: bool
     shard: tuple[int, int] | None
@@ -54,7 +55,7 @@ class Ordering:
     # The size of an iterable dataset's shuffle buffer.
     buffer: int = 0
     # Whether the ranks are those of a process group.
-    can_talk: bool = False
+    has_group: bool = False
     # What a pass draws its seed from if there is none.
     generator: torch.Generator = torch.default_generator
     # Whether `seed` is still to be taken from rank 0's generator.
@@ -119,18 +120,18 @@ class Ordering:
 
     @property
     def rank(self) -> tuple[int, int]:
-        """Among those that share the order out."""
+        """This rank and the number of ranks, among those that share the order."""
         if self.sampler is not None:
             return samplers.rank_of(self.sampler)
         return (self.shard or (0, 1)) if self.is_own else process_rank()
 
     @property
     def can_start_again(self) -> bool:
-        """Not if the sampler is an iterator, whose indices would be gone."""
+        """A pass cannot start again if the sampler is an iterator, whose indices would be gone."""
         return not any(isinstance(layer, Iterator) for layer in samplers.layers(self.sampler))
 
     @property
-    def drawing(self) -> Drawing | None:
+    def random_code(self) -> RandomCode | None:
         """The user's code that may shuffle with the global generators, on one of several ranks."""
         has_others = is_one_of_several()
         if self.sampler is not None:
@@ -141,18 +142,18 @@ class Ordering:
         owners = samplers.layers(self.sampler) or [self.dataset]
         name = " ".join(type(owner).__name__ for owner in owners)
         in_workers = self.is_iterable and self.num_workers > 0
-        return Drawing(
+        return RandomCode(
             name, self.seed is not None, self.generator, self.has_own_generator, in_workers
         )
 
     def adopts_seed_of(self, saved: State) -> bool:
-        """Not if the ranks may each have a seed of their own, and the state be another's."""
+        """A saved seed is not adopted if ranks may differ in theirs: it may be another rank's."""
         ranks = max(self.rank[1], process_rank()[1])
         may_differ = self.seed is not None and self.shard is None and ranks > 1
         return saved.seed is not None and not may_differ
 
     def batch_count(self) -> int | None:
-        """This rank's in a whole epoch. None leaves it to the sampler or the dataset."""
+        """Counts this rank's batches in an epoch. None leaves it to the sampler or the dataset."""
         if not self.is_stream:
             return len(self._steps(0, len(self.own_sampler))) if self.is_own else None
         if self.dataset._item_count is None:
@@ -160,8 +161,8 @@ class Ordering:
         steps = self._steps(0, self.dataset._item_count)
         return len(steps) - bool(steps.repeats)
 
-    def stamped(self, state: State) -> State:
-        """With this order's terms, in which its counts are to be read."""
+    def stamp(self, state: State) -> State:
+        """Adds the kind of order, the batch size and the ranks, which give its counts meaning."""
         if self.is_stream:
             order = f"stream, buffer {self.buffer}"
         elif self.is_iterable:
@@ -171,17 +172,19 @@ class Ordering:
         return replace(state, order=order, batch_size=self.batch_size, world_size=self.rank[1])
 
     def begin(self, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
-        """The pass that goes on from `state`."""
+        """Returns the pass that goes on from `state`."""
         assert state.pass_seed is not None
-        progress = Progress(self._translated(state, warn))
+        progress = Progress(self._translate(state, warn))
         self._warn_of_sharding(warn)
         order: Order | None = None
         if self.sampler is not None:
             sampling = self.sampler, self.is_batch_sampler, self.skips_errors
-            order = SampledOrder(state.pass_seed, *sampling, progress, keys)
+            order = SampledOrder(
+                state.pass_seed, *sampling, progress.start, progress.sampler_position, keys
+            )
         elif self.is_stream:
             batching = self.batch_size or 1, self.drop_last
-            sharing = self.rank, self.can_talk
+            sharing = self.rank, self.has_group
             order = StreamOrder(
                 self.dataset, state.pass_seed, self.buffer, *batching, *sharing, state.cursor, warn
             )
@@ -200,8 +203,9 @@ class Ordering:
     def _steps(self, begin: int, end: int) -> Steps:
         return Steps(begin, end, self.batch_size or 1, self.rank[1], self.drop_last)
 
-    def _translated(self, saved: State, warn: Warn) -> State:
-        state = self.stamped(saved)
+    def _translate(self, saved: State, warn: Warn) -> State:
+        """Converts a place that was counted with another order, batch size or number of ranks."""
+        state = self.stamp(saved)
         if not saved.batches or state == saved or (self.is_own and state.order == saved.order):
             return state
         warn(

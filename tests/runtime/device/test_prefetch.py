@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.runtime import finish
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from stoker.trees import tensors_in
 from tests import support
 from tests.internals import counters_of, device_stream_of
@@ -71,7 +71,7 @@ def test_the_loop_needs_no_synchronisation_and_no_buffer_changes_under_a_copy(cu
 def test_the_core_writes_levels_straight_into_pinned_memory(cuda, photos, monkeypatch):
     loader = loader_of(photos, 10)
     loader.explain()
-    monkeypatch.setattr(lanes, "pinned_copy", None)
+    monkeypatch.setattr(streams, "pinned_copy", None)
     assert_on_device(loader)
     assert [source.dtype for source, _ in cuda.copies if source.ndim == 4][-2:] == [torch.uint8] * 2
 
@@ -225,6 +225,6 @@ def test_a_devices_generator_is_seeded_and_put_back(monkeypatch):
     )
     monkeypatch.setattr(torch, "get_device_module", lambda device: module)
     before = own.get_state()
-    with finish.device_seeded(torch.device("cpu"), 9):
+    with finish.seed_device(torch.device("cpu"), 9):
         assert own.initial_seed() == 9
     assert torch.equal(own.get_state(), before)

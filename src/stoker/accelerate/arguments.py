@@ -1,4 +1,4 @@
-"""From a loader and an Accelerator's settings to the prepared loader's arguments, or a refusal."""
+"""Works out the prepared loader's arguments from a loader and an Accelerator, or refuses them."""
 
 import inspect
 from typing import Any
@@ -9,7 +9,7 @@ from accelerate.utils import gather_object
 
 from stoker.loader import DataLoader
 from stoker.order import samplers
-from stoker.order.choice import Ordering
+from stoker.order.ordering import Ordering
 from stoker.order.ranks import shard_of
 
 
@@ -45,7 +45,7 @@ def _own_arguments(loader: DataLoader[Any], ordering: Ordering) -> dict[str, Any
         name: options[name] if name in options else getattr(loader, name) for name in names
     }
     if ordering.sampler is None:
-        shuffle = loader._buffered if ordering.is_iterable else ordering.shuffle
+        shuffle = bool(options.get("shuffle")) if ordering.is_iterable else ordering.shuffle
         return arguments | {"shuffle": shuffle, "sampler": None, "batch_sampler": None}
     if ordering.is_batch_sampler and loader.batch_size is None:
         return arguments | {"batch_size": 1, "sampler": None}

@@ -1,0 +1,70 @@
+"""The interface that the three executors share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from stoker.backends.buffers import BufferPool
+from stoker.cache.stores import Stores
+from stoker.collate import Allocate
+from stoker.plan import Destination
+from stoker.runtime.batch import Batch, Skipped
+from stoker.runtime.counters import Counters
+from stoker.runtime.finish import arranged
+
+# Calling a task gives one collated batch, or raises that batch's error.
+Task = Callable[[], Any]
+OrderT = TypeVar("OrderT")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the process that hosts an executor lends to it."""
+
+    counters: Counters
+    # Memory for samples that Python goes on to work with, and memory for finished batches.
+    buffers: BufferPool
+    allocate_batch: Allocate
+    stores: Stores = field(default_factory=Stores)
+    pin: Callable[[Any], Any] | None = None
+    timeout: float = 0
+    # In a worker, this says whether the loop has left the pass.
+    is_abandoned: Callable[[], bool] = bool
+
+
+class Executor(ABC, Generic[OrderT]):
+    """Makes batches in the process that it is in. It knows nothing of epochs or progress."""
+
+    def __init__(self, resources: Resources, destination: Destination | None = None) -> None:
+        # Subclasses add to this list while a task runs, and may set the function.
+        self._skipped: list[Skipped] = []
+        self._find_warnings: Callable[[], Sequence[str]] | None = None
+        self._last_steps: list[Callable[[Any], Any]] = []
+        if destination is not None:
+            self._last_steps.append(partial(arranged, destination.memory_format))
+        if resources.pin is not None:
+            self._last_steps.append(resources.pin)
+
+    @abstractmethod
+    def tasks(self, order: OrderT, run_ahead: bool) -> Iterator[Task]:
+        """Yields one task for each batch. With `run_ahead`, that starts work on later ones too."""
+
+    def run(self, task: Task) -> Batch:
+        try:
+            value = task()
+            for step in self._last_steps:
+                value = step(value)
+            batch = Batch(value)
+        except Exception as error:
+            batch = Batch(error=error)
+        if self._skipped:
+            batch.skipped = self._skipped.copy()
+            self._skipped.clear()
+        if self._find_warnings is not None:
+            batch.warnings = self._find_warnings()
+        return batch
+
+    def close(self) -> None:
+        """Stops the executor's threads, if it has any."""

@@ -1,0 +1,63 @@
+"""Makes plans: reads the dataset, runs the self-checks, and gives both to the pure `make_plan`."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils.data import IterDataPipe
+from torchvision import tv_tensors
+
+from stoker import _core
+from stoker.frontend.datasets import lower
+from stoker.frontend.generators import OwnedGenerators, paths_of_generators
+from stoker.order.ordering import Warn
+from stoker.plan import ExecutorKind, Machine, Plan, PlanOptions, make_plan
+from stoker.runtime.device.stage import DeviceManager
+from stoker.runtime.selfcheck import check
+
+
+def plan_dataset(
+    dataset: Any, options: PlanOptions, verdicts: dict[Hashable, int], warn: Warn | None = None
+) -> Plan:
+    """Plans for the dataset as it is now. The self-check adds its new results to `verdicts`."""
+    program = lower(dataset)
+    for complaint in check(program, verdicts, options.threads):
+        if warn is not None:
+            warn(complaint)
+    stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
+    machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)
+    return make_plan(program, options, machine, verdicts)
+
+
+def plan_pass(
+    dataset: Any,
+    options: PlanOptions,
+    verdicts: dict[Hashable, int],
+    device: DeviceManager,
+    warn: Warn,
+) -> Plan:
+    """Plans in the loop's own process, which also checks the device and warns the user."""
+    plan, destination = plan_dataset(dataset, options, verdicts, warn), options.destination
+    _warn_of_copied_generators(plan, warn)
+    if not device.passes_self_check(plan, warn):
+        assert destination is not None
+        on_cpu = replace(options, destination=replace(destination, is_trusted=False))
+        plan = plan_dataset(dataset, on_cpu, verdicts)
+    if destination is not None and destination.transform is not None:
+        # No executor runs the batch transform, so none would find the generators that it holds.
+        OwnedGenerators(plan.sample_program, options.collate_fn, destination.transform).search()
+    return plan
+
+
+def _warn_of_copied_generators(plan: Plan, warn: Warn) -> None:
+    dataset = plan.program.dataset
+    if plan.executor is not ExecutorKind.ITERABLE or not plan.options.num_workers:
+        return
+    # torch seeds a DataPipe's generators.
+    if not isinstance(dataset, IterDataPipe) and (paths := paths_of_generators(dataset)):
+        warn(
+            f"{', '.join(paths[:5])}: each worker has a copy of this random generator, and "
+            "stoker leaves them alike, since an iterable may need that to shard itself. For "
+            "draws that differ, use the global functions of torch, random or numpy.random."
+        )
