@@ -9,7 +9,7 @@ import torch
 
 import stoker
 from stoker import cli
-from tests.support import ROOT, cifar
+from tests.support import ROOT, cifar, run_script
 
 SIGNATURES = {
     "DataLoader": "(dataset, batch_size=1, shuffle=None, sampler=None, batch_sampler=None, "
@@ -121,3 +121,12 @@ def test_the_commands_and_their_flags_are_these():
         for name, parser in commands.choices.items()
     }
     assert found == FLAGS
+
+
+def test_importing_stoker_and_loading_batches_imports_no_tool():
+    script = """
+    import sys, stoker
+    list(stoker.DataLoader(range(4), 2))
+    print([name for name in sys.modules if name.startswith("stoker.tools")])
+    """
+    assert run_script(script) == "[]\n"

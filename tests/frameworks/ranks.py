@@ -94,5 +94,5 @@ def images(count=10):
 
 
 def ran_natively(loader):
-    tally = counters_of(loader)
-    return tally.core > 0 and tally == Counters(core=tally.core)
+    counters = counters_of(loader)
+    return counters.core > 0 and counters == Counters(core=counters.core)

@@ -39,12 +39,12 @@ class FileRendezvous(ray.train.torch.TorchConfig):
 
 def watched(folder, driver, config):
     model, loader = ray_workers.work(config)
-    tally, rank = counters_of(loader), ray.train.get_context().get_world_rank()
+    counters, rank = counters_of(loader), ray.train.get_context().get_world_rank()
     cluster = psutil.Process(driver).children(recursive=True)
     pids = {driver, *(process.pid for process in cluster)}
     found = {
         "weights": [parameter.tolist() for parameter in model.parameters()],
-        "made by": [tally.core, tally.pillow, tally.python],
+        "made by": [counters.core, counters.pillow, counters.python],
         "indices": [[i for batch in loader.schedule(e) for i, _ in batch] for e in range(2)],
         "listening": [
             socket.laddr.ip

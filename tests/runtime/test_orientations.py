@@ -70,5 +70,5 @@ def test_a_python_step_gets_the_real_tensors_strides(tmp_path):
 def test_they_are_exact_on_a_device(tmp_path):
     steps = [*STEPS["blur first"], v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, True)]
     dataset = Images(written(tmp_path), transform=v2.Compose(steps))
-    tally = assert_obeys_rule(DataLoader(dataset, 4, device="meta"))
-    assert tally.on_device == len(PHOTOS)
+    counters = assert_obeys_rule(DataLoader(dataset, 4, device="meta"))
+    assert counters.on_device == len(PHOTOS)
