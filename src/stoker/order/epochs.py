@@ -10,7 +10,7 @@ from torch.utils.data import DistributedSampler
 
 from stoker.order import samplers
 from stoker.order.agreement import GlobalKeys, RankAgreement, fetch_first_ranks_seed
-from stoker.order.ordering import Ordering, Pass, Warn
+from stoker.order.choice import Ordering, Pass, Warn
 from stoker.order.ranks import process_rank
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import Progress, State

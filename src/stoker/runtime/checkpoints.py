@@ -8,8 +8,8 @@ from typing import Any
 
 from stoker.frontend.identity import identity
 from stoker.frontend.selection import selection_of
+from stoker.order.choice import Ordering, Warn
 from stoker.order.epochs import Epochs
-from stoker.order.ordering import Ordering, Warn
 from stoker.order.ranks import process_rank
 from stoker.order.state import Progress, State, other_dataset_error
 from stoker.order.user_state import persistent_states

@@ -21,9 +21,9 @@ from stoker.cache.stores import Stores
 from stoker.frontend.datasets import lower
 from stoker.frontend.generators import OwnedGenerators
 from stoker.frontend.walk import find
+from stoker.order.choice import Ordering, Pass
 from stoker.order.chunks import Chunk, ListedOrder, single_batches
 from stoker.order.epochs import Epochs
-from stoker.order.ordering import Ordering, Pass
 from stoker.order.samplers import copy_sampler
 from stoker.order.state import Progress
 from stoker.order.stream.order import StreamOrder

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from stoker.order.choice import Ordering, Pass
 from stoker.order.epochs import Epochs
-from stoker.order.ordering import Ordering, Pass
 from stoker.order.samplers import SamplerBackup
 from stoker.runtime.assembly import PassBuilder
 from stoker.runtime.engine import Engine

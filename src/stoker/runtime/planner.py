@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from stoker import _core
 from stoker.frontend.datasets import lower
 from stoker.frontend.generators import OwnedGenerators, paths_of_generators
-from stoker.order.ordering import Warn
+from stoker.order.choice import Warn
 from stoker.plan import ExecutorKind, Machine, Plan, PlanOptions, make_plan
 from stoker.runtime.device.stage import DeviceManager
 from stoker.runtime.selfcheck import check

@@ -11,7 +11,7 @@ from torch.utils import data
 from stoker import system
 from stoker.cache.settings import CacheSettings
 from stoker.frontend.torchvision.transforms import name_of
-from stoker.order.ordering import Ordering
+from stoker.order.choice import Ordering
 from stoker.plan import Destination, PlanOptions
 from stoker.plan.worker_init import only_seeds
 from stoker.runtime.executors.iterable import Batching

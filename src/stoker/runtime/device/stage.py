@@ -12,7 +12,7 @@ from stoker.backends.native.threads import Threads
 from stoker.cache.allocator import DeclinedError
 from stoker.cache.policy import CachePolicy
 from stoker.errors import printable
-from stoker.order.ordering import Warn
+from stoker.order.choice import Warn
 from stoker.plan import ExecutorKind, Plan
 from stoker.runtime.device import stream as streams
 from stoker.runtime.device.check import Trial
