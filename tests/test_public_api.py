@@ -115,7 +115,9 @@ def test_results_keep_their_members(make, members):
 
 
 def test_the_commands_and_their_flags_are_these():
-    (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
+    (commands,) = (
+        a for a in cli._make_parser()._actions if isinstance(a, argparse._SubParsersAction)
+    )
     found = {
         name: " ".join(sorted(flag for a in parser._actions[1:] for flag in a.option_strings))
         for name, parser in commands.choices.items()

@@ -109,10 +109,12 @@ class ArrayPath:
             size = (last - first) * sample_bytes
             output = OutputBuffer(self._allocate, size)
             ticket = threads.pool.convert(images, places[first:last], output_spec, output.bytes)
-            tasks = (partial(finish, ticket, output, first, *span) for span in pairwise(bounds))
-            yield _Conversion(size, list(tasks))
+            tasks: list[Task] = [
+                partial(finish, ticket, output, first, *span) for span in pairwise(bounds)
+            ]
+            yield _Conversion(size, tasks)
             # The buffer can be used again as soon as the loop has dropped its batches.
-            del output, ticket
+            del output, ticket, tasks
 
     def _look_up(self, chunk: Chunk) -> tuple[Ints, NDArray[Any] | None]:
         """Returns the chunk's indices in the array, and its targets. Anything unusual raises."""
