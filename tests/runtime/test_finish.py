@@ -129,7 +129,7 @@ def test_an_objects_tensors_are_reached_but_not_those_of_its_objects():
 
 
 def test_a_tv_tensor_stays_one():
-    masks = finish.arranged(LAST, tv_tensors.Mask(torch.zeros(2, 3, 4, 4)))
+    masks = finish.apply_memory_format(LAST, tv_tensors.Mask(torch.zeros(2, 3, 4, 4)))
     assert type(masks) is tv_tensors.Mask
     assert masks.is_contiguous(memory_format=LAST)
 

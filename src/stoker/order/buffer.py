@@ -1,4 +1,4 @@
-"""Shuffling items that can only be read one after another."""
+"""stoker's own shuffling. Its results are frozen: a seed gives the same order in every version."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,7 +13,7 @@ DEFAULT_BUFFER = 1000
 
 
 def shuffled(items: Iterable[T], size: int, key: int) -> Iterator[T]:
-    """Holds `size` items, gives a random one, and fills its place. The choices are frozen."""
+    """Holds `size` items, gives a random one, and fills its place."""
     coming, draws = iter(items), buffer_draws(key)
     held = list(islice(coming, size))
     while held:

@@ -34,7 +34,7 @@ def _pin(leaf: Any) -> Any:
 
 def finish_batch(destination: Destination, batch: Any, seed: int) -> Any:
     """Applies the memory format, and runs the batch transform under `seed`."""
-    batch = arranged(destination.memory_format, batch)
+    batch = apply_memory_format(destination.memory_format, batch)
     if destination.transform is None:
         return batch
     devices = {tensor.device for tensor in tensors_in(batch)}
@@ -44,7 +44,7 @@ def finish_batch(destination: Destination, batch: Any, seed: int) -> Any:
             if device is not None and device.type not in ("cpu", "meta"):
                 stack.enter_context(seed_device(device, seed))
         batch = _call_transform(destination.transform, destination.transform_name, batch)
-    return arranged(destination.memory_format, batch)
+    return apply_memory_format(destination.memory_format, batch)
 
 
 def _call_transform(transform: Callable[[Any], Any], name: str, batch: Any) -> Any:
@@ -72,7 +72,7 @@ def seed_device(device: torch.device, seed: int) -> Iterator[None]:
         module.set_rng_state(before, device)
 
 
-def arranged(memory_format: torch.memory_format, batch: Any) -> Any:
+def apply_memory_format(memory_format: torch.memory_format, batch: Any) -> Any:
     """Tensors with as many axes as the format is for get that format. Most have it already."""
     return (
         mapped(partial(_convert_format, memory_format), batch)

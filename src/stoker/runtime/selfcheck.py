@@ -69,7 +69,7 @@ def _verdict(branch: LeafDataset, threads: int) -> int:
         try:
             return aside.submit(_exact_steps, branch, own).result()
         except CancelledError:
-            return _exact_steps(branch, own)  # In an exit handler.
+            return _exact_steps(branch, own)  # No thread can start in an exit handler.
 
 
 def _complaint(branch: LeafDataset, exact: int) -> str:
@@ -128,10 +128,10 @@ class Outcome(NamedTuple):
 
 
 def real_outcomes(run: Callable[[int], Any], rows: Iterable[int]) -> dict[int, Outcome] | None:
-    """Of `run(row)` under `SEEDS[row]`. None if the real steps fail."""
+    """Returns the outcome of each `run(row)` under `SEEDS[row]`, or None if one fails."""
     outcomes = {}
     for row in rows:
-        # Not the global generators, which other threads may be drawing from.
+        # The global generators are avoided, because other threads may be drawing from them.
         generator = torch.Generator().manual_seed(seed := int(SEEDS[row]))
         python = python_generator(seed)
         with DrawingFrom(generator), choosing_with(python):
@@ -151,7 +151,7 @@ def run_steps(steps: Iterable[Callable[[Any], Any]], image: Any) -> Any:
 
 
 def _digest(value: Any) -> tuple[Any, ...]:
-    """Of the type and the contents, which are read a part at a time."""
+    """Digests the type and the contents, which are read a part at a time."""
     if isinstance(value, Image.Image):
         return value.mode, value.size, *(_core.digest(part.tobytes()) for part in strips_of(value))
     kind = type(value)

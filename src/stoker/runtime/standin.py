@@ -32,8 +32,8 @@ _MOST_KEPT = 256
 
 
 @dataclass
-class _Reading:
-    """What was made of a transform, which holds until it is edited."""
+class _Analysis:
+    """A transform's steps and their fused runs. They are valid until the transform is edited."""
 
     watch: Watch
     parts: list[Any]
@@ -41,11 +41,11 @@ class _Reading:
 
 
 class StandIns:
-    def __init__(self, tally: Counters) -> None:
-        self._tally = tally
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
         self._memory = Memory()
         self._runs: dict[Hashable, FusedRun | None] = {}
-        self._readings: dict[int, _Reading] = {}
+        self._analyses: dict[int, _Analysis] = {}
         self._classes: dict[type, type] = {}
 
     def install(self, program: Pipeline) -> None:
@@ -60,7 +60,7 @@ class StandIns:
             # Threads that run torchvision's steps draw from private generators.
             is_usual = threading.current_thread() is threading.main_thread()
             if len(inputs) != 1 or keywords or not is_usual or has_hooks(transform):
-                return _really(transform, *inputs, **keywords)
+                return _call_original(transform, *inputs, **keywords)
             return self._transform(transform, inputs[0])
 
         def reduce(transform: Any, protocol: int) -> Any:
@@ -69,40 +69,40 @@ class StandIns:
         members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
         return type(kind.__name__, (kind,), members | {ORIGINAL_CLASS: kind})
 
-    def _reading_of(self, transform: Any) -> _Reading:
-        reading = self._readings.get(id(transform))
-        if reading is None or not reading.watch.is_untouched():
-            _make_room(self._readings)
-            reading = _Reading(Watch(transform), list(flatten(transform)))
-            self._readings[id(transform)] = reading
-        return reading
+    def _analyse(self, transform: Any) -> _Analysis:
+        analysis = self._analyses.get(id(transform))
+        if analysis is None or not analysis.watch.is_untouched():
+            _make_room(self._analyses)
+            analysis = _Analysis(Watch(transform), list(flatten(transform)))
+            self._analyses[id(transform)] = analysis
+        return analysis
 
     def _transform(self, transform: Any, image: Any) -> Any:
-        reading, done = self._reading_of(transform), 0
-        while parts := reading.parts[done:]:
-            run = self._run_for(reading, parts, image)
+        analysis, done = self._analyse(transform), 0
+        while parts := analysis.parts[done:]:
+            run = self._run_for(analysis, parts, image)
             result = None if run is None else self._apply(run, parts[: run.count], image)
             if run is None or result is None:
-                image, done = _really(parts[0], image), done + 1
-                if not reading.watch.is_untouched():
-                    reading = _Reading(Watch(reading.parts), reading.parts)
+                image, done = _call_original(parts[0], image), done + 1
+                if not analysis.watch.is_untouched():
+                    analysis = _Analysis(Watch(analysis.parts), analysis.parts)
             else:
                 image, done = result, done + run.count
         return image
 
-    def _run_for(self, reading: _Reading, parts: list[Any], image: Any) -> FusedRun | None:
+    def _run_for(self, analysis: _Analysis, parts: list[Any], image: Any) -> FusedRun | None:
         form = form_of(image) if stock_type(parts[0]) in RULES else None
         if form is None:
             return None
         place = len(parts), form, torch.get_default_dtype()
-        if place not in reading.runs:
-            # By value too, for a dataset that goes back and forth between a few settings.
+        if place not in analysis.runs:
+            # Runs are kept by value too, since a dataset may alternate between a few settings.
             key = place, fingerprint(parts)
             if key not in self._runs:
                 _make_room(self._runs)
                 self._runs[key] = FusedRun.of(parts, form)
-            reading.runs[place] = self._runs[key]
-        run = reading.runs[place]
+            analysis.runs[place] = self._runs[key]
+        run = analysis.runs[place]
         size = image.shape[1:] if isinstance(image, torch.Tensor) else image.size
         is_worth_it = run and run.checks is not None and run.pays_for(*size)
         return run if run and is_worth_it and not run.is_patched() else None
@@ -123,19 +123,19 @@ class StandIns:
                 )
                 return None
         result = run.apply(image, planes, self._memory)
-        self._tally.fused += result is not None
+        self._counters.fused += result is not None
         return result
 
     def _compare(
         self, run: FusedRun, number: int, parts: list[Any], image: Any, planes: Any
     ) -> bool | None:
-        """The self-check, on a real image. None if the real steps fail on it."""
+        """Runs the self-check on a real image. Returns None if the real steps fail on it."""
         with Snapshot():
             reseed(int(selfcheck.SEEDS[number]))
             if (sample := run.apply(image, planes, self._memory)) is None:
                 return True
             ours = selfcheck.Outcome.of(sample, torch.default_generator, random)
-        real = selfcheck.real_outcomes(lambda _: _really_all(parts, image), [number])
+        real = selfcheck.real_outcomes(lambda _: _call_originals(parts, image), [number])
         return None if real is None else real[number] == ours
 
 
@@ -144,23 +144,23 @@ def _make_room(kept: dict[Any, Any]) -> None:
         kept.clear()
 
 
-def _really(transform: Any, *inputs: Any, **keywords: Any) -> Any:
+def _call_original(transform: Any, *inputs: Any, **keywords: Any) -> Any:
     kind: Any = stock_type(transform)
     return kind.__call__(transform, *inputs, **keywords)
 
 
-def _really_all(parts: list[Any], image: Any) -> Any:
-    return functools.reduce(lambda value, part: _really(part, value), parts, image)
+def _call_originals(parts: list[Any], image: Any) -> Any:
+    return functools.reduce(lambda value, part: _call_original(part, value), parts, image)
 
 
 def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception) -> Any:
-    """They meet a broken file after some draws, which a dataset that retries would notice."""
+    """The real steps draw before they meet a broken file, and a dataset that retries can tell."""
 
     def fail() -> None:
         raise error
 
     image.load = fail
     try:
-        return _really_all(parts, image)
+        return _call_originals(parts, image)
     finally:
         del image.load

@@ -10,7 +10,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture
-def lane(monkeypatch):
+def device_stream(monkeypatch):
     """A device with room for anything, whose tensors are on the CPU."""
     own = streams.DeviceStream(CPU)
     own.free_bytes = lambda: 1 << 40

@@ -29,17 +29,19 @@ def fail(*arguments):
         (lambda images, *unused: images, "gave other values than the CPU gives"),
     ],
 )
-def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(lane, monkeypatch, broken, complaint):
+def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(
+    device_stream, monkeypatch, broken, complaint
+):
     monkeypatch.setattr(spatial, "erase", broken)
     loader = loader_of(support.cifar(T.Compose([NORMALIZE, T.RandomErasing(1)])))
     with pytest.warns(StokerWarning, match=f"finishing batches on cpu {complaint}") as caught:
         tallies = [support.assert_obeys_rule(loader) for _ in range(2)]
     assert len(caught) == 1
-    assert [(tally.on_device, tally.batches_sent) for tally in tallies] == [(0, 5)] * 2
+    assert [(counters.on_device, counters.batches_sent) for counters in tallies] == [(0, 5)] * 2
     assert "copied to it, because it failed the self-check" in str(loader.explain())
 
 
-def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
+def test_wrong_colours_move_only_the_dataset_back(device_stream, monkeypatch):
     monkeypatch.setattr(pillow, "adjust", lambda images, *unused: images)
     loader = loader_of(support.cifar(JITTERED))
     with pytest.warns(StokerWarning, match="transforming images on cpu gave other") as caught:
@@ -48,7 +50,7 @@ def test_wrong_colours_move_only_the_dataset_back(lane, monkeypatch):
     assert "because transforming images there failed the self-check" in str(loader.explain())
 
 
-def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):
+def test_a_wrong_gather_moves_only_the_dataset_back(device_stream, monkeypatch):
     monkeypatch.setattr(writing, "fold_into", lambda positions, extents, border: positions * 0)
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="gathering batches on cpu gave other values") as caught:
@@ -57,11 +59,11 @@ def test_a_wrong_gather_moves_only_the_dataset_back(lane, monkeypatch):
 
 
 @pytest.mark.parametrize("gather", [fail, lambda *arguments: arguments[-1].zero_()])
-def test_torchs_operations_stand_in_for_a_broken_kernel(lane, monkeypatch, gather):
+def test_torchs_operations_stand_in_for_a_broken_kernel(device_stream, monkeypatch, gather):
     broken = SimpleNamespace(gather=gather)
     monkeypatch.setitem(sys.modules, "stoker.backends.torch.kernel", broken)
     monkeypatch.setattr(backends.torch, "kernel", broken, raising=False)
-    lane.uses_kernel = True
+    device_stream.uses_kernel = True
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="Triton kernel .* torch's operations run") as caught:
         assert_on_device(loader, held=True)
@@ -69,7 +71,7 @@ def test_torchs_operations_stand_in_for_a_broken_kernel(lane, monkeypatch, gathe
     assert "written there by batched torch operations" in str(loader.explain())
 
 
-def test_the_check_runs_none_of_the_users_code(lane):
+def test_the_check_runs_none_of_the_users_code(device_stream):
     assert loader_of(support.cifar(JITTERED, target_transform=fail)).explain().native
 
 

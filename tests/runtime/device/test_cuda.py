@@ -75,9 +75,9 @@ def test_a_slow_consumer_reads_each_batch_after_it_has_dropped_it(photos, own_st
 def test_a_slow_copy_is_waited_for_and_its_buffer_is_left_alone(photos, monkeypatch):
     upload = streams.CopyStream.upload
 
-    def late(lane, tensor, **options):
+    def late(device_stream, tensor, **options):
         torch.cuda._sleep(CYCLES // 3)
-        return upload(lane, tensor, **options)
+        return upload(device_stream, tensor, **options)
 
     monkeypatch.setattr(streams.CopyStream, "upload", late)
     for options in loaders(photos):

@@ -47,7 +47,7 @@ def test_it_compiles_for_sm_90(monkeypatch, tmp_path, border):
 
 
 @pytest.fixture
-def launches(lane, monkeypatch):
+def launches(device_stream, monkeypatch):
     """The shape of each batch that the interpreted kernel has written."""
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     kernel, shapes = fresh_kernel(), []
@@ -56,7 +56,7 @@ def launches(lane, monkeypatch):
     monkeypatch.setattr(backends.torch, "kernel", kernel, raising=False)
     # The interpreter is slow.
     monkeypatch.setattr(check, "_MOST_IMAGES", 1)
-    lane.uses_kernel = True
+    device_stream.uses_kernel = True
     return shapes
 
 

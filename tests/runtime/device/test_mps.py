@@ -75,7 +75,7 @@ def test_doubles_arrive_as_float32(mps, route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_other_devices_get_them_as_they_are(lane, route):
+def test_other_devices_get_them_as_they_are(device_stream, route):
     options, _ = ROUTES[route]
     support.assert_same(list(loader_of(**options)), list(loader_of(device=None, **options)))
 

@@ -68,9 +68,9 @@ def train(loader, seen, stop_at=None):
                 break
 
 
-def assert_all_freed(lane, seen):
+def assert_all_freed(device_stream, seen):
     assert seen
-    assert [ref() for ref in seen + lane.made if ref() is not None] == []
+    assert [ref() for ref in seen + device_stream.made if ref() is not None] == []
 
 
 ROUTES = {

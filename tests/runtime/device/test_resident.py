@@ -9,7 +9,7 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 import stoker
-from stoker.runtime.device.tenant import Tenant
+from stoker.runtime.device.upload import DatasetUpload
 from tests import support
 from tests.internals import counters_of
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, is_held, loader_of
@@ -17,12 +17,14 @@ from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, is_
 
 @pytest.fixture
 def uploads(monkeypatch):
-    sizes, upload = [], Tenant.upload
-    monkeypatch.setattr(Tenant, "upload", lambda own, size: sizes.append(size) or upload(own, size))
+    sizes, upload = [], DatasetUpload.run
+    monkeypatch.setattr(
+        DatasetUpload, "run", lambda own, size: sizes.append(size) or upload(own, size)
+    )
     return sizes
 
 
-def test_batches_are_gathered_there_and_no_pixels_cross(lane, uploads, monkeypatch):
+def test_batches_are_gathered_there_and_no_pixels_cross(device_stream, uploads, monkeypatch):
     loader = loader_of(support.cifar(CIFAR, count=100), 50, shuffle=True)
     text = str(loader.explain())
     assert "It holds the dataset in about 307 kB" in text
@@ -36,14 +38,14 @@ def test_batches_are_gathered_there_and_no_pixels_cross(lane, uploads, monkeypat
     assert counters_of(loader).bytes_sent / 2 < 7000
 
 
-def test_peek_gives_what_the_loop_gets_and_uploads_nothing(lane, uploads):
+def test_peek_gives_what_the_loop_gets_and_uploads_nothing(device_stream, uploads):
     loader = loader_of(support.cifar(CIFAR), shuffle=True)
     peeked = loader.peek()
     assert not uploads
     support.assert_same(peeked, next(iter(loader)))
 
 
-def test_a_change_shows_in_the_next_epoch(lane, uploads):
+def test_a_change_shows_in_the_next_epoch(device_stream, uploads):
     dataset = support.cifar(CIFAR)
     subset = Subset(dataset, [3, -1, 3, 20, 7])
     loader = loader_of(subset, 2)
@@ -60,7 +62,7 @@ def test_a_change_shows_in_the_next_epoch(lane, uploads):
     assert len(uploads) == 4
 
 
-def test_a_running_pass_keeps_what_it_began_with(lane):
+def test_a_running_pass_keeps_what_it_began_with(device_stream):
     loader = loader_of(support.cifar(NORMALIZE))
     expected, first = list(loader), iter(loader)
     next(first)
@@ -70,7 +72,7 @@ def test_a_running_pass_keeps_what_it_began_with(lane):
 
 
 def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
-    lane, uploads, photo_root, tmp_path
+    device_stream, uploads, photo_root, tmp_path
 ):
     root = shutil.copytree(photo_root, tmp_path / "photos")
     support.settle()
@@ -91,13 +93,13 @@ def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
     assert not is_held(loader)
 
 
-def test_parts_of_different_sizes_and_any_sampler(lane):
+def test_parts_of_different_sizes_and_any_sampler(device_stream):
     parts = [support.cifar(CIFAR, count=5), support.cifar(CIFAR, count=4, size=(27, 40), seed=1)]
     batches = [[8, 0, -1], [4], [5, 5]]
     assert_on_device(loader_of(ConcatDataset(parts), 1, batch_sampler=batches), held=True)
 
 
-def test_a_bad_index_raises_at_its_own_batch(lane):
+def test_a_bad_index_raises_at_its_own_batch(device_stream):
     loader = loader_of(support.cifar(CIFAR), 2, sampler=[0, 1, 2, 99, 4, 5])
     batches = iter(loader)
     came = [support.assert_next_behaves(loader, batches, draws) for draws in loader.schedule()]
@@ -113,38 +115,38 @@ def test_a_bad_index_raises_at_its_own_batch(lane):
         (lambda image: CIFAR(image), {}, "Python takes part"),
     ],
 )
-def test_explain_says_why_a_dataset_is_not_held(lane, transform, options, reason):
+def test_explain_says_why_a_dataset_is_not_held(device_stream, transform, options, reason):
     loader = loader_of(support.cifar(transform), **options)
     assert f"It does not hold the dataset, because {reason}" in str(loader.explain())
     support.assert_obeys_rule(loader)
     assert not is_held(loader)
 
 
-def test_it_must_fit_in_a_tenth_of_the_free_memory(lane):
+def test_it_must_fit_in_a_tenth_of_the_free_memory(device_stream):
     loader, size = loader_of(support.cifar(CIFAR)), 24 * 3 * 32 * 32
-    lane.free_bytes = lambda: 10 * size - 1
+    device_stream.free_bytes = lambda: 10 * size - 1
     assert "it takes 74 kB, and a tenth of the free memory there is" in str(loader.explain())
     assert_on_device(loader, held=False)
-    lane.free_bytes = lambda: 10 * size
+    device_stream.free_bytes = lambda: 10 * size
     assert_on_device(loader, held=True)
 
 
-def test_running_out_of_memory_while_uploading_loses_nothing(lane, monkeypatch):
+def test_running_out_of_memory_while_uploading_loses_nothing(device_stream, monkeypatch):
     def fail(tenant, size):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Tenant, "upload", fail)
+    monkeypatch.setattr(DatasetUpload, "run", fail)
     loader = loader_of(support.cifar(CIFAR))
     assert_on_device(loader, held=False)
     assert "there was no room for it after all" in str(loader.explain())
 
 
-def test_a_large_dataset_is_uploaded_in_parts(lane, monkeypatch):
-    monkeypatch.setattr("stoker.runtime.device.tenant._BYTES_IN_AN_UPLOAD", 70_000)
+def test_a_large_dataset_is_uploaded_in_parts(device_stream, monkeypatch):
+    monkeypatch.setattr("stoker.runtime.device.upload._BYTES_IN_AN_UPLOAD", 70_000)
     assert_on_device(loader_of(support.cifar(CIFAR, count=100), 50), held=True)
 
 
-def test_a_tensor_dataset_is_held_and_checked_too(lane, uploads):
+def test_a_tensor_dataset_is_held_and_checked_too(device_stream, uploads):
     images = torch.rand(30, 3, 20, 20).transpose(2, 3)
     dataset = Subset(TensorDataset(images, torch.arange(30) > 9), range(29, 0, -2))
     loader = loader_of(dataset, shuffle=True, memory_format=torch.channels_last)
@@ -168,14 +170,14 @@ def test_dtypes_that_cuda_cannot_index_are_held_too(cuda, dtype):
 
 
 @pytest.mark.parametrize("transform", [T.PILToTensor(), T.ToTensor()])
-def test_writing_to_a_batch_harms_no_other(lane, transform):
+def test_writing_to_a_batch_harms_no_other(device_stream, transform):
     loader = loader_of(support.mnist(transform))
     for images, labels in loader:
         images.zero_(), labels.zero_()
     assert_on_device(loader, held=True)
 
 
-def test_an_empty_dataset_gives_no_batches(lane):
+def test_an_empty_dataset_gives_no_batches(device_stream):
     loader = stoker.DataLoader(Subset(support.cifar(CIFAR), []), device="meta")
     assert list(loader) == []
     assert "because it is empty" in str(loader.explain())

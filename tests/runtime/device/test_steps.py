@@ -15,9 +15,9 @@ from torchvision.transforms import v2
 import stoker
 from stoker.backends.torch import pillow
 from stoker.plan import Runs
-from stoker.runtime.device import stream as lanes
+from stoker.runtime.device import stream as streams
 from tests import support
-from tests.internals import counters_of
+from tests.internals import counters_of, plan_of
 from tests.runtime.device.recipes import (
     CIFAR,
     EVERYTHING,
@@ -41,7 +41,7 @@ def steps_on_device(loader):
 @pytest.mark.parametrize("cache", [False, "auto"])
 @pytest.mark.parametrize("memory_format", FORMATS)
 @pytest.mark.parametrize("dialect", EVERYTHING)
-def test_every_primitive_matches_the_dataset(lane, dialect, memory_format, cache):
+def test_every_primitive_matches_the_dataset(device_stream, dialect, memory_format, cache):
     dataset = support.cifar(EVERYTHING[dialect], count=40)
     loader = loader_of(dataset, 16, shuffle=True, memory_format=memory_format, cache=cache)
     (assert_within_allowance if dialect == "tensor" and cache else assert_on_device)(loader)
@@ -83,7 +83,9 @@ ENDINGS = [
     memory_format=st.sampled_from(FORMATS),
     cache=st.sampled_from(["auto", "auto", False]),
 )
-def test_random_pipelines_equal_the_dataset(lane, pieces, ending, make, memory_format, cache):
+def test_random_pipelines_equal_the_dataset(
+    device_stream, pieces, ending, make, memory_format, cache
+):
     dataset = make(T.Compose([*pieces, *ending]), count=7, size=(13, 14))
     loader = loader_of(dataset, 4, memory_format=memory_format, cache=cache)
     schedule, batches = list(loader.schedule()), iter(loader)
@@ -97,10 +99,10 @@ def test_random_pipelines_equal_the_dataset(lane, pieces, ending, make, memory_f
         batch = next(batches)
         support.assert_same(batch, expected)
         assert batch[0].is_contiguous(memory_format=memory_format)
-    assert counters_of(loader).on_device == len(dataset) or not loader._plan().stacked
+    assert counters_of(loader).on_device == len(dataset) or not plan_of(loader).stacked
 
 
-def test_whatever_makes_sizes_equal_stays_on_the_cpu_and_uint8_crosses(lane, photo_root):
+def test_whatever_makes_sizes_equal_stays_on_the_cpu_and_uint8_crosses(device_stream, photo_root):
     steps = [
         T.RandomResizedCrop(40),
         T.RandomHorizontalFlip(),
@@ -117,35 +119,35 @@ def test_whatever_makes_sizes_equal_stays_on_the_cpu_and_uint8_crosses(lane, pho
     assert "The latest epoch moved 5" in str(loader.explain())
 
 
-def test_a_colour_step_before_a_crop_or_in_the_cache_stays_on_the_cpu(lane, photo_root):
+def test_a_colour_step_before_a_crop_or_in_the_cache_stays_on_the_cpu(device_stream, photo_root):
     for steps in ([JITTER, T.RandomCrop(40)], [T.Resize((9, 9)), T.Grayscale(3)]):
         loader = loader_of(datasets.ImageFolder(photo_root, T.Compose([*steps, NORMALIZE])))
         assert steps_on_device(loader) == ["ToTensor", "Normalize"]
         assert_on_device(loader)
 
 
-def test_a_models_own_preset_is_normalised_on_the_device(lane, photo_root):
+def test_a_models_own_preset_is_normalised_on_the_device(device_stream, photo_root):
     preset = models.ResNet18_Weights.DEFAULT.transforms(crop_size=16, resize_size=20)
     assert_on_device(loader_of(datasets.ImageFolder(photo_root, preset)))
 
 
-def test_the_contrast_of_large_tensors_needs_no_help(lane):
+def test_the_contrast_of_large_tensors_needs_no_help(device_stream):
     transform = v2.Compose([v2.ToImage(), v2.ColorJitter(contrast=0.5)])
     dataset = support.cifar(transform, count=2, size=(260, 260))
     assert_within_allowance(loader_of(dataset))
     assert_on_device(loader_of(dataset, cache=False), held=False)
 
 
-def test_workers_send_levels_and_steps(lane):
+def test_workers_send_levels_and_steps(device_stream):
     blurred = T.Compose([T.GaussianBlur(3), JITTER, NORMALIZE])
     dataset = support.cifar(blurred, count=8, target_transform=lambda _: torch.rand(2))
     loader = loader_of(dataset, num_workers=1, memory_format=torch.channels_last)
-    assert loader._plan().workers == 1
+    assert plan_of(loader).workers == 1
     assert_on_device(loader, held=False)
 
 
 @pytest.mark.parametrize("cache", [False, "auto"])
-def test_targets_of_any_kind_and_none(lane, cache):
+def test_targets_of_any_kind_and_none(device_stream, cache):
     named = support.cifar(CIFAR)
     named.targets = [{"name": str(target), "number": target} for target in named.targets]
     assert_on_device(loader_of(named, cache=cache), held=bool(cache))
@@ -153,21 +155,23 @@ def test_targets_of_any_kind_and_none(lane, cache):
     assert_on_device(loader_of(bare, cache=cache), held=bool(cache))
 
 
-def test_parts_that_end_differently_are_finished_on_the_cpu(lane):
+def test_parts_that_end_differently_are_finished_on_the_cpu(device_stream):
     parts = [support.cifar(CIFAR), support.cifar(T.Compose([NORMALIZE, T.RandomErasing()]))]
     loader = loader_of(ConcatDataset(parts), shuffle=True)
     assert support.assert_obeys_rule(loader).on_device == 0
     assert "the parts of the dataset end in different steps" in str(loader.explain())
 
 
-def test_parts_that_differ_in_colour_steps_cross_as_uint8_and_are_not_held(lane):
+def test_parts_that_differ_in_colour_steps_cross_as_uint8_and_are_not_held(device_stream):
     parts = [support.cifar(CIFAR), support.cifar(T.Compose([JITTER, NORMALIZE]))]
     loader = loader_of(ConcatDataset(parts), shuffle=True)
     assert_on_device(loader, held=False)
     assert "because its parts end in different steps" in str(loader.explain())
 
 
-def test_a_batch_with_a_sample_that_only_the_dataset_can_make_is_right(lane, photos, tmp_path):
+def test_a_batch_with_a_sample_that_only_the_dataset_can_make_is_right(
+    device_stream, photos, tmp_path
+):
     (tmp_path / "bad.jpg").write_bytes(b"no picture")
     paths = [path for path, _ in photos.samples[:8]]
     paths[5] = tmp_path / "bad.jpg"
@@ -180,7 +184,7 @@ def test_a_batch_with_a_sample_that_only_the_dataset_can_make_is_right(lane, pho
     assert counters_of(loader).on_device == 4
 
 
-def test_a_sample_whose_target_fails_is_skipped_once(lane):
+def test_a_sample_whose_target_fails_is_skipped_once(device_stream):
     seen = []
 
     def relabel(target):
@@ -193,7 +197,7 @@ def test_a_sample_whose_target_fails_is_skipped_once(lane):
     support.assert_same(batch, loader_of(dataset, on_error="skip", device=None).peek())
 
 
-def test_mixed_sizes_are_the_usual_error(lane, photo_root):
+def test_mixed_sizes_are_the_usual_error(device_stream, photo_root):
     with pytest.raises(RuntimeError, match="cannot stack samples of different sizes"):
         list(loader_of(datasets.ImageFolder(photo_root, T.Compose([JITTER, NORMALIZE]))))
 
@@ -229,7 +233,7 @@ def test_a_colour_step_adds_no_work_to_a_device_that_does_not_hold_the_dataset(s
     assert steps_on_device(coloured) == ["ToTensor", "Normalize"]
 
 
-def test_colour_steps_follow_the_dataset_to_the_device(lane, photo_root, monkeypatch):
+def test_colour_steps_follow_the_dataset_to_the_device(device_stream, photo_root, monkeypatch):
     kinds, adjust = [], pillow.adjust
     monkeypatch.setattr(pillow, "adjust", lambda *given: kinds.append(given[1]) or adjust(*given))
     steps = [T.Resize((30, 30)), T.RandomCrop(28), JITTER, NORMALIZE]
@@ -247,7 +251,7 @@ def test_colour_steps_follow_the_dataset_to_the_device(lane, photo_root, monkeyp
 @pytest.mark.parametrize("cache", [False, "auto"])
 @pytest.mark.parametrize("dialect", EVERYTHING)
 def test_nothing_is_read_back_from_a_device_that_has_no_values(monkeypatch, dialect, cache):
-    monkeypatch.setattr(lanes.DeviceStream, "free_bytes", lambda lane: 1 << 40)
+    monkeypatch.setattr(streams.DeviceStream, "free_bytes", lambda device_stream: 1 << 40)
     dataset = support.cifar(EVERYTHING[dialect])
     batches = iter(loader_of(dataset, 12, cache=cache))
     next(batches)

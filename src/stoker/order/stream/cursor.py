@@ -1,7 +1,4 @@
-"""Where a Stream's lanes are, as a state holds it.
-
-Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest item.
-"""
+"""Where a Stream's lanes are, as a state holds it."""
 
 from collections.abc import Sequence
 
@@ -12,6 +9,8 @@ _WIDTH = 3
 
 
 class Cursor:
+    """Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest item."""
+
     def __init__(self, saved: Sequence[int], files: int, readers: int) -> None:
         """A new pass gets enough lanes for `readers` ranks. A resumed one keeps those it had."""
         lanes = len(saved) // _WIDTH or min(files, LANES_PER_RANK * readers)

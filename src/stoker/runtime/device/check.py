@@ -20,70 +20,70 @@ from stoker.runtime.device.resident import HeldImages
 from stoker.runtime.device.stream import DeviceStream
 
 _MOST_IMAGES, _FEWEST_IMAGES, _PIXELS = 32, 4, 1 << 18
-# Of the values, how many may be a level off.
+# This share of the values may be one level off.
 _RARE = 0.01
 
 
 @dataclass(frozen=True)
-class Trial:
+class DeviceCheck:
     work: DeviceWork
     channels_last: bool
-    # Of the images that it begins with.
+    # The shape of the images that the check begins with.
     shape: tuple[int, ...]
     # The ops that lead to the work, if the device holds the images.
     windows: tuple[Op, ...] | None = None
 
     @classmethod
-    def of_streamed(cls, work: DeviceWork, channels_last: bool) -> "Trial":
+    def of_streamed(cls, work: DeviceWork, channels_last: bool) -> "DeviceCheck":
         return cls(work, channels_last, (work.channels, 20, 27))
 
     @classmethod
-    def of_held(cls, held: HeldImages) -> "Trial":
+    def of_held(cls, held: HeldImages) -> "DeviceCheck":
         shape = held.channels, *held.sizes[:, 0].tolist()
         return cls(held.work, held.channels_last, shape, held.ops)
 
-    def trouble(self, lane: DeviceStream) -> str:
-        """What is wrong with the device's result, if anything."""
+    def find_failure(self, stream: DeviceStream) -> str:
+        """Says what is wrong with the device's result. It returns "" if nothing is."""
         count = min(max(_PIXELS // (self.shape[1] * self.shape[2]), _FEWEST_IMAGES), _MOST_IMAGES)
-        levels, seeds = _images(count, self.shape), np.arange(count, dtype=np.uint32)
+        levels, seeds = _make_images(count, self.shape), np.arange(count, dtype=np.uint32)
         try:
-            with lane.working():
-                made = self._deferred(lane, levels, RngStreams(seeds)).make(lane)
+            with stream.working():
+                made = self._defer(stream, levels, RngStreams(seeds)).make(stream)
                 if made.is_meta:
                     return ""
                 ours = made.cpu().numpy()
         except Exception as error:
             return f"failed ({type(error).__name__}: {_last_line(error)})"
-        if (by_core := self._by_core(levels, RngStreams(seeds))) is None:
-            # As for the contrast of large tensors, which another trial tests on small ones.
+        if (by_core := self._render_on_cpu(levels, RngStreams(seeds))) is None:
+            # The core declines the contrast of large tensors. Another check covers small ones.
             return ""
         expected, kept = by_core.images.numpy(), ~by_core.refused
         if ours.shape == expected.shape and is_close(ours[kept], expected[kept], self.work.form):
             return ""
         return "gave other values than the CPU gives"
 
-    def _deferred(
-        self, lane: DeviceStream, levels: NDArray[np.uint8], words: RngStreams
+    def _defer(
+        self, stream: DeviceStream, levels: NDArray[np.uint8], streams: RngStreams
     ) -> DeferredImages:
         rows, work, pixels = np.arange(len(levels)), self.work, torch.from_numpy(levels.copy())
         sizes = np.repeat(np.array(self.shape[1:])[:, None], len(rows), axis=1)
         if self.windows is None:
-            steps = part_of(recorded(work.ops, words, rows, sizes), 0, len(rows))
+            steps = part_of(recorded(work.ops, streams, rows, sizes), 0, len(rows))
             return DeferredImages(pixels, None, levels.shape, steps, work.form, self.channels_last)
-        flat, origins = lane.upload(pixels.view(-1)), rows * levels[0].size
+        flat, origins = stream.upload(pixels.view(-1)), rows * levels[0].size
         held = HeldImages(
             flat, self.shape[0], origins, sizes, self.windows, work, self.channels_last
         )
-        return held.drawn(rows, words)(0, len(rows))
+        return held.draw(rows, streams)(0, len(rows))
 
-    def _by_core(self, levels: NDArray[np.uint8], words: RngStreams) -> Rendered | None:
+    def _render_on_cpu(self, levels: NDArray[np.uint8], streams: RngStreams) -> Rendered | None:
         ops, size = (*(self.windows or ()), *self.work.ops), Size(*self.shape[1:])
-        program = build_program(ops, len(levels), size, BatchDraws.of(words))
+        program = build_program(ops, len(levels), size, BatchDraws.of(streams))
         return render(TensorSource(torch.from_numpy(levels)), program, Output(self.work.form))
 
 
 def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], form: ImageSpec) -> bool:
-    """Equal, but for one level on rare pixels. The table leaves no room for rounding."""
+    """Allows one level of difference on rare pixels. The lookup table itself must be exact."""
     level = np.abs(np.diff(form.values().astype(np.float64))).max(axis=1)[:, None, None]
     differences = np.abs(ours.astype(np.float64) - expected.astype(np.float64))
     is_equal = ours == expected
@@ -92,8 +92,8 @@ def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], form: Ima
     )
 
 
-def _images(count: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Noise between levels that differ from image to image, so that no step is idle."""
+def _make_images(count: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Makes noise whose range differs from image to image, so that every step has an effect."""
     random = np.random.default_rng(0)
     below, above = random.integers(96, size=(2, count, shape[0], 1, 1))
     return random.integers(below, 256 - above, (count, *shape)).astype(np.uint8)

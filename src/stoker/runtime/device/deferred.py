@@ -23,29 +23,29 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 class Deferred(Opaque, ABC):
     @abstractmethod
-    def make(self, lane: DeviceStream) -> Tensor:
-        """Call it once, inside `lane.working()`. It reads nothing back from the device."""
+    def make(self, stream: DeviceStream) -> Tensor:
+        """Call it once, inside `stream.working()`. It reads nothing back from the device."""
 
 
 @dataclass(eq=False)
 class DeferredRows(Deferred):
-    """Of a tensor that the device holds."""
+    """Rows of a tensor that the device holds."""
 
     tensor: Tensor
     indices: Ints
 
-    def make(self, lane: DeviceStream) -> Tensor:
-        dtype, (indices,) = self.tensor.dtype, lane.upload_together([self.indices])
+    def make(self, stream: DeviceStream) -> Tensor:
+        dtype, (indices,) = self.tensor.dtype, stream.upload_together([self.indices])
         # Unlike index_select, this keeps the memory format.
         return self.tensor.view(_SIGNED.get(dtype, dtype))[indices].view(dtype)
 
 
 @dataclass(eq=False)
 class DeferredImages(Deferred):
-    # A batch of levels on the CPU or, if there are windows, flat pixels that the device holds.
+    # An 8-bit batch on the CPU or, if there are windows, flat pixels that the device holds.
     pixels: Tensor
     windows: Windows | None
-    # Of the levels that the steps begin with.
+    # The shape of the 8-bit batch that the steps begin with.
     shape: tuple[int, ...]
     steps: tuple[Step, ...]
     form: ImageSpec
@@ -56,11 +56,11 @@ class DeferredImages(Deferred):
             return self
         return replace(self, pixels=pinned_copy(self.pixels))
 
-    def make(self, lane: DeviceStream) -> Tensor:
-        passes = self._passes(lane.uses_kernel)
+    def make(self, stream: DeviceStream) -> Tensor:
+        passes = self._passes(stream.uses_kernel)
         groups = [own.arrays for own in passes]
-        uploaded = iter(lane.upload_together([array for arrays in groups for array in arrays]))
-        images = lane.upload(self.pixels) if self.windows is None else self.pixels
+        uploaded = iter(stream.upload_together([array for arrays in groups for array in arrays]))
+        images = stream.upload(self.pixels) if self.windows is None else self.pixels
         for own, arrays in zip(passes, groups, strict=True):
             images = own.run(images, *islice(uploaded, len(arrays)))
         return images

@@ -1,4 +1,4 @@
-"""Batches of a dataset that the device holds. Only indices, parameters and targets cross."""
+"""A dataset that the device holds, and its batches. Only indices, parameters and targets cross."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.backends.native.ahead import Delivery
 from stoker.backends.torch.script import part_of, steps_of
 from stoker.backends.torch.windows import PaddedTwiceError, Windows
 from stoker.cache.allocator import DeclinedError
@@ -19,12 +18,13 @@ from stoker.io.sources.targets import Column, merged
 from stoker.ir.columns import any_of, item
 from stoker.ir.primitives import Size
 from stoker.ops.draft import Op, build_program
-from stoker.order.chunks import Chunk, Order
+from stoker.order.chunks import Chunk, MakeBatch, Order
 from stoker.plan import DeviceWork
 from stoker.rng.draws import BatchDraws, Ints
 from stoker.rng.generators import Snapshot
 from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages, DeferredRows
+from stoker.runtime.executors.base import Task
 from stoker.runtime.executors.python import PythonStage
 
 _SAMPLES_IN_A_GROUP = 8192
@@ -36,7 +36,7 @@ class HeldImages:
 
     pixels: Tensor
     channels: int
-    # By the dataset's index: where each begins; its height, and its width.
+    # Where each image begins, and its height and width, by the dataset's index.
     origins: Ints
     sizes: Ints
     # The crops, pads and flips that lead from there to the device's work.
@@ -48,9 +48,9 @@ class HeldImages:
     def nbytes(self) -> int:
         return self.pixels.nbytes
 
-    def drawn(self, positions: Ints, words: RngStreams) -> Callable[[int, int], DeferredImages]:
+    def draw(self, positions: Ints, streams: RngStreams) -> Callable[[int, int], DeferredImages]:
         """Draws for all these samples, and returns what makes a batch of a span of them."""
-        count, draws, work = len(positions), BatchDraws.of(words), self.work
+        count, draws, work = len(positions), BatchDraws.of(streams), self.work
         moves = build_program(self.ops, count, Size(*self.sizes.take(positions, axis=1)), draws)
         if any_of(moves.is_refused):
             raise DeclinedError("a crop or a pad does not suit some of its images")
@@ -74,7 +74,7 @@ class HeldImages:
 
 @dataclass(frozen=True, eq=False)
 class HeldTensors:
-    """A TensorDataset's."""
+    """A TensorDataset's tensors."""
 
     tensors: tuple[Tensor, ...]
 
@@ -87,28 +87,30 @@ Held = HeldImages | HeldTensors
 
 
 @dataclass(frozen=True)
-class ResidentStage:
+class HeldDatasetPath:
+    """The way in which the native executor makes batches while the device holds the dataset."""
+
     held: Held
     python: PythonStage
-    # Makes a batch on the CPU, which deals with whatever is unusual.
-    streamed: Callable[[Chunk], Any]
+    # This makes a batch with an unusual index or target on the CPU, or raises its error.
+    fallback: MakeBatch
 
-    def deliveries(self, order: Order, run_ahead: bool) -> Iterator[Delivery]:
+    def tasks(self, order: Order, run_ahead: bool) -> Iterator[Task]:
         chunks = order.chunks(_SAMPLES_IN_A_GROUP if run_ahead else 0)
-        return chain.from_iterable(map(self._deliveries_of, chunks))
+        return chain.from_iterable(map(self._tasks_of, chunks))
 
-    def _deliveries_of(self, chunk: Chunk) -> list[Delivery]:
+    def _tasks_of(self, chunk: Chunk) -> list[Task]:
         try:
-            make = self._maker(chunk)
+            make = self._prepare(chunk)
         except DeclinedError:
-            return [partial(self.streamed, batch) for batch in chunk.batches()]
-        return [partial(self._counted, make, *span) for span in pairwise(chunk.bounds)]
+            return [partial(self.fallback, batch) for batch in chunk.batches()]
+        return [partial(self._make_and_count, make, *span) for span in pairwise(chunk.bounds)]
 
-    def _counted(self, make: Callable[[int, int], Any], begin: int, end: int) -> Any:
-        self.python.tally.core += end - begin
+    def _make_and_count(self, make: Callable[[int, int], Any], begin: int, end: int) -> Any:
+        self.python.counters.core += end - begin
         return make(begin, end)
 
-    def _maker(self, chunk: Chunk) -> Callable[[int, int], Any]:
+    def _prepare(self, chunk: Chunk) -> Callable[[int, int], Any]:
         plan, held, numbers = self.python.plan, self.held, as_integers(chunk.indices)
         located = [] if numbers is None else locate(plan.program.root, numbers)
         found = sum(len(rows) for _, rows, _ in located)
@@ -117,7 +119,7 @@ class ResidentStage:
         if isinstance(held, HeldTensors):
             indices = located[0][2]
             return lambda begin, end: [DeferredRows(t, indices[begin:end]) for t in held.tensors]
-        images = held.drawn(numbers % plan.program.root.length, RngStreams(chunk.seeds))
+        images = held.draw(numbers % plan.program.root.length, RngStreams(chunk.seeds))
         if not plan.has_targets:
             return images
         targets = self._targets(len(chunk), located)

@@ -15,9 +15,9 @@ from stoker.errors import printable
 from stoker.order.choice import Warn
 from stoker.plan import ExecutorKind, Plan
 from stoker.runtime.device import stream as streams
-from stoker.runtime.device.check import Trial
+from stoker.runtime.device.check import DeviceCheck
 from stoker.runtime.device.resident import Held, HeldImages
-from stoker.runtime.device.tenant import Stamps, Tenant, drafted, spread
+from stoker.runtime.device.upload import DatasetUpload, Stamps, draft_group, spread_positions
 
 
 @dataclass
@@ -30,32 +30,32 @@ class DeviceCache:
     # Why the upload of what has that identity and those stamps was given up.
     _why_not_held: str = ""
 
-    def size_for(self, candidate: Tenant, check: Callable[[HeldImages], None]) -> int:
+    def size_for(self, upload: DatasetUpload, check: Callable[[HeldImages], None]) -> int:
         """Returns the bytes that are held, or would be. Like `check`, it may decline."""
-        if candidate.identity() == self._identity:
+        if upload.identity() == self._identity:
             if self.held is None:
                 raise DeclinedError(self._why_not_held)
             return self.held.nbytes
-        size, sample = candidate.estimate()
+        size, sample = upload.estimate()
         if sample is not None:
             check(sample)
         return size
 
-    def update(self, candidate: Tenant, check: Callable[[HeldImages], None]) -> Held | None:
+    def update(self, upload: DatasetUpload, check: Callable[[HeldImages], None]) -> Held | None:
         """Uploads the dataset unless the copy is current. A running pass keeps its own copy."""
         try:
-            identity = candidate.identity()
-            if identity == self._identity and self._is_unchanged(candidate):
+            identity = upload.identity()
+            if identity == self._identity and self._is_unchanged(upload):
                 return self.held
             self.clear()
-            size = self.size_for(candidate, check)
+            size = self.size_for(upload, check)
             # Stamps are taken before the pixels are read, so a change in between shows next time.
-            stamps = candidate.stamps()
+            stamps = upload.stamps()
         except DeclinedError:
             self.clear()
             return None
         try:
-            self.held = candidate.upload(size)
+            self.held = upload.run(size)
         except DeclinedError as reason:
             self._why_not_held = str(reason)
         except torch.OutOfMemoryError:
@@ -66,8 +66,8 @@ class DeviceCache:
     def clear(self) -> None:
         self.held = self._identity = None
 
-    def _is_unchanged(self, candidate: Tenant) -> bool:
-        return bool(self._stamps.all()) and np.array_equal(candidate.stamps(), self._stamps)
+    def _is_unchanged(self, upload: DatasetUpload) -> bool:
+        return bool(self._stamps.all()) and np.array_equal(upload.stamps(), self._stamps)
 
 
 _MEASURED = 8
@@ -92,7 +92,7 @@ class DeviceManager:
     _device: torch.device | None = None
     _stream: streams.DeviceStream | None = None
     dataset_cache: DeviceCache = field(default_factory=DeviceCache)
-    _failures: dict[Trial, str] = field(default_factory=dict)
+    _failures: dict[DeviceCheck, str] = field(default_factory=dict)
 
     def stream_for(self, plan: Plan) -> streams.DeviceStream | None:
         destination = plan.options.destination
@@ -109,8 +109,8 @@ class DeviceManager:
         """Whether the device gives the right results for the steps that the plan leaves to it."""
         if (stream := self.stream_for(plan)) is None or plan.on_device is None:
             return True
-        trial = Trial.of_streamed(plan.on_device, plan.options.channels_last)
-        return self._passes(stream, trial, "finishing batches", warn)
+        check = DeviceCheck.of_streamed(plan.on_device, plan.options.channels_last)
+        return self._passes(stream, check, "finishing batches", warn)
 
     def wants_pinned(self, plan: Plan) -> bool:
         """An iterable in this process may give tensors that are on a device already."""
@@ -123,8 +123,8 @@ class DeviceManager:
         if (stream := self.stream_for(plan)) is None:
             return None
         with closing(Threads(plan.options.threads, timeout)) as threads:
-            candidate = Tenant(plan, stream, threads, cache)
-            return self.dataset_cache.update(candidate, partial(self._check_held, stream, warn))
+            upload = DatasetUpload(plan, stream, threads, cache)
+            return self.dataset_cache.update(upload, partial(self._check_held, stream, warn))
 
     def predict(
         self, plan: Plan, cache: CachePolicy, batch_size: int | None, warn: Warn
@@ -134,42 +134,42 @@ class DeviceManager:
             return None
         with closing(Threads(plan.options.threads)) as threads:
             try:
-                candidate, reason = Tenant(plan, stream, threads, cache), ""
-                held = self.dataset_cache.size_for(
-                    candidate, partial(self._check_held, stream, warn)
-                )
+                upload, reason = DatasetUpload(plan, stream, threads, cache), ""
+                held = self.dataset_cache.size_for(upload, partial(self._check_held, stream, warn))
             except DeclinedError as error:
                 held, reason = 0, str(error)
             area = _measure_area(plan, threads, cache)
         return DevicePlan(str(stream.device), stream.uses_kernel, batch_size, area, held, reason)
 
     def _check_held(self, stream: streams.DeviceStream, warn: Warn, sample: HeldImages) -> None:
-        # The steps are tried on small images, of which a trial has enough to take every branch.
+        # The steps are tried on small images, of which a check has enough to take every branch.
         if sample.work.ops and not self._passes(
             stream,
-            Trial.of_streamed(sample.work, sample.channels_last),
+            DeviceCheck.of_streamed(sample.work, sample.channels_last),
             "transforming images",
             warn,
         ):
             raise DeclinedError("transforming images there failed the self-check")
-        if not self._passes(stream, Trial.of_held(sample), "gathering batches", warn):
+        if not self._passes(stream, DeviceCheck.of_held(sample), "gathering batches", warn):
             raise DeclinedError("gathering batches there failed the self-check")
 
-    def _passes(self, stream: streams.DeviceStream, trial: Trial, task: str, warn: Warn) -> bool:
+    def _passes(
+        self, stream: streams.DeviceStream, check: DeviceCheck, task: str, warn: Warn
+    ) -> bool:
         """If only the Triton kernel fails, say for want of a compiler, torch takes over."""
-        if trial not in self._failures:
-            failure = trial.trouble(stream)
+        if check not in self._failures:
+            failure = check.find_failure(stream)
             if failure and stream.uses_kernel:
                 stream.uses_kernel = False
-                of_kernel, failure = failure, trial.trouble(stream)
+                of_kernel, failure = failure, check.find_failure(stream)
                 stream.uses_kernel = bool(failure)
                 if not failure:
                     warn(
                         f"stoker's Triton kernel {printable(of_kernel)} on {stream.device}, so "
                         "torch's operations run in its place. Batches stay right but take longer."
                     )
-            self._failures[trial] = failure
-        if failure := self._failures[trial]:
+            self._failures[check] = failure
+        if failure := self._failures[check]:
             warn(
                 f"{task} on {stream.device} {printable(failure)} in stoker's self-check, so the "
                 "CPU does that work. Batches stay right and arrive on the device, but more slowly."
@@ -180,6 +180,6 @@ class DeviceManager:
 def _measure_area(plan: Plan, threads: Threads, cache: CachePolicy) -> float:
     if plan.on_device is None or not plan.program.root.length:
         return 0
-    group = drafted(plan.before_device, spread(plan, _MEASURED), threads, cache)
+    group = draft_group(plan.before_device, spread_positions(plan, _MEASURED), threads, cache)
     sizes = [size for size in (group.ends - group.begins).tolist() if size]
     return float(sum(sizes) / max(len(sizes), 1) / plan.on_device.channels)

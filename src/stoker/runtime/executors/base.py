@@ -12,7 +12,7 @@ from stoker.collate import Allocate
 from stoker.plan import Destination
 from stoker.runtime.batch import Batch, Skipped
 from stoker.runtime.counters import Counters
-from stoker.runtime.finish import arranged
+from stoker.runtime.finish import apply_memory_format
 
 # Calling a task gives one collated batch, or raises that batch's error.
 Task = Callable[[], Any]
@@ -43,7 +43,7 @@ class Executor(ABC, Generic[OrderT]):
         self._find_warnings: Callable[[], Sequence[str]] | None = None
         self._last_steps: list[Callable[[Any], Any]] = []
         if destination is not None:
-            self._last_steps.append(partial(arranged, destination.memory_format))
+            self._last_steps.append(partial(apply_memory_format, destination.memory_format))
         if resources.pin is not None:
             self._last_steps.append(resources.pin)
 

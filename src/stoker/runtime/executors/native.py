@@ -35,7 +35,7 @@ from stoker.plan import Plan
 from stoker.rng.generators import Snapshot
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.deferred import DeferredImages
-from stoker.runtime.device.resident import Held, ResidentStage
+from stoker.runtime.device.resident import Held, HeldDatasetPath
 from stoker.runtime.device.stream import DeviceStream
 from stoker.runtime.executors.arrays import ArrayPath
 from stoker.runtime.executors.base import Executor, Resources, Task
@@ -55,11 +55,11 @@ class NativeExecutor(Executor[Order]):
         self._plan, self._held = plan, held
         self._python = PythonStage(plan, resources, self._skipped)
         # TensorDatasets need no threads.
-        self._renderer: NativeStage | None = None
+        self._renderer: GroupRenderer | None = None
         if plan.uses_core:
             threads = Threads(plan.options.threads, resources.timeout)
             stores = resources.stores.open([leaf.prefix if leaf else None for leaf in plan.routes])
-            self._renderer = NativeStage(plan, threads, stores, self._python, resources)
+            self._renderer = GroupRenderer(plan, threads, stores, self._python, resources)
             if stores.on_disk:
                 self._find_warnings = stores.troubles
         fallback = self._renderer.batch if self._renderer else self._python.batch
@@ -69,8 +69,8 @@ class NativeExecutor(Executor[Order]):
     def tasks(self, order: Order, run_ahead: bool) -> Iterator[Task]:
         plan, renderer = self._plan, self._renderer
         if self._held is not None:
-            on_device = ResidentStage(self._held, self._python, self._make_batch)
-            return on_device.deliveries(order, run_ahead)
+            on_device = HeldDatasetPath(self._held, self._python, self._make_batch)
+            return on_device.tasks(order, run_ahead)
         if renderer is None:
             return (partial(self._make_batch, chunk) for chunk in single_batches(order))
         if not run_ahead:
@@ -84,7 +84,7 @@ class NativeExecutor(Executor[Order]):
             self._renderer.threads.close()
 
 
-class NativeStage:
+class GroupRenderer:
     """Has the core render groups of samples, and collates them with any that Python must make."""
 
     def __init__(
@@ -102,13 +102,13 @@ class NativeStage:
         self.plan = plan if plan.on_device is None else plan.before_device
         self._device_steps: WeakKeyDictionary[Group, list[Step]] = WeakKeyDictionary()
         # This makes a batch again, all on the CPU. Its samples have been counted the first time.
-        self._without_device: NativeStage | None = None
+        self._without_device: GroupRenderer | None = None
         if plan.on_device is not None:
             on_cpu, uncounted = (
                 replace(plan, on_device=None),
                 replace(resources, counters=Counters()),
             )
-            self._without_device = NativeStage(on_cpu, threads, stores, python, uncounted)
+            self._without_device = GroupRenderer(on_cpu, threads, stores, python, uncounted)
 
     def tasks(self, order: Order) -> Iterator[Task]:
         files = [r.pixels for r in self.plan.routes if r and isinstance(r.pixels, FilePixels)]

@@ -47,7 +47,7 @@ class PythonStage:
     def __init__(self, plan: Plan, resources: Resources, skipped: list[Skipped]) -> None:
         """Samples that `on_error="skip"` leaves out are added to `skipped`."""
         self.plan = plan
-        self.tally = resources.counters
+        self.counters = resources.counters
         self._program = plan.sample_program
         self._allocate = resources.allocate_batch
         self._is_abandoned = resources.is_abandoned
@@ -67,7 +67,7 @@ class PythonStage:
 
     def sample(self, index: Any, seed: int) -> Any:
         self._begin(seed, index)
-        self.tally.python += 1
+        self.counters.python += 1
         try:
             return self._program.dataset[index]
         except Exception as error:
@@ -161,7 +161,7 @@ class PythonStage:
         return self._program.dataset.__getitems__(indices)
 
     def _fetch_at_once(self, chunk: Chunk) -> Any:
-        self.tally.python += len(chunk)
+        self.counters.python += len(chunk)
         try:
             return self._fetch(chunk.index_list(), chunk.batch_seed())
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A dataset as a device would hold it: whether it may, its size, its stamps and its upload."""
+"""Uploading a dataset to a device: whether it may be held there, its size, and its pixels."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from stoker.rng.streams import RngStreams
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.resident import Held, HeldImages, HeldTensors
 from stoker.runtime.device.stream import DeviceStream
-from stoker.runtime.finish import arranged
+from stoker.runtime.finish import apply_memory_format
 
 Stamps = NDArray[np.uint64]
 
@@ -37,31 +37,31 @@ _BYTES_IN_AN_UPLOAD = 32 << 20
 _BYTES_IN_A_STAMP = 1 << 16
 
 
-def drafted(plan: Plan, positions: Ints, threads: Threads, caching: CachePolicy) -> Group:
-    """These samples of the dataset as one batch, ready to be made."""
-    stores = caching.stores.open([route.prefix if route else None for route in plan.routes])
+def draft_group(plan: Plan, positions: Ints, threads: Threads, cache: CachePolicy) -> Group:
+    """Prepares these samples of the dataset as one batch for the core."""
+    stores = cache.stores.open([route.prefix if route else None for route in plan.routes])
     chunk = Chunk(positions, positions.astype(np.uint32), [0, len(positions)])
     group = Group(chunk, locate(plan.program.root, positions), plan.routes, threads, stores)
     group.draft(stacked=True)
     return group
 
 
-def spread(plan: Plan, count: int) -> Ints:
+def spread_positions(plan: Plan, count: int) -> Ints:
     length = plan.program.root.length
     return np.unique(np.arange(count) * length // count)[:length]
 
 
 @dataclass(frozen=True)
-class Tenant:
+class DatasetUpload:
     """A dataset that a device might hold. Its methods raise DeclinedError with the reason."""
 
     plan: Plan
-    lane: DeviceStream
+    stream: DeviceStream
     threads: Threads
-    caching: CachePolicy
+    cache: CachePolicy
 
     def identity(self) -> Hashable:
-        """All that decides what is held, but for the samples' contents."""
+        """Returns all that decides what is held, except for the samples' contents."""
         plan, destination = self.plan, self.plan.options.destination
         assert destination is not None
         if not destination.may_keep:
@@ -75,26 +75,26 @@ class Tenant:
         routes = [route for route in plan.routes if route]
         if (work := device_work(plan.routes, is_held=True)) is None:
             raise DeclinedError("its parts end in different steps")
-        ways = {(work.windows(route), route.stops[-1].channels) for route in routes}
-        if len(ways) > 1 or any(ops is None for ops, _ in ways):
+        variants = {(work.windows(route), route.stops[-1].channels) for route in routes}
+        if len(variants) > 1 or any(ops is None for ops, _ in variants):
             raise DeclinedError("a random step other than a crop, a pad or a flip needs the CPU")
         if not plan.program.root.length:
             raise DeclinedError("it is empty")
         prefixes = tuple(route.prefix for route in routes)
-        return prefixes, *ways, work, plan.options.channels_last
+        return prefixes, *variants, work, plan.options.channels_last
 
     def estimate(self) -> tuple[int, HeldImages | None]:
-        """The bytes that it takes, and how a few of its images would lie, without their pixels."""
+        """Returns the bytes that it takes, and the layout of a few images without their pixels."""
         if self.plan.gathers:
-            return self._fitting(sum(tensor.nbytes for tensor in self._tensors())), None
+            return self._require_room(sum(tensor.nbytes for tensor in self._tensors())), None
         self._require_filled_cache()
-        group = self._fixed(spread(self.plan, _MEASURED))
-        few = self._images([group], torch.empty(0, device="meta"))
-        few.drawn(np.arange(len(group.chunk)), RngStreams(group.chunk.seeds))
-        return self._fitting(int(group.ends[-1]) * self._length // len(group.chunk)), few
+        group = self._draft_fixed_steps(spread_positions(self.plan, _MEASURED))
+        sample = self._images([group], torch.empty(0, device="meta"))
+        sample.draw(np.arange(len(group.chunk)), RngStreams(group.chunk.seeds))
+        return self._require_room(int(group.ends[-1]) * self._length // len(group.chunk)), sample
 
     def stamps(self) -> Stamps:
-        """They change with the samples. A zero stands for one that may be changing."""
+        """Returns digests that change with the samples. Zero means that one may be changing."""
         if self.plan.gathers:
             return np.concatenate([*map(self._tensor_stamps, self._tensors())])
         job = _core.Job(self._length)
@@ -107,23 +107,25 @@ class Tenant:
                 raise DeclinedError("one of its entries is malformed") from None
         return self._stamps_of(job, self._length)
 
-    def upload(self, size: int) -> Held:
-        """`size` is the estimate."""
+    def run(self, size: int) -> Held:
+        """Copies the dataset to the device. `size` is what `estimate` gave."""
         if self.plan.gathers:
             assert self.plan.options.destination is not None
-            with self.lane.working():
-                tensors = [self.lane.move(tensor, copy=True) for tensor in self._tensors()]
+            with self.stream.working():
+                tensors = [self.stream.move(tensor, copy=True) for tensor in self._tensors()]
                 memory_format = self.plan.options.destination.memory_format
-                return HeldTensors(tuple(arranged(memory_format, tensors)))
+                return HeldTensors(tuple(apply_memory_format(memory_format, tensors)))
         step = max(1, _BYTES_IN_AN_UPLOAD * self._length // size)
         starts = range(0, self._length, step)
-        groups = [self._fixed(np.arange(at, min(at + step, self._length))) for at in starts]
+        groups = [
+            self._draft_fixed_steps(np.arange(at, min(at + step, self._length))) for at in starts
+        ]
         lengths = [int(group.ends[-1]) for group in groups]
-        with self.lane.working():
-            total = self._fitting(sum(lengths))
-            pixels = torch.empty(total, dtype=torch.uint8, device=self.lane.device)
-            for part, levels in zip(pixels.split(lengths), self._made(groups), strict=True):
-                # A blocking copy: the buffer is used again for the next group.
+        with self.stream.working():
+            total = self._require_room(sum(lengths))
+            pixels = torch.empty(total, dtype=torch.uint8, device=self.stream.device)
+            for part, levels in zip(pixels.split(lengths), self._render(groups), strict=True):
+                # The copy blocks, because the buffer is used again for the next group.
                 part.copy_(levels)
         return self._images(groups, pixels)
 
@@ -141,10 +143,10 @@ class Tenant:
         return tensors
 
     def _require_filled_cache(self) -> None:
-        counts = {need.branches: need.count for need in self.caching.needs}
+        counts = {need.branches: need.count for need in self.cache.needs}
         filled = {
             branch
-            for shelf in self.caching.stores.shelves
+            for shelf in self.cache.stores.shelves
             if shelf.file.records >= counts[shelf.branches]
             for branch in shelf.branches
         }
@@ -152,8 +154,8 @@ class Tenant:
             if route and isinstance(route.pixels, FilePixels) and branch not in filled:
                 raise DeclinedError("the cache does not hold all its files")
 
-    def _fitting(self, size: int) -> int:
-        room = self.lane.free_bytes() // _SHARE_OF_FREE_MEMORY
+    def _require_room(self, size: int) -> int:
+        room = self.stream.free_bytes() // _SHARE_OF_FREE_MEMORY
         if size > room:
             raise DeclinedError(
                 f"it takes {size_text(size)}, and a tenth of the free memory there is "
@@ -161,14 +163,14 @@ class Tenant:
             )
         return size
 
-    def _fixed(self, positions: Ints) -> Group:
+    def _draft_fixed_steps(self, positions: Ints) -> Group:
         routes = tuple(route and _up_to_first_draw(route) for route in self.plan.routes)
-        group = drafted(replace(self.plan, routes=routes), positions, self.threads, self.caching)
+        group = draft_group(replace(self.plan, routes=routes), positions, self.threads, self.cache)
         if (group.ends == group.begins).any():
             raise DeclinedError("the dataset itself must make some of its samples")
         return group
 
-    def _made(self, groups: list[Group]) -> Iterator[torch.Tensor]:
+    def _render(self, groups: list[Group]) -> Iterator[torch.Tensor]:
         buffers = BufferPool()
         for group in groups:
             flight = Flight(group, range(1), buffers.allocate, self.threads)
