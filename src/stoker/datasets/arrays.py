@@ -1,7 +1,9 @@
 """From the images that a user passes to `Images`, to a source of pixels."""
 
+import mmap
 import os
 from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,16 @@ import torch
 from numpy.typing import NDArray
 from PIL import ImageMode
 
-from stoker.datasets.mapped import array_pixels
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import CarefulReader
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.urls import as_given, public
+from stoker.rng.draws import Ints
 
 _CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
-def pixels_of(
+def make_pixels(
     images: Any, mode: str | None, layout: str | None, exif: bool, bits: int | None
 ) -> Pixels:
     _check_mode(mode)
@@ -30,9 +32,11 @@ def pixels_of(
         )
     if not isinstance(images, PackedStrings):
         if (array := _as_array(images)) is not None:
-            return _checked_pixels(array, mode, layout)
+            return _check_array(array, mode, layout)
         _check_sequence(images)
-        images = PackedStrings.of(_path(entry, position) for position, entry in enumerate(images))
+        images = PackedStrings.of(
+            _check_path(entry, position) for position, entry in enumerate(images)
+        )
     if layout is not None:
         raise ValueError("layout= describes an array, but these are paths. Leave it out.")
     return FilePixels(images, reader=CarefulReader(mode or "RGB", bool(exif), bits))
@@ -73,7 +77,7 @@ def _check_sequence(paths: Any) -> None:
         )
 
 
-def _path(entry: Any, position: int) -> str:
+def _check_path(entry: Any, position: int) -> str:
     if not isinstance(entry, str | bytes | os.PathLike):
         is_image = hasattr(entry, "__array_interface__") or isinstance(entry, torch.Tensor)
         way_out = "Join images of one size with numpy.stack." if is_image else "Leave it out."
@@ -81,7 +85,7 @@ def _path(entry: Any, position: int) -> str:
     return as_given(entry)
 
 
-def _checked_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
+def _check_array(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
     if array.ndim not in (3, 4) or 0 in array.shape[1:]:
         raise ValueError(
             f"an array of images has the shape NHW, NHWC or NCHW, but this one has {array.shape}. "
@@ -99,17 +103,17 @@ def _checked_pixels(array: NDArray[Any], mode: str | None, layout: str | None) -
         )
     if array.ndim == 3:
         array = array[:, None]
-    elif (layout or _layout_of(array.shape)) == "NHWC":
+    elif (layout or _infer_layout(array.shape)) == "NHWC":
         array = array.transpose(0, 3, 1, 2)
     if mode is not None and (array.dtype.kind == "f" or array.shape[1] not in _CHANNEL_COUNTS):
         raise ValueError(
             f"mode={mode!r} needs Pillow, which cannot hold {array.shape[1]} channels of "
             f"{array.dtype}. Leave mode out, and convert in the transform."
         )
-    return array_pixels(array)
+    return _wrap_array(array)
 
 
-def _layout_of(shape: tuple[int, ...]) -> str:
+def _infer_layout(shape: tuple[int, ...]) -> str:
     first, last = shape[1] in _CHANNEL_COUNTS, shape[3] in _CHANNEL_COUNTS
     if first == last:
         raise ValueError(
@@ -117,3 +121,62 @@ def _layout_of(shape: tuple[int, ...]) -> str:
             f'layout="NCHW" if there are {shape[1]}, or layout="NHWC" if there are {shape[3]}.'
         )
     return "NCHW" if first else "NHWC"
+
+
+@dataclass(frozen=True)
+class _FilePlace:
+    """Where an array is in its file."""
+
+    path: str
+    inode: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedPixels(ArrayPixels):
+    """Memory-mapped images, which reach a spawned worker as a file name and not as a copy."""
+
+    place: _FilePlace | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.place is not None and _inode(self.place.path) == self.place.inode:
+            return _reopen, (self.place, self.chosen)
+        # The file was deleted or replaced, so only this mapping still has the pixels.
+        return ArrayPixels, (np.asarray(self.images), self.chosen)
+
+
+def _wrap_array(images: NDArray[Any]) -> ArrayPixels:
+    place = _find_place(images)
+    plain = np.asarray(images)
+    return ArrayPixels(plain) if place is None else _MappedPixels(plain, place=place)
+
+
+def _find_place(images: NDArray[Any]) -> _FilePlace | None:
+    whole: Any = images
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap) and images.size):
+        return None
+    # A copy-on-write mapping may hold changes that the file lacks.
+    if whole.mode == "c" or whole.filename is None or (inode := _inode(whole.filename)) is None:
+        return None
+    offset = whole.offset + images.ctypes.data - whole.ctypes.data
+    return _FilePlace(
+        str(whole.filename), inode, offset, images.shape, images.strides, images.dtype
+    )
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
+def _reopen(place: _FilePlace, chosen: Ints | None) -> ArrayPixels:
+    file = np.memmap(place.path, mode="r")
+    images = np.ndarray(place.shape, place.dtype, file, place.offset, place.strides)
+    return _MappedPixels(images, chosen, place)

@@ -23,7 +23,7 @@ from stoker.io.sources.strings import PackedStrings
 _SAMPLED = 16
 # Remote files are fetched whole, so more are fetched only if one of these is too dark.
 _FETCHED_FIRST = 4
-_PATIENCE_SECONDS = 10
+_FETCH_TIMEOUT_SECONDS = 10
 # The default scale leaves values below this at most 32 of the 256 levels.
 _TOO_DARK = 2**13
 _NEVER_DEEP = re.compile(r"\.(jpe?g|jpe|jfif|mpo|webp|gif|bmp|avif)$", re.IGNORECASE)
@@ -31,14 +31,14 @@ _TIFF = re.compile(rb"\.[tT][iI][fF]")
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _DeepImage:
     """An image that leaves open how many of its 16 bits are used."""
 
     name: str
     highest: int
     # Whether its values are those of fewer bits, scaled to 16. Then it is truly dark.
     is_scaled: bool
-    # By a PNG's sBIT chunk.
+    # The number of bits that a PNG's sBIT chunk declares.
     declared: int | None = None
 
     @property
@@ -71,8 +71,8 @@ def check_array(pixels: ArrayPixels, bits: int | None) -> None:
             f"bits= is for 16-bit images, but these are {pixels.images.dtype}. Leave it out."
         )
     if bits is None and is_deep:
-        rows = _sample(len(pixels))
-        _used_bits(_until_bright(_seen(f"image {row}", pixels.image(row)) for row in rows), "")
+        rows = _sample_rows(len(pixels))
+        _infer_bits(_collect_dark(_measure(f"image {row}", pixels.image(row)) for row in rows), "")
 
 
 def fit_reader(pixels: FilePixels) -> FilePixels:
@@ -84,20 +84,22 @@ def fit_reader(pixels: FilePixels) -> FilePixels:
         return pixels
     bits, formats = reader.bits, set[str | None]()
     if bits is None:
-        rows = [row for row in _sample(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))]
-        look = partial(_look_at, pixels, formats)
-        seen = _fetched(look, rows) if pixels.is_remote else map(look, rows)
-        bits = _used_bits(_until_bright(seen), ', or mode="I" for the stored values')
+        rows = [
+            row for row in _sample_rows(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))
+        ]
+        look = partial(_inspect_file, pixels, formats)
+        seen = _inspect_remote(look, rows) if pixels.is_remote else map(look, rows)
+        bits = _infer_bits(_collect_dark(seen), ', or mode="I" for the stored values')
     has_tiffs = "TIFF" in formats or bool(_TIFF.search(pixels.entries.text))
     return replace(pixels, reader=replace(reader, bits=bits, has_tiffs=has_tiffs))
 
 
-def _sample(count: int) -> list[int]:
+def _sample_rows(count: int) -> list[int]:
     return random.Random(0).sample(range(count), min(count, _SAMPLED))
 
 
-def _until_bright(images: Iterator[_Seen | None]) -> list[_Seen]:
-    """All of them if all are dark. One that is not shows that the default scale is right."""
+def _collect_dark(images: Iterator[_DeepImage | None]) -> list[_DeepImage]:
+    """Returns nothing as soon as an image is bright, since the default scale is then right."""
     dark = []
     for image in filter(None, images):
         if not image.is_dark:
@@ -106,8 +108,8 @@ def _until_bright(images: Iterator[_Seen | None]) -> list[_Seen]:
     return dark
 
 
-def _used_bits(dark: list[_Seen], further_advice: str) -> int | None:
-    """None where the default scale is right."""
+def _infer_bits(dark: list[_DeepImage], further_advice: str) -> int | None:
+    """Returns None if the default scale is right, and raises if the user has to say."""
     if all(image.is_scaled for image in dark):
         return None
     brightest = max(dark, key=lambda image: image.highest)
@@ -122,16 +124,16 @@ def _used_bits(dark: list[_Seen], further_advice: str) -> int | None:
     )
 
 
-def _seen(name: str, values: NDArray[Any], declared: int | None = None) -> _Seen:
+def _measure(name: str, values: NDArray[Any], declared: int | None = None) -> _DeepImage:
     highest = int(values.max())
     if highest >= 2 ** (declared or 0) and highest >= _TOO_DARK:
-        return _Seen(name, highest, is_scaled=False)
+        return _DeepImage(name, highest, is_scaled=False)
     # Scaling up from 8 bits multiplies by 257, and from more leaves a dark value's low bits empty.
     is_shifted = declared is not None and (values % 2 ** (FULL_BITS - declared)).max() <= 1
-    return _Seen(name, highest, is_shifted or not (values % 257).any(), declared)
+    return _DeepImage(name, highest, is_shifted or not (values % 257).any(), declared)
 
 
-def _look_at(pixels: FilePixels, formats: set[str | None], row: int) -> _Seen | None:
+def _inspect_file(pixels: FilePixels, formats: set[str | None], row: int) -> _DeepImage | None:
     """Adds the file's format to `formats`. A broken file is reported when its sample is read."""
     with contextlib.suppress(Exception):
         # Opening a pipe, whose size is zero, would wait for ever.
@@ -145,18 +147,20 @@ def _look_at(pixels: FilePixels, formats: set[str | None], row: int) -> _Seen | 
             deep = depth.read_deep(image, file)
             declared = depth.significant_bits(file) if image.format == "PNG" else None
         if deep.top is None and deep.values.min() >= 0:
-            return _seen(pixels.name(row), deep.values, declared)
+            return _measure(pixels.name(row), deep.values, declared)
     return None
 
 
-def _fetched(look: Callable[[int], _Seen | None], rows: list[int]) -> Iterator[_Seen | None]:
+def _inspect_remote(
+    look: Callable[[int], _DeepImage | None], rows: list[int]
+) -> Iterator[_DeepImage | None]:
     for some in (rows[:_FETCHED_FIRST], rows[_FETCHED_FIRST:]):
-        errands = Errands()
+        fetches = Errands()
         try:
-            asked = [errands.submit(look, row) for row in some]
-            futures.wait(asked, _PATIENCE_SECONDS)
+            asked = [fetches.submit(look, row) for row in some]
+            futures.wait(asked, _FETCH_TIMEOUT_SECONDS)
         finally:
-            errands.abandon()
+            fetches.abandon()
         seen = [future.result() for future in asked if not future.exception()]
         if not any(seen):
             return

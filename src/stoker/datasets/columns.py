@@ -1,10 +1,13 @@
-"""A table's columns, kept for `where` and for grouping splits."""
+"""What the folder, table and shard readers give: a listing, and its columns of text.
+
+The columns serve `where` and grouped splits. The helpers for names and messages are shared too.
+"""
 
 import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from stoker.errors import printable
+from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import Labels
 from stoker.io.urls import public
 from stoker.rng.draws import Ints
 
@@ -35,7 +40,7 @@ def cell_key(text: str) -> Decimal | int | str:
     """Equal for cells that spell the same number, truth value or text."""
     if NUMBER.fullmatch(text):
         return Decimal(text.replace(",", "."))
-    return TRUTHS.get(text.lower(), _composed(text))
+    return TRUTHS.get(text.lower(), _to_nfc(text))
 
 
 def quoted(text: object) -> str:
@@ -59,8 +64,8 @@ def first_equal(keys: Iterable[Hashable]) -> Ints:
     return firsts[inverse].astype(np.int64, copy=False)
 
 
-def unpacked(strings: PackedStrings) -> Iterator[str]:
-    """Several times faster than indexing them one by one. They must be in their packed order."""
+def unpack(strings: PackedStrings) -> Iterator[str]:
+    """Is several times faster than indexing. The strings must be in their packed order."""
 
     def block(first: int) -> Iterable[str]:
         starts, ends = strings.starts[first : first + _BLOCK], strings.ends[first : first + _BLOCK]
@@ -75,7 +80,7 @@ def unpacked(strings: PackedStrings) -> Iterator[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class TextColumn:
     """Row i holds the text `pool[entries[i]]`. A text may be in the pool more than once."""
 
     name: str
@@ -85,30 +90,31 @@ class Column:
     def __getitem__(self, row: int) -> str:
         return self.pool[self.entries[row]]
 
+    def __str__(self) -> str:
+        return self.name
+
     def texts(self) -> Iterator[str]:
-        return unpacked(self.pool)
+        return unpack(self.pool)
 
     def map(self, function: Callable[[str], Any], dtype: DTypeLike) -> NDArray[Any]:
         """`function` of each row's text, at the cost of one call for each text of the pool."""
         results: NDArray[Any] = np.fromiter(map(function, self.texts()), dtype)[self.entries]
         return results
 
-    def first_row(self, test: Callable[[str], Any]) -> int:
-        return int(self.map(lambda text: bool(test(text)), bool).argmax())
-
     def codes(self) -> Ints:
-        codes: Ints = first_equal(map(_composed, self.texts()))[self.entries]
+        """For each row, a number that is equal where the texts are."""
+        codes: Ints = first_equal(map(_to_nfc, self.texts()))[self.entries]
         return codes
 
-    def select(self, rows: Ints) -> "Column":
-        return Column(self.name, self.pool, self.entries[rows])
+    def select(self, rows: Ints | slice) -> "TextColumn":
+        return TextColumn(self.name, self.pool, self.entries[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Without arguments, those of a dataset that did not come from a table."""
+    """A dataset's columns. It has none unless it came from a table, shards or split folders."""
 
-    columns: tuple[Column, ...] = ()
+    columns: tuple[TextColumn, ...] = ()
     # Columns that have no one value for a sample, because an image's rows were merged.
     varying: tuple[str, ...] = ()
 
@@ -119,14 +125,17 @@ class Columns:
         """The rows in which each named column has its value, or one of its list of values."""
         if not wanted:
             raise TypeError("where needs a column and a value, such as where(is_valid=False).")
-        masks = [_holds(self.named(name), values) for name, values in wanted.items()]
+        masks = [_match_rows(self.named(name), values) for name, values in wanted.items()]
         return np.flatnonzero(np.logical_and.reduce(masks)).astype(np.int64, copy=False)
 
     def codes(self, name: str) -> Ints:
         """For each sample, a number from 0 up that is equal where the column's cells are."""
         return np.unique(self.named(name).codes(), return_inverse=True)[1].astype(np.int64)
 
-    def named(self, name: str) -> Column:
+    def named(self, name: str) -> TextColumn:
+        return self.columns[self.position(name)]
+
+    def position(self, name: str) -> int:
         if not self.columns:
             raise ValueError(
                 f"this dataset did not come from a table, so it has no column {quoted(name)}. "
@@ -137,10 +146,10 @@ class Columns:
             column for column in self.columns if name_key(column.name) == key
         ]
         if len(found) == 1:
-            return found[0]
+            return self.columns.index(found[0])
         if found:
             raise ValueError(
-                f"{quoted(name)} fits the columns {listed(column.name for column in found)}. "
+                f"{quoted(name)} fits the columns {listed(found)}. "
                 "Spell one of them exactly, or give them different names in the table."
             )
         if key in map(name_key, self.varying):
@@ -149,22 +158,22 @@ class Columns:
                 "merged into one sample. Filter the table's rows before loading it."
             )
         raise ValueError(
-            f"the table has no column {quoted(name)}. Its columns are "
-            f"{listed((column.name for column in self.columns), 50)}."
+            f"the table has no column {quoted(name)}. Its columns are {listed(self.columns, 50)}."
         )
 
 
-def _composed(text: str) -> str:
+def _to_nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _holds(column: Column, wanted: Any) -> NDArray[Any]:
+def _match_rows(column: TextColumn, wanted: Any) -> NDArray[Any]:
+    """Whether each row has one of the wanted values. A value that no row has is an error."""
     wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
     is_many = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
     values = [v.item() if hasattr(v, "item") else v for v in (wanted if is_many else [wanted])]
     found = np.zeros(len(column.pool), bool)
     # Text that is in the column as written is not widened, so "007" does not also select "7".
-    for key in (_composed, _loose_key):
+    for key in (_to_nfc, _loose_key):
         if not values:
             break
         keys = [_wanted_key(value, key) for value in values]
@@ -193,3 +202,16 @@ def _wanted_key(value: object, key: Callable[[str], object]) -> object:
     if isinstance(value, str):
         return key(value.strip())
     return _loose_key(str(value)) if key is _loose_key else None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The samples that a folder, a table or shards hold."""
+
+    paths: PackedStrings | FilePixels
+    labels: Labels | None
+    # The name behind each class id or multi-hot position; None if the targets are not classes.
+    classes: list[Any] | None
+    columns: Columns = field(default_factory=Columns)
+    # What was inferred, a phrase each. `repr` shows them.
+    notes: tuple[str, ...] = ()

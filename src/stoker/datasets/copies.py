@@ -14,7 +14,7 @@ Transform = Callable[[Any], Any]
 _TRANSFORM_FIELDS = ("transform", "target_transform", "transforms")
 
 
-def checked(name: str, transform: Transform | None) -> Transform | None:
+def check_transform(name: str, transform: Transform | None) -> Transform | None:
     if transform is not None and not callable(transform):
         raise TypeError(
             f"{name} must be callable, but got a {type(transform).__name__}. Wrap a list of "
@@ -23,7 +23,7 @@ def checked(name: str, transform: Transform | None) -> Transform | None:
     return transform
 
 
-def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+def copy_transform(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """A transform whose steps and settings can be edited without touching the original's.
 
     A deep copy would also duplicate a model's weights, the dataset behind a bound method, and the
@@ -34,48 +34,50 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return copies[id(value)]
     copies[id(value)] = value
     if type(value) in (list, tuple):
-        copies[id(value)] = type(value)(own_copy(item, copies) for item in value)
+        copies[id(value)] = type(value)(copy_transform(item, copies) for item in value)
     elif type(value) in (dict, OrderedDict):
-        copies[id(value)] = type(value)((key, own_copy(value[key], copies)) for key in value)
+        copies[id(value)] = type(value)((key, copy_transform(value[key], copies)) for key in value)
     elif callable(value) and hasattr(value, "__dict__") and not inspect.isroutine(value):
         try:
-            twin = copies[id(value)] = copy.copy(value)
+            clone = copies[id(value)] = copy.copy(value)
         except Exception:
             # What refuses to be copied can still be called.
             return value
-        if twin is not value:
-            vars(twin).update({name: own_copy(item, copies) for name, item in vars(twin).items()})
+        if clone is not value:
+            vars(clone).update(
+                {name: copy_transform(item, copies) for name, item in vars(clone).items()}
+            )
     return copies[id(value)]
 
 
-def independent(dataset: Any) -> Any:
+def copy_dataset(dataset: Any) -> Any:
     """The same nesting of the same samples, with transforms of its own."""
-    twins: dict[int, Any] = {}
+    datasets: dict[int, Any] = {}
     copies: dict[int, Any] = {}
 
-    def twin_of(original: Any) -> Any:
-        if id(original) not in twins:
+    def copy_nested(original: Any) -> Any:
+        if id(original) not in datasets:
             fields = {name for name in _TRANSFORM_FIELDS if _holds(original, name)}
             if not fields and not isinstance(original, Subset | ConcatDataset):
                 return original
-            twin = twins[id(original)] = _shallow_copy(original)
-            for name in fields & vars(twin).keys():
-                vars(twin)[name] = own_copy(vars(twin)[name], copies)
-            if isinstance(twin, Subset):
-                twin.dataset = twin_of(twin.dataset)
-            elif isinstance(twin, ConcatDataset):
-                twin.datasets = list(map(twin_of, twin.datasets))
-        return twins[id(original)]
+            clone = datasets[id(original)] = _shallow_copy(original)
+            for name in fields & vars(clone).keys():
+                vars(clone)[name] = copy_transform(vars(clone)[name], copies)
+            if isinstance(clone, Subset):
+                clone.dataset = copy_nested(clone.dataset)
+            elif isinstance(clone, ConcatDataset):
+                clone.datasets = list(map(copy_nested, clone.datasets))
+        return datasets[id(original)]
 
-    return twin_of(dataset)
+    return copy_nested(dataset)
 
 
-def replaced(dataset: Any, name: str, transform: Transform | None) -> Any:
-    """An independent copy with `transform` as its "transform" or "target_transform"."""
-    checked(name, transform)
-    twin = independent(dataset)
-    for holder in _holders(twin, name):
-        if (field := _field(holder, name)) is None:
+def replace_transform(dataset: Any, name: str, transform: Transform | None) -> Any:
+    """An copy_dataset copy with `transform` as its "transform" or "target_transform"."""
+    check_transform(name, transform)
+    clone = copy_dataset(dataset)
+    for holder in _find_holders(clone, name):
+        if (field := _find_field(holder, name)) is None:
             raise TypeError(
                 f"cannot give a {type(holder).__name__} another {name}, because it keeps none in "
                 f"an attribute named `{name}`. Give it one that __getitem__ applies, or use "
@@ -85,13 +87,13 @@ def replaced(dataset: Any, name: str, transform: Transform | None) -> Any:
         if field != "transforms" and _calls_pair(holder):
             # Some of torchvision's datasets only ever call this pair.
             holder.transforms = StandardTransform(holder.transform, holder.target_transform)
-    return twin
+    return clone
 
 
-def transform_in(dataset: Any, name: str) -> Any:
+def get_transform(dataset: Any, name: str) -> Any:
     found = []
-    for holder in _holders(dataset, name):
-        field = _field(holder, name)
+    for holder in _find_holders(dataset, name):
+        field = _find_field(holder, name)
         found.append(None if field is None else getattr(holder, field))
     if any(transform is not found[0] for transform in found):
         raise AttributeError(
@@ -101,18 +103,18 @@ def transform_in(dataset: Any, name: str) -> Any:
     return found[0]
 
 
-def _holders(dataset: Any, name: str) -> Iterator[Any]:
+def _find_holders(dataset: Any, name: str) -> Iterator[Any]:
     """The outermost datasets in a nesting that are more than a Subset or a ConcatDataset."""
-    if _field(dataset, name) is None and isinstance(dataset, Subset):
-        yield from _holders(dataset.dataset, name)
-    elif _field(dataset, name) is None and isinstance(dataset, ConcatDataset):
+    if _find_field(dataset, name) is None and isinstance(dataset, Subset):
+        yield from _find_holders(dataset.dataset, name)
+    elif _find_field(dataset, name) is None and isinstance(dataset, ConcatDataset):
         for child in dataset.datasets:
-            yield from _holders(child, name)
+            yield from _find_holders(child, name)
     else:
         yield dataset
 
 
-def _field(dataset: Any, name: str) -> str | None:
+def _find_field(dataset: Any, name: str) -> str | None:
     """Where the transform is. A dataset that was built with `transforms=` has it there."""
     if name == "transform" and _holds(dataset, "transforms"):
         is_in_use = dataset.transforms is not None and not _calls_pair(dataset)
@@ -138,6 +140,6 @@ def _shallow_copy(dataset: Any) -> Any:
     if not hasattr(type(dataset), "__getattr__"):
         return copy.copy(dataset)
     # A wrapper that forwards attributes sends `copy` into endless recursion.
-    twin = object.__new__(type(dataset))
-    vars(twin).update(vars(dataset))
-    return twin
+    clone = object.__new__(type(dataset))
+    vars(clone).update(vars(dataset))
+    return clone

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from stoker.datasets.arrays import pixels_of
+from stoker.datasets.arrays import make_pixels
 from stoker.datasets.bits import check_array, check_bits, fit_reader
-from stoker.datasets.columns import Columns
-from stoker.datasets.copies import Transform, checked, own_copy
-from stoker.datasets.folder import list_folder
+from stoker.datasets.columns import Columns, Listing
+from stoker.datasets.copies import Transform, check_transform, copy_transform
 from stoker.datasets.labels import class_list, encode
-from stoker.datasets.listing import Listing
+from stoker.datasets.scan import list_folder
 from stoker.datasets.shards.read import read_shards
+from stoker.datasets.table.options import Options
 from stoker.datasets.table.read import read_table
 from stoker.errors import printable
 from stoker.frontend.torchvision.transforms import name_of
@@ -59,7 +59,7 @@ class Images(StoredImages):
     ) -> None:
         listing = images if isinstance(images, Listing) else None
         bits = check_bits(bits, mode)
-        self._pixels = _pixels_of(listing.paths if listing else images, mode, layout, exif, bits)
+        self._pixels = _open_pixels(listing.paths if listing else images, mode, layout, exif, bits)
         self._array_mode, self._array_bits = mode, bits
         self._labels = listing.labels if listing else None
         self.classes = listing.classes if listing else class_list(classes)
@@ -72,8 +72,8 @@ class Images(StoredImages):
                     f"there are {len(self):,} images but {len(self._labels):,} targets. Give one "
                     "target for each image."
                 )
-        self.transform = checked("transform", transform)
-        self.target_transform = checked("target_transform", target_transform)
+        self.transform = check_transform("transform", transform)
+        self.target_transform = check_transform("target_transform", target_transform)
 
     @classmethod
     def from_folder(
@@ -127,17 +127,8 @@ class Images(StoredImages):
             encoding: That of a text file, such as "cp1251". It is detected by default.
             classes: As for `Images`, as are all further arguments.
         """
-        listing = read_table(
-            table,
-            root,
-            image=image,
-            labels=labels,
-            separator=separator,
-            values=values,
-            encoding=encoding,
-            classes=classes,
-        )
-        return cls(listing, **same)
+        options = Options(image, labels, separator, values, encoding, class_list(classes))
+        return cls(read_table(table, root, options), **same)
 
     @property
     def targets(self) -> torch.Tensor | list[Any] | None:
@@ -149,17 +140,17 @@ class Images(StoredImages):
 
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples with another transform. This dataset keeps its own."""
-        twin = copy.copy(self)
-        twin.transform = checked("transform", transform)
-        twin.target_transform = own_copy(self.target_transform)
-        return twin
+        clone = copy.copy(self)
+        clone.transform = check_transform("transform", transform)
+        clone.target_transform = copy_transform(self.target_transform)
+        return clone
 
     def where(self, **columns: Any) -> Self:
         """The samples whose table row has these values, or one of them where a list is given."""
         return self._select(self._columns.matching(columns))
 
     def _select(self, rows: Ints) -> Self:
-        part = self.with_transform(own_copy(self.transform))
+        part = self.with_transform(copy_transform(self.transform))
         part._pixels = self._pixels.select(rows)
         part._labels = None if self._labels is None else self._labels.select(rows)
         part._columns = self._columns.select(rows)
@@ -192,11 +183,11 @@ class Images(StoredImages):
         return f"{described} for {len(self.classes):,} classes ({shown})"
 
 
-def _pixels_of(
+def _open_pixels(
     images: Any, mode: str | None, layout: str | None, exif: bool, bits: int | None
 ) -> Pixels:
     is_listed = isinstance(images, FilePixels)
-    pixels = pixels_of(images.entries if is_listed else images, mode, layout, exif, bits)
+    pixels = make_pixels(images.entries if is_listed else images, mode, layout, exif, bits)
     if not isinstance(pixels, FilePixels):
         check_array(pixels, bits)
         return pixels

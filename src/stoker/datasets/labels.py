@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from stoker.io.sources.targets import IntegerTargets, Labels, MultiHotTargets, RowTargets
+from stoker.rng.draws import Ints
 
 
 def class_key(name: object) -> str:
@@ -44,6 +45,17 @@ def class_list(classes: Sequence[Any] | None) -> list[Any] | None:
     names = list(names) if isinstance(names, Iterator) else names
     class_ids(names)
     return list(names)
+
+
+def pack_pairs(samples: Ints, ids: Any, count: int, class_count: int) -> MultiHotTargets:
+    """Targets from pairs of a sample and a class, in any order and with repeats."""
+    keys = samples * class_count
+    keys += ids
+    keys.sort()
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    bounds = np.searchsorted(keys, np.arange(count + 1) * class_count)
+    keys %= max(class_count, 1)
+    return MultiHotTargets(keys.astype(np.int32), bounds[:-1], bounds[1:], class_count)
 
 
 def encode(targets: Any, classes: Sequence[Any] | None) -> tuple[Labels, list[Any] | None]:
@@ -134,14 +146,7 @@ def _from_names(names: list[Any], classes: list[Any] | None) -> tuple[Labels, li
     return IntegerTargets(ids), classes
 
 
-def _composed(name: Any) -> Any:
-    return class_key(name) if isinstance(name, str) else name
-
-
 def _from_name_lists(lists: list[Any], classes: list[Any] | None) -> tuple[Labels, list[Any]]:
-    # A name given twice is one label.
-    lists = [dict.fromkeys(map(_composed, names)) for names in lists]
-    counts = np.array([len(names) for names in lists])
-    owners, ends = np.repeat(np.arange(len(lists)), counts), np.cumsum(counts)
+    owners = np.repeat(np.arange(len(lists)), [len(names) for names in lists])
     ids, classes = _look_up([name for names in lists for name in names], owners, classes)
-    return MultiHotTargets(ids.astype(np.int32), ends - counts, ends, len(classes)), classes
+    return pack_pairs(owners, ids, len(lists), len(classes)), classes

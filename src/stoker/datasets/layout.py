@@ -9,13 +9,13 @@ from typing import Any
 
 from stoker.datasets.columns import listed, words
 from stoker.datasets.labels import class_ids, sorted_classes
-from stoker.datasets.table.names import SPLIT_WORDS
+from stoker.datasets.table.roles import SPLIT_WORDS
 
 # The folders from the root down to an image, each as its `class_key`.
 Folders = tuple[str, ...]
 
 _SPLIT = re.compile(f"({'|'.join(SPLIT_WORDS)}|eval|evaluation|trainval)(?:set|data)?")
-# These are splits only beside one of the above.
+# These names count as splits only beside one of the above.
 _FURTHER_SPLIT = re.compile(r"extra|holdout|pred(ict(ions?)?)?|inference|unlabell?ed")
 # Words that say nothing about what an image shows.
 _GENERIC = re.compile(
@@ -31,10 +31,12 @@ class LooseImagesError(ValueError):
 
 
 @dataclass(frozen=True)
-class Layout:
-    # Where in a path the split is, or else the class.
+class FolderLayout:
+    """How deep below the root the split and class folders are."""
+
+    # The depth of the splits, or of the classes if there are no splits.
     level: int
-    # For each split, where the class is.
+    # For each split, the depth of its classes.
     splits: dict[str, int] = field(default_factory=dict)
 
     def split_of(self, path: Folders) -> str:
@@ -42,31 +44,34 @@ class Layout:
         return name if name in self.splits else ""
 
     def class_of(self, path: Folders) -> str:
-        """Empty for a path that is in no class's folder."""
+        """Returns "" for a path that is in no class's folder."""
         level = self.splits.get(self.split_of(path)) if self.splits else self.level
         return "" if level is None else _name_at(path, level)
 
 
 def find_layout(
     paths: Collection[Folders], classes: Sequence[Any] | None, where: str, *, is_packed: bool
-) -> Layout:
-    """`paths` hold images. A tar's may begin with any folders, so a lone one is no class there."""
+) -> FolderLayout:
+    """Finds the layout of `paths`, the folders that hold images.
+
+    `is_packed` says that they are in a tar, where folders that all images share are no classes.
+    """
     depth = len(common_folders(paths))
     # The deepest splits count, as in "test-run/train" beside "test-run/val".
     levels = range(depth, -1, -1)
     splits = next(filter(None, (_find_splits(paths, level) for level in levels)), None)
     if splits and is_packed and splits.level < depth:
-        splits = Layout(splits.level, dict.fromkeys(splits.splits, depth))
+        splits = FolderLayout(splits.level, dict.fromkeys(splits.splits, depth))
     if classes:
-        inside = _below(paths, depth)
+        inside = _group_below(paths, depth)
         some = _with_splits({name: inside[name] for name in inside if split_kind(name)}, depth)
         known = class_ids(classes).keys()
-        for layout in filter(None, [splits, Layout(depth), some, *map(Layout, levels)]):
+        for layout in filter(None, [splits, FolderLayout(depth), some, *map(FolderLayout, levels)]):
             if (names := set(map(layout.class_of, paths)) - {""}) and names <= known:
                 return layout
     if not splits and classes != []:
-        _refuse_splits_among_classes(_below(paths, depth), where)
-    return splits or Layout(depth if is_packed else 0)
+        _refuse_splits_among_classes(_group_below(paths, depth), where)
+    return splits or FolderLayout(depth if is_packed else 0)
 
 
 def loose_images_error(example: str, classes: Iterable[str]) -> LooseImagesError:
@@ -85,7 +90,7 @@ def left_out_remark(count: int) -> str:
 
 
 def name_words(name: str) -> list[str]:
-    """Without numbers: `seg_Train2017` gives seg and train."""
+    """A name's words without its numbers: `seg_Train2017` gives seg and train."""
     return words(re.sub(r"[0-9]+", " ", name))
 
 
@@ -103,7 +108,7 @@ def are_splits(names: Collection[str]) -> bool:
     others = [name for name in names if not split_kind(name)]
     if len(others) == len(names) or not all(map(_is_further_split, others)):
         return False
-    # By the rest of the name, the kinds of split.
+    # Names that are equal but for their split word are splits, as "asl_train" and "asl_test" are.
     kinds: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
     for name in filter(split_kind, names):
         kinds[_other_words(name)].add(split_kind(name))
@@ -119,24 +124,26 @@ def _other_words(name: str) -> tuple[str, ...]:
     return tuple(word for word in name_words(name) if not any(p.fullmatch(word) for p in known))
 
 
-def _find_splits(paths: Collection[Folders], level: int) -> Layout | None:
-    inside = _below(paths, level)
+def _find_splits(paths: Collection[Folders], level: int) -> FolderLayout | None:
+    inside = _group_below(paths, level)
     # A lone "asl_train" is a split if it holds folders, and "bullet train" is a class if not.
     is_lone = len(inside) == 1 and all(split_kind(n) and _are_classes(inside[n]) for n in inside)
     return _with_splits(inside, level) if is_lone or are_splits(inside) else None
 
 
-def _with_splits(inside: dict[str, list[Folders]], level: int) -> Layout | None:
+def _with_splits(inside: dict[str, list[Folders]], level: int) -> FolderLayout | None:
     if not inside:
         return None
     rests = [path for paths in inside.values() for path in paths]
     shared = len(common_folders(rests))
     if len(inside) > 1 and shared and all(len(path) > shared for path in rests):
-        return Layout(level, dict.fromkeys(inside, level + 1 + shared))
-    return Layout(level, {name: level + 1 + _wrappers(name, own) for name, own in inside.items()})
+        return FolderLayout(level, dict.fromkeys(inside, level + 1 + shared))
+    return FolderLayout(
+        level, {name: level + 1 + _count_wrappers(name, own) for name, own in inside.items()}
+    )
 
 
-def _wrappers(split: str, paths: list[Folders]) -> int:
+def _count_wrappers(split: str, paths: list[Folders]) -> int:
     """How many folders only wrap a split's images, as in "seg_test/seg_test" or "val/images"."""
     return len(
         list(takewhile(lambda name: name == split or is_generic(name), common_folders(paths)))
@@ -160,8 +167,8 @@ def _refuse_splits_among_classes(inside: dict[str, list[Folders]], where: str) -
         )
 
 
-def _below(paths: Iterable[Folders], level: int) -> dict[str, list[Folders]]:
-    """By the folder at `level`, the rest of each path."""
+def _group_below(paths: Iterable[Folders], level: int) -> dict[str, list[Folders]]:
+    """Groups the paths by their folder at `level`, and keeps what is below it."""
     inside: defaultdict[str, list[Folders]] = defaultdict(list)
     for path in paths:
         if level < len(path):

@@ -1,18 +1,33 @@
-"""Finding the images in a folder, on a disk or behind a URL. No image is opened."""
+"""Lists a folder of images, or of one folder a class, on a disk or behind a URL."""
 
+import errno
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from stoker.datasets.labels import class_key
-from stoker.datasets.layout import Folders
-from stoker.errors import printable
+from stoker.datasets.columns import Columns, Listing, TextColumn, listed
+from stoker.datasets.labels import class_ids, class_key, class_list, sorted_classes
+from stoker.datasets.layout import (
+    FolderLayout,
+    Folders,
+    find_layout,
+    left_out_remark,
+    loose_images_error,
+)
+from stoker.errors import list_some, printable, warn
 from stoker.io import remote
 from stoker.io.fetchers import concurrently
-from stoker.io.urls import joined, parent_and_name
+from stoker.io.sources.readers import StrPath
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import IntegerTargets
+from stoker.io.urls import absolute, is_url, joined, parent_and_name, public, shown
+from stoker.rng.draws import Ints
 
 # What archivers, file managers and file systems leave behind, in lower case.
 _JUNK = frozenset(
@@ -31,10 +46,95 @@ _JUNK = frozenset(
 )
 # Pillow recognises these, but cannot decode them by itself.
 _ONLY_RECOGNISED = frozenset({"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"})
-_MOST_SHOWN = 5
+
+# Folders with the images that are directly in each.
+Tree = list[tuple[Folders, list[str]]]
 
 
-class Scan:
+def list_folder(root: StrPath, classes: Sequence[Any] | None) -> Listing:
+    root = _check_folder(root)
+    names = class_list(classes)
+    scan = RemoteFolderScan(root) if is_url(root) else FolderScan(root)
+    loose, tops = scan.entries(root)
+    tree: Tree = [((), loose)]
+    tree += [folder for top in tops for folder in scan.tree(top)]
+    remarks = scan.remarks()
+    filled = [(path, images) for path, images in tree if images]
+    if not filled:
+        raise FileNotFoundError(
+            f"there are no images in {shown(root)}. {''.join(remarks)}Pass the folder that holds "
+            "the images, or one folder for each class. For tars, use Images.from_tar."
+        )
+    layout = find_layout([path for path, _ in filled], names, shown(root), is_packed=False)
+
+    labels = None
+    if names != [] and any(layout.class_of(path) for path, _ in filled):
+        names, remark = _choose_classes(root, tree, layout, names)
+        remarks.append(remark)
+        ids = class_ids(names)
+        filled = [folder for folder in filled if layout.class_of(folder[0])]
+        filled.sort(key=lambda folder: ids[layout.class_of(folder[0])])
+        labels = IntegerTargets(
+            _repeat_for_images([ids[layout.class_of(p)] for p, _ in filled], filled)
+        )
+    if remark := "".join(remarks).rstrip():
+        warn(f"{shown(root)}: {remark}")
+
+    paths = PackedStrings.of(image for _, images in filled for image in images)
+    listing = Listing(paths, labels, names or None, notes=(f"folder: {public(root)}",))
+    return _add_split_column(listing, filled, layout) if layout.splits else listing
+
+
+def _choose_classes(
+    root: str, tree: Tree, layout: FolderLayout, given: list[Any] | None
+) -> tuple[list[Any], str]:
+    """Returns the class names, and a warning about them or ""."""
+    filled = {layout.class_of(path) for path, images in tree if images} - {""}
+    loose = [images for path, images in tree if images and not layout.class_of(path)]
+    if given is None:
+        names = sorted_classes(filter(None, (layout.class_of(path) for path, _ in tree)))
+        if loose:
+            raise loose_images_error(shown(loose[0][0]), names)
+        if empty := [name for name in names if name not in filled]:
+            return names, (
+                "Folders without images became classes all the same: "
+                f"{printable(list_some(empty, 5))}. Pass classes= to say which classes there are. "
+            )
+        return names, ""
+    if unknown := sorted(filled - class_ids(given).keys()):
+        raise ValueError(
+            f"{shown(root)} has folders that are not in classes=: "
+            f"{printable(list_some(unknown, 5))}. Add them there, or rename or move the folders."
+        )
+    return given, left_out_remark(sum(map(len, loose)))
+
+
+def _add_split_column(listing: Listing, filled: Tree, layout: FolderLayout) -> Listing:
+    numbers = {name: number for number, name in enumerate(["", *sorted(layout.splits)])}
+    entries = _repeat_for_images([numbers[layout.split_of(path)] for path, _ in filled], filled)
+    column = TextColumn("split", PackedStrings.of(numbers), entries)
+    note = f"splits: {listed(sorted(layout.splits), 5)}; where(split=...) takes one"
+    return replace(listing, columns=Columns((column,)), notes=(*listing.notes, note))
+
+
+def _repeat_for_images(numbers: list[int], filled: Tree) -> Ints:
+    return np.repeat(np.array(numbers, np.int64), [len(images) for _, images in filled])
+
+
+def _check_folder(root: StrPath) -> str:
+    if is_url(folder := absolute(root)):
+        return folder
+    if not os.path.exists(folder):
+        raise FileNotFoundError(errno.ENOENT, "there is no such folder; check the path", folder)
+    if not os.path.isdir(folder):
+        raise NotADirectoryError(
+            f"{printable(folder)} is a file, not a folder. Use Images.from_tar for a tar, and "
+            "Images.from_table for a table."
+        )
+    return folder
+
+
+class FolderScan:
     """Finds images by their extension, and counts the files that it passes over."""
 
     def __init__(self, root: str) -> None:
@@ -46,9 +146,9 @@ class Scan:
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The images and the folders that are directly in `folder`, each sorted."""
         images, folders = [], []
-        with os.scandir(folder) as listed:
-            entries = [entry for entry in listed if not is_junk(entry.name)]
-        for entry in sorted(entries, key=lambda entry: _order(entry.name)):
+        with os.scandir(folder) as found:
+            entries = [entry for entry in found if not is_junk(entry.name)]
+        for entry in sorted(entries, key=lambda entry: _sort_key(entry.name)):
             extension = os.path.splitext(entry.name)[1].lower()
             if entry.is_symlink() and not os.path.exists(entry.path):
                 self._left_out["broken link"] += 1
@@ -75,7 +175,7 @@ class Scan:
                 images, inner = self.entries(folder)
                 found[folder] = path, images
                 waiting.extend((path, own) for own in reversed(inner))
-        return map(found.__getitem__, sorted(found, key=_order))
+        return map(found.__getitem__, sorted(found, key=_sort_key))
 
     def name_of(self, location: str) -> str:
         return os.path.basename(location)
@@ -90,12 +190,12 @@ class Scan:
         kinds = [f"{count:,} {kind}" for kind, count in self._left_out.most_common()]
         return [
             f"Left out {self._left_out.total():,} file(s) that are not of a type that Pillow "
-            f"reads ({some(kinds)}). If they are images, convert them, or pass their paths to "
-            "Images(). "
+            f"reads ({printable(list_some(kinds, 5))}). If they are images, convert them, or pass "
+            "their paths to Images(). "
         ]
 
 
-class RemoteScan(Scan):
+class RemoteFolderScan(FolderScan):
     """Lists the whole tree at the start, each level's folders at the same time."""
 
     def __init__(self, root: str) -> None:
@@ -104,7 +204,7 @@ class RemoteScan(Scan):
         level = [root]
         while level:
             for folder, entries in zip(level, concurrently(remote.entries, level), strict=True):
-                self._listed[folder] = self._sorted_out(folder, entries)
+                self._listed[folder] = self._sort_entries(folder, entries)
             level = [inner for folder in level for inner in self._listed[folder][1]]
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
@@ -116,10 +216,12 @@ class RemoteScan(Scan):
     def _identity(self, folder: str) -> Hashable:
         return folder
 
-    def _sorted_out(self, folder: str, entries: list[remote.Entry]) -> tuple[list[str], list[str]]:
+    def _sort_entries(
+        self, folder: str, entries: list[remote.Entry]
+    ) -> tuple[list[str], list[str]]:
         images, folders = [], []
         named = [(remote.plain_name(folder, entry.name), entry) for entry in entries]
-        for name, entry in sorted(named, key=lambda pair: _order(pair[0])):
+        for name, entry in sorted(named, key=lambda pair: _sort_key(pair[0])):
             extension = os.path.splitext(name)[1].lower()
             if is_junk(name):
                 continue
@@ -143,11 +245,6 @@ def is_junk(name: str) -> bool:
     return name.startswith(".") or name.lower() in _JUNK
 
 
-def _order(name: str) -> tuple[str, str]:
-    """Some file systems decompose accented letters, which would move them."""
+def _sort_key(name: str) -> tuple[str, str]:
+    """Sorts alike on file systems that decompose accented letters and on those that do not."""
     return class_key(name), name
-
-
-def some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_SHOWN:,} more" if len(names) > _MOST_SHOWN else ""
-    return printable(", ".join(names[:_MOST_SHOWN])) + more

@@ -9,8 +9,7 @@ from tqdm.auto import tqdm
 
 from stoker import system
 from stoker.datasets.channel_stats import measure
-from stoker.datasets.strata import memberships
-from stoker.datasets.targets_of import targets_of
+from stoker.datasets.strata import find_labels, memberships
 from stoker.frontend.datasets import lower
 from stoker.rng.generators import seeded
 
@@ -54,15 +53,15 @@ def gather(dataset: Any, advance: Callable[[int], Any]) -> Stats:
 
 
 def normalize_line(result: Stats) -> str:
-    return f"Normalize(mean={_rounded(result.mean)}, std={_rounded(result.std)})"
+    return f"Normalize(mean={_format_values(result.mean)}, std={_format_values(result.std)})"
 
 
-def _rounded(values: tuple[float, ...]) -> str:
+def _format_values(values: tuple[float, ...]) -> str:
     return "[" + ", ".join(f"{value:.4f}" for value in values) + "]"
 
 
 def class_counts(dataset: Any) -> dict[Any, int]:
-    labels, names = targets_of(dataset)
+    labels, names = find_labels(dataset)
     members = None if labels is None else memberships(labels)
     if members is None:
         return {}

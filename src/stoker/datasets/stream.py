@@ -54,7 +54,7 @@ class Stream(StreamSource):
                 "a set has another order in each process, so its items would come twice. Pass "
                 "sorted(source)."
             )
-        self.source = _checked(source) if read is None else _files(source)
+        self.source = _check_source(source) if read is None else _list_files(source)
         self.read = read
         self.shuffle_buffer = operator.index(shuffle_buffer)
         self.transform = transform
@@ -81,7 +81,7 @@ class Stream(StreamSource):
                 yield sample
 
 
-def _checked(source: Any) -> Any:
+def _check_source(source: Any) -> Any:
     if is_used_up_by_one_pass(source):
         raise TypeError(
             f"this {type(source).__name__} can be read only once, so the second epoch would be "
@@ -95,7 +95,7 @@ def _checked(source: Any) -> Any:
     return source
 
 
-def _files(source: Any) -> list[Any]:
+def _list_files(source: Any) -> list[Any]:
     if not is_iterable(source):
         raise TypeError(f"with read=, give a list of files, not a {type(source).__name__}.")
     # A set or a glob has no order that other ranks and later runs could rely on.

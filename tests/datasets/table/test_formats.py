@@ -20,7 +20,7 @@ from torchvision import transforms as T
 
 from stoker import DataLoader, Images
 from tests.support import assert_native, run_script
-from tests.tables import CLEAN, EXPECTED, NAMES, samples
+from tests.tables import CLEAN, EXPECTED, NAMES, samples, save
 
 LISTS = {"001.png": ["café", "dog"], "002.png": [], "003.png": ["dog", "N/A"]}
 RECORDS = [{"image": name, "labels": labels} for name, labels in LISTS.items()]
@@ -85,6 +85,13 @@ def test_keys_that_meet_late_are_two_columns_once_the_first_record_has_both(load
     assert samples(dataset) == [(1, "z"), (2, "y"), (3, "z")]
 
 
+def test_json_can_name_a_file_whose_name_is_not_utf_8(load, root):
+    save(root / (name := os.fsdecode(b"caf\xe9.png")), 9)
+    records = [{"f": "001.png", "y": "a"}, {"f": name, "y": "b"}]
+    for content in json.dumps(records), "\n".join(map(json.dumps, records)):
+        assert samples(load(content)) == [(1, "a"), (9, "b")]
+
+
 def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
     text = json.dumps([{"file": "001.png", "label": "a", "note": "x" * 100_000}] * 170)
     assert len(load(text)) == 170
@@ -96,11 +103,17 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
         ('{"001.png": "cat", "002.png": "cat", "001.png": "dog"}', "key '001.png' twice"),
         ('[{"f": "001.png"},\n{"f": "002.png"', "not valid JSON.*line 2"),
         ("[" * 100_000, "not valid JSON"),
-        ('[{"f": "001.png"}\n{"f": "002.png"}]', "not valid JSON.*line 1"),
+        ('[{"f": "001.png"}\n{"f": "002.png"}]', "not valid JSON.*line 2"),
         ('[{"f": "001.png"},\n]', "not valid JSON.*line 2"),
-        ('[{"f": "001.png"}]\n[{"f": "002.png"}]', "not valid JSON.*final"),
+        ('[{"f": "001.png"}]\n[{"f": "002.png"}]', "not valid JSON.*line 2"),
         ('[{"f": "001.png", "y": "cat", "y": "dog"}]', "key 'y' twice"),
         ('{"f": "001.png"}\n{"f": "002.png", "y": "cat", "y": "dog"}', "line 2.*key 'y' twice"),
+        ('{"f": "001.png"}\n{"f": "002.png", "y": {"a": 1, "a": 2}}', "line 2.*key 'a' twice"),
+        ('{"f": "001.png"}\n{"f": "002.png", "y": 1, "\\u0079": 2}', "line 2.*key 'y' twice"),
+        ('{"f": "001.png"}\n{"f": "002.png"} {"f": "003.png"}', "line 2 is not one complete"),
+        ('{"f": "001.png"}\n7', "line 2 is not one complete"),
+        ('{"f": "001.png"}\n{"f": "002.png"}, {"f": "003.png"}', "line 2 is not one complete"),
+        ('{"f": "001.png"}, {"f": "002.png"}', "not valid JSON.*line 1"),
         ("[]", "lists no images"),
         ('{"images": [{"file_name": "001.png"}], "annotations": []}', "'images', 'anno.*DataFrame"),
         ('{"x1": "cat", "x2": "dog"}', "'x1', 'x2'.*root="),
@@ -108,7 +121,7 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
         ('```json\n[{"f": "001.png"}]\n```', "not valid JSON.*line 1"),
         ('// exported\n[{"f": "001.png"}]', "not valid JSON.*line 1"),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_json_errors(load, content, message):
     with pytest.raises(ValueError, match=message):

@@ -1,10 +1,14 @@
 """The reader's quick ways through usual rows give what its general ones do."""
 
+import json
 import random
 from unittest import mock
 
-from stoker.datasets.table import cells, whitespace
-from stoker.datasets.table.header import Layout
+import pytest
+
+from stoker.datasets.table import formats, text
+from stoker.datasets.table.options import to_text, to_texts
+from stoker.datasets.table.text import RowLayout
 from tests.tables import NAMES, samples
 
 
@@ -29,7 +33,7 @@ def random_list(draw, gaps):
 
 
 def test_lines_cut_by_one_pattern_equal_lines_cut_by_word(load):
-    draw, pattern, matches = random.Random(0), whitespace._usual_line, []
+    draw, pattern, matches = random.Random(0), text._usual_line, []
 
     def noted(line):
         matches.append(pattern(line))
@@ -37,10 +41,10 @@ def test_lines_cut_by_one_pattern_equal_lines_cut_by_word(load):
 
     for _ in range(80):
         content = random_list(draw, [" ", "  ", " \t"])
-        with mock.patch.object(whitespace, "_usual_line", return_value=None):
+        with mock.patch.object(text, "_usual_line", return_value=None):
             expected = outcome(load, content)
         matches.clear()
-        with mock.patch.object(whitespace, "_usual_line", noted):
+        with mock.patch.object(text, "_usual_line", noted):
             assert outcome(load, content) == expected, content
         assert any(matches)
 
@@ -49,19 +53,45 @@ def test_blocks_split_at_once_equal_rows_parsed_one_by_one(load):
     draw, at_once = random.Random(1), 0
     for _ in range(80):
         content = random_list(draw, [",", "\t", ";", " "])
-        with mock.patch.object(Layout, "are_data", return_value=False):
+        with mock.patch.object(RowLayout, "are_data", return_value=False):
             expected = outcome(load, content)
-        with mock.patch.object(Layout, "blocks", autospec=True, side_effect=Layout.blocks) as rows:
+        with mock.patch.object(text, "make_blocks", wraps=text.make_blocks) as rows:
             assert outcome(load, content) == expected, content
         at_once += not rows.called
     assert at_once >= 20
 
 
-def test_a_column_spelled_at_once_equals_its_cells_spelled_one_by_one():
-    draw = random.Random(2)
-    for pool in (["a", "", "1"], [1, -1, 0, 10**30], [1, True, 1.0, "1", None, [1]]):
-        column = draw.choices(pool, k=50)
-        expected = list(map(cells.text_of, column))
-        with mock.patch.object(cells, "text_of", wraps=cells.text_of) as one_by_one:
-            assert cells.texts_of(column) == expected
-        assert one_by_one.called == (None in pool)
+@pytest.mark.parametrize(
+    "pool",
+    [
+        ["a", "", "1"],
+        [1, -1, 0, 10**30],
+        [1, "1", None],
+        [True, False, None, "x"],
+        [1, True, 1.0, "1", None, [1]],
+        [0.0, -0.0, None],
+        [[], ["a", 'b"'], [1, 2.5], ["\0", "é"]],
+        [["a"], ["], ["]],
+        [["a"], [[1], [2]]],
+    ],
+    ids=range(9),
+)
+def test_a_column_spelled_at_once_equals_its_cells_spelled_one_by_one(pool):
+    column = random.Random(2).choices(pool, k=50)
+    assert list(map(str, to_texts(column))) == list(map(to_text, column))
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("size", [1, 50, 1000])
+def test_a_json_array_is_read_alike_wherever_it_is_cut(load, monkeypatch, size, indent):
+    # A note and a nested record both look like the start of an entry.
+    extras = [{}, {"note": '}, {"file": 1'}, {"parts": [{"file": 1}, {"file": 2}]}]
+    records = [{"file": NAMES[n % 6], "label": "ab"[n % 2]} | extras[n % 3] for n in range(60)]
+    content = json.dumps(records, indent=indent)
+    monkeypatch.setattr(formats, "_JSON_PIECE_CHARACTERS", size)
+    assert samples(load(content)) == [(n % 6 + 1, "ab"[n % 2]) for n in range(60)]
+    before, _, after = content.rpartition('"label"')
+    with pytest.raises(ValueError, match=rf"char {len(before)}\)"):
+        load(f"{before}label{after}")
+    with pytest.raises(ValueError, match="'label' twice"):
+        load(content.replace('"note"', '"label"', 1))

@@ -1,4 +1,4 @@
-"""One shard's images, and what its other members say about each. No object is kept for a member."""
+"""Scans one shard for its images and their labels. To spare memory, it keeps only arrays."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -7,10 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.datasets.columns import Column
+from stoker.datasets.columns import TextColumn
 from stoker.datasets.scan import is_junk, readable_extensions
-from stoker.datasets.shards.cells import FIELD, LONGEST_LABEL, UNREAD, cells_in
-from stoker.datasets.shards.members import OBJECTS, Role, field_of, is_named_label, label_column
+from stoker.datasets.shards.members import (
+    FIELD,
+    LONGEST_LABEL,
+    OBJECTS,
+    UNREAD,
+    Role,
+    is_named_label,
+    label_column,
+    parse_field,
+    parse_member,
+)
 from stoker.io.sources.strings import PackedStrings, Packer
 from stoker.io.tar import BROKEN_LINK, SPARSE, Found, Tar
 from stoker.rng.draws import Ints, Mask
@@ -21,7 +30,7 @@ _JPEG = (".jpg", ".jpeg")
 _LONGEST_UNNAMED_LABEL = 1 << 10
 _MOST_FIELDS = 64
 _MOST_REMEMBERED = 1 << 16
-# What is kept of an image. The names are hashes, each together with the folder.
+# The scan keeps these for each image. Name, stem, sample and key are hashed with the folder.
 _IMAGE = np.dtype(
     [
         (name, np.int64)
@@ -32,34 +41,36 @@ _IS_NOT_JPEG, _IS_NUMBERED, _IS_AT_TOP = 1, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class ShardContents:
+    """What a scan finds in one shard, with a row for each image."""
+
     names: PackedStrings
-    # Offset, size and seal.
+    # Each image's offset, its size, and the hash of its header block.
     places: NDArray[np.uint64]
     # The images' folders, and a column for each kind of label member and for each JSON field.
-    columns: dict[str, Column]
+    columns: dict[str, TextColumn]
     # By what they are, how many members were passed over.
     left_out: dict[str, int]
 
 
-def contents_of(tar: Tar) -> Contents:
+def scan_shard(tar: Tar) -> ShardContents:
     """A tar without images stands for the tars in it, which count as folders."""
-    collector, inner_tars = _Collector(), []
+    scanner, inner_tars = _ShardScanner(), []
     for found in tar.files():
-        collector.add(tar, found)
+        scanner.add(tar, found)
         if found.name.lower().endswith(".tar") and found.offset >= 0:
             inner_tars.append(found)
-    if inner_tars and not collector.has_images:
-        collector = _Collector()
+    if inner_tars and not scanner.has_images:
+        scanner = _ShardScanner()
         for member in (own for own in inner_tars if not is_junk(own.name.rpartition("/")[2])):
             inner = tar.inner(member)
             for found in inner.files():
-                collector.add(inner, found, member)
-    return collector.finish()
+                scanner.add(inner, found, member)
+    return scanner.finish()
 
 
-class _Texts:
-    """A column in the making. Its cells come in any order, each under its member's name."""
+class _MemberColumn:
+    """Collects one kind of member, such as .cls, in any order, and then matches them to images."""
 
     def __init__(self) -> None:
         self._pool, self._known = Packer(), dict[str, int]()
@@ -73,33 +84,33 @@ class _Texts:
                 self._known[text] = entry
         self._cells.extend((position, stem, sample, key, entry))
 
-    def column(self, name: str, images: NDArray[np.void]) -> tuple[Column, Ints]:
-        """Also gives the number of each image's cell, or -1. The closest name goes first."""
+    def column(self, name: str, images: NDArray[np.void]) -> tuple[TextColumn, Ints]:
+        """Returns the column, and each image's member or -1. The most similar name wins."""
         cells = np.frombuffer(self._cells, np.int64).reshape(-1, 5)
         _, stems, samples, keys, entries = cells[np.argsort(cells[:, 0], kind="stable")].T
         # "cat.2.jpg" must not take the label of "cat.1.jpg".
         is_free = ~np.isin(stems, images["stem"]) | (stems == samples)
         has_sample = np.isin(samples, [images["stem"], images["sample"]]) & (samples != keys)
-        found = _last_equal(stems, images["stem"])
+        found = _find_last(stems, images["stem"])
         for own, theirs, may_give in (
             (samples, images["stem"], is_free),
             (samples, images["sample"], is_free),
             (keys, images["key"], is_free & ~has_sample),
         ):
-            cell = _last_equal(own, theirs)
+            cell = _find_last(own, theirs)
             is_new = (found < 0) & (cell >= 0) & may_give[cell]
             found[is_new] = cell[is_new]
-            if name in OBJECTS and len(unclear := cell[is_new & (_counts(own)[cell] > 1)]):
+            if name in OBJECTS and len(unclear := cell[is_new & (_count_equal(own)[cell] > 1)]):
                 entries[unclear] = self._pool.add(f"{UNREAD}is one of several with its key")
         chosen = np.where(found >= 0, entries[found], 0).astype(np.int32)
-        return Column(name, self._pool.finish(), chosen), found
+        return TextColumn(name, self._pool.finish(), chosen), found
 
 
-class _Collector:
+class _ShardScanner:
     def __init__(self) -> None:
         self._extensions = readable_extensions()
         self._names, self._places, self._images = Packer(), array("Q"), array("q")
-        self._columns: defaultdict[str, _Texts] = defaultdict(_Texts)
+        self._columns: defaultdict[str, _MemberColumn] = defaultdict(_MemberColumn)
         # By extension, the keys of the members that are not images.
         self._others: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._left_out: Counter[str] = Counter()
@@ -123,7 +134,7 @@ class _Collector:
         elif extension in self._extensions:
             self._names.add(name)
             self._places.extend((start + found.offset, found.size, found.seal))
-            sample, field, role = field_of(stem)
+            sample, field, role = parse_field(stem)
             flags = _IS_NOT_JPEG * (extension not in _JPEG) + _IS_NUMBERED * sample.isdigit()
             flags += _IS_AT_TOP * (not folder and "." not in stem)
             hashes = hash(name), hash((folder, stem)), hash((folder, sample)), key, hash(field)
@@ -134,7 +145,7 @@ class _Collector:
             column, stem = label_column(stem, extension) if dot else ("", stem)
             if not column:
                 return
-            cell = position, hash((folder, stem)), hash((folder, field_of(stem).sample)), key
+            cell = position, hash((folder, stem)), hash((folder, parse_field(stem).sample)), key
             for own, text in self._cells(tar, found, column):
                 has_room = own in self._columns or len(self._columns) < _MOST_FIELDS
                 if has_room or not own.startswith(FIELD):
@@ -147,16 +158,16 @@ class _Collector:
             return [] if is_text else [(column, f"{UNREAD}is longer than {longest:,} bytes")]
         contents = tar.bytes_at(found.offset, found.size)
         try:
-            return list(cells_in(column, contents))
+            return list(parse_member(column, contents))
         except (ValueError, RecursionError):
             self._left_out[f"unreadable {column}"] += 1
             return [(column, f"{UNREAD}is not {'JSON' if column == '.json' else 'UTF-8'}")]
 
-    def finish(self) -> Contents:
+    def finish(self) -> ShardContents:
         images, names = np.frombuffer(self._images, _IMAGE), self._names.finish()
         if not len(images):
             self._left_out.update({ending: len(keys) for ending, keys in self._others.items()})
-            return Contents(names, np.zeros((0, 3), np.uint64), {}, dict(self._left_out))
+            return ShardContents(names, np.zeros((0, 3), np.uint64), {}, dict(self._left_out))
         columns, labels = {}, np.full(len(images), -1)
         for number, (name, texts) in enumerate(self._columns.items()):
             columns[name], cells = texts.column(name, images)
@@ -164,14 +175,14 @@ class _Collector:
                 cells = np.where(cells < 0, -1, cells * len(self._columns) + number)
                 labels = np.where(labels < 0, cells, labels)
         # As when unpacking, a later member replaces an earlier one of its name.
-        rows = _best_of_each(np.arange(len(images)), images["name"], -images["position"])
+        rows = _choose_best(np.arange(len(images)), images["name"], -images["position"])
         self._left_out["replaced by a later member of the same name"] += len(images) - len(rows)
-        firsts = rows[_pictures(images[rows], labels[rows], names.select(rows))]
+        firsts = rows[_choose_pictures(images[rows], labels[rows], names.select(rows))]
         self._left_out["further image of a sample"] += len(rows) - len(firsts)
         rows = firsts[np.argsort(images["position"][firsts])]
         for extension, own in self._others.items():
             self._left_out[extension] += int(np.count_nonzero(~np.isin(own, images["key"])))
-        return Contents(
+        return ShardContents(
             PackedStrings.of(map(names.__getitem__, rows)),
             np.frombuffer(self._places, np.uint64).reshape(-1, 3)[rows],
             {name: column.select(rows) for name, column in columns.items()},
@@ -179,7 +190,7 @@ class _Collector:
         )
 
 
-def _pictures(images: NDArray[np.void], labels: Ints, names: PackedStrings) -> Ints:
+def _choose_pictures(images: NDArray[np.void], labels: Ints, names: PackedStrings) -> Ints:
     """The row of each sample's picture. `labels` are equal for images that share a label."""
     roles, rows = images["role"], np.arange(len(images))
     samples = np.where(_are_fields(images), images["sample"], images["name"])
@@ -189,10 +200,10 @@ def _pictures(images: NDArray[np.void], labels: Ints, names: PackedStrings) -> I
     beside_photos = images["field"][is_annotation & has_photo]
     rows = rows[~(is_annotation & np.isin(images["field"], beside_photos))]
     samples = np.where(labels < 0, samples, labels)[rows]
-    if _counts(samples).max() == 1:
+    if _count_equal(samples).max() == 1:
         return np.asarray(rows)
     alphabet = np.argsort(sorted(range(len(rows)), key=names.select(rows).__getitem__))
-    return _best_of_each(rows, samples, alphabet, images["flags"][rows] & _IS_NOT_JPEG, roles[rows])
+    return _choose_best(rows, samples, alphabet, images["flags"][rows] & _IS_NOT_JPEG, roles[rows])
 
 
 def _are_fields(images: NDArray[np.void]) -> Mask:
@@ -204,30 +215,30 @@ def _are_fields(images: NDArray[np.void]) -> Mask:
     # An unknown word is a field if it follows a number, or if most samples have it.
     unknown = images[is_unknown]
     pairs = np.unique(np.stack([unknown["field"], unknown["sample"]], axis=1), axis=0)
-    usual = pairs[_counts(pairs[:, 0]) > most, 0]
+    usual = pairs[_count_equal(pairs[:, 0]) > most, 0]
     is_numbered = unknown["flags"] & _IS_NUMBERED > 0
     are_fields[is_unknown] = is_numbered | np.isin(unknown["field"], usual)
     # "cat/1.jpg" and "cat/1.png" may be two photos, unless most names come twice.
-    is_twin = _counts(samples[is_plain]) > 1
+    is_twin = _count_equal(samples[is_plain]) > 1
     are_usual = len(np.unique(samples[is_plain][is_twin])) > most
     are_fields[is_plain] = ~is_twin | are_usual | (flags[is_plain] & _IS_AT_TOP > 0)
     return are_fields
 
 
-def _counts(values: Ints) -> Ints:
+def _count_equal(values: Ints) -> Ints:
     """For each value, how often it occurs."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return counts[inverse]
 
 
-def _last_equal(among: Ints, wanted: Ints) -> Ints:
+def _find_last(among: Ints, wanted: Ints) -> Ints:
     """For each wanted value, its last position in `among`, or -1."""
     order = np.argsort(among, kind="stable")
     found = order[among[order].searchsorted(wanted, side="right") - 1]
     return np.where(among[found] == wanted, found, -1)
 
 
-def _best_of_each(rows: Ints, groups: Ints, *merits: NDArray[np.generic]) -> Ints:
-    """Of each group the row with the lowest merits, the last of which counts most."""
-    order = np.lexsort((*merits, groups))
+def _choose_best(rows: Ints, groups: Ints, *ranks: NDArray[np.generic]) -> Ints:
+    """The row with the lowest ranks in each group. The last rank counts most."""
+    order = np.lexsort((*ranks, groups))
     return rows[order[np.unique(groups[order], return_index=True)[1]]]

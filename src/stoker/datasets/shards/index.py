@@ -8,6 +8,7 @@ import secrets
 import stat
 import struct
 import zlib
+from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -17,10 +18,10 @@ import numpy as np
 from stoker import _core
 from stoker.cache import access
 from stoker.cache.prefix import key_of
-from stoker.datasets.columns import Column
+from stoker.datasets.columns import TextColumn, first_equal, unpack
 from stoker.datasets.scan import readable_extensions
-from stoker.datasets.shards.contents import Contents, contents_of
-from stoker.datasets.shards.first_index import holds_today
+from stoker.datasets.shards.contents import ShardContents, scan_shard
+from stoker.datasets.shards.members import is_plain_text
 from stoker.io import remote
 from stoker.io.blobs import read_span
 from stoker.io.sources.strings import PackedStrings
@@ -28,14 +29,15 @@ from stoker.io.tar import Tar
 from stoker.io.urls import is_url, shown
 
 VERSION = 1
-# Raised when a scan starts to find other things in the same shard. The first rules had no number.
+# Raise this when a change makes the scan find other things in the same shard. 0.1.0 stored none.
 _RULES = 2
 _MAGIC = b"STOKER\0T"
 # Magic, version, a CRC-32 of all that follows, and the length of the description.
 _FIXED = struct.Struct("<8sIIQ")
 
 
-def indexed(shard: str) -> Contents:
+def load_contents(shard: str) -> ShardContents:
+    """Reads the shard's index, or scans the shard and stores one if that is missing or stale."""
     size, stamp = _size_and_stamp(shard)
     # Another Pillow may take other members for images.
     facts = [stamp, sorted(readable_extensions())]
@@ -46,12 +48,12 @@ def indexed(shard: str) -> Contents:
         stored = path.read_bytes() if stamp else b""
         if contents := from_bytes(stored, state):
             return contents
-        if (contents := from_bytes(stored, key_of(facts))) and holds_today(contents):
+        if (contents := from_bytes(stored, key_of(facts))) and _is_still_valid(contents):
             return contents
-    contents = contents_of(Tar(shown(shard), size, partial(read_span, shard)))
+    contents = scan_shard(Tar(shown(shard), size, partial(read_span, shard)))
     if stamp and _size_and_stamp(shard) == (size, stamp):
         with contextlib.suppress(OSError):
-            _write(path, to_bytes(contents, state))
+            write_file(path, [to_bytes(contents, state)], overwrite=True)
     return contents
 
 
@@ -60,7 +62,7 @@ def folder() -> Path:
     return Path(named if os.path.isabs(named) else os.path.expanduser("~/.cache"), "stoker/shards")
 
 
-def to_bytes(contents: Contents, state: str) -> bytes:
+def to_bytes(contents: ShardContents, state: str) -> bytes:
     sections = [contents.places.tobytes(), *_sections(contents.names)]
     for column in contents.columns.values():
         sections += [column.entries.astype("<i4").tobytes(), *_sections(column.pool)]
@@ -75,7 +77,7 @@ def to_bytes(contents: Contents, state: str) -> bytes:
     return _FIXED.pack(_MAGIC, VERSION, zlib.crc32(body), len(description)) + body
 
 
-def from_bytes(stored: bytes, state: str) -> Contents | None:
+def from_bytes(stored: bytes, state: str) -> ShardContents | None:
     """None if it is damaged, of another version, or describes the shard as it no longer is."""
     if len(stored) < _FIXED.size:
         return None
@@ -99,8 +101,8 @@ def from_bytes(stored: bytes, state: str) -> Contents | None:
     places, names, columns = np.frombuffer(next(sections), np.uint64).reshape(-1, 3), strings(), {}
     for name in described["columns"]:
         entries = np.frombuffer(next(sections), np.int32)
-        columns[name] = Column(name, strings(), entries)
-    return Contents(names, places, columns, described["left_out"])
+        columns[name] = TextColumn(name, strings(), entries)
+    return ShardContents(names, places, columns, described["left_out"])
 
 
 def _sections(strings: PackedStrings) -> list[bytes]:
@@ -121,11 +123,41 @@ def _size_and_stamp(shard: str) -> tuple[int, int]:
     return facts.st_size, _core.stamp(shard)
 
 
-def _write(path: Path, contents: bytes) -> None:
+def write_file(path: Path, chunks: Iterable[bytes], *, overwrite: bool) -> None:
+    """Writes under another name first, so that no process ever reads half of the file."""
+    if path.exists() and not overwrite:
+        return
     draft = path.with_suffix(f".{secrets.token_hex(4)}.new")
     try:
         with access.create(draft) as file:
-            file.write(contents)
-        draft.replace(path)
+            file.writelines(chunks)
+        # Another rank may have been quicker, and be reading its copy already.
+        if overwrite or not path.exists():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _is_still_valid(contents: ShardContents) -> bool:
+    """Whether an index that stoker 0.1.0 wrote is sure to say what a scan would say now.
+
+    That scan read only .cls, .json and .txt labels, took raw bytes for text, made a sample of each
+    unlabelled mask, and led a hard link to the last member of its target's name.
+    """
+    # These labels come before any that the old scan passed over.
+    labels = contents.columns.get(".cls") or contents.columns.get(".json")
+    if labels is None or not labels.entries.all():
+        return False
+    if labels.name == ".cls" and not all(is_plain_text(json.loads(t)) for t in labels.texts() if t):
+        return False
+    has_links = (np.diff(contents.places[:, 0].astype(np.int64)) <= 0).any()
+    # An extension counts files that belong to no image. Anything else needs a new scan.
+    has_remarks = any(not kind.startswith(".") for kind in contents.left_out)
+    return not (has_links or has_remarks) and _have_keys_of_their_own(contents)
+
+
+def _have_keys_of_their_own(contents: ShardContents) -> bool:
+    names = (name.rpartition("/") for name in unpack(contents.names))
+    firsts = first_equal((folder, base.partition(".")[0]) for folder, _, base in names)
+    return np.array_equal(firsts, np.arange(len(firsts)))

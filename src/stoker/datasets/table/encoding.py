@@ -1,6 +1,5 @@
 """Asks chardet how a text file is encoded."""
 
-import itertools
 from typing import BinaryIO
 
 from stoker.datasets.columns import listed, quoted
@@ -8,21 +7,20 @@ from stoker.datasets.columns import listed, quoted
 _BLOCK_BYTES = 1 << 20
 _MOST_WORDS = 5000
 _MARKS_TO_SPACES = bytes.maketrans(b',;"\0', b"    ")
-# A reading that scores within this factor of the best one may be right too.
-_CLOSE = 3
 WAY_OUT = 'Save all of it as UTF-8, or name its encoding, as in encoding="cp1251".'
 
 
-def encoding_of(file: BinaryIO, table: str) -> str:
+def detect_encoding(file: BinaryIO, table: str) -> str:
     import chardet
 
     start = file.read(4096)
     # UTF-16 and UTF-32 cannot be cut into words at single bytes.
     is_wide = b"\0" in start[:4] or start[:2] in (b"\xff\xfe", b"\xfe\xff")
-    words = [start] if is_wide else _telling_words(file)
+    words = [start] if is_wide else _sample_words(file)
     sample, era = b"\n".join(words if is_wide else [*words, b""]), chardet.EncodingEra.MODERN_WEB
     guesses = chardet.detect_all(sample, True, encoding_era=era, prefer_superset=True)
-    least = guesses[0]["confidence"] / _CLOSE
+    # A reading that scores within a factor of three of the best one may be right too.
+    least = guesses[0]["confidence"] / 3
     close = [name for g in guesses if g["confidence"] >= least and (name := g["encoding"])]
     if not close:
         raise ValueError(f"{table} is not text. Save it as CSV, JSON, Parquet or xlsx.")
@@ -41,7 +39,7 @@ def encoding_of(file: BinaryIO, table: str) -> str:
     return "windows-1252" if is_western else close[0].lower()
 
 
-def _telling_words(file: BinaryIO) -> list[bytes]:
+def _sample_words(file: BinaryIO) -> list[bytes]:
     """The words that are not ASCII. File names and numbers would drown them out."""
     words: dict[bytes, None] = {}
     file.seek(0)
@@ -49,5 +47,5 @@ def _telling_words(file: BinaryIO) -> list[bytes]:
         found = [] if block.isascii() else block.translate(_MARKS_TO_SPACES).split()
         # A word at the edge of a block may be cut inside a character.
         whole = found[file.tell() > len(block) : -1 if len(block) == _BLOCK_BYTES else None]
-        words |= dict.fromkeys(itertools.filterfalse(bytes.isascii, whole))
+        words |= {word: None for word in whole if not word.isascii()}
     return list(words)[:_MOST_WORDS]

@@ -1,153 +1,340 @@
-"""Picks the reader for a table, and holds those that go through a library."""
+"""Picks the reader for a table, and reads JSON, Parquet, workbooks and DataFrames."""
 
-import functools
+import contextlib
+import hashlib
 import importlib
 import io
 import itertools
 import json
 import os
 import re
+import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from functools import partial
+from operator import itemgetter
+from statistics import mode
+from typing import Any, BinaryIO, TextIO
 from xml.etree.ElementTree import ParseError
 
-from stoker.datasets.columns import listed, quoted
-from stoker.datasets.table.cells import text_of
-from stoker.datasets.table.files import Finder
-from stoker.datasets.table.grid import BLOCK_ROWS, Grid, Origin, Record, blocks_of, build_grid
-from stoker.datasets.table.header import SAMPLE_ROWS, Layout, sample_of
-from stoker.datasets.table.options import Options
-from stoker.datasets.table.pictures import Pictures, is_picture
-from stoker.datasets.table.text import read_text
+import jiter
+import numpy as np
+from PIL import Image
+
+from stoker.datasets.columns import listed, name_key, quoted
+from stoker.datasets.shards import index
+from stoker.datasets.shards.read import read_shards
+from stoker.datasets.table.encoding import WAY_OUT, detect_encoding
+from stoker.datasets.table.files import ENDINGS, Finder
+from stoker.datasets.table.grid import BLOCK_ROWS, Grid, TableSource, build_grid, make_blocks, trim
+from stoker.datasets.table.options import Options, to_text
+from stoker.datasets.table.text import SAMPLE_ROWS, Numbered, RowLayout, read_lines, sample_records
 from stoker.errors import printable
 from stoker.io import remote
 from stoker.io.urls import is_url, shown
 
-_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")
 _ARROW_BATCH_BYTES = 1 << 24
-# Without a buffer, a whole row group is read at once.
-_ARROW_BUFFER_BYTES = 1 << 16
+_JSON_PIECE_CHARACTERS = 1 << 14
+# This also matches under a comment or a code fence, so that the error is about that line.
+_JSON_START = re.compile(
+    r'(.*\n\s*)?\{\s*("[^"]*"\s*:|\}$)'
+    rf'|((//|```).*\n\s*)?\[\s*(\]$|[{{\[]|"[^"]*{ENDINGS}")'
+)
 
 
 def read_file(path: str, finder: Finder, options: Options) -> Grid:
     """Goes by the content, because extensions such as .txt and .xls say little."""
-    name = shown(path)
-    if remote.entry(path).is_folder if is_url(path) else os.path.isdir(path):
+    name, is_remote = shown(path), is_url(path)
+    if remote.entry(path).is_folder if is_remote else os.path.isdir(path):
         raise IsADirectoryError(f"{name} is a folder, not a table. Use Images.from_folder.")
-    source = remote.read(path) if is_url(path) else path
-    with _open(source) as file:
+    reopen: Any = partial(io.BytesIO, remote.read(path)) if is_remote else partial(open, path, "rb")
+    with reopen() as file:
         magic = file.read(4)
         file.seek(0)
         if magic == b"\xd0\xcf\x11\xe0":
             raise ValueError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
-        if magic.startswith(_COMPRESSED):
+        if magic.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")):
             raise ValueError(f"{name} is compressed. Unpack it first.")
         if magic == b"PAR1":
-            return _read_parquet(source, Origin(name, "row"))
+            return _read_parquet(file, reopen, TableSource(name, "row"))
         if magic == b"PK\x03\x04":
-            return _read_workbook(file, Origin(name, "row"), finder)
-        return read_text(file, Origin(name), finder, options)
+            return _read_workbook(file, TableSource(name, "row"), finder)
+        return _read_text(file, TableSource(name), finder, options)
 
 
-def _open(source: str | bytes) -> BinaryIO:
-    return open(source, "rb") if isinstance(source, str) else io.BytesIO(source)
+def _read_text(binary: BinaryIO, source: TableSource, finder: Finder, options: Options) -> Grid:
+    encoding = options.encoding or detect_encoding(binary, source.name)
+    if not encoding.startswith("utf-8"):
+        source.note(f"encoding: {encoding}")
+    binary.seek(0)
+    try:
+        file = io.TextIOWrapper(binary, encoding)
+    except LookupError:
+        raise ValueError(f"encoding={quoted(encoding)} is unknown. {WAY_OUT}") from None
+    try:
+        start = file.read(4096)
+        file.seek(0)
+        file.read(start.startswith("\ufeff"))
+        if _JSON_START.match(trim(start)):
+            return _read_json(file, source, finder)
+        return build_grid(source, *read_lines(file, source, finder, options))
+    except UnicodeDecodeError as error:
+        near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
+        raise ValueError(f"{source.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
+
+
+def _read_json(file: TextIO, source: TableSource, finder: Finder) -> Grid:
+    lines = filter(itemgetter(1), enumerate(map(trim, file), 1))
+    head, names = list(itertools.islice(lines, 2)), list[str]()
+    if len(head) == 2 and head[0][1][0] + head[0][1][-1] == "{}":
+        entries = _decode_lines(itertools.chain(head, lines), source)
+    else:
+        del head
+        file.seek(0)
+        text, source.unit = file.read().removeprefix("\ufeff"), "entry"
+        if opening := re.match(r'\s*\[\s*(\{\s*"[^"]*"|\S)', text):
+            entries = enumerate(_decode_array(text, opening, source), 1)
+        else:
+            entries = enumerate(_decode_object(text, source, finder), 1)
+    return build_grid(source, names, make_blocks(_align_keys(entries, names, source)))
+
+
+def _decode_quickly(text: str) -> Any:
+    """Decodes a JSON array. Returns [] if it is faulty, which includes having a key twice."""
+    with contextlib.suppress(ValueError):
+        entries = jiter.from_json(data := text.encode(), cache_mode="keys")
+        # Catching repeats doubles the time. There are none if each colon has given a key.
+        colons = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(":"))
+        if sum([len(entry) for entry in entries if isinstance(entry, dict)]) == colons:
+            return entries
+        del entries
+        return jiter.from_json(data, cache_mode="keys", catch_duplicate_keys=True)
+    return []
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"an object has the key {quoted(mode(key for key, _ in pairs))} twice")
+    return found
+
+
+def _decode_slowly(text: str, source: TableSource, line: int = 0) -> Any:
+    """The standard decoder names a fault, and accepts the lone surrogates of odd file names."""
+    try:
+        if line and text[0] != "{":
+            raise ValueError("something else is on the line")
+        return json.loads(text, object_pairs_hook=_refuse_repeats)
+    except (ValueError, RecursionError) as error:
+        whole = f"{source.name} is not valid JSON: {error}"
+        one = f"{source.at(line)} is not one complete JSON object: {getattr(error, 'msg', error)}"
+        raise ValueError(f"{one if line else whole}. Correct it.") from None
+
+
+def _decode_lines(lines: Numbered, source: TableSource) -> Numbered:
+    while chunk := dict(itertools.islice(lines, BLOCK_ROWS // 2)):
+        records = _decode_quickly(f"[{','.join(chunk.values())}]")
+        if list(map(type, records)) != [dict] * len(chunk):
+            records = [_decode_slowly(line, source, number) for number, line in chunk.items()]
+        yield from zip(chunk, records, strict=True)
+
+
+def _decode_array(text: str, opening: re.Match[str], source: TableSource) -> Iterator[Any]:
+    """Decodes a piece at a time, which spares memory and the garbage collector."""
+    # A piece ends where an entry seems to open as the first does. A wrong cut fails to decode.
+    find_cut = re.compile(rf",\s*{re.escape(opening[1])}").search
+    start, size, count = opening.start(1), _JSON_PIECE_CHARACTERS, 0
+    while start < len(text):
+        end = cut.start() if (cut := find_cut(text, start + size)) else len(text)
+        entries = _decode_quickly("[" + text[start:end].rstrip() + ("]" if cut else ""))
+        if cut and not entries:
+            size *= 2
+            continue
+        yield from (entries := entries or _decode_slowly(text, source)[count:])
+        start, size, count = end + 1, _JSON_PIECE_CHARACTERS, count + len(entries)
+
+
+def _decode_object(text: str, source: TableSource, finder: Finder) -> Iterable[Any]:
+    """The records in a file that is one JSON object."""
+
+    def name_images(values: Iterable[Any]) -> bool:
+        sample = itertools.islice(values, SAMPLE_ROWS)
+        return any(isinstance(value, str) and finder.names_image(value) for value in sample)
+
+    found = _decode_quickly(f"[{text}]")
+    document = found[0] if len(found) == 1 else _decode_slowly(text, source)
+    if name_images(document):
+        rows = ((k, v if isinstance(v, dict) else {"value": v}) for k, v in document.items())
+        return ({"key": key} | fields for key, fields in rows)
+    if name_images(document.values()) or not document:
+        return [document]
+    lists = [value for value in document.values() if isinstance(value, list)]
+    if len(lists) == len(document) > 1 and all(map(name_images, lists)):
+        return ({"key": key, "value": name} for key, names in document.items() for name in names)
+    if len(lists) == 1:
+        return lists[0]
+    raise ValueError(
+        f"{source.name} is one JSON object, whose keys ({listed(document, 5)}) name no images "
+        f"under {quoted(finder.name)}. Pass their folder as root= if they should. For another "
+        "layout, such as COCO's, make a DataFrame with a row for each image."
+    )
+
+
+def _align_keys(entries: Numbered, names: list[str], source: TableSource) -> Numbered:
+    """Gives each entry's values in the order of `names`, to which it adds each new key."""
+    by_key: dict[str, int] = {}
+    by_spelling: dict[str, int] = {}
+    for number, entry in entries:
+        if not isinstance(entry, dict):
+            values = entry if isinstance(entry, list) else [entry]
+            names += [""] * (len(values) - len(names))
+            yield number, values
+        elif list(entry) == names:
+            yield number, entry.values()
+        else:
+            for name in itertools.filterfalse(by_spelling.__contains__, entry):
+                at = by_key.setdefault(name_key(name), len(names))
+                # Spellings share a column, unless one record has both, as with classes a and A.
+                by_spelling[name] = len(names) if at < len(names) and names[at] in entry else at
+                names += [name] * (by_spelling[name] == len(names))
+            if len(cells := {by_spelling[name]: entry[name] for name in entry}) < len(entry):
+                shared = mode(map(by_spelling.get, entry))
+                keys = listed(name for name in entry if by_spelling[name] == shared)
+                raise ValueError(
+                    f"{source.at(number)} has the keys {keys}, which are spellings of one column. "
+                    "Remove the wrong one, or give the first record each of them if they differ."
+                )
+            yield number, [cells.get(place, "") for place in range(len(names))]
 
 
 def read_frame(frame: Any) -> Grid:
     """Takes a DataFrame of pandas or Polars by its methods, so that neither is imported."""
     if hasattr(frame, "itertuples"):
-        index = frame.index
-        is_data = index.dtype.kind == "O" or index.name is not None
-        if is_data and not any(name in frame.columns for name in index.names if name is not None):
+        is_data = frame.index.dtype.kind == "O" or frame.index.name is not None
+        if is_data and not any(n in frame.columns for n in frame.index.names if n is not None):
             frame = frame.reset_index()
-        rows = functools.partial(frame.itertuples, index=False, name=None)
-    elif hasattr(frame, "iter_rows") and hasattr(frame, "columns"):
-        rows = frame.iter_rows
-    else:
+        rows: Any = partial(frame.itertuples, index=False, name=None)
+    elif not (hasattr(frame, "columns") and (rows := getattr(frame, "iter_rows", None))):
         raise TypeError(
             f"table must be the path of a file or a DataFrame, but got a {type(frame).__name__}. "
             "For lists of paths and targets, use Images(paths, targets)."
         )
-    return _read_typed(Origin("the DataFrame", "row"), list(map(str, frame.columns)), rows)
+    return _read_typed(TableSource("the DataFrame", "row"), list(map(str, frame.columns)), rows)
 
 
-def _read_typed(origin: Origin, names: list[str], rows: Callable[[], Iterable[Any]]) -> Grid:
-    body = rows()
-    for at, cells in enumerate(zip(*itertools.islice(rows(), SAMPLE_ROWS), strict=True)):
-        if any(map(is_picture, cells)):
-            pictures = Pictures(origin.name, rows, at)
-            body, origin.pictures[names[at].strip()] = map(pictures.named, body), pictures.unpack
-    return build_grid(origin, names, blocks_of(enumerate(body)))
-
-
-def _optional(module: str, extra: str, origin: Origin) -> Any:
+def _import_extra(module: str, extra: str, source: TableSource) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         way_out = f'Install it with pip install "stoker[{extra}]", or save the table as CSV.'
-        raise ImportError(f"reading {origin.name} needs {module}. {way_out}") from error
+        raise ImportError(f"reading {source.name} needs {module}. {way_out}") from error
 
 
-def _read_parquet(source: str | bytes, origin: Origin) -> Grid:
-    def rows() -> Iterator[Any]:
-        with _open(source) as file:
-            table = parquet.ParquetFile(file, buffer_size=_ARROW_BUFFER_BYTES, pre_buffer=False)
+def _read_parquet(file: BinaryIO, reopen: Callable[[], BinaryIO], source: TableSource) -> Grid:
+    def read_rows() -> Iterator[Any]:
+        with reopen() as file:
+            # Without a buffer, a whole row group is read at once.
+            table = parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             fitting = _ARROW_BATCH_BYTES * table.metadata.num_rows // file.seek(0, os.SEEK_END)
             for batch in table.iter_batches(max(min(fitting, BLOCK_ROWS), 1), use_threads=False):
                 yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
-    parquet = _optional("pyarrow.parquet", "parquet", origin)
+    parquet = _import_extra("pyarrow.parquet", "parquet", source)
     try:
-        with _open(source) as file:
-            schema = parquet.read_schema(file)
+        schema = parquet.read_schema(file)
         info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         for name, kind in (info.get("features") or {}).items():
             if isinstance(kind, dict) and isinstance(names := kind.get("feature", kind), dict):
-                origin.class_names[name] = names.get("names") or []
-        return _read_typed(origin, schema.names, rows)
-    except _optional("pyarrow", "parquet", origin).ArrowException as error:
-        cause = f"cannot read {origin.name} as Parquet: {printable(error)}"
+                source.class_names[name] = names.get("names") or []
+        return _read_typed(source, schema.names, read_rows)
+    except _import_extra("pyarrow", "parquet", source).ArrowException as error:
+        cause = f"cannot read {source.name} as Parquet: {printable(error)}"
         raise ValueError(f"{cause} Write the file again.") from error
 
 
-def _read_workbook(file: BinaryIO, origin: Origin, finder: Finder) -> Grid:
-    openpyxl = _optional("openpyxl", "excel", origin)
+def _read_workbook(file: BinaryIO, source: TableSource, finder: Finder) -> Grid:
+    openpyxl = _import_extra("openpyxl", "excel", source)
     try:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheet = _sheet_of_images(book.worksheets, origin, finder)
-        layout = Layout(origin, list(sample_of(_sheet_records(sheet))), finder)
-        body = itertools.islice(_sheet_records(sheet), layout.start - 1, None)
-        return build_grid(origin, layout.names, layout.blocks(body))
+        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+        samples = {sheet: list(sample_records(_read_sheet(sheet))) for sheet in sheets}
+        found = [s for s in sheets if any(any(map(finder.names_image, r)) for _, r in samples[s])]
+        if len(found) > 1:
+            cause = f"{source.name} lists images on the sheets {listed(s.title for s in found)}"
+            call = "pandas.read_excel(path, sheet_name=..., dtype=str)"
+            raise ValueError(f"{cause}. Pass one of them as a DataFrame: {call}.")
+        sheet = (found or sheets)[0]
+        source.note(f"sheet {quoted(sheet.title)}")
+        layout = RowLayout(source, samples[sheet], finder)
+        body = itertools.islice(_read_sheet(sheet), layout.start - 1, None)
+        return build_grid(source, layout.names, make_blocks(filter(layout.is_data, body)))
     except (zipfile.BadZipFile, KeyError, OSError, ParseError) as error:
-        cause = f"cannot read {origin.name} as an xlsx workbook: {printable(error)}"
+        cause = f"cannot read {source.name} as an xlsx workbook: {printable(error)}"
         raise ValueError(f"{cause}. Unpack it if it is an archive, or save it again.") from error
 
 
-def _sheet_of_images(sheets: list[Any], origin: Origin, finder: Finder) -> Any:
-    samples = ((sheet, sample_of(_sheet_records(sheet))) for sheet in sheets)
-    found = [s for s, rows in samples if any(any(map(finder.names_image, r)) for _, r in rows)]
-    if len(found) > 1:
-        raise ValueError(
-            f"{origin.name} lists images on the sheets {listed(sheet.title for sheet in found)}. "
-            "Pass one of them as a DataFrame: pandas.read_excel(path, sheet_name=..., dtype=str)."
-        )
-    origin.note(f"sheet {quoted((found or sheets)[0].title)}")
-    return (found or sheets)[0]
-
-
-def _sheet_records(sheet: Any) -> Iterator[Record]:
+def _read_sheet(sheet: Any) -> Numbered:
     # Some writers record a wrong size, which would cut the rows short.
     sheet.reset_dimensions()
     width = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = list(map(_shown_text, row))
-        width = max(width, len(cells))
-        yield number, cells + [""] * (width - len(cells))
+        width = max(width, len(row))
+        yield number, [*map(_format_cell, row), *[""] * (width - len(row))]
 
 
-def _shown_text(cell: Any) -> str:
+def _format_cell(cell: Any) -> str:
     """Excel keeps 000005 as the number 5 and a format."""
-    if type(cell.value) is int and re.fullmatch("0+", cell.number_format or ""):
-        return str(cell.value).zfill(len(cell.number_format))
-    return text_of(cell.value)
+    is_padded = type(cell.value) is int and re.fullmatch("0+", cell.number_format or "")
+    return to_text(cell.value).zfill(len(cell.number_format) if is_padded else 0)
+
+
+def _read_typed(source: TableSource, names: list[str], rows: Callable[[], Iterable[Any]]) -> Grid:
+    """Reads rows of Python values, which may hold the pictures themselves."""
+    body = rows()
+    for at, cells in enumerate(zip(*itertools.islice(rows(), SAMPLE_ROWS), strict=True)):
+        if any(map(_is_picture, cells)):
+            digest = hashlib.sha256()
+            body = _name_pictures(body, at, digest)
+            source.pictures[names[at].strip()] = partial(_copy_pictures, rows, at, digest)
+    return build_grid(source, names, make_blocks(enumerate(body)))
+
+
+def _picture_bytes(cell: Any) -> bytes:
+    """Hugging Face writes a picture as its bytes and its path."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    return content if isinstance(content, bytes) else b""
+
+
+def _is_picture(cell: Any) -> bool:
+    content = _picture_bytes(cell)
+    with contextlib.suppress(OSError):
+        return bool(content and (isinstance(cell, dict) or Image.open(io.BytesIO(content))))
+    return False
+
+
+def _name_pictures(rows: Iterable[Any], at: int, digest: Any) -> Iterator[list[Any]]:
+    """Puts a name in place of each picture, and adds the picture to `digest`."""
+    for number, cells in enumerate(map(list, rows)):
+        content = _picture_bytes(cells[at])
+        digest.update(len(content).to_bytes(8) + content)
+        cells[at] = f"row-{number}.jpg" if content else ""
+        yield cells
+
+
+def _copy_pictures(rows: Callable[[], Iterable[Any]], at: int, digest: Any) -> Any:
+    """Copies a column of pictures into a tar, which the core reads in place."""
+
+    def write_members() -> Iterator[bytes]:
+        for number, cells in enumerate(rows()):
+            if content := _picture_bytes(cells[at]):
+                member = tarfile.TarInfo(f"row-{number}.jpg")
+                member.size = len(content)
+                yield from (member.tobuf(), content, bytes(-len(content) % tarfile.BLOCKSIZE))
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    # The copy is named after its content, so it is made once and is never stale.
+    path = index.folder().with_name("tables") / f"{digest.hexdigest()[:32]}.tar"
+    try:
+        index.write_file(path, write_members(), overwrite=False)
+    except OSError as error:
+        cause = f"cannot copy the table's pictures to {printable(path.parent)}: {error.strerror}"
+        raise OSError(f"{cause}. Set XDG_CACHE_HOME to a folder with room for them.") from error
+    return read_shards(path, []).paths

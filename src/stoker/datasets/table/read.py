@@ -1,80 +1,135 @@
-"""The steps from a table to a listing, in order."""
+"""From a table to a listing: its targets, its files, and one sample for an image's rows."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from stoker.datasets.columns import Column, Columns, listed, quoted
-from stoker.datasets.listing import Listing
-from stoker.datasets.table.classes import Encoded
-from stoker.datasets.table.files import Finder, are_urls, locate
+from stoker.datasets.columns import Columns, Listing, first_equal, listed, name_key, quoted, unpack
+from stoker.datasets.labels import pack_pairs
+from stoker.datasets.table.files import Finder, RemoteFinder
 from stoker.datasets.table.formats import read_file, read_frame
-from stoker.datasets.table.grid import Grid
-from stoker.datasets.table.options import Options
-from stoker.datasets.table.remote import RemoteFinder
-from stoker.datasets.table.repeats import first_rows, merge
+from stoker.datasets.table.grid import Grid, TableColumn
+from stoker.datasets.table.options import Options, parse_number
 from stoker.datasets.table.roles import image_column, label_columns
-from stoker.datasets.table.single import encode_column
-from stoker.datasets.table.wide import encode_columns
-from stoker.io.sources.readers import StrPath
-from stoker.io.urls import as_given, is_url, parent_and_name
+from stoker.datasets.table.targets import encode_targets
+from stoker.errors import printable
+from stoker.io.sources.strings import PackedStrings
+from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
+from stoker.io.urls import as_given, is_chain, is_url, parent_and_name, public
+
+_MOST_SHOWN = 20
 
 
-def read_table(table: Any, root: StrPath | None, **arguments: Any) -> Listing:
-    options = Options(**arguments)
+def read_table(table: Any, root: Any, options: Options) -> Listing:
     grid, finder = open_table(table, root, options)
     image = image_column(grid, options, finder)
-    origin, sources = image.origin, label_columns(grid, image, options)
-    targets, classes = _encode(sources, options) if sources else (None, options.classes)
-    # Without their line numbers, which a dataset has no use for.
-    columns = Columns(tuple(Column(column.name, column.pool, column.entries) for column in grid))
-    if unpack := origin.pictures.get(image.name):
+    source, chosen = image.source, label_columns(grid, image, options)
+    targets, classes = encode_targets(chosen, options) if chosen else (None, options.classes)
+    # The dataset keeps the columns without their line numbers.
+    columns = Columns(tuple(column.select(slice(None)) for column in grid))
+    if copy_pictures := source.pictures.get(image.name):
         if image.has_empty():
             raise image.error("", "but others hold a picture. Remove such rows.")
-        origin.note(f"images: the pictures in the column {quoted(image.name)}")
-        return Listing(unpack(), targets, classes, columns, tuple(origin.notes))
+        source.note(f"images: the pictures in the column {quoted(image)}")
+        return Listing(copy_pictures(), targets, classes, columns, tuple(source.notes))
 
-    # Last, because on a network disk this is the slow step, and the others fail sooner.
-    if root is None and are_urls(image, finder):
-        origin.note(f"images: the URLs in the column {quoted(image.name)}")
-        located = image.pool
+    # Files are looked for last, because on a network disk that is slow, and other faults are quick.
+    # URLs are fetched unless copies are beside the table. A chain could name more than an image.
+    are_urls = root is None and all(is_url(t) and not is_chain(t) for t in image.texts())
+    if are_urls and (is_url(finder.name) or not any(finder.find_all(image))):
+        source.note(f"images: the URLs in the column {quoted(image)}")
+        paths = image.pool
     else:
-        located = locate(image, finder)
-    if (firsts := first_rows(image, located)) is not None:
-        rows = np.arange(len(firsts))
-        if merged := merge(grid, firsts, targets, len(classes or ())):
-            rows, targets, columns = merged
-        else:
-            repeats = np.count_nonzero(firsts != rows)
-            origin.note(f"{repeats:,} rows repeat an image, and stay separate samples")
-        located = located.select(image.entries[rows])
-    return Listing(located, targets, classes, columns, tuple(origin.notes))
+        paths = _find_files(image, finder)
+    files = _identify_files(image, paths)
+    if repeats := len(files) - np.count_nonzero(np.bincount(files)):
+        merged = _merge_rows(grid, files, targets, len(classes or ()))
+        rows, targets, columns = merged or (slice(None), targets, columns)
+        if not merged:
+            source.note(f"{repeats:,} rows repeat an image, and stay separate samples")
+        paths = paths.select(image.entries[rows])
+    return Listing(paths, targets, classes, columns, tuple(source.notes))
 
 
-def open_table(table: Any, root: StrPath | None, options: Options) -> tuple[Grid, Finder]:
-    path = _expanded(table) if isinstance(table, str | bytes | os.PathLike) else None
-    beside = parent_and_name(path)[0] if path and is_url(path) else os.path.dirname(path or "")
-    folder = beside if root is None else _expanded(root)
+def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
+    is_path = isinstance(table, str | bytes | os.PathLike)
+    path = os.path.expanduser(as_given(table)) if is_path else ""
+    beside = parent_and_name(path)[0] if is_url(path) else os.path.dirname(path)
+    folder = beside if root is None else os.path.expanduser(as_given(root))
     if root is not None and not is_url(folder) and not os.path.isdir(folder or "."):
         raise FileNotFoundError(f"root={quoted(folder)} is not a folder. Pass that of the images.")
     finder = RemoteFinder(folder) if is_url(folder) else Finder(os.path.abspath(folder))
-    return read_frame(table) if path is None else read_file(path, finder, options), finder
+    return read_file(path, finder, options) if is_path else read_frame(table), finder
 
 
-def _encode(columns: Grid, options: Options) -> Encoded:
-    origin, name = columns[0].origin, columns[0].name
-    if len(columns) > 1:
-        origin.note(f"labels: {len(columns):,} columns, {listed((c.name for c in columns), 8)}")
-        return encode_columns(columns, options)
-    origin.note(f"labels: column {quoted(name)}")
-    if options.classes is None and (names := origin.class_names.get(name)):
-        # The names may repeat, or be numbers themselves, so the cells are matched by position.
-        by_position = replace(options, classes=list(range(len(names))))
-        return encode_column(columns[0], by_position)[0], names
-    return encode_column(columns[0], options)
+def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
+    """The path for each text of the column's pool."""
+
+    def find_paths() -> Iterator[str]:
+        for entry, found in enumerate(finder.find_all(image)):
+            if len(found) > 1:
+                cause = f"which fits {listed(os.path.basename(public(path)) for path in found)}"
+                raise image.error(image.pool[entry], f"{cause}. Write the extension in the table.")
+            yield found[0] if found else ""
+
+    finder.corrections.clear()
+    paths, source, name = PackedStrings.of(find_paths()), image.source, quoted(image)
+    if not len(missing := np.flatnonzero((paths.starts == paths.ends)[image.entries])):
+        source.note(", ".join([f"images: column {name}", *sorted(finder.corrections)]))
+        return paths
+    files = f"{len(missing):,} of the {len(image.lines):,} files in the column {name}"
+    lines = [f"{source.name}: {files} cannot be found under {printable(finder.name)}:"]
+    for row in missing[:_MOST_SHOWN].tolist():
+        cell = quoted(image[row]) if image[row] else "the cell is empty"
+        lines.append(f"  {source.unit} {image.lines[row]}: {cell}")
+    if len(missing) > _MOST_SHOWN:
+        lines.append(f"  and {len(missing) - _MOST_SHOWN:,} more")
+    way_out = "Restore those files, or remove those rows."
+    if len(missing) == len(image.lines):
+        way_out = "Pass the images' folder as root=, or the column that names them as image=."
+    raise FileNotFoundError("\n".join([*lines, way_out]))
 
 
-def _expanded(path: Any) -> str:
-    return os.path.expanduser(as_given(path))
+def _identify_files(image: TableColumn, paths: PackedStrings) -> Any:
+    """For each row, a number that is equal where the file is, and rises with each new file."""
+    same_file = first_equal(unpack(paths))
+    for entry in np.flatnonzero(same_file != np.arange(len(paths))).tolist():
+        one, other = image.pool[same_file[entry]], image.pool[entry]
+        if one != other and len({_last_folder(one), _last_folder(other)} - {""}) > 1:
+            way_out = "Pass the folder that holds both of their folders as root=."
+            raise image.error(other, f"which leads to the same file as {quoted(one)}. {way_out}")
+    return same_file[image.entries]
+
+
+def _last_folder(cell: str) -> str:
+    parts = [part for part in cell.replace("\\", "/").split("/")[:-1] if part not in ("", ".")]
+    return name_key(parts[-1]) if parts else ""
+
+
+def _merge_rows(grid: Grid, files: Any, labels: Any, class_count: int) -> tuple[Any, ...] | None:
+    """The rows that stay, their classes and their columns, if an image's rows differ in class."""
+    rows, note = np.arange(len(files)), grid[0].source.note
+    if isinstance(labels, IntegerTargets) and labels.values.min() >= 0:
+        labels = MultiHotTargets(labels.values, rows, rows + 1, class_count)
+    if not isinstance(labels, MultiHotTargets):
+        return None
+    _, kept, samples = np.unique(files, return_index=True, return_inverse=True)
+    owners, ids = labels.pairs(rows)
+    merged = pack_pairs(samples[owners], ids, len(kept), class_count)
+    if np.array_equal((merged.ends - merged.starts)[samples], labels.ends - labels.starts):
+        return None
+    # Open Images lists the classes that an image was found not to have, with confidence 0.
+    for column in (column for column in grid if name_key(column.name) == "confidence"):
+        if (is_denied := column.map(lambda text: parse_number(text) == 0, bool)).any():
+            note(f"{is_denied.sum():,} labels with confidence 0 count as absent")
+            stays = ~is_denied[owners]
+            merged = pack_pairs(samples[owners[stays]], ids[stays], len(kept), class_count)
+    note(f"{len(rows):,} rows merged into {len(kept):,} images, each with all its labels")
+    # A column stays only if each image's rows agree in it.
+    firsts = kept[samples]
+    unsure = (c for c in grid if not np.array_equal(c.entries, c.entries[firsts]))
+    varying = {c: c.name for c in unsure if not np.array_equal(codes := c.codes(), codes[firsts])}
+    steady = tuple(column.select(kept) for column in grid if column not in varying)
+    return kept, merged, Columns(steady, tuple(varying.values()))

@@ -1,157 +1,312 @@
-"""Tables that are text: their lines and their delimiter."""
+"""Tables that are lines of text: their delimiter, their header, and their cells."""
 
 import contextlib
 import csv
-import functools
-import io
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
-from typing import BinaryIO, TextIO
+from functools import partial
+from statistics import mode
+from typing import Any, TextIO
 
-from stoker.datasets.captions import are_captions
-from stoker.datasets.columns import quoted
-from stoker.datasets.table.encoding import WAY_OUT, encoding_of
-from stoker.datasets.table.files import ENDINGS, IMAGE_ENDING, Finder, has_image_ending
-from stoker.datasets.table.grid import BLOCK_ROWS, Block, Grid, Origin, Record, build_grid, trimmed
-from stoker.datasets.table.header import SAMPLE_ROWS, Layout, sample_of
-from stoker.datasets.table.json_tables import JSON_START, read_json
+from stoker.datasets.columns import NUMBER, TRUTHS, quoted
+from stoker.datasets.table.files import ENDINGS, Finder, has_image_ending
+from stoker.datasets.table.grid import BLOCK_ROWS, Block, Rows, TableSource, make_blocks, trim
 from stoker.datasets.table.options import Options
-from stoker.datasets.table.whitespace import line_cutter
+from stoker.datasets.table.roles import SPLIT_WORDS, are_captions, means_identifier, means_image
 
-Lines = Iterator[tuple[int, str]]
-# From lines, the number of the first, and how many of them to read, to their rows.
+# A line number and the cells on that line.
+Record = tuple[int, list[str]]
+Numbered = Iterator[tuple[int, Any]]
+# A parser takes lines, the number of the first, and how many of them to read.
 Parser = Callable[[Iterable[str], int, int], Iterator[Record]]
 
-_MOST_LINE_CHARACTERS = 16_000_000
+SAMPLE_ROWS = 60
 _HEAD_CHARACTERS = 200_000
+_MOST_LINE_CHARACTERS = 16_000_000
+_LONGEST_PATH_WORDS = 8
 # Among equally good delimiters, the first wins.
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "whitespace"}
 # No text holds this character, so it can mark the end of a line or of the file.
 _END = "\uffff"
+_VALUE_WORDS = {*SPLIT_WORDS, *TRUTHS}
+# A quote was left open if its cell runs to the end of the file, or over a file name further down.
+_has_rows = re.compile(rf"(?s)[^\n]*\n.*{ENDINGS}(?![^\s,;|])|.*{_END}$").match
+_TOTALS = {"total", "totals", "total:", "grand total", "sum", "average", "mean", "summe", "合计"}
+# Each word keeps the spaces after it, so that joining some gives back the text as written.
+_split_words = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
+# The usual line starts with its path and has no quote and no URL, so it needs no look at each word.
+# The atomic group keeps a long line with a late quote from being tried again at each file name.
+_usual_line = re.compile(rf'(?>([^":]*?{ENDINGS}(?:#[0-9]+)?)[ \t\n])([^"]*+)').fullmatch
 
 
-def read_text(binary: BinaryIO, origin: Origin, finder: Finder, options: Options) -> Grid:
-    encoding = options.encoding or encoding_of(binary, origin.name)
-    if not encoding.startswith("utf-8"):
-        origin.note(f"encoding: {encoding}")
-    binary.seek(0)
-    try:
-        file = io.TextIOWrapper(binary, encoding)
-    except LookupError:
-        raise ValueError(f"encoding={quoted(encoding)} is unknown. {WAY_OUT}") from None
-    try:
-        start = file.read(4096)
-        file.seek(0)
-        file.read(start.startswith("\ufeff"))
-        if JSON_START.match(trimmed(start)):
-            return read_json(file, origin, finder)
-        return _read_lines(_lines(file, origin), origin, finder, options)
-    except UnicodeDecodeError as error:
-        near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
-        raise ValueError(f"{origin.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
-
-
-def _lines(file: TextIO, origin: Origin) -> Lines:
-    read_line = functools.partial(file.readline, _MOST_LINE_CHARACTERS + 1)
-    for numbered in enumerate(iter(read_line, ""), 1):
-        if len(numbered[1]) > _MOST_LINE_CHARACTERS:
-            cause = f"is longer than the limit of {_MOST_LINE_CHARACTERS:,} characters"
-            raise ValueError(f"{origin.at(numbered[0])} {cause}. Give each image its own line.")
-        yield numbered
-
-
-def _read_lines(lines: Lines, origin: Origin, finder: Finder, options: Options) -> Grid:
-    head, size, filled = [], 0, 0
-    for _, line in lines:
+def read_lines(file: TextIO, source: TableSource, finder: Finder, options: Options) -> Rows:
+    lines, head, size, filled = _number_lines(file, source), [], 0, 0
+    while (size < _HEAD_CHARACTERS or filled < SAMPLE_ROWS) and (line := next(lines, (0, ""))[1]):
         head.append(line)
-        size, filled = size + len(line), filled + bool(trimmed(line))
-        if size >= _HEAD_CHARACTERS and filled >= SAMPLE_ROWS:
-            break
-    cut = line_cutter(head, finder, options)
-    parsers: dict[str, Parser] = {
-        mark: functools.partial(_delimited, origin, mark, _has_bare_captions(head, mark))
-        for mark in _DELIMITERS
-    }
-    parsers[" "] = lambda lines, first, n: enumerate(map(cut, itertools.islice(lines, n)), first)
+        size, filled = size + len(line), filled + bool(trim(line))
+    parsers = {mark: _make_csv_parser(head, mark, source) for mark in _DELIMITERS if mark != " "}
+    parsers[" "] = _make_word_parser(head, finder, options)
     samples: dict[str, list[Record]] = {mark: [] for mark in parsers}
     for mark, parse in parsers.items():
         # The head may end inside a quote. Real faults are reported when the whole file is read.
         with contextlib.suppress(ValueError):
-            samples[mark].extend(sample_of(parse(head, 1, len(head))))
-    delimiter = max(samples, key=lambda mark: _merit(samples[mark], mark, finder))
-    if delimiter != ",":
-        origin.note(f"columns separated by {_DELIMITERS[delimiter]}")
-    origin.is_spaced = delimiter == " "
-    layout = Layout(origin, samples[delimiter], finder)
+            samples[mark].extend(sample_records(parse(head, 1, len(head))))
+    mark = max(samples, key=lambda mark: _score_delimiter(samples[mark], mark, finder))
+    if mark != ",":
+        source.note(f"columns separated by {_DELIMITERS[mark]}")
+    source.is_spaced = mark == " "
+    layout = RowLayout(source, samples[mark], finder)
     body = itertools.islice(itertools.chain(enumerate(head, 1), lines), layout.start - 1, None)
-    return build_grid(origin, layout.names, _blocks(body, delimiter, parsers[delimiter], layout))
+    return layout.names, layout.split_blocks(body, mark, parsers[mark])
 
 
-def _merit(sample: list[Record], delimiter: str, finder: Finder) -> tuple[float, ...]:
+def sample_records(records: Iterable[Record]) -> Iterator[Record]:
+    """The first rows that are not empty."""
+    cleaned = ((line, list(map(trim, cells))) for line, cells in records)
+    return itertools.islice((record for record in cleaned if any(record[1])), SAMPLE_ROWS)
+
+
+def _number_lines(file: TextIO, source: TableSource) -> Numbered:
+    for numbered in enumerate(iter(partial(file.readline, _MOST_LINE_CHARACTERS + 1), ""), 1):
+        if len(numbered[1]) > _MOST_LINE_CHARACTERS:
+            cause = f"is longer than the limit of {_MOST_LINE_CHARACTERS:,} characters"
+            raise ValueError(f"{source.at(numbered[0])} {cause}. Give each image its own line.")
+        yield numbered
+
+
+def _score_delimiter(sample: list[Record], mark: str, finder: Finder) -> tuple[float, ...]:
     """The right delimiter cuts the file names out whole, and gives rows of one width."""
     rows = [cells for _, cells in sample] or [[]]
     # Each look-up asks the disk, and file names are at one end of a wide table.
     found = sum(any(map(finder.find, cells[:20] + cells[20:][-20:])) for cells in rows)
     named = sum(any(map(has_image_ending, cells)) for cells in rows)
     width, count = Counter(map(len, rows)).most_common(1)[0]
-    return found, named, width > 1 and delimiter != " ", count if width > 1 else 0
+    return found, named, width > 1 and mark != " ", count if width > 1 else 0
 
 
-def _blocks(lines: Lines, delimiter: str, parse: Parser, layout: Layout) -> Iterator[Block]:
-    """Lines with no quote and no stray cell are split all at once, which is twice as fast."""
-    step, mark = len(layout.names) + 1, None if delimiter == " " else delimiter
-    while chunk := list(itertools.islice(lines, BLOCK_ROWS)):
-        numbers, texts = zip(*chunk, strict=True)
-        text = "".join(texts).replace("\n", f"{delimiter}{_END}{delimiter}")
-        cells = [] if '"' in text else text.removesuffix(delimiter).split(mark)
-        is_even = len(cells) == step * len(texts) == step * cells[step - 1 :: step].count(_END)
-        if is_even and layout.are_data(cells[::step]):
-            yield numbers, [cells[position::step] for position in range(step - 1)]
-        else:
-            onward = itertools.chain(texts, map(itemgetter(1), lines))
-            yield from layout.blocks(parse(onward, numbers[0], len(texts)))
+def _make_csv_parser(head: list[str], mark: str, source: TableSource) -> Parser:
+    # Lists of an image and its caption seldom put quotes around a caption that has the delimiter.
+    rows = [trim(line).split(mark) for line in head[:SAMPLE_ROWS]]
+    rests = [mark.join(cells[1:]) for cells in rows if has_image_ending(cells[0].strip())]
+    pairs = [cells for cells in rows if len(cells) > 1] or [[""]]
+    names = [] if has_image_ending(pairs[0][0].strip()) else pairs[0][1:]
+    has_two_columns = rests and min(map(len, pairs)) == 2 and len(names) < 2
+    has_captions = has_two_columns and are_captions("".join(names), rests, 1) is not False
+    # A caption that is in quotes already, or opens one for the next line, stays as it is.
+    bare = re.compile(rf'([^"{mark}]*{ENDINGS}[#0-9 ]*[{mark}])(?! *"([^"]|"")*+"?\s*$)(.*)')
 
+    def add_quotes(line: str) -> str:
+        return row[1] + '"' + row[3].replace('"', '""') + '"' if (row := bare.match(line)) else line
 
-def _has_bare_captions(head: list[str], delimiter: str) -> bool:
-    """Lists of an image and its caption seldom put quotes around the delimiter."""
-    rows = [trimmed(line).split(delimiter) for line in head[:SAMPLE_ROWS]]
-    rests = [delimiter.join(cells[1:]) for cells in rows if has_image_ending(cells[0].strip())]
-    pairs = [cells for cells in rows if len(cells) > 1]
-    if not rests or min(map(len, pairs), default=0) != 2:
-        return False
-    header = [] if has_image_ending(pairs[0][0].strip()) else pairs[0][1:]
-    return len(header) < 2 and are_captions("".join(header), rests, 1) is not False
-
-
-def _delimited(
-    origin: Origin, delimiter: str, has_captions: bool, lines: Iterable[str], first: int, count: int
-) -> Iterator[Record]:
-    if has_captions:
-        mark = re.escape(delimiter)
-        # A caption that is in quotes already, or opens one for the next line, stays as it is.
-        bare = re.compile(rf'([^"{mark}]*{ENDINGS}[#0-9 ]*{mark})(?! *"([^"]|"")*+"?\s*$)(.*)')
-        lines = (_with_quotes(bare.match(line)) or line for line in lines)
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
-    read = 0
-    try:
-        while read < count:
-            cells = next(reader)
-            if reader.line_num > read + 1 and any(map(_swallows_rows, cells)):
+    def parse(lines: Iterable[str], first: int, count: int) -> Iterator[Record]:
+        lines = itertools.chain(map(add_quotes, lines) if has_captions else lines, [_END])
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        while (read := reader.line_num) < count:
+            try:
+                cells = next(reader)
+            except csv.Error:
+                raise source.cell_too_long(first + read) from None
+            if reader.line_num > read + 1 and any(map(_has_rows, cells)):
                 cause = "a quote opens here and takes in the rows below"
-                raise ValueError(f"{origin.at(first + read)}: {cause}. Close it, or remove it.")
+                raise ValueError(f"{source.at(first + read)}: {cause}. Close it, or remove it.")
             yield first + read, cells
-            read = reader.line_num
-    except csv.Error:
-        raise origin.cell_too_long(first + read) from None
+
+    return parse
 
 
-def _with_quotes(row: re.Match[str] | None) -> str | None:
-    return row and row[1] + '"' + row[3].replace('"', '""') + '"'
+def _make_word_parser(head: list[str], finder: Finder, options: Options) -> Parser:
+    """A line is `lead` cells, the path, the label's words if it has any, and `tail` more cells."""
+    rows = list(filter(None, map(_split_words, head)))
+    spans = [_find_path(words, None, finder) for words in rows[:SAMPLE_ROWS]]
+    first = next((number for number, span in enumerate(spans) if span), None)
+    lead = min((span[0] for span in spans if span), default=0)
+    rests = [w[s[1] :] for w in rows if first is not None and (s := _find_path(w, lead, finder))]
+    tail = _count_tail(rests, rows[first - 1][lead:] if first else [], options)
+
+    def cut(line: str) -> list[str]:
+        if lead == 0 and (usual := _usual_line(line)):
+            cells = usual[2].strip().rsplit(None, -1 if tail is None else tail)
+            if tail is None or len(cells) > tail:
+                return [usual[1].lstrip(), *cells]
+        words = _split_words(line)
+        if not (span := _find_path(words, lead, finder)):
+            return [line] if line.startswith("# ") else [_join([word]) for word in words]
+        start, end = span
+        after = range(end if tail is None else max(len(words) - tail, end), len(words) + 1)
+        bounds = [*range(min(lead, start)), start, *([] if tail is None else [end]), *after]
+        return [_join(words[left:right]) for left, right in itertools.pairwise(bounds)]
+
+    return lambda lines, number, count: enumerate(map(cut, itertools.islice(lines, count)), number)
 
 
-def _swallows_rows(cell: str) -> bool:
-    below = re.split(r"[\s,;|]", cell.partition("\n")[2])
-    return cell.endswith(_END) or any(map(IMAGE_ENDING.search, below))
+def _join(words: list[str]) -> str:
+    text = "".join(words).strip()
+    is_quoted = len(words) == 1 and len(text) > 1 and text[0] == text[-1] == '"'
+    return text[1:-1].replace('""', '"') if is_quoted else text
+
+
+def _find_path(words: list[str], lead: int | None, finder: Finder) -> tuple[int, int] | None:
+    """The range of words that name the image."""
+    end = next((n for n, word in enumerate(words, 1) if has_image_ending(word.strip('" \t\n'))), 0)
+    if not end:
+        ends = range(1, min(len(words), _LONGEST_PATH_WORDS) + 1)
+        spans = [(0, end) for end in ends] + [(end - 1, end) for end in ends]
+        return next((span for span in spans if finder.find(_join(words[slice(*span)]))), None)
+    if lead == 0 or end - 1 in (0, lead):
+        return (end - 1 if lead else 0), end
+    paths = {s: _join(words[s:end]) for s in range(max(end - _LONGEST_PATH_WORDS, 0), end)}
+    starts = itertools.chain(
+        (start for start in paths if finder.is_file(os.path.join(finder.root, paths[start]))),
+        [0] if re.search(r"[/\\]", words[0]) else [],
+        (start for start in reversed(paths) if finder.find(paths[start])),
+    )
+    return next(starts, end - 1 if end == len(words) or words[0][0].isdigit() else 0), end
+
+
+def _count_tail(rests: list[list[str]], above: list[str], options: Options) -> int | None:
+    """How many words after the label are cells of their own. None if all words after a path are."""
+    lengths, names = Counter(map(len, rests)), len(above) - 1
+    if all(NUMBER.fullmatch(word.strip()) for rest in rests for word in rest):
+        return None if names > 1 or max(lengths.values(), default=0) >= 0.8 * len(rests) else 0
+    is_prose = are_captions("", ["".join(rest).strip() for rest in rests], 1)
+    is_one_name = is_prose or (options.separator is not None and options.labels is None)
+
+    def is_value(word: str) -> bool:
+        return word in _VALUE_WORDS or bool(not is_one_name and NUMBER.fullmatch(word))
+
+    tail, most = 0, min(*lengths, names if above and means_image(above[0]) else max(lengths)) - 1
+    while tail < most and all(is_value(_join([rest[-tail - 1]]).lower()) for rest in rests):
+        tail += 1
+    # Words are columns where a header names them, or where labels= picks among them.
+    is_picked = options.labels is not None and len(lengths) == 1 and not is_prose
+    width = min(lengths) if is_picked else names
+    return None if width in lengths and width > tail + 1 else tail
+
+
+class RowLayout:
+    """Tells title rows, the header and the data apart, in formats that do not mark them."""
+
+    def __init__(self, source: TableSource, sample: list[Record], finder: Finder) -> None:
+        self._source, self._finder, is_spaced = source, finder, source.is_spaced
+        lines, rows = [line for line, _ in sample] or [0], [cells for _, cells in sample] or [[""]]
+        start, self._image = _find_data(rows, finder)
+        body = rows[start:] or rows
+        width = mode(map(len, body))
+        names, titles = list(rows[start - 1] if start else []), start - 1
+        fits = not is_spaced or len(names) in (width - 1, *map(len, body), width + (width == 1))
+        if not (fits and _is_header(names, max(map(_extent, body)))):
+            names, titles = [""] * (width if is_spaced else max(width, _extent(body[0]))), start
+            source.note("no header")
+        elif len(names) == width - 1 and self._lacks_first_name(names, body):
+            names.insert(0, "")
+            source.note("the header has no name for the first column")
+        lines.append(lines[-1] + 1)
+        if titles:
+            source.note(f"skipped the title above {source.unit} {lines[titles]}")
+        # The columns' names, and the number of the line on which the data starts.
+        self.names, self.start = names, lines[start]
+
+    def split_blocks(self, lines: Numbered, mark: str, parse: Parser) -> Iterator[Block]:
+        """Lines with no quote and no stray cell are split all at once, which is twice as fast."""
+        step, delimiter = len(self.names) + 1, None if mark == " " else mark
+        while chunk := list(itertools.islice(lines, BLOCK_ROWS)):
+            numbers, texts = zip(*chunk, strict=True)
+            text = "".join(texts).replace("\n", f"{mark}{_END}{mark}")
+            cells = [] if '"' in text else text.removesuffix(mark).split(delimiter)
+            is_even = len(cells) == step * len(texts) == step * cells[step - 1 :: step].count(_END)
+            if is_even and self.are_data(cells[::step]):
+                yield numbers, [cells[position::step] for position in range(step - 1)]
+            else:
+                # A quoted cell may run on past the last line of the block.
+                onward = itertools.chain(texts, (line for _, line in lines))
+                yield from make_blocks(filter(self.is_data, parse(onward, numbers[0], len(texts))))
+
+    def are_data(self, first_cells: list[str]) -> bool:
+        """Whether no row that starts with one of these can be a blank, comment, header or total."""
+        others = {"", "#", self.names[0].lower(), *_TOTALS}
+        return others.isdisjoint(map(str.lower, map(trim, first_cells)))
+
+    def is_data(self, record: Record) -> bool:
+        """Notes why a row is skipped, and raises if its cells do not fit the columns."""
+        cells, width, note = record[1], len(self.names), self._source.note
+        is_total = bool(cells) and cells[0].strip().lower() in _TOTALS and self._lacks_image(cells)
+        if cells == self.names or is_total:
+            note("skipped a row of totals" if is_total else "skipped repeats of the header")
+            return False
+        if len(cells) == width or not any(map(str.strip, cells)):
+            return True
+        if cells[0].startswith("# "):
+            note("skipped comment lines")
+            return False
+        if any(map(str.strip, cells[width:])) or (self._source.is_spaced and width > 2):
+            raise ValueError(
+                f"{self._source.at(record[0])} has {len(cells)} cells, but the table has {width} "
+                f"columns: {quoted(' | '.join(cells))}. Put quotes around a cell that contains "
+                "the delimiter, and give every column a name and a value."
+            )
+        if len(cells) < width:
+            note("short rows padded with empty cells")
+        return True
+
+    def _lacks_image(self, cells: list[str]) -> bool:
+        """Only the images' column is looked up, since a sum such as 8 may be a file's name."""
+        cell = trim("".join(cells[self._image : self._image + 1]))
+        is_name = self._image > 0 and cell and not NUMBER.fullmatch(cell)
+        return not (is_name or self._finder.find(cell) or any(map(has_image_ending, cells)))
+
+    def _lacks_first_name(self, names: list[str], body: list[list[str]]) -> bool:
+        """CelebA and R's write.table leave the first column unnamed."""
+        if max(map(_extent, body)) <= len(names):
+            return False
+        if self._image > 0:
+            return _heads_images(names[self._image - 1])
+        are_longer = self._source.is_spaced or min(map(len, body)) > len(names)
+        return are_longer and not _heads_images(names[0])
+
+
+def _heads_images(name: str) -> bool:
+    return means_image(name) or means_identifier(name)
+
+
+def _extent(cells: list[str]) -> int:
+    return max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+
+
+def _find_data(rows: list[list[str]], finder: Finder) -> tuple[int, int]:
+    """The first row of data, and a position in it that names an image."""
+    hits = (
+        (number, position)
+        for number, cells in enumerate(rows)
+        for position, cell in enumerate(cells)
+        if finder.names_image(cell) and not (means_image(cell) or cells[0].startswith("# "))
+    )
+    first, image = next(hits, (None, 0))
+    if first is None:
+        filled = [sum(map(bool, cells)) for cells in rows]
+        return filled.index(max(filled)) + 1, 0
+    for number in reversed(range(first)):
+        if image < len(rows[number]) and _heads_images(rows[number][image]):
+            return number + 1, image
+    # Rows above the first hit are still data if they name missing files without an extension.
+    shape = _shape(rows[first][image])
+    for below, cells in itertools.pairwise(rows[first::-1]):
+        fits = len(cells) == len(below) and _extent(cells) >= min(2, _extent(below))
+        shares_a_cell = any(one and one == other for one, other in zip(cells, below, strict=False))
+        if not (fits and (shares_a_cell or _shape(cells[image]) == shape)):
+            break
+        first -= 1
+    return first, image
+
+
+def _shape(cell: str) -> str:
+    return "hex" if re.fullmatch(r"[0-9a-f-]{8,}|[0-9]+", cell) else re.sub(r"[0-9]+", "0", cell)
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    """One cell alone may be a title, or the count of rows that some lists start with."""
+    if len(filled := [cell for cell in cells if cell]) != 1:
+        return bool(filled)
+    return not NUMBER.fullmatch(filled[0]) and (width == 1 or not cells[0] or means_image(cells[0]))

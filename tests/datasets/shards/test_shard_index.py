@@ -9,10 +9,10 @@ import pytest
 
 from stoker import Images, _core
 from stoker.cache.prefix import key_of
-from stoker.datasets.columns import Column
+from stoker.datasets.columns import TextColumn
 from stoker.datasets.scan import readable_extensions
 from stoker.datasets.shards import index
-from stoker.datasets.shards.contents import Contents, contents_of
+from stoker.datasets.shards.contents import ShardContents, scan_shard
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.tar import Tar
 from tests.support import settle
@@ -30,7 +30,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def scans(monkeypatch):
     tars = []
-    monkeypatch.setattr(index, "contents_of", lambda tar: tars.append(tar) or contents_of(tar))
+    monkeypatch.setattr(index, "scan_shard", lambda tar: tars.append(tar) or scan_shard(tar))
     return tars
 
 
@@ -104,7 +104,7 @@ def test_version_1_still_opens_and_is_what_is_written():
         ".json": ["", '["x", "y"]'],
     }
     assert contents.left_out == {".md": 1}
-    scanned = contents_of(Tar("a.tar", len(shard), lambda span: shard[span.start : span.stop]))
+    scanned = scan_shard(Tar("a.tar", len(shard), lambda span: shard[span.start : span.stop]))
     assert index.to_bytes(scanned, "state") == stored
 
 
@@ -114,11 +114,11 @@ def index_as_released(shard, images, labels=None, left_out=None):
     data = shard.read_bytes()
     files = list(Tar("", len(data), lambda span: data[span.start : span.stop]).files())
     cells = {"folder": [""] * len(images)} | ({".cls": labels} if labels else {})
-    contents = Contents(
+    contents = ShardContents(
         PackedStrings.of(images),
         np.array([files[number][2:] for number in images.values()], np.uint64),
         {
-            name: Column(name, PackedStrings.of(["", *own]), np.arange(len(own)) + 1)
+            name: TextColumn(name, PackedStrings.of(["", *own]), np.arange(len(own)) + 1)
             for name, own in cells.items()
         },
         left_out or {},

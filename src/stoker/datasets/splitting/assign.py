@@ -1,4 +1,4 @@
-"""Which part each sample goes to.
+"""Assigns each sample to a part.
 
 The results are frozen: changing one moves users' validation images into their training sets. So
 every choice comes from `split_seed`, and every sort is stable.
@@ -14,28 +14,28 @@ from stoker.order.own import permutation
 from stoker.rng.draws import Ints
 from stoker.rng.seeds import split_seed
 
-_UNDEALT = -1
+_UNASSIGNED = -1
 
 
-class _Choice(IntEnum):
+class _SeedUse(IntEnum):
     SAMPLES = 1
     CLASSES = 2
     ROUNDING = 3
     GROUPS = 4
 
 
-def deal(strata: Memberships, sizes: list[int], seed: int) -> Ints:
-    """Parts of exactly these sizes."""
+def assign_samples(strata: Memberships, sizes: list[int], seed: int) -> Ints:
+    """Returns each sample's part. The parts have exactly these sizes."""
     if strata.is_one_each(sum(sizes)):
-        return _deal_classes(strata.classes, sizes, seed)
-    return _deal_labels(strata, sizes, seed)
+        return _assign_classes(strata.classes, sizes, seed)
+    return _assign_labels(strata, sizes, seed)
 
 
-def _deal_classes(classes: Ints, sizes: list[int], seed: int) -> Ints:
+def _assign_classes(classes: Ints, sizes: list[int], seed: int) -> Ints:
     counts = np.bincount(classes)
     # Rounding runs along the classes, so their order must not favour any.
-    class_order = permutation(split_seed(seed, _Choice.CLASSES), len(counts))
-    order = permutation(split_seed(seed, _Choice.SAMPLES), len(classes))
+    class_order = permutation(split_seed(seed, _SeedUse.CLASSES), len(counts))
+    order = permutation(split_seed(seed, _SeedUse.SAMPLES), len(classes))
     order = order[np.argsort(np.argsort(class_order)[classes[order]], kind="stable")]
     left = counts[class_order]
     shares = np.zeros((len(counts), len(sizes)), np.int64)
@@ -43,7 +43,7 @@ def _deal_classes(classes: Ints, sizes: list[int], seed: int) -> Ints:
     for part in sorted(range(len(sizes)), key=sizes.__getitem__):
         if sizes[part]:
             total = int(left.sum())
-            offset = split_seed(seed, _Choice.ROUNDING, part) % total
+            offset = split_seed(seed, _SeedUse.ROUNDING, part) % total
             shares[:, part] = np.diff((np.cumsum(left) * sizes[part] + offset) // total, prepend=0)
             left = left - shares[:, part]
     parts = np.empty(len(classes), np.int64)
@@ -51,20 +51,20 @@ def _deal_classes(classes: Ints, sizes: list[int], seed: int) -> Ints:
     return parts
 
 
-def _deal_labels(strata: Memberships, sizes: list[int], seed: int) -> Ints:
+def _assign_labels(strata: Memberships, sizes: list[int], seed: int) -> Ints:
     """Iterative stratification: rare labels first, each to the parts that still lack it."""
     count = sum(sizes)
     totals = np.bincount(strata.classes)
     rarest_first = np.argsort(totals, kind="stable")
     rarity = np.argsort(rarest_first)[strata.classes]
-    # A sample is dealt in the turn of its rarest label, and last if it has none.
+    # A sample is assigned in the turn of its rarest label, and last if it has none.
     turns = np.full(count, len(totals))
     np.minimum.at(turns, strata.samples, rarity)
-    order = permutation(split_seed(seed, _Choice.SAMPLES), count)
+    order = permutation(split_seed(seed, _SeedUse.SAMPLES), count)
     samples_in = Memberships(order, turns[order]).by_class()
     labels_in = Memberships(np.arange(len(rarity)), turns[strata.samples]).by_class()
 
-    parts = np.full(count, _UNDEALT)
+    parts = np.full(count, _UNASSIGNED)
     held = np.zeros((len(totals), len(sizes)), np.int64)
     room = list(sizes)
     for turn, samples in samples_in.items():
@@ -75,7 +75,7 @@ def _deal_labels(strata: Memberships, sizes: list[int], seed: int) -> Ints:
                 max(0, total * size - have * count)
                 for size, have in zip(sizes, held[turn].tolist(), strict=True)
             ]
-        shares = _shares(len(samples), lacks, room, split_seed(seed, _Choice.ROUNDING, turn))
+        shares = _share_out(len(samples), lacks, room, split_seed(seed, _SeedUse.ROUNDING, turn))
         room = [free - share for free, share in zip(room, shares, strict=True)]
         parts[samples] = np.repeat(np.arange(len(sizes)), shares)
         if (labels := labels_in.get(turn)) is not None:
@@ -83,30 +83,30 @@ def _deal_labels(strata: Memberships, sizes: list[int], seed: int) -> Ints:
     return parts
 
 
-def _shares(count: int, weights: list[int], room: list[int], draw: int) -> list[int]:
-    """`count` in proportion to `weights`. What does not fit goes where there is room."""
-    shares = list(map(min, _rounded(count, weights, draw), room))
+def _share_out(count: int, weights: list[int], room: list[int], draw: int) -> list[int]:
+    """Divides `count` in proportion to `weights`. What does not fit goes where there is room."""
+    shares = list(map(min, _round_shares(count, weights, draw), room))
     if excess := count - sum(shares):
         free = [space - share for space, share in zip(room, shares, strict=True)]
-        shares = [sum(pair) for pair in zip(shares, _rounded(excess, free, draw), strict=True)]
+        shares = [sum(pair) for pair in zip(shares, _round_shares(excess, free, draw), strict=True)]
     return shares
 
 
-def _rounded(count: int, weights: list[int], draw: int) -> list[int]:
+def _round_shares(count: int, weights: list[int], draw: int) -> list[int]:
     """Each share is rounded up or down at random, so that small parts get rare labels too."""
     total = sum(weights)
     bounds = [(bound * count + draw % total) // total for bound in accumulate(weights, initial=0)]
     return [end - start for start, end in pairwise(bounds)]
 
 
-def deal_groups(strata: Memberships, groups: Ints, sizes: list[int], seed: int) -> Ints:
-    """Large groups first, each to the part where it adds least to the chi-squared imbalance.
+def assign_groups(strata: Memberships, groups: Ints, sizes: list[int], seed: int) -> Ints:
+    """Puts large groups first, each in the part where it adds least to the chi-squared imbalance.
 
     There must be a group for each part whose size is not 0. Groups are numbered without gaps.
     """
     group_sizes = np.bincount(groups)
-    order = permutation(split_seed(seed, _Choice.GROUPS), len(group_sizes))
-    # By powers of two: sorting by the exact size would leave the seed nothing to decide.
+    order = permutation(split_seed(seed, _SeedUse.GROUPS), len(group_sizes))
+    # Sizes are rounded to powers of two, as exact ones would leave the seed nothing to decide.
     order = order[np.argsort(-np.frexp(group_sizes[order])[1], kind="stable")]
     turns = np.argsort(order)[groups]
     totals = np.bincount(strata.classes, minlength=1)
@@ -116,11 +116,11 @@ def deal_groups(strata: Memberships, groups: Ints, sizes: list[int], seed: int) 
     owners, labels = np.divmod(pairs, len(totals))
     bounds = np.searchsorted(owners, np.arange(len(order) + 1)).tolist()
     contents = labels.tolist(), amounts.tolist(), (amounts / totals[labels]).tolist()
-    chosen = _place(group_sizes[order].tolist(), bounds, contents, len(totals), sizes)
+    chosen = _place_groups(group_sizes[order].tolist(), bounds, contents, len(totals), sizes)
     return np.array(chosen, np.int64)[turns]
 
 
-def _place(
+def _place_groups(
     group_sizes: list[int],
     bounds: list[int],
     contents: tuple[list[int], list[int], list[float]],
@@ -138,7 +138,7 @@ def _place(
     chosen: list[int] = []
     for size, (start, end) in zip(group_sizes, pairwise(bounds), strict=True):
         candidates = empty if len(empty) == len(group_sizes) - len(chosen) else wanted
-        best, least = _UNDEALT, float("inf")
+        best, least = _UNASSIGNED, float("inf")
         for part in candidates:
             if 2 * room[part] >= size:
                 has = held[part]
@@ -147,7 +147,7 @@ def _place(
                     cost += portions[i] * (2 * has[labels[i]] + amounts[i])
                 if (cost := cost / sizes[part]) < least:
                     best, least = part, cost
-        if best == _UNDEALT:
+        if best == _UNASSIGNED:
             best = max(candidates, key=room.__getitem__)
         for i in range(start, end):
             held[best][labels[i]] += amounts[i]

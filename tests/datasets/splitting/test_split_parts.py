@@ -12,7 +12,7 @@ from torchvision.datasets.vision import StandardTransform
 
 import stoker
 from stoker import Images, split, split_by_class
-from stoker.datasets.targets_of import targets_of
+from stoker.datasets.strata import find_labels
 from stoker.errors import StokerWarning
 from tests.support import Noisy, assert_native, assert_same, cifar, mnist, noise, without_files
 
@@ -195,6 +195,6 @@ FOUND = {
 
 @pytest.mark.parametrize(("dataset", "targets", "classes"), FOUND.values(), ids=FOUND)
 def test_labels_are_found_where_each_dataset_keeps_them(dataset, targets, classes):
-    labels, found_classes = targets_of(dataset)
+    labels, found_classes = find_labels(dataset)
     assert_same(None if labels is None else labels.take(np.arange(len(labels))).tolist(), targets)
     assert found_classes == classes

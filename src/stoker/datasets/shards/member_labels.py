@@ -1,4 +1,4 @@
-"""From a column of label members to targets."""
+"""Makes targets from the members that hold labels, such as .cls, .json and .txt."""
 
 import json
 import re
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker.datasets.captions import are_captions
-from stoker.datasets.columns import Column, quoted
+from stoker.datasets.columns import TextColumn, quoted
 from stoker.datasets.labels import class_ids, class_key, encode
-from stoker.datasets.shards.cells import CAPTION, UNREAD
+from stoker.datasets.shards.members import CAPTION, UNREAD
+from stoker.datasets.table.roles import are_captions
 from stoker.errors import printable
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import Labels, TextTargets
@@ -31,18 +31,20 @@ Namer = Callable[[int], str]
 
 
 @dataclass(frozen=True)
-class Targets:
+class ShardTargets:
+    """The targets of all the shards' images, and where they were found."""
+
     labels: Labels | None = None
     classes: list[Any] | None = None
     # Where they come from, for `repr`.
     source: str = "none in members or folders"
-    splits: Column | None = None
+    splits: TextColumn | None = None
     # The rows that `labels` are for, if some images are in no class's folder.
     rows: Ints | None = None
 
 
-def from_members(column: Column, classes: list[Any] | None, name_of: Namer) -> Targets:
-    cells, codes = distinct(column)
+def from_members(column: TextColumn, classes: list[Any] | None, name_of: Namer) -> ShardTargets:
+    cells, codes = distinct_texts(column)
     name = ".json" if column.name == CAPTION else column.name
 
     def example(number: int) -> str:
@@ -61,10 +63,10 @@ def from_members(column: Column, classes: list[Any] | None, name_of: Namer) -> T
             f"member with its key in the same shard. {WITHOUT_LABELS}"
         )
     values = list(map(json.loads, cells))
-    # A text's numbers are ids, unless they are what the classes are called.
+    # Numbers in .txt members are ids, unless classes= lists them as names.
     are_names = name == ".txt" and class_ids(classes or []).keys() >= set(values)
     if name != ".json" and not are_names and all(isinstance(value, str) for value in values):
-        values = _numbers_in(values)
+        values = _parse_numbers(values)
     if classes is None and (number := _first_with_several(name, values)) >= 0:
         raise ValueError(
             f"the {name} member of {example(number)} holds several values, "
@@ -74,22 +76,24 @@ def from_members(column: Column, classes: list[Any] | None, name_of: Namer) -> T
     is_prose = column.name in (".txt", ".json", CAPTION) and classes is None
     if is_prose and _are_captions(column.name, values, len(codes), example(0)):
         return text_targets(column.name, cells, codes)
-    return Targets(*encode_labels(values, codes, classes, name_of), f"{name} members")
+    return ShardTargets(*encode_labels(values, codes, classes, name_of), f"{name} members")
 
 
-def text_targets(name: str, cells: list[str], codes: Ints) -> Targets:
+def text_targets(name: str, cells: list[str], codes: Ints) -> ShardTargets:
     source = "captions in .json members" if name == CAPTION else f"{name} members"
-    return Targets(TextTargets(PackedStrings.of(cells).select(codes), json.loads), None, source)
+    return ShardTargets(
+        TextTargets(PackedStrings.of(cells).select(codes), json.loads), None, source
+    )
 
 
-def integers_in(column: Column) -> Ints | None:
+def parse_integers(column: TextColumn) -> Ints | None:
     """Each row's number, if all of them are whole numbers."""
-    cells, codes = distinct(column)
-    numbers = _numbers_in([cell.strip('"') for cell in cells])
+    cells, codes = distinct_texts(column)
+    numbers = _parse_numbers([cell.strip('"') for cell in cells])
     return np.array(numbers)[codes] if isinstance(numbers[0], int) else None
 
 
-def _numbers_in(texts: list[str]) -> list[Any]:
+def _parse_numbers(texts: list[str]) -> list[Any]:
     if all(wrapped := list(map(_WRAPPED.fullmatch, texts))):
         return [int(match[1]) for match in wrapped if match]
     return list(map(float, texts)) if all(map(_DECIMAL.fullmatch, texts)) else texts
@@ -120,7 +124,7 @@ def _are_captions(name: str, values: list[Any], rows: int, example: str) -> bool
     return verdict
 
 
-def distinct(column: Column) -> tuple[list[str], Ints]:
+def distinct_texts(column: TextColumn) -> tuple[list[str], Ints]:
     """The texts that rows have, and each row's number among them."""
     used, codes = np.unique(column.entries, return_inverse=True)
     numbers: dict[str, int] = {}

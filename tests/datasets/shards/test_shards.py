@@ -200,6 +200,8 @@ def test_ways_to_name_shards(tmp_path, monkeypatch):
         ("other-*.tar", FileNotFoundError, "no tars at other-"),
         ("text.tar", FileNotFoundError, r"no images in .*text.tar. Left out 1 member"),
         ("{0..99999999999}.tar", ValueError, "over 1,000,000 shards"),
+        ("{0..1000}-{0..1000}.tar", ValueError, "over 1,000,000 shards"),
+        ("odd{.tar", FileNotFoundError, r"no such shard.*odd\{.tar"),
         ("/dev/null", ValueError, "not a regular file"),
         ([], ValueError, "list of shards is empty"),
         ({"a.tar"}, TypeError, "fixed order"),
