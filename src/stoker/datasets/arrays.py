@@ -32,11 +32,9 @@ def make_pixels(
         )
     if not isinstance(images, PackedStrings):
         if (array := _as_array(images)) is not None:
-            return _check_array(array, mode, layout)
+            return _arrange_array(array, mode, layout)
         _check_sequence(images)
-        images = PackedStrings.of(
-            _check_path(entry, position) for position, entry in enumerate(images)
-        )
+        images = PackedStrings.of(_check_path(entry, row) for row, entry in enumerate(images))
     if layout is not None:
         raise ValueError("layout= describes an array, but these are paths. Leave it out.")
     return FilePixels(images, reader=CarefulReader(mode or "RGB", bool(exif), bits))
@@ -85,7 +83,7 @@ def _check_path(entry: Any, position: int) -> str:
     return as_given(entry)
 
 
-def _check_array(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
+def _arrange_array(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:
     if array.ndim not in (3, 4) or 0 in array.shape[1:]:
         raise ValueError(
             f"an array of images has the shape NHW, NHWC or NCHW, but this one has {array.shape}. "
@@ -164,9 +162,8 @@ def _find_place(images: NDArray[Any]) -> _FilePlace | None:
     if whole.mode == "c" or whole.filename is None or (inode := _inode(whole.filename)) is None:
         return None
     offset = whole.offset + images.ctypes.data - whole.ctypes.data
-    return _FilePlace(
-        str(whole.filename), inode, offset, images.shape, images.strides, images.dtype
-    )
+    path = str(whole.filename)
+    return _FilePlace(path, inode, offset, images.shape, images.strides, images.dtype)
 
 
 def _inode(path: str) -> int | None:

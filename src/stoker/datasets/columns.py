@@ -27,7 +27,7 @@ _BLOCK = 1024
 
 
 def name_key(name: object) -> str:
-    """Equal for column names that differ in case, Unicode form, spaces, underscores or hyphens."""
+    """A key that ignores a name's case, Unicode form, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name)).casefold())
 
 
@@ -37,7 +37,7 @@ def words(name: str) -> list[str]:
 
 
 def cell_key(text: str) -> Decimal | int | str:
-    """Equal for cells that spell the same number, truth value or text."""
+    """A key that is equal for cells that spell the same number, truth value or text."""
     if NUMBER.fullmatch(text):
         return Decimal(text.replace(",", "."))
     return TRUTHS.get(text.lower(), _to_nfc(text))

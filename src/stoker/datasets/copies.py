@@ -24,7 +24,7 @@ def check_transform(name: str, transform: Transform | None) -> Transform | None:
 
 
 def copy_transform(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """A transform whose steps and settings can be edited without touching the original's.
+    """Copies a transform, so that its steps and settings can be edited apart from the original's.
 
     A deep copy would also duplicate a model's weights, the dataset behind a bound method, and the
     state of a random generator, so only callable objects and their containers are copied.
@@ -41,17 +41,16 @@ def copy_transform(value: Any, copies: dict[int, Any] | None = None) -> Any:
         try:
             clone = copies[id(value)] = copy.copy(value)
         except Exception:
-            # What refuses to be copied can still be called.
+            # An object that refuses to be copied is shared, since it can still be called.
             return value
         if clone is not value:
-            vars(clone).update(
-                {name: copy_transform(item, copies) for name, item in vars(clone).items()}
-            )
+            for name, item in list(vars(clone).items()):
+                vars(clone)[name] = copy_transform(item, copies)
     return copies[id(value)]
 
 
 def copy_dataset(dataset: Any) -> Any:
-    """The same nesting of the same samples, with transforms of its own."""
+    """Copies a nesting of datasets. The copy has the same samples and transforms of its own."""
     datasets: dict[int, Any] = {}
     copies: dict[int, Any] = {}
 
@@ -115,7 +114,7 @@ def _find_holders(dataset: Any, name: str) -> Iterator[Any]:
 
 
 def _find_field(dataset: Any, name: str) -> str | None:
-    """Where the transform is. A dataset that was built with `transforms=` has it there."""
+    """The attribute that holds the transform: `transforms` for a dataset built with that."""
     if name == "transform" and _holds(dataset, "transforms"):
         is_in_use = dataset.transforms is not None and not _calls_pair(dataset)
         if not _holds(dataset, name) or (is_in_use and dataset.transform is None):
@@ -124,7 +123,7 @@ def _find_field(dataset: Any, name: str) -> str | None:
 
 
 def _holds(dataset: Any, name: str) -> bool:
-    """A property does not count: its setter may reach into something that the copies share."""
+    """Whether this is a plain attribute. A property's setter may change what the copies share."""
     if hasattr(getattr(type(dataset), name, None), "__set__"):
         return False
     return name in getattr(dataset, "__dict__", ()) or getattr(type(dataset), name, ...) is None

@@ -14,7 +14,7 @@ from stoker.rng.draws import Ints
 
 
 def class_key(name: object) -> str:
-    """Equal for names that differ only in their Unicode form."""
+    """A key that is equal for names that differ only in their Unicode form."""
     return unicodedata.normalize("NFC", str(name))
 
 
@@ -27,7 +27,7 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
 
 
 def class_ids(classes: Sequence[Any]) -> dict[str, int]:
-    """From `class_key` of each name to its position. Checks a `classes=` argument on the way."""
+    """Maps each name's `class_key` to its position. Raises if `classes=` is malformed."""
     if isinstance(classes, str | bytes | set | frozenset | Mapping):
         raise TypeError(f"classes must be a list of names in order, but got {classes!r:.80}.")
     ids: dict[str, int] = {}

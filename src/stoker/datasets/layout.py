@@ -151,7 +151,7 @@ def _count_wrappers(split: str, paths: list[Folders]) -> int:
 
 
 def _refuse_splits_among_classes(inside: dict[str, list[Folders]], where: str) -> None:
-    """A "train" among "car" and "bus" is a class. Beside "test", the others are in doubt."""
+    """A "train" among "car" and "bus" is a class. With "test" as well, it could be either."""
     splits = sorted(name for name in inside if are_splits([name]))
     others = sorted(inside.keys() - splits)
     is_doubtful = (

@@ -121,7 +121,7 @@ class DatasetPart(Subset[Any]):
     def target_transform(self, transform: Transform | None) -> None:
         self.dataset = replace_transform(self.dataset, "target_transform", transform)
 
-    # torchvision's other name for it, which would otherwise be set without effect.
+    # torchvision also calls it `transforms`, and setting that would otherwise have no effect.
     transforms = transform
 
     @property

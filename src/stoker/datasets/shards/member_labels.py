@@ -36,7 +36,7 @@ class ShardTargets:
 
     labels: Labels | None = None
     classes: list[Any] | None = None
-    # Where they come from, for `repr`.
+    # A phrase for `repr`.
     source: str = "none in members or folders"
     splits: TextColumn | None = None
     # The rows that `labels` are for, if some images are in no class's folder.
@@ -100,7 +100,7 @@ def _parse_numbers(texts: list[str]) -> list[Any]:
 
 
 def _first_with_several(name: str, values: list[Any]) -> int:
-    """The first text that is a row of numbers, if most are, or a list of names. Otherwise -1."""
+    """Finds the first text that holds several names, or numbers if most do. -1 if there is none."""
     texts = {number: text for number, text in enumerate(values) if text and isinstance(text, str)}
     if name.startswith(".labels"):
         return next((number for number, text in texts.items() if _NAMES.fullmatch(text)), -1)

@@ -89,7 +89,7 @@ def parse_field(stem: str) -> MemberField:
 
 
 def label_column(stem: str, extension: str) -> tuple[str, str]:
-    """For a member that is no image: the column of its label, if any, and its sample's stem."""
+    """Returns the column for a member that is no image, or "", and the stem of its sample."""
     sample, dot, word = stem.rpartition(".")
     word = word.lower() if dot else ""
     if word and _LABEL.fullmatch(word):

@@ -80,7 +80,7 @@ def find_targets(
 
 
 def outside_junk(folders: TextColumn) -> Ints:
-    """The rows that are in no hidden folder. One that holds all the others does not count."""
+    """The rows that are in no hidden folder, other than one that holds all the images."""
     paths, codes = _split_folders(folders)
     depth = len(common_folders(paths))
     return np.flatnonzero(np.array([not any(map(is_junk, p[depth:])) for p in paths])[codes])
@@ -172,7 +172,7 @@ def _from_places(
     names, source = list(map(layout.class_of, paths)), "folders"
     if not _are_classes(names, tars, classes):
         by_tar = _match_tar_names(tars, classes or [])
-        # Folders that are not in `classes` are kept for the error to name.
+        # If neither fits `classes`, the folders stay, so that the error names them.
         if by_tar or not (classes and any(names)):
             names, source = by_tar or _infer_tar_classes(tars, classes), "tars' names"
     if not any(names):
@@ -206,7 +206,7 @@ def _are_classes(folders: list[str], tars: list[str], classes: list[Any] | None)
 def _list_places(
     pixels: MemberPixels, folders: TextColumn
 ) -> tuple[list[str], list[Folders], Ints]:
-    """Each tar and folder in it that hold images, and each row's number among them."""
+    """Lists each pair of a tar and a folder with images, and gives each row its pair's number."""
     paths, codes = _split_folders(folders)
     both = pixels.numbers.astype(np.int64) * len(paths) + codes
     pairs, codes = np.unique(both, return_inverse=True)
@@ -238,7 +238,7 @@ def _match_tar_names(tars: list[str], classes: Sequence[Any]) -> list[str]:
 
 
 def _infer_tar_classes(tars: list[str], classes: Sequence[Any] | None) -> list[str]:
-    """Each tar's class, or nothing if they are just shards."""
+    """Takes each tar's name for its class. Returns [] if the names are just those of shards."""
     stems = list(map(_tar_stem, tars))
     distinct = sorted(set(stems))
     if all(map(_NUMBERED_CLASS.fullmatch, distinct)) and len(distinct) > 1:

@@ -30,7 +30,7 @@ _TOO_MANY = (
 _SAMPLE_TEXTS = 20_000
 # The first of these that a column has is its separator. Spaces include no-break ones.
 _MARKS = {"|": r"\|", ";": ";", ",": ",", "\n": "\n", " ": " |\N{NO-BREAK SPACE}"}
-# A name with a score, as in cat:0.9, or with four numbers beside it, which are its box.
+# A name may have a score, as in cat:0.9, or four numbers beside it, which are its box.
 _NUMBERED = r"[:=]-?[0-9]*\.[0-9]|(?:(?:^|[\s,;|:\[(]{1,4})-?[0-9.]{1,20}){4}(?!\w)"
 _has_box = re.compile(rf"(?s)(?=.*[^\W\deE]).*?({_NUMBERED})").match
 
