@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stoker import accelerate
 from stoker.datasets.images import Images
-from stoker.datasets.split import split, split_by_class
+from stoker.datasets.splitting.split import split, split_by_class
 from stoker.datasets.stats import stats
 from stoker.datasets.stream import Stream
 from stoker.errors import StokerWarning

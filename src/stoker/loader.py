@@ -11,8 +11,8 @@ from torch.utils import data
 from stoker.cache.stores import Stores
 from stoker.collate import collate
 from stoker.order.agreement import offer_seed
-from stoker.order.choice import Ordering
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering
 from stoker.order.samplers import generator_origins
 from stoker.order.user_state import load_own_states
 from stoker.plan import Plan

@@ -31,7 +31,7 @@ def moves_itself(item: object) -> bool:
     return is_tensor(item) or (has_method and not isinstance(item, Mapping))
 
 
-def mapped(function: Callable[[Any], Any], batch: Any, is_leaf: IsLeaf = is_tensor) -> Any:
+def map_leaves(function: Callable[[Any], Any], batch: Any, is_leaf: IsLeaf = is_tensor) -> Any:
     """Returns the batch with `function` applied to each leaf.
 
     Containers keep their types. One is copied if something in it changes, and never changed.
@@ -47,7 +47,7 @@ def tensors_in(batch: Any) -> list[torch.Tensor]:
             found.append(leaf)
         return leaf
 
-    mapped(note, batch)
+    map_leaves(note, batch)
     return found
 
 

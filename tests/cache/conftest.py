@@ -24,4 +24,6 @@ def own_photos(photo_root, tmp_path):
 def memory(monkeypatch):
     """Sets how much memory seems available, and forgets earlier tests' loaders."""
     monkeypatch.setattr("stoker.cache.limits._claims", weakref.WeakKeyDictionary())
-    return lambda size: monkeypatch.setattr("stoker.system.available_memory", lambda: size)
+    return lambda size: monkeypatch.setattr(
+        "stoker.system.resources.available_memory", lambda: size
+    )

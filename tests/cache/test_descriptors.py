@@ -34,7 +34,7 @@ def large():
 
 
 def allocated(loader):
-    (cache,) = cache_of(loader).stores.shelves
+    (cache,) = cache_of(loader).stores.pixel_caches
     return 512 * os.fstat(cache.file.place.file.descriptor).st_blocks
 
 
@@ -60,7 +60,7 @@ def test_workers_share_the_caches_of_many_parts(place, method):
     loader.explain()
     assert descriptors() <= before + 4
     assert [hits(loader), hits(loader)] == [0, 24]
-    assert [cache.file.records for cache in cache_of(loader).stores.shelves] == [2] * 12
+    assert [cache.file.records for cache in cache_of(loader).stores.pixel_caches] == [2] * 12
 
 
 def test_a_dropped_cache_frees_its_memory_while_others_stay():

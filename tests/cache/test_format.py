@@ -12,8 +12,9 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
-from stoker.cache.prefix import key_of
+from stoker.cache.keys import key_of
 from tests import support
+from tests.internals import plan_of
 from tests.support import hits
 
 STORED = Path(__file__).with_name("version-1")
@@ -76,7 +77,7 @@ def test_a_files_record(photo_root, tmp_path):
     stamp = struct.pack("<4Q", facts.st_size, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns)
     note, pixels = struct.pack("<6i", 60, 190, 5, 7, 3, 3), dataset[0][0].numpy().tobytes()
     assert records == {digest(bytes(path)): (digest(stamp) | 1, note, pixels)}
-    prefix = stoker.DataLoader(dataset)._plan().routes[0].prefix
+    prefix = plan_of(stoker.DataLoader(dataset)).routes[0].prefix
     assert label["key"] == key_of([1, "pixels", str(path.parent), prefix.description()])
 
 
@@ -97,13 +98,13 @@ KEYS = [
 @resized_as_stored
 @pytest.mark.parametrize(("steps", "key"), KEYS)
 def test_keys_stay_what_they_were(photo_root, monkeypatch, steps, key):
-    monkeypatch.setattr("stoker.plan.route.decoders", lambda: ("13.0.0", "2.1.5", False))
+    monkeypatch.setattr("stoker.plan.leaf.decoders", lambda: ("13.0.0", "2.1.5", False))
     monkeypatch.setattr(
         "stoker.frontend.torchvision.rounding.fuses_resizing", lambda interpolation: False
     )
     paths, transform = [photo_root / "cat" / "00.jpg"], T.Compose(steps)
     datasets = support.files(paths, transform), stoker.Images(paths, transform=transform)
-    prefixes = [stoker.DataLoader(dataset)._plan().routes[0].prefix for dataset in datasets]
+    prefixes = [plan_of(stoker.DataLoader(dataset)).routes[0].prefix for dataset in datasets]
     assert key_of([prefix.description() for prefix in prefixes]) == key
 
 

@@ -9,7 +9,6 @@ import torch
 from torchvision import transforms as T
 
 import stoker
-from stoker import system
 from stoker.system import resources
 from tests import support
 from tests.internals import cache_of, counters_of
@@ -50,7 +49,7 @@ def loader_of(paths, *steps, **options):
 
 
 def stored(loader):
-    (cache,) = cache_of(loader).stores.shelves
+    (cache,) = cache_of(loader).stores.pixel_caches
     return cache.file
 
 
@@ -74,12 +73,14 @@ def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, work
 
 def test_jobs_that_planned_with_the_same_memory_leave_some_free(paths, free, monkeypatch):
     monkeypatch.setattr("stoker.cache.limits.claim", lambda *_: None)
-    monkeypatch.setattr(system, "available_memory", lambda: 5 * SIZE)
+    monkeypatch.setattr(resources, "available_memory", lambda: 5 * SIZE)
     jobs = [loader_of(paths) for _ in range(6)]
     files = [stored(job) for job in jobs if job.explain()]
-    monkeypatch.setattr(system, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files))
+    monkeypatch.setattr(
+        resources, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files)
+    )
     for _ in zip(*jobs, strict=True):
-        assert system.available_memory() > SIZE / 2
+        assert resources.available_memory() > SIZE / 2
     assert all(file.records > COUNT / 3 for file in files)
 
 
@@ -123,6 +124,6 @@ def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, mo
 def test_a_full_cache_reads_the_memory_once_an_epoch(paths, free, monkeypatch):
     loader, readings = loader_of(paths), []
     list(loader)
-    monkeypatch.setattr(system, "available_memory", lambda: readings.append(1) or 10**8)
+    monkeypatch.setattr(resources, "available_memory", lambda: readings.append(1) or 10**8)
     list(loader)
     assert (len(readings), counters_of(loader).recalled) == (1, COUNT)

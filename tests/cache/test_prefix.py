@@ -84,7 +84,7 @@ def test_what_is_kept_within_a_budget_is_never_evicted(photos, place):
     _, *later = [hits(loader) for _ in range(4)]
     assert later == [later[0]] * 3
     assert 5 < later[0] < 12
-    assert cache_of(loader).stores.shelves[0].file.size <= 400_000
+    assert cache_of(loader).stores.pixel_caches[0].file.size <= 400_000
     assert "of which 400 kB may be kept" in cache_notes(loader)
 
 

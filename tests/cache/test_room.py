@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import stoker
-from stoker.cache.settings import CacheSettings, size_text
+from stoker.cache.settings import CacheSettings, format_size
 from stoker.errors import StokerWarning
 from tests import support
 from tests.support import cache_notes, hits
@@ -51,7 +51,7 @@ def test_what_is_no_folder_is_refused(photos, cache_dir):
 
 
 def test_sizes_as_text():
-    texts = [size_text(n) for n in (0, 999, 1000, 9_960, 999_600, 8e9, 5e15)]
+    texts = [format_size(n) for n in (0, 999, 1000, 9_960, 999_600, 8e9, 5e15)]
     assert texts == ["0 bytes", "999 bytes", "1.0 kB", "10 kB", "1.0 MB", "8.0 GB", "5000 TB"]
 
 

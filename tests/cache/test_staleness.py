@@ -98,7 +98,7 @@ def test_old_versions_do_not_clog_the_cache_for_good(place):
         dataset.data += 1
         assert hits(loader) == 0
     assert [hits(loader) for _ in range(3)][-1] == 24
-    assert cache_of(loader).stores.shelves[0].file.size <= 100_000
+    assert cache_of(loader).stores.pixel_caches[0].file.size <= 100_000
 
 
 def test_pillows_limits_apply_to_stored_pictures(own_photos, place, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from stoker.cli import main, output
-from stoker.tools.check import census
+from stoker.tools.check import scan
 from tests.commands import Terminal, put, refused, stoker
 from tests.ctrl_c import ctrl_c
 
@@ -35,7 +35,7 @@ def test_progress_is_drawn_only_on_a_terminal(photo_root, monkeypatch, command, 
 
 
 def test_a_bug_is_not_taken_for_a_finding_or_a_mistake(photo_root, monkeypatch):
-    monkeypatch.setattr(census, "lower", lambda _: 1 / 0)
+    monkeypatch.setattr(scan, "lower", lambda _: 1 / 0)
     result = stoker("check", photo_root)
     assert result.code == 3
     assert "ZeroDivisionError" in result.err
@@ -66,8 +66,8 @@ def test_ctrl_c_stops_a_check_and_leaves_no_page(tmp_path, monkeypatch):
             press()
         over.wait(60)
 
-    monkeypatch.setattr(census, "_decode", decode)
-    monkeypatch.setattr("stoker.system.cpu_share", lambda: 2)
+    monkeypatch.setattr(scan, "_decode", decode)
+    monkeypatch.setattr("stoker.system.resources.cpu_share", lambda: 2)
     try:
         with ctrl_c() as press:
             result = stoker("check", tmp_path / "data", "--html", tmp_path / "r.html")

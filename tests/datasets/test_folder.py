@@ -6,7 +6,7 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 from stoker import Images
-from stoker.datasets.scan import list_folder
+from stoker.datasets.folder import list_folder
 from stoker.errors import StokerWarning
 from tests.support import REAL_DATA, assert_same, needs_real_data
 

@@ -17,11 +17,11 @@ from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 import stoker
 from stoker.errors import StokerWarning
 from stoker.frontend.datasets import lower
-from stoker.frontend.identity import identity
+from stoker.frontend.identity import identify_dataset
 from stoker.frontend.torchvision.registry import RULES
 from stoker.frontend.torchvision.steps import search_of
 from stoker.runtime.counters import Counters
-from stoker.tools.doctor.probing.taps import Taps
+from stoker.tools.doctor.hooks import Hooks
 from tests import support
 from tests.internals import counters_of
 from tests.runtime.test_standin import in_this_process
@@ -115,10 +115,10 @@ def test_a_replacement_in_reading_runs_from_the_next_epoch(root, monkeypatch, ma
 )
 def test_a_replaced_fromarray_runs(monkeypatch, make):
     dataset = make(PLAIN, count=COUNT)
-    before = identity(dataset)
+    before = identify_dataset(dataset)
     calls = spy_on(monkeypatch, Image, "fromarray")
     assert_runs_for_each_sample(stoker.DataLoader(dataset, 4), calls, "fromarray")
-    assert identity(dataset) == before
+    assert identify_dataset(dataset) == before
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_what_the_pipeline_does_not_use_costs_no_speed(root, monkeypatch):
     ):
         spy_on(monkeypatch, owner, name)
     dataset = support.files(paths(root), PLAIN)
-    with Taps().installed(None):
+    with Hooks().installed(None):
         assert_native(stoker.DataLoader(dataset, 4))
 
 

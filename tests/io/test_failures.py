@@ -81,7 +81,7 @@ def test_a_refusal_is_not_tried_again(server, root, clock, status, kind):
     with pytest.raises(OSError, match=rf"{root}/a/1\.jpg") as caught:
         remote.read(f"{root}/a/1.jpg")
     assert (type(caught.value), len(server.asked)) == (kind, 1)
-    for look in (remote.entry, remote.entries):
+    for look in (remote.stat, remote.list_folder):
         with pytest.raises(kind):
             look(f"{root}/a")
     assert clock.now == 0
@@ -156,7 +156,7 @@ def test_a_long_listing_outlasts_failures(server, root, clock, failing, requests
 def test_a_long_listing_that_always_fails_ends(server, root, clock):
     server.answer = listing(root, clock, lambda page: page == 4)
     with pytest.raises(ConnectionError, match=rf"{root}/a.*60 s"):
-        remote.entries(f"{root}/a")
+        remote.list_folder(f"{root}/a")
     assert len(server.asked) == 2 * 7
 
 

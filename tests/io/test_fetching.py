@@ -14,7 +14,7 @@ from torchvision import transforms
 from stoker import DataLoader, Images
 from stoker.cache import policy
 from stoker.errors import StokerWarning
-from stoker.io import fetchers
+from stoker.io import concurrency
 from tests.ctrl_c import ctrl_c
 from tests.internals import cache_of, counters_of, persistent_workers_of
 from tests.support import assert_native, assert_obeys_rule, assert_same, picture, run_script
@@ -49,7 +49,7 @@ def requests_in_a_pass(web, loader):
 
 
 def is_idle():
-    return fetchers._pool.is_idle and not asyncio.all_tasks(asyn.get_loop())
+    return concurrency._pool.is_idle and not asyncio.all_tasks(asyn.get_loop())
 
 
 def wait_until(condition):
@@ -261,39 +261,39 @@ def test_a_pass_ends_while_reads_are_pending(web, urls, train_transform, ending)
     finally:
         released.set()
     wait_until(is_idle)
-    assert len(asked) <= 192 * (ending == "break") + fetchers.MAX_ASYNC_REQUESTS
+    assert len(asked) <= 192 * (ending == "break") + concurrency.MAX_ASYNC_REQUESTS
 
 
 def test_cancelled_reads_do_not_start_in_the_places_of_those_cancelled_before():
-    requests, begun = fetchers.Errands(), []
+    requests, begun = concurrency.RequestGroup(), []
 
     async def read(item):
         begun.append(item)
         await asyncio.sleep(60)
 
-    items = range(fetchers.MAX_ASYNC_REQUESTS * 3 // 4)
+    items = range(concurrency.MAX_ASYNC_REQUESTS * 3 // 4)
     for _ in range(8):
         future = requests.for_each_async(asyn.get_loop(), read, items)
         # The loop gets to run between one cancellation and the next.
         future.add_done_callback(lambda _: time.sleep(0.05))
-    wait_until(lambda: len(begun) == fetchers.MAX_ASYNC_REQUESTS)
-    requests.abandon()
+    wait_until(lambda: len(begun) == concurrency.MAX_ASYNC_REQUESTS)
+    requests.cancel()
     wait_until(is_idle)
-    assert len(begun) == fetchers.MAX_ASYNC_REQUESTS
+    assert len(begun) == concurrency.MAX_ASYNC_REQUESTS
 
 
 def test_a_hanging_request_holds_up_neither_a_fork_nor_an_exit_handler_nor_the_exit():
     script = """
         import atexit, os, threading
-        atexit.register(lambda: print(*fetchers.concurrently(abs, [-1, -2])))
-        from stoker.io import fetchers
+        atexit.register(lambda: print(*concurrency.map_concurrently(abs, [-1, -2])))
+        from stoker.io import concurrency
         from stoker.system import exiting
 
         exiting._MAX_WAIT_SECONDS = 1000
-        fetchers.Errands().submit(threading.Event().wait)
-        list(fetchers.concurrently(abs, range(9)))
+        concurrency.RequestGroup().submit(threading.Event().wait)
+        list(concurrency.map_concurrently(abs, range(9)))
         if (child := os.fork()) == 0:
-            os._exit(sum(fetchers.concurrently(abs, [-3, -4])))
+            os._exit(sum(concurrency.map_concurrently(abs, [-3, -4])))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert run_script(script, timeout=120) == "7\n1 2\n"

@@ -34,7 +34,7 @@ def signed(web):
 def test_objects_are_read_and_looked_up_by_every_route(web, signed):
     images = Images([signed(f"{n}.jpg") for n in range(4)])
     assert_same(images[0], Images([web.folder / FOLDER / "0.jpg"])[0])
-    assert remote.entry(signed("0.jpg")).size == len(photo(0))
+    assert remote.stat(signed("0.jpg")).size == len(photo(0))
     assert remote.read(signed("0.jpg"), range(3, 9)) == photo(0)[3:9]
     assert_native(DataLoader(images, 2))
     assert web.refused == []
@@ -71,7 +71,7 @@ def test_an_archive_behind_a_signed_url(web, signed, tmp_path):
 def test_a_redirect_is_followed_as_written(web, signed, is_relative):
     web.redirects["/moved.jpg"] = signed("0.jpg").removeprefix(web.url * is_relative)
     assert remote.read(f"{web.url}/moved.jpg") == photo(0)
-    assert remote.entry(f"{web.url}/moved.jpg").size == len(photo(0))
+    assert remote.stat(f"{web.url}/moved.jpg").size == len(photo(0))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from stoker.io.urls import common_start, is_url, joined, parent_and_name, public
+from stoker.io.urls import common_start, is_url, join_url, parent_and_name, strip_secrets
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from stoker.io.urls import common_start, is_url, joined, parent_and_name, public
     ],
 )
 def test_logins_and_queries_are_not_shown(location, shown):
-    assert public(location) == shown
+    assert strip_secrets(location) == shown
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_logins_and_queries_are_not_shown(location, shown):
 )
 def test_a_name_goes_into_the_path(folder, file):
     assert is_url(folder)
-    assert joined(folder, "a.jpg") == file
+    assert join_url(folder, "a.jpg") == file
     assert parent_and_name(file) == (folder, "a.jpg")
 
 

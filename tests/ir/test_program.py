@@ -17,8 +17,8 @@ from stoker.frontend.torchvision.transforms import lower_transform
 from stoker.ir.columns import item
 from stoker.ir.primitives import Crop, Flip, Size
 from stoker.ir.program import ProgramBuilder
-from stoker.ops.draft import build_program
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import build_program
 from stoker.rng.draws import BatchDraws, GlobalDraws
 from stoker.rng.streams import RngStreams
 from tests import support

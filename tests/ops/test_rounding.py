@@ -13,11 +13,11 @@ from torchvision.transforms import v2
 import stoker
 from stoker import _core
 from stoker._core import Adjustment, Filter, Opcode
-from stoker.backends.native.fused import FusedRun, Memory, form_of
 from stoker.backends.native.handoff import planes_of
 from stoker.backends.torch import pillow
 from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.torchvision import rounding
+from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
 from tests import support
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
@@ -125,10 +125,10 @@ def test_stand_ins_follow_a_fused_pillow(install, name):
         step, image = T.Resize((1, WIDTH), BICUBIC), Image.fromarray(ROW)
     else:
         step, image = STEPS[name](T), Image.fromarray(support.noise(21, 37, 3))
-    run = FusedRun.of([step], form_of(image))
+    run = FusedSteps.of([step], spec_of(image))
     for seed in range(6):
         with stoker.seeded(seed):
-            ours = run.apply(image, planes_of(image), Memory())
+            ours = run.apply(image, planes_of(image), BlockAllocator())
         with stoker.seeded(seed):
             support.assert_same(ours, step(image))
 

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 import stoker
-from stoker.order.buffer import shuffled
-from stoker.order.own import permutation
+from stoker.order.shuffle import permutation, shuffle_through_buffer
 from stoker.rng import seeds
 from tests.support import Noisy
 
@@ -68,7 +67,7 @@ def test_the_derivations_for_streams():
     assert seeds.reader_seed(7) == 594147958
     assert [seeds.item_seed(7, number) for number in (0, 2**40)] == [1674306020, 2645688416]
     assert next(seeds.buffer_draws(7)) == 224882198045912118
-    assert list(shuffled(range(10), 4, key=7)) == [2, 3, 5, 6, 0, 1, 9, 8, 4, 7]
+    assert list(shuffle_through_buffer(range(10), 4, key=7)) == [2, 3, 5, 6, 0, 1, 9, 8, 4, 7]
 
 
 def test_the_orders_of_streams():
@@ -92,7 +91,7 @@ def test_the_orders_of_streams():
 
 
 def test_a_buffer_that_holds_everything_shuffles_uniformly():
-    shuffles = [list(shuffled(range(4), 4, key)) for key in range(4800)]
+    shuffles = [list(shuffle_through_buffer(range(4), 4, key)) for key in range(4800)]
     orders, counts = np.unique(shuffles, axis=0, return_counts=True)
     assert len(orders) == 24
     assert ((counts - 200) ** 2 / 200).sum() < 50

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.rng import generators
-from stoker.rng.generators import PrivateStream, Snapshot
+from stoker.rng.generators import PrivateStream, RngSnapshot
 from stoker.rng.thread_watch import OtherThreads
 from stoker.runtime.counters import Counters
 from tests.internals import counters_of
@@ -129,7 +129,7 @@ def on_a_thread_beside_a_busy_loop(function, *arguments):
 @pytest.mark.parametrize("draw", DRAWS, ids=["torch", "random", "numpy"])
 @pytest.mark.parametrize("kind", ["per sample", "private stream"])
 def test_a_loop_that_first_draws_while_a_stream_is_paused_repeats_nothing(monkeypatch, kind, draw):
-    drawn, is_drawing, real = [], threading.Event(), Snapshot.__init__
+    drawn, is_drawing, real = [], threading.Event(), RngSnapshot.__init__
 
     def loop(value=None):
         if is_drawing.is_set():
@@ -163,7 +163,7 @@ def test_a_loop_that_first_draws_while_a_stream_is_paused_repeats_nothing(monkey
                 with stream.active():
                     step()
 
-    monkeypatch.setattr(Snapshot, "__init__", save_and_let_the_loop_draw)
+    monkeypatch.setattr(RngSnapshot, "__init__", save_and_let_the_loop_draw)
     on_a_thread_beside_a_busy_loop(per_sample if kind == "per sample" else private_stream)
     assert len(set(drawn)) == len(drawn) > 1
 

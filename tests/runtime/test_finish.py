@@ -18,7 +18,7 @@ from stoker.order.state import State
 from stoker.rng.seeds import batch_seed
 from stoker.runtime import finish, numbering
 from stoker.runtime.batch import Batch
-from stoker.trees import mapped, tensors_in
+from stoker.trees import map_leaves, tensors_in
 from tests import support
 
 LAST = torch.channels_last
@@ -116,14 +116,14 @@ def test_containers_keep_their_types_and_are_not_changed():
         )
 
     batch = batch_of(one)
-    support.assert_same(mapped(torch.neg, batch), batch_of(-one))
+    support.assert_same(map_leaves(torch.neg, batch), batch_of(-one))
     support.assert_same(batch, batch_of(one))
 
 
 def test_an_objects_tensors_are_reached_but_not_those_of_its_objects():
     parent = SimpleNamespace(everything=torch.ones(9))
     parent.child = SimpleNamespace(images=[torch.ones(1)], parent=parent)
-    result = mapped(torch.neg, parent.child)
+    result = map_leaves(torch.neg, parent.child)
     assert (result.images, parent.child.images) == ([-1], [1])
     assert result.parent is parent
 

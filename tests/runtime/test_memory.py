@@ -10,7 +10,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker import _core
-from stoker.backends.native import budget
+from stoker.backends.native import threads as budget
 from stoker.runtime.counters import Counters
 from tests.internals import counters_of
 from tests.support import assert_next_behaves, assert_obeys_rule, files, run_script
@@ -86,7 +86,7 @@ def test_the_self_check_holds_one_large_sample_at_a_time(tmp_path):
 @needs_linux
 def test_stats_take_turns_with_large_files(tmp_path, monkeypatch):
     allow(monkeypatch, 32 << 20)
-    monkeypatch.setattr("stoker.system.cpu_share", lambda: 10)
+    monkeypatch.setattr("stoker.system.resources.cpu_share", lambda: 10)
     dataset = files([photo(tmp_path, "a.jpg", 4000, 3000)] * 10)
     assert peak_megabytes(lambda: stoker.stats(dataset)) < 150
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision import transforms as T
 
 import stoker
-from stoker.backends.native import holding
+from stoker.backends.native import open_files
 from tests.pipelines import turned_photo
 from tests.support import assert_native, assert_obeys_rule, assert_same, jpeg_bytes, picture, settle
 from tests.tars import write_tar
@@ -115,7 +115,7 @@ def test_a_tar_is_opened_once_for_all_its_members(mixed, tmp_path):
 
 @pytest.mark.parametrize("room", [128 << 20, 1 << 20])
 def test_half_of_a_low_limit_is_left_to_the_process(many, monkeypatch, room):
-    monkeypatch.setattr(holding, "_MOST_BYTES", room)
+    monkeypatch.setattr(open_files, "_MOST_BYTES", room)
     dataset = stoker.Images.from_folder(many, transform=STEPS["native"])
     loader, used = stoker.DataLoader(dataset, 8, cache=False, threads=2), []
     loader.explain()
@@ -127,8 +127,8 @@ def test_half_of_a_low_limit_is_left_to_the_process(many, monkeypatch, room):
 
 
 def test_files_that_cannot_be_held_are_opened_again(mixed, monkeypatch):
-    monkeypatch.setattr(holding, "_MOST_BYTES", 0)
-    monkeypatch.setattr(holding, "_MOST_DESCRIPTORS", 0)
+    monkeypatch.setattr(open_files, "_MOST_BYTES", 0)
+    monkeypatch.setattr(open_files, "_MOST_DESCRIPTORS", 0)
     dataset = stoker.Images.from_folder(mixed, transform=STEPS["native"])
     assert_native(stoker.DataLoader(dataset, 4), by_pillow=10)
 

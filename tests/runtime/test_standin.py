@@ -18,7 +18,7 @@ import stoker
 from stoker.errors import StokerWarning
 from stoker.frontend.datasets import lower
 from stoker.runtime.counters import Counters
-from stoker.runtime.standin import StandIns
+from stoker.runtime.stand_ins import StandIns
 from tests import support
 from tests.internals import counters_of
 from tests.pipelines import recipes

@@ -88,7 +88,7 @@ def test_cancelling_a_group_fails_its_futures_at_once_and_spares_other_groups():
         group, other, calls = TaskGroup(pool), TaskGroup(pool), []
         running, release = start_blocking_call(group.submit)
         waiting, others = group.submit(calls.append, "own"), other.submit(calls.append, "other")
-        group.abandon()
+        group.cancel()
         assert was_cancelled(running, timeout=0)
         assert was_cancelled(waiting, timeout=0)
         release()
@@ -102,7 +102,7 @@ def test_cancelling_a_group_wakes_its_sleeping_call_and_no_later_one():
         group, started = TaskGroup(pool), threading.Event()
         group.submit(lambda: started.set() or sleep(10 * TIMEOUT))
         assert started.wait(TIMEOUT)
-        group.abandon()
+        group.cancel()
         assert pool.submit(sleep, 0).result(TIMEOUT) is None
 
 
@@ -114,6 +114,6 @@ def test_ctrl_c_while_a_thread_starts_costs_later_calls_no_thread():
             pytest.raises(KeyboardInterrupt),
         ):
             interrupted.submit(both.abort)
-        interrupted.abandon()
+        interrupted.cancel()
         futures = [later.submit(both.wait, 10) for _ in range(2)]
         assert {future.result(TIMEOUT) for future in futures} == {0, 1}

@@ -9,7 +9,7 @@ from accelerate.utils import gather_object
 
 from stoker.loader import DataLoader
 from stoker.order import samplers
-from stoker.order.choice import Ordering
+from stoker.order.ordering import Ordering
 from stoker.order.ranks import shard_of
 
 

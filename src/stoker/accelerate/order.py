@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from stoker.order import samplers
 from stoker.order.agreement import GlobalKeys, RandomCode
-from stoker.order.choice import Ordering, Pass, Warn
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Pass, Warn
 from stoker.order.ranks import Steps
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import State

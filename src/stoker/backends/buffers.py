@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.collate import Allocate
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
 
 # Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
 ALIGNMENT = 64

@@ -8,7 +8,7 @@ from torch import Tensor
 from stoker.collate import Allocate
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
 from stoker.rng.draws import Ints, Mask
 
 

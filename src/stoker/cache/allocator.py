@@ -5,16 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker import system
-from stoker.cache import folder, limits
-from stoker.cache.file import PIXELS, REMOTE_FILES, SEEK_POINTS, CacheFile, in_memory, slots_for
-from stoker.cache.header import FORMAT_VERSION, Label, empty_size
-from stoker.cache.prefix import key_of
-from stoker.cache.settings import CacheSettings, size_text
+from stoker.cache import disk, limits
+from stoker.cache.file import (
+    PIXELS,
+    REMOTE_FILES,
+    SEEK_POINTS,
+    CacheFile,
+    create_in_memory,
+    slots_for,
+)
+from stoker.cache.format import FORMAT_VERSION, CacheLabel, empty_size
+from stoker.cache.keys import key_of
+from stoker.cache.settings import CacheSettings, format_size
 from stoker.cache.sizing import SizeEstimate
 from stoker.cache.stores import PixelCache, damage_warning
 from stoker.errors import printable
 from stoker.io.urls import common_start
+from stoker.system import resources
 
 # This lets a few edited files be stored again.
 _HEADROOM, _HEADROOM_BYTES = 1.05, 1 << 20
@@ -67,7 +74,7 @@ class CacheAllocator:
         if _SEEK_SHARE * jpeg_bytes < _MIN_INDEX_BYTES * count:
             raise DeclinedError("the JPEGs are too small or too few to gain from them")
         source = common_start([estimate.source for estimate in estimates])
-        label = Label(key_of([FORMAT_VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
+        label = CacheLabel(key_of([FORMAT_VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
         if self.settings.folder is not None:
             total, limit = sum(e.total for e in estimates), limits.room_in_page_cache(SEEK_POINTS)
             try:
@@ -79,11 +86,11 @@ class CacheAllocator:
         slots = slots_for(3 * count // 2)
         available = int(limits.room_in_memory(SEEK_POINTS) * _SHARE_OF_SEEK_ROOM)
         if available < _MIN_INDEX_BYTES * count:
-            raise DeclinedError(f"only {size_text(available)} of memory is left for them")
+            raise DeclinedError(f"only {format_size(available)} of memory is left for them")
         # The share is what bounds the index. The limit allows for a low estimate of the files.
         limit = min(available, empty_size(slots) + int(2 * _SEEK_SHARE * jpeg_bytes))
         try:
-            file = in_memory(label, slots, limit)
+            file = create_in_memory(label, slots, limit)
         except OSError as error:
             raise DeclinedError(f"the system gave no memory for them ({error})") from None
         limits.claim(file, limit)
@@ -94,9 +101,9 @@ class CacheAllocator:
         """The file keeps what fits. `cache=False` is about pixels, so here it counts as "auto"."""
         directory, budget = self.settings.folder, self.settings.budget
         assert directory is not None
-        label = Label(key_of([FORMAT_VERSION, REMOTE_FILES, source]), REMOTE_FILES, source)
+        label = CacheLabel(key_of([FORMAT_VERSION, REMOTE_FILES, source]), REMOTE_FILES, source)
         try:
-            path = folder.path_in(directory, label.key)
+            path = disk.path_in(directory, label.key)
             limit = budget - taken if budget else limits.room_on_disk([path])
             fitting = min(count, 2 * limit * count // size)
             # Outgrowing the table would mean fetching everything again, so it is generous.
@@ -111,10 +118,10 @@ class CacheAllocator:
             limits.set_memory_floor([file])
         return file
 
-    def _automatic_room(self, labels: list[Label], wanted: int) -> int:
+    def _automatic_room(self, labels: list[CacheLabel], wanted: int) -> int:
         """The room under `cache="auto"`, which stores everything or nothing."""
         directory = self.settings.folder
-        paths = [folder.path_in(directory, label.key) for label in labels] if directory else []
+        paths = [disk.path_in(directory, label.key) for label in labels] if directory else []
         available = limits.room_on_disk(paths) if directory else limits.room_in_memory(PIXELS)
         # What an earlier run has stored is worth using, however full the disk is now.
         if wanted <= available or (paths and all(map(os.path.isfile, paths))):
@@ -123,18 +130,18 @@ class CacheAllocator:
         if directory:
             share = f"half the free space in {printable(directory)}"
         reason = (
-            f"the pixels take about {size_text(wanted)}, and this loader's part of {share} is "
-            f'{size_text(available)}. To keep what fits, pass a size such as cache="8GB"'
+            f"the pixels take about {format_size(wanted)}, and this loader's part of {share} is "
+            f'{format_size(available)}. To keep what fits, pass a size such as cache="8GB"'
         )
         if directory:
             self.warn(f"no pixels are kept in {printable(directory)}: {_TOO_LITTLE_SPACE}")
         raise DeclinedError(reason if directory else f"{reason}, or cache_dir= to use a disk")
 
-    def _open_pixels(self, estimate: SizeEstimate, label: Label, limit: int) -> CacheFile:
+    def _open_pixels(self, estimate: SizeEstimate, label: CacheLabel, limit: int) -> CacheFile:
         # The table is sized for what can fit, with a margin for small pictures.
         fitting = 2 * limit * estimate.count // estimate.size + 1
         if limit < empty_size(slots_for(2 * fitting)) and self.settings.budget is not None:
-            raise DeclinedError(f"{size_text(limit)} is too little for one picture")
+            raise DeclinedError(f"{format_size(limit)} is too little for one picture")
         if self.settings.folder is not None:
             records = min(estimate.total, fitting)
             file = self._open_on_disk(label, records, slots_for(3 * records), limit)
@@ -143,18 +150,19 @@ class CacheAllocator:
         slots = slots_for(2 * min(estimate.count, fitting))
         records_size = int(_HEADROOM * estimate.safe_size) + _HEADROOM_BYTES
         expected = min(limit, empty_size(slots) + records_size)
-        if expected > (available := system.available_memory() // system.local_ranks()):
+        if expected > (available := resources.available_memory() // resources.local_ranks()):
             self.warn(
-                f"the cache would grow to {size_text(expected)}, but only {size_text(available)} "
-                "of memory is available to this process. Pass a smaller size, or cache_dir=."
+                f"the cache would grow to {format_size(expected)}, but only "
+                f"{format_size(available)} of memory is available to this process. Pass a smaller "
+                "size, or cache_dir=."
             )
-        file = in_memory(label, slots, expected if self.settings.budget is None else limit)
+        file = create_in_memory(label, slots, expected if self.settings.budget is None else limit)
         limits.claim(file, expected)
         return file
 
-    def _open_on_disk(self, label: Label, records: int, slots: int, limit: int) -> CacheFile:
+    def _open_on_disk(self, label: CacheLabel, records: int, slots: int, limit: int) -> CacheFile:
         assert self.settings.folder is not None
-        return folder.open_or_create(
+        return disk.open_or_create(
             self.settings.folder, label, records, slots, limit, self._warn_of_damage
         )
 
@@ -172,9 +180,9 @@ class CacheAllocator:
         return DeclinedError(reason)
 
 
-def _pixels_label(estimate: SizeEstimate) -> Label:
+def _pixels_label(estimate: SizeEstimate) -> CacheLabel:
     key = key_of([FORMAT_VERSION, PIXELS, estimate.source, estimate.prefix.description()])
-    return Label(key, PIXELS, estimate.source, ", ".join(estimate.steps))
+    return CacheLabel(key, PIXELS, estimate.source, ", ".join(estimate.steps))
 
 
 def _size_with_table(estimate: SizeEstimate) -> int:

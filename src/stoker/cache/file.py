@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stoker import _core
-from stoker.cache.header import Header, Label, empty_size, first_page, read_header
+from stoker.cache.format import CacheHeader, CacheLabel, empty_size, first_page, read_header
 from stoker.system import descriptors
 
 PIXELS, SEEK_POINTS, REMOTE_FILES = "pixels", "seek points", "remote files"
@@ -107,7 +107,7 @@ class CacheFile:
     """A table of records. It holds no descriptor of its own, since a process may have thousands."""
 
     place: MemoryRange | DiskFile
-    label: Label
+    label: CacheLabel
     slots: int
     # The size past which nothing is added.
     limit: int
@@ -160,7 +160,7 @@ class CacheFile:
                 rewrites=self.label.kind == SEEK_POINTS,
             )
 
-    def header(self) -> Header | None:
+    def header(self) -> CacheHeader | None:
         try:
             if isinstance(self.place, MemoryRange):
                 header = read_header(self.place.file.descriptor, self.place.offset)
@@ -203,7 +203,7 @@ def _reopen(place: DiskFile, is_writable: bool) -> Iterator[int]:
         yield descriptor
 
 
-def needs_reset(header: Header) -> bool:
+def needs_reset(header: CacheHeader) -> bool:
     """Whether old versions of records waste too much of it. Nothing else frees their room."""
     counters = header.counters
     return counters.dead_bytes > counters.listed_end / (10 if counters.refusals else 2)
@@ -214,7 +214,7 @@ def slots_for(records: int) -> int:
     return 1 << max(records - 1, 1).bit_length()
 
 
-def in_memory(label: Label, slots: int, limit: int) -> CacheFile:
+def create_in_memory(label: CacheLabel, slots: int, limit: int) -> CacheFile:
     limit = max(limit, empty_size(slots))
     place = _allocate_memory(limit)
     os.pwrite(place.file.descriptor, first_page(label, slots), place.offset)

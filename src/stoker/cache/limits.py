@@ -5,7 +5,7 @@ import shutil
 import weakref
 from pathlib import Path
 
-from stoker import _core, system
+from stoker import _core
 from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile, DiskFile
 from stoker.system import resources
 
@@ -35,7 +35,7 @@ def set_memory_floor(files: list[CacheFile]) -> None:
     """
     place = files[0].place
     if not isinstance(place, DiskFile) or resources.is_in_memory(place.device):
-        available = system.available_memory()
+        available = resources.available_memory()
         floor = max(int(available * _SHARE_LEFT_FREE), available - resources.spare_memory())
         for file in files:
             file.floor = floor
@@ -44,14 +44,14 @@ def set_memory_floor(files: list[CacheFile]) -> None:
 def room_in_memory(kind: str) -> int:
     """This rank's share. Each keeps a cache of its own, since in time it sees every sample."""
     ours = {file: size for file, size in list(_claims.items()) if file.path is None}
-    unspent = system.available_memory() + sum(file.size for file in ours)
+    unspent = resources.available_memory() + sum(file.size for file in ours)
     claimed = sum(size for file, size in ours.items() if file.label.kind == kind)
-    return max(int(unspent * _SHARE_OF_MEMORY[kind] / system.local_ranks()) - claimed, 0)
+    return max(int(unspent * _SHARE_OF_MEMORY[kind] / resources.local_ranks()) - claimed, 0)
 
 
 def room_in_page_cache(kind: str) -> int:
     """The room for a file on disk, which all local ranks share in the system's page cache."""
-    return int(system.available_memory() * _SHARE_OF_MEMORY[kind])
+    return int(resources.available_memory() * _SHARE_OF_MEMORY[kind])
 
 
 def room_on_disk(paths: list[Path]) -> int:
@@ -88,7 +88,7 @@ class MemoryWatch:
         size = sum([store.end for store in self._floors])
         if size < self._next_check or not self._floors:
             return
-        available, step = system.available_memory(), self._step
+        available, step = resources.available_memory(), self._step
         for store, floor in self._floors.items():
             spare = max(available - floor, 0)
             growth = max(int(spare * _SHARE_OF_SPARE), min(spare // 2, _ENOUGH_GROWTH))

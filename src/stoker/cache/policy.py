@@ -11,15 +11,14 @@ import numpy as np
 
 from stoker import _core
 from stoker.backends.native.threads import Threads
-from stoker.cache import folder
+from stoker.cache import disk
 from stoker.cache.allocator import CacheAllocator, DeclinedError
 from stoker.cache.file import CacheFile, free_unused_memory
 from stoker.cache.settings import CacheSettings
-from stoker.cache.sizing import SizeEstimate, needs_of
+from stoker.cache.sizing import SizeEstimate, estimate_sizes
 from stoker.cache.stores import Downloads, PixelCache, Stores
-from stoker.io.sources.members import MemberPixels
-from stoker.io.sources.pixels import FilePixels
-from stoker.io.urls import common_start, public
+from stoker.io.sources.pixels import FilePixels, TarPixels
+from stoker.io.urls import common_start, strip_secrets
 from stoker.io.versions import ObjectVersions, location_key
 from stoker.plan import Plan
 
@@ -35,7 +34,7 @@ class CachePolicy:
     """One loader's caches. The two `why_no` attributes are the reasons that `explain()` gives."""
 
     stores: Stores = field(default_factory=Stores)
-    needs: list[SizeEstimate] = field(default_factory=list)
+    estimates: list[SizeEstimate] = field(default_factory=list)
     why_no_pixels: str = ""
     why_no_seek_points: str = ""
     _measured: Hashable = None
@@ -47,30 +46,34 @@ class CachePolicy:
         """Returns the files for a pass. What did not fit or open before is tried again."""
         free_unused_memory()
         if settings.folder and settings != self._settings:
-            folder.restrict(settings.folder)
+            disk.restrict(settings.folder)
         allocator = CacheAllocator(settings, warn)
         remotes, versions = _RemoteFiles.of(plan), self.stores.versions
         # Remote files come first, so that those which are measured need not be fetched again.
         fetched = self._open_downloads(remotes, allocator)
         self._measure(plan, fetched, timeout)
-        shelves, seeks, share = self._take_usable(settings)
+        pixel_caches, seeks, share = self._take_usable(settings)
         taken = sum(own.room for own in fetched.downloads)
-        shelves += self._open_pixel_caches(plan, shelves, taken, allocator)
+        pixel_caches += self._open_pixel_caches(plan, pixel_caches, taken, allocator)
         if seeks is None:
-            seeks, share = self._open_seek_points(shelves, allocator)
-        self.stores = replace(fetched, shelves=tuple(shelves), seeks=seeks, seek_share=share)
+            seeks, share = self._open_seek_points(pixel_caches, allocator)
+        self.stores = replace(
+            fetched, pixel_caches=tuple(pixel_caches), seeks=seeks, seek_share=share
+        )
         if remotes.pixels:
             self.stores = replace(self.stores, group_sizes=self._group_sizes(remotes))
-        if not settings.folder and any(remotes.pixels.keys() & own.branches for own in shelves):
+        if not settings.folder and any(
+            remotes.pixels.keys() & own.branches for own in pixel_caches
+        ):
             self.stores = replace(self.stores, versions=remotes.fetch_versions(versions))
         return self.stores
 
     def _measure(self, plan: Plan, fetched: Stores, timeout: float) -> None:
         if (subject := _subject(plan)) != self._measured:
-            self.stores, self.needs = Stores(), []
+            self.stores, self.estimates = Stores(), []
             if subject:
                 with closing(Threads(plan.options.threads, timeout)) as threads:
-                    self.needs = needs_of(plan, threads, fetched.open(()))
+                    self.estimates = estimate_sizes(plan, threads, fetched.open(()))
             self._measured = subject
 
     def _take_usable(
@@ -79,8 +82,12 @@ class CachePolicy:
         """Returns the files that can still be used. The rest must go before room is counted."""
         old = self.stores if settings == self._settings else Stores()
         self.stores, self._settings = Stores(), settings
-        shelves = [cache for cache in old.shelves if cache.file.is_current()]
-        return shelves, old.seeks if old.seeks and old.seeks.is_current() else None, old.seek_share
+        pixel_caches = [cache for cache in old.pixel_caches if cache.file.is_current()]
+        return (
+            pixel_caches,
+            old.seeks if old.seeks and old.seeks.is_current() else None,
+            old.seek_share,
+        )
 
     def _open_downloads(self, remotes: "_RemoteFiles", allocator: CacheAllocator) -> Stores:
         settings = allocator.settings
@@ -92,7 +99,7 @@ class CachePolicy:
         return Stores(downloads=downloads, versions=versions)
 
     def _group_sizes(self, remotes: "_RemoteFiles") -> tuple[int, int]:
-        sizes = (e.file_size for e in self.needs if remotes.pixels.keys() & e.branches)
+        sizes = (e.file_size for e in self.estimates if remotes.pixels.keys() & e.branches)
         size = max(sizes, default=0)
         most = min(_GROUP_BYTES // size + 1, _LARGEST_GROUP) if size else _FIRST_GROUP
         return min(_FIRST_GROUP, most), most
@@ -101,11 +108,11 @@ class CachePolicy:
         self, plan: Plan, kept: list[PixelCache], taken: int, allocator: CacheAllocator
     ) -> list[PixelCache]:
         have = {cache.branches for cache in kept}
-        missing = [estimate for estimate in self.needs if estimate.branches not in have]
+        missing = [estimate for estimate in self.estimates if estimate.branches not in have]
         try:
             if allocator.settings.budget == 0:
                 raise DeclinedError("cache=False")
-            if not self.needs:
+            if not self.estimates:
                 raise DeclinedError(_why_nothing_to_store(plan))
             taken += sum(cache.file.limit for cache in kept)
             return allocator.allocate_pixels(missing, taken) if missing else []
@@ -114,14 +121,16 @@ class CachePolicy:
             return []
 
     def _open_seek_points(
-        self, shelves: list[PixelCache], allocator: CacheAllocator
+        self, pixel_caches: list[PixelCache], allocator: CacheAllocator
     ) -> tuple[CacheFile | None, float]:
         """Only JPEGs whose pixels will not all be cached gain from seek points."""
-        limits = {cache.branches: cache.file.limit for cache in shelves if cache.file.is_writable}
-        missing = [e for e in self.needs if e.jpeg_bytes and limits.get(e.branches, 0) < e.size]
+        limits = {
+            cache.branches: cache.file.limit for cache in pixel_caches if cache.file.is_writable
+        }
+        missing = [e for e in self.estimates if e.jpeg_bytes and limits.get(e.branches, 0) < e.size]
         try:
             if reason := _core.why_no_seek_points():
-                raise DeclinedError(reason if any(e.prefix.reader for e in self.needs) else "")
+                raise DeclinedError(reason if any(e.prefix.reader for e in self.estimates) else "")
             if not missing:
                 raise DeclinedError("")
             return allocator.allocate_seek_points(missing)
@@ -189,13 +198,13 @@ class _RemoteFiles:
 
 
 def _locations(pixels: FilePixels) -> Iterator[str]:
-    if isinstance(pixels, MemberPixels):
+    if isinstance(pixels, TarPixels):
         return map(pixels.shards.__getitem__, np.unique(pixels.numbers).tolist())
     return map(pixels.location, range(len(pixels)))
 
 
 def _total_size(pixels: FilePixels, versions: ObjectVersions) -> int:
-    if isinstance(pixels, MemberPixels):
+    if isinstance(pixels, TarPixels):
         return int(pixels.places[:, 1].sum())
     keys = np.fromiter(map(location_key, _locations(pixels)), np.uint64)
     return int(versions.sizes_of(keys).sum())
@@ -203,7 +212,7 @@ def _total_size(pixels: FilePixels, versions: ObjectVersions) -> int:
 
 def _source_name(pixels: FilePixels) -> str:
     """Names the source in a way that stays the same when it gains a file or a shard."""
-    if isinstance(pixels, MemberPixels):
-        return re.sub(r"[0-9]+(?=[^/]*$)", "#", public(min(pixels.shards)))
+    if isinstance(pixels, TarPixels):
+        return re.sub(r"[0-9]+(?=[^/]*$)", "#", strip_secrets(min(pixels.shards)))
     ends = min(_locations(pixels)), max(_locations(pixels))
-    return common_start([os.path.dirname(public(end)) for end in ends])
+    return common_start([os.path.dirname(strip_secrets(end)) for end in ends])

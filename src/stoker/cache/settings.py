@@ -24,7 +24,7 @@ class CacheSettings:
         return cls(_parse_budget(cache), _parse_folder(cache_dir))
 
 
-def size_text(count: float) -> str:
+def format_size(count: float) -> str:
     power = sum(count >= 999.5 * 1000**n for n in range(len(_PREFIXES)))
     if not power:
         return f"{count:.0f} bytes"

@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._core import Status
-from stoker.backends.native.group import Group
+from stoker.backends.native.job import Group
 from stoker.backends.native.threads import Threads
-from stoker.cache.prefix import Prefix
+from stoker.cache.keys import Prefix
 from stoker.cache.stores import OpenStores
 from stoker.frontend.nesting import Located, locate
 from stoker.io.sources.pixels import FilePixels, Pixels
-from stoker.io.urls import common_start, is_url, public
+from stoker.io.urls import common_start, is_url, strip_secrets
 from stoker.ir.columns import expand
 from stoker.ir.primitives import Size
 from stoker.ir.program import ProgramBuilder
-from stoker.ops.draft import write_ops
+from stoker.ops.base import write_ops
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan, plan_leaf
 from stoker.rng.draws import BatchDraws, Ints
@@ -57,7 +57,7 @@ class SizeEstimate:
     file_size: int
 
 
-def needs_of(plan: Plan, threads: Threads, stores: OpenStores) -> list[SizeEstimate]:
+def estimate_sizes(plan: Plan, threads: Threads, stores: OpenStores) -> list[SizeEstimate]:
     routes = {branch: r for branch, r in enumerate(plan.routes) if r and r.may_cache}
     reached = {branch: np.zeros(len(route.pixels), bool) for branch, route in routes.items()}
     for branch, _, indices in locate(plan.program.root, np.arange(plan.program.root.length)):
@@ -163,4 +163,4 @@ def _name(images: NDArray[np.uint8]) -> str:
 def _folders(pixels: FilePixels) -> Iterator[str]:
     for index in [*_spread(len(pixels)).tolist(), len(pixels) - 1]:
         with contextlib.suppress(Exception):
-            yield os.path.dirname(public(pixels.location(index)))
+            yield os.path.dirname(strip_secrets(pixels.location(index)))

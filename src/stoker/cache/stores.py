@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from stoker import _core
 from stoker.cache.file import CacheFile
-from stoker.cache.header import empty_size
+from stoker.cache.format import empty_size
+from stoker.cache.keys import Prefix
 from stoker.cache.limits import MemoryWatch
-from stoker.cache.prefix import Prefix
 from stoker.errors import printable
 from stoker.io.versions import NO_VERSIONS, ObjectVersions
 
@@ -54,7 +54,7 @@ class OpenStores:
     """`Stores`, mapped into this process."""
 
     # By leaf dataset.
-    shelves: dict[int, OpenPixelCache] = field(default_factory=dict)
+    pixel_caches: dict[int, OpenPixelCache] = field(default_factory=dict)
     seeks: tuple[_core.Store, float] | None = None
     on_disk: tuple[tuple[Path, _core.Store], ...] = ()
     # By leaf dataset.
@@ -79,7 +79,7 @@ class OpenStores:
 class Stores:
     """A loader's cache files. It can be pickled for a worker, which then maps the same files."""
 
-    shelves: tuple[PixelCache, ...] = ()
+    pixel_caches: tuple[PixelCache, ...] = ()
     seeks: CacheFile | None = None
     # The part of a file's size that its seek points may take.
     seek_share: float = 0
@@ -90,7 +90,7 @@ class Stores:
 
     @property
     def files(self) -> list[CacheFile]:
-        files = [own.file for own in self.shelves + self.downloads]
+        files = [own.file for own in self.pixel_caches + self.downloads]
         return [*files, self.seeks] if self.seeks else files
 
     def open(self, prefixes: Sequence[Prefix | None]) -> OpenStores:
@@ -101,11 +101,11 @@ class Stores:
         """
         stores = {file: store for file in self.files if (store := file.store())}
         floors = {file: file.floor for file in stores if file.floor is not None}
-        shelves = {
+        pixel_caches = {
             branch: OpenPixelCache(
                 stores[cache.file], len(cache.prefix.ops), cache.channels, prefix.keeps_metadata
             )
-            for cache in self.shelves
+            for cache in self.pixel_caches
             if cache.file in stores
             for branch, prefix in enumerate(prefixes)
             if branch in cache.branches and prefix and cache.prefix.leads_to(prefix)
@@ -117,7 +117,7 @@ class Stores:
             for branch in own.branches
         }
         return OpenStores(
-            shelves=shelves,
+            pixel_caches=pixel_caches,
             seeks=(stores[self.seeks], self.seek_share) if self.seeks in stores else None,
             on_disk=tuple((file.path, store) for file, store in stores.items() if file.path),
             downloads=downloads,

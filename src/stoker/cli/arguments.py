@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from stoker.cli.output import progress
-from stoker.tools.check.subject import IMAGES_FLAGS, Subject, open_dataset
+from stoker.tools.check.dataset import IMAGES_FLAGS, OpenedDataset, open_dataset
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -61,7 +61,7 @@ def add_data_flags(command: argparse.ArgumentParser) -> None:
     table.add_argument("--encoding", metavar="NAME", help="that of its text, such as cp1251")
 
 
-def open_data(options: argparse.Namespace, *, allow_missing: bool = False) -> Subject:
+def open_data(options: argparse.Namespace, *, allow_missing: bool = False) -> OpenedDataset:
     with data_options(options) as given, progress("listing", None):
         return open_dataset(options.data, given, allow_missing=allow_missing)
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from stoker.cache.folder import Entry, entries
-from stoker.cache.header import Label
-from stoker.cache.settings import size_text
+from stoker.cache.disk import ListedCache, list_caches
+from stoker.cache.format import CacheLabel
+from stoker.cache.settings import format_size
 from stoker.cli.arguments import Commands
 from stoker.cli.output import ExitCode, print_json
 from stoker.errors import printable
@@ -37,11 +37,11 @@ def add_cache(commands: Commands) -> argparse.ArgumentParser:
 def _run(options: argparse.Namespace) -> ExitCode:
     if not options.folder.is_dir():
         raise ValueError(f"{options.folder} is not a folder. Name the loader's cache_dir.")
-    found = list(entries(options.folder))
+    found = list(list_caches(options.folder))
     if found and not options.json:
         print(table([("file", "size", "written", "samples", "holds", "of"), *map(_row, found)]))
     counted = list(filter(_delete, found)) if options.clear else found
-    total = size_text(sum(entry.size for entry in counted))
+    total = format_size(sum(entry.size for entry in counted))
     if options.json:
         print_json({"caches": map(_as_json, found), "cleared": options.clear})
     elif not found:
@@ -54,7 +54,7 @@ def _run(options: argparse.Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _delete(entry: Entry) -> bool:
+def _delete(entry: ListedCache) -> bool:
     """Returns False for another user's file, which stays."""
     try:
         if entry.is_readable:
@@ -66,9 +66,9 @@ def _delete(entry: Entry) -> bool:
     return entry.is_readable
 
 
-def _row(entry: Entry) -> tuple[str, ...]:
+def _row(entry: ListedCache) -> tuple[str, ...]:
     written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified))
-    start = entry.path.name, size_text(entry.size), written
+    start = entry.path.name, format_size(entry.size), written
     if not entry.is_readable:
         return *start, "", "private to another user", ""
     if entry.header is None:
@@ -77,7 +77,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
     return *start, f"{entry.header.counters.records:,}", _contents_text(label), label.source
 
 
-def _as_json(entry: Entry) -> dict[str, Any]:
+def _as_json(entry: ListedCache) -> dict[str, Any]:
     header = entry.header
     return {
         "path": str(entry.path.absolute()),
@@ -89,5 +89,5 @@ def _as_json(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _contents_text(label: Label) -> str:
+def _contents_text(label: CacheLabel) -> str:
     return f"{label.kind} after {label.steps}" if label.steps else label.kind

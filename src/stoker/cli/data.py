@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stoker.cli.arguments import Commands, add_data, open_data, positive
 from stoker.cli.output import ExitCode, OutputFile, print_json, print_message, progress
-from stoker.datasets.stats import gather, normalize_line
+from stoker.datasets.stats import compute_stats, normalize_line
 from stoker.errors import printable
 from stoker.tools.check import page, preview, terminal
 from stoker.tools.check.results import ClassBalance, check_dataset
@@ -66,7 +66,7 @@ def _run_stats(options: argparse.Namespace) -> ExitCode:
         print_message(f"warning: {warning}")
     try:
         with progress("measuring", len(data)) as advance:
-            result = gather(data.dataset, advance)
+            result = compute_stats(data.dataset, advance)
     except Exception as error:
         error.add_note("stoker check lists all the files that cannot be read.")
         raise

@@ -14,7 +14,7 @@ from PIL import ImageMode
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import CarefulReader
 from stoker.io.sources.strings import PackedStrings
-from stoker.io.urls import as_given, public
+from stoker.io.urls import decode_location, strip_secrets
 from stoker.rng.draws import Ints
 
 _CHANNEL_COUNTS = (1, 2, 3, 4)
@@ -27,7 +27,7 @@ def make_pixels(
     if isinstance(images, str | bytes | os.PathLike):
         raise TypeError(
             "Images takes a list of paths or an array, but got the one path "
-            f"{public(as_given(images))!r}. Use Images.from_folder, Images.from_table or "
+            f"{strip_secrets(decode_location(images))!r}. Use Images.from_folder, Images.from_table or "
             "Images.from_tar, or put the path in a list."
         )
     if not isinstance(images, PackedStrings):
@@ -80,7 +80,7 @@ def _check_path(entry: Any, position: int) -> str:
         is_image = hasattr(entry, "__array_interface__") or isinstance(entry, torch.Tensor)
         way_out = "Join images of one size with numpy.stack." if is_image else "Leave it out."
         raise TypeError(f"image {position} is a {type(entry).__name__}, not a path. {way_out}")
-    return as_given(entry)
+    return decode_location(entry)
 
 
 def _arrange_array(array: NDArray[Any], mode: str | None, layout: str | None) -> ArrayPixels:

@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stoker.errors import printable
-from stoker.io.fetchers import Errands
+from stoker.io.concurrency import RequestGroup
 from stoker.io.sources import depth
 from stoker.io.sources.depth import FULL_BITS, FULL_WHITE
 from stoker.io.sources.pixels import ArrayPixels, FilePixels
@@ -146,7 +146,7 @@ def _inspect_file(pixels: FilePixels, formats: set[str | None], row: int) -> _De
                 return None
             deep = depth.read_deep(image, file)
             declared = depth.significant_bits(file) if image.format == "PNG" else None
-        if deep.top is None and deep.values.min() >= 0:
+        if deep.white is None and deep.values.min() >= 0:
             return _measure(pixels.name(row), deep.values, declared)
     return None
 
@@ -155,12 +155,12 @@ def _inspect_remote(
     look: Callable[[int], _DeepImage | None], rows: list[int]
 ) -> Iterator[_DeepImage | None]:
     for some in (rows[:_FETCHED_FIRST], rows[_FETCHED_FIRST:]):
-        fetches = Errands()
+        fetches = RequestGroup()
         try:
             asked = [fetches.submit(look, row) for row in some]
             futures.wait(asked, _FETCH_TIMEOUT_SECONDS)
         finally:
-            fetches.abandon()
+            fetches.cancel()
         seen = [future.result() for future in asked if not future.exception()]
         if not any(seen):
             return

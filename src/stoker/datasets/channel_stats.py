@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.flight import Flight
-from stoker.backends.native.group import Group
+from stoker.backends.native.job import Group
+from stoker.backends.native.pending import Flight
 from stoker.backends.native.threads import Threads
 from stoker.errors import add_context, printable
 from stoker.frontend.nesting import Located, locate
@@ -24,8 +24,8 @@ from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.sources import path_in
 from stoker.frontend.walk import attributes_of
 from stoker.ir.primitives import Moments
-from stoker.ops.draft import Fixed
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Fixed
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan
 from stoker.runtime.counters import Counters

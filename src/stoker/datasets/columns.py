@@ -18,7 +18,7 @@ from stoker.errors import printable
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import Labels
-from stoker.io.urls import public
+from stoker.io.urls import strip_secrets
 from stoker.rng.draws import Ints
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
@@ -45,7 +45,7 @@ def cell_key(text: str) -> Decimal | int | str:
 
 def quoted(text: object) -> str:
     """A cell or a name for a message: short, and safe to print."""
-    text = public(str(text))
+    text = strip_secrets(str(text))
     return f"'{printable(text if len(text) <= 100 else text[:40] + '...' + text[-57:])}'"
 
 

@@ -12,22 +12,21 @@ from stoker.datasets.arrays import make_pixels
 from stoker.datasets.bits import check_array, check_bits, fit_reader
 from stoker.datasets.columns import Columns, Listing
 from stoker.datasets.copies import Transform, check_transform, copy_transform
+from stoker.datasets.folder import list_folder
 from stoker.datasets.labels import class_list, encode
-from stoker.datasets.scan import list_folder
 from stoker.datasets.shards.read import read_shards
-from stoker.datasets.table.options import Options
+from stoker.datasets.table.cells import Options
 from stoker.datasets.table.read import read_table
 from stoker.errors import printable
 from stoker.frontend.torchvision.transforms import name_of
-from stoker.io.sources.pixels import FilePixels, Pixels
+from stoker.io.sources.dataset import BaseImages
+from stoker.io.sources.pixels import FilePixels, Pixels, wrap_if_remote
 from stoker.io.sources.readers import StrPath
-from stoker.io.sources.remote import remote_if_need_be
-from stoker.io.sources.stored import StoredImages
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 from stoker.rng.draws import Ints
 
 
-class Images(StoredImages):
+class Images(BaseImages):
     """Images from paths or an array. A sample is `(image, target)`, or the image if there are none.
 
     Args:
@@ -192,5 +191,5 @@ def _open_pixels(
         check_array(pixels, bits)
         return pixels
     return fit_reader(
-        replace(images, reader=pixels.reader) if is_listed else remote_if_need_be(pixels)
+        replace(images, reader=pixels.reader) if is_listed else wrap_if_remote(pixels)
     )

@@ -7,11 +7,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 from tqdm.auto import tqdm
 
-from stoker import system
 from stoker.datasets.channel_stats import measure
-from stoker.datasets.strata import find_labels, memberships
+from stoker.datasets.splitting.strata import find_labels, memberships
 from stoker.frontend.datasets import lower
 from stoker.rng.generators import seeded
+from stoker.system import resources
 
 _QUIET_SECONDS = 2
 
@@ -40,15 +40,15 @@ def stats(dataset: Any) -> Stats:
         total=len(dataset), desc="stats", unit="image", delay=_QUIET_SECONDS, leave=False
     )
     with progress:
-        result = gather(dataset, progress.update)
+        result = compute_stats(dataset, progress.update)
     print(normalize_line(result))
     return result
 
 
-def gather(dataset: Any, advance: Callable[[int], Any]) -> Stats:
+def compute_stats(dataset: Any, advance: Callable[[int], Any]) -> Stats:
     """Prints nothing. `advance` is told of the images as they are done."""
     with seeded(0):
-        mean, std = measure(lower(dataset), len(dataset), system.cpu_share(), advance)
+        mean, std = measure(lower(dataset), len(dataset), resources.cpu_share(), advance)
     return Stats(mean, std, class_counts(dataset))
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from stoker.order.stream.cursor import Cursor
-from stoker.order.stream.lanes import Lanes, Reading, interleaved
+from stoker.order.stream.lanes import Cursor, Lanes, Reading, interleave
 from stoker.order.stream.source import StreamSource, is_iterable, is_used_up_by_one_pass
 from stoker.rng.generators import seeded
 from stoker.rng.seeds import drawn_pass_seed, file_key, item_seed
@@ -72,7 +71,7 @@ class Stream(StreamSource):
         lanes = range(len(places))[worker::workers] if by_file else range(len(places))
         reading = Reading(self, pass_seed, self.shuffle_buffer, places, lanes, block=8)
         with closing(Lanes(reading)) as reader:
-            entries = interleaved(lanes, reader.fetch)
+            entries = interleave(lanes, reader.fetch)
             for _, entry in entries if by_file else islice(entries, worker, None, workers):
                 sample = entry.value
                 if self.transform is not None:

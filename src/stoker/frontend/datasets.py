@@ -8,9 +8,9 @@ from torch.utils.data import IterableDataset, TensorDataset
 from stoker.frontend.nesting import Leaf, lower_nesting
 from stoker.frontend.pipeline import LeafDataset, Pipeline, Step, UnsupportedError
 from stoker.frontend.sources import lower_source
-from stoker.frontend.stock import has_own_batch_fetch, is_stock, plain_fields
 from stoker.frontend.torchvision.transforms import lower_transform
-from stoker.ops.form import ImageSpec
+from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
+from stoker.ir.spec import ImageSpec
 
 _ANY_LENGTH = 2**62
 
@@ -59,7 +59,7 @@ def _tensors_of(dataset: Any) -> tuple[torch.Tensor, ...]:
     getitem = getattr(type(dataset), "__getitem__", None)
     if getitem is not TensorDataset.__getitem__:
         return ()
-    if is_stock(getitem) and plain_fields(dataset, ["tensors"]):
+    if is_unpatched(getitem) and has_plain_fields(dataset, ["tensors"]):
         tensors = dataset.tensors
         if type(tensors) in (tuple, list) and all(map(_is_table, tensors)):
             return tuple(tensors)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from stoker.frontend.pipeline import Pipeline
-from stoker.frontend.stock import stock_type
 from stoker.frontend.torchvision.registry import RULES
 from stoker.frontend.torchvision.steps import SEQUENCES, flatten
 from stoker.frontend.torchvision.transforms import lower_parts
-from stoker.frontend.walk import Found, find
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.frontend.unpatched import original_type
+from stoker.frontend.walk import PathAndObject, find
+from stoker.ir.spec import ImageSpec, ImageType
 
 _OPENERS = {
     "open",
@@ -21,9 +21,9 @@ _OPENERS = {
 }
 
 
-def held_transforms(program: Pipeline) -> list[Found]:
+def held_transforms(program: Pipeline) -> list[PathAndObject]:
     """The known transforms that unknown code holds, and that the core could speed up."""
-    roots: list[Found] = []
+    roots: list[PathAndObject] = []
     for leaf in program.branches:
         if leaf.obstacle:
             name = "dataset" if leaf.dataset is program.dataset else type(leaf.dataset).__name__
@@ -41,7 +41,7 @@ def decodes_files(dataset: Any) -> bool:
 
 
 def _is_worth_fusing(item: object) -> bool:
-    if stock_type(item) not in RULES and stock_type(item) not in SEQUENCES:
+    if original_type(item) not in RULES and original_type(item) not in SEQUENCES:
         return False
     lowered = (
         lower_parts([part], ImageSpec(ImageType.PIL, 3))[0].lowered for part in flatten(item)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from stoker.frontend.stock import has_own_batch_fetch, is_stock, plain_fields
+from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
 from stoker.rng.draws import Ints
 
 # A branch's number, some rows of a chunk, and their indices in that branch.
@@ -113,8 +113,8 @@ def _is_integer(index: object) -> bool:
 def _is_plain(dataset: object, kind: Any, fields: tuple[str, ...]) -> bool:
     return (
         getattr(type(dataset), "__getitem__", None) is kind.__getitem__
-        and is_stock(kind.__getitem__)
-        and plain_fields(dataset, fields)
+        and is_unpatched(kind.__getitem__)
+        and has_plain_fields(dataset, fields)
         and not has_own_batch_fetch(dataset)
     )
 

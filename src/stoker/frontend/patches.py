@@ -10,7 +10,7 @@ import contextlib
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import cache, cached_property
 from operator import attrgetter, call, itemgetter
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -20,19 +20,20 @@ import numpy as np
 import PIL
 import torch
 import torchvision
-from PIL import Image
+from PIL import Image, _imaging
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import _utils as v2_kernels
 
-from stoker.frontend.stock import homes
-from stoker.frontend.walk import TAPPED
+from stoker.frontend.unpatched import package_folders
+from stoker.frontend.walk import HOOK_TARGET
 from stoker.io import sources
+from stoker.io.sources.pixels import FilePixels
 
 # The search follows the names in the code of these packages.
 _FOLLOWED = PIL, torchvision, sources
 # Of these, it only checks that a function is their own.
 _TRUSTED = torch, np
-_FOLLOWED_FOLDERS, _TRUSTED_FOLDERS = homes(*_FOLLOWED), homes(*_TRUSTED)
+_FOLLOWED_FOLDERS, _TRUSTED_FOLDERS = package_folders(*_FOLLOWED), package_folders(*_TRUSTED)
 _FOLLOWED_NAMES = tuple(f"{package.__name__}." for package in _FOLLOWED)
 # The rest of the standard library decides no pixel, and `warnings.warn` is often replaced.
 _WATCHED_NAMES = (*_FOLLOWED_NAMES, "torch.", "numpy.", "random.")
@@ -45,6 +46,17 @@ _CONSTRUCTORS = "__new__", "__init__"
 _IMPLICIT_METHODS = (*_CONSTRUCTORS, "__call__", "__enter__", "__getitem__", "__array_interface__")
 _CACHED_FUNCTION = type(cache(int))
 _IMAGE_TYPES = Image.Image, torch.Tensor, tv_tensors.Image
+
+# The core reads these formats, or their headers. Each is listed with the ways its files begin.
+_FILE_STARTS = {
+    "JPEG": (
+        b"\xff\xd8\xff\xe0\0\x10JFIF\0\x01\x01\0\0\x01",
+        b"\xff\xd8\xff\xe1\0\x22Exif\0\0MM\0*",
+        b"\xff\xd8\xff\xdb\0C\0\x08\x06\x06\x07\x06\x05\x08\x07\x07",
+    ),
+    "PNG": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",),
+}
+_OWN_FORMATS = {name.removesuffix("ImagePlugin").upper() for name in PIL._plugins}
 
 
 class _NamespaceReads:
@@ -62,7 +74,7 @@ class _NamespaceReads:
         return self.found.setdefault(key, self.space[key])
 
 
-class Search:
+class PatchSearch:
     """One search for patches. `replaced` names the first that was found, if any."""
 
     def __init__(self, roots: Iterable[tuple[Any, str]]) -> None:
@@ -94,7 +106,7 @@ class Search:
         )
         self._answers = self._run_probes()
 
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         """Whether the result still holds, because all that the search read is as it was."""
         try:
             return self._run_probes() == self._answers
@@ -175,14 +187,14 @@ class Search:
             self._enter(kernel)
 
 
-_searches: dict[tuple[tuple[Any, str], ...], Search] = {}
+_searches: dict[tuple[tuple[Any, str], ...], PatchSearch] = {}
 
 
-def searched(*roots: tuple[Any, str]) -> Search:
+def find_patches(*roots: tuple[Any, str]) -> PatchSearch:
     """The search from these roots. It is made again only if something that it read has changed."""
     search = _searches.get(roots)
-    if search is None or not search.holds():
-        search = _searches[roots] = Search(roots)
+    if search is None or not search.is_current():
+        search = _searches[roots] = PatchSearch(roots)
     return search
 
 
@@ -220,8 +232,8 @@ def _unwrap(value: Any) -> Any:
             value = value.func
         elif type(value) is property:
             value = value.fget
-        elif type(value) is FunctionType and TAPPED in vars(value):
-            value = vars(value)[TAPPED]
+        elif type(value) is FunctionType and HOOK_TARGET in vars(value):
+            value = vars(value)[HOOK_TARGET]
         else:
             return value
 
@@ -275,3 +287,79 @@ def _definitions(module: str) -> dict[str, CodeType]:
 
 def _inner_code(code: CodeType) -> dict[str, CodeType]:
     return {inner.co_name: inner for inner in code.co_consts if type(inner) is CodeType}
+
+
+def find_replaced_decoder(pixels: FilePixels) -> str | None:
+    """Names the part of Pillow that has been replaced and would decode these files, if any.
+
+    Pillow finds its plug-ins in tables, which following the names in its code does not reach. A
+    plug-in for a format that Pillow lacks replaces nothing.
+    """
+    if replaced := find_patches(*_decoding_roots()).replaced:
+        return replaced
+    if codecs := {"jpeg", "zip"}.intersection(Image.DECODERS):
+        return f"Pillow's {min(codecs)} decoder"
+    for name in _foreign_formats():
+        if taken := next((own for own in _FILE_STARTS if _intercepts(name, own)), None):
+            return f"Pillow's {taken} plug-in"
+        # Pillow would run it, but the cache cannot tell its pixels from those of Pillow's own.
+        if name in _OWN_FORMATS and _has_format(pixels, name):
+            return f"Pillow's {name} plug-in"
+    return None
+
+
+def is_decoding_patched() -> bool:
+    """Checks less than `find_replaced_decoder` does, and is cheap enough to call for each file."""
+    factories = (Image.OPEN.get(name, (None,))[0] for name in _FILE_STARTS)
+    return bool(find_patches(*_decoding_roots()).replaced) or not all(
+        map(is_library_code, factories)
+    )
+
+
+@cache
+def _decoding_roots() -> tuple[tuple[Any, str], ...]:
+    # The plug-ins are imported only now, because importing one registers it, and Pillow asks them
+    # in that order.
+    Image.preinit()
+    from PIL import JpegImagePlugin, PngImagePlugin
+
+    chunks = (name for name in vars(PngImagePlugin.PngStream) if name.startswith("chunk_"))
+    return (
+        (Image, "open"),
+        (Image.Image, "convert"),
+        (_imaging, "jpeg_decoder"),
+        (_imaging, "zip_decoder"),
+        (JpegImagePlugin, "jpeg_factory"),
+        (PngImagePlugin, "PngImageFile"),
+        *((PngImagePlugin.PngStream, name) for name in chunks),
+    )
+
+
+def _foreign_formats() -> Iterator[str]:
+    """The formats whose plug-in has code that is not Pillow's."""
+    for name, (factory, accept) in list(Image.OPEN.items()):
+        methods = vars(factory) if isinstance(factory, type) else {}
+        parts = factory, accept, *(methods.get(n) for n in ("_open", "load", "load_end"))
+        if not all(map(is_library_code, parts)):
+            yield name
+
+
+def _intercepts(name: str, own: str) -> bool:
+    """Whether the plug-in `name` is offered files of the format `own` first, and wants them."""
+    if name == own:
+        return True
+    if name not in Image.ID or (own in Image.ID and Image.ID.index(own) < Image.ID.index(name)):
+        return False
+    accept: Any = Image.OPEN[name][1]
+    try:
+        return accept is None or any(map(accept, _FILE_STARTS[own]))
+    except Exception:
+        return True
+
+
+def _has_format(pixels: FilePixels, name: str) -> bool:
+    endings = tuple(ending for ending, own in Image.EXTENSION.items() if own == name)
+    try:
+        return any(pixels.name(index).lower().endswith(endings) for index in range(len(pixels)))
+    except Exception:
+        return True

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from stoker.frontend.nesting import Node
-from stoker.frontend.stock import stock_type
+from stoker.frontend.unpatched import original_type
 from stoker.io.sources.pixels import Pixels
 from stoker.io.sources.targets import Targets
-from stoker.ops.draft import Op
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
+from stoker.ops.base import Op
 
 Transform = Callable[[Any], Any]
 # The ops that stand for a transform, and what the sample is after them.
@@ -94,7 +94,7 @@ class LeafDataset:
         """Equal for branches whose native parts do the same thing."""
         if self.source is None:
             return None
-        kinds = tuple(stock_type(step.transform) for step in self.steps[: self.off_python])
+        kinds = tuple(original_type(step.transform) for step in self.steps[: self.off_python])
         source, reader = self.source, getattr(self.source.pixels, "reader", None)
         return source.model, reader, source.replaced, source.prelude, self.lowered, kinds
 

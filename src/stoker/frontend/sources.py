@@ -17,7 +17,7 @@ from torchvision.datasets import folder
 from torchvision.datasets.vision import StandardTransform
 
 from stoker.collate import is_plain
-from stoker.frontend.patches import searched
+from stoker.frontend.patches import find_patches, find_replaced_decoder
 from stoker.frontend.pipeline import (
     LeafDataset,
     Lowered,
@@ -26,15 +26,14 @@ from stoker.frontend.pipeline import (
     Transform,
     UnsupportedError,
 )
-from stoker.frontend.plugins import replaced_decoder
-from stoker.frontend.stock import is_stock, plain_fields
+from stoker.frontend.unpatched import has_plain_fields, is_unpatched
+from stoker.io.sources.dataset import TO_FLOAT, BaseImages
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import UnconvertedReader
-from stoker.io.sources.stored import TO_FLOAT, StoredImages
 from stoker.io.sources.targets import IntegerTargets, ObjectTargets, Targets
 from stoker.ir.semantics import Semantics
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.colour import Grayscale, ToRgb
-from stoker.ops.form import ImageSpec, ImageType
 
 Reader = Callable[[Any], tuple[Pixels, Targets | None]]
 _READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
@@ -45,9 +44,9 @@ def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | No
     getitem = getattr(type(dataset), "__getitem__", None)
     for model, (read, fields) in _READERS.items():
         if getitem is vars(model)["__getitem__"]:
-            if not is_stock(getitem):
+            if not is_unpatched(getitem):
                 raise PatchedError(f"{model.__name__}.__getitem__ has been replaced")
-            if not plain_fields(dataset, (*fields, "transform", "target_transform")):
+            if not has_plain_fields(dataset, (*fields, "transform", "target_transform")):
                 raise UnsupportedError("one of its fields is computed by the user's code")
             pixels, targets = read(dataset)
             if targets is not None and len(targets) < len(pixels):
@@ -64,11 +63,11 @@ def _replaced(model: type, pixels: Pixels) -> str | None:
     # The core's pixels reach a Python step through `frombytes`.
     roots: list[tuple[Any, str]] = [(model, "__getitem__"), (Image, "frombytes")]
     if not isinstance(pixels, FilePixels):
-        return searched(*roots).replaced
+        return find_patches(*roots).replaced
     roots.append((type(pixels.reader), "decode"))
-    if model is not StoredImages:
+    if model is not BaseImages:
         roots.append((folder, "default_loader"))
-    return searched(*roots).replaced or replaced_decoder(pixels)
+    return find_patches(*roots).replaced or find_replaced_decoder(pixels)
 
 
 def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]:
@@ -78,7 +77,7 @@ def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]
         if type(dataset) is not StandardTransform:
             raise UnsupportedError("its joint transforms are unknown code")
     transform = dataset.transform
-    if transform is None and model is StoredImages:
+    if transform is None and model is BaseImages:
         transform = TO_FLOAT
     if transform is None and model is datasets.CelebA:
         raise UnsupportedError("without a transform its samples are open files")
@@ -87,7 +86,7 @@ def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]
 
 def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
     mode = None
-    if isinstance(dataset, StoredImages):
+    if isinstance(dataset, BaseImages):
         mode = getattr(getattr(pixels, "reader", None), "mode", dataset._array_mode)
     if mode not in (None, "L", "RGB"):
         raise UnsupportedError(f"the core works on the modes L and RGB, not {mode}")
@@ -103,7 +102,7 @@ def path_in(branch: LeafDataset, index: int) -> object | None:
     try:
         if branch.source is not None and isinstance(branch.source.pixels, FilePixels):
             return branch.source.pixels.path(index)
-        if isinstance(branch.dataset, StoredImages) and isinstance(
+        if isinstance(branch.dataset, BaseImages) and isinstance(
             branch.dataset._pixels, FilePixels
         ):
             return branch.dataset._pixels.path(index)
@@ -207,7 +206,7 @@ def _celeba(dataset: Any) -> tuple[Pixels, Targets]:
     return pixels, _side_by_side(chosen)
 
 
-@_reads(StoredImages, "_pixels", "_labels", "_array_mode")
+@_reads(BaseImages, "_pixels", "_labels", "_array_mode")
 def _stored(dataset: Any) -> tuple[Pixels, Targets | None]:
     pixels = dataset._pixels
     dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
@@ -234,7 +233,7 @@ def _require_pillow_loader(loader: object) -> None:
     by_default = loader is folder.default_loader and torchvision.get_image_backend() == "PIL"
     if not (by_default or loader is folder.pil_loader):
         raise UnsupportedError("its loader is unknown code")
-    if not (is_stock(loader) and is_stock(folder.pil_loader)):
+    if not (is_unpatched(loader) and is_unpatched(folder.pil_loader)):
         raise PatchedError("torchvision's pil_loader has been replaced")
 
 

@@ -27,7 +27,7 @@ _NOT_ENTERED = (
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _DATA = (list, tuple, dict, np.ndarray, torch.Tensor)
 # A hook that only watches the calls of a function has that function under this name.
-TAPPED = "_stoker_tapped"
+HOOK_TARGET = "_stoker_hook_target"
 
 _INSTALLED = re.compile(
     rf"^{re.escape(sysconfig.get_path('stdlib'))}|^<frozen|(site|dist)-packages"
@@ -37,16 +37,20 @@ _READING_METHODS = "__getitem__", "__getitems__", "__iter__", "__call__", "forwa
 _PLAIN_PACKAGES = frozenset(("stoker", "torch", "torchvision", "numpy", "PIL", "typing"))
 
 # An object, after the path that leads to it.
-Found = tuple[str, Any]
-_ListMembers = Callable[[Any], list[Found]]
+PathAndObject = tuple[str, Any]
+_ListMembers = Callable[[Any], list[PathAndObject]]
 
 
-def find(roots: Iterable[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
+def find(
+    roots: Iterable[PathAndObject], is_wanted: Callable[[Any], bool]
+) -> Iterator[PathAndObject]:
     """The outermost wanted objects, each with a path such as `dataset.transform.rng`."""
     return (found for found, is_end in _walk(roots, is_wanted, members_of) if is_end)
 
 
-def find_through_code(roots: list[Found], is_wanted: Callable[[Any], bool]) -> Iterator[Found]:
+def find_through_code(
+    roots: list[PathAndObject], is_wanted: Callable[[Any], bool]
+) -> Iterator[PathAndObject]:
     """Like `find`, but also follows classes, and the modules and functions that methods name."""
     packages = {_package(item) for _, item in roots} - _PLAIN_PACKAGES
     members = functools.partial(_members_through_code, packages)
@@ -58,14 +62,14 @@ def is_installed(function: FunctionType) -> bool:
     return bool(_INSTALLED.search(function.__code__.co_filename))
 
 
-def reachable(roots: Iterable[Found]) -> Iterator[Found]:
+def find_all(roots: Iterable[PathAndObject]) -> Iterator[PathAndObject]:
     """The roots and every object that they hold, nearest first."""
     return (found for found, _ in _walk(roots, lambda _: False, members_of))
 
 
 def _walk(
-    roots: Iterable[Found], is_end: Callable[[Any], bool], members: _ListMembers
-) -> Iterator[tuple[Found, bool]]:
+    roots: Iterable[PathAndObject], is_end: Callable[[Any], bool], members: _ListMembers
+) -> Iterator[tuple[PathAndObject, bool]]:
     queue = deque(roots)
     seen = {id(item): item for _, item in queue}
     while queue and len(seen) < _MAX_OBJECTS:
@@ -86,7 +90,7 @@ def attributes_of(item: object) -> dict[str, Any]:
         return {}
 
 
-def members_of(item: Any) -> list[Found]:
+def members_of(item: Any) -> list[PathAndObject]:
     """The objects that `item` holds, each with what it adds to a path, such as `.rng` or `[0]`."""
     kind = type(item)
     if issubclass(kind, _NOT_ENTERED):
@@ -97,7 +101,7 @@ def members_of(item: Any) -> list[Found]:
         )
         return [(f"[{key!r}]", value) for key, value in pairs if type(key) in (int, str)]
     if kind is FunctionType:
-        return [("", vars(item)[TAPPED])] if TAPPED in vars(item) else _captured(item)
+        return [("", vars(item)[HOOK_TARGET])] if HOOK_TARGET in vars(item) else _captured(item)
     if kind is MethodType:
         return [(".__self__", item.__self__)]
     if kind is functools.partial:
@@ -108,7 +112,7 @@ def members_of(item: Any) -> list[Found]:
     return [(f".{name}", value) for name, value in attributes.items()]
 
 
-def _captured(function: FunctionType) -> list[Found]:
+def _captured(function: FunctionType) -> list[PathAndObject]:
     """What a closure or a lambda refers to, except further functions: those lead into libraries."""
     names = function.__code__.co_names
     values = {f" ({name})": function.__globals__.get(name) for name in names}
@@ -121,11 +125,11 @@ def _package(item: object) -> str:
     return str(owner.__module__).partition(".")[0]
 
 
-def _members_through_code(packages: set[str], item: Any) -> list[Found]:
+def _members_through_code(packages: set[str], item: Any) -> list[PathAndObject]:
     """Of installed code, only that of `packages`, which the roots come from, is followed."""
     kind = type(item)
     if kind is FunctionType:
-        if TAPPED in vars(item):
+        if HOOK_TARGET in vars(item):
             return members_of(item)
         is_followed = not is_installed(item) or _package(item) in packages
         return _named_by(item) if is_followed and _package(item) != "stoker" else _closure_of(item)
@@ -154,7 +158,7 @@ def _is_data(member: object) -> bool:
     return not hasattr(type(member), "__get__") and not issubclass(type(member), type)
 
 
-def _container_entries(item: Any) -> list[Found]:
+def _container_entries(item: Any) -> list[PathAndObject]:
     """The entries of a container or its subclass. A long one counts only if it holds code."""
     kind = next((base for base in (dict, list, tuple) if issubclass(type(item), base)), None)
     if kind is None:
@@ -173,7 +177,7 @@ def _may_draw(item: object) -> bool:
     return callable(item) or any(hasattr(type(item), name) for name in names)
 
 
-def _slots_of(item: Any) -> list[Found]:
+def _slots_of(item: Any) -> list[PathAndObject]:
     found = []
     for kind in type(item).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
@@ -183,7 +187,7 @@ def _slots_of(item: Any) -> list[Found]:
     return found
 
 
-def _named_by(function: FunctionType) -> list[Found]:
+def _named_by(function: FunctionType) -> list[PathAndObject]:
     """A function's closure, its defaults, and the variables of any module that it names."""
     names = _names_in(function.__code__)
     found = [(f" ({name})", function.__globals__.get(name)) for name in names]
@@ -210,7 +214,7 @@ def _is_users_module(module: ModuleType) -> bool:
     return not (isinstance(file, str) and _INSTALLED.search(file))
 
 
-def _closure_of(function: FunctionType) -> list[Found]:
+def _closure_of(function: FunctionType) -> list[PathAndObject]:
     found = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from stoker import _core
 from stoker.errors import printable
 from stoker.io import remote
-from stoker.io.urls import is_url, public
+from stoker.io.urls import is_url, strip_secrets
 
 # The size of a tar's blocks and headers.
 BLOCK = 512
@@ -43,7 +43,7 @@ class _BlobStream(io.BytesIO):
 
 
 @dataclass(frozen=True, repr=False)
-class Fetched(Blob):
+class BytesBlob(Blob):
     """A file whose bytes are in memory already."""
 
     name: str
@@ -76,7 +76,7 @@ class StoredBlob(Blob):
         return self.extract(read_span(self.location, self.span))
 
     def __str__(self) -> str:
-        return public(self.location)
+        return strip_secrets(self.location)
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +105,7 @@ class TarMember(StoredBlob):
         return response[BLOCK:]
 
     def __str__(self) -> str:
-        return f"{public(self.location)}:{self.name}"
+        return f"{strip_secrets(self.location)}:{self.name}"
 
 
 def read_span(location: str, span: range | None) -> bytes:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from stoker.io import fetchers
+from stoker.io import concurrency
 from stoker.io.retries import is_transient
 from stoker.io.urls import WEB, is_chain, scheme_of, schemes_in
 
@@ -50,7 +50,7 @@ def _options(scheme: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     if scheme not in S3:
         return {}
     # Unless the user says otherwise, each request has a connection and botocore retries nothing.
-    connections = fetchers.COUNT + fetchers.MAX_ASYNC_REQUESTS
+    connections = concurrency.MAX_THREADED_REQUESTS + concurrency.MAX_ASYNC_REQUESTS
     client = {"max_pool_connections": connections, "retries": {"total_max_attempts": 1}}
     client |= _user_option(settings, S3, "config_kwargs")
     # With a higher concurrency, s3fs asks for each object's size before reading it.

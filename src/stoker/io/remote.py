@@ -18,13 +18,13 @@ from stoker.io import clients
 from stoker.io.retries import Outage, retry
 from stoker.io.urls import (
     WEB,
+    format_location,
     is_chain,
     is_url,
-    joined,
+    join_url,
     scheme_of,
-    shown,
-    split,
-    without_secrets,
+    scrub_message,
+    split_url,
 )
 
 T = TypeVar("T")
@@ -40,14 +40,14 @@ _filesystems: dict[tuple[int, str, int], Any] = {}
 _outages: defaultdict[str, Outage] = defaultdict(Outage)
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     """What the storage says about an object or a folder."""
 
     name: str
     is_folder: bool
     size: int
     # It changes when the object does, and is 0 if the storage gives no way to tell.
-    stamp: int
+    version: int
 
 
 def read(url: str, span: range | None = None) -> bytes:
@@ -84,20 +84,20 @@ def prepare_async_read(
     )
 
 
-def entry(url: str) -> Entry:
-    def ask(filesystem: Any, path: str) -> Entry:
+def stat(url: str) -> ObjectInfo:
+    def ask(filesystem: Any, path: str) -> ObjectInfo:
         filesystem.invalidate_cache(path)
         return _parse_info(filesystem.info(path))
 
     return _request(url, ask)
 
 
-def entries(folder: str) -> list[Entry]:
+def list_folder(folder: str) -> list[ObjectInfo]:
     """What is directly in a folder now. Over HTTP, that is the page's links, without sizes."""
 
-    def ask(filesystem: Any, path: str) -> list[Entry]:
+    def ask(filesystem: Any, path: str) -> list[ObjectInfo]:
         filesystem.invalidate_cache(path)
-        listed = filesystem.ls(joined(path, "") if is_web(folder) else path, detail=True)
+        listed = filesystem.ls(join_url(path, "") if is_web(folder) else path, detail=True)
         filesystem.invalidate_cache(path)
         # S3 lists the empty object that some tools make to stand for the folder itself.
         found = [_parse_info(info) for info in listed if info["name"].strip("/") != path.strip("/")]
@@ -133,7 +133,7 @@ def _path(filesystem: Any, url: str) -> str:
 
 @functools.lru_cache(4096)
 def _server_and_rest(url: str) -> tuple[str, str]:
-    before, own, after = split(url) if is_url(url) else ("", url, "")
+    before, own, after = split_url(url) if is_url(url) else ("", url, "")
     host = _HOST.match(own)
     if host and own.partition(":")[0].lower() in WEB:
         return before + host[0], own + after
@@ -157,31 +157,31 @@ def _connect(url: str) -> Any:
     try:
         return clients.open_filesystem(url)
     except Exception as error:
-        kind, reason = type(error), printable(without_secrets(str(error), url)).rstrip(".")
+        kind, reason = type(error), printable(scrub_message(str(error), url)).rstrip(".")
     if issubclass(kind, ImportError):
         extra = "s3" if scheme_of(url) in clients.S3 else "remote"
         raise ImportError(
-            f"reading {shown(url)} needs a package that is missing ({reason}). Run pip install "
-            f'"stoker[{extra}]", and install any other that is named here.'
+            f"reading {format_location(url)} needs a package that is missing ({reason}). Run "
+            f'pip install "stoker[{extra}]", and install any other that is named here.'
         )
     raise (ValueError if issubclass(kind, ValueError) else OSError)(
-        f"cannot open {shown(url)} ({reason}). Check the URL."
+        f"cannot open {format_location(url)} ({reason}). Check the URL."
     )
 
 
-def _parse_info(info: Mapping[str, Any]) -> Entry:
+def _parse_info(info: Mapping[str, Any]) -> ObjectInfo:
     known = {key.lower(): value for key, value in info.items() if value is not None}
     tag = next((str(known[key]).strip('"') for key in _TAGS if key in known), None)
     time = next((known[key] for key in _TIMES if key in known), None)
-    size, stamp = int(known.get("size", 0)), 0
+    size, version = int(known.get("size", 0)), 0
     if tag or time:
         # A listing gives a finer time than a single look-up does, and the two must agree.
-        stamp = (
+        version = (
             _core.digest(ascii((size, tag, _whole_seconds(time) if tag else str(time))).encode())
             | 1
         )
     name = info["name"].rstrip("/").rpartition("/")[2]
-    return Entry(name, known.get("type") == "directory", size, stamp)
+    return ObjectInfo(name, known.get("type") == "directory", size, version)
 
 
 def _whole_seconds(time: Any) -> int | str:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from stoker.errors import printable
-from stoker.io.urls import public, shown, without_secrets
+from stoker.io.urls import format_location, scrub_message, strip_secrets
 from stoker.system.thread_pool import sleep
 
 T = TypeVar("T")
@@ -95,15 +95,17 @@ def _explain(error: Exception, url: str, may_recover: bool) -> Exception:
     kind = next((kind for kind in _REFUSALS if isinstance(error, kind)), OSError)
     kind = PermissionError if _is_denial(error) else kind
     if kind is FileNotFoundError and not may_recover:
-        return FileNotFoundError(errno.ENOENT, "there is no such object", public(url))
+        return FileNotFoundError(errno.ENOENT, "there is no such object", strip_secrets(url))
     cause = _unwrap(error)
-    reason = printable(without_secrets(f"{type(cause).__name__}: {cause}", url)).rstrip(".")
+    reason = printable(scrub_message(f"{type(cause).__name__}: {cause}", url)).rstrip(".")
     if may_recover:
         return ConnectionError(
-            f"cannot read {shown(url)}, after trying for {PATIENCE_SECONDS:g} s ({reason}). "
-            "Check the server and the network."
+            f"cannot read {format_location(url)}, after trying for {PATIENCE_SECONDS:g} s "
+            f"({reason}). Check the server and the network."
         )
-    return kind(f"cannot read {shown(url)} ({reason}). Check the URL and your credentials.")
+    return kind(
+        f"cannot read {format_location(url)} ({reason}). Check the URL and your credentials."
+    )
 
 
 def is_transient(error: BaseException) -> bool:

@@ -43,14 +43,14 @@ _MAX_EXTENDED_HEADER, _MAX_PADDING, _MAX_LINK_HOPS = 1 << 20, 16 << 20, 16
 SPARSE, BROKEN_LINK = -1, -2
 
 
-class Found(NamedTuple):
+class TarEntry(NamedTuple):
     name: str
     # Where its header is, which gives the members' order.
     position: int
     offset: int
     size: int = 0
     # The digest of its header, which later shows that the member has not moved.
-    seal: int = 0
+    header_digest: int = 0
 
 
 class _Link(NamedTuple):
@@ -77,7 +77,7 @@ class Tar:
             self._start, self._buffer, within = offset, self._read(span) if span else b"", 0
         return self._buffer[within : within + count]
 
-    def inner(self, member: Found) -> "Tar":
+    def inner(self, member: TarEntry) -> "Tar":
         """Opens a member that is a tar itself. Its offsets count from the member's start."""
         return Tar(
             f"{self._name}:{printable(member.name)}",
@@ -85,7 +85,7 @@ class Tar:
             lambda span: self._read(range(member.offset + span.start, member.offset + span.stop)),
         )
 
-    def files(self) -> Iterator[Found]:
+    def files(self) -> Iterator[TarEntry]:
         """The files in order, and then the links, each with the offset of the file it leads to."""
         hashes, places = array("q"), array("Q")
         links: list[_Link] = []
@@ -100,7 +100,7 @@ class Tar:
         if links:
             yield from _LinkResolver(hashes, places).follow(links)
 
-    def _members(self) -> Iterator[Found | _Link]:
+    def _members(self) -> Iterator[TarEntry | _Link]:
         position, fields, may_end = 0, dict[bytes, bytes](), False
         while (header := self.bytes_at(position, BLOCK)) != _ZEROS:
             # As for GNU tar, the end mark may be missing after a whole member.
@@ -116,13 +116,13 @@ class Tar:
                 self._last_name = text = _normalize(name.decode("utf-8", "surrogateescape"))
                 if kind == _SPARSE or (fields and any(b"GNU.sparse" in key for key in fields)):
                     offset = self._after_sparse_map(header, offset) if kind == _SPARSE else offset
-                    yield Found(text, position, SPARSE)
+                    yield TarEntry(text, position, SPARSE)
                 elif kind in (_HARD_LINK, _SYMBOLIC_LINK):
                     target = fields.get(b"linkpath") or _until_zero(header[_LINK])
                     path = target.decode("utf-8", "surrogateescape")
                     yield _Link(text, position, path, kind == _HARD_LINK)
                 elif kind in _FILES and not name.endswith(b"/") and offset + size <= self._size:
-                    yield Found(text, position, offset, size, _core.digest(header))
+                    yield TarEntry(text, position, offset, size, _core.digest(header))
                 fields, size = {}, 0 if kind in _WITHOUT_CONTENTS else size
             position = offset + -(-size // BLOCK) * BLOCK
         rest = self._size - position
@@ -201,10 +201,10 @@ class _LinkResolver:
         self._places = np.frombuffer(places, np.uint64).reshape(-1, 4)[order]
         self._positions = self._places[:, 0].astype(np.int64)
         # By name, the position of the latest link, and the file or symbolic link that it made.
-        self._links: dict[str, tuple[int, Found | _Link]] = {}
+        self._links: dict[str, tuple[int, TarEntry | _Link]] = {}
 
-    def follow(self, links: list[_Link]) -> Iterator[Found]:
-        made: list[tuple[_Link, Found | _Link | None]] = []
+    def follow(self, links: list[_Link]) -> Iterator[TarEntry]:
+        made: list[tuple[_Link, TarEntry | _Link | None]] = []
         for link in links:
             name = _unpacked_name(link.name)
             # A hard link keeps what its target held then, even if that is replaced later.
@@ -222,15 +222,15 @@ class _LinkResolver:
                 if isinstance(target, _Link):
                     name = _normalize(posixpath.join(posixpath.dirname(name), target.target))
                     target = self._look_up(name.lstrip("/") if link.name[:1] == "/" else name, _END)
-            place = target[2:] if isinstance(target, Found) else (BROKEN_LINK,)
-            yield Found(link.name, link.position, *place)
+            place = target[2:] if isinstance(target, TarEntry) else (BROKEN_LINK,)
+            yield TarEntry(link.name, link.position, *place)
 
-    def _look_up(self, name: str, before: int) -> Found | _Link | None:
+    def _look_up(self, name: str, before: int) -> TarEntry | _Link | None:
         """What `name` holds once the members before position `before` are unpacked."""
         linked_at, linked = self._links.get(name, (-1, None))
         first, end = (self._hashes.searchsorted(hash(name), side) for side in ("left", "right"))
         at = first + self._positions[first:end].searchsorted(before) - 1
-        file = Found(name, *self._places[at].tolist()) if at >= first else None
+        file = TarEntry(name, *self._places[at].tolist()) if at >= first else None
         return file if file and file.position > linked_at else linked
 
 

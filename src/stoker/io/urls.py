@@ -25,18 +25,18 @@ def is_url(location: str) -> bool:
     return "://" in location and _START.match(location) is not None
 
 
-def as_given(location: str | bytes | os.PathLike[str]) -> str:
+def decode_location(location: str | bytes | os.PathLike[str]) -> str:
     """The location as text. A file:// URL becomes its path, which the core reads by itself."""
     return os.fsdecode(location).removeprefix(_FILE)
 
 
-def absolute(location: str | bytes | os.PathLike[str]) -> str:
+def make_absolute(location: str | bytes | os.PathLike[str]) -> str:
     """A location that stays valid when the working directory changes."""
-    text = as_given(location)
+    text = decode_location(location)
     return text if is_url(text) else str(Path(os.path.expanduser(text)).absolute())
 
 
-def public(location: str) -> str:
+def strip_secrets(location: str) -> str:
     """The location without a URL's login and query, either of which can be a credential."""
     if not is_url(location):
         return location
@@ -48,24 +48,24 @@ def _without_web_query(url: str) -> str:
     return url[: link.end()] if link else url
 
 
-def shown(location: str) -> str:
+def format_location(location: str) -> str:
     """The location for a message, with no credentials and no control characters."""
-    return printable(public(location))
+    return printable(strip_secrets(location))
 
 
-def without_secrets(text: str, url: str) -> str:
+def scrub_message(text: str, url: str) -> str:
     """Cleans a library's message about `url`, which may quote any part of it in any spelling."""
     logins = [login[:-1] for login in _LOGIN.findall(url)]
     if _WEB_LINK.search(url):
         # The message may also quote a redirect's query, which is not in `url`.
-        text = _QUERY_IN_TEXT.sub("", _LOGIN.sub("", text.replace(url, public(url))))
+        text = _QUERY_IN_TEXT.sub("", _LOGIN.sub("", text.replace(url, strip_secrets(url))))
     text = _QUERY.sub("", _LOGIN.sub("", text))
     for secret in [*logins, *(login.rpartition(":")[2] for login in logins)]:
         text = text.replace(secret, "...") if secret else text
     return text
 
 
-def split(url: str) -> tuple[str, str, str]:
+def split_url(url: str) -> tuple[str, str, str]:
     """Cuts a URL around the link that has the path.
 
     The three parts are the earlier links of a chain, that link, and its query with any later links.
@@ -83,7 +83,7 @@ def split(url: str) -> tuple[str, str, str]:
 
 def scheme_of(location: str) -> str:
     """The scheme of the link that has the path."""
-    return split(location)[1].partition(":")[0].lower() if is_url(location) else "file"
+    return split_url(location)[1].partition(":")[0].lower() if is_url(location) else "file"
 
 
 def schemes_in(url: str) -> list[str]:
@@ -95,13 +95,13 @@ def is_chain(url: str) -> bool:
     return "::" in url and not _WEB_LINK.match(url)
 
 
-def joined(folder: str, relative: str) -> str:
-    before, own, after = split(folder)
+def join_url(folder: str, relative: str) -> str:
+    before, own, after = split_url(folder)
     return f"{before}{own}{'' if own.endswith('/') else '/'}{relative}{after}"
 
 
 def parent_and_name(url: str) -> tuple[str, str]:
-    before, own, after = split(url)
+    before, own, after = split_url(url)
     scheme, _, path = own.partition("://")
     folder, _, name = path.rstrip("/").rpartition("/")
     return f"{before}{scheme}://{folder}{after}", name

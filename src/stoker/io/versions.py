@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.io import remote
-from stoker.io.fetchers import concurrently
+from stoker.io.concurrency import map_concurrently
 from stoker.io.urls import is_url, parent_and_name
 
 _Uint64s = NDArray[np.uint64]
@@ -33,8 +33,8 @@ class ObjectVersions:
     @classmethod
     def fetch(cls, locations: Iterable[str]) -> "ObjectVersions":
         """An object that cannot be asked about is left out, and so is not cached."""
-        listed = [*concurrently(_ask_by_listing, _group_by_folder(locations))]
-        asked = concurrently(_ask_singly, chain.from_iterable(rest for _, rest in listed))
+        listed = [*map_concurrently(_ask_by_listing, _group_by_folder(locations))]
+        asked = map_concurrently(_ask_singly, chain.from_iterable(rest for _, rest in listed))
         rows = np.concatenate([_rows(filter(None, asked)), *(found for found, _ in listed)])
         return cls(np.ascontiguousarray(rows[np.argsort(rows[:, 0])].T))
 
@@ -72,21 +72,21 @@ def _ask_by_listing(group: tuple[str, list[str]]) -> tuple[_Uint64s, list[str]]:
     if not folder or len(locations) < _WORTH_LISTING:
         return _rows([]), locations
     try:
-        by_name = {info.name: info for info in remote.entries(folder)}
+        by_name = {info.name: info for info in remote.list_folder(folder)}
     except ConnectionError:
         return _rows([]), []
     except OSError:
         return _rows([]), locations
     pairs = ((location, by_name.get(parent_and_name(location)[1])) for location in locations)
-    return _rows((location_key(own), info.stamp, info.size) for own, info in pairs if info), []
+    return _rows((location_key(own), info.version, info.size) for own, info in pairs if info), []
 
 
 def _ask_singly(location: str) -> tuple[int, int, int] | None:
     try:
-        info = remote.entry(location)
+        info = remote.stat(location)
     except OSError:
         return None
-    version = info.stamp if is_url(location) else _core.stamp(location)
+    version = info.version if is_url(location) else _core.stamp(location)
     return location_key(location), version, info.size
 
 

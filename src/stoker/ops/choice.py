@@ -10,7 +10,7 @@ import numpy as np
 from stoker.ir.columns import Column
 from stoker.ir.primitives import Size
 from stoker.ir.program import ProgramBuilder
-from stoker.ops.draft import Op, write_ops
+from stoker.ops.base import Op, write_ops
 from stoker.rng.draws import Draws
 
 Option = tuple[Op, ...]

@@ -10,7 +10,7 @@ from stoker.ir.columns import Column, choose
 from stoker.ir.primitives import Adjust, Blur, Grey, RepeatChannel, Size
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Semantics
-from stoker.ops.draft import Op
+from stoker.ops.base import Op
 from stoker.rng.draws import Draws
 
 

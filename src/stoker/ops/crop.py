@@ -10,7 +10,7 @@ from stoker.ir.columns import Column, any_of, maximum, round_even, take
 from stoker.ir.primitives import AddBorder, Crop, Flip, Size, Transpose
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Padding
-from stoker.ops.draft import Op
+from stoker.ops.base import Op
 from stoker.rng.draws import Draws, Ints
 
 # Left, top, right, bottom.

@@ -8,7 +8,7 @@ import numpy as np
 from stoker.ir.columns import Column, any_of, take
 from stoker.ir.primitives import Copy, Fill, Paste, Size
 from stoker.ir.program import ProgramBuilder
-from stoker.ops.draft import Op
+from stoker.ops.base import Op
 from stoker.ops.resize import BoxSearch
 from stoker.rng.draws import Draws
 

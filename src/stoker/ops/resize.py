@@ -17,7 +17,7 @@ from stoker.ir.columns import (
 from stoker.ir.primitives import Crop, Resample, Size
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Resampling
-from stoker.ops.draft import Op
+from stoker.ops.base import Op
 from stoker.rng.draws import Draws
 
 _TRIES = 10

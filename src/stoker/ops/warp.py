@@ -11,7 +11,7 @@ from stoker.ir.columns import Column, expand, negate, round_even
 from stoker.ir.primitives import Affine, Copy, Point, Rotate, Shift, Size, Warp
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Warping
-from stoker.ops.draft import Op
+from stoker.ops.base import Op
 from stoker.rng.draws import Draws
 
 

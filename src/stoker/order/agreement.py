@@ -21,8 +21,8 @@ from torch.distributed import distributed_c10d
 
 from stoker.order.ranks import has_process_group, process_rank
 from stoker.order.state import State
-from stoker.rng.generators import Library, Snapshot, digest_of, reseed_library
-from stoker.rng.seeds import apart
+from stoker.rng.generators import Library, RngSnapshot, digest_of, reseed_library
+from stoker.rng.seeds import distinct_seed
 
 # How long to wait for the lower ranks, in a real pass and in a dry run.
 _WAIT_SECONDS, _WAIT_SECONDS_IN_A_DRY_RUN = 60.0, 10.0
@@ -89,7 +89,9 @@ class RankAgreement:
         ranks = self._find_lowest_ranks(code, f"epoch {state.epoch}")
         is_own = state.rank == process_rank()[0]
         pairs = zip(state.global_seeds, ranks, strict=True)
-        return GlobalKeys(tuple(SeedKey(apart(seed, 0 if is_own else n), 0) for seed, n in pairs))
+        return GlobalKeys(
+            tuple(SeedKey(distinct_seed(seed, 0 if is_own else n), 0) for seed, n in pairs)
+        )
 
     def _find_lowest_ranks(self, code: RandomCode, question: str) -> list[int]:
         """Returns, by library, the lowest rank whose generator is in the same state as ours."""
@@ -117,7 +119,7 @@ def _keys_from_generators(code: RandomCode, state: State) -> GlobalKeys:
     assert state.pass_seed is not None
     if code.is_in_workers:
         return GlobalKeys.of_lone_process(state.pass_seed)
-    seeds = [apart(digest, state.salt) for digest in _digests(code)]
+    seeds = [distinct_seed(digest, state.salt) for digest in _digests(code)]
     advances = list(Library)
     if not code.has_own_generator:
         seeds[Library.TORCH] = state.pass_seed
@@ -128,7 +130,7 @@ def _keys_from_generators(code: RandomCode, state: State) -> GlobalKeys:
 def _digests(code: RandomCode) -> list[int]:
     if code.is_in_workers:
         return [digest_of(code.generator.get_state().numpy().tobytes())] * len(Library)
-    return list(map(Snapshot().digest, Library))
+    return list(map(RngSnapshot().digest, Library))
 
 
 _POLL_SECONDS = 0.002, 0.05

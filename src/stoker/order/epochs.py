@@ -10,12 +10,12 @@ from torch.utils.data import DistributedSampler
 
 from stoker.order import samplers
 from stoker.order.agreement import GlobalKeys, RankAgreement, fetch_first_ranks_seed
-from stoker.order.choice import Ordering, Pass, Warn
+from stoker.order.ordering import Ordering, Pass, Warn
 from stoker.order.ranks import process_rank
 from stoker.order.sampled import SampledOrder
 from stoker.order.state import Progress, State
 from stoker.rng import seeds
-from stoker.rng.seeds import apart, drawn_pass_seed
+from stoker.rng.seeds import distinct_seed, drawn_pass_seed
 
 _DIGITS = 8
 _MOST_DRAWS = 2048
@@ -64,7 +64,7 @@ class DrawHistory:
         salt = epoch if is_replay or self._is_foreign else self.salt
         draws = (*self.draws, _abbreviate(draw))[:_MOST_DRAWS]
         history = replace(self, draws=draws, drawn_from=generator.initial_seed(), salt=salt)
-        return apart(drawn_pass_seed(draw), epoch * self._is_foreign), history
+        return distinct_seed(drawn_pass_seed(draw), epoch * self._is_foreign), history
 
 
 def _abbreviate(draw: int) -> str:
@@ -282,7 +282,7 @@ class Epochs:
 
     def _begin(self, ordering: Ordering, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
         if ordering.seed is None and ordering.random_code is not None:
-            state = replace(state, global_seeds=[seeds.apart(*key) for key in keys.keys])
+            state = replace(state, global_seeds=[seeds.distinct_seed(*key) for key in keys.keys])
         begun = ordering.begin(state, keys, warn)
         self._loaded, self.latest = None, begun.progress
         return begun

@@ -14,10 +14,9 @@ from stoker.errors import printable, warn
 from stoker.frontend.torchvision.registry import is_v2
 from stoker.frontend.torchvision.transforms import may_move_pixels
 from stoker.per_sample.inputs import Inputs
-from stoker.per_sample.results import Results
 from stoker.per_sample.run import TransformCall, run_step
 from stoker.per_sample.segments import LoweredTransform
-from stoker.per_sample.stack import plain
+from stoker.per_sample.stack import Results, plain
 from stoker.rng.generators import seeded
 
 _buffers = BufferPool()

@@ -16,12 +16,11 @@ from stoker.collate import Allocate
 from stoker.errors import add_context
 from stoker.frontend.torchvision.conversion import KINDS
 from stoker.frontend.torchvision.transforms import name_of
-from stoker.ops.form import ImageType
-from stoker.per_sample.results import Results
+from stoker.ir.spec import ImageType
 from stoker.per_sample.segments import Backend, LoweredTransform, Segment, SegmentResult
-from stoker.per_sample.stack import Stack, plain
+from stoker.per_sample.stack import Results, Stack, plain
 from stoker.rng.draws import Ints
-from stoker.rng.generators import Snapshot
+from stoker.rng.generators import RngSnapshot
 
 
 class TransformCall:
@@ -96,7 +95,7 @@ class TransformCall:
         """Runs the real steps `until` that number, and on while their result cannot be stacked."""
         steps = self._steps
         alike: dict[tuple[int, Hashable], dict[int, Tensor]] = defaultdict(dict)
-        with Snapshot(is_idle=True):
+        with RngSnapshot(is_idle=True):
             for row, value in zip(rows.tolist(), stack.samples(rows), strict=True):
                 position, done = int(stack.positions[row]), first
                 with stack.streams.activate(row):

@@ -13,15 +13,15 @@ from stoker.backends.buffers import BufferPool
 from stoker.backends.interface import Output, TensorSource
 from stoker.backends.render import render
 from stoker.collate import Allocate
-from stoker.frontend.edits import Watch
+from stoker.frontend.changes import TransformWatch
 from stoker.frontend.pipeline import UnsupportedError
 from stoker.frontend.torchvision.steps import flatten, lower_step
 from stoker.ir.columns import expand
 from stoker.ir.primitives import Cast, Size
 from stoker.ir.shapes import MemoryState
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Fixed, Op, build_program
 from stoker.ops.choice import Branching
-from stoker.ops.draft import Fixed, Op, build_program
-from stoker.ops.form import ImageSpec, ImageType
 from stoker.per_sample.stack import Stack, plain
 from stoker.rng.draws import BatchDraws, Ints, Mask
 from stoker.rng.streams import RngStreams
@@ -119,7 +119,7 @@ class LoweredTransform:
     def __init__(self, transform: Any) -> None:
         self.steps = list(flatten(transform))
         self._transform = transform
-        self._watch = Watch(transform)
+        self._watch = TransformWatch(transform)
         self._segments: dict[Hashable, tuple[list[Segment], str]] = {}
 
     def describes(self, transform: Any) -> bool:

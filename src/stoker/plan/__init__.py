@@ -2,9 +2,9 @@
 
 from stoker.plan.dataset import ExecutorKind, Plan, make_plan
 from stoker.plan.device import DeviceWork
+from stoker.plan.leaf import SOURCE_DIFFERS, CachePoint, LeafPlan, Verdicts, plan_leaf
 from stoker.plan.options import Destination, Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs
-from stoker.plan.route import SOURCE_DIFFERS, CachePoint, LeafPlan, Verdicts, plan_leaf
 
 __all__ = [
     "SOURCE_DIFFERS",

@@ -12,12 +12,12 @@ from stoker.frontend.datasets import lower
 from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
-from stoker.ops.form import Copy, ImageSpec, ImageType
+from stoker.ir.spec import Convert, ImageSpec, ImageType
 from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
+from stoker.plan.leaf import LeafPlan, Verdicts, plan_leaf
 from stoker.plan.options import Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs, place_branches
-from stoker.plan.route import LeafPlan, Verdicts, plan_leaf
 
 _SMALL_IMAGE = 1 << 16
 
@@ -77,7 +77,7 @@ class Plan:
             return False
         pixels = route.pixels
         is_small = not isinstance(pixels, FilePixels) and pixels.images[:1].size <= _SMALL_IMAGE
-        return is_small and all(isinstance(op, Copy) for op in route.ops)
+        return is_small and all(isinstance(op, Convert) for op in route.ops)
 
     @cached_property
     def has_targets(self) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from stoker.frontend.pipeline import Lowered
-from stoker.ops.draft import Op
-from stoker.ops.form import Copy, ImageSpec, ImageType
-from stoker.plan.route import LeafPlan
+from stoker.ir.spec import Convert, ImageSpec, ImageType
+from stoker.ops.base import Op
+from stoker.plan.leaf import LeafPlan
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def steps_on_cpu(route: LeafPlan) -> int:
 
 
 def only_converts(ops: tuple[Op, ...]) -> bool:
-    return all(isinstance(op, Copy) for op in ops)
+    return all(isinstance(op, Convert) for op in ops)
 
 
-def forms_of(route: LeafPlan) -> list[ImageSpec]:
+def specs_of(route: LeafPlan) -> list[ImageSpec]:
     """What each step is given, and then the result."""
     assert route.branch.source is not None
     return [route.branch.source.form, *(form for _, form in route.branch.lowered)]
@@ -87,4 +87,4 @@ def _suits_device(step: Lowered, is_held: bool) -> bool:
 def _work_of(route: LeafPlan, is_held: bool) -> DeviceWork:
     count = first_on_device(route, is_held)
     ops = tuple(op for own, _ in route.branch.lowered[count:] for op in own)
-    return DeviceWork(forms_of(route)[count].channels, ops, route.form)
+    return DeviceWork(specs_of(route)[count].channels, ops, route.form)

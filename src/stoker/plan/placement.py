@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from stoker.frontend.pipeline import LeafDataset, Step
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
-from stoker.ops.draft import Op
-from stoker.plan.device import first_on_device, fixed_steps, forms_of, only_converts
+from stoker.ops.base import Op
+from stoker.plan.device import first_on_device, fixed_steps, only_converts, specs_of
+from stoker.plan.leaf import LeafPlan
 from stoker.plan.options import Machine
-from stoker.plan.route import LeafPlan
 
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
 _BATCHED = "batched, with each sample's own draws"
@@ -96,7 +96,7 @@ def _place(
 
 
 def _share_with_device(route: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
-    forms, fixed = forms_of(route), fixed_steps(route)
+    forms, fixed = specs_of(route), fixed_steps(route)
     first, first_if_held = (first_on_device(route, is_held) for is_held in (False, True))
     for position, (placement, (ops, form)) in enumerate(
         zip(native, route.branch.lowered, strict=True)

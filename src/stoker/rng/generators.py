@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from stoker.rng import numpy_state, owned, unseeded
-from stoker.rng.seeds import apart, library_seeds
+from stoker.rng.seeds import distinct_seed, library_seeds
 from stoker.rng.thread_watch import OtherThreads, watch_other_threads
 from stoker.system.forks import register_at_fork
 
@@ -42,7 +42,7 @@ class Library(IntEnum):
     NUMPY = 2
 
 
-class Position(NamedTuple):
+class DrawPosition(NamedTuple):
     """How far a sample's draws have got since its seed."""
 
     # The private generators that made the draws so far. None if the library is still at the seed.
@@ -52,10 +52,10 @@ class Position(NamedTuple):
     words: int = 0
 
 
-START = Position()
+START = DrawPosition()
 
 
-def reseed(seed: int, at: Position = START) -> None:
+def reseed(seed: int, at: DrawPosition = START) -> None:
     """Sets the global generators to position `at` of this seed's streams.
 
     Each is set only once, because another thread would repeat what it drew in between.
@@ -72,7 +72,7 @@ def reseed(seed: int, at: Position = START) -> None:
         move_to(at)
 
 
-def move_to(at: Position) -> None:
+def move_to(at: DrawPosition) -> None:
     """Moves generators that have just been seeded on to a position."""
     if at.torch_generator is not None:
         torch.default_generator.set_state(at.torch_generator.get_state())
@@ -92,9 +92,9 @@ def reseed_library(library: Library, seed: int) -> None:
 
 
 def seed_sample(
-    seed: int, generators: Iterable[tuple[Any, int]] = (), at: Position = START
+    seed: int, generators: Iterable[tuple[Any, int]] = (), at: DrawPosition = START
 ) -> None:
-    """Seeds all that a sample may draw from. Call it inside a `Snapshot`, which undoes it."""
+    """Seeds all that a sample may draw from. Call it inside a `RngSnapshot`, which undoes it."""
     reseed(seed, at)
     _seed_other_generators(seed, generators)
 
@@ -107,7 +107,9 @@ def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
         # A loop that draws at the same time would get the same numbers again, even if the
         # generator had the used seed only for a moment.
         for library in Library:
-            reseed_library(library, apart(seed, uses) if library in _thread.contended else seed)
+            reseed_library(
+                library, distinct_seed(seed, uses) if library in _thread.contended else seed
+            )
     else:
         reseed(seed)
     _seed_other_generators(seed, generators)
@@ -140,16 +142,16 @@ def digest_of(state: bytes) -> int:
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         # The snapshots that have been entered, outermost first.
-        self.snapshots: list[Snapshot] = []
+        self.snapshots: list[RngSnapshot] = []
         # The rest is only used on a background thread.
         # The generators as this thread last left them.
-        self.last_exit: Snapshot | None = None
+        self.last_exit: RngSnapshot | None = None
         # The libraries that the training loop has been seen to draw from.
         self.contended: set[Library] = set()
         # The seeds that the last few calls of `seed_batch` got.
         self.batch_seeds: deque[int] = deque(maxlen=4)
         # States that are still in the generators, and from which only the loop can be drawing.
-        self.idle: tuple[Snapshot, OtherThreads] | None = None
+        self.idle: tuple[RngSnapshot, OtherThreads] | None = None
 
 
 _thread = _ThreadState()
@@ -162,10 +164,10 @@ def _detect_contention() -> None:
     if _thread.idle is not None:
         (saved, others), _thread.idle = _thread.idle, None
         if others.may_have_drawn():
-            _thread.contended |= saved.differences(Snapshot())
+            _thread.contended |= saved.differences(RngSnapshot())
 
 
-class Snapshot:
+class RngSnapshot:
     """The generators' states. As a context manager, it puts them back on exit.
 
     Another thread may draw just after a state is saved, and would repeat those draws from the
@@ -196,7 +198,7 @@ class Snapshot:
         for generator, state in self._owned.values():
             owned.set_state(generator, state)
 
-    def resume(self, at: Position = START) -> None:
+    def resume(self, at: DrawPosition = START) -> None:
         """Restores inside another snapshot, but never to states that the loop may have used."""
         _detect_contention()
         if at.torch_generator is not None:
@@ -213,7 +215,7 @@ class Snapshot:
         """A number that is the same in every process whose generator is in this state."""
         return digest_of(self._bytes(library))
 
-    def differences(self, other: "Snapshot") -> set[Library]:
+    def differences(self, other: "RngSnapshot") -> set[Library]:
         are_same = (
             self._bytes(Library.TORCH) == other._bytes(Library.TORCH),
             self._python == other._python,
@@ -241,12 +243,12 @@ class Snapshot:
             return array("I", self._python[1]).tobytes()
         return numpy_state.to_bytes(self._numpy)
 
-    def __enter__(self) -> "Snapshot":
+    def __enter__(self) -> "RngSnapshot":
         _thread.snapshots.append(self)
         if self._others is not None and self._others.may_have_drawn():
             if _thread.last_exit is None:
                 time.sleep(_FIRST_WATCH_SECONDS)
-            _thread.contended |= self.differences(_thread.last_exit or Snapshot())
+            _thread.contended |= self.differences(_thread.last_exit or RngSnapshot())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -272,7 +274,7 @@ def seeded(seed: int) -> Iterator[None]:
     seed = operator.index(seed)
     if not 0 <= seed < 2**64:
         raise ValueError(f"seeded() takes a seed from 0 to 2**64 - 1, but got {seed}.")
-    with Snapshot():
+    with RngSnapshot():
         seed_sample(seed, owned.all_registered())
         yield
 
@@ -287,8 +289,8 @@ class PrivateStream:
         """
         self._start = start
         self._advances = set(advances)
-        self._first: Snapshot | None = None
-        self._paused: Snapshot | None = None
+        self._first: RngSnapshot | None = None
+        self._paused: RngSnapshot | None = None
         # Whether another thread may have drawn from the stream after it was paused.
         self._may_be_used = False
 
@@ -301,12 +303,12 @@ class PrivateStream:
     def active(self) -> Iterator[None]:
         others = None
         try:
-            with Snapshot():
+            with RngSnapshot():
                 self._resume()
                 try:
                     yield
                 finally:
-                    others, self._paused = watch_other_threads(), Snapshot(is_idle=True)
+                    others, self._paused = watch_other_threads(), RngSnapshot(is_idle=True)
         finally:
             self._may_be_used = others is not None and others.may_have_drawn()
             if self._advances:
@@ -323,7 +325,7 @@ class PrivateStream:
             self._start()
         else:
             reseed(self._start)
-        self._first = Snapshot()
+        self._first = RngSnapshot()
 
     def _advance(self, libraries: set[Library]) -> None:
         self._advances -= libraries

@@ -38,7 +38,7 @@ register_at_fork(
 )
 
 
-class DrawingFrom(TorchFunctionMode):
+class RedirectTorchDraws(TorchFunctionMode):
     """Makes torch's draws use `generator`, on the thread that enters it and on no other."""
 
     def __init__(self, generator: torch.Generator) -> None:
@@ -74,7 +74,7 @@ class _RandomByThread:
 
 
 @contextmanager
-def choosing_with(own: random.Random) -> Iterator[None]:
+def redirect_python_draws(own: random.Random) -> Iterator[None]:
     """Makes v1's RandomChoice and RandomOrder draw from `own` instead of the `random` module."""
     with _swap_lock:
         shared = v1.random

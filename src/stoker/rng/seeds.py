@@ -93,7 +93,7 @@ def owned_seed(sample_seed: int, number: int) -> int:
     return _hash(_Purpose.OWNED, sample_seed, number)
 
 
-def apart(seed: int, number: int) -> int:
+def distinct_seed(seed: int, number: int) -> int:
     """A different seed for each number. For 0 it is `seed` itself."""
     return _hash(_Purpose.APART, seed, number) if number else seed
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker.rng.generators import Position, Snapshot, seed_sample, skip_words
+from stoker.rng.generators import DrawPosition, RngSnapshot, seed_sample, skip_words
 from stoker.rng.seeds import python_generator
 
 
@@ -27,7 +27,7 @@ class RngStreams:
         self.pythons: dict[int, random.Random] = {}
         # For the samples that other code has drawn for. `used` counts from these.
         self._generators: dict[int, torch.Generator] = {}
-        self._snapshots: dict[int, Snapshot] = {}
+        self._snapshots: dict[int, RngSnapshot] = {}
 
     def __len__(self) -> int:
         return len(self._seeds)
@@ -55,8 +55,8 @@ class RngStreams:
         skip_words(int(self.used[row]), generator)
         return generator
 
-    def position(self, row: int) -> Position:
-        return Position(self._generators.get(row), self.pythons.get(row), int(self.used[row]))
+    def position(self, row: int) -> DrawPosition:
+        return DrawPosition(self._generators.get(row), self.pythons.get(row), int(self.used[row]))
 
     def part(self, rows: NDArray[np.int64]) -> "RngStreams":
         """A copy of some samples' streams, numbered from 0."""
@@ -84,7 +84,7 @@ class RngStreams:
         else:
             seed_sample(int(self._seeds[row]), at=self.position(row))
         yield
-        self._snapshots[row] = Snapshot(is_idle=True)
+        self._snapshots[row] = RngSnapshot(is_idle=True)
         self.pythons[row] = _python_at(random.getstate())
         self.adopt(row, torch.default_generator.clone_state())
 

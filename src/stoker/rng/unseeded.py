@@ -29,7 +29,7 @@ _ALBUMENTATIONS_CLASSES = {
 # The steps of a pipeline that the dataset holds share one stream. This gives its number.
 step_numbers = WeakIdKeyDictionary()
 # The scope that is open. Like the global generators, it is shared by all threads.
-current: "Scope | None" = None
+current: "SeedScope | None" = None
 # The classes that have not been imported yet, and so have no hooks.
 _unhooked = dict(_ALBUMENTATIONS_CLASSES)
 
@@ -49,7 +49,7 @@ class _StepGenerators:
         return np.random.default_rng(self._seed)
 
 
-class Scope:
+class SeedScope:
     """One run of the user's code under a seed: a sample, or an iterable's whole pass."""
 
     # How many seeds it has given to generators without one, and to Albumentations' steps.
@@ -112,7 +112,7 @@ def open_scope(seed: int) -> None:
     _hook_entropy()
     if _unhooked and "albumentations" in sys.modules:
         _hook_albumentations()
-    current = Scope(seed)
+    current = SeedScope(seed)
 
 
 class _StepAttribute:

@@ -19,8 +19,8 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from stoker.backends.buffers import allocate_pinned
 from stoker.cache.stores import Stores
 from stoker.collate import is_default
-from stoker.order.choice import Pass
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Pass
 from stoker.order.ranks import is_one_of_several, process_rank
 from stoker.order.stream.order import StreamOrder
 from stoker.order.user_state import borrow

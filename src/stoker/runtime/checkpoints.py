@@ -6,10 +6,9 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from stoker.frontend.identity import identity
-from stoker.frontend.selection import selection_of
-from stoker.order.choice import Ordering, Warn
+from stoker.frontend.identity import identify_dataset, identify_selection
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Warn
 from stoker.order.ranks import process_rank
 from stoker.order.state import Progress, State, other_dataset_error
 from stoker.order.user_state import persistent_states
@@ -27,14 +26,14 @@ class Checkpoints:
     def save(self, epochs: Epochs, ordering: Ordering, place: State | None = None) -> State:
         """`place` is where the loop is, if the pass has been read further."""
         state, dataset = place or epochs.state(ordering), ordering.dataset
-        length, fingerprint = identity(dataset)
+        length, fingerprint = identify_dataset(dataset)
         seed = epochs.apply_shared_seed(ordering).seed
         state = replace(state, seed=seed, dataset_length=length, dataset_fingerprint=fingerprint)
         if epochs.loaded_state(ordering) is not None:
             return state
         under_way = epochs.latest if state.batches else None
         if under_way is None or under_way is not self._selection[0]:
-            self._selection = under_way, selection_of(dataset, ordering.sampler)
+            self._selection = under_way, identify_selection(dataset, ordering.sampler)
         state = replace(
             state, selection=self._selection[1], dataset_states=persistent_states(dataset)
         )
@@ -44,11 +43,13 @@ class Checkpoints:
     def read(self, state: Mapping[str, Any], ordering: Ordering, warn: Warn) -> State:
         """Returns the part of a saved state that holds for this loader."""
         saved, dataset = State.from_dict(state), ordering.dataset
-        length, fingerprint = identity(dataset)
+        length, fingerprint = identify_dataset(dataset)
         is_shared = ordering.shard is not None and ordering.is_own
         is_own = is_shared or saved.rank == process_rank()[0]
         # Each rank may have been given a part of its own.
-        selection = selection_of(dataset, ordering.sampler) if is_own and saved.selection else None
+        selection = (
+            identify_selection(dataset, ordering.sampler) if is_own and saved.selection else None
+        )
         if difference := saved.difference(length, fingerprint, selection):
             if not _is_called_by_lightning():
                 raise other_dataset_error(difference, length == saved.dataset_length)

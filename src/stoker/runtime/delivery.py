@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import distributed
 
-from stoker.order.choice import Warn
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Warn
 from stoker.order.state import Progress, Report
-from stoker.order.stream.cursor import Cursor
+from stoker.order.stream.lanes import Cursor
 from stoker.order.stream.order import StreamOrder
 from stoker.plan import Destination
 from stoker.runtime.batch import Batch, BatchSource, Skipped

@@ -19,16 +19,16 @@ from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.frontend.datasets import lower
-from stoker.frontend.generators import OwnedGenerators
+from stoker.frontend.owned_generators import OwnedGenerators
 from stoker.frontend.walk import find
-from stoker.order.choice import Ordering, Pass
 from stoker.order.chunks import Chunk, ListedOrder, single_batches
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Pass
 from stoker.order.samplers import copy_sampler
 from stoker.order.state import Progress
 from stoker.order.stream.order import StreamOrder
 from stoker.plan import Destination, Plan, PlanOptions
-from stoker.rng.generators import Snapshot
+from stoker.rng.generators import RngSnapshot
 from stoker.rng.owned import GENERATORS, set_state, state_of
 from stoker.runtime.assembly import PassBuilder
 from stoker.runtime.batch import Batch
@@ -278,15 +278,15 @@ def run_batch_transform(destination: Destination, batch: Any) -> Any:
 
 
 @contextmanager
-def generators_restored(*holders: Any) -> Iterator[None]:
+def preserve_generators(*holders: Any) -> Iterator[None]:
     """Restores the global generators on exit, and those that the holders have of their own."""
     owned = find([("", holder) for holder in holders], lambda x: issubclass(type(x), GENERATORS))
-    with Snapshot(), states_restored(generator for _, generator in owned):
+    with RngSnapshot(), preserve_states(generator for _, generator in owned):
         yield
 
 
 @contextmanager
-def states_restored(generators: Iterable[Any]) -> Iterator[None]:
+def preserve_states(generators: Iterable[Any]) -> Iterator[None]:
     with ExitStack() as stack:
         for generator in generators:
             if not isinstance(generator, random.SystemRandom):

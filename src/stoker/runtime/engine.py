@@ -14,7 +14,7 @@ from stoker.frontend.changes import DatasetWatch
 from stoker.plan import Plan, PlanOptions
 from stoker.runtime.batch import Skipped
 from stoker.runtime.counters import Counters
-from stoker.runtime.device.stage import DeviceManager, DevicePlan
+from stoker.runtime.device.manager import DeviceManager, DevicePlan
 from stoker.runtime.planner import plan_pass
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings
 

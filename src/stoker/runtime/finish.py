@@ -11,16 +11,16 @@ from torch.utils.data import get_worker_info
 from stoker.collate import Allocate, is_plain
 from stoker.errors import add_context
 from stoker.plan import Destination
-from stoker.rng.generators import Snapshot, seed_batch
+from stoker.rng.generators import RngSnapshot, seed_batch
 from stoker.rng.owned import all_registered
-from stoker.trees import mapped, moves_itself, tensors_in
+from stoker.trees import map_leaves, moves_itself, tensors_in
 
 _DIMENSIONS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 
 
 def pin_tensors(batch: Any) -> Any:
     """Unlike torch's `pin_memory`, this keeps containers' types and reaches into any object."""
-    return mapped(_pin, batch, moves_itself)
+    return map_leaves(_pin, batch, moves_itself)
 
 
 def _pin(leaf: Any) -> Any:
@@ -38,7 +38,7 @@ def finish_batch(destination: Destination, batch: Any, seed: int) -> Any:
     if destination.transform is None:
         return batch
     devices = {tensor.device for tensor in tensors_in(batch)}
-    with Snapshot(), ExitStack() as stack:
+    with RngSnapshot(), ExitStack() as stack:
         seed_batch(seed, all_registered())
         for device in devices or [destination.device]:
             if device is not None and device.type not in ("cpu", "meta"):
@@ -75,7 +75,7 @@ def seed_device(device: torch.device, seed: int) -> Iterator[None]:
 def apply_memory_format(memory_format: torch.memory_format, batch: Any) -> Any:
     """Tensors with as many axes as the format is for get that format. Most have it already."""
     return (
-        mapped(partial(_convert_format, memory_format), batch)
+        map_leaves(partial(_convert_format, memory_format), batch)
         if memory_format in _DIMENSIONS
         else batch
     )

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from stoker.order.choice import Ordering, Pass
 from stoker.order.epochs import Epochs
+from stoker.order.ordering import Ordering, Pass
 from stoker.order.samplers import SamplerBackup
 from stoker.runtime.assembly import PassBuilder
 from stoker.runtime.engine import Engine
@@ -116,10 +116,10 @@ class PassIterator(_BaseDataLoaderIter):
     def __next__(self) -> Any:
         exiting.begin_work()
         try:
-            exiting.stay_if_exiting()
+            exiting.block_if_exiting()
             return self._next()
         finally:
-            exiting.stay_if_exiting()
+            exiting.block_if_exiting()
             exiting.end_work()
 
     def _next(self) -> Any:

@@ -10,10 +10,10 @@ from torchvision import tv_tensors
 
 from stoker import _core
 from stoker.frontend.datasets import lower
-from stoker.frontend.generators import OwnedGenerators, paths_of_generators
-from stoker.order.choice import Warn
+from stoker.frontend.owned_generators import OwnedGenerators, find_generator_paths
+from stoker.order.ordering import Warn
 from stoker.plan import ExecutorKind, Machine, Plan, PlanOptions, make_plan
-from stoker.runtime.device.stage import DeviceManager
+from stoker.runtime.device.manager import DeviceManager
 from stoker.runtime.selfcheck import check
 
 
@@ -55,7 +55,7 @@ def _warn_of_copied_generators(plan: Plan, warn: Warn) -> None:
     if plan.executor is not ExecutorKind.ITERABLE or not plan.options.num_workers:
         return
     # torch seeds a DataPipe's generators.
-    if not isinstance(dataset, IterDataPipe) and (paths := paths_of_generators(dataset)):
+    if not isinstance(dataset, IterDataPipe) and (paths := find_generator_paths(dataset)):
         warn(
             f"{', '.join(paths[:5])}: each worker has a copy of this random generator, and "
             "stoker leaves them alike, since an iterable may need that to shard itself. For "

@@ -19,9 +19,9 @@ from PIL import Image
 
 from stoker import _core
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.flight import Flight
-from stoker.backends.native.group import Group
 from stoker.backends.native.handoff import strips_of
+from stoker.backends.native.job import Group
+from stoker.backends.native.pending import Flight
 from stoker.backends.native.pieces import Pieces
 from stoker.backends.native.threads import Threads
 from stoker.frontend.pipeline import LeafDataset, PatchedError, Pipeline
@@ -29,7 +29,7 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.targets import as_list
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, plan_leaf
-from stoker.rng.private import DrawingFrom, choosing_with
+from stoker.rng.private import RedirectTorchDraws, redirect_python_draws
 from stoker.rng.seeds import python_generator
 from stoker.runtime.counters import Counters
 from stoker.system.thread_pool import ThreadPool
@@ -134,7 +134,7 @@ def real_outcomes(run: Callable[[int], Any], rows: Iterable[int]) -> dict[int, O
         # The global generators are avoided, because other threads may be drawing from them.
         generator = torch.Generator().manual_seed(seed := int(SEEDS[row]))
         python = python_generator(seed)
-        with DrawingFrom(generator), choosing_with(python):
+        with RedirectTorchDraws(generator), redirect_python_draws(python):
             try:
                 sample = run(row)
             except Exception:

@@ -8,14 +8,14 @@ from typing import Any
 
 from torch.utils import data
 
-from stoker import system
 from stoker.cache.settings import CacheSettings
 from stoker.frontend.torchvision.transforms import name_of
-from stoker.order.choice import Ordering
+from stoker.order.ordering import Ordering
 from stoker.plan import Destination, PlanOptions
 from stoker.plan.worker_init import only_seeds
 from stoker.runtime.executors.iterable import Batching
 from stoker.runtime.workers.pool import WorkerSettings
+from stoker.system import resources
 
 # The arguments that stoker adds to torch's, by name. The user may assign new values at any time,
 # so they are checked whenever they are read.
@@ -70,7 +70,7 @@ def read_plan_options(loader: data.DataLoader[Any], options: Options) -> PlanOpt
     return PlanOptions(
         loader.collate_fn,
         loader._auto_collation,
-        threads or system.cpu_share(),
+        threads or resources.cpu_share(),
         loader.num_workers,
         _skips_errors(loader, options),
         _read_destination(options),

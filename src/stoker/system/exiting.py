@@ -31,7 +31,7 @@ def has_begun() -> bool:
     return _exiting_thread is not None
 
 
-def stay_if_exiting() -> None:
+def block_if_exiting() -> None:
     """Once the exit has begun, this blocks for ever on any thread but the one that runs it."""
     if _exiting_thread not in (None, threading.get_ident()):
         end_work()

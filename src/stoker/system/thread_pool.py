@@ -135,7 +135,7 @@ class TaskGroup:
         future.add_done_callback(self._unfinished.discard)
         return future
 
-    def abandon(self) -> None:
+    def cancel(self) -> None:
         """Fails every unfinished future at once. A running call ends at its next `sleep`."""
         self._cancelled.set()
         for future in self._unfinished.copy():

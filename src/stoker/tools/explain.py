@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from stoker.backends.torch.windows import Place
 from stoker.cache.file import CacheFile
 from stoker.cache.policy import CachePolicy
-from stoker.cache.settings import size_text
+from stoker.cache.settings import format_size
 from stoker.cache.stores import Stores
 from stoker.errors import list_some, printable
 from stoker.frontend.held import decodes_files, held_transforms
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
-from stoker.runtime.device.stage import DevicePlan
+from stoker.runtime.device.manager import DevicePlan
 from stoker.tools.text import table
 
 _BYTES_A_WINDOW = 8 * len(Place)
@@ -92,17 +92,17 @@ def _stand_in_notes(plan: Plan) -> Iterator[str]:
 
 
 def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
-    if not cache.stores.shelves:
+    if not cache.stores.pixel_caches:
         yield f"Cache: no pixels are stored, because {cache.why_no_pixels}."
         return
-    estimates = {estimate.branches: estimate for estimate in cache.needs}
-    for pixels in cache.stores.shelves:
+    estimates = {estimate.branches: estimate for estimate in cache.estimates}
+    for pixels in cache.stores.pixel_caches:
         estimate, file = estimates[pixels.branches], pixels.file
         steps = estimate.steps
         what = f"the pixels after {printable(steps[-1])}" if steps else "decoded images"
         yield (
             f"Cache: {what}, {_location(file)}. It holds {file.records:,} samples in "
-            f"{size_text(file.size)}. {_room_text(file, estimate.count, estimate.size)}"
+            f"{format_size(file.size)}. {_room_text(file, estimate.count, estimate.size)}"
         )
     if asked := counters.recalled + counters.missed:
         yield (
@@ -119,9 +119,9 @@ def _seek_point_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
         )
     elif file:
         yield (
-            f"Seek points: {size_text(file.size)} for {file.records:,} files, {_location(file)}. "
+            f"Seek points: {format_size(file.size)} for {file.records:,} files, {_location(file)}. "
             f"They shortened {counters.sought:,} decodes in the latest epoch."
-            f"{_shortage_text(file, sum(estimate.count for estimate in cache.needs))}"
+            f"{_shortage_text(file, sum(estimate.count for estimate in cache.estimates))}"
         )
     elif cache.why_no_seek_points:
         yield f"Seek points: none, because {cache.why_no_seek_points.rstrip('.')}."
@@ -149,8 +149,8 @@ def _download_notes(stores: Stores) -> Iterator[str]:
 
 
 def _room_text(file: CacheFile, count: int, size: int) -> str:
-    limit = f", of which {size_text(file.limit)} may be kept" if file.limit < size else ""
-    return f"All {count:,} take about {size_text(size)}{limit}.{_shortage_text(file, count)}"
+    limit = f", of which {format_size(file.limit)} may be kept" if file.limit < size else ""
+    return f"All {count:,} take about {format_size(size)}{limit}.{_shortage_text(file, count)}"
 
 
 def _shortage_text(file: CacheFile, count: int) -> str:
@@ -169,11 +169,11 @@ def _device_notes(plan: Plan, device: DevicePlan, counters: Counters) -> Iterato
         writer = "one Triton kernel" if device.uses_kernel else "batched torch operations"
         yield f"Batches are written there by {writer}."
     if device.held:
-        yield f"It holds the dataset in about {size_text(device.held)}, checked each epoch."
+        yield f"It holds the dataset in about {format_size(device.held)}, checked each epoch."
     else:
         yield f"It does not hold the dataset, because {device.why_not_held}."
     if batches := counters.batches_sent:
-        yield f"The latest epoch moved {size_text(counters.bytes_sent / batches)} a batch."
+        yield f"The latest epoch moved {format_size(counters.bytes_sent / batches)} a batch."
 
 
 def _traffic_text(plan: Plan, device: DevicePlan) -> str:
@@ -184,11 +184,11 @@ def _traffic_text(plan: Plan, device: DevicePlan) -> str:
         return f"Finished batches are copied to it, because {_why_finished_on_cpu(plan)}."
     finished = count * device.area * work.form.channels * work.form.dtype.itemsize
     if device.held:
-        moved = f"{size_text(count * _BYTES_A_WINDOW)} of positions"
+        moved = f"{format_size(count * _BYTES_A_WINDOW)} of positions"
     else:
-        moved = f"{size_text(count * device.area * work.channels)} of uint8"
+        moved = f"{format_size(count * device.area * work.channels)} of uint8"
     what = f"A batch of {count:,}" if device.batch_size else "A sample"
-    return f"{what} moves {moved} and its targets, for {size_text(finished)} of finished images."
+    return f"{what} moves {moved} and its targets, for {format_size(finished)} of finished images."
 
 
 def _why_finished_on_cpu(plan: Plan) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from stoker import Images, _core
-from stoker.cache.prefix import key_of
+from stoker.cache.keys import key_of
 from stoker.datasets.columns import TextColumn
-from stoker.datasets.scan import readable_extensions
+from stoker.datasets.folder import readable_extensions
 from stoker.datasets.shards import index
 from stoker.datasets.shards.contents import ShardContents, scan_shard
 from stoker.io.sources.strings import PackedStrings

@@ -12,7 +12,7 @@ from torchvision.datasets.vision import StandardTransform
 
 import stoker
 from stoker import Images, split, split_by_class
-from stoker.datasets.strata import find_labels
+from stoker.datasets.splitting.strata import find_labels
 from stoker.errors import StokerWarning
 from tests.support import Noisy, assert_native, assert_same, cifar, mnist, noise, without_files
 

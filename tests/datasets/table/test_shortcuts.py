@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from stoker.datasets.table import formats, text
-from stoker.datasets.table.options import to_text, to_texts
+from stoker.datasets.table.cells import to_text, to_texts
 from stoker.datasets.table.text import RowLayout
 from tests.tables import NAMES, samples
 

@@ -8,9 +8,9 @@ import pytest
 from torchvision import transforms as T
 
 from stoker import backends
-from stoker.backends.torch import pillow, spatial, writing
+from stoker.backends.torch import passes, pillow, spatial
 from stoker.errors import StokerWarning
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.runtime.device.check import is_close
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
@@ -51,7 +51,7 @@ def test_wrong_colours_move_only_the_dataset_back(device_stream, monkeypatch):
 
 
 def test_a_wrong_gather_moves_only_the_dataset_back(device_stream, monkeypatch):
-    monkeypatch.setattr(writing, "fold_into", lambda positions, extents, border: positions * 0)
+    monkeypatch.setattr(passes, "fold_into", lambda positions, extents, border: positions * 0)
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="gathering batches on cpu gave other values") as caught:
         _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
@@ -61,7 +61,7 @@ def test_a_wrong_gather_moves_only_the_dataset_back(device_stream, monkeypatch):
 @pytest.mark.parametrize("gather", [fail, lambda *arguments: arguments[-1].zero_()])
 def test_torchs_operations_stand_in_for_a_broken_kernel(device_stream, monkeypatch, gather):
     broken = SimpleNamespace(gather=gather)
-    monkeypatch.setitem(sys.modules, "stoker.backends.torch.kernel", broken)
+    monkeypatch.setitem(sys.modules, "stoker.backends.torch.triton_gather", broken)
     monkeypatch.setattr(backends.torch, "kernel", broken, raising=False)
     device_stream.uses_kernel = True
     loader = loader_of(support.cifar(CIFAR))

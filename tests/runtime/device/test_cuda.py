@@ -6,7 +6,7 @@ from torch.utils.data import TensorDataset
 from torchvision.transforms import v2
 
 from stoker.runtime.device import stream as streams
-from stoker.trees import mapped, tensors_in
+from stoker.trees import map_leaves, tensors_in
 from tests import support
 from tests.internals import device_stream_of
 from tests.runtime.device.recipes import (
@@ -25,7 +25,7 @@ CYCLES = 30_000_000
 
 def on_cpu(batches):
     assert all(tensor.is_cuda for tensor in tensors_in(batches))
-    return mapped(torch.Tensor.cpu, batches)
+    return map_leaves(torch.Tensor.cpu, batches)
 
 
 @pytest.mark.parametrize("uses_kernel", [True, False])
@@ -66,7 +66,7 @@ def test_a_slow_consumer_reads_each_batch_after_it_has_dropped_it(photos, own_st
         with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
             for batch in loader_of(device="cuda", **options):
                 torch.cuda._sleep(CYCLES)
-                seen.append(mapped(torch.clone, batch))
+                seen.append(map_leaves(torch.clone, batch))
                 del batch
         torch.cuda.synchronize()
         support.assert_same(on_cpu(seen), list(loader_of(device=None, **options)))
@@ -81,7 +81,7 @@ def test_a_slow_copy_is_waited_for_and_its_buffer_is_left_alone(photos, monkeypa
 
     monkeypatch.setattr(streams.CopyStream, "upload", late)
     for options in loaders(photos):
-        seen = [mapped(torch.clone, batch) for batch in loader_of(device="cuda", **options)]
+        seen = [map_leaves(torch.clone, batch) for batch in loader_of(device="cuda", **options)]
         support.assert_same(on_cpu(seen), list(loader_of(device=None, **options)))
 
 

@@ -19,7 +19,7 @@ triton = pytest.importorskip("triton")
 
 def fresh_kernel():
     """Triton decides whether to interpret a function when that is defined."""
-    spec = importlib.util.find_spec("stoker.backends.torch.kernel")
+    spec = importlib.util.find_spec("stoker.backends.torch.triton_gather")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 
 import stoker
 from stoker.runtime.device import stream as streams
-from stoker.trees import mapped, tensors_in
+from stoker.trees import map_leaves, tensors_in
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, is_held, loader_of
 
@@ -69,7 +69,9 @@ def test_doubles_arrive_as_float32(mps, route):
     options, held = ROUTES[route]
     loader, expected = loader_of(**options), list(loader_of(device=None, **options))
     assert torch.float64 in [tensor.dtype for tensor in tensors_in(expected)]
-    narrowed = mapped(lambda tensor: tensor.to(NARROWER.get(tensor.dtype, tensor.dtype)), expected)
+    narrowed = map_leaves(
+        lambda tensor: tensor.to(NARROWER.get(tensor.dtype, tensor.dtype)), expected
+    )
     support.assert_same(list(loader), narrowed)
     assert is_held(loader) == held
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import stoker
 from stoker.datasets import channel_stats
-from stoker.tools.check import census
+from stoker.tools.check import scan as census
 from tests.commands import as_json, put
 from tests.support import REAL_DATA, jpeg_bytes, needs_real_data, noise, picture
 

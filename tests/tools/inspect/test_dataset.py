@@ -7,7 +7,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision import models, transforms
 from torchvision.transforms import v2
 
-from stoker.tools.inspect.meaning import (
+from stoker.tools.inspect.dataset import (
     Normalisation,
     class_names,
     declared_class_ids,

@@ -18,5 +18,5 @@ BRIEF = timing.Limits(
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     """A fixed few samples and repeats, on a machine that seems to have four CPUs."""
-    monkeypatch.setattr("stoker.system.cpu_share", lambda: 4)
+    monkeypatch.setattr("stoker.system.resources.cpu_share", lambda: 4)
     monkeypatch.setattr(timing, "LIMITS", BRIEF)

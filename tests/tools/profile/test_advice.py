@@ -130,7 +130,7 @@ def test_the_advised_cache_holds_every_image(photos):
 
 
 def test_what_does_not_fit_in_memory_goes_to_a_disk(photos, monkeypatch):
-    monkeypatch.setattr("stoker.system.available_memory", lambda: 10_000)
+    monkeypatch.setattr("stoker.system.resources.available_memory", lambda: 10_000)
     advice = advise(made_up(stoker.DataLoader(photos), DECODE, cached=[CACHED]))
     assert advice.arguments.keys() == {"cache", "cache_dir"}
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from stoker.tools.inspect.meaning import Normalisation
+from stoker.tools.inspect.dataset import Normalisation
 from stoker.tools.show import grid
 from stoker.tools.show.cells import Legend, batch_sheet, captions_of
 from stoker.tools.show.grid import Cell, Sheet, draw

@@ -9,7 +9,7 @@ T = TypeVar("T")
 Delivery = Callable[[], Any]
 
 # Small batches share a flight up to this size.
-BYTES_IN_A_FLIGHT = 4 << 20
+BYTES_IN_A_BUFFER = 4 << 20
 # Beyond the flight that is due, one is always under way, and more while they are small.
 _MOST_FLIGHTS_AHEAD = 4
 _MOST_BYTES_AHEAD = 32 << 20
@@ -22,7 +22,9 @@ class _Sized(Protocol):
 S = TypeVar("S", bound=_Sized)
 
 
-def in_flight(flights: Iterator[S], allows_more: Callable[[deque[S]], bool] = bool) -> Iterator[S]:
+def render_ahead(
+    flights: Iterator[S], allows_more: Callable[[deque[S]], bool] = bool
+) -> Iterator[S]:
     def has_room(waiting: deque[S]) -> bool:
         count = len(waiting)
         if count < 2:

@@ -17,7 +17,7 @@ from stoker.backends.native.handoff import is_written_interleaved, sample_of
 from stoker.ir.columns import any_of, expand, item
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
 
 # Less than this is not worth starting another thread for.
 _BYTES_FOR_A_THREAD = 1 << 20

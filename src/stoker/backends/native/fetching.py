@@ -12,10 +12,9 @@ from stoker import _core
 from stoker.backends.native.threads import Threads
 from stoker.cache.stores import OpenStores
 from stoker.io import remote
-from stoker.io.blobs import Fetched, StoredBlob
-from stoker.io.sources.members import MemberPixels
+from stoker.io.blobs import BytesBlob, StoredBlob
+from stoker.io.sources.pixels import RemotePixels, TarPixels
 from stoker.io.sources.readers import File
-from stoker.io.sources.remote import RemotePixels
 from stoker.io.versions import location_key
 from stoker.rng.draws import Ints
 
@@ -50,7 +49,7 @@ class _Download:
             self.store.put(self.key, self.version, contents)
 
 
-class Fetching:
+class RemoteFetcher:
     """A file is tried once from the cache or on an event loop, then on a thread with retries."""
 
     def __init__(self, job: _core.Job, threads: Threads, stores: OpenStores) -> None:
@@ -60,14 +59,14 @@ class Fetching:
         self._tried_once: list[_Download] = []
 
     def begin(
-        self, branch: int, pixels: RemotePixels | MemberPixels, rows: Ints, indices: Ints
+        self, branch: int, pixels: RemotePixels | TarPixels, rows: Ints, indices: Ints
     ) -> None:
         """Starts to fetch these rows, which are the samples `indices` of one leaf dataset."""
-        job, pixel_cache = self._job, self._stores.shelves.get(branch)
+        job, pixel_cache = self._job, self._stores.pixel_caches.get(branch)
         blobs = list(map(pixels.path, indices.tolist()))
         keys = np.array([location_key(blob.location) for blob in blobs], np.uint64)
         versions = self._stores.versions.versions_of(keys)
-        if isinstance(pixels, MemberPixels):
+        if isinstance(pixels, TarPixels):
             identities = np.column_stack([keys, pixels.places[indices]])
             keys = np.array([_core.digest(own.tobytes()) for own in identities], np.uint64)
         job.set_fetched(rows, keys, versions)
@@ -101,7 +100,7 @@ class Fetching:
     def file(self, row: int, original: File) -> File:
         """The row's file for Pillow. Where the bytes are here, it needs no second request."""
         contents = self.contents(row)
-        return original if contents is None else Fetched(str(original), contents)
+        return original if contents is None else BytesBlob(str(original), contents)
 
     def _request(self, downloads: list[_Download]) -> None:
         requests, cached, on_threads = self._threads.requests, [], []

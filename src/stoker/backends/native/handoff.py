@@ -15,7 +15,7 @@ from stoker import _core
 from stoker.ir.columns import Column, item
 from stoker.ir.primitives import Layout
 from stoker.ir.shapes import MemoryState, Strides
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
 
 _PIXELS_IN_A_STRIP = 1 << 20
 

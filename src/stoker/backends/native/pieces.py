@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stoker.backends.native.flight import Flight
-from stoker.backends.native.group import Group
+from stoker.backends.native.job import Group
+from stoker.backends.native.pending import Flight
 from stoker.backends.native.threads import Threads
 from stoker.collate import Allocate
 

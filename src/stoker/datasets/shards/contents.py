@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.datasets.columns import TextColumn
-from stoker.datasets.scan import is_junk, readable_extensions
+from stoker.datasets.folder import is_junk, readable_extensions
 from stoker.datasets.shards.members import (
     FIELD,
     LONGEST_LABEL,
@@ -20,8 +20,8 @@ from stoker.datasets.shards.members import (
     parse_field,
     parse_member,
 )
-from stoker.io.sources.strings import PackedStrings, Packer
-from stoker.io.tar import BROKEN_LINK, SPARSE, Found, Tar
+from stoker.io.sources.strings import PackedStrings, StringPacker
+from stoker.io.tar import BROKEN_LINK, SPARSE, Tar, TarEntry
 from stoker.rng.draws import Ints, Mask
 
 FOLDER = "folder"
@@ -73,7 +73,7 @@ class _MemberColumn:
     """Collects one kind of member, such as .cls, in any order, and then matches them to images."""
 
     def __init__(self) -> None:
-        self._pool, self._known = Packer(), dict[str, int]()
+        self._pool, self._known = StringPacker(), dict[str, int]()
         self._pool.add("")
         self._cells = array("q")
 
@@ -109,7 +109,7 @@ class _MemberColumn:
 class _ShardScanner:
     def __init__(self) -> None:
         self._extensions = readable_extensions()
-        self._names, self._places, self._images = Packer(), array("Q"), array("q")
+        self._names, self._places, self._images = StringPacker(), array("Q"), array("q")
         self._columns: defaultdict[str, _MemberColumn] = defaultdict(_MemberColumn)
         # By extension, the keys of the members that are not images.
         self._others: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
@@ -119,7 +119,7 @@ class _ShardScanner:
     def has_images(self) -> bool:
         return bool(self._images)
 
-    def add(self, tar: Tar, found: Found, outer: Found | None = None) -> None:
+    def add(self, tar: Tar, found: TarEntry, outer: TarEntry | None = None) -> None:
         """`outer` is the member that `tar` is, if it is inside another."""
         name, start = (f"{outer.name}/{found.name}", outer.offset) if outer else (found.name, 0)
         folder, _, base = name.rpartition("/")
@@ -133,7 +133,7 @@ class _ShardScanner:
             self._left_out["sparse" if found.offset == SPARSE else "broken link"] += 1
         elif extension in self._extensions:
             self._names.add(name)
-            self._places.extend((start + found.offset, found.size, found.seal))
+            self._places.extend((start + found.offset, found.size, found.header_digest))
             sample, field, role = parse_field(stem)
             flags = _IS_NOT_JPEG * (extension not in _JPEG) + _IS_NUMBERED * sample.isdigit()
             flags += _IS_AT_TOP * (not folder and "." not in stem)
@@ -151,7 +151,7 @@ class _ShardScanner:
                 if has_room or not own.startswith(FIELD):
                     self._columns[own].add(*cell, text)
 
-    def _cells(self, tar: Tar, found: Found, column: str) -> list[tuple[str, str]]:
+    def _cells(self, tar: Tar, found: TarEntry, column: str) -> list[tuple[str, str]]:
         is_text = column in (".json", ".txt")
         longest = LONGEST_LABEL if is_text or is_named_label(column) else _LONGEST_UNNAMED_LABEL
         if found.size > longest:

@@ -16,17 +16,17 @@ from pathlib import Path
 import numpy as np
 
 from stoker import _core
-from stoker.cache import access
-from stoker.cache.prefix import key_of
+from stoker.cache.keys import key_of
 from stoker.datasets.columns import TextColumn, first_equal, unpack
-from stoker.datasets.scan import readable_extensions
+from stoker.datasets.folder import readable_extensions
 from stoker.datasets.shards.contents import ShardContents, scan_shard
 from stoker.datasets.shards.members import is_plain_text
 from stoker.io import remote
 from stoker.io.blobs import read_span
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.tar import Tar
-from stoker.io.urls import is_url, shown
+from stoker.io.urls import format_location, is_url
+from stoker.system import permissions
 
 VERSION = 1
 # Raise this when a change makes the scan find other things in the same shard. 0.1.0 stored none.
@@ -43,14 +43,14 @@ def load_contents(shard: str) -> ShardContents:
     facts = [stamp, sorted(readable_extensions())]
     state = key_of([*facts, _RULES])
     path = folder() / f"{key_of([VERSION, shard])}.index"
-    access.restrict(path)
+    permissions.restrict(path)
     with contextlib.suppress(OSError):
         stored = path.read_bytes() if stamp else b""
         if contents := from_bytes(stored, state):
             return contents
         if (contents := from_bytes(stored, key_of(facts))) and _is_still_valid(contents):
             return contents
-    contents = scan_shard(Tar(shown(shard), size, partial(read_span, shard)))
+    contents = scan_shard(Tar(format_location(shard), size, partial(read_span, shard)))
     if stamp and _size_and_stamp(shard) == (size, stamp):
         with contextlib.suppress(OSError):
             write_file(path, [to_bytes(contents, state)], overwrite=True)
@@ -111,15 +111,19 @@ def _sections(strings: PackedStrings) -> list[bytes]:
 
 def _size_and_stamp(shard: str) -> tuple[int, int]:
     if is_url(shard):
-        entry = remote.entry(shard)
+        entry = remote.stat(shard)
         if entry.is_folder:
-            raise IsADirectoryError(f'{shown(shard)} is a folder. Add "/*.tar" for the tars in it.')
-        return entry.size, entry.stamp
+            raise IsADirectoryError(
+                f'{format_location(shard)} is a folder. Add "/*.tar" for the tars in it.'
+            )
+        return entry.size, entry.version
     if not os.path.exists(shard):
         raise FileNotFoundError(errno.ENOENT, "there is no such shard; check the path", shard)
     facts = os.stat(shard)
     if not stat.S_ISREG(facts.st_mode):
-        raise ValueError(f"{shown(shard)} is not a regular file, so it cannot be read in place.")
+        raise ValueError(
+            f"{format_location(shard)} is not a regular file, so it cannot be read in place."
+        )
     return facts.st_size, _core.stamp(shard)
 
 
@@ -129,7 +133,7 @@ def write_file(path: Path, chunks: Iterable[bytes], *, overwrite: bool) -> None:
         return
     draft = path.with_suffix(f".{secrets.token_hex(4)}.new")
     try:
-        with access.create(draft) as file:
+        with permissions.create(draft) as file:
             file.writelines(chunks)
         # Another rank may have been quicker, and be reading its copy already.
         if overwrite or not path.exists():

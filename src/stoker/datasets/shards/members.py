@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stoker.datasets.table.options import to_text
+from stoker.datasets.table.cells import to_text
 
 _ANNOTATION = re.compile(
     r"(\w+[_-])?(masks?|seg|segmentation|segmap|semantic|semseg|instances?|panoptic|depth|disparity"

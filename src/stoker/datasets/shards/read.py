@@ -23,10 +23,19 @@ from stoker.datasets.shards.members import FIELD
 from stoker.datasets.shards.targets import find_targets, outside_junk
 from stoker.errors import printable, warn
 from stoker.io import remote
-from stoker.io.fetchers import concurrently
-from stoker.io.sources.members import MemberPixels
+from stoker.io.concurrency import map_concurrently
+from stoker.io.sources.pixels import TarPixels
 from stoker.io.sources.strings import PackedStrings
-from stoker.io.urls import absolute, as_given, is_url, joined, parent_and_name, public, shown, split
+from stoker.io.urls import (
+    decode_location,
+    format_location,
+    is_url,
+    join_url,
+    make_absolute,
+    parent_and_name,
+    split_url,
+    strip_secrets,
+)
 
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 _MOST_SHARDS = 1_000_000
@@ -36,7 +45,7 @@ _QUIET_SECONDS = 2
 
 def read_shards(named: Any, classes: Sequence[Any] | None) -> Listing:
     names, shards = class_list(classes), _list_shards(named)
-    where = public(shards[0]) + (f" and {len(shards) - 1:,} more" if len(shards) > 1 else "")
+    where = strip_secrets(shards[0]) + (f" and {len(shards) - 1:,} more" if len(shards) > 1 else "")
     pixels, columns, left_out = _join_shards(shards, _load_indexes(shards))
     kinds = printable(", ".join(f"{count:,} {kind}" for kind, count in left_out.most_common(8)))
     remark = f"Left out {left_out.total():,} member(s) ({kinds}). " if left_out else ""
@@ -52,7 +61,7 @@ def read_shards(named: Any, classes: Sequence[Any] | None) -> Listing:
         warn(f"{printable(where)}: {remark}Each sample is one image file, stored whole.")
 
     targets = find_targets(pixels, columns, names, printable(where))
-    basenames = PackedStrings.of(public(shard).rpartition("/")[2] for shard in shards)
+    basenames = PackedStrings.of(strip_secrets(shard).rpartition("/")[2] for shard in shards)
     own = filter(None, [TextColumn("shard", basenames, pixels.numbers), targets.splits])
     fields = [
         TextColumn(name.removeprefix(FIELD), column.pool, column.entries)
@@ -81,8 +90,8 @@ def _list_shards(shards: Any) -> list[str]:
             )
     if not patterns:
         raise ValueError("the list of shards is empty. Check how it was made.")
-    names = (name for pattern in patterns for name in _expand_braces(as_given(pattern)))
-    return [absolute(shard) for name in names for shard in _expand_wildcards(name)]
+    names = (name for pattern in patterns for name in _expand_braces(decode_location(pattern)))
+    return [make_absolute(shard) for name in names for shard in _expand_wildcards(name)]
 
 
 def _expand_braces(pattern: str) -> list[str]:
@@ -98,19 +107,23 @@ def _expand_braces(pattern: str) -> list[str]:
         # Braces that do not pair up are part of a name.
         return [pattern]
     if max(count, len(names)) > _MOST_SHARDS:
-        raise ValueError(f"{shown(pattern)} names over {_MOST_SHARDS:,} shards. Check it.")
+        raise ValueError(
+            f"{format_location(pattern)} names over {_MOST_SHARDS:,} shards. Check it."
+        )
     return names
 
 
 def _expand_wildcards(name: str) -> list[str]:
     """A folder stands for the tars in it."""
     if is_url(name):
-        is_folder = split(name)[1].endswith("/")
+        is_folder = split_url(name)[1].endswith("/")
         folder, last = (name, "*.tar") if is_folder else parent_and_name(name)
         if "*" not in last:
             return [name]
-        files = (e.name for e in remote.entries(folder) if not (e.is_folder or e.name[0] == "."))
-        found = [joined(folder, file) for file in fnmatch.filter(files, last)]
+        files = (
+            e.name for e in remote.list_folder(folder) if not (e.is_folder or e.name[0] == ".")
+        )
+        found = [join_url(folder, file) for file in fnmatch.filter(files, last)]
     elif os.path.isdir(path := os.path.expanduser(name)):
         found = glob.glob(os.path.join(glob.escape(path), "*.tar"))
     elif os.path.exists(path) or glob.escape(path) == path:
@@ -119,7 +132,7 @@ def _expand_wildcards(name: str) -> list[str]:
         found = glob.glob(path, recursive=True)
     if not found:
         raise FileNotFoundError(
-            f"there are no tars at {shown(name)}. Check the pattern, or use Images.from_folder "
+            f"there are no tars at {format_location(name)}. Check the pattern, or use Images.from_folder "
             "for images that are not packed."
         )
     return sorted(found)
@@ -127,15 +140,15 @@ def _expand_wildcards(name: str) -> list[str]:
 
 def _load_indexes(shards: list[str]) -> list[ShardContents]:
     # On a local disk the work is Python's, and threads would only get in each other's way.
-    each = (concurrently if any(map(is_url, shards)) else map)(load_contents, shards)
+    each = (map_concurrently if any(map(is_url, shards)) else map)(load_contents, shards)
     return list(tqdm(each, "indexing", len(shards), False, unit="shard", delay=_QUIET_SECONDS))
 
 
 def _join_shards(
     shards: list[str], parts: list[ShardContents]
-) -> tuple[MemberPixels, dict[str, TextColumn], Counter[str]]:
+) -> tuple[TarPixels, dict[str, TextColumn], Counter[str]]:
     counts = [len(part.names) for part in parts]
-    pixels = MemberPixels(
+    pixels = TarPixels(
         PackedStrings.joined([part.names for part in parts]),
         shards=tuple(shards),
         numbers=np.repeat(np.arange(len(parts), dtype=np.int32), counts),

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stoker.datasets.columns import TextColumn, listed
+from stoker.datasets.folder import is_junk
 from stoker.datasets.labels import class_ids, class_key
 from stoker.datasets.layout import (
     Folders,
@@ -22,7 +23,6 @@ from stoker.datasets.layout import (
     name_words,
     split_kind,
 )
-from stoker.datasets.scan import is_junk
 from stoker.datasets.shards.contents import FOLDER
 from stoker.datasets.shards.member_labels import (
     WITHOUT_LABELS,
@@ -36,10 +36,10 @@ from stoker.datasets.shards.member_labels import (
 )
 from stoker.datasets.shards.members import CAPTION, UNREAD, is_named_label
 from stoker.errors import printable
-from stoker.io.sources.members import MemberPixels
+from stoker.io.sources.pixels import TarPixels
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets
-from stoker.io.urls import public
+from stoker.io.urls import strip_secrets
 from stoker.rng.draws import Ints
 
 _ENDING = re.compile(r"\.tar$", re.IGNORECASE)
@@ -55,7 +55,7 @@ Classes = list[Any] | None
 
 
 def find_targets(
-    pixels: MemberPixels, columns: dict[str, TextColumn], classes: Classes, where: str
+    pixels: TarPixels, columns: dict[str, TextColumn], classes: Classes, where: str
 ) -> ShardTargets:
     """`classes=[]` says that there are none: texts stay texts, and other labels are not read."""
     members = {name: own for name, own in sorted(columns.items()) if _may_be_labels(own)}
@@ -160,7 +160,7 @@ def _from_other_members(
 
 
 def _from_places(
-    pixels: MemberPixels, folders: TextColumn, classes: list[Any] | None, where: str
+    pixels: TarPixels, folders: TextColumn, classes: list[Any] | None, where: str
 ) -> ShardTargets:
     """Takes classes and splits from where the images are: in which folder, or in which tar."""
     tars, paths, codes = _list_places(pixels, folders)
@@ -203,14 +203,12 @@ def _are_classes(folders: list[str], tars: list[str], classes: list[Any] | None)
     return all(folders) and not all(map(_is_shard, stems))
 
 
-def _list_places(
-    pixels: MemberPixels, folders: TextColumn
-) -> tuple[list[str], list[Folders], Ints]:
+def _list_places(pixels: TarPixels, folders: TextColumn) -> tuple[list[str], list[Folders], Ints]:
     """Lists each pair of a tar and a folder with images, and gives each row its pair's number."""
     paths, codes = _split_folders(folders)
     both = pixels.numbers.astype(np.int64) * len(paths) + codes
     pairs, codes = np.unique(both, return_inverse=True)
-    shards, tars, inside = list(map(public, pixels.shards)), [], []
+    shards, tars, inside = list(map(strip_secrets, pixels.shards)), [], []
     for shard, number in (divmod(pair, len(paths)) for pair in pairs.tolist()):
         path = paths[number]
         inner = [level for level, name in enumerate(path) if name.lower().endswith(".tar")][:1]

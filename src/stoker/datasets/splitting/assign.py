@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from stoker.datasets.strata import Memberships
-from stoker.order.own import permutation
+from stoker.datasets.splitting.strata import Memberships
+from stoker.order.shuffle import permutation
 from stoker.rng.draws import Ints
 from stoker.rng.seeds import split_seed
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from stoker.datasets.columns import NUMBER, listed, name_key, quoted
 from stoker.datasets.labels import class_ids, class_key, pack_pairs, sorted_classes
+from stoker.datasets.table.cells import MOST_CLASSES, Options, is_list, parse_list
 from stoker.datasets.table.grid import Grid, TableColumn, TableSource
-from stoker.datasets.table.options import MOST_CLASSES, Options, is_list, parse_list
 from stoker.datasets.table.roles import means_class, means_several
 from stoker.errors import warn
 from stoker.io.sources.targets import Labels, MultiHotTargets, RowTargets

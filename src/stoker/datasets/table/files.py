@@ -11,8 +11,8 @@ from urllib import parse
 
 from stoker.datasets.columns import TextColumn
 from stoker.io import remote
-from stoker.io.fetchers import concurrently
-from stoker.io.urls import public, split
+from stoker.io.concurrency import map_concurrently
+from stoker.io.urls import split_url, strip_secrets
 
 ENDINGS = r"\.(?i:jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|heic|jp2|p[bgpn]m|tga)"
 IMAGE_ENDING = re.compile(f"{ENDINGS}$")
@@ -23,7 +23,7 @@ _MOST_FOLDERS = 100_000
 
 
 def has_image_ending(cell: str) -> bool:
-    return bool(IMAGE_ENDING.search(public(cell)) or _ROW_SUFFIX.search(cell))
+    return bool(IMAGE_ENDING.search(strip_secrets(cell)) or _ROW_SUFFIX.search(cell))
 
 
 class Finder:
@@ -110,7 +110,7 @@ class RemoteFinder(Finder):
     """Its paths are those within the root's bucket or host, so that no cell leads to another."""
 
     def __init__(self, url: str) -> None:
-        before, own, self._after = split(url)
+        before, own, self._after = split_url(url)
         scheme, _, rest = own.partition("://")
         host, _, path = rest.partition("/")
         self._before, self._is_web = f"{before}{scheme}://{host}", remote.is_web(url)
@@ -118,7 +118,7 @@ class RemoteFinder(Finder):
         # A signature may cover how the URL spells the root and each folder above it.
         written = accumulate(f"/{name}" for name in path.split("/") if name)
         self._spellings = [(parse.unquote(folder), folder) for folder in written][::-1]
-        self.name, self._is_same = public(url), str.__eq__
+        self.name, self._is_same = strip_secrets(url), str.__eq__
         self._listing = functools.cache(self._fetch_listing)
         self._exists = functools.lru_cache(4096)(self._ask_for_file)
         # Without listings, each file is asked for by its full name.
@@ -133,9 +133,9 @@ class RemoteFinder(Finder):
         for text in column.texts():
             firsts.setdefault(text.replace("\\", "/").rpartition("/")[0], text)
         # This lists many folders at once, and settles each as going row by row would.
-        if not any([*concurrently(self.find, firsts.values())]) and self._refusal:
+        if not any([*map_concurrently(self.find, firsts.values())]) and self._refusal:
             raise self._refusal
-        for paths in (map if self._has_listings else concurrently)(self.find, column.texts()):
+        for paths in (map if self._has_listings else map_concurrently)(self.find, column.texts()):
             yield list(map(self._url, paths))
 
     def is_file(self, path: str) -> bool:
@@ -156,12 +156,14 @@ class RemoteFinder(Finder):
         # Access may well be limited to the root, so a refusal elsewhere means "not here".
         refusals = () if folder == self.root else (PermissionError,)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, *refusals):
-            return frozenset(e.name for e in remote.entries(self._url(folder)) if not e.is_folder)
+            return frozenset(
+                e.name for e in remote.list_folder(self._url(folder)) if not e.is_folder
+            )
         return None
 
     def _ask_for_file(self, path: str) -> bool:
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            return not remote.entry(self._url(path)).is_folder
+            return not remote.stat(self._url(path)).is_folder
         return False
 
     def _is_folder(self, path: str) -> bool:

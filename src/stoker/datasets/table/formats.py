@@ -24,14 +24,14 @@ from PIL import Image
 from stoker.datasets.columns import listed, name_key, quoted
 from stoker.datasets.shards import index
 from stoker.datasets.shards.read import read_shards
+from stoker.datasets.table.cells import Options, to_text
 from stoker.datasets.table.encoding import WAY_OUT, detect_encoding
 from stoker.datasets.table.files import ENDINGS, Finder
 from stoker.datasets.table.grid import BLOCK_ROWS, Grid, TableSource, build_grid, make_blocks, trim
-from stoker.datasets.table.options import Options, to_text
 from stoker.datasets.table.text import SAMPLE_ROWS, Numbered, RowLayout, read_lines, sample_records
 from stoker.errors import printable
 from stoker.io import remote
-from stoker.io.urls import is_url, shown
+from stoker.io.urls import format_location, is_url
 
 _ARROW_BATCH_BYTES = 1 << 24
 _JSON_PIECE_CHARACTERS = 1 << 14
@@ -44,8 +44,8 @@ _JSON_START = re.compile(
 
 def read_file(path: str, finder: Finder, options: Options) -> Grid:
     """Goes by the content, because extensions such as .txt and .xls say little."""
-    name, is_remote = shown(path), is_url(path)
-    if remote.entry(path).is_folder if is_remote else os.path.isdir(path):
+    name, is_remote = format_location(path), is_url(path)
+    if remote.stat(path).is_folder if is_remote else os.path.isdir(path):
         raise IsADirectoryError(f"{name} is a folder, not a table. Use Images.from_folder.")
     reopen: Any = partial(io.BytesIO, remote.read(path)) if is_remote else partial(open, path, "rb")
     with reopen() as file:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from stoker.datasets.columns import TextColumn, quoted
-from stoker.datasets.table.options import MISSING, Options, to_texts
-from stoker.io.sources.strings import Packer
+from stoker.datasets.table.cells import MISSING, Options, to_texts
+from stoker.io.sources.strings import StringPacker
 from stoker.rng.draws import Ints
 
 # The line numbers of some rows, and their cells by column.
@@ -92,7 +92,7 @@ Grid = list[TableColumn]
 
 class _ColumnBuilder:
     def __init__(self, empty_rows: int) -> None:
-        self.pool, self.entries, self._pooled = Packer(), array("B"), 0
+        self.pool, self.entries, self._pooled = StringPacker(), array("B"), 0
         # Looking up a cell for the first time gives it the next number in the pool.
         self._known: dict[str | int, int] = defaultdict(itertools.count().__next__)
         self.add([""] * empty_rows, _MOST_REMEMBERED)

@@ -8,24 +8,24 @@ import numpy as np
 
 from stoker.datasets.columns import Columns, Listing, first_equal, listed, name_key, quoted, unpack
 from stoker.datasets.labels import pack_pairs
+from stoker.datasets.table.cells import Options, parse_number
 from stoker.datasets.table.files import Finder, RemoteFinder
 from stoker.datasets.table.formats import read_file, read_frame
 from stoker.datasets.table.grid import Grid, TableColumn
-from stoker.datasets.table.options import Options, parse_number
-from stoker.datasets.table.roles import image_column, label_columns
+from stoker.datasets.table.roles import choose_image, choose_labels
 from stoker.datasets.table.targets import encode_targets
 from stoker.errors import printable
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
-from stoker.io.urls import as_given, is_chain, is_url, parent_and_name, public
+from stoker.io.urls import decode_location, is_chain, is_url, parent_and_name, strip_secrets
 
 _MOST_SHOWN = 20
 
 
 def read_table(table: Any, root: Any, options: Options) -> Listing:
     grid, finder = open_table(table, root, options)
-    image = image_column(grid, options, finder)
-    source, chosen = image.source, label_columns(grid, image, options)
+    image = choose_image(grid, options, finder)
+    source, chosen = image.source, choose_labels(grid, image, options)
     targets, classes = encode_targets(chosen, options) if chosen else (None, options.classes)
     # The dataset keeps the columns without their line numbers.
     columns = Columns(tuple(column.select(slice(None)) for column in grid))
@@ -55,9 +55,9 @@ def read_table(table: Any, root: Any, options: Options) -> Listing:
 
 def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
     is_path = isinstance(table, str | bytes | os.PathLike)
-    path = os.path.expanduser(as_given(table)) if is_path else ""
+    path = os.path.expanduser(decode_location(table)) if is_path else ""
     beside = parent_and_name(path)[0] if is_url(path) else os.path.dirname(path)
-    folder = beside if root is None else os.path.expanduser(as_given(root))
+    folder = beside if root is None else os.path.expanduser(decode_location(root))
     if root is not None and not is_url(folder) and not os.path.isdir(folder or "."):
         raise FileNotFoundError(f"root={quoted(folder)} is not a folder. Pass that of the images.")
     finder = RemoteFinder(folder) if is_url(folder) else Finder(os.path.abspath(folder))
@@ -70,7 +70,9 @@ def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
     def find_paths() -> Iterator[str]:
         for entry, found in enumerate(finder.find_all(image)):
             if len(found) > 1:
-                cause = f"which fits {listed(os.path.basename(public(path)) for path in found)}"
+                cause = (
+                    f"which fits {listed(os.path.basename(strip_secrets(path)) for path in found)}"
+                )
                 raise image.error(image.pool[entry], f"{cause}. Write the extension in the table.")
             yield found[0] if found else ""
 

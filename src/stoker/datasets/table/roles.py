@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from stoker.datasets.columns import Columns, listed, quoted, words
+from stoker.datasets.table.cells import Options
 from stoker.datasets.table.files import Finder, has_image_ending
 from stoker.datasets.table.grid import Grid, TableColumn
-from stoker.datasets.table.options import Options
 
 NOT_A_NUMBER = (
     "where a number is expected. Correct the cell, remove its row, give the number that it stands "
@@ -69,7 +69,7 @@ def are_captions(name: str, texts: list[str], rows: int) -> bool | None:
     return is_prose and (None if 2 * len(short) > len(prose) else True)
 
 
-def image_column(grid: Grid, options: Options, finder: Finder) -> TableColumn:
+def choose_image(grid: Grid, options: Options, finder: Finder) -> TableColumn:
     if options.image is not None:
         return _pick(grid, options.image, "image")
     rows = np.linspace(0, len(grid[0].lines) - 1, _SAMPLE_ROWS).astype(int).tolist()
@@ -95,7 +95,7 @@ def image_column(grid: Grid, options: Options, finder: Finder) -> TableColumn:
     raise ValueError(f"{cause}. Pass the images' folder as root=, or the column as image=.")
 
 
-def label_columns(grid: Grid, image: TableColumn, options: Options) -> Grid:
+def choose_labels(grid: Grid, image: TableColumn, options: Options) -> Grid:
     if (chosen := options.labels) is not None:
         each = [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else chosen
         picked = [_pick(grid, choice, "labels") for choice in each]

@@ -11,9 +11,9 @@ import numpy as np
 from stoker.datasets.columns import listed, quoted
 from stoker.datasets.labels import class_key, sorted_classes
 from stoker.datasets.table import classes, roles
+from stoker.datasets.table.cells import MISSING, MOST_CLASSES, Options, parse_list, parse_number
 from stoker.datasets.table.classes import AS_THEY_ARE, Splitter
 from stoker.datasets.table.grid import Grid, TableColumn
-from stoker.datasets.table.options import MISSING, MOST_CLASSES, Options, parse_list, parse_number
 from stoker.io.sources.targets import IntegerTargets, Labels, RowTargets, TextTargets
 
 # Targets, and the names of their classes if they have any.

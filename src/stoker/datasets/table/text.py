@@ -12,9 +12,9 @@ from statistics import mode
 from typing import Any, TextIO
 
 from stoker.datasets.columns import NUMBER, TRUTHS, quoted
+from stoker.datasets.table.cells import Options
 from stoker.datasets.table.files import ENDINGS, Finder, has_image_ending
 from stoker.datasets.table.grid import BLOCK_ROWS, Block, Rows, TableSource, make_blocks, trim
-from stoker.datasets.table.options import Options
 from stoker.datasets.table.roles import SPLIT_WORDS, are_captions, means_identifier, means_image
 
 # A line number and the cells on that line.

@@ -14,8 +14,8 @@ from stoker.frontend.pipeline import UnsupportedError
 from stoker.frontend.torchvision import rounding
 from stoker.frontend.torchvision.registry import is_v2
 from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.crop import Sides
-from stoker.ops.form import ImageSpec, ImageType
 
 _LONGEST_SIDE = 2**24
 _BORDERS = {border.name.lower(): border for border in Border}

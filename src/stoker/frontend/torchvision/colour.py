@@ -11,10 +11,10 @@ from stoker.frontend.torchvision import arguments
 from stoker.frontend.torchvision.geometry import box_search_of
 from stoker.frontend.torchvision.registry import is_v2, lowers
 from stoker.ir.semantics import Semantics
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.choice import Comparison, Maybe
 from stoker.ops.colour import ColorJitter, FixedAdjustment, GaussianBlur, Grayscale, ToRgb
 from stoker.ops.erase import RandomErasing
-from stoker.ops.form import ImageSpec, ImageType
 
 # Each transform's adjustment, and the attribute that holds its amount.
 _ADJUSTMENTS = {

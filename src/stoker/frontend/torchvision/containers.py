@@ -10,9 +10,9 @@ from stoker.frontend.pipeline import Lowered, UnsupportedError
 from stoker.frontend.torchvision import arguments
 from stoker.frontend.torchvision.registry import RULES, is_v2, lowers
 from stoker.frontend.torchvision.steps import flatten, lower_sequence, lower_step, members_of
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Op
 from stoker.ops.choice import Comparison, Maybe, OneOf, Option, Shuffled
-from stoker.ops.draft import Op
-from stoker.ops.form import ImageSpec, ImageType
 
 
 @lowers("RandomApply")

@@ -14,11 +14,11 @@ from torchvision import tv_tensors
 
 from stoker.frontend.pipeline import Lowered, UnsupportedError
 from stoker.frontend.torchvision.registry import RULES, is_v2, lowers
-from stoker.io.sources import stored
+from stoker.io.sources import dataset
 from stoker.ir import primitives
 from stoker.ir.primitives import Cast, Layout, Normalize
-from stoker.ops.draft import Fixed, Op
-from stoker.ops.form import LEVELS, Copy, Formula, ImageSpec, ImageType
+from stoker.ir.spec import LEVELS, Convert, Formula, ImageSpec, ImageType
+from stoker.ops.base import Fixed, Op
 
 KINDS = {torch.Tensor: ImageType.TENSOR, tv_tensors.Image: ImageType.TV_IMAGE}
 
@@ -47,7 +47,7 @@ def _convert(transform: Any, spec: ImageSpec) -> Lowered:
     return ops, replace(after, formulas=spec.formulas if after.is_float else ())
 
 
-RULES[stored.ToTensor] = _convert
+RULES[dataset.ToTensor] = _convert
 
 
 @lowers("Normalize")
@@ -96,7 +96,7 @@ def _tabulate(transform: Any, spec: ImageSpec) -> Lowered:
             != _ramp(picture := ImageSpec(ImageType.PIL, spec.channels)).tobytes()
         ):
             raise UnsupportedError("its picture does not hold the 8-bit levels that the core has")
-        return (Copy(),), picture
+        return (Convert(),), picture
     if type(result) not in KINDS or result.dtype not in (torch.uint8, torch.float32):
         raise UnsupportedError(f"it gives {result.dtype}; the core writes uint8 and float32")
     if result.shape not in ((1, 16, 16), (3, 16, 16)) or not result.is_cpu:
@@ -106,11 +106,11 @@ def _tabulate(transform: Any, spec: ImageSpec) -> Lowered:
     table = b"" if not is_float and (values == LEVELS).all() else values.tobytes()
     ops: tuple[Op, ...]
     if isinstance(ramp, Image.Image):
-        ops = (Copy(Layout(not result.is_contiguous())),)
+        ops = (Convert(Layout(not result.is_contiguous())),)
     elif result.data_ptr() == ramp.data_ptr():
         ops = ()
     else:
-        ops = (Copy(Layout.PLANAR if len(result) != len(ramp) else None),)
+        ops = (Convert(Layout.PLANAR if len(result) != len(ramp) else None),)
     return ops, ImageSpec(
         KINDS[type(result)], len(result), result.dtype, table, is_final=spec.is_final
     )

@@ -11,10 +11,10 @@ from stoker.frontend.torchvision import arguments
 from stoker.frontend.torchvision.registry import is_v2, lowers
 from stoker.ir.primitives import Flip
 from stoker.ir.semantics import Padding
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Fixed
 from stoker.ops.choice import Maybe
 from stoker.ops.crop import CenterCrop, Pad, RandomCrop
-from stoker.ops.draft import Fixed
-from stoker.ops.form import ImageSpec, ImageType
 from stoker.ops.resize import BoxSearch, RandomResizedCrop, Resize, ResizeKeepingRatio
 
 

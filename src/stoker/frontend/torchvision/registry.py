@@ -7,7 +7,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from stoker.frontend.pipeline import Lowered
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
 
 # Takes the transform and what the sample is before it. Raises UnsupportedError to decline.
 Rule = Callable[[Any, ImageSpec], Lowered]

@@ -7,12 +7,12 @@ import torch
 from torchvision import transforms
 from torchvision.transforms import v2
 
-from stoker.frontend.patches import Search, searched
+from stoker.frontend.patches import PatchSearch, find_patches
 from stoker.frontend.pipeline import Lowered, PatchedError, UnknownCodeError, UnsupportedError
-from stoker.frontend.stock import has_hooks, is_stock, replaced_method, stock_type
 from stoker.frontend.torchvision.registry import RULES
-from stoker.ops.draft import Op
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.frontend.unpatched import find_replaced_method, has_hooks, is_unpatched, original_type
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Op
 
 SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
 _METHODS = (
@@ -29,19 +29,19 @@ _DRAW_FROM_PYTHON = (transforms.RandomChoice, transforms.RandomOrder)
 
 
 def members_of(container: Any) -> Any:
-    members = container if stock_type(container) is torch.nn.Sequential else container.transforms
-    if stock_type(members) not in LISTS:
+    members = container if original_type(container) is torch.nn.Sequential else container.transforms
+    if original_type(members) not in LISTS:
         raise UnknownCodeError(f"its transforms are in a {type(members).__name__}")
     return members
 
 
 def flatten(transform: Any) -> Iterator[Any]:
-    is_sequence = stock_type(transform) in SEQUENCES and not has_hooks(transform)
+    is_sequence = original_type(transform) in SEQUENCES and not has_hooks(transform)
     try:
         members = members_of(transform) if is_sequence else None
     except UnknownCodeError:
         members = None
-    if members is None or replaced_method(transform, _METHODS):
+    if members is None or find_replaced_method(transform, _METHODS):
         yield transform
     else:
         for member in members:
@@ -50,13 +50,13 @@ def flatten(transform: Any) -> Iterator[Any]:
 
 def lower_step(transform: Any, spec: ImageSpec) -> Lowered:
     require_known(transform)
-    if spec.is_final and stock_type(transform) is not v2.ToPureTensor:
+    if spec.is_final and original_type(transform) is not v2.ToPureTensor:
         raise UnsupportedError("the step before it wrote values that no 8-bit level stands for")
     is_v1 = not isinstance(transform, v2.Transform)
     if spec.kind is ImageType.TV_IMAGE and is_v1 and not spec.holds_values:
         raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
     try:
-        return RULES[stock_type(transform)](transform, spec)
+        return RULES[original_type(transform)](transform, spec)
     except (
         AttributeError,
         LookupError,
@@ -79,15 +79,15 @@ def lower_sequence(members: Iterable[Any], spec: ImageSpec) -> Lowered:
 
 
 def require_known(transform: Any) -> None:
-    kind = stock_type(transform)
+    kind = original_type(transform)
     if has_hooks(transform):
         raise UnknownCodeError("it has hooks")
     if kind not in RULES:
         is_lambda = kind in (transforms.Lambda, v2.Lambda)
-        is_library = is_stock(getattr(kind, "forward", kind.__call__)) and not is_lambda
+        is_library = is_unpatched(getattr(kind, "forward", kind.__call__)) and not is_lambda
         from_torchvision = is_library and kind.__module__.startswith("torchvision.")
         raise UnknownCodeError("it has no native form" if from_torchvision else "unknown code")
-    if method := replaced_method(transform, _METHODS):
+    if method := find_replaced_method(transform, _METHODS):
         if method in vars(transform):
             raise UnknownCodeError(f"its {method} is unknown code")
         raise PatchedError(f"{kind.__name__}.{method} has been replaced")
@@ -99,16 +99,16 @@ def require_unpatched(transform: Any) -> None:
             raise PatchedError(f"{replaced}, which {kind.__name__} uses, has been replaced")
 
 
-def search_of(kinds: Iterable[type]) -> Search:
+def search_of(kinds: Iterable[type]) -> PatchSearch:
     """For replacements in what transforms of these classes call."""
-    return searched(*((kind, name) for kind in kinds for name in ("__call__", "forward")))
+    return find_patches(*((kind, name) for kind in kinds for name in ("__call__", "forward")))
 
 
 def kinds_in(transforms: Iterable[Any]) -> Iterator[type]:
     """The classes of the known ones among these transforms and all that they hold."""
     for part in (part for transform in transforms for part in flatten(transform)):
-        if stock_type(part) in RULES:
-            yield stock_type(part)
+        if original_type(part) in RULES:
+            yield original_type(part)
             yield from kinds_in(members_of(part) if "transforms" in dir(part) else ())
 
 
@@ -120,9 +120,9 @@ def is_thread_safe(transform: Any) -> bool:
         members = members_of(transform) if "transforms" in dir(transform) else ()
     except UnknownCodeError:
         return False
-    if stock_type(transform) in _DRAW_FROM_PYTHON:
+    if original_type(transform) in _DRAW_FROM_PYTHON:
         return False
     space = getattr(transform, "_AUGMENTATION_SPACE", {})
-    return all(is_stock(function) for function, _ in space.values()) and all(
+    return all(is_unpatched(function) for function, _ in space.values()) and all(
         is_thread_safe(part) for member in members for part in flatten(member)
     )

@@ -7,7 +7,6 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from stoker.frontend.pipeline import Step, UnsupportedError
-from stoker.frontend.stock import stock_type
 from stoker.frontend.torchvision import (  # noqa: F401  (they fill RULES)
     colour,
     containers,
@@ -24,7 +23,8 @@ from stoker.frontend.torchvision.steps import (
     require_known,
     require_unpatched,
 )
-from stoker.ops.form import ImageSpec
+from stoker.frontend.unpatched import original_type
+from stoker.ir.spec import ImageSpec
 
 
 def lower_transform(transform: Any, spec: ImageSpec) -> tuple[Step, ...]:
@@ -56,7 +56,10 @@ def may_move_pixels(transform: Any) -> bool:
             if "transforms" in dir(part):
                 if any(map(may_move_pixels, members_of(part))):
                     return True
-            elif RULES[stock_type(part)].__module__ not in (colour.__name__, conversion.__name__):
+            elif RULES[original_type(part)].__module__ not in (
+                colour.__name__,
+                conversion.__name__,
+            ):
                 return True
     except UnsupportedError:
         return True
@@ -65,7 +68,7 @@ def may_move_pixels(transform: Any) -> bool:
 
 def name_of(code: Any) -> str:
     """A short name for a transform or a function, found without calling its `__repr__`."""
-    kind = stock_type(code)
+    kind = original_type(code)
     if kind in (transforms.Lambda, v2.Lambda):
         return f"Lambda({name_of(code.lambd)})"
     size = vars(code).get("size") if kind in RULES else None

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.frontend.pipeline import Lowered, UnknownCodeError, UnsupportedError
-from stoker.frontend.stock import is_stock, stock_type
 from stoker.frontend.torchvision import arguments, rounding
 from stoker.frontend.torchvision.registry import is_v2, lowers
+from stoker.frontend.unpatched import is_unpatched, original_type
 from stoker.ir.primitives import Point
 from stoker.ir.semantics import WARP_ORDERS, Warping
+from stoker.ir.spec import ImageSpec
 from stoker.ops.augment import ADJUSTMENTS, MOVES, AutoAugment, RandAugment, TrivialAugment
-from stoker.ops.form import ImageSpec
 from stoker.ops.warp import RandomAffine, RandomRotation
 
 
@@ -145,9 +145,9 @@ def _magnitudes(space: _Space, height: int, width: int) -> NDArray[np.float64]:
 
 def _space(transform: Any, spec: ImageSpec, bins: Any) -> _Space:
     entries = tuple(transform._AUGMENTATION_SPACE.items()) if is_v2(transform) else None
-    if not all(is_stock(function) for _, (function, _) in entries or ()):
+    if not all(is_unpatched(function) for _, (function, _) in entries or ()):
         raise UnknownCodeError("its magnitudes come from unknown code")
-    space = _Space(stock_type(transform), arguments.integer(bins, 2), entries)
+    space = _Space(original_type(transform), arguments.integer(bins, 2), entries)
     if not all(name in ADJUSTMENTS or name in MOVES for name in space.names):
         raise UnsupportedError("it has an operation with no native form")
     if spec.holds_values:

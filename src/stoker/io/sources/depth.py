@@ -23,12 +23,12 @@ class DeepImage:
     # Its axes are row, column and channel. It has one channel or three.
     values: NDArray[Any]
     # The value that means white, if the file says. Otherwise `bits=` decides.
-    top: int | None = None
+    white: int | None = None
     is_white_zero: bool = False
     alpha: NDArray[Any] | None = None
 
     def to_8_bits(self, bits: int | None) -> Image.Image:
-        white = self.top or 2 ** (bits or FULL_BITS) - 1
+        white = self.white or 2 ** (bits or FULL_BITS) - 1
         scaled = scale(self.values, white)
         if self.is_white_zero:
             scaled = 255 - scaled

@@ -4,15 +4,19 @@ import contextlib
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import IO, Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from stoker import _core
-from stoker.io.blobs import Blob
-from stoker.io.sources.readers import Reader, RgbReader, StrPath, opened
+from stoker.io import remote
+from stoker.io.blobs import Blob, StoredBlob, TarMember
+from stoker.io.sources.readers import Reader, RgbReader, StrPath, open_file
 from stoker.io.sources.strings import PackedStrings
+from stoker.io.urls import is_url
 from stoker.rng.draws import Ints
 
 
@@ -93,7 +97,7 @@ class FilePixels:
         return os.fsdecode(file) if isinstance(file, bytes | os.PathLike) else str(file)
 
     def open(self, index: int) -> IO[bytes]:
-        return opened(self.path(index))
+        return open_file(self.path(index))
 
     def read(self, index: int) -> bytes:
         with self.open(index) as file:
@@ -114,6 +118,63 @@ class FilePixels:
         job.set_files(
             rows, list(map(self.path_of, map(self.entries.__getitem__, indices.tolist())))
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TarPixels(FilePixels):
+    """Images that are members of tars. `entries` are the members' names."""
+
+    # Paths or URLs.
+    shards: tuple[str, ...]
+    # For each member, the index of its shard, and a row of its offset, size and header digest.
+    numbers: NDArray[np.int32]
+    places: NDArray[np.uint64]
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(map(is_url, self.shards))
+
+    def path(self, index: int) -> TarMember:
+        return TarMember(self.location(index), self.entries[index], *self.places[index].tolist())
+
+    def location(self, index: int) -> str:
+        return self.shards[int(self.numbers[index])]
+
+    def size(self, index: int) -> int:
+        return int(self.places[index, 1])
+
+    def select(self, rows: Ints) -> Self:
+        return replace(super().select(rows), numbers=self.numbers[rows], places=self.places[rows])
+
+    def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
+        paths = list(map(self.shards.__getitem__, self.numbers[indices].tolist()))
+        job.set_members(rows, paths, self.places[indices])
+
+
+@dataclass(frozen=True, eq=False)
+class RemotePixels(FilePixels):
+    """Images behind URLs. There may be some local paths among the `entries` too."""
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    def path(self, index: int) -> StoredBlob:
+        return StoredBlob(self.location(index))
+
+    def size(self, index: int) -> int:
+        return remote.stat(self.location(index)).size
+
+
+def wrap_if_remote(pixels: FilePixels) -> FilePixels:
+    """Returns `RemotePixels` if any of the locations is a URL, and otherwise `pixels` itself."""
+    locations = pixels.entries
+    assert isinstance(locations, PackedStrings)
+    url = next(filter(is_url, locations), None) if b"://" in locations.text else None
+    if url is None:
+        return pixels
+    remote.require_support(url)
+    return RemotePixels(locations, reader=pixels.reader)
 
 
 Pixels = ArrayPixels | FilePixels

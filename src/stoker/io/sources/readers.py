@@ -3,6 +3,7 @@
 The names and fields of the reader classes are part of the keys of users' cache files.
 """
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,13 +12,12 @@ from typing import IO, Any
 
 from PIL import ExifTags, Image
 
+from stoker import _core
 from stoker.io.blobs import Blob
 from stoker.io.sources.depth import DEEP_MODES, needs_scaling, open_image, read_deep
-from stoker.io.sources.held import HeldFile
 from stoker.io.sources.tiff import is_beyond_pillow
 
 StrPath = str | os.PathLike[str]
-File = StrPath | Blob | HeldFile
 Metadata = dict[Any, Any]
 
 UPRIGHT = 1
@@ -36,23 +36,69 @@ _KEYS_WITH_ORIENTATION = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type 
 
 
 @dataclass(frozen=True)
+class CoreFile:
+    """A file that the core has open already. Reading it here spares Pillow a second open."""
+
+    job: _core.Job
+    row: int
+    # This is opened instead if the core could not keep the file, or the file has changed.
+    original: StrPath | Blob
+
+    def open(self) -> IO[bytes]:
+        if size := self.job.held_size(self.row):
+            return io.BufferedReader(_CoreStream(self, size))
+        return open_file(self.original)
+
+
+class _CoreStream(io.RawIOBase):
+    def __init__(self, file: CoreFile, size: int) -> None:
+        self._file, self._size, self._position = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(f"cannot seek before the start of {self._file.original}")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(self._size - self._position, 0)]
+        if view and not self._file.job.read_held(self._file.row, self._position, view):
+            raise OSError(f"{self._file.original} changed while it was being read")
+        self._position += len(view)
+        return len(view)
+
+    def readall(self) -> bytes:
+        return self.read(max(self._size - self._position, 0)) or b""
+
+
+File = StrPath | Blob | CoreFile
+
+
+@dataclass(frozen=True)
 class RgbReader:
     """Reads a file as torchvision's `pil_loader` does."""
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         """With `copies=False`, an image that is RGB already is returned without a copy."""
-        with opened(path) as file:
+        with open_file(path) as file:
             image = Image.open(file)
             return image.convert("RGB") if copies or not _loads_as(image, "RGB") else image
 
     def size(self, path: File) -> tuple[int, int]:
         """The decoded height and width, from the header alone."""
-        with undecoded(path) as image:
+        with open_undecoded(path) as image:
             return image.height, image.width
 
     def metadata(self, path: File) -> Metadata:
         """A decoded JPEG's `info`, from the header alone."""
-        with undecoded(path) as image:
+        with open_undecoded(path) as image:
             return dict(image.info)
 
 
@@ -61,7 +107,7 @@ class UnconvertedReader(RgbReader):
     """For datasets that do not convert. Plans expect RGB, so other modes are left to them."""
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
-        with undecoded(path) as image:
+        with open_undecoded(path) as image:
             if image.mode != "RGB":
                 raise ValueError(f"the mode is {image.mode}")
             image.load()
@@ -83,10 +129,10 @@ class CarefulReader:
     has_tiffs: bool = False
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
-        with opened(path) as file:
+        with open_file(path) as file:
             image = open_image(file)
             is_deep = needs_scaling(image, self.bits)
-            orientation = self._turn(image)
+            orientation = self._pending_orientation(image)
             if is_deep and self.mode not in DEEP_MODES:
                 image = convert(read_deep(image, file).to_8_bits(self.bits), self.mode)
             elif is_beyond_pillow(image):
@@ -99,20 +145,20 @@ class CarefulReader:
         return image
 
     def size(self, path: File) -> tuple[int, int]:
-        with undecoded(path, open_image) as image:
+        with open_undecoded(path, open_image) as image:
             height, width = image.height, image.width
-            return (width, height) if self._turn(image) > 4 else (height, width)
+            return (width, height) if self._pending_orientation(image) > 4 else (height, width)
 
     def metadata(self, path: File) -> Metadata:
-        with undecoded(path, open_image) as image:
-            turned = self._turn(image) in _TRANSPOSES
+        with open_undecoded(path, open_image) as image:
+            turned = self._pending_orientation(image) in _TRANSPOSES
             return _without_orientation(image.info) if turned else dict(image.info)
 
     def orientation(self, path: File) -> int:
-        with undecoded(path) as image:
-            return self._turn(image)
+        with open_undecoded(path) as image:
+            return self._pending_orientation(image)
 
-    def _turn(self, image: Image.Image) -> int:
+    def _pending_orientation(self, image: Image.Image) -> int:
         """The orientation that is left to apply. Pillow turns a TIFF by itself, wanted or not."""
         if (image.format == "TIFF") == self.exif:
             return UPRIGHT
@@ -129,15 +175,15 @@ class CarefulReader:
 Reader = RgbReader | CarefulReader
 
 
-def opened(file: File) -> IO[bytes]:
-    return file.open() if isinstance(file, Blob | HeldFile) else open(file, "rb")
+def open_file(file: File) -> IO[bytes]:
+    return file.open() if isinstance(file, Blob | CoreFile) else open(file, "rb")
 
 
 @contextmanager
-def undecoded(
+def open_undecoded(
     file: File, open_with: Callable[[IO[bytes]], Image.Image] | None = None
 ) -> Iterator[Image.Image]:
-    with opened(file) as stream:
+    with open_file(file) as stream:
         yield (open_with or Image.open)(stream)
 
 

@@ -25,7 +25,7 @@ class PackedStrings:
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "PackedStrings":
-        packer = Packer()
+        packer = StringPacker()
         packer.extend(strings)
         return packer.finish()
 
@@ -50,7 +50,7 @@ class PackedStrings:
         return PackedStrings(self.text, self.starts[rows], self.ends[rows])
 
 
-class Packer:
+class StringPacker:
     """Collects strings with no object for each, and with no second copy at the end."""
 
     def __init__(self) -> None:

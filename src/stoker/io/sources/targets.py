@@ -13,7 +13,7 @@ from stoker.rng.draws import Ints
 
 # The targets of some samples. An array stands for Python ints and a tensor for its rows, so that
 # both can be batched without a Python loop.
-Column = Ints | torch.Tensor | list[Any]
+BatchTargets = Ints | torch.Tensor | list[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class IntegerTargets:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, indices: Ints) -> Column:
+    def take(self, indices: Ints) -> BatchTargets:
         return self.values[indices].astype(np.int64)
 
     def select(self, rows: Ints) -> "IntegerTargets":
@@ -41,7 +41,7 @@ class RowTargets:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, indices: Ints) -> Column:
+    def take(self, indices: Ints) -> BatchTargets:
         return torch.from_numpy(np.ascontiguousarray(self.values[indices]))
 
     def select(self, rows: Ints) -> "RowTargets":
@@ -66,7 +66,7 @@ class MultiHotTargets:
         places = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
         return np.repeat(np.arange(len(indices)), counts), self.ids[places]
 
-    def take(self, indices: Ints) -> Column:
+    def take(self, indices: Ints) -> BatchTargets:
         rows = np.zeros((len(indices), self.class_count), np.float32)
         rows[self.pairs(indices)] = 1
         return torch.from_numpy(rows)
@@ -102,7 +102,7 @@ class ObjectTargets:
     def __len__(self) -> int:
         return len(self.entries)
 
-    def take(self, indices: Ints) -> Column:
+    def take(self, indices: Ints) -> BatchTargets:
         entries = self.entries
         targets = [entries[index] for index in indices.tolist()]
         if self.target_of is not None:
@@ -120,7 +120,7 @@ Labels = IntegerTargets | RowTargets | MultiHotTargets | TextTargets
 Targets = Labels | ObjectTargets
 
 
-def merged(count: int, parts: list[tuple[Ints, Column]]) -> Column:
+def merge_targets(count: int, parts: list[tuple[Ints, BatchTargets]]) -> BatchTargets:
     """Makes the targets of `count` rows out of parts, each of which has some rows and theirs."""
     if len(parts) == 1 and len(parts[0][0]) == count:
         return parts[0][1]
@@ -136,5 +136,5 @@ def merged(count: int, parts: list[tuple[Ints, Column]]) -> Column:
     return objects
 
 
-def as_list(column: Column) -> list[Any]:
+def as_list(column: BatchTargets) -> list[Any]:
     return list(column.tolist() if isinstance(column, np.ndarray) else column)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.errors import add_context
-from stoker.order.buffer import shuffled
-from stoker.order.own import permutation
+from stoker.order.shuffle import permutation, shuffle_through_buffer
+from stoker.order.state import damaged_state_error
 from stoker.order.stream.source import StreamSource
 from stoker.rng.generators import PrivateStream, seed_sample
 from stoker.rng.seeds import file_key, reader_seed
@@ -92,7 +92,11 @@ class Lanes:
             key = file_key(self._reading.pass_seed, file)
             seed_sample(reader_seed(key))
             with closing(self._read_file(file)) as in_order:
-                items = shuffled(in_order, self._buffer, key) if self._buffer else in_order
+                items = (
+                    shuffle_through_buffer(in_order, self._buffer, key)
+                    if self._buffer
+                    else in_order
+                )
                 rest = islice(enumerate(items, 1), skipped, None)
                 is_file = self._reading.stream.read is not None
                 for (given, (number, value)), is_last in _mark_last(rest, is_file):
@@ -112,7 +116,7 @@ class Lanes:
                 raise
 
 
-def interleaved(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, LaneItem]]:
+def interleave(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, LaneItem]]:
     turns: deque[tuple[int, deque[LaneItem]]] = deque((lane, deque()) for lane in lanes)
     while turns:
         lane, block = turn = turns.popleft()
@@ -137,3 +141,42 @@ def _mark_last(items: Iterator[Any], looks_ahead: bool) -> Iterator[tuple[Any, b
             raise
         yield held, following is None
         held = following
+
+
+_WIDTH = 3
+
+
+class Cursor:
+    """Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest item."""
+
+    def __init__(self, saved: Sequence[int], files: int, readers: int) -> None:
+        """A new pass gets enough lanes for `readers` ranks. A resumed one keeps those it had."""
+        lanes = len(saved) // _WIDTH or min(files, LANES_PER_RANK * readers)
+        if len(saved) % _WIDTH or lanes > files:
+            raise damaged_state_error(f"its 'cursor' has {len(saved)} numbers, for {files} file(s)")
+        self._files = files
+        self._numbers = list(saved) or [0] * (lanes * _WIDTH)
+
+    def __len__(self) -> int:
+        return len(self._numbers) // _WIDTH
+
+    @property
+    def places(self) -> list[Place]:
+        return list(zip(self._numbers[::_WIDTH], self._numbers[1::_WIDTH], strict=True))
+
+    @property
+    def unfinished_files(self) -> int:
+        return self._files - sum(self._numbers[::_WIDTH])
+
+    def turns(self, lanes: range) -> list[int]:
+        """Returns those lanes, starting with the one whose turn it is."""
+        flags = [self._numbers[lane * _WIDTH + 2] for lane in lanes]
+        first = flags.index(1) + 1 if 1 in flags else 0
+        return [*lanes[first:], *lanes[:first]]
+
+    def saved(self, places: dict[int, Place], latest: int) -> list[int]:
+        """Only the lanes in `places` are filled in, so the cursors of all ranks add up."""
+        numbers = [0] * len(self._numbers)
+        for lane, place in places.items():
+            numbers[lane * _WIDTH : (lane + 1) * _WIDTH] = *place, int(lane == latest)
+        return numbers

@@ -15,8 +15,7 @@ import torch
 from stoker.errors import add_context
 from stoker.order.chunks import Chunk
 from stoker.order.ranks import Steps
-from stoker.order.stream.cursor import Cursor
-from stoker.order.stream.lanes import LaneItem, Lanes, Reading, interleaved
+from stoker.order.stream.lanes import Cursor, LaneItem, Lanes, Reading, interleave
 from stoker.order.stream.source import Item, StreamSource
 from stoker.rng.seeds import file_key, item_seed
 
@@ -80,7 +79,7 @@ class StreamOrder:
         reading = Reading(self.stream, self.pass_seed, self.buffer, starts, lanes, block)
         places = {lane: starts[lane] for lane in lanes}
         with closing(self.open_reader(reading)) as reader:
-            for step in self._steps(interleaved(lanes, reader.fetch), items[1]):
+            for step in self._steps(interleave(lanes, reader.fetch), items[1]):
                 places.update((lane, entry.after) for lane, entry in step)
                 own = [entry for _, entry in step[items[0] :: items[1]]]
                 yield self._make_chunk(own, self.cursor.saved(places, step[-1][0]))

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 from torch.utils.data import IterableDataset
 
-from stoker.io.urls import shown
+from stoker.io.urls import format_location
 
 
 class StreamSource(IterableDataset[Any]):
@@ -36,7 +36,7 @@ class StreamSource(IterableDataset[Any]):
             return "the stream"
         entry = self.source[file]
         is_path = isinstance(entry, str | os.PathLike)
-        return shown(os.fsdecode(entry)) if is_path else f"file {file}"
+        return format_location(os.fsdecode(entry)) if is_path else f"file {file}"
 
     def _open(self, file: int, closing: ExitStack) -> Iterator[Any]:
         """`closing` gets whatever was opened, but never the user's own source."""

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from stoker.backends.interface import Output, Rendered, TensorSource
 from stoker.backends.render import render
-from stoker.backends.torch.script import part_of, recorded
+from stoker.backends.torch.passes import part_of, recorded
 from stoker.ir.primitives import Size
-from stoker.ops.draft import Op, build_program
-from stoker.ops.form import ImageSpec
+from stoker.ir.spec import ImageSpec
+from stoker.ops.base import Op, build_program
 from stoker.plan import DeviceWork
 from stoker.rng.draws import BatchDraws
 from stoker.rng.streams import RngStreams

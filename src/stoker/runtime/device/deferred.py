@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from stoker.backends.buffers import pinned_copy
-from stoker.backends.torch.script import Step
+from stoker.backends.torch.passes import OutputPass, PrimitivePass
 from stoker.backends.torch.windows import Windows
-from stoker.backends.torch.writing import Writing
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.rng.draws import Ints
 from stoker.runtime.device.stream import DeviceStream
 from stoker.trees import Opaque
@@ -47,7 +46,7 @@ class DeferredImages(Deferred):
     windows: Windows | None
     # The shape of the 8-bit batch that the steps begin with.
     shape: tuple[int, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[PrimitivePass, ...]
     form: ImageSpec
     channels_last: bool
 
@@ -65,8 +64,8 @@ class DeferredImages(Deferred):
             images = own.run(images, *islice(uploaded, len(arrays)))
         return images
 
-    def _passes(self, uses_kernel: bool) -> list[Step | Writing]:
-        writing = partial(Writing, self.shape, uses_kernel)
+    def _passes(self, uses_kernel: bool) -> list[PrimitivePass | OutputPass]:
+        writing = partial(OutputPass, self.shape, uses_kernel)
         on_levels = [step for step in self.steps if not step.comes_last]
         on_values = self.steps[len(on_levels) :]
         if self.windows is None or not on_levels:

@@ -15,7 +15,7 @@ from stoker.runtime.batch import Batch, BatchSource
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.deferred import Deferred, DeferredImages
 from stoker.runtime.device.stream import DeviceStream
-from stoker.trees import mapped, moves_itself
+from stoker.trees import map_leaves, moves_itself
 
 
 @dataclass
@@ -36,7 +36,7 @@ class DeviceTransfer:
         """Queues the copies and the device's work. Only `finish` makes the result usable."""
         stream, bytes_before = self.stream, self.stream.bytes_moved
         with stream.working():
-            value = mapped(self._send, value, moves_itself)
+            value = map_leaves(self._send, value, moves_itself)
             self._event = stream.mark()
         self.counters.batches_sent += 1
         self.counters.bytes_sent += stream.bytes_moved - bytes_before
@@ -44,7 +44,7 @@ class DeviceTransfer:
 
     def finish(self, value: Any) -> Any:
         self.stream.hand_over(self._event, self._tensors)
-        return mapped(self._move_rest, value, moves_itself) if self._has_rest else value
+        return map_leaves(self._move_rest, value, moves_itself) if self._has_rest else value
 
     def _send(self, leaf: Any) -> Any:
         if isinstance(leaf, Deferred):

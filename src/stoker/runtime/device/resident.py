@@ -10,22 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoker.backends.torch.script import part_of, steps_of
+from stoker.backends.torch.passes import part_of, steps_of
 from stoker.backends.torch.windows import PaddedTwiceError, Windows
 from stoker.cache.allocator import DeclinedError
 from stoker.frontend.nesting import Located, as_integers, locate
-from stoker.io.sources.targets import Column, merged
+from stoker.io.sources.targets import BatchTargets, merge_targets
 from stoker.ir.columns import any_of, item
 from stoker.ir.primitives import Size
-from stoker.ops.draft import Op, build_program
+from stoker.ops.base import Op, build_program
 from stoker.order.chunks import Chunk, MakeBatch, Order
 from stoker.plan import DeviceWork
 from stoker.rng.draws import BatchDraws, Ints
-from stoker.rng.generators import Snapshot
+from stoker.rng.generators import RngSnapshot
 from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages, DeferredRows
 from stoker.runtime.executors.base import Task
-from stoker.runtime.executors.python import PythonStage
+from stoker.runtime.executors.python import SampleLoader
 
 _SAMPLES_IN_A_GROUP = 8192
 
@@ -91,7 +91,7 @@ class HeldDatasetPath:
     """The way in which the native executor makes batches while the device holds the dataset."""
 
     held: Held
-    python: PythonStage
+    python: SampleLoader
     # This makes a batch with an unusual index or target on the CPU, or raises its error.
     fallback: MakeBatch
 
@@ -125,7 +125,7 @@ class HeldDatasetPath:
         targets = self._targets(len(chunk), located)
         return lambda begin, end: [images(begin, end), self._labels(chunk, targets, begin, end)]
 
-    def _targets(self, count: int, located: list[Located]) -> Column:
+    def _targets(self, count: int, located: list[Located]) -> BatchTargets:
         parts = []
         for branch, rows, indices in located:
             source = self.python.plan.program.branches[branch].source
@@ -135,10 +135,10 @@ class HeldDatasetPath:
                 parts.append((rows, source.targets.take(indices)))
             except Exception:
                 raise DeclinedError("a target is malformed") from None
-        return merged(count, parts)
+        return merge_targets(count, parts)
 
-    def _labels(self, chunk: Chunk, targets: Column, begin: int, end: int) -> Any:
+    def _labels(self, chunk: Chunk, targets: BatchTargets, begin: int, end: int) -> Any:
         if not isinstance(targets, list):
             return torch.from_numpy(np.asarray(targets[begin:end]).copy())
-        with Snapshot():
+        with RngSnapshot():
             return self.python.collate(chunk.part(begin, end), tuple(targets[begin:end]))

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.flight import Flight
-from stoker.backends.native.group import Group
+from stoker.backends.native.job import Group
+from stoker.backends.native.pending import Flight
 from stoker.backends.native.threads import Threads
 from stoker.cache.allocator import DeclinedError
 from stoker.cache.policy import CachePolicy
-from stoker.cache.settings import size_text
+from stoker.cache.settings import format_size
 from stoker.collate import is_plain
 from stoker.frontend.nesting import locate
 from stoker.io.sources.pixels import FilePixels
-from stoker.ops.form import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan
 from stoker.plan.device import device_work
@@ -143,12 +143,12 @@ class DatasetUpload:
         return tensors
 
     def _require_filled_cache(self) -> None:
-        counts = {need.branches: need.count for need in self.cache.needs}
+        counts = {need.branches: need.count for need in self.cache.estimates}
         filled = {
             branch
-            for shelf in self.cache.stores.shelves
-            if shelf.file.records >= counts[shelf.branches]
-            for branch in shelf.branches
+            for pixel_cache in self.cache.stores.pixel_caches
+            if pixel_cache.file.records >= counts[pixel_cache.branches]
+            for branch in pixel_cache.branches
         }
         for branch, route in enumerate(self.plan.routes):
             if route and isinstance(route.pixels, FilePixels) and branch not in filled:
@@ -158,8 +158,8 @@ class DatasetUpload:
         room = self.stream.free_bytes() // _SHARE_OF_FREE_MEMORY
         if size > room:
             raise DeclinedError(
-                f"it takes {size_text(size)}, and a tenth of the free memory there is "
-                f"{size_text(room)}"
+                f"it takes {format_size(size)}, and a tenth of the free memory there is "
+                f"{format_size(room)}"
             )
         return size
 

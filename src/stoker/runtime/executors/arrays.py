@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stoker._core import Ticket
 from stoker.backends.buffers import ALIGNMENT, OutputBuffer
-from stoker.backends.native.ahead import BYTES_IN_A_FLIGHT, in_flight
+from stoker.backends.native.ahead import BYTES_IN_A_BUFFER, render_ahead
 from stoker.backends.native.threads import Threads
 from stoker.collate import Allocate, is_plain
 from stoker.frontend.nesting import locate
@@ -66,7 +66,7 @@ class ArrayPath:
     def convert(self, chunks: Iterator[Chunk], threads: Threads) -> Iterator[Task]:
         """Has the core's threads convert an array's images, a few megabytes ahead of the loop."""
         conversions = chain.from_iterable(self._convert_chunk(chunk, threads) for chunk in chunks)
-        return chain.from_iterable(conversion.tasks for conversion in in_flight(conversions))
+        return chain.from_iterable(conversion.tasks for conversion in render_ahead(conversions))
 
     def _select(self, tensor: torch.Tensor, indices: Any) -> torch.Tensor:
         chosen = torch.tensor(indices, device=tensor.device)
@@ -134,6 +134,6 @@ def _split_by_size(bounds: list[int], sample_bytes: int) -> Iterator[list[int]]:
     for last in range(1, len(bounds)):
         size = (bounds[last] - bounds[first]) * sample_bytes
         # Each batch must begin where a freshly allocated tensor could.
-        if size >= BYTES_IN_A_FLIGHT or size % ALIGNMENT or last == len(bounds) - 1:
+        if size >= BYTES_IN_A_BUFFER or size % ALIGNMENT or last == len(bounds) - 1:
             yield bounds[first : last + 1]
             first = last

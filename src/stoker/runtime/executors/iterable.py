@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader
 from stoker.collate import collate, collate_into
 from stoker.errors import add_context
 from stoker.frontend.datasets import lower
-from stoker.frontend.generators import OwnedGenerators
-from stoker.frontend.walk import reachable
-from stoker.order.buffer import DEFAULT_BUFFER, shuffled
+from stoker.frontend.owned_generators import OwnedGenerators
+from stoker.frontend.walk import find_all
+from stoker.order.shuffle import DEFAULT_BUFFER, shuffle_through_buffer
 from stoker.order.user_state import (
     is_hugging_face_stream,
     is_stateful,
@@ -25,7 +25,7 @@ from stoker.order.user_state import (
     to_plain,
 )
 from stoker.rng import unseeded
-from stoker.rng.generators import Library, PrivateStream, Snapshot, seed_batch
+from stoker.rng.generators import Library, PrivateStream, RngSnapshot, seed_batch
 from stoker.rng.owned import seed_generator
 from stoker.rng.seeds import stream_seed
 from stoker.runtime.batch import Batch
@@ -102,7 +102,7 @@ class IterableReader:
         self._saved = report or {}
         self._generators = OwnedGenerators(lower(dataset), batching.collate_fn).search()
         self._stream = PrivateStream(self._seed, seeding.advances)
-        self._scope: unseeded.Scope | None = None
+        self._scope: unseeded.SeedScope | None = None
         # What the dataset's `__iter__` returned, and the same after the shuffle buffer.
         self._iterator: Iterator[Any] | None = None
         self._items: Iterator[Any] | None = None
@@ -123,7 +123,7 @@ class IterableReader:
             raise StopIteration
         self._batches_made += 1
         self._counters.python += len(items)
-        with Snapshot():
+        with RngSnapshot():
             seed = stream_seed(*self._seeding.key, self._batches_made)
             seed_batch(seed, self._generators.of_collate)
             if size is None:
@@ -191,7 +191,7 @@ class IterableReader:
         if not (is_stateful(self._dataset) or self._saved):
             self._open()
             return
-        held = [item for _, item in reachable([("", self._dataset)])]
+        held = [item for _, item in find_all([("", self._dataset)])]
         # Hugging Face's state leaves out what is in its shuffle buffer.
         self._needs_replay |= any("BufferShuffled" in type(item).__name__ for item in held)
         try:
@@ -212,12 +212,12 @@ class IterableReader:
         load_own_states(self._iterator, iterator_states or [])
         if self._batching.shuffle:
             key = stream_seed(*self._seeding.key, 0)
-            self._items = shuffled(self._iterator, DEFAULT_BUFFER, key)
+            self._items = shuffle_through_buffer(self._iterator, DEFAULT_BUFFER, key)
         return self._items
 
     def _open_whole_pass(self) -> list[Any]:
         """Returns the first item. A state from the end of a pass can make one iteration empty."""
-        start = Snapshot()
+        start = RngSnapshot()
         if first := list(islice(self._open(), 1)):
             return first
         start.restore()
@@ -229,7 +229,7 @@ class IterableReader:
         if saved["has_ended"]:
             load_own_states(self._dataset, saved["dataset"])
             return iter(())
-        start = Snapshot()
+        start = RngSnapshot()
         if "replay" in saved["resumes_by"] and self._replay():
             assert self._items is not None
             return self._items

@@ -20,26 +20,26 @@ import numpy as np
 import torch
 
 from stoker._core import Status
-from stoker.backends.native.ahead import BYTES_IN_A_FLIGHT, ahead, in_flight
-from stoker.backends.native.flight import Flight
-from stoker.backends.native.group import Group
+from stoker.backends.native.ahead import BYTES_IN_A_BUFFER, ahead, render_ahead
+from stoker.backends.native.job import Group
+from stoker.backends.native.pending import Flight
 from stoker.backends.native.pieces import Pieces, comes_in_pieces
 from stoker.backends.native.threads import Threads
-from stoker.backends.torch.script import Step, part_of, recorded
+from stoker.backends.torch.passes import PrimitivePass, part_of, recorded
 from stoker.cache.stores import OpenStores
 from stoker.frontend.nesting import locate
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.targets import as_list
 from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import Plan
-from stoker.rng.generators import Snapshot
+from stoker.rng.generators import RngSnapshot
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.deferred import DeferredImages
 from stoker.runtime.device.resident import Held, HeldDatasetPath
 from stoker.runtime.device.stream import DeviceStream
 from stoker.runtime.executors.arrays import ArrayPath
 from stoker.runtime.executors.base import Executor, Resources, Task
-from stoker.runtime.executors.python import SKIPPED, PythonStage
+from stoker.runtime.executors.python import SKIPPED, SampleLoader
 
 # Planning a group costs Python about as much whatever its size. The first are small all the same,
 # because no batch comes until its group's headers have been read.
@@ -53,7 +53,7 @@ class NativeExecutor(Executor[Order]):
         """`held` is the device's copy of the dataset, if it has one."""
         super().__init__(resources, plan.options.destination)
         self._plan, self._held = plan, held
-        self._python = PythonStage(plan, resources, self._skipped)
+        self._python = SampleLoader(plan, resources, self._skipped)
         # TensorDatasets need no threads.
         self._renderer: GroupRenderer | None = None
         if plan.uses_core:
@@ -92,7 +92,7 @@ class GroupRenderer:
         plan: Plan,
         threads: Threads,
         stores: OpenStores,
-        python: PythonStage,
+        python: SampleLoader,
         resources: Resources,
     ) -> None:
         self.threads, self.stores, self.python = threads, stores, python
@@ -100,7 +100,7 @@ class GroupRenderer:
         # With work for a device, the core's plan ends where that work begins.
         self._device_work, self._channels_last = plan.on_device, plan.options.channels_last
         self.plan = plan if plan.on_device is None else plan.before_device
-        self._device_steps: WeakKeyDictionary[Group, list[Step]] = WeakKeyDictionary()
+        self._device_steps: WeakKeyDictionary[Group, list[PrimitivePass]] = WeakKeyDictionary()
         # This makes a batch again, all on the CPU. Its samples have been counted the first time.
         self._without_device: GroupRenderer | None = None
         if plan.on_device is not None:
@@ -114,7 +114,7 @@ class GroupRenderer:
         files = [r.pixels for r in self.plan.routes if r and isinstance(r.pixels, FilePixels)]
         holds_files = any(not pixels.is_remote for pixels in files)
         # To look an array's image up in the cache is to read it, as a file's header is read.
-        probes = bool(files or self.stores.shelves)
+        probes = bool(files or self.stores.pixel_caches)
         sizes = self.stores.group_sizes or _FILES_IN_A_GROUP
         chunks = order.chunks(*sizes) if probes else order.chunks(_ARRAYS_IN_A_GROUP)
         if holds_files:
@@ -129,7 +129,7 @@ class GroupRenderer:
             map(self._open, chunks),
             lambda read: not read or (len(read) <= probes and may_hold(len(read[0].chunk))),
         )
-        flights = in_flight(
+        flights = render_ahead(
             (flight for group in groups for flight in self._launch(group)),
             lambda flying: may_hold(sum(len(flight.rows) for flight in flying)),
         )
@@ -162,7 +162,7 @@ class GroupRenderer:
                 yield Pieces(group, first, allocate_samples, self.threads)
                 first += 1
                 continue
-            last = bisect_right(offsets, offsets[first] + BYTES_IN_A_FLIGHT) - 1
+            last = bisect_right(offsets, offsets[first] + BYTES_IN_A_BUFFER) - 1
             if group.has_files:
                 last = min(last, bisect_right(bounds, bounds[first] + _FILES_IN_A_FLIGHT) - 1)
             batches = range(first, max(last, first + 1))
@@ -189,7 +189,7 @@ class GroupRenderer:
         if not (isinstance(targets, list) or self.plan.finishes_in_python):
             return [images, torch.from_numpy(np.asarray(targets).copy())]
         chunk, rows = group.chunk.part(begin, end), _rows(group, begin, end)
-        with Snapshot():
+        with RngSnapshot():
             pairs = [self._finish(flight, *row, None) for row in rows]
             if all(pair is not SKIPPED for pair in pairs):
                 return [images, self.python.collate(chunk, tuple(label for _, label in pairs))]
@@ -218,7 +218,7 @@ class GroupRenderer:
 
     def _collate_samples(self, group: Group, batch: int, flights: Iterable[Flight]) -> Any:
         begin, end = group.chunk.bounds[batch : batch + 2]
-        with Snapshot():
+        with RngSnapshot():
             samples = chain.from_iterable(map(partial(self._samples, begin, end), flights))
             return self.python.collate(group.chunk.part(begin, end), list(samples))
 

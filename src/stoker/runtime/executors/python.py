@@ -8,13 +8,13 @@ from PIL import Image
 
 from stoker.collate import Allocate, collate, collate_into, is_default
 from stoker.errors import MixedSizesError, add_context, list_some, printable
-from stoker.frontend.generators import OwnedGenerators
 from stoker.frontend.nesting import locate
+from stoker.frontend.owned_generators import OwnedGenerators
 from stoker.frontend.sources import path_in
-from stoker.frontend.stock import has_own_batch_fetch
+from stoker.frontend.unpatched import has_own_batch_fetch
 from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import LeafPlan, Plan
-from stoker.rng.generators import START, Position, Snapshot, seed_batch, seed_sample
+from stoker.rng.generators import START, DrawPosition, RngSnapshot, seed_batch, seed_sample
 from stoker.runtime.batch import Skipped
 from stoker.runtime.executors.base import Executor, Resources, Task
 from stoker.runtime.finish import allocate_channels_last
@@ -32,13 +32,13 @@ class PythonExecutor(Executor[Order]):
 
     def __init__(self, plan: Plan, resources: Resources) -> None:
         super().__init__(resources, plan.options.destination)
-        self._python = PythonStage(plan, resources, self._skipped)
+        self._python = SampleLoader(plan, resources, self._skipped)
 
     def tasks(self, order: Order, run_ahead: bool) -> Iterator[Task]:
         return (partial(self._python.batch, chunk) for chunk in single_batches(order))
 
 
-class PythonStage:
+class SampleLoader:
     """Calls the user's dataset, transforms and `collate_fn`, for the native executor too.
 
     Its methods reseed the global generators. All but `batch` leave restoring them to the caller.
@@ -60,7 +60,7 @@ class PythonStage:
 
     def batch(self, chunk: Chunk) -> Any:
         dataset = self._program.dataset
-        with Snapshot():
+        with RngSnapshot():
             if self.plan.options.batched and has_own_batch_fetch(dataset):
                 return self.collate(chunk, self._fetch_at_once(chunk))
             return self.collate(chunk, [self.sample(index, seed) for index, seed in chunk.draws()])
@@ -79,7 +79,7 @@ class PythonStage:
         self,
         route: LeafPlan,
         draw: tuple[Any, int],
-        at: Position,
+        at: DrawPosition,
         image: Any,
         target: Any,
     ) -> Any:
@@ -143,7 +143,7 @@ class PythonStage:
         path, sample = self._path(index), f"sample {printable(index)[:200]}"
         return sample if path is None else f"{printable(path)} ({sample})"
 
-    def _begin(self, seed: int, index: Any = None, at: Position = START) -> None:
+    def _begin(self, seed: int, index: Any = None, at: DrawPosition = START) -> None:
         """Seeds the generators for a sample or, without an index, for a whole batch."""
         if self._is_abandoned():
             raise PassAbandonedError

@@ -24,8 +24,7 @@ from stoker.runtime.workers.process import (
 )
 from stoker.runtime.workers.result import RECEIVERS, WorkerResult
 from stoker.runtime.workers.shared_memory import SegmentReceiver
-from stoker.system.forks import register_at_fork
-from stoker.system.interrupts import ctrl_c_postponed
+from stoker.system.forks import postpone_ctrl_c, register_at_fork
 
 # How long a worker may take to finish its sample once it has been told to stop.
 _GRACE_SECONDS = 0.5
@@ -162,7 +161,7 @@ def starting_workers() -> Iterator[None]:
     """Wraps the forks that start workers, so that they lose no Ctrl-C and free no garbage."""
     _starting.add(threading.get_ident())
     try:
-        with ctrl_c_postponed():
+        with postpone_ctrl_c():
             yield
     finally:
         _starting.discard(threading.get_ident())

@@ -22,14 +22,14 @@ from stoker.order.state import Report
 from stoker.order.user_state import load_own_states, own_states
 from stoker.plan import PlanOptions
 from stoker.rng.generators import reseed, reseed_library, set_initial_seed
-from stoker.rng.seeds import apart, stream_seed
+from stoker.rng.seeds import distinct_seed, stream_seed
 from stoker.runtime.batch import Batch
 from stoker.runtime.counters import Counters
 from stoker.runtime.executors.base import Resources
 from stoker.runtime.executors.factory import IndexedExecutor, create_executor
 from stoker.runtime.executors.iterable import Batching, IterableExecutor, IterableReader, Seeding
 from stoker.runtime.planner import plan_dataset
-from stoker.runtime.standin import StandIns
+from stoker.runtime.stand_ins import StandIns
 from stoker.runtime.workers.result import PackedResult
 from stoker.runtime.workers.seeds import (
     CONSTANT_SEED_WARNING,
@@ -247,7 +247,7 @@ class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
         if run.has_other_ranks:
             agreed |= initial.changed
         for library in agreed:
-            reseed_library(library, apart(initial.digests[library], run.salt))
+            reseed_library(library, distinct_seed(initial.digests[library], run.salt))
         if initial.constant - agreed:
             self._warnings.append(CONSTANT_SEED_WARNING)
 

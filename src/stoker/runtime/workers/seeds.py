@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from stoker.frontend.walk import members_of
-from stoker.rng.generators import Library, Snapshot
+from stoker.rng.generators import Library, RngSnapshot
 
 CONSTANT_SEED_WARNING = (
     "worker_init_fn seeds with a constant, but stoker seeds the samples itself, so epochs still "
@@ -58,11 +58,11 @@ class InitialSeeds:
 
 
 def run_worker_init(function: Callable[[int], None], worker: int, table: SeedTable) -> InitialSeeds:
-    before = Snapshot()
+    before = RngSnapshot()
     try:
         function(worker)
     finally:
-        after = Snapshot()
+        after = RngSnapshot()
         digests = list(map(after.digest, Library))
         table.publish(worker, digests)
     changed = after.differences(before)
@@ -70,18 +70,20 @@ def run_worker_init(function: Callable[[int], None], worker: int, table: SeedTab
     return InitialSeeds(digests, changed, constant)
 
 
-def _find_constant_seeds(function: object, after: Snapshot, changed: set[Library]) -> set[Library]:
+def _find_constant_seeds(
+    function: object, after: RngSnapshot, changed: set[Library]
+) -> set[Library]:
     """Tries each integer that the function holds as a seed, and compares the states.
 
     This works in worker 0, where the usual `seed + worker_id` is the seed itself.
     """
     constant: set[Library] = set()
-    with Snapshot():
+    with RngSnapshot():
         for number in islice({0: None} | dict.fromkeys(_numbers_in(function, 4)), _MOST_CONSTANTS):
             torch.default_generator.manual_seed(number)
             random.seed(number)
             np.random.seed(number % 2**32)
-            constant |= changed - Snapshot().differences(after)
+            constant |= changed - RngSnapshot().differences(after)
     return constant
 
 

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from stoker.order.choice import Pass
 from stoker.order.chunks import Chunk, single_batches
+from stoker.order.ordering import Pass
 from stoker.runtime.batch import Batch, BatchSource
 from stoker.runtime.counters import Counters
 from stoker.runtime.workers.pool import WorkerPool

@@ -13,11 +13,11 @@ import torch
 from torch.utils import data
 from torchvision import transforms
 
-from stoker import system
 from stoker.datasets.images import Images
 from stoker.errors import printable
 from stoker.loader import DataLoader
 from stoker.rng.generators import seeded
+from stoker.system import resources
 from stoker.tools.bench import photos
 from stoker.tools.text import table
 
@@ -73,7 +73,7 @@ def bench(
 def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None]) -> BenchResult:
     # The epoch is spread over a large dataset, and repeats a small one.
     epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
-    workers = system.cpu_share()
+    workers = resources.cpu_share()
     # A few photos would all be cached, which says nothing about a large dataset.
     ours = DataLoader(epoch, _BATCH_SIZE, shuffle=True, seed=0, cache=False)
     stock = data.DataLoader(epoch, _BATCH_SIZE, True, num_workers=workers, persistent_workers=True)

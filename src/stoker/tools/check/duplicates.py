@@ -18,10 +18,9 @@ from numpy.typing import NDArray
 from stoker.backends.native.handoff import strips_of
 from stoker.backends.native.threads import Threads
 from stoker.rng.draws import Ints
-from stoker.tools.check.census import Census
-from stoker.tools.check.decoding import decode_within_budget
-from stoker.tools.check.progress import Advance, Progress
-from stoker.tools.check.subject import Subject
+from stoker.tools.check.dataset import OpenedDataset
+from stoker.tools.check.decoding import Advance, Progress, decode_within_budget
+from stoker.tools.check.scan import FileScan
 from stoker.tools.text import counted
 
 _DIGEST_BYTES = 16
@@ -41,7 +40,7 @@ class DuplicateGroup:
         ending = " and DIFFERENT LABELS" if self.labels_differ else ""
         return f"{len(self.indices):,} files with the same {self.same}{ending}"
 
-    def examples(self, data: Subject, most: int) -> list[int]:
+    def examples(self, data: OpenedDataset, most: int) -> list[int]:
         """The first files, and among them one with another label if there is any."""
         chosen: list[int] = self.indices[:most].tolist()
         if self.labels_differ:
@@ -83,7 +82,7 @@ class Duplicates:
 
 
 def find_duplicates(
-    data: Subject, scan: Census, threads: Threads, progress: Progress
+    data: OpenedDataset, scan: FileScan, threads: Threads, progress: Progress
 ) -> Duplicates:
     readable = np.flatnonzero(scan.readable)
     candidates = readable[_are_repeated(scan.keys[readable])]
@@ -150,11 +149,11 @@ def _digest_all(digest_of: Callable[[int], bytes], indices: list[int]) -> bytes:
     return digests
 
 
-def _hash_file(data: Subject, index: int) -> bytes:
+def _hash_file(data: OpenedDataset, index: int) -> bytes:
     return hashlib.sha256(data.pixels.read(index)).digest()
 
 
-def _hash_pixels(data: Subject, threads: Threads, index: int) -> bytes:
+def _hash_pixels(data: OpenedDataset, threads: Threads, index: int) -> bytes:
     with decode_within_budget(data.pixels, index, threads) as image:
         digest = hashlib.sha256(str(image.size).encode())
         for strip in strips_of(image):
@@ -162,7 +161,7 @@ def _hash_pixels(data: Subject, threads: Threads, index: int) -> bytes:
     return digest.digest()
 
 
-def _labels_differ(data: Subject, indices: Ints) -> bool:
+def _labels_differ(data: OpenedDataset, indices: Ints) -> bool:
     labels = map(data.label, indices)
     first = next(labels)
     return any(label != first for label in labels)

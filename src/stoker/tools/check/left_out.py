@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.datasets.scan import is_junk, readable_extensions
+from stoker.datasets.folder import is_junk, readable_extensions
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.io.sources.strings import PackedStrings
-from stoker.tools.check.subject import DataKind, Subject
+from stoker.tools.check.dataset import DataKind, OpenedDataset
 
 _REASONS = (
     "in no row of the table",
@@ -41,7 +41,7 @@ class LeftOut:
                 yield reason, self.paths.select(rows)
 
 
-def find_left_out(data: Subject) -> LeftOut:
+def find_left_out(data: OpenedDataset) -> LeftOut:
     reasons = bytearray()
 
     def paths(found: Iterable[tuple[str, int]]) -> Iterator[str]:
@@ -58,7 +58,7 @@ def find_left_out(data: Subject) -> LeftOut:
 class _UsedPaths:
     """A set of the dataset's paths that keeps only an 8-byte hash of each."""
 
-    def __init__(self, data: Subject) -> None:
+    def __init__(self, data: OpenedDataset) -> None:
         self.folders: set[str] = set()
         self._hashes = np.empty(len(data), np.int64)
         for index in range(len(data)):
@@ -77,7 +77,7 @@ class _UsedPaths:
         return bool(place < len(self._hashes) and self._hashes[place] == hash(path))
 
 
-def _search_folder(data: Subject) -> Iterator[tuple[str, int]]:
+def _search_folder(data: OpenedDataset) -> Iterator[tuple[str, int]]:
     used, extensions, waiting = _UsedPaths(data), readable_extensions(), [data.root]
     while waiting:
         folder, inner = waiting.pop(), []
@@ -105,7 +105,7 @@ def _why_not_read(path: str, extensions: frozenset[str]) -> int:
     return _NO_CLASS if os.path.splitext(path)[1].lower() in extensions else _NO_IMAGE
 
 
-def _search_beside_table(data: Subject) -> Iterator[tuple[str, int]]:
+def _search_beside_table(data: OpenedDataset) -> Iterator[tuple[str, int]]:
     """Skips the folders that the table does not use, which may hold masks or another split."""
     used = _UsedPaths(data)
     for folder in sorted(used.folders):

@@ -14,14 +14,13 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker import system
 from stoker.backends.native.threads import Threads
 from stoker.errors import printable
-from stoker.tools.check.decoding import decode_within_budget
-from stoker.tools.check.oddities import MEANINGS
-from stoker.tools.check.progress import Progress
+from stoker.system import resources
+from stoker.tools.check.anomalies import MEANINGS
+from stoker.tools.check.dataset import OpenedDataset
+from stoker.tools.check.decoding import Progress, decode_within_budget
 from stoker.tools.check.results import CheckResults
-from stoker.tools.check.subject import Subject
 from stoker.tools.text import clipped
 
 # By this line the command knows its own pages, which are the only files that it replaces.
@@ -118,10 +117,12 @@ def _histogram(
     return [(bins[place][1], int(counts[place])) for place in span]
 
 
-def _make_thumbnails(data: Subject, indices: Iterable[int], progress: Progress) -> dict[int, str]:
+def _make_thumbnails(
+    data: OpenedDataset, indices: Iterable[int], progress: Progress
+) -> dict[int, str]:
     """A data URL for each sample. It holds nothing if the file has gone since it was checked."""
     urls = {}
-    with closing(Threads(system.cpu_share())) as threads:
+    with closing(Threads(resources.cpu_share())) as threads:
         futures = {i: threads.submit(_make_thumbnail, data, i, threads) for i in set(indices)}
         with progress("thumbnails", len(futures)) as advance:
             for index, future in futures.items():
@@ -130,7 +131,7 @@ def _make_thumbnails(data: Subject, indices: Iterable[int], progress: Progress) 
     return urls
 
 
-def _make_thumbnail(data: Subject, index: int, threads: Threads) -> str:
+def _make_thumbnail(data: OpenedDataset, index: int, threads: Threads) -> str:
     """The picture is encoded anew, so that none of the user's bytes reach the browser."""
     with decode_within_budget(data.pixels, index, threads) as image:
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

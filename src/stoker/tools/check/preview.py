@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from stoker import system
 from stoker.backends.native.threads import Threads
 from stoker.loader import DataLoader
-from stoker.tools.check.decoding import decode_within_budget
-from stoker.tools.check.progress import Advance
-from stoker.tools.check.reasons import reason_for
-from stoker.tools.check.subject import Subject
+from stoker.system import resources
+from stoker.tools.check.dataset import OpenedDataset
+from stoker.tools.check.decoding import Advance, decode_within_budget, describe_failure
 from stoker.tools.show.grid import Cell, Sheet
 from stoker.tools.text import clipped, counted
 
@@ -27,18 +25,18 @@ class Preview:
     reason: str | None = None
 
 
-def load_previews(data: Subject, count: int, seed: int, advance: Advance) -> list[Preview]:
+def load_previews(data: OpenedDataset, count: int, seed: int, advance: Advance) -> list[Preview]:
     """Loads the first batch that a shuffling loader with this seed would give."""
     loader = DataLoader(data.dataset, count, shuffle=True, seed=seed, cache=False)
     draws, found = next(iter(loader.schedule())), []
-    with closing(Threads(system.cpu_share())) as threads:
+    with closing(Threads(resources.cpu_share())) as threads:
         for future in [threads.submit(_load_preview, data, index, threads) for index, _ in draws]:
             found.append(future.result())
             advance(1)
     return found
 
 
-def make_sheet(data: Subject, shown: list[Preview]) -> Sheet:
+def make_sheet(data: OpenedDataset, shown: list[Preview]) -> Sheet:
     title = f"{data.title}: {len(shown):,} of {counted(len(data), 'file')}"
     sheet = Sheet(title, [])
     for each in shown:
@@ -52,10 +50,10 @@ def make_sheet(data: Subject, shown: list[Preview]) -> Sheet:
     return sheet
 
 
-def _load_preview(data: Subject, index: int, threads: Threads) -> Preview:
+def _load_preview(data: OpenedDataset, index: int, threads: Threads) -> Preview:
     try:
         with decode_within_budget(data.pixels, index, threads) as picture:
             picture.thumbnail((_SIDE, _SIDE))
     except Exception as error:
-        return Preview(index, reason=reason_for(error, data.pixels.path(index)))
+        return Preview(index, reason=describe_failure(error, data.pixels.path(index)))
     return Preview(index, picture)

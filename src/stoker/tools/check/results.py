@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from stoker import system
 from stoker.backends.native.threads import Threads
 from stoker.datasets.images import Images
+from stoker.datasets.splitting.strata import memberships
 from stoker.datasets.stats import class_counts
-from stoker.datasets.strata import memberships
 from stoker.rng.draws import Ints
-from stoker.tools.check.census import Census, take_census
+from stoker.system import resources
+from stoker.tools.check.anomalies import Anomaly
+from stoker.tools.check.dataset import OpenedDataset
+from stoker.tools.check.decoding import Progress
 from stoker.tools.check.duplicates import DuplicateGroup, Duplicates, find_duplicates
 from stoker.tools.check.left_out import LeftOut, find_left_out
-from stoker.tools.check.oddities import Odd
-from stoker.tools.check.progress import Progress
-from stoker.tools.check.subject import Subject
+from stoker.tools.check.scan import FileScan, scan_files
 from stoker.tools.text import counted
 
 
@@ -74,15 +74,15 @@ class UnreadableFile:
     # The row of the table that names it, if it is missing.
     row: int | None = None
 
-    def place(self, data: Subject) -> str:
+    def place(self, data: OpenedDataset) -> str:
         parts = (f"row {self.row}" if self.row else ""), data.relative(self.path)
         return ": ".join(filter(None, parts))
 
 
 @dataclass(frozen=True, eq=False)
 class CheckResults:
-    data: Subject
-    scan: Census
+    data: OpenedDataset
+    scan: FileScan
     duplicates: Duplicates
     left_out: LeftOut
     balance: ClassBalance
@@ -105,9 +105,9 @@ class CheckResults:
             else:
                 yield UnreadableFile("", "the row names no file", row)
 
-    def odd_files(self) -> Iterator[tuple[Odd, Ints]]:
+    def odd_files(self) -> Iterator[tuple[Anomaly, Ints]]:
         """Yields each anomaly that occurs, with the samples that have it."""
-        for anomaly in Odd:
+        for anomaly in Anomaly:
             if len(indices := np.flatnonzero(self.scan.odd & anomaly.value)):
                 yield anomaly, indices
 
@@ -164,13 +164,13 @@ class CheckResults:
 
     def _odd_file_as_json(self, index: int) -> dict[str, Any]:
         height, width = self.scan.sizes[index].tolist()
-        codes = [anomaly.code for anomaly in Odd(int(self.scan.odd[index]))]
+        codes = [anomaly.code for anomaly in Anomaly(int(self.scan.odd[index]))]
         return {"path": self.data.path(index), "codes": codes, "width": width, "height": height}
 
 
-def check_dataset(data: Subject, progress: Progress) -> CheckResults:
-    with closing(Threads(system.cpu_share())) as threads:
+def check_dataset(data: OpenedDataset, progress: Progress) -> CheckResults:
+    with closing(Threads(resources.cpu_share())) as threads:
         with progress("decoding", len(data)) as advance:
-            scan = take_census(data, threads, advance)
+            scan = scan_files(data, threads, advance)
         duplicates = find_duplicates(data, scan, threads, progress)
     return CheckResults(data, scan, duplicates, find_left_out(data), ClassBalance.of(data.dataset))

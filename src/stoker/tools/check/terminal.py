@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from stoker.errors import list_some, printable
-from stoker.tools.check.oddities import MEANINGS
+from stoker.tools.check.anomalies import MEANINGS
+from stoker.tools.check.dataset import OpenedDataset
 from stoker.tools.check.results import CheckResults, ClassBalance
-from stoker.tools.check.subject import Subject
 from stoker.tools.text import clipped, counted, table
 
 _MOST_UNREADABLE, _MOST_GROUPS, _MOST_CLASSES, _MOST_ENCODINGS = 20, 8, 12, 6
@@ -30,7 +30,7 @@ def render(results: CheckResults) -> str:
     return f"{heading(results.data)}\n" + "\n\n".join(filter(None, parts))
 
 
-def heading(data: Subject) -> str:
+def heading(data: OpenedDataset) -> str:
     title = f"{data.title}: {counted(data.file_count, 'file')}"
     return "\n  ".join(map(printable, [title, *data.notes()]))
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils import data
 
 from stoker.frontend.walk import attributes_of
-from stoker.tools.inspect.meaning import plain_key
+from stoker.tools.inspect.dataset import plain_key
 
 # A sampler of the user's own may have no end, so it is followed for this many keys.
 MOST_KEYS = 200_000

@@ -15,10 +15,10 @@ from stoker.loader import DataLoader
 from stoker.order.stream.source import is_stream
 from stoker.rng.generators import reseed
 from stoker.tools.doctor.draw_order import batches_of, population_of, spread
-from stoker.tools.doctor.probing.taps import ReadTrace, Taps
+from stoker.tools.doctor.hooks import Hooks, ReadTrace
 from stoker.tools.inspect.batch import BatchContents, contents_of, contents_of_sample
-from stoker.tools.inspect.meaning import datasets_in, plain_key
-from stoker.trees import mapped
+from stoker.tools.inspect.dataset import datasets_in, plain_key
+from stoker.trees import map_leaves
 
 _LONGEST_ERROR = 300
 # Errors with these words may be the doctor's fault: its processes have no connections and no GPU.
@@ -77,7 +77,7 @@ class LoaderReader:
         # Only stoker's loader has these options. Another's attributes may merely share their names.
         self._options = self.loader._option_values if isinstance(self.loader, DataLoader) else {}
         self.batch_transform = self._options.get("batch_transform")
-        self.hooks = Taps()
+        self.hooks = Hooks()
         # The runner sets these three. `announce` gets each read's location, and None at its end.
         # `skipped` has the reads that crashed or hung an earlier attempt.
         self.announce: Callable[[str | None], None] = lambda location: None
@@ -193,7 +193,7 @@ class LoaderReader:
             return batch
         device = self._options.get("device")
         if device is not None and not self.is_forked:
-            batch = mapped(lambda tensor: tensor.to(device), batch)
+            batch = map_leaves(lambda tensor: tensor.to(device), batch)
         return self.batch_transform(batch)
 
     def set_epoch(self, epoch: int) -> None:

@@ -12,11 +12,11 @@ from itertools import takewhile
 import torch
 from torch.utils.data import IterableDataset
 
-from stoker import system
-from stoker.cache.settings import size_text
+from stoker.cache.settings import format_size
 from stoker.frontend.pipeline import Step
 from stoker.frontend.torchvision.registry import RULES
 from stoker.order.stream.source import StreamSource
+from stoker.system import resources
 from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource, time_text, total
 from stoker.tools.profile.measure import Measurements
 from stoker.tools.profile.model import TimeModel, idle_seconds
@@ -116,7 +116,7 @@ def _advise_nothing(measured: Measurements, model: TimeModel) -> Advice:
 
 
 def _enlarge_cache(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
-    estimates, steps = measured.cache.needs, measured.steps
+    estimates, steps = measured.cache.estimates, measured.steps
     if not estimates or measured.will_be_cached:
         return
     size = sum(estimate.size for estimate in estimates)
@@ -125,9 +125,9 @@ def _enlarge_cache(measured: Measurements, model: TimeModel) -> Iterator[Remedy]
     arguments = {"cache": f"{math.ceil(room / unit)}{name}"}
     basis = (
         f"Cached, an image took {time_text(total(steps.cached))} instead of "
-        f"{time_text(total(steps.costs))}. All of them take about {size_text(size)}"
+        f"{time_text(total(steps.costs))}. All of them take about {format_size(size)}"
     )
-    fits = size <= system.available_memory() // system.local_ranks() // 2
+    fits = size <= resources.available_memory() // resources.local_ranks() // 2
     if not fits and not measured.cache_settings.folder:
         arguments["cache_dir"] = "folder/on/a/fast/disk"
         basis += ", which is too much for the memory"

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-from stoker import system
 from stoker.backends.buffers import BufferPool
 from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.collate import is_plain
 from stoker.errors import StokerWarning
-from stoker.io import fetchers
+from stoker.io import concurrency
 from stoker.order.chunks import Chunk
 from stoker.order.stream.order import StreamOrder
 from stoker.plan import Plan
@@ -27,20 +26,21 @@ from stoker.runtime.device.resident import Held
 from stoker.runtime.dry_run import (
     NO_BATCH,
     DryRun,
-    generators_restored,
     make_batches,
+    preserve_generators,
     run_batch_transform,
     run_pinning,
     run_transfer,
 )
 from stoker.runtime.waits import Waits
+from stoker.system import resources
 from stoker.tools.profile import timing
-from stoker.tools.profile.bench import read_only
 from stoker.tools.profile.costs import Cost, Phase, Resource, merge, processor_total, scale
+from stoker.tools.profile.native_runs import read_only
 from stoker.tools.profile.native_steps import NativeCosts, measure_native
 from stoker.tools.profile.python_steps import DefaultCollate, PythonCosts, PythonJob, measure_python
-from stoker.tools.profile.samples import TimingSamples, choose_samples, rebatched
-from stoker.trees import mapped
+from stoker.tools.profile.samples import TimingSamples, choose_samples, rebatch
+from stoker.trees import map_leaves
 
 _GATHERED_BATCHES = 16
 # A cache with room for every sample is called full from this share of hits on.
@@ -90,8 +90,8 @@ class Measurements:
     @property
     def will_be_cached(self) -> bool:
         """Whether the cache has room for every sample."""
-        room = sum(pixels.file.limit for pixels in self.cache.stores.shelves)
-        return room >= sum(estimate.size for estimate in self.cache.needs) > 0
+        room = sum(pixels.file.limit for pixels in self.cache.stores.pixel_caches)
+        return room >= sum(estimate.size for estimate in self.cache.estimates) > 0
 
     @property
     def is_cache_filling(self) -> bool:
@@ -102,7 +102,7 @@ def measure(dry_run: DryRun, waits: Waits | None) -> Measurements:
     plan, destination = dry_run.plan, dry_run.plan.options.destination
     stores, pace = read_only(dry_run.prepare_stores()), None
     code = plan.options.collate_fn, destination and destination.transform
-    with generators_restored(plan.program.dataset, *code):
+    with preserve_generators(plan.program.dataset, *code):
         steps = _measure_steps(dry_run, stores)
         if _estimate_batch_seconds(plan, steps) <= timing.LIMITS.longest_batch_seconds:
             pace = _measure_pace(dry_run, stores)
@@ -117,7 +117,7 @@ def measure(dry_run: DryRun, waits: Waits | None) -> Measurements:
         steps,
         pace,
         waits,
-        system.cpu_share(),
+        resources.cpu_share(),
         dry_run.cache,
         dry_run.cache_settings,
         dry_run.worker_settings.persistent_workers,
@@ -155,7 +155,7 @@ def _measure_pace(dry_run: DryRun, stores: Stores) -> Pace | None:
 def _estimate_batch_seconds(plan: Plan, steps: Breakdown) -> float:
     threads = {
         Resource.NATIVE: 1 if plan.workers else plan.options.threads,
-        Resource.FETCH: min(fetchers.COUNT, steps.batch_size),
+        Resource.FETCH: min(concurrency.MAX_THREADED_REQUESTS, steps.batch_size),
     }
     return sum(c.seconds / threads.get(c.resource, 1) for c in steps.costs) * steps.batch_size
 
@@ -174,7 +174,7 @@ def _measure_steps(dry_run: DryRun, stores: Stores) -> Breakdown:
     if chosen and not plan.workers:
         held = dry_run.hold_on_device()
     if chosen and plan.uses_core and not held:
-        estimates, timeout = dry_run.cache.needs, dry_run.worker_settings.timeout
+        estimates, timeout = dry_run.cache.estimates, dry_run.worker_settings.timeout
         native = measure_native(plan, chosen.spread, stores, estimates, timeout)
     is_written_in_place = plan.gathers or plan.stacked is not None
     if plan.has_python or not is_written_in_place:
@@ -213,7 +213,7 @@ def _add_collating(
     """Samples are written straight into the batch, so collating is what else a real run takes."""
     spread = chosen.spread
     count = min(native.count or _GATHERED_BATCHES * chosen.batch_size, len(spread))
-    chunk = rebatched(spread.part(0, count), chosen.batch_size)
+    chunk = rebatch(spread.part(0, count), chosen.batch_size)
     seconds, batch = _time_whole_batches(plan, chunk, stores, held)
     if not native.count:
         name = "draws and indices" if held else "gather and collate"
@@ -256,7 +256,7 @@ def _time_finishing(dry_run: DryRun, batch: Any, is_held: bool) -> Iterator[Cost
             yield Cost(Phase.TRANSFER, "pin_memory", Resource.LOOP, seconds, waiting)
     if stream is not None and stream.device.type != "cpu":
         move = partial(run_transfer, stream)
-        moving = 0 if is_held else _time_on_copy(move, mapped(_raw_pixels, batch), device)[0]
+        moving = 0 if is_held else _time_on_copy(move, map_leaves(_raw_pixels, batch), device)[0]
         seconds, _, batch = _time_on_copy(move, batch, device)
         if not is_held:
             yield Cost(Phase.TRANSFER, f"transfer to {device}", Resource.DEVICE, moving)
@@ -287,7 +287,7 @@ def _device_step_names(plan: Plan) -> str:
 def _time_on_copy(
     step: Callable[[Any], Any], batch: Any, device: torch.device | None
 ) -> tuple[float, float, Any]:
-    return timing.time_step(step, lambda: mapped(_copy_leaf, batch), device)
+    return timing.time_step(step, lambda: map_leaves(_copy_leaf, batch), device)
 
 
 def _copy_leaf(leaf: Any) -> Any:

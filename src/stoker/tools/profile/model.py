@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from stoker.io import fetchers
+from stoker.io import concurrency
 from stoker.tools.profile.costs import Cost, Phase, Resource, total
 from stoker.tools.profile.measure import Measurements
 
@@ -48,7 +48,9 @@ class TimeModel:
         on_cpus = (c for c in self.costs if c.resource is not Resource.DEVICE)
         computing = sum(c.seconds - idle_seconds(c) for c in on_cpus) / self.cpus
         native /= max(self.threads, self.workers)
-        floor = max(computing, device, fetch / fetchers.COUNT / max(self.workers, 1))
+        floor = max(
+            computing, device, fetch / concurrency.MAX_THREADED_REQUESTS / max(self.workers, 1)
+        )
         if self.workers:
             return max(self.loop + own, python / self.workers + native, floor)
         return max(self.loop + own + python, native, floor)

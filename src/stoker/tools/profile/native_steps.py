@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from stoker.cache.prefix import Prefix
+from stoker.cache.keys import Prefix
 from stoker.cache.sizing import SizeEstimate
 from stoker.cache.stores import Stores
 from stoker.frontend.nesting import locate
@@ -23,8 +23,8 @@ from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan, Plan, plan_leaf
 from stoker.plan.device import steps_on_cpu
 from stoker.tools.profile import timing
-from stoker.tools.profile.bench import Bench, OnePixel, Routes
 from stoker.tools.profile.costs import Cost, Phase, Resource, scale, total
+from stoker.tools.profile.native_runs import LeafPlans, NativeRunner, OnePixel
 from stoker.tools.profile.samples import take_rows
 
 _TRIAL_FILES, _TRIAL_ARRAYS, _MOST_FILES = 4, 64, 256
@@ -60,7 +60,7 @@ def measure_native(
         routes = [route if n in branches else None for n, route in enumerate(plan.routes)]
         chunk = take_rows(spread, sorted(row for _, rows in members for row in rows))
         estimate = next((each for each in estimates if branches & set(each.branches)), None)
-        one = _PipelineTimer(Bench(plan, chunk, timeout), routes, stores).measure(
+        one = _PipelineTimer(NativeRunner(plan, chunk, timeout), routes, stores).measure(
             estimate, len(timed)
         )
         share = _count(members) / sum(map(_count, timed))
@@ -84,7 +84,7 @@ def _own_steps(route: LeafPlan) -> Sequence[Step]:
 class _PipelineTimer:
     """Times the leaf datasets that share one native pipeline."""
 
-    def __init__(self, bench: Bench, routes: Routes, stores: Stores) -> None:
+    def __init__(self, bench: NativeRunner, routes: LeafPlans, stores: Stores) -> None:
         self._bench = bench
         self._routes = routes
         self._route = next(filter(None, routes))
@@ -100,7 +100,7 @@ class _PipelineTimer:
             stored = bench.stored(self._routes, estimate.prefix, estimate.channels, self._stores)
             lookup, steps = self._time_steps(stored, estimate.prefix)
             cached = [Cost(Phase.LOOKUP, "cache", Resource.NATIVE, lookup), *steps]
-            if self._stores.shelves:
+            if self._stores.pixel_caches:
                 hits = bench.run(self._routes, self._stores).recalled / len(bench.chunk)
         now = scale(missed, 1 - hits) * (hits < 1) + scale(cached, hits) * (hits > 0)
         return NativeCosts(now, cached, hits, len(bench.chunk))
@@ -150,7 +150,7 @@ class _PipelineTimer:
         bench, decoded = self._bench, replace(self._route.prefix, ops=())
         stored = bench.stored(self._routes, decoded, FilePixels.channels, self._stores)
         _, steps = self._time_steps(stored, decoded)
-        (whole,) = bench.times([self._routes], replace(self._stores, shelves=()))
+        (whole,) = bench.times([self._routes], replace(self._stores, pixel_caches=()))
         decoding = max(whole - total(steps) - rereading, 0)
         return [reading, Cost(Phase.DECODE, "decode", Resource.NATIVE, decoding), *steps]
 
@@ -175,7 +175,7 @@ class _PipelineTimer:
         base = min(base, *times)
         return base, list(split_fused_times(names, times, base, max(crops, default=0)))
 
-    def _cut(self, count: int) -> Routes:
+    def _cut(self, count: int) -> LeafPlans:
         return [route and _cut(route, count) for route in self._routes]
 
 

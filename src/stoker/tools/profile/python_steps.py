@@ -15,32 +15,31 @@ import torch
 from torch.utils.data import default_convert
 
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.flight import Flight
+from stoker.backends.native.pending import Flight
 from stoker.collate import collate, collate_into, is_default
 from stoker.frontend.held import held_transforms
 from stoker.frontend.nesting import locate
 from stoker.frontend.pipeline import Pipeline
-from stoker.frontend.stock import has_own_batch_fetch
 from stoker.frontend.torchvision.transforms import name_of
+from stoker.frontend.unpatched import has_own_batch_fetch
 from stoker.frontend.walk import attributes_of
-from stoker.io.sources.stored import StoredImages
+from stoker.io.sources.dataset import BaseImages
 from stoker.order.chunks import Chunk
-from stoker.order.stream.cursor import Cursor
-from stoker.order.stream.lanes import Lanes, Reading, interleaved
+from stoker.order.stream.lanes import Cursor, Lanes, Reading, interleave
 from stoker.order.stream.source import StreamSource
 from stoker.plan import Plan, PlanOptions
 from stoker.rng.generators import seeded
 from stoker.runtime.counters import Counters
 from stoker.runtime.dry_run import DryRun, make_batches, plan_variant
-from stoker.runtime.executors.python import PythonStage
-from stoker.runtime.standin import StandIns
+from stoker.runtime.executors.python import SampleLoader
+from stoker.runtime.stand_ins import StandIns
 from stoker.tools.inspect.batch import contents_of_sample
+from stoker.tools.inspect.dataset import layers_of
 from stoker.tools.inspect.fields import fields_of
-from stoker.tools.inspect.meaning import layers_of
 from stoker.tools.inspect.sample import have_equal_tensors
 from stoker.tools.profile import timing
 from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource, total
-from stoker.tools.profile.samples import TimingSamples, rebatched
+from stoker.tools.profile.samples import TimingSamples, rebatch
 from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
 
 # The first samples pay for imports, for a stand-in's checks and for filling a stream's buffer.
@@ -169,7 +168,7 @@ class _PythonTimer:
             yield from self._load_items()
             return
         size = _NATIVE_AT_ONCE if self._plan.uses_core and is_batched else 1
-        singles = rebatched(chosen.spread, size).batches()
+        singles = rebatch(chosen.spread, size).batches()
         chunks, to_make = tee(chosen.batches if self._fetches_batches else singles)
         with make_batches(self._plan, to_make, buffers=self._buffers) as batches:
             for chunk in chunks:
@@ -203,15 +202,15 @@ def _read_stream(stream: StreamSource, seed: int) -> Iterator[Any]:
     lanes = range(len(places))
     with closing(Lanes(Reading(stream, seed, 0, places, lanes, block=1))) as reader:
         for lane in lanes:
-            yield from (entry.value for _, entry in interleaved([lane], reader.fetch))
+            yield from (entry.value for _, entry in interleave([lane], reader.fetch))
 
 
 def _make_classifier(plan: Plan) -> CallClassifier:
     classifier = CallClassifier(
         {
-            PythonStage.sample.__code__: _GETITEM,
-            PythonStage._fetch.__code__: _GETITEMS,
-            PythonStage.finish.__code__: _HAND_OVER,
+            SampleLoader.sample.__code__: _GETITEM,
+            SampleLoader._fetch.__code__: _GETITEMS,
+            SampleLoader.finish.__code__: _HAND_OVER,
             Flight.image.__code__: _HAND_OVER,
         }
     )
@@ -234,7 +233,7 @@ def _suits_images(program: Pipeline, chunk: Chunk, sample: Any, files_opened: in
         return False
     leaf = program.branches[located[0][0]]
     dataset = leaf.dataset
-    if leaf.source is not None or type(dataset).__getitem__ is StoredImages.__getitem__:
+    if leaf.source is not None or type(dataset).__getitem__ is BaseImages.__getitem__:
         return False
     if files_opened != 1 and (files_opened or not _holds_image_array(dataset)):
         return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stoker.io import fetchers
+from stoker.io import concurrency
 from stoker.tools.profile.advice import Advice, advise
 from stoker.tools.profile.costs import Phase, Resource, microseconds, time_text, total
 from stoker.tools.profile.measure import Measurements
@@ -54,7 +54,7 @@ def _where(measured: Measurements, resource: Resource) -> str:
     count = {
         Resource.NATIVE: measured.plan.options.threads,
         Resource.PYTHON: measured.plan.workers,
-        Resource.FETCH: fetchers.COUNT,
+        Resource.FETCH: concurrency.MAX_THREADED_REQUESTS,
     }.get(resource)
     return f"{resource.value} x{count}" if count else resource.value
 
@@ -86,7 +86,7 @@ def _notes(measured: Measurements) -> Iterator[str]:
     if Phase.NATIVE_STEP in phases:
         method += " Native steps are fused: each has the time that it adds to those before it."
     yield method
-    if stores.shelves:
+    if stores.pixel_caches:
         note = f"The cache has {steps.hit_share:.0%} of the samples."
         if measured.is_cache_filling:
             note += f" When it is full, the total is {time_text(total(steps.cached))}."

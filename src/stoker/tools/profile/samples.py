@@ -61,7 +61,7 @@ def _spread(chunks: list[Chunk]) -> Chunk:
     return Chunk([indices[row] for row in rows], seeds[rows], [0, len(rows)], chunks[0].spares)
 
 
-def rebatched(chunk: Chunk, size: int) -> Chunk:
+def rebatch(chunk: Chunk, size: int) -> Chunk:
     return replace(chunk, bounds=[*range(0, len(chunk), size), len(chunk)])
 
 

@@ -11,7 +11,7 @@ import torch
 from stoker.errors import list_some, printable
 from stoker.frontend.walk import attributes_of
 from stoker.tools.inspect.batch import BatchContents, ImageField, contents_of
-from stoker.tools.inspect.meaning import Normalisation, class_names, layers_of, normalisations_in
+from stoker.tools.inspect.dataset import Normalisation, class_names, layers_of, normalisations_in
 from stoker.tools.show.grid import Cell, Sheet, font_for
 from stoker.tools.show.rendering import render_images, render_masks
 from stoker.tools.text import clipped

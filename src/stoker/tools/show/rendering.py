@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from stoker.errors import list_some
-from stoker.tools.inspect.meaning import Normalisation
+from stoker.tools.inspect.dataset import Normalisation
 
 NOT_A_NUMBER = 255, 0, 255
 # Statistics are taken on about this many pixels of each image.

@@ -12,11 +12,11 @@ from torch.utils.data import IterableDataset
 from stoker.collate import is_default
 from stoker.errors import printable
 from stoker.frontend.nesting import as_integers
-from stoker.frontend.stock import has_own_batch_fetch
-from stoker.order.choice import Pass
+from stoker.frontend.unpatched import has_own_batch_fetch
 from stoker.order.chunks import Chunk
-from stoker.rng.generators import Snapshot
-from stoker.runtime.dry_run import NO_BATCH, DryRun, generators_restored
+from stoker.order.ordering import Pass
+from stoker.rng.generators import RngSnapshot
+from stoker.runtime.dry_run import NO_BATCH, DryRun, preserve_generators
 from stoker.tools.inspect.batch import BatchContents, contents_of_sample
 from stoker.tools.show.cells import (
     MOST_PICTURES,
@@ -48,13 +48,13 @@ def loader_sheet(loader: Any, dry: DryRun, index: Any, epochs: int | None) -> Sh
         raise ValueError(f"epochs must be {MOST_PICTURES} or less, but got {epochs}.")
     options = loader._option_values
     batch_code = loader.collate_fn, options["batch_transform"]
-    with generators_restored(loader.dataset, *batch_code):
+    with preserve_generators(loader.dataset, *batch_code):
         legend = Legend.of(loader.dataset, *batch_code)
         if index is None and epochs is None:
             batch = _as_batch(loader.peek(), loader.batch_sampler is not None)
             return batch_sheet(batch, legend, loader.batch_size)
         # Making the plan may take a seed from torch's generator, which the epochs must not see.
-        with Snapshot():
+        with RngSnapshot():
             dataset = dry.plan.program.dataset
         load = _load_first_samples if isinstance(dataset, IterableDataset) else _load_one_sample
         subject, samples = load(dry, islice(dry.passes(), epochs or _DEFAULT_EPOCHS), index)

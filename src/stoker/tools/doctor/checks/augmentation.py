@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils import data
 
 from stoker.errors import list_some
-from stoker.frontend.stock import has_own_batch_fetch
+from stoker.frontend.unpatched import has_own_batch_fetch
 from stoker.frontend.walk import attributes_of
 from stoker.rng.generators import reseed
 from stoker.tools.doctor.artefacts import vary_as_augmentation
@@ -34,7 +34,7 @@ from stoker.tools.doctor.probes.summaries import (
 )
 from stoker.tools.doctor.reader import LoaderReader, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import leaf_datasets, transforms_of
+from stoker.tools.inspect.dataset import leaf_datasets, transforms_of
 from stoker.tools.inspect.sample import Array, batch_inputs, is_blank, subsample
 
 _AUGMENT_ON_EACH_READ = (

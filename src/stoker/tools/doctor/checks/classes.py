@@ -31,7 +31,7 @@ from stoker.tools.doctor.probes.class_ids import (
 from stoker.tools.doctor.probes.summaries import summarise_samples
 from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import datasets_in, declared_class_ids, leaf_datasets, locate_key
+from stoker.tools.inspect.dataset import datasets_in, declared_class_ids, leaf_datasets, locate_key
 from stoker.tools.text import counted
 
 _CLUTTER = (".ipynb_checkpoints", ".DS_Store", ".git", "__MACOSX", "__pycache__", "@eaDir")

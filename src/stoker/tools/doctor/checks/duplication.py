@@ -22,7 +22,7 @@ from stoker.tools.doctor.probes.worker_reads import (
 )
 from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import global_generators, objects_in
+from stoker.tools.inspect.dataset import global_generators, objects_in
 
 # Fewer random samples than this could agree by chance.
 _FEWEST_RANDOM = 3

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from stoker.errors import list_some
-from stoker.io.sources.readers import opened
+from stoker.io.sources.readers import open_file
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
+from stoker.tools.doctor.hooks import DEEP_MODES, ReadTrace
 from stoker.tools.doctor.probes.sample_sources import decode_file, find_sources
 from stoker.tools.doctor.probes.summaries import summarise_samples
-from stoker.tools.doctor.probing.taps import DEEP_MODES, ReadTrace
 from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.sample import image_in, input_digest
@@ -89,7 +89,7 @@ def inspect_files(reader: LoaderReader) -> Iterator[FileStatus | ReadFailure]:
 
 def _read_header(file: Any) -> _ImageHeader:
     try:
-        with opened(file) as stream:
+        with open_file(file) as stream:
             image = Image.open(stream)
             # A PNG's getexif would decode it.
             exif = Image.Image.getexif(image) if image.format != "TIFF" else {}

@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from stoker.frontend.nesting import Leaf, as_integers, locate, lower_nesting
-from stoker.io.sources.readers import opened
+from stoker.io.sources.readers import open_file
 from stoker.tools.doctor.checks.definition import BOTH, Check, CheckResult, Problem, format_fix
 from stoker.tools.doctor.probes.sample_sources import SampleSource, decode_file, find_sources
 from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import leaf_datasets
+from stoker.tools.inspect.dataset import leaf_datasets
 from stoker.tools.inspect.sample import Array, image_in, is_blank
 
 _MOST_INDICES = 2_000_000
@@ -92,7 +92,7 @@ def _stream_sources(reader: LoaderReader) -> Iterator[SampleSource]:
 
 
 def _fingerprint_file(file: Any) -> Fingerprint:
-    with opened(file) as stream:
+    with open_file(file) as stream:
         size = stream.seek(0, io.SEEK_END)
         stream.seek(max(0, size - _TAIL))
         return Fingerprint("ending", (size, hash(stream.read())))
@@ -222,7 +222,7 @@ class _Comparison:
 def _are_copies(one: Any, other: Any) -> bool:
     """Whether two files have the same bytes, and hold a picture that is not blank."""
     try:
-        with opened(one) as first, opened(other) as second:
+        with open_file(one) as first, open_file(other) as second:
             image = image_in(decode_file(one)) if first.read() == second.read() else None
     except Exception:
         return False

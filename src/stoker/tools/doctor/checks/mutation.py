@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 
 from stoker.frontend.walk import attributes_of
-from stoker.runtime.dry_run import states_restored
+from stoker.runtime.dry_run import preserve_states
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
 from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import generators_in, leaf_datasets, locate_key, objects_in
+from stoker.tools.inspect.dataset import generators_in, leaf_datasets, locate_key, objects_in
 from stoker.tools.inspect.sample import as_array, digest
 from stoker.tools.text import counted
 
@@ -53,7 +53,7 @@ def _find_mutation(reader: LoaderReader, key: Any) -> Mutation | None:
     """Returns None if there is no sample, or if it changes but no store was found."""
     root = f"{reader.name}.dataset", reader.dataset
     _, index = locate_key(reader.dataset, key)
-    with states_restored(generators_in(root).values()):
+    with preserve_states(generators_in(root).values()):
         first = _read_digests(reader, key, 0)
         before, later = _checksum_stores(root, index), []
         for seed in _SEEDS_BETWEEN:

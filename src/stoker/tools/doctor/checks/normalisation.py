@@ -14,6 +14,7 @@ from stoker.tools.doctor.checks.definition import (
     format_fix,
 )
 from stoker.tools.doctor.checks.values import format_constants, format_range
+from stoker.tools.doctor.hooks import CLAMP, ColourStep
 from stoker.tools.doctor.probes.summaries import (
     ImageStats,
     SampleSummary,
@@ -21,7 +22,6 @@ from stoker.tools.doctor.probes.summaries import (
     summaries_of,
     summarise_samples,
 )
-from stoker.tools.doctor.probing.taps import CLAMP, ColourStep
 from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.sample import Array

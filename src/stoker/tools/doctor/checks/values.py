@@ -22,7 +22,7 @@ from stoker.tools.doctor.probes.summaries import (
 )
 from stoker.tools.doctor.reader import LoaderReader, SampleRead
 from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
-from stoker.tools.inspect.meaning import datasets_in, leaf_datasets, locate_key, objects_in
+from stoker.tools.inspect.dataset import datasets_in, leaf_datasets, locate_key, objects_in
 from stoker.tools.inspect.sample import as_array
 from stoker.tools.text import counted
 

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import torch
 
-from stoker.system.interrupts import ctrl_c_postponed
+from stoker.system.forks import postpone_ctrl_c
 from stoker.tools.doctor.isolation.mappings import holders_to_search
 from stoker.tools.doctor.isolation.sandbox import Uncopied, enter_sandbox
 from stoker.tools.doctor.isolation.write_guard import WriteGuard
@@ -151,7 +151,7 @@ class _TaskProcess:
         context = multiprocessing.get_context("fork")
         pipe, sender = context.Pipe(duplex=False)
         process = context.Process(target=self._main, args=(sender,))
-        with sender, ctrl_c_postponed(), warnings.catch_warnings():
+        with sender, postpone_ctrl_c(), warnings.catch_warnings():
             # Python warns of locks that other threads hold. The deadline covers those.
             warnings.simplefilter("ignore", DeprecationWarning)
             process.start()

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.rng.generators import Snapshot
-from stoker.runtime.dry_run import states_restored
+from stoker.rng.generators import RngSnapshot
+from stoker.runtime.dry_run import preserve_states
 from stoker.tools.doctor.isolation.mappings import (
     find_shared_mappings,
     holders_to_search,
@@ -27,7 +27,7 @@ from stoker.tools.doctor.isolation.mappings import (
 from stoker.tools.doctor.isolation.write_guard import WriteGuard, WriteRefused
 from stoker.tools.doctor.reader import LoaderReader, describe_error
 from stoker.tools.doctor.tasks import OUT_OF_TIME, ProbeTask, TaskResult
-from stoker.tools.inspect.meaning import generators_in, global_generators, objects_in
+from stoker.tools.inspect.dataset import generators_in, global_generators, objects_in
 
 _MOST_BYTES = 1 << 30
 _LOADER_ATTRIBUTES = ("dataset", "sampler", "batch_sampler", "collate_fn", "batch_transform")
@@ -98,8 +98,8 @@ def _silence_and_restore(generators: list[Any], backups: list[tuple[Any, Any]]) 
     """Hides output, and afterwards restores the generators and arrays that copies still share."""
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with (
-        Snapshot(),
-        states_restored(generators),
+        RngSnapshot(),
+        preserve_states(generators),
         torch.random.fork_rng(devices),
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from stoker.frontend.walk import TAPPED
+from stoker.frontend.walk import HOOK_TARGET
 
 _WRITERS = ("write", "writev", "pwrite", "pwritev", "ftruncate")
 _MAP = mmap.mmap
@@ -55,7 +55,7 @@ class WriteGuard:
             for owner, name, wrapper in wrappers:
                 original = getattr(owner, name)
                 wrapped = functools.wraps(original)(functools.partial(wrapper, original))
-                vars(wrapped)[TAPPED] = original
+                vars(wrapped)[HOOK_TARGET] = original
                 _patch(
                     undo, owner, name, staticmethod(wrapped) if isinstance(owner, type) else wrapped
                 )

@@ -11,7 +11,7 @@ from stoker.frontend.walk import attributes_of
 from stoker.tools.doctor.draw_order import spread
 from stoker.tools.doctor.probes.sample_sources import find_sources
 from stoker.tools.doctor.reader import LoaderReader, SampleRead
-from stoker.tools.inspect.meaning import declared_class_ids
+from stoker.tools.inspect.dataset import declared_class_ids
 from stoker.tools.inspect.sample import label_in
 
 MOST_FILES = 4000

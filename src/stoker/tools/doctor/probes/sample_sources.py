@@ -9,10 +9,10 @@ from PIL import Image
 
 from stoker.frontend.datasets import lower
 from stoker.io.sources.pixels import FilePixels, Pixels
-from stoker.io.sources.readers import opened
-from stoker.tools.doctor.probing.taps import ReadTrace, SourceFound
+from stoker.io.sources.readers import open_file
+from stoker.tools.doctor.hooks import ReadTrace, SourceFound
 from stoker.tools.doctor.reader import LoaderReader, ReadError
-from stoker.tools.inspect.meaning import leaf_datasets, locate_key
+from stoker.tools.inspect.dataset import leaf_datasets, locate_key
 from stoker.tools.inspect.sample import Array, image_in
 
 _TRIAL_READS = 8
@@ -53,7 +53,7 @@ def find_sources(
 
 
 def decode_file(file: Any) -> Image.Image:
-    with opened(file) as stream:
+    with open_file(file) as stream:
         image = Image.open(io.BytesIO(stream.read()))
     image.load()
     return image

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from stoker.tools.doctor.artefacts import EdgePadding, Scrambling, find_padding, measure_scrambling
-from stoker.tools.doctor.probing.taps import ColourStep
+from stoker.tools.doctor.hooks import ColourStep
 from stoker.tools.doctor.reader import LoaderReader, ReadFailure, SampleRead, describe_error
 from stoker.tools.doctor.tasks import ProbeResults, ProbeStopped, UndecidedError
 from stoker.tools.inspect.batch import BatchContents

@@ -15,11 +15,11 @@ from torch.utils import data
 from stoker.loader import DataLoader
 from stoker.rng.generators import reseed
 from stoker.rng.owned import state_of
+from stoker.tools.doctor.hooks import ReadTrace
 from stoker.tools.doctor.probes.summaries import source_id_of
-from stoker.tools.doctor.probing.taps import ReadTrace
 from stoker.tools.doctor.reader import LoaderReader, SampleRead
 from stoker.tools.doctor.tasks import ProbeStopped
-from stoker.tools.inspect.meaning import generators_in, global_generators
+from stoker.tools.inspect.dataset import generators_in, global_generators
 from stoker.tools.inspect.sample import Array, digest, images_in, input_digest, subsample
 
 # Each worker reads this many samples, and then the same ones again.

@@ -1,0 +1,86 @@
+"""What a sample is between two steps.
+
+The core works on 8-bit levels throughout. Steps that map each level to a value, such as ToTensor
+and Normalize, only update a table, which is applied once when the sample is written out.
+"""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker.ir import primitives
+from stoker.ir.primitives import Layout
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.base import Op
+
+
+class ImageType(enum.Enum):
+    PIL = enum.auto()
+    TENSOR = enum.auto()
+    TV_IMAGE = enum.auto()
+
+
+# A guess at the arithmetic behind a channel's table: (level * scale - shift) / divisor.
+Formula = tuple[float, float, float]
+IDENTITY: Formula = (1.0, 0.0, 1.0)
+LEVELS = np.arange(256, dtype=np.uint8)
+_FLOAT = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    kind: ImageType
+    channels: int
+    dtype: torch.dtype = torch.uint8
+    # Each channel's 256 values; empty while each level stands for itself.
+    table: bytes = b""
+    formulas: tuple[Formula, ...] = ()
+    # Floats have been painted over the output, so no native step can follow.
+    is_final: bool = False
+    # True for a batch that torch holds, as PerSample's. It has the values themselves, in any dtype
+    # and number of channels, and never a table.
+    holds_values: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def of_batch(cls, kind: ImageType, images: torch.Tensor) -> "ImageSpec":
+        return cls(kind, images.shape[-3], images.dtype, holds_values=True)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return _FLOAT if self.is_float else LEVELS.dtype
+
+    def values(self) -> NDArray[Any]:
+        """The table, one row a channel."""
+        if not self.table:
+            return np.tile(LEVELS, (self.channels, 1))
+        return np.frombuffer(self.table, self.numpy_dtype).reshape(self.channels, len(LEVELS))
+
+    def output(self, interleaved: bool) -> _core.Output:
+        table = np.frombuffer(self.table, self.numpy_dtype)
+        if not self.is_float:
+            return _core.Output.of_bytes(self.channels, interleaved, table)
+        formulas = np.array(self.formulas or [IDENTITY] * self.channels)
+        return _core.Output.of_floats(interleaved, table, formulas)
+
+
+@dataclass(frozen=True)
+class Convert(Op):
+    """All that a table step does to a sample's program: the real one returns new memory."""
+
+    # None keeps the layout.
+    layout: Layout | None = None
+
+    keeps_size = True
+    only_moves = True
+
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        program.add(primitives.Copy(self.layout))

@@ -1,1 +1,0 @@
-"""Running the user's code where it can change nothing, and within a deadline."""
