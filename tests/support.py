@@ -185,7 +185,7 @@ def settle():
 
 def hits(loader):
     """Runs one pass against the dataset itself, and returns how many samples the cache gave."""
-    return assert_obeys_rule(loader).recalled
+    return assert_obeys_rule(loader).cache_hits
 
 
 def cache_notes(loader):

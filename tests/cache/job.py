@@ -92,5 +92,5 @@ for line in sys.stdin:
         warnings.simplefilter("always")
         getattr(job, line.strip().replace(" ", "_").replace("-", "_"))()
     said = [str(w.message) for w in caught if w.category.__name__ == "StokerWarning"]
-    hits = counters_of(job.loader).recalled
+    hits = counters_of(job.loader).cache_hits
     print(json.dumps({"hits": hits, "warnings": said, "files": os.listdir(CACHE_DIR)}), flush=True)

@@ -12,7 +12,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
-from stoker.cache.keys import key_of
+from stoker.cache.keys import describe_prefix, key_of
 from tests import support
 from tests.internals import plan_of
 from tests.support import hits
@@ -77,8 +77,8 @@ def test_a_files_record(photo_root, tmp_path):
     stamp = struct.pack("<4Q", facts.st_size, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns)
     note, pixels = struct.pack("<6i", 60, 190, 5, 7, 3, 3), dataset[0][0].numpy().tobytes()
     assert records == {digest(bytes(path)): (digest(stamp) | 1, note, pixels)}
-    prefix = plan_of(stoker.DataLoader(dataset)).routes[0].prefix
-    assert label["key"] == key_of([1, "pixels", str(path.parent), prefix.description()])
+    prefix = plan_of(stoker.DataLoader(dataset)).leaves[0].prefix
+    assert label["key"] == key_of([1, "pixels", str(path.parent), describe_prefix(prefix)])
 
 
 KEYS = [
@@ -104,8 +104,8 @@ def test_keys_stay_what_they_were(photo_root, monkeypatch, steps, key):
     )
     paths, transform = [photo_root / "cat" / "00.jpg"], T.Compose(steps)
     datasets = support.files(paths, transform), stoker.Images(paths, transform=transform)
-    prefixes = [plan_of(stoker.DataLoader(dataset)).routes[0].prefix for dataset in datasets]
-    assert key_of([prefix.description() for prefix in prefixes]) == key
+    prefixes = [plan_of(stoker.DataLoader(dataset)).leaves[0].prefix for dataset in datasets]
+    assert key_of([describe_prefix(prefix) for prefix in prefixes]) == key
 
 
 def test_a_seek_index_has_the_bytes_that_it_had(tmp_path):

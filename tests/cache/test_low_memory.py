@@ -126,4 +126,4 @@ def test_a_full_cache_reads_the_memory_once_an_epoch(paths, free, monkeypatch):
     list(loader)
     monkeypatch.setattr(resources, "available_memory", lambda: readings.append(1) or 10**8)
     list(loader)
-    assert (len(readings), counters_of(loader).recalled) == (1, COUNT)
+    assert (len(readings), counters_of(loader).cache_hits) == (1, COUNT)

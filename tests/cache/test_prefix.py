@@ -68,7 +68,7 @@ def test_levels_are_stored_and_not_floats(photo_root):
 def test_off_filling_full_and_partly_full_give_the_same_bytes(photos, place):
     def epochs(**options):
         loader = stoker.DataLoader(photos, 6, shuffle=True, seed=3, **options)
-        return [list(loader) for _ in range(3)], counters_of(loader).recalled
+        return [list(loader) for _ in range(3)], counters_of(loader).cache_hits
 
     plain, none = epochs(cache=False)
     partly, some = epochs(cache="400kB", **place)
@@ -107,9 +107,9 @@ def test_random_pipelines(tmp_path, first, rest, shapes, kind):
         schedule, batches = list(loader.schedule()), iter(loader)
         for draws in schedule:
             support.assert_next_behaves(loader, batches, draws)
-        made.append(counters_of(loader).recalled + counters_of(loader).missed)
+        made.append(counters_of(loader).cache_hits + counters_of(loader).cache_misses)
     if not counters_of(loader).python:
-        assert counters_of(loader).recalled == len(paths) == made[0]
+        assert counters_of(loader).cache_hits == len(paths) == made[0]
 
 
 def test_unknown_datasets_are_never_cached():
@@ -167,7 +167,7 @@ def test_other_formats_are_decoded_once_and_keep_their_metadata(tmp_path, place)
     assert support.assert_obeys_rule(loader).pillow == 4
     counters = support.assert_obeys_rule(loader)
     # Pillow has a class of its own for international text, which only the file can give back.
-    assert (counters.pillow, counters.recalled, counters.python) == (0, 4, 1)
+    assert (counters.pillow, counters.cache_hits, counters.python) == (0, 4, 1)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "webp"])

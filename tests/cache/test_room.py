@@ -153,7 +153,7 @@ def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
         loader = stoker.DataLoader(dataset, 16, shuffle=True, cache="30MB", threads=2)
         for _ in range(3):
             most = max(most, *(resident() for _ in loader))
-        print(most - before, counters_of(loader).recalled)
+        print(most - before, counters_of(loader).cache_hits)
     """
     grown, recalled = map(int, support.run_script(script, tmp_path).split())
     assert recalled == 49

@@ -158,7 +158,7 @@ def test_files_beyond_the_pixel_budget_use_them(paths):
     dataset = support.files(paths, T.Compose([T.RandomCrop(30), T.ToTensor()]))
     loader = stoker.DataLoader(dataset, 4, cache="1MB", seed=0)
     counters = [assert_obeys_rule(loader) for _ in range(3)][-1]
-    assert (counters.recalled, counters.sought) == (3, 9)
+    assert (counters.cache_hits, counters.sought) == (3, 9)
 
 
 def test_explain_says_when_the_build_lacks_them(paths, monkeypatch):

@@ -171,7 +171,7 @@ def test_a_kernel_that_was_registered_anew_runs(monkeypatch):
 )
 def test_a_replacement_need_not_be_a_function_of_the_users(root, monkeypatch, replace):
     def obstacles():
-        (branch,) = lower(support.files(paths(root), T.RandAugment())).branches
+        (branch,) = lower(support.files(paths(root), T.RandAugment())).leaves
         return [obstacle for obstacle in (branch.obstacle, branch.steps[0].obstacle) if obstacle]
 
     assert not obstacles()
@@ -246,7 +246,7 @@ def test_a_replacement_made_during_a_pass_leaves_nothing_in_the_cache(root, monk
     expected = [loader.dataset[index][0][None] for index in range(COUNT)]
     order.indices = range(COUNT)
     assert_same([images for images, _ in loader], expected)
-    assert counters_of(loader).recalled == 1
+    assert counters_of(loader).cache_hits == 1
 
 
 def test_stats_measure_what_a_replacement_gives(root, monkeypatch):

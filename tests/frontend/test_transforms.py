@@ -228,7 +228,7 @@ def test_the_presets_of_all_classification_weights(photos):
             preset = weights.transforms()
             presets[preset.interpolation, preset.crop_size[0] == preset.resize_size[0]] = preset
             photos.transform = preset
-            assert lower(photos).branches[0].lowered, weights
+            assert lower(photos).leaves[0].lowered, weights
     for preset in presets.values():
         photos.transform = preset
         assert_native(stoker.DataLoader(photos, 10))

@@ -140,7 +140,7 @@ def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
     assert (counters.core, counters.pillow) == (COUNT - 2, 2)
     # The others' metadata is in no cache.
     assert requests_in_a_pass(web, loader) == COUNT - 2
-    assert assert_obeys_rule(loader).recalled == COUNT
+    assert assert_obeys_rule(loader).cache_hits == COUNT
 
 
 def test_forked_workers_fetch_and_leave_the_parents_connections_alone(web, urls, tmp_path):

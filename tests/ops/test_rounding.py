@@ -148,7 +148,7 @@ def test_an_unknown_way_of_rounding_leaves_the_step_to_pillow_with_one_warning(i
     with pytest.warns(UserWarning, match=r"build of Pillow \S+ rounds .* does not know") as caught:
         _ = support.assert_obeys_rule(loader), support.assert_obeys_rule(loader)
     assert len(caught) == 1
-    assert loader._plan().program.branches[0].steps[0].lowered is None
+    assert loader._plan().pipeline.leaves[0].steps[0].lowered is None
 
 
 def test_steps_that_fuse_nothing_stay_native_whatever_the_others_do(install):

@@ -62,7 +62,7 @@ def share_a_cache(folder, name, first_step, **options):
     loader = stoker.DataLoader(dataset, 3, shard=True, cache_dir=folder / name, **options)
     for _ in range(2):
         batches = list(loader)
-        tallies.append([counters_of(loader).recalled, counters_of(loader).sought])
+        tallies.append([counters_of(loader).cache_hits, counters_of(loader).sought])
         loader.shard = (1 - rank, 2)
         distributed.barrier()
     uncached = stoker.DataLoader(dataset, 3, shard=loader.shard, cache=False)

@@ -5,6 +5,7 @@ import torch
 from torchvision.transforms import v2
 
 from stoker import DataLoader, Images
+from stoker.cache.keys import describe_prefix
 from tests.internals import counters_of, plan_of
 from tests.io.conftest import web  # noqa: F401
 from tests.pipelines import turned_photo
@@ -46,13 +47,13 @@ def test_they_are_exact_when_decoded_and_when_cached(request, tmp_path, source, 
     loader = DataLoader(dataset, 4, seed=0, cache="8MB")
     assert_native(loader)
     assert_native(loader)
-    assert counters_of(loader).recalled == len(PHOTOS)
+    assert counters_of(loader).cache_hits == len(PHOTOS)
 
 
 def test_pixels_that_the_first_release_may_have_stored_corrupt_have_another_key(tmp_path):
     def description(steps, **options):
         dataset = Images(written(tmp_path), transform=v2.Compose(steps), **options)
-        return plan_of(DataLoader(dataset)).routes[0].prefix.description()
+        return describe_prefix(plan_of(DataLoader(dataset)).leaves[0].prefix)
 
     released = {"reader", "decoders", "ops", "keeps_metadata", "torch"}
     assert description(STEPS["a stored call"]).keys() > released

@@ -41,17 +41,17 @@ class OutputBuffer:
         self._is_pinned = allocate is allocate_pinned
 
     def images(
-        self, offset: int, shape: tuple[int, ...], form: ImageSpec, interleaved: bool
+        self, offset: int, shape: tuple[int, ...], spec: ImageSpec, interleaved: bool
     ) -> torch.Tensor:
         """The batch of `shape` that begins `offset` bytes in."""
         if interleaved:
             shape = (shape[0], *shape[2:], shape[1])
         if self._is_pinned:
             # It must share the allocator's storage, which is how torch follows copies from it.
-            end = offset + math.prod(shape) * form.dtype.itemsize
-            images = self._memory[offset:end].view(form.dtype).view(shape)
+            end = offset + math.prod(shape) * spec.dtype.itemsize
+            images = self._memory[offset:end].view(spec.dtype).view(shape)
         else:
-            images = torch.from_numpy(np.ndarray(shape, form.numpy_dtype, self.bytes, offset))
+            images = torch.from_numpy(np.ndarray(shape, spec.numpy_dtype, self.bytes, offset))
         return images.permute(0, 3, 1, 2) if interleaved else images
 
 

@@ -15,7 +15,7 @@ from stoker.cache.file import (
     slots_for,
 )
 from stoker.cache.format import FORMAT_VERSION, CacheLabel, empty_size
-from stoker.cache.keys import key_of
+from stoker.cache.keys import describe_prefix, key_of
 from stoker.cache.settings import CacheSettings, format_size
 from stoker.cache.sizing import SizeEstimate
 from stoker.cache.stores import PixelCache, damage_warning
@@ -64,7 +64,7 @@ class CacheAllocator:
         if budget is None:
             limits.set_memory_floor(files)
         return [
-            PixelCache(estimate.branches, estimate.prefix, estimate.channels, file)
+            PixelCache(estimate.leaves, estimate.prefix, estimate.channels, file)
             for estimate, file in zip(estimates, files, strict=True)
         ]
 
@@ -181,7 +181,7 @@ class CacheAllocator:
 
 
 def _pixels_label(estimate: SizeEstimate) -> CacheLabel:
-    key = key_of([FORMAT_VERSION, PIXELS, estimate.source, estimate.prefix.description()])
+    key = key_of([FORMAT_VERSION, PIXELS, estimate.source, describe_prefix(estimate.prefix)])
     return CacheLabel(key, PIXELS, estimate.source, ", ".join(estimate.steps))
 
 

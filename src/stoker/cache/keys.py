@@ -1,21 +1,16 @@
-"""What stored pixels are the result of, and the key that stands for it on disk."""
+"""The keys that name cache files after what they hold."""
 
 import dataclasses
 import enum
 import hashlib
 import json
-from dataclasses import dataclass
 from typing import Any
 
-import PIL
 import torch
 import torchvision
-from PIL import ImageFile
 
-from stoker import _core
-from stoker.io.sources.readers import Reader
-from stoker.ir.spec import Convert
-from stoker.ops.base import Op
+from stoker.ops.base import Convert
+from stoker.plan import Prefix
 
 # Keys that users have stored lack these fields, and stay right where a field is None or False.
 _ONLY_IF_SET = ("fused", "bits", "has_tiffs", "on_floats")
@@ -23,42 +18,21 @@ _ONLY_IF_SET = ("fused", "bits", "has_tiffs", "on_floats")
 _STORED_NAMES = {"Semantics": "Dialect", "semantics": "dialect"}
 
 
-def decoders() -> tuple[object, ...]:
-    return PIL.__version__, _core.jpeg_library(), bool(ImageFile.LOAD_TRUNCATED_IMAGES)
-
-
-@dataclass(frozen=True)
-class Prefix:
-    # None for arrays, which have no decoders either.
-    reader: Reader | None
-    decoders: tuple[object, ...]
-    # None of them is random.
-    ops: tuple[Op, ...]
-    # Whether later code gets a PIL image, and so can see its `info`.
-    keeps_metadata: bool
-
-    @property
-    def saves_work(self) -> bool:
-        return self.reader is not None or any(op.costly for op in self.ops)
-
-    def leads_to(self, longer: "Prefix") -> bool:
-        return self == dataclasses.replace(longer, ops=longer.ops[: len(self.ops)])
-
-    def description(self) -> dict[str, Any]:
-        """It is part of the format: a renamed op or field needs an entry in `_STORED_NAMES`."""
-        described = {
-            "reader": _plain(self.reader),
-            "decoders": self.decoders,
-            "ops": [_plain(op) for op in self.ops if not isinstance(op, Convert)],
-            "keeps_metadata": self.keeps_metadata,
-        }
-        if any(op.calls_torchvision for op in self.ops):
-            capability = torch.backends.cpu.get_cpu_capability()
-            described["torch"] = str(torch.__version__), torchvision.__version__, capability
-            if getattr(self.reader, "exif", False):
-                # Files whose key lacks this can hold corrupt pixels of the photos that EXIF turns.
-                described["strides"] = "upright"
-        return described
+def describe_prefix(prefix: Prefix) -> dict[str, Any]:
+    """This is part of the format: a renamed op or field needs an entry in `_STORED_NAMES`."""
+    described = {
+        "reader": _plain(prefix.reader),
+        "decoders": prefix.decoders,
+        "ops": [_plain(op) for op in prefix.ops if not isinstance(op, Convert)],
+        "keeps_metadata": prefix.keeps_metadata,
+    }
+    if any(op.calls_torchvision for op in prefix.ops):
+        capability = torch.backends.cpu.get_cpu_capability()
+        described["torch"] = str(torch.__version__), torchvision.__version__, capability
+        if getattr(prefix.reader, "exif", False):
+            # Files whose key lacks this can hold corrupt pixels of the photos that EXIF turns.
+            described["strides"] = "upright"
+    return described
 
 
 def key_of(description: object) -> str:

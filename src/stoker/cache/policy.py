@@ -3,19 +3,17 @@
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 
 from stoker import _core
-from stoker.backends.native.threads import Threads
 from stoker.cache import disk
 from stoker.cache.allocator import CacheAllocator, DeclinedError
 from stoker.cache.file import CacheFile, free_unused_memory
 from stoker.cache.settings import CacheSettings
-from stoker.cache.sizing import SizeEstimate, estimate_sizes
+from stoker.cache.sizing import HeaderReader, SizeEstimate, estimate_sizes
 from stoker.cache.stores import Downloads, PixelCache, Stores
 from stoker.io.sources.pixels import FilePixels, TarPixels
 from stoker.io.urls import common_start, strip_secrets
@@ -41,7 +39,11 @@ class CachePolicy:
     _settings: CacheSettings | None = None
 
     def arrange(
-        self, plan: Plan, settings: CacheSettings, timeout: float, warn: Callable[[str], None]
+        self,
+        plan: Plan,
+        settings: CacheSettings,
+        read_headers: HeaderReader,
+        warn: Callable[[str], None],
     ) -> Stores:
         """Returns the files for a pass. What did not fit or open before is tried again."""
         free_unused_memory()
@@ -51,7 +53,7 @@ class CachePolicy:
         remotes, versions = _RemoteFiles.of(plan), self.stores.versions
         # Remote files come first, so that those which are measured need not be fetched again.
         fetched = self._open_downloads(remotes, allocator)
-        self._measure(plan, fetched, timeout)
+        self._measure(plan, fetched, read_headers)
         pixel_caches, seeks, share = self._take_usable(settings)
         taken = sum(own.room for own in fetched.downloads)
         pixel_caches += self._open_pixel_caches(plan, pixel_caches, taken, allocator)
@@ -62,18 +64,15 @@ class CachePolicy:
         )
         if remotes.pixels:
             self.stores = replace(self.stores, group_sizes=self._group_sizes(remotes))
-        if not settings.folder and any(
-            remotes.pixels.keys() & own.branches for own in pixel_caches
-        ):
+        if not settings.folder and any(remotes.pixels.keys() & own.leaves for own in pixel_caches):
             self.stores = replace(self.stores, versions=remotes.fetch_versions(versions))
         return self.stores
 
-    def _measure(self, plan: Plan, fetched: Stores, timeout: float) -> None:
+    def _measure(self, plan: Plan, fetched: Stores, read_headers: HeaderReader) -> None:
         if (subject := _subject(plan)) != self._measured:
             self.stores, self.estimates = Stores(), []
             if subject:
-                with closing(Threads(plan.options.threads, timeout)) as threads:
-                    self.estimates = estimate_sizes(plan, threads, fetched.open(()))
+                self.estimates = estimate_sizes(plan, read_headers, fetched.open(()))
             self._measured = subject
 
     def _take_usable(
@@ -99,7 +98,7 @@ class CachePolicy:
         return Stores(downloads=downloads, versions=versions)
 
     def _group_sizes(self, remotes: "_RemoteFiles") -> tuple[int, int]:
-        sizes = (e.file_size for e in self.estimates if remotes.pixels.keys() & e.branches)
+        sizes = (e.file_size for e in self.estimates if remotes.pixels.keys() & e.leaves)
         size = max(sizes, default=0)
         most = min(_GROUP_BYTES // size + 1, _LARGEST_GROUP) if size else _FIRST_GROUP
         return min(_FIRST_GROUP, most), most
@@ -107,8 +106,8 @@ class CachePolicy:
     def _open_pixel_caches(
         self, plan: Plan, kept: list[PixelCache], taken: int, allocator: CacheAllocator
     ) -> list[PixelCache]:
-        have = {cache.branches for cache in kept}
-        missing = [estimate for estimate in self.estimates if estimate.branches not in have]
+        have = {cache.leaves for cache in kept}
+        missing = [estimate for estimate in self.estimates if estimate.leaves not in have]
         try:
             if allocator.settings.budget == 0:
                 raise DeclinedError("cache=False")
@@ -125,9 +124,9 @@ class CachePolicy:
     ) -> tuple[CacheFile | None, float]:
         """Only JPEGs whose pixels will not all be cached gain from seek points."""
         limits = {
-            cache.branches: cache.file.limit for cache in pixel_caches if cache.file.is_writable
+            cache.leaves: cache.file.limit for cache in pixel_caches if cache.file.is_writable
         }
-        missing = [e for e in self.estimates if e.jpeg_bytes and limits.get(e.branches, 0) < e.size]
+        missing = [e for e in self.estimates if e.jpeg_bytes and limits.get(e.leaves, 0) < e.size]
         try:
             if reason := _core.why_no_seek_points():
                 raise DeclinedError(reason if any(e.prefix.reader for e in self.estimates) else "")
@@ -141,18 +140,18 @@ class CachePolicy:
 
 def _subject(plan: Plan) -> Hashable:
     """A value that changes when the estimates must be made again. None if nothing is cacheable."""
-    branches = tuple(
+    leaves = tuple(
         (number, leaf.prefix, leaf.pixels.outline())
-        for number, leaf in enumerate(plan.routes)
+        for number, leaf in enumerate(plan.leaves)
         if leaf and leaf.may_cache
     )
-    return (plan.program.root.length, branches) if branches else None
+    return (plan.pipeline.root.length, leaves) if leaves else None
 
 
 def _why_nothing_to_store(plan: Plan) -> str:
-    if any(leaf and leaf.prefix.reader for leaf in plan.routes):
+    if any(leaf and leaf.prefix.reader for leaf in plan.leaves):
         return "none of the files that were tried could be read"
-    if plan.uses_core or any(branch.tensors for branch in plan.program.branches):
+    if plan.uses_core or any(leaf.tensors for leaf in plan.pipeline.leaves):
         return "the samples are read in place, and no fixed step makes them any smaller"
     return "the dataset's own code makes the samples, and unknown code may be random"
 
@@ -166,7 +165,7 @@ class _RemoteFiles:
 
     @classmethod
     def of(cls, plan: Plan) -> "_RemoteFiles":
-        every = {number: leaf.pixels for number, leaf in enumerate(plan.routes) if leaf}
+        every = {number: leaf.pixels for number, leaf in enumerate(plan.leaves) if leaf}
         files = {n: p for n, p in every.items() if isinstance(p, FilePixels) and len(p)}
         return cls({number: pixels for number, pixels in files.items() if pixels.is_remote})
 
@@ -180,19 +179,19 @@ class _RemoteFiles:
     ) -> Iterator[Downloads]:
         """Gives each source a file in the `cache_dir`, reusing those of `kept`."""
         by_source: dict[str, list[int]] = {}
-        for branch, pixels in self.pixels.items():
-            by_source.setdefault(_source_name(pixels), []).append(branch)
+        for leaf, pixels in self.pixels.items():
+            by_source.setdefault(_source_name(pixels), []).append(leaf)
         files = {own.file.label.source: own.file for own in kept if own.file.is_current()}
         taken = 0
-        for source, branches in by_source.items():
-            count = sum(len(self.pixels[branch]) for branch in branches)
-            size = sum(_total_size(self.pixels[branch], versions) for branch in branches)
+        for source, leaves in by_source.items():
+            count = sum(len(self.pixels[leaf]) for leaf in leaves)
+            size = sum(_total_size(self.pixels[leaf], versions) for leaf in leaves)
             size += count * _RECORD_OVERHEAD
             try:
                 file = files.get(source) or allocator.allocate_downloads(source, count, size, taken)
             except DeclinedError:
                 continue
-            downloads = Downloads(tuple(branches), file, count, size)
+            downloads = Downloads(tuple(leaves), file, count, size)
             taken += downloads.room
             yield downloads
 

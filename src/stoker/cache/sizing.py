@@ -3,27 +3,22 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker._core import Status
-from stoker.backends.native.job import Group
-from stoker.backends.native.threads import Threads
-from stoker.cache.keys import Prefix
 from stoker.cache.stores import OpenStores
 from stoker.frontend.nesting import Located, locate
+from stoker.io.sources.headers import Headers
 from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.urls import common_start, is_url, strip_secrets
 from stoker.ir.columns import expand
-from stoker.ir.primitives import Size
-from stoker.ir.program import ProgramBuilder
-from stoker.ops.base import write_ops
-from stoker.order.chunks import Chunk
-from stoker.plan import LeafPlan, Plan, plan_leaf
-from stoker.rng.draws import BatchDraws, Ints
+from stoker.ops.crop import start_upright
+from stoker.plan import CachePoint, LeafPlan, Plan, Prefix
+from stoker.rng.draws import Ints
 
 _MEASURED = 256
 # A remote file is fetched whole.
@@ -34,11 +29,23 @@ _LARGER_BUT_LATER = 1.25
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
+# From some samples and their number to their headers. The runtime supplies it.
+HeaderReader = Callable[[list[Located], int, OpenStores], Headers]
+
+
+class _Member(NamedTuple):
+    """A leaf dataset, and those of its samples that the loader can reach."""
+
+    number: int
+    leaf: LeafPlan
+    indices: Ints
+
+
 @dataclass(frozen=True)
 class SizeEstimate:
-    """Of the branches that begin alike."""
+    """For the leaf datasets whose steps begin alike."""
 
-    branches: tuple[int, ...]
+    leaves: tuple[int, ...]
     # Up to its most compact point, and the names of the steps until there.
     prefix: Prefix
     steps: tuple[str, ...]
@@ -57,80 +64,81 @@ class SizeEstimate:
     file_size: int
 
 
-def estimate_sizes(plan: Plan, threads: Threads, stores: OpenStores) -> list[SizeEstimate]:
-    routes = {branch: r for branch, r in enumerate(plan.routes) if r and r.may_cache}
-    reached = {branch: np.zeros(len(route.pixels), bool) for branch, route in routes.items()}
-    for branch, _, indices in locate(plan.program.root, np.arange(plan.program.root.length)):
-        if branch in reached:
-            reached[branch][indices] = True
-    alike: dict[Prefix, dict[int, Ints]] = {}
-    for branch, route in routes.items():
-        if reached[branch].any():
-            alike.setdefault(route.prefix, {})[branch] = np.flatnonzero(reached[branch])
-    needs = (_need(plan, members, threads, stores) for members in alike.values())
-    return [need for need in needs if need and need.prefix.saves_work]
+def estimate_sizes(
+    plan: Plan, read_headers: HeaderReader, stores: OpenStores
+) -> list[SizeEstimate]:
+    leaves = {number: leaf for number, leaf in enumerate(plan.leaves) if leaf and leaf.may_cache}
+    reached = {number: np.zeros(len(leaf.pixels), bool) for number, leaf in leaves.items()}
+    root = plan.pipeline.root
+    for number, _, indices in locate(root, np.arange(root.length)):
+        if number in reached:
+            reached[number][indices] = True
+    alike: dict[Prefix, list[_Member]] = {}
+    for number, leaf in leaves.items():
+        if reached[number].any():
+            member = _Member(number, leaf, np.flatnonzero(reached[number]))
+            alike.setdefault(leaf.prefix, []).append(member)
+    estimates = (_estimate(members, read_headers, stores) for members in alike.values())
+    return [estimate for estimate in estimates if estimate and estimate.prefix.saves_work]
 
 
-def _need(
-    plan: Plan, members: dict[int, Ints], threads: Threads, stores: OpenStores
+def _estimate(
+    members: list[_Member], read_headers: HeaderReader, stores: OpenStores
 ) -> SizeEstimate | None:
-    routes = {branch: route for branch in members if (route := plan.routes[branch])}
-    located, file_sizes = _sample(routes, members)
-    measured = len(file_sizes)
-    chunk = Chunk(np.arange(measured), np.zeros(measured, np.uint32), [0, measured])
-    bare = [plan_leaf(branch, 0) for branch in plan.program.branches]
-    group = Group(chunk, located, bare, threads, stores)
-    group.draft(stacked=False)
-    file_sizes += [len(group.fetching.contents(row) or b"") for row in range(measured)]
-    is_jpeg = group.statuses() == Status.READY
-    rows = np.flatnonzero(group.statuses() != Status.LEFT_OUT)
-    if not len(rows):
+    located, file_sizes = _pick_samples(members)
+    headers = read_headers(located, len(file_sizes), stores)
+    if not headers.is_usable.any():
         return None
-
-    route = next(iter(routes.values()))
-    program = ProgramBuilder.start(
-        len(rows), Size(group.facts.heights[rows], group.facts.widths[rows])
-    )
-    sizes, draws = [], BatchDraws(group.words, rows)
-    for before, stop in zip((route.stops[0], *route.stops), route.stops, strict=False):
-        write_ops(stop.ops[len(before.ops) :], program, draws)
-        sizes.append(expand(program.size.height * program.size.width * stop.channels, len(rows)))
-    least = min(size.mean() for size in sizes)
-    last = max(n for n, size in enumerate(sizes) if size.mean() <= _LARGER_BUT_LATER * least)
-    stop, chosen = route.stops[last], sizes[last] + _RECORD_OVERHEAD
-
-    count = sum(map(len, members.values()))
-    error = chosen.std() * (max(1 - len(rows) / count, 0) / len(rows)) ** 0.5
+    file_sizes[list(headers.fetched_bytes)] = list(headers.fetched_bytes.values())
+    leaf = members[0].leaf
+    point, sizes = _choose_point(leaf, headers)
+    count = sum(len(member.indices) for member in members)
+    error = sizes.std() * (max(1 - len(sizes) / count, 0) / len(sizes)) ** 0.5
     return SizeEstimate(
-        tuple(members),
-        replace(route.prefix, ops=stop.ops),
-        stop.steps,
-        stop.channels,
-        _source([route.pixels for route in routes.values()]),
+        tuple(member.number for member in members),
+        replace(leaf.prefix, ops=point.ops),
+        point.steps,
+        point.channels,
+        _source([member.leaf.pixels for member in members]),
         count,
-        sum(len(route.pixels) for route in routes.values()),
-        int(count * chosen.mean()),
-        int(count * (chosen.mean() + 4 * error)),
-        int(count * (file_sizes * is_jpeg).mean()),
+        sum(len(member.leaf.pixels) for member in members),
+        int(count * sizes.mean()),
+        int(count * (sizes.mean() + 4 * error)),
+        int(count * (file_sizes * headers.is_native).mean()),
         int(file_sizes.mean()),
     )
 
 
-def _sample(routes: dict[int, LeafPlan], members: dict[int, Ints]) -> tuple[list[Located], Ints]:
+def _choose_point(leaf: LeafPlan, headers: Headers) -> tuple[CachePoint, Ints]:
+    """The best point to cache at, and the bytes that each usable sample takes there."""
+    program, written, sizes = start_upright(headers).only(headers.is_usable), 0, []
+    for point in leaf.cache_points:
+        for op in point.ops[written:]:
+            op.emit(program, None)
+        written = len(point.ops)
+        sizes.append(
+            expand(program.size.height * program.size.width * point.channels, len(program))
+        )
+    least = min(size.mean() for size in sizes)
+    last = max(n for n, size in enumerate(sizes) if size.mean() <= _LARGER_BUT_LATER * least)
+    return leaf.cache_points[last], sizes[last] + _RECORD_OVERHEAD
+
+
+def _pick_samples(members: list[_Member]) -> tuple[list[Located], Ints]:
     """Rows spread over the members, and each one's size if it is a local file."""
-    starts = np.cumsum([0, *map(len, members.values())])
-    is_remote = any(route.pixels.is_remote for route in routes.values())
+    starts = np.cumsum([0, *(len(member.indices) for member in members)])
+    is_remote = any(member.leaf.pixels.is_remote for member in members)
     positions = _spread(int(starts[-1]), _MEASURED_REMOTELY if is_remote else _MEASURED)
     file_sizes = np.zeros(len(positions), np.int64)
     located = []
-    for (branch, reached), start in zip(members.items(), starts, strict=False):
+    for (number, leaf, reached), start in zip(members, starts, strict=False):
         rows = np.flatnonzero((positions >= start) & (positions < start + len(reached)))
-        indices, pixels = reached[positions[rows] - start], routes[branch].pixels
+        indices, pixels = reached[positions[rows] - start], leaf.pixels
         if isinstance(pixels, FilePixels) and not pixels.is_remote:
             file_sizes[rows] = [_file_size(pixels, index) for index in indices.tolist()]
             # Pillow would wait for ever on a pipe, whose size is zero.
             indices, rows = indices[file_sizes[rows] > 0], rows[file_sizes[rows] > 0]
-        located.append((branch, rows, indices))
+        located.append((number, rows, indices))
     return located, file_sizes
 
 

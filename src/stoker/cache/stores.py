@@ -9,17 +9,17 @@ from typing import NamedTuple
 from stoker import _core
 from stoker.cache.file import CacheFile
 from stoker.cache.format import empty_size
-from stoker.cache.keys import Prefix
 from stoker.cache.limits import MemoryWatch
 from stoker.errors import printable
 from stoker.io.versions import NO_VERSIONS, ObjectVersions
+from stoker.plan import LeafPlan, Prefix
 
 
 @dataclass(frozen=True)
 class PixelCache:
     """The pixels of some leaf datasets, after the steps that they all begin with."""
 
-    branches: tuple[int, ...]
+    leaves: tuple[int, ...]
     prefix: Prefix
     channels: int
     file: CacheFile
@@ -29,7 +29,7 @@ class PixelCache:
 class Downloads:
     """The remote files of some leaf datasets, as they were fetched."""
 
-    branches: tuple[int, ...]
+    leaves: tuple[int, ...]
     file: CacheFile
     # The number and the bytes of all those files, whether they are kept or not.
     count: int
@@ -93,28 +93,29 @@ class Stores:
         files = [own.file for own in self.pixel_caches + self.downloads]
         return [*files, self.seeks] if self.seeks else files
 
-    def open(self, prefixes: Sequence[Prefix | None]) -> OpenStores:
-        """Maps the files. `prefixes` has the longest cacheable prefix of each leaf dataset.
+    def open(self, leaves: Sequence[LeafPlan | None]) -> OpenStores:
+        """Maps the files, for the leaf datasets of a plan.
 
         A worker's transforms may differ from those that were planned, so a pixel cache is used only
         where its own prefix still leads to that one.
         """
+        prefixes = [plan.prefix if plan else None for plan in leaves]
         stores = {file: store for file in self.files if (store := file.store())}
         floors = {file: file.floor for file in stores if file.floor is not None}
         pixel_caches = {
-            branch: OpenPixelCache(
+            leaf: OpenPixelCache(
                 stores[cache.file], len(cache.prefix.ops), cache.channels, prefix.keeps_metadata
             )
             for cache in self.pixel_caches
             if cache.file in stores
-            for branch, prefix in enumerate(prefixes)
-            if branch in cache.branches and prefix and cache.prefix.leads_to(prefix)
+            for leaf, prefix in enumerate(prefixes)
+            if leaf in cache.leaves and prefix and cache.prefix.leads_to(prefix)
         }
         downloads = {
-            branch: stores[own.file]
+            leaf: stores[own.file]
             for own in self.downloads
             if own.file in stores
-            for branch in own.branches
+            for leaf in own.leaves
         }
         return OpenStores(
             pixel_caches=pixel_caches,

@@ -8,15 +8,15 @@ from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.job import Group
-from stoker.backends.native.pending import Flight
+from stoker.backends.native.job import Job
+from stoker.backends.native.pending import PendingRows
 from stoker.backends.native.threads import Threads
 from stoker.errors import add_context, printable
 from stoker.frontend.nesting import Located, locate
@@ -28,7 +28,7 @@ from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Fixed
 from stoker.order.chunks import Chunk
 from stoker.plan import LeafPlan
-from stoker.runtime.counters import Counters
+from stoker.runtime.groups import Group
 
 _SAMPLES_AT_ONCE = 512
 _PIXELS_AT_ONCE = 1 << 20
@@ -82,67 +82,73 @@ class _Sums:
 
 
 def measure(
-    program: Pipeline, length: int, thread_count: int, advance: Callable[[int], Any]
+    pipeline: Pipeline, length: int, thread_count: int, advance: Callable[[int], Any]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The mean and the standard deviation of each channel, before any transform."""
     sums, buffers = _Sums(), BufferPool()
-    flying: deque[tuple[Flight, list[Located]]] = deque()
+    started: deque[tuple[MomentsJob, PendingRows]] = deque()
 
-    def land() -> None:
-        flight, located = flying.popleft()
-        _collect(program, flight, located, sums)
-        advance(len(flight.group.chunk))
+    def collect() -> None:
+        moments, work = started.popleft()
+        _collect(pipeline, moments, work, sums)
+        advance(len(work.rows))
 
     # What the user's replacements in Pillow give is what the transform would get.
-    natives = tuple(replace(b, source=None) if b.obstacle else b for b in program.branches)
+    leaves = tuple(
+        replace(leaf, source=None) if leaf.obstacle else leaf for leaf in pipeline.leaves
+    )
     with closing(Threads(thread_count)) as threads:
-        for group, located in drafted(replace(program, branches=natives), length, threads):
-            flying.append((Flight(group, range(1), buffers.allocate, threads), located))
-            if len(flying) > 1:
-                land()
-        land()
+        for moments in render_moments(replace(pipeline, leaves=leaves), length, threads):
+            rows = range(len(moments.indices))
+            started.append((moments, PendingRows(moments.job, rows, buffers.allocate)))
+            if len(started) > 1:
+                collect()
+        collect()
     return sums.result()
 
 
-def drafted(
-    program: Pipeline, length: int, threads: Threads
-) -> Iterator[tuple[Group, list[Located]]]:
-    """All samples in order, as groups whose programs write each image's moments."""
-    routes = [_route(branch) for branch in program.branches]
-    begin = 0
+class MomentsJob(NamedTuple):
+    """Consecutive samples, whose program gives each channel's count, sum and sum of squares."""
+
+    indices: range
+    located: list[Located]
+    job: Job
+
+
+def render_moments(pipeline: Pipeline, length: int, threads: Threads) -> Iterator[MomentsJob]:
+    """For all samples in order, before any transform."""
+    leaf_plans, begin = [_plan_moments(leaf) for leaf in pipeline.leaves], 0
     while begin < length:
-        count = min(_SAMPLES_AT_ONCE, threads.holding.group_size, length - begin)
-        indices = np.arange(begin, begin := begin + count)
-        chunk = Chunk(indices, np.zeros(len(indices), np.uint32), [0, len(indices)])
-        located = locate(program.root, indices)
-        if sum(len(rows) for _, rows, _ in located) < len(indices):
+        count = min(_SAMPLES_AT_ONCE, threads.open_files.group_size, length - begin)
+        indices = range(begin, begin := begin + count)
+        chunk = Chunk(np.array(indices), np.zeros(count, np.uint32), [0, count])
+        located = locate(pipeline.root, indices)
+        if sum(len(rows) for _, rows, _ in located) < count:
             raise IndexError("a Subset has indices outside its dataset. Check how it was made.")
-        group = Group(chunk, located, routes, threads, is_for_making=True)
-        group.draft(stacked=True)
-        yield group, located
+        job = Group(chunk, located, leaf_plans, threads).render(is_stacked=True)
+        yield MomentsJob(indices, located, job)
 
 
-def _route(branch: LeafDataset) -> LeafPlan | None:
-    if branch.source is None:
+def _plan_moments(leaf: LeafDataset) -> LeafPlan | None:
+    if leaf.source is None:
         return None
-    ops, form = branch.source.prelude
-    return LeafPlan(branch, (*ops, Fixed(Moments())), ImageSpec(ImageType.TENSOR, form.channels))
+    ops, spec = leaf.source.prelude
+    return LeafPlan(leaf, (*ops, Fixed(Moments())), ImageSpec(ImageType.TENSOR, spec.channels))
 
 
-def _collect(program: Pipeline, flight: Flight, located: list[Located], sums: _Sums) -> None:
-    left_out = flight.land(Counters())
-    for number, rows, indices in located:
-        branch, row, index = program.branches[number], int(rows[0]), int(indices[0])
+def _collect(pipeline: Pipeline, moments: MomentsJob, work: PendingRows, sums: _Sums) -> None:
+    left_out = work.wait()
+    for number, rows, indices in moments.located:
+        leaf, row, index = pipeline.leaves[number], int(rows[0]), int(indices[0])
         try:
-            made = [flight.written(row) for row in rows.tolist() if row not in left_out]
-            if made:
-                moments = np.array(made).view(np.uint64).reshape(len(made), -1, 3)
-                sums.add(moments.sum(axis=0).tolist(), 255)
+            if made := [work.written(row) for row in rows.tolist() if row not in left_out]:
+                powers = np.array(made).view(np.uint64).reshape(len(made), -1, 3)
+                sums.add(powers.sum(axis=0).tolist(), 255)
             for row, index in zip(rows.tolist(), indices.tolist(), strict=True):
                 if row in left_out:
-                    sums.add_image(_untransformed(branch, index))
+                    sums.add_image(_untransformed(leaf, index))
         except Exception as error:
-            path, sample = path_in(branch, index), f"sample {flight.group.chunk.indices[row]}"
+            path, sample = path_in(leaf, index), f"sample {moments.indices[row]}"
             add_context(
                 error, f"cannot measure {f'{printable(path)} ({sample})' if path else sample}"
             )
@@ -157,13 +163,13 @@ def _catch(*images: Any, **named: Any) -> Any:
     raise _Caught(images[0] if images else named.get("image"))
 
 
-def _untransformed(branch: LeafDataset, index: int) -> Any:
+def _untransformed(leaf: LeafDataset, index: int) -> Any:
     """What the dataset hands its transform or, if it has none, the image that it returns."""
-    dataset = branch.dataset
+    dataset = leaf.dataset
     load = partial(dataset.__getitem__, index)
     names = [n for n in ("transform", "transforms") if n in attributes_of(dataset)]
-    if branch.source is not None:
-        load = partial(branch.source.reference, index, _catch)
+    if leaf.source is not None:
+        load = partial(leaf.source.reference, index, _catch)
     elif any(callable(getattr(dataset, name)) for name in names):
         double = copy.copy(dataset)
         vars(double).update({name: _catch for name in names if callable(getattr(dataset, name))})

@@ -103,9 +103,7 @@ class DatasetWatch:
         self._limits = _ENTRIES_IN_A_PASS, _SPOT_CHECKS_IN_A_PASS
         if thorough:
             self._limits = _ENTRIES_BETWEEN_PASSES, _SPOT_CHECKS_BETWEEN_PASSES
-        known = {
-            id(leaf.dataset): leaf for leaf in pipeline.branches if leaf.source or leaf.tensors
-        }
+        known = {id(leaf.dataset): leaf for leaf in pipeline.leaves if leaf.source or leaf.tensors}
         self._fields = [vars(own).values() for own in _known_datasets(pipeline.dataset, known)]
         self._values = list(chain.from_iterable(self._fields))
         self._transforms = TransformWatch([value for value in self._values if callable(value)])

@@ -10,6 +10,7 @@ from stoker.frontend.pipeline import LeafDataset, Pipeline, Step, UnsupportedErr
 from stoker.frontend.sources import lower_source
 from stoker.frontend.torchvision.transforms import lower_transform
 from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
+from stoker.ir.fields import FieldTree, TensorField
 from stoker.ir.spec import ImageSpec
 
 _ANY_LENGTH = 2**62
@@ -17,42 +18,38 @@ _ANY_LENGTH = 2**62
 
 def lower(dataset: Any) -> Pipeline:
     """Reads the objects as they are now, and runs none of the user's code."""
-    branches: list[LeafDataset] = []
-    leaves: dict[int, Leaf] = {}
-    pipelines: dict[tuple[int, ImageSpec], tuple[Step, ...]] = {}
+    leaves: list[LeafDataset] = []
+    nodes: dict[int, Leaf] = {}
+    lowered: dict[tuple[int, ImageSpec], tuple[Step, ...]] = {}
 
     def steps_of(transform: Any, spec: ImageSpec) -> tuple[Step, ...]:
-        if (id(transform), spec) not in pipelines:
-            pipelines[id(transform), spec] = lower_transform(transform, spec)
-        return pipelines[id(transform), spec]
+        if (id(transform), spec) not in lowered:
+            lowered[id(transform), spec] = lower_transform(transform, spec)
+        return lowered[id(transform), spec]
 
-    def lower_branch(leaf: Any) -> tuple[LeafDataset, int]:
-        if isinstance(leaf, IterableDataset):
+    def lower_known(own: Any) -> tuple[LeafDataset, int]:
+        if isinstance(own, IterableDataset):
             raise UnsupportedError("it is an iterable, whose __iter__ is unknown code")
-        if has_own_batch_fetch(leaf):
+        if has_own_batch_fetch(own):
             raise UnsupportedError("its __getitems__ is unknown code")
-        if tensors := _tensors_of(leaf):
-            return LeafDataset(leaf, tensors=tensors), min(map(len, tensors))
-        source, transform, target_transform = lower_source(leaf)
-        steps = steps_of(transform, source.form)
-        branch = LeafDataset(leaf, source, steps=steps, target_transform=target_transform)
-        return branch, len(source.pixels)
+        if tensors := _tensors_of(own):
+            tree = FieldTree(tuple(map(TensorField, tensors)))
+            return LeafDataset(own, tree), min(map(len, tensors))
+        tree, source, transform = lower_source(own)
+        return LeafDataset(own, tree, source, steps_of(transform, source.spec)), len(source.pixels)
 
-    def lower_leaf(leaf: Any) -> Leaf:
-        if id(leaf) not in leaves:
+    def lower_leaf(own: Any) -> Leaf:
+        if id(own) not in nodes:
             try:
-                branch, length = lower_branch(leaf)
+                leaf, length = lower_known(own)
             except UnsupportedError as obstacle:
-                branch, length = (
-                    LeafDataset(leaf, obstacle=obstacle.with_traceback(None)),
-                    _ANY_LENGTH,
-                )
-            leaves[id(leaf)] = Leaf(len(branches), length)
-            branches.append(branch)
-        return leaves[id(leaf)]
+                leaf, length = LeafDataset(own, obstacle=obstacle.with_traceback(None)), _ANY_LENGTH
+            nodes[id(own)] = Leaf(len(leaves), length)
+            leaves.append(leaf)
+        return nodes[id(own)]
 
     root = lower_nesting(dataset, lower_leaf)
-    return Pipeline(dataset, root, tuple(branches))
+    return Pipeline(dataset, root, tuple(leaves))
 
 
 def _tensors_of(dataset: Any) -> tuple[torch.Tensor, ...]:

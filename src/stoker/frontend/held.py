@@ -21,12 +21,12 @@ _OPENERS = {
 }
 
 
-def held_transforms(program: Pipeline) -> list[PathAndObject]:
+def held_transforms(pipeline: Pipeline) -> list[PathAndObject]:
     """The known transforms that unknown code holds, and that the core could speed up."""
     roots: list[PathAndObject] = []
-    for leaf in program.branches:
+    for leaf in pipeline.leaves:
         if leaf.obstacle:
-            name = "dataset" if leaf.dataset is program.dataset else type(leaf.dataset).__name__
+            name = "dataset" if leaf.dataset is pipeline.dataset else type(leaf.dataset).__name__
             roots.append((name, leaf.dataset))
         roots += [(step.name, step.transform) for step in leaf.steps[leaf.off_python :]]
     return list(find(roots, _is_worth_fusing))

@@ -63,7 +63,7 @@ def _describe_samples(pipeline: Pipeline, indices: list[int]) -> list[bytes]:
     parts = [b""] * _IDENTIFYING_SAMPLES
     for leaf, rows, own in locate(pipeline.root, indices):
         for row, index in zip(rows.tolist(), own.tolist(), strict=True):
-            parts[row] = _describe_sample(pipeline.branches[leaf], index)
+            parts[row] = _describe_sample(pipeline.leaves[leaf], index)
     return parts
 
 
@@ -104,7 +104,7 @@ def _describe_dataset(dataset: Any, wrappers: int) -> Iterator[Any]:
         leaves = [(number, np.sort(indices)) for number, _, indices in located]
         yield from (_digest_of_numbers(chosen) for _, chosen in leaves)
     for number, chosen in leaves:
-        leaf = pipeline.branches[number]
+        leaf = pipeline.leaves[number]
         if leaf.tensors:
             yield _digest_of_rows(leaf.tensors[0], _pick_evenly(chosen))
         elif leaf.source is None:

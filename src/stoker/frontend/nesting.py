@@ -11,17 +11,17 @@ from torch.utils.data import ConcatDataset, Subset
 from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
 from stoker.rng.draws import Ints
 
-# A branch's number, some rows of a chunk, and their indices in that branch.
+# A leaf dataset's number, some rows of a chunk, and their indices in that dataset.
 Located = tuple[int, Ints, Ints]
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    branch: int
+    number: int
     length: int
 
     def locate(self, rows: Ints, indices: Ints) -> Iterator[Located]:
-        yield self.branch, *_in_range(rows, indices, self.length)
+        yield self.number, *_in_range(rows, indices, self.length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from stoker.rng.owned import Owned, is_albumentations
 class OwnedGenerators:
     """The generators of all the code that a loader runs. One that is shared has one number."""
 
-    program: Pipeline
+    pipeline: Pipeline
     collate_fn: object
     batch_transform: object = None
     of_collate: Owned = ()
@@ -35,7 +35,7 @@ class OwnedGenerators:
     def search(self) -> "OwnedGenerators":
         """Finds the generators. From then on, `stoker.seeded` seeds them too."""
         numbering = _Numbering()
-        for number, leaf in enumerate(self.program.branches):
+        for number, leaf in enumerate(self.pipeline.leaves):
             if _runs_unknown_code(leaf):
                 # Paths start at the innermost dataset, so that a Subset changes no seed.
                 generators = numbering.find_in(leaf.dataset, "")
@@ -55,7 +55,7 @@ class OwnedGenerators:
     def search_again(self) -> None:
         """Call it after the first sample, which may have made a generator and kept it."""
         known = {id(generator) for generator, _ in self._all}
-        roots = [("", own.dataset) for own in self.program.branches if _runs_unknown_code(own)]
+        roots = [("", own.dataset) for own in self.pipeline.leaves if _runs_unknown_code(own)]
         held = (item for _, item in find(roots, _is_generator) if id(item) not in known)
         if any(owned.is_seedable(item) or owned.has_one_generator(item) for item in held):
             self.search()
@@ -63,7 +63,7 @@ class OwnedGenerators:
     def of_sample(self, index: Any) -> Owned:
         """The generators of this sample's leaf dataset, or all if the index is not a number."""
         if len(self._by_leaf) > 1:
-            for leaf, _, _ in locate(self.program.root, [index]):
+            for leaf, _, _ in locate(self.pipeline.root, [index]):
                 return self._by_leaf.get(leaf, ())
         return self._all
 

@@ -1,4 +1,4 @@
-"""What lowering produces."""
+"""A pipeline: the user's dataset as leaf datasets, each with its fields and its steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from stoker.frontend.nesting import Node
 from stoker.frontend.unpatched import original_type
 from stoker.io.sources.pixels import Pixels
-from stoker.io.sources.targets import Targets
+from stoker.ir.fields import FieldTree, TensorField
 from stoker.ir.spec import ImageSpec
 from stoker.ops.base import Op
 
@@ -42,9 +42,9 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """Where a known dataset's image comes from."""
+
     pixels: Pixels
-    # None if a sample is the image alone.
-    targets: Targets | None
     # The class whose `__getitem__` this imitates.
     model: type
     # Calls that `__getitem__` with the given transform in place of the user's, and no other.
@@ -55,7 +55,7 @@ class Source:
     replaced: str | None = None
 
     @property
-    def form(self) -> ImageSpec:
+    def spec(self) -> ImageSpec:
         return self.prelude[1]
 
 
@@ -64,19 +64,29 @@ class LeafDataset:
     """One dataset at the bottom of the user's Subsets and ConcatDatasets."""
 
     dataset: Any
-    # An image dataset has a source, a TensorDataset has tensors, and any other has an obstacle.
+    # What a sample is made of. None for unknown code, and then `obstacle` says why.
+    tree: FieldTree | None = None
+    # For the tree's image, if it has one.
     source: Source | None = None
-    tensors: tuple[torch.Tensor, ...] | None = None
-    obstacle: UnsupportedError | None = None
     steps: tuple[Step, ...] = ()
-    target_transform: Transform | None = None
+    obstacle: UnsupportedError | None = None
 
     def __post_init__(self) -> None:
-        """Such a branch keeps its source, which still tells its files and its targets."""
+        """Such a leaf keeps its source, which still tells its files and its targets."""
         if self.source is not None and self.source.replaced:
             name = type(self.dataset).__name__
             obstacle = PatchedError(f"{self.source.replaced}, which {name} uses, has been replaced")
             object.__setattr__(self, "obstacle", obstacle)
+
+    @property
+    def tensors(self) -> tuple[torch.Tensor, ...]:
+        """A TensorDataset's."""
+        fields = self.tree.fields if self.tree else ()
+        return tuple(field.tensor for field in fields if isinstance(field, TensorField))
+
+    @property
+    def target_transform(self) -> Transform | None:
+        return next(iter(self.tree.functions), None) if self.tree else None
 
     @property
     def lowered(self) -> tuple[Lowered, ...]:
@@ -91,7 +101,7 @@ class LeafDataset:
 
     @property
     def signature(self) -> tuple[object, ...] | None:
-        """Equal for branches whose native parts do the same thing."""
+        """Equal for leaves whose native parts do the same thing."""
         if self.source is None:
             return None
         kinds = tuple(original_type(step.transform) for step in self.steps[: self.off_python])
@@ -103,4 +113,4 @@ class LeafDataset:
 class Pipeline:
     dataset: Any
     root: Node
-    branches: tuple[LeafDataset, ...]
+    leaves: tuple[LeafDataset, ...]

@@ -31,16 +31,19 @@ from stoker.io.sources.dataset import TO_FLOAT, BaseImages
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import UnconvertedReader
 from stoker.io.sources.targets import IntegerTargets, ObjectTargets, Targets
+from stoker.ir.fields import FieldTree, ImageField, Mapped, TargetField
 from stoker.ir.semantics import Semantics
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.colour import Grayscale, ToRgb
 
-Reader = Callable[[Any], tuple[Pixels, Targets | None]]
-_READERS: dict[type, tuple[Reader, tuple[str, ...]]] = {}
+# A tuple of targets is for a dataset whose target is a tuple.
+_Contents = tuple[Pixels, Targets | tuple[Targets, ...] | None]
+_Read = Callable[[Any], _Contents]
+_READERS: dict[type, tuple[_Read, tuple[str, ...]]] = {}
 
 
-def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | None]:
-    """The source, the transform and the target transform."""
+def lower_source(dataset: Any) -> tuple[FieldTree, Source, Transform | None]:
+    """The fields of a sample, where its image comes from, and the image's transform."""
     getitem = getattr(type(dataset), "__getitem__", None)
     for model, (read, fields) in _READERS.items():
         if getitem is vars(model)["__getitem__"]:
@@ -49,13 +52,30 @@ def lower_source(dataset: Any) -> tuple[Source, Transform | None, Transform | No
             if not has_plain_fields(dataset, (*fields, "transform", "target_transform")):
                 raise UnsupportedError("one of its fields is computed by the user's code")
             pixels, targets = read(dataset)
-            if targets is not None and len(targets) < len(pixels):
+            columns = (
+                () if targets is None else targets if isinstance(targets, tuple) else (targets,)
+            )
+            if any(len(column) < len(pixels) for column in columns):
                 raise UnsupportedError("it has fewer targets than images")
             reference = partial(_reference, model, dataset)
             prelude, replaced = _prelude(dataset, pixels), _replaced(model, pixels)
-            source = Source(pixels, targets, model, reference, prelude, replaced)
-            return source, *_transforms(dataset, model, has_targets=targets is not None)
+            transform, target_transform = _transforms(dataset, model)
+            tree = _field_tree(pixels, targets, target_transform)
+            return tree, Source(pixels, model, reference, prelude, replaced), transform
     raise UnsupportedError("its __getitem__ is unknown code")
+
+
+def _field_tree(
+    pixels: Pixels, targets: Targets | tuple[Targets, ...] | None, transform: Transform | None
+) -> FieldTree:
+    if targets is None:
+        return FieldTree(ImageField(pixels))
+    target = (
+        tuple(map(TargetField, targets)) if isinstance(targets, tuple) else TargetField(targets)
+    )
+    return FieldTree(
+        (ImageField(pixels), target if transform is None else Mapped(target, transform))
+    )
 
 
 def _replaced(model: type, pixels: Pixels) -> str | None:
@@ -70,7 +90,7 @@ def _replaced(model: type, pixels: Pixels) -> str | None:
     return find_patches(*roots).replaced or find_replaced_decoder(pixels)
 
 
-def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]:
+def _transforms(dataset: Any, model: type) -> tuple[Any, Any]:
     if model is datasets.OxfordIIITPet:
         # It calls the joint transform that was made when it was built.
         dataset = dataset.transforms or StandardTransform()
@@ -81,7 +101,7 @@ def _transforms(dataset: Any, model: type, has_targets: bool) -> tuple[Any, Any]
         transform = TO_FLOAT
     if transform is None and model is datasets.CelebA:
         raise UnsupportedError("without a transform its samples are open files")
-    return transform, dataset.target_transform if has_targets else None
+    return transform, dataset.target_transform
 
 
 def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
@@ -97,17 +117,15 @@ def _prelude(dataset: Any, pixels: Pixels) -> Lowered:
     return (op,), ImageSpec(ImageType.PIL, channels)
 
 
-def path_in(branch: LeafDataset, index: int) -> object | None:
+def path_in(leaf: LeafDataset, index: int) -> object | None:
     """The file behind a sample, for messages. Works for ImageFolder's subclasses as well."""
     try:
-        if branch.source is not None and isinstance(branch.source.pixels, FilePixels):
-            return branch.source.pixels.path(index)
-        if isinstance(branch.dataset, BaseImages) and isinstance(
-            branch.dataset._pixels, FilePixels
-        ):
-            return branch.dataset._pixels.path(index)
-        if isinstance(branch.dataset, datasets.DatasetFolder):
-            return _first_of_pair(branch.dataset.samples[index])  # type: ignore[no-any-return]
+        if leaf.source is not None and isinstance(leaf.source.pixels, FilePixels):
+            return leaf.source.pixels.path(index)
+        if isinstance(leaf.dataset, BaseImages) and isinstance(leaf.dataset._pixels, FilePixels):
+            return leaf.dataset._pixels.path(index)
+        if isinstance(leaf.dataset, datasets.DatasetFolder):
+            return _first_of_pair(leaf.dataset.samples[index])  # type: ignore[no-any-return]
     except (AttributeError, LookupError, TypeError, ValueError):
         pass
     return None
@@ -121,8 +139,8 @@ def _reference(model: type, dataset: Any, index: int, transform: Transform) -> A
     return double[index]
 
 
-def _reads(model: type, *fields: str) -> Callable[[Reader], Reader]:
-    def register(read: Reader) -> Reader:
+def _reads(model: type, *fields: str) -> Callable[[_Read], _Read]:
+    def register(read: _Read) -> _Read:
         _READERS[model] = read, fields
         return read
 
@@ -130,19 +148,19 @@ def _reads(model: type, *fields: str) -> Callable[[Reader], Reader]:
 
 
 @_reads(datasets.DatasetFolder, "samples", "loader")
-def _folder(dataset: Any) -> tuple[Pixels, Targets]:
+def _folder(dataset: Any) -> _Contents:
     _require_pillow_loader(dataset.loader)
     samples = _sequence(dataset.samples, "samples")
     return FilePixels(samples, _first_of_pair), ObjectTargets(samples, operator.itemgetter(1))
 
 
 @_reads(datasets.MNIST, "data", "targets")
-def _mnist(dataset: Any) -> tuple[Pixels, Targets]:
+def _mnist(dataset: Any) -> _Contents:
     return _grey(dataset.data), _integers(dataset.targets)
 
 
 @_reads(datasets.QMNIST, "data", "targets", "compat")
-def _qmnist(dataset: Any) -> tuple[Pixels, Targets]:
+def _qmnist(dataset: Any) -> _Contents:
     rows = _sequence(dataset.targets, "targets")
     if type(rows).__name__ != "Tensor" or rows.ndim != 2:
         raise UnsupportedError("its targets are not a tensor of rows")
@@ -150,27 +168,27 @@ def _qmnist(dataset: Any) -> tuple[Pixels, Targets]:
 
 
 @_reads(datasets.CIFAR10, "data", "targets")
-def _cifar(dataset: Any) -> tuple[Pixels, Targets]:
+def _cifar(dataset: Any) -> _Contents:
     images = _bytes(dataset.data, np.ndarray, 4).transpose(0, 3, 1, 2)
     return _colour(images), ObjectTargets(_sequence(dataset.targets, "targets"))
 
 
 @_reads(datasets.SVHN, "data", "labels")
 @_reads(datasets.STL10, "data", "labels")
-def _planar(dataset: Any) -> tuple[Pixels, Targets]:
+def _planar(dataset: Any) -> _Contents:
     return _colour(_bytes(dataset.data, np.ndarray, 4)), _integers(dataset.labels)
 
 
 @_reads(datasets.Food101, "_image_files", "_labels", "loader")
 @_reads(datasets.Flowers102, "_image_files", "_labels", "loader")
-def _listed(dataset: Any) -> tuple[Pixels, Targets]:
+def _listed(dataset: Any) -> _Contents:
     _require_pillow_loader(dataset.loader)
     labels = ObjectTargets(_sequence(dataset._labels, "labels"))
     return FilePixels(_sequence(dataset._image_files, "files")), labels
 
 
 @_reads(datasets.OxfordIIITPet, "_images", "_labels", "_bin_labels", "_target_types", "transforms")
-def _pets(dataset: Any) -> tuple[Pixels, Targets]:
+def _pets(dataset: Any) -> _Contents:
     columns = {"category": dataset._labels, "binary-category": dataset._bin_labels}
     if not dataset._target_types or not all(kind in columns for kind in dataset._target_types):
         raise UnsupportedError("its targets are not class labels")
@@ -188,7 +206,7 @@ def _pets(dataset: Any) -> tuple[Pixels, Targets]:
     "bbox",
     "landmarks_align",
 )
-def _celeba(dataset: Any) -> tuple[Pixels, Targets]:
+def _celeba(dataset: Any) -> _Contents:
     fields = {
         "attr": "attr",
         "identity": "identity",
@@ -207,7 +225,7 @@ def _celeba(dataset: Any) -> tuple[Pixels, Targets]:
 
 
 @_reads(BaseImages, "_pixels", "_labels", "_array_mode")
-def _stored(dataset: Any) -> tuple[Pixels, Targets | None]:
+def _stored(dataset: Any) -> _Contents:
     pixels = dataset._pixels
     dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
     if dtype != np.uint8 or pixels.channels not in (1, 3):
@@ -216,12 +234,9 @@ def _stored(dataset: Any) -> tuple[Pixels, Targets | None]:
     return pixels, dataset._labels
 
 
-def _side_by_side(columns: list[Any]) -> Targets:
+def _side_by_side(columns: list[Any]) -> Targets | tuple[Targets, ...]:
     """One column's entry, or a tuple of several's."""
-    if len(columns) == 1:
-        return ObjectTargets(columns[0])
-    rows = range(min(map(len, columns)))
-    return ObjectTargets(rows, lambda row: tuple(column[row] for column in columns))
+    return ObjectTargets(columns[0]) if len(columns) == 1 else tuple(map(ObjectTargets, columns))
 
 
 def _first_of_pair(sample: Any) -> Any:

@@ -1,6 +1,6 @@
 """Whose arithmetic a primitive follows, and its other settings that all samples share.
 
-Cache keys are made of these classes' fields: see `cache/prefix.py` before you change one.
+Cache keys are made of these classes' fields: see `cache/keys.py` before you change one.
 """
 
 import enum

@@ -1,4 +1,4 @@
-"""What a sample is between two steps.
+"""What an image is between two steps.
 
 The core works on 8-bit levels throughout. Steps that map each level to a value, such as ToTensor
 and Normalize, only update a table, which is applied once when the sample is written out.
@@ -11,12 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-
-from stoker import _core
-from stoker.ir import primitives
-from stoker.ir.primitives import Layout
-from stoker.ir.program import ProgramBuilder
-from stoker.ops.base import Op
 
 
 class ImageType(enum.Enum):
@@ -63,24 +57,3 @@ class ImageSpec:
         if not self.table:
             return np.tile(LEVELS, (self.channels, 1))
         return np.frombuffer(self.table, self.numpy_dtype).reshape(self.channels, len(LEVELS))
-
-    def output(self, interleaved: bool) -> _core.Output:
-        table = np.frombuffer(self.table, self.numpy_dtype)
-        if not self.is_float:
-            return _core.Output.of_bytes(self.channels, interleaved, table)
-        formulas = np.array(self.formulas or [IDENTITY] * self.channels)
-        return _core.Output.of_floats(interleaved, table, formulas)
-
-
-@dataclass(frozen=True)
-class Convert(Op):
-    """All that a table step does to a sample's program: the real one returns new memory."""
-
-    # None keeps the layout.
-    layout: Layout | None = None
-
-    keeps_size = True
-    only_moves = True
-
-    def emit(self, program: ProgramBuilder, parameters: None) -> None:
-        program.add(primitives.Copy(self.layout))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from stoker.ir.primitives import Crop, Flip, Primitive, Size
+from stoker.ir.primitives import Copy, Crop, Flip, Layout, Primitive, Size
 from stoker.ir.program import Program, ProgramBuilder
 from stoker.rng.draws import Draws
 
@@ -74,6 +74,20 @@ class Fixed(Op):
 
     def emit(self, program: ProgramBuilder, parameters: None) -> None:
         program.add(self.primitive)
+
+
+@dataclass(frozen=True)
+class Convert(Op):
+    """A step that only changes the spec's table or type, such as ToTensor. It moves no pixel."""
+
+    # Of the new memory that the real step returns. None keeps the layout.
+    layout: Layout | None = None
+
+    keeps_size = True
+    only_moves = True
+
+    def emit(self, program: ProgramBuilder, parameters: None) -> None:
+        program.add(Copy(self.layout))
 
 
 def write_ops(ops: Iterable[Op], program: ProgramBuilder, draws: Draws) -> None:

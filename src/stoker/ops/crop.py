@@ -6,22 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from stoker._core import Border
+from stoker.io.sources.headers import Headers
 from stoker.ir.columns import Column, any_of, maximum, round_even, take
 from stoker.ir.primitives import AddBorder, Crop, Flip, Size, Transpose
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Padding
 from stoker.ops.base import Op
-from stoker.rng.draws import Draws, Ints
+from stoker.rng.draws import Draws
 
 # Left, top, right, bottom.
 Sides = tuple[Column, Column, Column, Column]
 
 
-def turn_upright(program: ProgramBuilder, orientations: Ints) -> None:
-    """`orientations` are EXIF's, from 1 to 8."""
-    program.add(Transpose(), where=orientations >= 5)
-    program.add(Flip(left_right=True), where=np.isin(orientations, (2, 3, 6, 7)))
-    program.add(Flip(left_right=False), where=np.isin(orientations, (3, 4, 7, 8)))
+def start_upright(headers: Headers) -> ProgramBuilder:
+    """A program for these samples, which begins by undoing their EXIF orientations."""
+    program = ProgramBuilder.start(len(headers.heights), Size(headers.heights, headers.widths))
+    if headers.orientations:
+        orientations = np.ones(len(program), np.int64)
+        orientations[list(headers.orientations)] = list(headers.orientations.values())
+        program.add(Transpose(), where=orientations >= 5)
+        program.add(Flip(left_right=True), where=np.isin(orientations, (2, 3, 6, 7)))
+        program.add(Flip(left_right=False), where=np.isin(orientations, (3, 4, 7, 8)))
+    return program
 
 
 def _pad(program: ProgramBuilder, sides: Sides, padding: Padding, where: Column = True) -> None:

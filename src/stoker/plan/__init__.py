@@ -2,7 +2,7 @@
 
 from stoker.plan.dataset import ExecutorKind, Plan, make_plan
 from stoker.plan.device import DeviceWork
-from stoker.plan.leaf import SOURCE_DIFFERS, CachePoint, LeafPlan, Verdicts, plan_leaf
+from stoker.plan.leaf import SOURCE_DIFFERS, CachePoint, LeafPlan, Prefix, Verdicts, plan_leaf
 from stoker.plan.options import Destination, Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs
 
@@ -17,6 +17,7 @@ __all__ = [
     "Placement",
     "Plan",
     "PlanOptions",
+    "Prefix",
     "Runs",
     "Verdicts",
     "make_plan",

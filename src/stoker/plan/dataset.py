@@ -12,12 +12,14 @@ from stoker.frontend.datasets import lower
 from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
-from stoker.ir.spec import Convert, ImageSpec, ImageType
+from stoker.ir.fields import FieldTree
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Convert
 from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
 from stoker.plan.leaf import LeafPlan, Verdicts, plan_leaf
 from stoker.plan.options import Machine, PlanOptions
-from stoker.plan.placement import Placement, Runs, place_branches
+from stoker.plan.placement import Placement, Runs, place_leaves
 
 _SMALL_IMAGE = 1 << 16
 
@@ -33,11 +35,11 @@ class ExecutorKind(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    program: Pipeline
+    pipeline: Pipeline
     options: PlanOptions
     executor: ExecutorKind
     # There is one for each leaf dataset, and it is None where the dataset makes its own samples.
-    routes: tuple[LeafPlan | None, ...]
+    leaves: tuple[LeafPlan | None, ...]
     placements: tuple[Placement, ...]
     # The spec that all samples have, if the core may write them straight into the batch.
     stacked: ImageSpec | None
@@ -47,41 +49,44 @@ class Plan:
     on_device: DeviceWork | None = None
 
     @cached_property
-    def sample_program(self) -> Pipeline:
+    def sample_pipeline(self) -> Pipeline:
         """What the executor runs for each sample. Of a Stream that is only the transform."""
-        dataset = self.program.dataset
-        return lower(item_transform_of(dataset)) if is_stream(dataset) else self.program
+        dataset = self.pipeline.dataset
+        return lower(item_transform_of(dataset)) if is_stream(dataset) else self.pipeline
 
     @cached_property
     def before_device(self) -> "Plan":
         """The part of the plan that makes the 8-bit batches for a device's work."""
         work = self.on_device
         assert work is not None
-        routes = tuple(route and work.before(route) for route in self.routes)
+        leaf_plans = tuple(leaf_plan and work.before(leaf_plan) for leaf_plan in self.leaves)
         options = replace(self.options, destination=None)
-        return replace(self, options=options, routes=routes, stacked=work.levels, on_device=None)
+        return replace(
+            self, options=options, leaves=leaf_plans, stacked=work.levels, on_device=None
+        )
 
     @cached_property
     def uses_core(self) -> bool:
-        return any(self.routes)
+        return any(self.leaves)
 
     @cached_property
     def finishes_in_python(self) -> bool:
-        return any(route.has_python for route in self.routes if route)
+        return any(leaf_plan.has_python for leaf_plan in self.leaves if leaf_plan)
 
     @cached_property
     def only_converts(self) -> bool:
         """Whether a batch is small images of one array, whose pixels no step moves or mixes."""
-        route = self.routes[0] if len(self.routes) == 1 else None
-        if route is None or self.stacked is None or route.has_python:
+        leaf_plan = self.leaves[0] if len(self.leaves) == 1 else None
+        if leaf_plan is None or self.stacked is None or leaf_plan.has_python:
             return False
-        pixels = route.pixels
+        pixels = leaf_plan.pixels
         is_small = not isinstance(pixels, FilePixels) and pixels.images[:1].size <= _SMALL_IMAGE
-        return is_small and all(isinstance(op, Convert) for op in route.ops)
+        return is_small and all(isinstance(op, Convert) for op in leaf_plan.ops)
 
     @cached_property
-    def has_targets(self) -> bool:
-        return any(route.has_target for route in self.routes if route)
+    def tree(self) -> FieldTree:
+        """The structure that the samples of all leaf datasets have, if they are stacked."""
+        return next(leaf.tree for leaf in self.leaves if leaf)
 
     @property
     def has_python(self) -> bool:
@@ -101,7 +106,7 @@ class Plan:
     @property
     def batch_workers(self) -> int:
         """How many workers host the executor. A Stream's files have readers besides those."""
-        dataset = self.program.dataset
+        dataset = self.pipeline.dataset
         # Without a transform or a collate_fn, the trip there and back would be all that they do.
         if is_stream(dataset) and dataset.transform is None:
             return 0 if _is_library_code(self.options.collate_fn) else self.workers
@@ -109,26 +114,27 @@ class Plan:
 
 
 def make_plan(
-    program: Pipeline, options: PlanOptions, machine: Machine, verdicts: Verdicts
+    pipeline: Pipeline, options: PlanOptions, machine: Machine, verdicts: Verdicts
 ) -> Plan:
-    routes = tuple(
-        plan_leaf(branch, verdicts.get(branch.signature, branch.off_python))
-        for branch in program.branches
+    leaf_plans = tuple(
+        plan_leaf(leaf, verdicts.get(leaf.signature, leaf.off_python)) for leaf in pipeline.leaves
     )
     stacks = options.batched and is_default(options.collate_fn)
-    stacked = _common_form(routes, machine) if stacks else None
+    stacked = _common_spec(leaf_plans, machine) if stacks else None
     computes = options.destination is not None and options.destination.computes
-    on_device = device_work(routes) if stacked and computes else None
-    placements = [*place_branches(program.branches, routes, machine, on_device is not None)]
+    on_device = device_work(leaf_plans) if stacked and computes else None
+    placements = [*place_leaves(pipeline.leaves, leaf_plans, machine, on_device is not None)]
     if not stacks and not _is_library_code(options.collate_fn):
         name = f"collate_fn={name_of(options.collate_fn)}"
         placements.append(Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False))
     if options.worker_init and options.num_workers:
         name, reason = f"worker_init_fn={options.worker_init}", "it may change the dataset"
         placements.append(Placement(name, Runs.PYTHON, reason, touches_pixels=False))
-    gathers = stacks and _have_common_fields(program.branches)
-    executor = _choose_executor(program.dataset, is_native=gathers or any(routes))
-    return Plan(program, options, executor, routes, tuple(placements), stacked, gathers, on_device)
+    gathers = stacks and _have_common_fields(pipeline.leaves)
+    executor = _choose_executor(pipeline.dataset, is_native=gathers or any(leaf_plans))
+    return Plan(
+        pipeline, options, executor, leaf_plans, tuple(placements), stacked, gathers, on_device
+    )
 
 
 def _choose_executor(dataset: object, is_native: bool) -> ExecutorKind:
@@ -141,21 +147,25 @@ def _is_library_code(collate_fn: object) -> bool:
     return collate_fn is collate or collate_fn is default_convert
 
 
-def _common_form(routes: tuple[LeafPlan | None, ...], machine: Machine) -> ImageSpec | None:
-    forms = [route.form for route in routes if route and not (route.tail or route.on_threads)]
+def _common_spec(leaf_plans: tuple[LeafPlan | None, ...], machine: Machine) -> ImageSpec | None:
+    specs = [
+        leaf_plan.spec
+        for leaf_plan in leaf_plans
+        if leaf_plan and not (leaf_plan.python_steps or leaf_plan.thread_steps)
+    ]
     allowed = (
         {ImageType.TENSOR, ImageType.TV_IMAGE} if machine.stack_unwraps else {ImageType.TENSOR}
     )
-    alike = len({(form.channels, form.is_float) for form in forms}) == 1
-    alike &= len({route.has_target for route in routes if route}) == 1
-    if len(forms) == len(routes) and alike and all(form.kind in allowed for form in forms):
-        return forms[0]
+    alike = len({(spec.channels, spec.is_float) for spec in specs}) == 1
+    alike &= len({leaf_plan.tree.outline for leaf_plan in leaf_plans if leaf_plan}) == 1
+    if len(specs) == len(leaf_plans) and alike and all(spec.kind in allowed for spec in specs):
+        return specs[0]
     return None
 
 
-def _have_common_fields(branches: tuple[LeafDataset, ...]) -> bool:
+def _have_common_fields(leaves: tuple[LeafDataset, ...]) -> bool:
     fields = {
-        tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in branch.tensors or ())
-        for branch in branches
+        tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in leaf.tensors or ())
+        for leaf in leaves
     }
     return len(fields) == 1 and () not in fields

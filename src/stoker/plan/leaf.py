@@ -1,20 +1,49 @@
-"""The core's part in making one branch's samples."""
+"""The core's part in making one leaf dataset's samples."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from stoker.cache.keys import Prefix, decoders
+import PIL
+from PIL import ImageFile
+
+from stoker import _core
 from stoker.frontend.pipeline import LeafDataset, Step
 from stoker.io.sources.pixels import FilePixels, Pixels
-from stoker.ir.spec import Convert, ImageSpec, ImageType
-from stoker.ops.base import Op
+from stoker.io.sources.readers import Reader
+from stoker.ir.fields import FieldTree
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import Convert, Op
 
-# By signature, how many of a branch's leading steps the self-check found to be exact.
+# By signature, how many of a leaf dataset's leading steps the self-check found to be exact.
 Verdicts = Mapping[Hashable, int]
 # The verdict when even the untransformed sample differed.
 SOURCE_DIFFERS = -1
+
+
+def decoders() -> tuple[object, ...]:
+    return PIL.__version__, _core.jpeg_library(), bool(ImageFile.LOAD_TRUNCATED_IMAGES)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """What stored pixels are the result of."""
+
+    # None for arrays, which have no decoders either.
+    reader: Reader | None
+    decoders: tuple[object, ...]
+    # None of them is random.
+    ops: tuple[Op, ...]
+    # Whether later code gets a PIL image, and so can see its `info`.
+    keeps_metadata: bool
+
+    @property
+    def saves_work(self) -> bool:
+        return self.reader is not None or any(op.costly for op in self.ops)
+
+    def leads_to(self, longer: "Prefix") -> bool:
+        return self == replace(longer, ops=longer.ops[: len(self.ops)])
 
 
 class CachePoint(NamedTuple):
@@ -27,59 +56,63 @@ class CachePoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LeafPlan:
-    """How the core makes the samples of one branch, and what is left for Python."""
+    """How the core makes the samples of one leaf dataset, and what is left for Python."""
 
-    branch: LeafDataset
+    leaf: LeafDataset
     ops: tuple[Op, ...]
-    form: ImageSpec
-    on_threads: tuple[Step, ...] = ()
-    tail: tuple[Step, ...] = ()
+    spec: ImageSpec
+    # torchvision's own transforms that follow on threads, and then those on the calling thread.
+    thread_steps: tuple[Step, ...] = ()
+    python_steps: tuple[Step, ...] = ()
 
     @property
-    def has_target(self) -> bool:
-        return self.branch.source is not None and self.branch.source.targets is not None
+    def tree(self) -> FieldTree:
+        assert self.leaf.tree is not None
+        return self.leaf.tree
 
-    @property
+    @cached_property
     def has_python(self) -> bool:
-        return bool(self.tail) or self.branch.target_transform is not None
+        return bool(self.python_steps or self.tree.functions)
 
     @property
     def pixels(self) -> Pixels:
-        assert self.branch.source is not None
-        return self.branch.source.pixels
+        assert self.leaf.source is not None
+        return self.leaf.source.pixels
 
     @cached_property
-    def stops(self) -> tuple[CachePoint, ...]:
+    def cache_points(self) -> tuple[CachePoint, ...]:
         """The source, and each native step that changes levels before the first random one."""
-        assert self.branch.source is not None
-        ops, form = self.branch.source.prelude
-        stops = [CachePoint((), ops, form.channels)]
-        native = len(self.branch.steps) - len(self.on_threads) - len(self.tail)
-        for step, (own, form) in zip(self.branch.steps[:native], self.branch.lowered, strict=False):
+        assert self.leaf.source is not None
+        ops, spec = self.leaf.source.prelude
+        cache_points = [CachePoint((), ops, spec.channels)]
+        native = len(self.leaf.steps) - len(self.thread_steps) - len(self.python_steps)
+        for step, (own, spec) in zip(self.leaf.steps[:native], self.leaf.lowered, strict=False):
             if any(op.random for op in own):
                 break
             ops += own
             if not all(isinstance(op, Convert) for op in own):
-                stops.append(CachePoint((*stops[-1].steps, step.name), ops, form.channels))
-        return tuple(stops)
+                cache_points.append(
+                    CachePoint((*cache_points[-1].steps, step.name), ops, spec.channels)
+                )
+        return tuple(cache_points)
 
     @cached_property
     def prefix(self) -> Prefix:
         """The longest that could be stored."""
-        ops = self.stops[-1].ops
+        ops = self.cache_points[-1].ops
         if not isinstance(self.pixels, FilePixels):
             return Prefix(None, (), ops, keeps_metadata=False)
-        return Prefix(self.pixels.reader, decoders(), ops, self.form.kind is ImageType.PIL)
+        return Prefix(self.pixels.reader, decoders(), ops, self.spec.kind is ImageType.PIL)
 
     @property
     def may_cache(self) -> bool:
         return self.prefix.saves_work and len(self.pixels) > 0
 
 
-def plan_leaf(branch: LeafDataset, trusted_steps: int) -> LeafPlan | None:
-    if branch.source is None or trusted_steps == SOURCE_DIFFERS:
+def plan_leaf(leaf: LeafDataset, trusted_steps: int) -> LeafPlan | None:
+    if leaf.source is None or trusted_steps == SOURCE_DIFFERS:
         return None
-    lowered = (branch.source.prelude, *branch.lowered[:trusted_steps])
+    lowered = (leaf.source.prelude, *leaf.lowered[:trusted_steps])
     ops = tuple(op for step_ops, _ in lowered for op in step_ops)
-    on_threads = branch.steps[len(lowered) - 1 : trusted_steps]
-    return LeafPlan(branch, ops, lowered[-1][1], on_threads, branch.steps[trusted_steps:])
+    thread_steps = leaf.steps[len(lowered) - 1 : trusted_steps]
+    return LeafPlan(leaf, ops, lowered[-1][1], thread_steps, leaf.steps[trusted_steps:])

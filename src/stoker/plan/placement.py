@@ -40,16 +40,16 @@ class Placement:
     reason_if_held: str = ""
 
 
-def place_branches(
-    branches: tuple[LeafDataset, ...],
-    routes: tuple[LeafPlan | None, ...],
+def place_leaves(
+    leaves: tuple[LeafDataset, ...],
+    leaf_plans: tuple[LeafPlan | None, ...],
     machine: Machine,
     has_device: bool,
 ) -> Iterator[Placement]:
     """Leaf datasets that differ only in their data are listed once."""
     alike: dict[tuple[Placement, ...], list[LeafDataset]] = {}
-    for branch, route in zip(branches, routes, strict=True):
-        alike.setdefault(tuple(_place(branch, route, machine, has_device)), []).append(branch)
+    for leaf, leaf_plan in zip(leaves, leaf_plans, strict=True):
+        alike.setdefault(tuple(_place(leaf, leaf_plan, machine, has_device)), []).append(leaf)
     for (first, *rest), group in alike.items():
         yield Placement(_name_with_size(first.step, group), first.runs, first.reason)
         yield from rest
@@ -57,7 +57,7 @@ def place_branches(
 
 def _name_with_size(name: str, group: list[LeafDataset]) -> str:
     name = f"{len(group)} x {name}" if len(group) > 1 else name
-    pixels = [branch.source.pixels for branch in group if branch.source]
+    pixels = [leaf.source.pixels for leaf in group if leaf.source]
     if not pixels:
         return name
     unit = "files" if isinstance(pixels[0], FilePixels) else "images"
@@ -65,43 +65,43 @@ def _name_with_size(name: str, group: list[LeafDataset]) -> str:
 
 
 def _place(
-    branch: LeafDataset, route: LeafPlan | None, machine: Machine, has_device: bool
+    leaf: LeafDataset, leaf_plan: LeafPlan | None, machine: Machine, has_device: bool
 ) -> Iterator[Placement]:
-    name = type(branch.dataset).__name__
-    if branch.tensors:
+    name = type(leaf.dataset).__name__
+    if leaf.tensors:
         yield Placement(name, Runs.NATIVE, "a batch's rows are gathered in one go")
         return
-    if route is None or branch.source is None:
-        yield Placement(name, Runs.PYTHON, str(branch.obstacle or _DIFFERED))
+    if leaf_plan is None or leaf.source is None:
+        yield Placement(name, Runs.PYTHON, str(leaf.obstacle or _DIFFERED))
         return
-    if not isinstance(branch.source.pixels, FilePixels):
+    if not isinstance(leaf.source.pixels, FilePixels):
         yield Placement(name, Runs.NATIVE, "read in place")
     else:
         yield Placement(name, Runs.NATIVE, _DECODING if machine.decodes_jpeg else _NO_LIBJPEG)
     native = [
         _place_ops(step.name, ops)
-        for step, (ops, _) in zip(branch.steps, branch.lowered, strict=False)
-        if step not in route.tail
+        for step, (ops, _) in zip(leaf.steps, leaf.lowered, strict=False)
+        if step not in leaf_plan.python_steps
     ]
-    yield from _share_with_device(route, native) if has_device else native
-    for position, step in enumerate(route.on_threads):
+    yield from _share_with_device(leaf_plan, native) if has_device else native
+    for position, step in enumerate(leaf_plan.thread_steps):
         reason = "it follows such a step" if position else str(step.obstacle)
         yield Placement(step.name, Runs.THREADS, f"torchvision's own code: {reason}")
-    for position, step in enumerate(route.tail):
+    for position, step in enumerate(leaf_plan.python_steps):
         reason = "it follows a Python step" if position else _why_in_python(step)
         yield Placement(step.name, Runs.PYTHON, reason)
-    if branch.target_transform is not None:
-        name = f"target_transform={name_of(branch.target_transform)}"
+    if leaf.target_transform is not None:
+        name = f"target_transform={name_of(leaf.target_transform)}"
         yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
 
 
-def _share_with_device(route: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
-    forms, fixed = specs_of(route), fixed_steps(route)
-    first, first_if_held = (first_on_device(route, is_held) for is_held in (False, True))
-    for position, (placement, (ops, form)) in enumerate(
-        zip(native, route.branch.lowered, strict=True)
+def _share_with_device(leaf_plan: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
+    specs, fixed = specs_of(leaf_plan), fixed_steps(leaf_plan)
+    first, first_if_held = (first_on_device(leaf_plan, is_held) for is_held in (False, True))
+    for position, (placement, (ops, spec)) in enumerate(
+        zip(native, leaf_plan.leaf.lowered, strict=True)
     ):
-        if only_converts(ops) and (position >= first or form.table != forms[position].table):
+        if only_converts(ops) and (position >= first or spec.table != specs[position].table):
             yield Placement(placement.step, Runs.DEVICE, "fused with writing the batch")
         elif position >= first:
             yield Placement(placement.step, Runs.DEVICE, _BATCHED)

@@ -106,7 +106,7 @@ class PassBuilder:
         if plan.batch_workers:
             make_dataset = partial(
                 MapWorkerDataset,
-                plan.sample_program.dataset,
+                plan.sample_pipeline.dataset,
                 options=replace(plan.options, threads=-(-plan.options.threads // plan.workers)),
                 verdicts=dict(self.engine.verdicts),
                 stores=self.stores,
@@ -114,7 +114,7 @@ class PassBuilder:
             return self._worker_source(pass_, make_dataset)
         # With num_workers, torch's loader would not see a change in the middle of a pass either.
         follows_changes = not (self.workers.num_workers or self.is_dry_run)
-        replan = partial(self.engine.plan, plan.program.dataset, plan.options)
+        replan = partial(self.engine.plan, plan.pipeline.dataset, plan.options)
         return LocalSource(
             plan,
             order,
@@ -124,7 +124,7 @@ class PassBuilder:
         )
 
     def _iterable_source(self, pass_: Pass, cleanup: ExitStack) -> BatchSource:
-        plan, dataset, batching = self.plan, self.plan.program.dataset, self.settings.batching
+        plan, dataset, batching = self.plan, self.plan.pipeline.dataset, self.settings.batching
         source: BatchSource
         if isinstance(dataset, IterDataPipe):
             arguments = vars(batching) | vars(replace(self.workers, persistent_workers=False))
@@ -147,7 +147,7 @@ class PassBuilder:
         return NumberedSource(source, pass_.progress.start, pass_.seed, plan.has_batch_transform)
 
     def _open_reader(self, pass_: Pass, cleanup: ExitStack) -> IterableReader:
-        dataset, keys, progress = self.plan.program.dataset, pass_.keys, pass_.progress
+        dataset, keys, progress = self.plan.pipeline.dataset, pass_.keys, pass_.progress
         if self.is_dry_run:
             dataset, restore_state = borrow(dataset)
             cleanup.callback(restore_state)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from stoker.backends.native.pending import PendingRows
+
 
 @dataclass
 class Counters:
@@ -15,8 +17,8 @@ class Counters:
 
     # The remaining counts start again with each pass.
     # Samples that the cache had, and samples that it lacked.
-    recalled: int = field(default=0, compare=False)
-    missed: int = field(default=0, compare=False)
+    cache_hits: int = field(default=0, compare=False)
+    cache_misses: int = field(default=0, compare=False)
     # JPEGs that stoker's own entropy stage decoded, and those of them that seek points shortened.
     own_entropy: int = field(default=0, compare=False)
     sought: int = field(default=0, compare=False)
@@ -26,12 +28,17 @@ class Counters:
     on_device: int = field(default=0, compare=False)
 
     def begin_pass(self) -> None:
-        self.recalled = self.missed = self.own_entropy = self.sought = 0
+        self.cache_hits = self.cache_misses = self.own_entropy = self.sought = 0
         self.batches_sent = self.bytes_sent = self.on_device = 0
 
-    def count_events(self, recalled: int, missed: int, own_entropy: int, sought: int) -> None:
-        self.recalled += recalled
-        self.missed += missed
+    def count_rendered(self, work: PendingRows, rows: range) -> None:
+        """Counts these finished rows, and what the job's threads have counted meanwhile."""
+        by_core, by_pillow = work.count_makers(rows)
+        hits, misses, own_entropy, sought = work.job.source.core.take_counts()
+        self.core += by_core
+        self.pillow += by_pillow
+        self.cache_hits += hits
+        self.cache_misses += misses
         self.own_entropy += own_entropy
         self.sought += sought
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from stoker.backends.buffers import BufferPool
@@ -15,6 +16,7 @@ from stoker.plan import Plan, PlanOptions
 from stoker.runtime.batch import Skipped
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DeviceManager, DevicePlan
+from stoker.runtime.groups import read_headers
 from stoker.runtime.planner import plan_pass
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings
 
@@ -47,7 +49,9 @@ class Engine:
         return plan_pass(dataset, options, self.verdicts, self.device, self.warn_once)
 
     def prepare_stores(self, plan: Plan, settings: CacheSettings, timeout: float) -> Stores:
-        return self.cache.arrange(plan, settings, timeout, self.warn_once)
+        return self.cache.arrange(
+            plan, settings, partial(read_headers, plan, timeout), self.warn_once
+        )
 
     def plan_device(self, plan: Plan, batch_size: int | None) -> DevicePlan | None:
         return self.device.predict(plan, self.cache, batch_size, self.warn_once)
@@ -59,7 +63,7 @@ class Engine:
         key = os.getpid(), settings, plan.options, _leaves_key(plan), stores
         kept = self.persistent_workers
         if kept is None or kept.key != key or kept.watch.has_changed():
-            watch = DatasetWatch(plan.sample_program, thorough=True)
+            watch = DatasetWatch(plan.sample_pipeline, thorough=True)
             kept = self.persistent_workers = PersistentWorkers(create(), key, watch)
         return kept.pool
 
@@ -83,11 +87,11 @@ class Engine:
 def _leaves_key(plan: Plan) -> Hashable:
     return tuple(
         (
-            branch.signature,
-            len(branch.source.pixels),
-            tuple(id(step.transform) for step in branch.steps),
-            id(branch.target_transform),
+            leaf.signature,
+            len(leaf.source.pixels),
+            tuple(id(step.transform) for step in leaf.steps),
+            id(leaf.target_transform),
         )
-        for branch in plan.program.branches
-        if branch.source is not None
+        for leaf in plan.pipeline.leaves
+        if leaf.source is not None
     )

@@ -61,7 +61,7 @@ class BlockAllocator:
 class FusedSteps:
     count: int
     ops: tuple[Op, ...]
-    form: ImageSpec
+    spec: ImageSpec
     # The classes of the transforms that it stands for.
     kinds: tuple[type, ...]
     # How often it has been compared with the real steps, or None once it has differed.
@@ -70,20 +70,20 @@ class FusedSteps:
     _search: PatchSearch | None = None
 
     @classmethod
-    def of(cls, parts: list[Any], form: ImageSpec) -> "FusedSteps | None":
+    def of(cls, parts: list[Any], spec: ImageSpec) -> "FusedSteps | None":
         """For as many of the leading parts as the core does alone, if that is worth it."""
-        count, ops, on_tensor = 0, tuple[Op, ...](), form.kind is not ImageType.PIL
-        for step in lower_parts(parts, form):
+        count, ops, on_tensor = 0, tuple[Op, ...](), spec.kind is not ImageType.PIL
+        for step in lower_parts(parts, spec):
             if isinstance(step.obstacle, PatchedError):
                 warn(f"{step.obstacle}, so it runs in Python.")
             if step.lowered is None or any(op.calls_torchvision for op in step.lowered[0]):
                 break
-            if on_tensor and getattr(step.transform, "inplace", False) and not form.is_float:
+            if on_tensor and getattr(step.transform, "inplace", False) and not spec.is_float:
                 break  # It would write into the caller's tensor.
-            count, ops, form = count + 1, ops + step.lowered[0], step.lowered[1]
+            count, ops, spec = count + 1, ops + step.lowered[0], step.lowered[1]
         if not any(op.costly for op in ops):
             return None
-        return cls(count, ops, form, tuple(dict.fromkeys(kinds_in(parts[:count]))))
+        return cls(count, ops, spec, tuple(dict.fromkeys(kinds_in(parts[:count]))))
 
     def is_patched(self) -> bool:
         """A dataset can replace a part of Pillow or torchvision between any two calls."""
@@ -101,7 +101,7 @@ class FusedSteps:
         state = MemoryState(1, size, int(Layout.PLANAR if is_planar else Layout.INTERLEAVED))
         self._draws.mark()
         program = build_program(self.ops, 1, size, self._draws)
-        result = render_sample(planes, program, self.form, state, memory.take)
+        result = render_sample(planes, program, self.spec, state, memory.take)
         if result is None:
             self._draws.rewind()
         elif isinstance(result, Image.Image) and any_of(state.has_metadata):

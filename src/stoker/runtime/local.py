@@ -167,12 +167,12 @@ class LocalSource(BatchSource):
         """The Python executor calls the dataset itself, so it sees any change without a watch."""
         self._plan = plan
         is_watched = self._replan is not None and plan.executor is ExecutorKind.NATIVE
-        self._watch = DatasetWatch(plan.program) if is_watched else None
+        self._watch = DatasetWatch(plan.pipeline) if is_watched else None
 
     def _start_executor(self) -> None:
         will_last = not self._cautious_batches
         run_ahead = self._may_run_ahead and will_last
-        has_files = any(r and isinstance(r.pixels, FilePixels) for r in self._plan.routes)
+        has_files = any(r and isinstance(r.pixels, FilePixels) for r in self._plan.leaves)
         self._check_interval = _BATCHES_BETWEEN_CHECKS if run_ahead and not has_files else 1
         self._batches_until_check = 0
         self._executor = self._create_executor(self._plan, will_last)

@@ -21,13 +21,13 @@ def plan_dataset(
     dataset: Any, options: PlanOptions, verdicts: dict[Hashable, int], warn: Warn | None = None
 ) -> Plan:
     """Plans for the dataset as it is now. The self-check adds its new results to `verdicts`."""
-    program = lower(dataset)
-    for complaint in check(program, verdicts, options.threads):
+    pipeline = lower(dataset)
+    for complaint in check(pipeline, verdicts, options.threads):
         if warn is not None:
             warn(complaint)
     stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
     machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)
-    return make_plan(program, options, machine, verdicts)
+    return make_plan(pipeline, options, machine, verdicts)
 
 
 def plan_pass(
@@ -46,12 +46,12 @@ def plan_pass(
         plan = plan_dataset(dataset, on_cpu, verdicts)
     if destination is not None and destination.transform is not None:
         # No executor runs the batch transform, so none would find the generators that it holds.
-        OwnedGenerators(plan.sample_program, options.collate_fn, destination.transform).search()
+        OwnedGenerators(plan.sample_pipeline, options.collate_fn, destination.transform).search()
     return plan
 
 
 def _warn_of_copied_generators(plan: Plan, warn: Warn) -> None:
-    dataset = plan.program.dataset
+    dataset = plan.pipeline.dataset
     if plan.executor is not ExecutorKind.ITERABLE or not plan.options.num_workers:
         return
     # torch seeds a DataPipe's generators.

@@ -20,18 +20,15 @@ from PIL import Image
 from stoker import _core
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.handoff import strips_of
-from stoker.backends.native.job import Group
-from stoker.backends.native.pending import Flight
-from stoker.backends.native.pieces import Pieces
+from stoker.backends.native.pending import PendingPieces, PendingRows
 from stoker.backends.native.threads import Threads
 from stoker.frontend.pipeline import LeafDataset, PatchedError, Pipeline
 from stoker.io.sources.pixels import FilePixels
-from stoker.io.sources.targets import as_list
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, plan_leaf
 from stoker.rng.private import RedirectTorchDraws, redirect_python_draws
 from stoker.rng.seeds import python_generator
-from stoker.runtime.counters import Counters
+from stoker.runtime.groups import Group
 from stoker.system.thread_pool import ThreadPool
 
 # Their first draws fall on both sides of a fair coin.
@@ -40,40 +37,40 @@ _FILES_CHECKED = 4
 _ROWS_AT_ONCE = 256
 
 
-def check(program: Pipeline, verdicts: dict[Hashable, int], threads: int) -> list[str]:
+def check(pipeline: Pipeline, verdicts: dict[Hashable, int], threads: int) -> list[str]:
     """Adds to `verdicts` those that are missing, and returns what the user should be told."""
     complaints = []
-    for branch in program.branches:
-        obstacles = [branch.obstacle] if branch.obstacle else [s.obstacle for s in branch.steps]
+    for leaf in pipeline.leaves:
+        obstacles = [leaf.obstacle] if leaf.obstacle else [s.obstacle for s in leaf.steps]
         complaints += [
             f"{obstacle}, so it runs in Python."
             for obstacle in obstacles
             if isinstance(obstacle, PatchedError)
         ]
-        if branch.source is not None and branch.source.replaced:
-            verdicts[branch.signature] = SOURCE_DIFFERS
+        if leaf.source is not None and leaf.source.replaced:
+            verdicts[leaf.signature] = SOURCE_DIFFERS
             continue
-        if branch.source is None or not len(branch.source.pixels):
+        if leaf.source is None or not len(leaf.source.pixels):
             continue
-        if branch.signature not in verdicts:
-            verdicts[branch.signature] = _verdict(branch, threads)
-        if (exact := verdicts[branch.signature]) < branch.off_python:
-            complaints.append(_complaint(branch, exact))
+        if leaf.signature not in verdicts:
+            verdicts[leaf.signature] = _verdict(leaf, threads)
+        if (exact := verdicts[leaf.signature]) < leaf.off_python:
+            complaints.append(_complaint(leaf, exact))
     return complaints
 
 
-def _verdict(branch: LeafDataset, threads: int) -> int:
+def _verdict(leaf: LeafDataset, threads: int) -> int:
     # The real steps start OpenMP threads, which belong to the thread that runs them. Had the
     # caller any, torch would hang in a process forked from it.
     with closing(ThreadPool(1)) as aside, closing(Threads(min(threads, _FILES_CHECKED))) as own:
         try:
-            return aside.submit(_exact_steps, branch, own).result()
+            return aside.submit(_exact_steps, leaf, own).result()
         except CancelledError:
-            return _exact_steps(branch, own)  # No thread can start in an exit handler.
+            return _exact_steps(leaf, own)  # No thread can start in an exit handler.
 
 
-def _complaint(branch: LeafDataset, exact: int) -> str:
-    name = type(branch.dataset).__name__ if exact == SOURCE_DIFFERS else branch.steps[exact].name
+def _complaint(leaf: LeafDataset, exact: int) -> str:
+    name = type(leaf.dataset).__name__ if exact == SOURCE_DIFFERS else leaf.steps[exact].name
     return (
         f"stoker's native {name} does not give what the real one gives with torchvision "
         f"{torchvision.__version__} and Pillow {PIL.__version__}, so it and the steps after it run "
@@ -81,35 +78,34 @@ def _complaint(branch: LeafDataset, exact: int) -> str:
     )
 
 
-def _exact_steps(branch: LeafDataset, threads: Threads) -> int:
-    total = branch.off_python
-    if _agrees(branch, total, threads):
+def _exact_steps(leaf: LeafDataset, threads: Threads) -> int:
+    total = leaf.off_python
+    if _agrees(leaf, total, threads):
         return total
-    return next((n - 1 for n in range(total + 1) if not _agrees(branch, n, threads)), total)
+    return next((n - 1 for n in range(total + 1) if not _agrees(leaf, n, threads)), total)
 
 
-def _agrees(branch: LeafDataset, steps: int, threads: Threads) -> bool:
-    source = branch.source
+def _agrees(leaf: LeafDataset, steps: int, threads: Threads) -> bool:
+    source = leaf.source
     assert source is not None
     seeds = SEEDS[:_FILES_CHECKED] if isinstance(source.pixels, FilePixels) else SEEDS
     rows = np.arange(len(seeds))
     indices = rows * len(source.pixels) // len(seeds)
     chunk = Chunk(indices, seeds, [0, len(seeds)])
-    routes = [plan_leaf(branch, steps)]
-    group = Group(chunk, [(0, rows, indices)], routes, threads, is_for_making=True)
-    group.draft(stacked=False)
-    targets = as_list(group.targets)
+    leaf_plan = plan_leaf(leaf, steps)
+    assert leaf_plan is not None
+    group = Group(chunk, [(0, rows, indices)], [leaf_plan], threads)
+    job, targets = group.render(is_stacked=False), group.targets_by_row(range(len(rows)))
 
-    def outcomes(flight: Flight) -> Iterator[tuple[int, Outcome]]:
-        left_out = flight.land(Counters())
-        for row in flight.rows:
-            if row not in left_out and (image := flight.image(row)) is not None:
-                sample = image if source.targets is None else (image, targets[row])
-                yield row, Outcome.of(sample, flight.generator(row), group.words.python(row))
+    def outcomes(piece: PendingRows) -> Iterator[tuple[int, Outcome]]:
+        left_out, streams = piece.wait(), group.streams
+        for row in piece.rows:
+            if row not in left_out and (image := piece.image(row)) is not None:
+                sample = leaf_plan.tree.sample(image, targets[row], calls_functions=False)
+                yield row, Outcome.of(sample, streams.torch_generator(row), streams.python(row))
 
-    pieces = Pieces(group, 0, BufferPool().allocate, threads)
-    ours = dict(chain.from_iterable(map(outcomes, pieces)))
-    real_steps = partial(run_steps, [step.transform for step in branch.steps[:steps]])
+    ours = dict(chain.from_iterable(map(outcomes, PendingPieces(job, 0, BufferPool().allocate))))
+    real_steps = partial(run_steps, [step.transform for step in leaf.steps[:steps]])
     return ours == real_outcomes(lambda row: source.reference(int(indices[row]), real_steps), ours)
 
 

@@ -48,8 +48,8 @@ class StandIns:
         self._analyses: dict[int, _Analysis] = {}
         self._classes: dict[type, type] = {}
 
-    def install(self, program: Pipeline) -> None:
-        for _, transform in held_transforms(program):
+    def install(self, pipeline: Pipeline) -> None:
+        for _, transform in held_transforms(pipeline):
             kind = original_type(transform)
             if kind not in self._classes:
                 self._classes[kind] = self._subclass(kind)
@@ -91,16 +91,16 @@ class StandIns:
         return image
 
     def _run_for(self, analysis: _Analysis, parts: list[Any], image: Any) -> FusedSteps | None:
-        form = spec_of(image) if original_type(parts[0]) in RULES else None
-        if form is None:
+        spec = spec_of(image) if original_type(parts[0]) in RULES else None
+        if spec is None:
             return None
-        place = len(parts), form, torch.get_default_dtype()
+        place = len(parts), spec, torch.get_default_dtype()
         if place not in analysis.runs:
             # Runs are kept by value too, since a dataset may alternate between a few settings.
             key = place, fingerprint(parts)
             if key not in self._runs:
                 _make_room(self._runs)
-                self._runs[key] = FusedSteps.of(parts, form)
+                self._runs[key] = FusedSteps.of(parts, spec)
             analysis.runs[place] = self._runs[key]
         run = analysis.runs[place]
         size = image.shape[1:] if isinstance(image, torch.Tensor) else image.size

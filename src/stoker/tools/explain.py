@@ -79,7 +79,7 @@ def _counter_notes(counters: Counters) -> Iterator[str]:
 
 
 def _stand_in_notes(plan: Plan) -> Iterator[str]:
-    held = [printable(path) for path, _ in held_transforms(plan.program)]
+    held = [printable(path) for path, _ in held_transforms(plan.pipeline)]
     if not held:
         return
     paths = list_some(held, _MOST_STAND_INS)
@@ -87,7 +87,7 @@ def _stand_in_notes(plan: Plan) -> Iterator[str]:
         yield f"Replaced in each worker by a stand-in that runs the native kernels: {paths}."
     else:
         yield f"With num_workers of 1 or more, a stand-in would run the native kernels for {paths}."
-    if any(leaf.obstacle and decodes_files(leaf.dataset) for leaf in plan.program.branches):
+    if any(leaf.obstacle and decodes_files(leaf.dataset) for leaf in plan.pipeline.leaves):
         yield "Decoding stays in Python. stoker.Images makes it native too: see docs/your-data.md."
 
 
@@ -95,19 +95,19 @@ def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
     if not cache.stores.pixel_caches:
         yield f"Cache: no pixels are stored, because {cache.why_no_pixels}."
         return
-    estimates = {estimate.branches: estimate for estimate in cache.estimates}
+    estimates = {estimate.leaves: estimate for estimate in cache.estimates}
     for pixels in cache.stores.pixel_caches:
-        estimate, file = estimates[pixels.branches], pixels.file
+        estimate, file = estimates[pixels.leaves], pixels.file
         steps = estimate.steps
         what = f"the pixels after {printable(steps[-1])}" if steps else "decoded images"
         yield (
             f"Cache: {what}, {_location(file)}. It holds {file.records:,} samples in "
             f"{format_size(file.size)}. {_room_text(file, estimate.count, estimate.size)}"
         )
-    if asked := counters.recalled + counters.missed:
+    if asked := counters.cache_hits + counters.cache_misses:
         yield (
-            f"The latest epoch had {100 * counters.recalled // asked}% hits "
-            f"({counters.recalled:,} of {asked:,})."
+            f"The latest epoch had {100 * counters.cache_hits // asked}% hits "
+            f"({counters.cache_hits:,} of {asked:,})."
         )
 
 
@@ -182,7 +182,7 @@ def _traffic_text(plan: Plan, device: DevicePlan) -> str:
         if device.held:
             return "A batch moves only its indices."
         return f"Finished batches are copied to it, because {_why_finished_on_cpu(plan)}."
-    finished = count * device.area * work.form.channels * work.form.dtype.itemsize
+    finished = count * device.area * work.spec.channels * work.spec.dtype.itemsize
     if device.held:
         moved = f"{format_size(count * _BYTES_A_WINDOW)} of positions"
     else:

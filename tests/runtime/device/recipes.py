@@ -67,7 +67,7 @@ def assert_on_device(loader, held=None):
 
 def assert_within_allowance(loader):
     """The same for a real device, or for arithmetic that may be a level off on rare pixels."""
-    form, schedule = plan_of(loader).on_device.form, list(loader.schedule())
+    form, schedule = plan_of(loader).on_device.spec, list(loader.schedule())
     ours = [(images.cpu(), labels.cpu()) for images, labels in loader]
     expected = [support.expected_batch(loader, draws) for draws in schedule]
     assert counters_of(loader).on_device == sum(map(len, schedule))

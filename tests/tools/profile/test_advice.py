@@ -125,7 +125,7 @@ def test_the_advised_cache_holds_every_image(photos):
     loader = followed(advice, photos)
     assert advise(made_up(loader, DECODE, cached=[CACHED])).code == "cache-filling"
     list(loader)
-    assert assert_obeys_rule(loader).recalled == len(photos)
+    assert assert_obeys_rule(loader).cache_hits == len(photos)
     assert advise(made_up(loader, CACHED, hit_share=1)).code == "more-cpus"
 
 
@@ -175,7 +175,7 @@ def test_moving_a_step_makes_those_it_passes_native(photo_root):
     advice = advise(made_up(loader, python(Phase.STEP, "RandomResizedCrop(8x8)", 5), DECODE))
     assert advice.change == "move Lambda(<lambda>) after RandomResizedCrop(8x8)"
     steps.insert(1, steps.pop(0))
-    assert [step.name for step in made_up(loader).plan.routes[0].tail] == [
+    assert [step.name for step in made_up(loader).plan.leaves[0].tail] == [
         "Lambda(<lambda>)",
         "ToTensor",
     ]

@@ -72,7 +72,7 @@ def test_the_cache_is_measured_as_it_stands_and_left_so(photo_root):
     settle()
     loader = stoker.DataLoader(datasets.ImageFolder(photo_root, SMALL), 4)
     assert "The cache has 0% of the samples" in repr(loader.profile())
-    assert assert_obeys_rule(loader).recalled == 0
+    assert assert_obeys_rule(loader).cache_hits == 0
     assert steps_in(rows_of(loader), Resource.NATIVE) == ["cache", "ToTensor", "collate"]
 
 

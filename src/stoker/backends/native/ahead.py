@@ -2,40 +2,39 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
-# Calling one gives a batch, or raises that batch's error.
-Delivery = Callable[[], Any]
 
-# Small batches share a flight up to this size.
+# Small batches share a buffer up to this size.
 BYTES_IN_A_BUFFER = 4 << 20
-# Beyond the flight that is due, one is always under way, and more while they are small.
-_MOST_FLIGHTS_AHEAD = 4
+# Beyond the buffer that is due, one is always under way, and more while they are small.
+_MOST_BUFFERS_AHEAD = 4
 _MOST_BYTES_AHEAD = 32 << 20
 
 
 class _Sized(Protocol):
-    size: int
+    @property
+    def size(self) -> int: ...
 
 
 S = TypeVar("S", bound=_Sized)
 
 
 def render_ahead(
-    flights: Iterator[S], allows_more: Callable[[deque[S]], bool] = bool
+    started: Iterator[S], allows_more: Callable[[deque[S]], bool] = bool
 ) -> Iterator[S]:
     def has_room(waiting: deque[S]) -> bool:
         count = len(waiting)
         if count < 2:
             return True
-        is_small = count <= _MOST_FLIGHTS_AHEAD and count * waiting[-1].size < _MOST_BYTES_AHEAD
+        is_small = count <= _MOST_BUFFERS_AHEAD and count * waiting[-1].size < _MOST_BYTES_AHEAD
         return is_small and allows_more(waiting)
 
-    return ahead(flights, has_room)
+    return read_ahead(started, has_room)
 
 
-def ahead(items: Iterator[T], has_room: Callable[[deque[T]], bool]) -> Iterator[T]:
+def read_ahead(items: Iterator[T], has_room: Callable[[deque[T]], bool]) -> Iterator[T]:
     """Reads ahead while there is room. An error waits until the items before it have come out."""
     waiting: deque[T] = deque()
     try:

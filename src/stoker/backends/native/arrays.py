@@ -1,6 +1,5 @@
 """Runs a program in the core at once, on pixels that are in memory: a batch, or one sample."""
 
-import functools
 import math
 from collections.abc import Callable
 from contextlib import closing
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.backends.interface import Output, Rendered, TensorSource
-from stoker.backends.native.encode import encode, needs_torchvision
+from stoker.backends.native.encode import core_output, encode, needs_torchvision
 from stoker.backends.native.handoff import is_written_interleaved, sample_of
 from stoker.ir.columns import any_of, expand, item
 from stoker.ir.program import Program
@@ -24,8 +23,6 @@ _BYTES_FOR_A_THREAD = 1 << 20
 # Ctrl-C is noticed between two waits.
 _WAIT_SECONDS = 0.05
 _FIRST_ROW = np.zeros(1, np.int64)
-
-_core_output = functools.lru_cache(maxsize=64)(ImageSpec.output)
 
 
 def render_in_core(source: TensorSource, program: Program, output: Output) -> Rendered | None:
@@ -45,7 +42,7 @@ def render_in_core(source: TensorSource, program: Program, output: Output) -> Re
     size = int(heights[0]), int(widths[0])
     each = spec.channels * math.prod(size) * spec.dtype.itemsize
     buffer = output.allocate((count * each,), torch.uint8)
-    job.place(live, _core_output(spec, output.interleaved), live * each, (live + 1) * each)
+    job.place(live, core_output(spec, output.interleaved), live * each, (live + 1) * each)
     # A pool that outlived the call would lose its threads in a fork.
     threads = min(torch.get_num_threads(), len(buffer) // _BYTES_FOR_A_THREAD + 1)
     with closing(_core.Pool(threads)) as pool:
@@ -75,7 +72,7 @@ def render_sample(
     shape = spec.channels, item(program.result.height, 0), item(program.result.width, 0)
     size = math.prod(shape) * spec.dtype.itemsize
     interleaved = is_written_interleaved(item(memory.layout, 0), spec)
-    job.place(_FIRST_ROW, _core_output(spec, interleaved), _FIRST_ROW, np.array([size]))
+    job.place(_FIRST_ROW, core_output(spec, interleaved), _FIRST_ROW, np.array([size]))
     if job.render_here(0, None, written := allocate(size), 0) != _core.Status.DONE:
         return None
     return sample_of(written, shape, memory, 0, spec)

@@ -1,5 +1,6 @@
 """Translates a program into the core's instructions, whose arguments core/primitive.h lists."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ from stoker.ir.primitives import (
 from stoker.ir.program import Program
 from stoker.ir.semantics import WARP_ORDERS
 from stoker.ir.shapes import MemoryState, Strides
+from stoker.ir.spec import IDENTITY, ImageSpec
 from stoker.rng.draws import Ints
 
 # Up to this many pixels, torch's float32 sum of their levels is exact in any order.
@@ -51,6 +53,16 @@ class ReferenceCall(NamedTuple):
     strides: Strides
     # What the steps after it expect of its result.
     layout: Layout
+
+
+@functools.lru_cache(maxsize=64)
+def core_output(spec: ImageSpec, interleaved: bool) -> _core.Output:
+    """How the core writes samples. It is kept, since the core tests it on the whole table."""
+    table = np.frombuffer(spec.table, spec.numpy_dtype)
+    if not spec.is_float:
+        return _core.Output.of_bytes(spec.channels, interleaved, table)
+    formulas = np.array(spec.formulas or [IDENTITY] * spec.channels)
+    return _core.Output.of_floats(interleaved, table, formulas)
 
 
 def needs_torchvision(instruction: Instruction) -> Column:

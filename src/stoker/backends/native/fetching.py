@@ -58,11 +58,9 @@ class RemoteFetcher:
         self._futures: list[Future[None]] = []
         self._tried_once: list[_Download] = []
 
-    def begin(
-        self, branch: int, pixels: RemotePixels | TarPixels, rows: Ints, indices: Ints
-    ) -> None:
+    def begin(self, leaf: int, pixels: RemotePixels | TarPixels, rows: Ints, indices: Ints) -> None:
         """Starts to fetch these rows, which are the samples `indices` of one leaf dataset."""
-        job, pixel_cache = self._job, self._stores.pixel_caches.get(branch)
+        job, pixel_cache = self._job, self._stores.pixel_caches.get(leaf)
         blobs = list(map(pixels.path, indices.tolist()))
         keys = np.array([location_key(blob.location) for blob in blobs], np.uint64)
         versions = self._stores.versions.versions_of(keys)
@@ -72,7 +70,7 @@ class RemoteFetcher:
         job.set_fetched(rows, keys, versions)
         if pixel_cache:
             job.use_pixel_store(rows, pixel_cache.store, indices)
-        store, downloads = self._stores.downloads.get(branch), dict[int, _Download]()
+        store, downloads = self._stores.downloads.get(leaf), dict[int, _Download]()
         entries = zip(rows.tolist(), blobs, keys.tolist(), versions.tolist(), strict=True)
         for row, blob, key, version in entries:
             has_pixels = job.recall_unfetched(row)
@@ -94,12 +92,13 @@ class RemoteFetcher:
                 self._job.supply(row, download.contents)
         return [row for row, download in self._downloads.items() if download.contents is None]
 
-    def contents(self, row: int) -> bytes | None:
-        return self._downloads[row].contents if row in self._downloads else None
+    def sizes(self) -> dict[int, int]:
+        """The bytes that were fetched, by row."""
+        return {row: len(own.contents or b"") for row, own in self._downloads.items()}
 
     def file(self, row: int, original: File) -> File:
         """The row's file for Pillow. Where the bytes are here, it needs no second request."""
-        contents = self.contents(row)
+        contents = self._downloads[row].contents if row in self._downloads else None
         return original if contents is None else BytesBlob(str(original), contents)
 
     def _request(self, downloads: list[_Download]) -> None:

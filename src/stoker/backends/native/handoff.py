@@ -20,8 +20,8 @@ from stoker.ir.spec import ImageSpec, ImageType
 _PIXELS_IN_A_STRIP = 1 << 20
 
 
-def is_written_interleaved(layout: Column, form: ImageSpec) -> Column:
-    return (layout == int(Layout.INTERLEAVED)) | (form.kind is ImageType.PIL)
+def is_written_interleaved(layout: Column, spec: ImageSpec) -> Column:
+    return (layout == int(Layout.INTERLEAVED)) | (spec.kind is ImageType.PIL)
 
 
 def sample_of(
@@ -29,17 +29,17 @@ def sample_of(
     shape: tuple[int, int, int],
     memory: MemoryState,
     row: int,
-    form: ImageSpec,
+    spec: ImageSpec,
 ) -> Any:
     channels, height, width = shape
-    if form.kind is ImageType.PIL:
+    if spec.kind is ImageType.PIL:
         return Image.frombytes("L" if channels == 1 else "RGB", (width, height), written.data)
-    interleaved = is_written_interleaved(item(memory.layout, row), form)
+    interleaved = is_written_interleaved(item(memory.layout, row), spec)
     strides = memory.strides(row, channels)
-    layout, dtype = Layout.INTERLEAVED if interleaved else Layout.PLANAR, form.numpy_dtype
+    layout, dtype = Layout.INTERLEAVED if interleaved else Layout.PLANAR, spec.numpy_dtype
     steps = [stride * dtype.itemsize for stride in layout.strides(*shape)]
     tensor = with_strides(torch.from_numpy(np.ndarray(shape, dtype, written, 0, steps)), strides)
-    return tensor.as_subclass(tv_tensors.Image) if form.kind is ImageType.TV_IMAGE else tensor
+    return tensor.as_subclass(tv_tensors.Image) if spec.kind is ImageType.TV_IMAGE else tensor
 
 
 def with_strides(tensor: torch.Tensor, strides: Strides) -> torch.Tensor:

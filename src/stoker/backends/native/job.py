@@ -1,249 +1,131 @@
-"""A chunk of samples on its way into the core: bound to sources, measured, drawn and placed."""
+"""A program that the core has been given, with a place in the output for each sample."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoker import _core
 from stoker._core import Status
 from stoker.backends.buffers import ALIGNMENT
-from stoker.backends.native.encode import ReferenceCall, encode, needs_torchvision
-from stoker.backends.native.fetching import RemoteFetcher
+from stoker.backends.native.encode import core_output, encode, needs_torchvision
 from stoker.backends.native.handoff import is_written_interleaved
-from stoker.backends.native.sources import survey
-from stoker.backends.native.threads import Threads
-from stoker.cache.stores import OpenPixelCache, OpenStores
-from stoker.frontend.nesting import Located
-from stoker.io.sources.pixels import FilePixels, RemotePixels, TarPixels
-from stoker.io.sources.readers import CoreFile, File, Reader
-from stoker.io.sources.targets import BatchTargets, merge_targets
+from stoker.backends.native.sources import IndexedSource
 from stoker.ir.columns import any_of, expand
-from stoker.ir.primitives import Layout, Size, Store
-from stoker.ir.program import Program, ProgramBuilder
+from stoker.ir.primitives import Layout
+from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
 from stoker.ir.spec import ImageSpec, ImageType
-from stoker.ops.base import Op, write_ops
-from stoker.ops.crop import turn_upright
-from stoker.order.chunks import Chunk
-from stoker.plan import LeafPlan
-from stoker.rng.draws import BatchDraws, Ints, Mask
-from stoker.rng.streams import RngStreams
-
-_NO_STORES = OpenStores()
-
-_Recipe = tuple[tuple[Op, ...], ImageSpec, OpenPixelCache | None]
+from stoker.rng.draws import Ints, Mask
 
 
-class Facts(NamedTuple):
-    heights: Ints
-    widths: Ints
-    memory: MemoryState
-    calls: dict[int, list[ReferenceCall]]
+class SampleOutput(NamedTuple):
+    """What becomes of the samples where `mask` is true."""
 
-    def shape(self, row: int, channels: int) -> tuple[int, int, int]:
-        return channels, self.heights.item(row), self.widths.item(row)
+    mask: Mask
+    spec: ImageSpec
+    # From a row and its image to that image after more steps. It runs on the pass's threads.
+    finish: Callable[[int, Any], Any] | None = None
+    # Whether more steps follow, here or on the calling thread.
+    has_more_steps: bool = False
 
 
-class Group:
-    """Rows that it cannot make, for whatever reason, keep the status LEFT_OUT.
+class BatchOutputs(NamedTuple):
+    samples: Sequence[SampleOutput]
+    # The first row of each batch, and then the number of rows.
+    bounds: list[int]
+    # Whether each batch's samples lie side by side as one tensor, which hides their own strides.
+    is_stacked: bool
+    channels_last: bool = False
 
-    Those are made by `dataset[index]` when their batch is due, which raises the genuine error or
-    gives the genuine result.
+
+class Job:
+    """No pixel is made until `PendingRows` starts some of the rows.
+
+    A row that the core cannot make, for whatever reason, has the status LEFT_OUT. The dataset makes
+    it when its batch is due, and so raises the genuine error or gives the genuine result.
     """
 
-    def __init__(
-        self,
-        chunk: Chunk,
-        located: list[Located],
-        routes: Sequence[LeafPlan | None],
-        threads: Threads,
-        stores: OpenStores = _NO_STORES,
-        *,
-        is_for_making: bool = False,
-    ) -> None:
-        """`is_for_making` says that its samples will be made soon, and not just measured."""
-        self.chunk = chunk
-        self.job = _core.Job(len(chunk))
-        self.words = RngStreams(chunk.seeds)
-        self._routes = routes
-        self._threads = threads
-        self._branches = np.full(len(chunk), -1)
-        self._indices = np.zeros(len(chunk), np.int64)
-        self._pixel_caches = stores.pixel_caches
-        self._parts: list[tuple[LeafPlan, Ints, OpenPixelCache | None]] = []
-        self.fetching = RemoteFetcher(self.job, threads, stores)
-        columns = [self._bind(*part) for part in located]
-        self.targets = merge_targets(
-            len(chunk), [column for column in columns if column is not None]
-        )
-        self.has_files = any(isinstance(route.pixels, FilePixels) for route, *_ in self._parts)
-        self.runs_on_threads = any(route.on_threads for route, *_ in self._parts)
-        # Whether any samples leave the core's buffer, for other steps or as Pillow's pictures, and
-        # whether the core resizes or crops all of them first.
-        self.hands_over = any(
-            r.on_threads or r.tail or r.form.kind is ImageType.PIL for r, *_ in self._parts
-        )
-        self.sets_sizes = all(not all(op.keeps_size for op in r.ops) for r, *_ in self._parts)
-        # By row, the EXIF orientation that its program undoes.
-        self.turned: dict[int, int] = {}
-        if stores.seeks:
-            self.job.use_seek_store(*stores.seeks)
-        self._is_remote = any(route.pixels.is_remote for route, *_ in self._parts)
-        self._holds_files = is_for_making and self.has_files
-        if self._holds_files:
-            self._hold_files()
-        probes_now = (self.has_files or self._pixel_caches) and not self._is_remote
-        self._probe = threads.pool.probe(self.job) if probes_now else None
-
-    def route(self, row: int) -> LeafPlan:
-        route = self._routes[int(self._branches[row])]
-        assert route is not None
-        return route
-
-    def file(self, row: int) -> tuple[Reader, File] | None:
-        pixels = self.route(row).pixels
-        if not isinstance(pixels, FilePixels):
-            return None
-        path = pixels.path(int(self._indices[row]))
-        if pixels.is_remote or not self._holds_files:
-            return pixels.reader, self.fetching.file(row, path)
-        return pixels.reader, CoreFile(self.job, row, path)
-
-    def is_stored(self, row: int) -> bool:
-        return int(self._branches[row]) in self._pixel_caches
-
-    def stores_metadata(self, row: int) -> bool:
-        pixel_cache = self._pixel_caches.get(int(self._branches[row]))
-        return pixel_cache is not None and pixel_cache.keeps_metadata
-
-    def statuses(self) -> NDArray[np.uint8]:
-        """Without the rows that calls to torchvision add."""
-        return self.job.statuses[: len(self.chunk)]
-
-    def draft(self, stacked: bool, channels_last: bool = False) -> None:
-        """Writes each sample's program, and gives it a place in the output."""
-        self.is_stacked = stacked
-        unfetched = self.fetching.finish()
-        if probe := self._threads.pool.probe(self.job) if self._is_remote else self._probe:
-            self._threads.wait(probe)
-            if self._holds_files:
-                self._threads.holding.learn(len(self.chunk), *self.job.demand())
-            self.statuses()[unfetched] = Status.LEFT_OUT
-            self.turned = survey(self.job, self.file, self._threads)
-        recipes = self._rows_by_recipe()
-        program = self._build_program(recipes)
-        self.source_areas: Ints = program.source.height * program.source.width
-        is_observed = not stacked or any(
+    def __init__(self, source: IndexedSource, program: Program, outputs: BatchOutputs) -> None:
+        self.source, self.program, self.outputs = source, program, outputs
+        self.heights, self.widths = (expand(side, program.count) for side in program.result)
+        self.memory = MemoryState(program.count, program.source)
+        is_observed = not outputs.is_stacked or any(
             any_of(needs_torchvision(instruction)) for instruction in program.instructions
         )
-        memory = MemoryState(program.count, program.source)
-        calls = encode(program, self.job, memory if is_observed else None)
-        heights, widths = (expand(side, program.count) for side in program.result)
-        refused, sizes = program.refused() | memory.unknown(), np.zeros(program.count, np.int64)
-        for (_, form, _), mask in recipes.items():
-            sizes += mask * heights * widths * (form.channels * form.dtype.itemsize)
-        if self._holds_files and self.hands_over:
-            self._refuse_oversized(sizes, refused)
-        self.statuses()[refused] = Status.LEFT_OUT
+        self.calls = encode(program, source.core, self.memory if is_observed else None)
+        sizes = self._measure_samples()
+        if outputs.is_stacked:
+            layout = Layout.INTERLEAVED if outputs.channels_last else Layout.PLANAR
+            self.memory = MemoryState(program.count, program.result, int(layout))
+        # Each sample's range of bytes, as if all had one buffer, and where each batch begins.
+        starts = self._lay_out(sizes)
+        self.begins, self.ends = starts[:-1], starts[:-1] + sizes
+        self.offsets: list[int] = starts[outputs.bounds].tolist()
+        # For each batch, the height and width that all its samples have, if they do.
+        self.common_sizes = self._find_common_sizes(is_made=sizes > 0)
+        self._output_numbers = np.zeros(program.count, np.int64)
+        for number, output in enumerate(outputs.samples):
+            self._output_numbers[output.mask] = number
+            self._place(output)
+
+    @property
+    def finishes_on_threads(self) -> bool:
+        return any(output.finish for output in self.outputs.samples)
+
+    @property
+    def hands_over(self) -> bool:
+        """Whether any samples leave the core's buffer, for more steps or as Pillow images."""
+        outputs = self.outputs.samples
+        return any(own.has_more_steps or own.spec.kind is ImageType.PIL for own in outputs)
+
+    def rows_of(self, first: int, stop: int) -> range:
+        """Those of the batches from `first` up to `stop`."""
+        return range(self.outputs.bounds[first], self.outputs.bounds[stop])
+
+    def output(self, row: int) -> SampleOutput:
+        number: int = self._output_numbers.item(row)
+        return self.outputs.samples[number]
+
+    def shape(self, row: int) -> tuple[int, int, int]:
+        return self.output(row).spec.channels, self.heights.item(row), self.widths.item(row)
+
+    def _measure_samples(self) -> Ints:
+        """In bytes. The samples that are refused get none, and are left out."""
+        sizes, areas = np.zeros(self.program.count, np.int64), self.heights * self.widths
+        refused = self.program.refused() | self.memory.is_unknown
+        for mask, spec, _, has_more_steps in self.outputs.samples:
+            sizes += mask * areas * (spec.channels * spec.dtype.itemsize)
+            if has_more_steps and self.source.holds_files:
+                # To hand over such a picture takes more copies of it than the dataset makes.
+                refused |= mask & (sizes > self.source.threads.budget.total)
+        self.source.statuses()[refused] = Status.LEFT_OUT
         sizes[refused] = 0
-        self._lay_out(sizes, stacked)
-        if stacked:
-            # Stacking hides each sample's own layout.
-            layout = Layout.INTERLEAVED if channels_last else Layout.PLANAR
-            memory = MemoryState(program.count, program.result, int(layout))
-        self.facts = Facts(heights, widths, memory, calls)
-        for (_, form, _), mask in recipes.items():
-            interleaved = is_written_interleaved(memory.layout, form)
-            for choice in (False, True):
-                if len(rows := np.flatnonzero(mask & (interleaved == choice))):
-                    self.job.place(rows, form.output(choice), self.begins[rows], self.ends[rows])
-        self.shapes = self._shapes()
+        return sizes
 
-    def _bind(self, branch: int, rows: Ints, indices: Ints) -> tuple[Ints, BatchTargets] | None:
-        route = self._routes[branch]
-        if route is None or route.branch.source is None:
-            return None
-        source, pixels, pixel_cache = (
-            route.branch.source,
-            route.pixels,
-            self._pixel_caches.get(branch),
-        )
-        try:
-            targets = indices if source.targets is None else source.targets.take(indices)
-            if isinstance(pixels, RemotePixels | TarPixels) and pixels.is_remote:
-                self.fetching.begin(branch, pixels, rows, indices)
-            else:
-                pixels.bind(self.job, rows, indices)
-        except Exception:
-            # A malformed entry, which the dataset will report when it gets there.
-            return None
-        self._branches[rows], self._indices[rows] = branch, indices
-        if pixel_cache and not pixels.is_remote:
-            places = indices if isinstance(pixels, FilePixels) else pixels.places(indices)
-            self.job.use_pixel_store(rows, pixel_cache.store, branch << 48 | places)
-        self._parts.append((route, rows, pixel_cache))
-        return rows, targets
+    def _lay_out(self, sizes: Ints) -> Ints:
+        """Whatever becomes a tensor of its own starts at an aligned offset."""
+        if not self.outputs.is_stacked:
+            return np.concatenate([[0], np.cumsum(_align(sizes))])
+        bounds, room = np.array(self.outputs.bounds), sizes.copy()
+        totals = np.diff(np.concatenate([[0], np.cumsum(sizes)])[bounds])
+        room[bounds[1:][totals > 0] - 1] += (_align(totals) - totals)[totals > 0]
+        return np.concatenate([[0], np.cumsum(room)])
 
-    def _hold_files(self) -> None:
-        self.job.hold_files(self._threads.holding.room)
-        for route, rows, _ in self._parts:
-            if route.form.kind is ImageType.PIL and isinstance(route.pixels, FilePixels):
-                self.job.want_headers(rows)
-
-    def _refuse_oversized(self, sizes: Ints, refused: Mask) -> None:
-        """To hand over such a picture takes more copies of it than the dataset makes."""
-        for route, rows, _ in self._parts:
-            if route.on_threads or route.tail:
-                refused[rows[sizes[rows] > self._threads.budget.total]] = True
-
-    def _rows_by_recipe(self) -> dict[_Recipe, Mask]:
-        masks: dict[_Recipe, Mask] = defaultdict(lambda: np.zeros(len(self.chunk), bool))
-        usable = self.statuses() != Status.LEFT_OUT
-        for route, rows, pixel_cache in self._parts:
-            masks[route.ops, route.form, pixel_cache][rows] = usable[rows]
-        return {recipe: mask for recipe, mask in masks.items() if mask.any()}
-
-    def _build_program(self, recipes: dict[_Recipe, Mask]) -> Program:
-        whole = ProgramBuilder.start(len(self.chunk), Size(*self.job.sizes.T.astype(np.int64)))
-        if self.turned:
-            orientations = np.ones(len(whole), np.int64)
-            orientations[list(self.turned)] = list(self.turned.values())
-            turn_upright(whole, orientations)
-        for (ops, _, pixel_cache), mask in recipes.items():
-            program, draws = whole.only(mask), BatchDraws(self.words, np.flatnonzero(mask))
-            if pixel_cache is not None:
-                upright = program.size
-                write_ops(ops[: pixel_cache.position], program, draws)
-                program.add(Store(*upright, pixel_cache.channels))
-            write_ops(ops[pixel_cache.position :] if pixel_cache else ops, program, draws)
-        return whole.build()
-
-    def _lay_out(self, sizes: Ints, stacked: bool) -> None:
-        """Gives each sample a range of bytes, as if the whole group had one buffer."""
-        bounds = np.array(self.chunk.bounds)
-        room = sizes.copy() if stacked else _aligned(sizes)
-        if stacked:
-            totals = np.diff(np.concatenate([[0], np.cumsum(sizes)])[bounds])
-            room[bounds[1:][totals > 0] - 1] += (_aligned(totals) - totals)[totals > 0]
-        starts = np.concatenate([[0], np.cumsum(room)])
-        self.begins: Ints = starts[:-1]
-        self.ends: Ints = self.begins + sizes
-        # Where each batch begins, and the last one ends.
-        self.offsets: list[int] = starts[bounds].tolist()
-
-    def _shapes(self) -> list[tuple[int, int] | None]:
-        """For each batch, the height and width that all its samples have, if they do."""
-        bounds = np.array(self.chunk.bounds)
+    def _find_common_sizes(self, is_made: Mask) -> list[tuple[int, int] | None]:
+        bounds = np.array(self.outputs.bounds)
         if not np.diff(bounds).all():
             return [None] * (len(bounds) - 1)
-        made = self.statuses() != Status.LEFT_OUT
-        codes = (self.facts.heights << 32 | self.facts.widths) * made
+        codes = (self.heights << 32 | self.widths) * is_made
         lowest, highest = (pick.reduceat(codes, bounds[:-1]) for pick in (np.minimum, np.maximum))
         return [divmod(c, 1 << 32) if c else None for c in (lowest * (lowest == highest)).tolist()]
 
+    def _place(self, output: SampleOutput) -> None:
+        interleaved = is_written_interleaved(self.memory.layout, output.spec)
+        for choice in (False, True):
+            if len(rows := np.flatnonzero(output.mask & (interleaved == choice))):
+                written_as = core_output(output.spec, choice)
+                self.source.core.place(rows, written_as, self.begins[rows], self.ends[rows])
 
-def _aligned(sizes: Ints) -> Ints:
+
+def _align(sizes: Ints) -> Ints:
     return -(-sizes // ALIGNMENT) * ALIGNMENT

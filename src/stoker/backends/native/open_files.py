@@ -1,17 +1,16 @@
 """How many files a pass holds between reading their headers and decoding them.
 
-OpenFileLimit spares a second open, which costs a round trip on a network file system. A file is held by
+Holding spares a second open, which costs a round trip on a network file system. A file is held by
 its descriptor or, when those run short, as a copy of its bytes.
 """
 
-import os
-import resource
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 from stoker import _core
 from stoker.order.chunks import Chunk
+from stoker.system.descriptors import count_open_descriptors, descriptor_limit
 
 _MOST_BYTES = 192 << 20
 _MOST_DESCRIPTORS = 8192
@@ -19,17 +18,17 @@ _MOST_DESCRIPTORS = 8192
 _SELECTABLE = 1024
 # One group is being finished, the next has begun, and a third has its headers read.
 _GROUPS_AT_ONCE = 3
-# Until a group has told.
+# This holds until a group has been measured.
 _ASSUMED_FILE_BYTES = 1 << 20
 
 
 class OpenFileLimit:
     def __init__(self) -> None:
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        high = min(limit // 2 if limit > 0 else _MOST_DESCRIPTORS, _MOST_DESCRIPTORS)
+        limit = descriptor_limit()
+        high = _MOST_DESCRIPTORS if limit is None else min(limit // 2, _MOST_DESCRIPTORS)
         low = min(high, _SELECTABLE // 2)
         self.room = _core.FileRoom(low, high, _MOST_BYTES)
-        self._descriptors = max(low + max(high - _SELECTABLE, 0) - _open_descriptors(), 0)
+        self._descriptors = max(low + max(high - _SELECTABLE, 0) - count_open_descriptors(), 0)
         # The samples that a group may have, if all their files are to be held.
         self.group_size = self._group_size(1, 1, _ASSUMED_FILE_BYTES)
 
@@ -52,10 +51,3 @@ class OpenFileLimit:
     def _group_size(self, samples: int, files: int, size: int) -> int:
         held = self._descriptors + _MOST_BYTES * files // size
         return max(held * samples // files // _GROUPS_AT_ONCE, 1)
-
-
-def _open_descriptors() -> int:
-    try:
-        return len(os.listdir("/dev/fd"))
-    except OSError:
-        return 0

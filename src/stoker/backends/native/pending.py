@@ -1,5 +1,7 @@
-"""Consecutive batches that the core is making into one buffer."""
+"""Rows of a job that the threads are making into one buffer, and how a job is cut into those."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -9,107 +11,145 @@ from numpy.typing import NDArray
 
 from stoker._core import Status, Ticket
 from stoker.backends.buffers import OutputBuffer
-from stoker.backends.native.fallback import Helped, Helper
-from stoker.backends.native.job import Group
-from stoker.backends.native.threads import Threads
+from stoker.backends.native.ahead import BYTES_IN_A_BUFFER
+from stoker.backends.native.fallback import FallbackResult, PythonFallback
+from stoker.backends.native.job import Job
 from stoker.collate import Allocate
 from stoker.ir.spec import ImageSpec
-from stoker.rng.generators import DrawPosition
-from stoker.runtime.counters import Counters
 
-_UNHELPED = Helped()
+_FILES_IN_A_BUFFER = 32
+# A sample that the core has resized or cropped to this is about as large as the loop will get it.
+_FINISHED_SAMPLE_BYTES = 2 << 20
+_NO_FALLBACK = FallbackResult()
 
 
-class Flight:
-    """Small batches fly together, which spares Python and the threads a round trip for each."""
+class PendingRows:
+    """The work starts at once. It is whole batches, or a piece of one."""
 
-    def __init__(
-        self,
-        group: Group,
-        batches: range,
-        allocate: Allocate,
-        threads: Threads,
-        rows: range | None = None,
-    ) -> None:
-        """`rows` are given in place of `batches` for a piece of one batch."""
-        self.group = group
-        self.batches = batches
-        if rows is None:
-            rows = range(group.chunk.bounds[batches.start], group.chunk.bounds[batches.stop])
-            self._origin, end = group.offsets[batches.start], group.offsets[batches.stop]
-        else:
-            self._origin, end = int(group.begins[rows[0]]), int(group.ends[rows[-1]])
-        self.rows, self._rows = rows, (rows.start, rows.stop)
-        self.size = end - self._origin
-        self._canvas = OutputBuffer(allocate, self.size)
-        self._threads = threads
-        self._helper = Helper(group, self._canvas.bytes, self._origin, threads)
-        self._helping: dict[int, Future[Helped | None]] = {}
-        self._helped: dict[int, Helped] = {}
+    def __init__(self, job: Job, rows: range, allocate: Allocate, falls_back: bool = True) -> None:
+        """Without `falls_back`, a row that the core cannot make alone is left out."""
+        self.job, self.rows = job, rows
+        self._origin = job.begins.item(rows[0]) if rows else 0
+        self.size = job.ends.item(rows[-1]) - self._origin if rows else 0
+        self._buffer = OutputBuffer(allocate, self.size)
+        self._fallback = PythonFallback(job, self._buffer.bytes, self._origin)
+        self._futures: dict[int, Future[FallbackResult | None]] = {}
+        self._results: dict[int, FallbackResult] = {}
         self._left_out: set[int] | None = None
-        self._counted = rows.start
-        self._may_need_help = group.has_files or group.runs_on_threads or bool(group.facts.calls)
-        foreign = self._rows_that_are(Status.FOREIGN)
-        ready = self._rows_that_are(Status.READY) if group.runs_on_threads else []
-        self._ticket = threads.pool.render(group.job, *self._rows, self._canvas.bytes, self._origin)
-        self._ask_for_help(foreign, None)
-        self._ask_for_help([row for row in ready if group.route(row).on_threads], self._ticket)
+        source, finishes = job.source, job.finishes_on_threads
+        self._may_fall_back = falls_back and (source.has_files or finishes or bool(job.calls))
+        foreign = self._rows_with(Status.FOREIGN)
+        ready = self._rows_with(Status.READY) if finishes else []
+        self._ticket = source.threads.pool.render(
+            source.core, rows.start, rows.stop, self._buffer.bytes, self._origin
+        )
+        self._fall_back(foreign, None)
+        self._fall_back([row for row in ready if job.output(row).finish], self._ticket)
 
-    def land(self, tally: Counters, end: int | None = None) -> set[int]:
-        """Waits, and returns the rows that are left for the dataset to make.
-
-        It counts the rows up to `end`: later ones may yet be dropped and made again.
-        """
+    def wait(self) -> set[int]:
+        """Returns the rows that are left for the dataset to make."""
         if self._left_out is None:
-            self._threads.wait(self._ticket)
+            threads, core = self.job.source.threads, self.job.source.core
+            threads.wait(self._ticket)
             # The core hands a JPEG back when it finds something odd in the middle of it.
-            self._ask_for_help(self._rows_that_are(Status.FOREIGN), None)
-            results = {row: self._threads.result(future) for row, future in self._helping.items()}
-            self._helped = {row: helped for row, helped in results.items() if helped}
-            failed = results.keys() - self._helped.keys()
-            self._left_out = {*failed, *self.group.job.unfinished(*self._rows)}
-            tally.count_events(*self.group.job.take_counts())
-        due = range(self._counted, self.rows.stop if end is None else min(end, self.rows.stop))
-        self._counted = due.stop
-        tally.core += len(due)
-        if self._helped or self._left_out:
-            by_pillow = sum(self._helped.get(row, _UNHELPED).metadata is not None for row in due)
-            tally.pillow += by_pillow
-            tally.core -= by_pillow + len(self._left_out.intersection(due))
+            self._fall_back(self._rows_with(Status.FOREIGN), None)
+            results = {row: threads.result(future) for row, future in self._futures.items()}
+            self._results = {row: result for row, result in results.items() if result}
+            failed = results.keys() - self._results.keys()
+            self._left_out = {*failed, *core.unfinished(self.rows.start, self.rows.stop)}
         return self._left_out
 
-    def stack(
-        self, batch: int, shape: tuple[int, ...], form: ImageSpec, interleaved: bool
-    ) -> torch.Tensor:
-        """A finished batch whose samples lie side by side."""
-        offset = self.group.offsets[batch] - self._origin
-        return self._canvas.images(offset, shape, form, interleaved)
+    def count_makers(self, rows: range) -> tuple[int, int]:
+        """How many of these rows the core made from the start, and how many Pillow decoded."""
+        left_out = self.wait()
+        if not (self._results or left_out):
+            return len(rows), 0
+        by_pillow = sum(self._results.get(row, _NO_FALLBACK).metadata is not None for row in rows)
+        return len(rows) - by_pillow - len(left_out.intersection(rows)), by_pillow
 
-    def written(self, row: int) -> NDArray[np.uint8]:
-        return self._helper.written(row)
+    def stack(self, first_row: int, shape: tuple[int, ...], spec: ImageSpec) -> torch.Tensor:
+        """The finished batch of a stacked job that begins with that row."""
+        offset = self.job.begins.item(first_row) - self._origin
+        return self._buffer.images(offset, shape, spec, self.job.outputs.channels_last)
 
     def image(self, row: int) -> Any:
         """A finished row as the real steps would have returned it, or None if only they can."""
-        helped = self._helped.get(row, _UNHELPED)
-        return helped.image if helped.generator else self._helper.image(row, helped.metadata)
+        result = self._results.get(row, _NO_FALLBACK)
+        return self._fallback.image(row, result.metadata) if result.image is None else result.image
 
-    def generator(self, row: int) -> torch.Generator:
-        """A generator that is where the row's steps have left theirs."""
-        helped = self._helped.get(row, _UNHELPED)
-        return helped.generator or self.group.words.torch_generator(row)
+    def written(self, row: int | None = None) -> NDArray[np.uint8]:
+        """The bytes of a finished row, or of all the rows."""
+        return self._buffer.bytes if row is None else self._fallback.written(row)
 
-    def position(self, row: int) -> DrawPosition:
-        """Where the row's steps have left the generators."""
-        at, generator = self.group.words.position(row), self._helped.get(row, _UNHELPED).generator
-        return at._replace(torch_generator=generator, words=0) if generator else at
-
-    def _rows_that_are(self, status: Status) -> list[int]:
-        if not self._may_need_help:
+    def _rows_with(self, status: Status) -> list[int]:
+        if not self._may_fall_back:
             return []
-        chosen = self.group.job.statuses[slice(*self._rows)] == status
-        return list((np.flatnonzero(chosen) + self._rows[0]).tolist())
+        chosen = self.job.source.core.statuses[self.rows.start : self.rows.stop] == status
+        return list((np.flatnonzero(chosen) + self.rows.start).tolist())
 
-    def _ask_for_help(self, rows: list[int], ticket: Ticket | None) -> None:
+    def _fall_back(self, rows: list[int], ticket: Ticket | None) -> None:
         for row in rows:
-            if row not in self._helping:
-                self._helping[row] = self._threads.submit(self._helper.help, row, ticket)
+            if row not in self._futures:
+                self._futures[row] = self.job.source.threads.submit(self._fallback.run, row, ticket)
+
+
+class PendingPieces:
+    """One batch that is made a few samples at a time, because Python has yet to shrink them.
+
+    The first piece starts at once, and each of the others when the one before it is taken.
+    """
+
+    def __init__(self, job: Job, batch: int, allocate: Allocate) -> None:
+        self.rows = job.rows_of(batch, batch + 1)
+        self.size = job.offsets[batch + 1] - job.offsets[batch]
+        self._pieces = (PendingRows(job, rows, allocate) for rows in _cut(job, batch))
+        self._next = next(self._pieces, None)
+
+    def __iter__(self) -> "PendingPieces":
+        return self
+
+    def __next__(self) -> PendingRows:
+        if (piece := self._next) is None:
+            raise StopIteration
+        self._next = next(self._pieces, None)
+        return piece
+
+
+def start_batches(
+    job: Job, allocate_batches: Allocate, allocate_samples: Allocate, has_set_sizes: bool
+) -> Iterator[tuple[range, PendingRows | PendingPieces]]:
+    """Starts a few batches each time that it is asked, and yields their numbers with the work.
+
+    Small batches share a buffer, which spares Python and the threads a round trip for each.
+    `has_set_sizes` says that the program resizes or crops every sample.
+    """
+    offsets, bounds, first = job.offsets, job.outputs.bounds, 0
+    while first < len(job.common_sizes):
+        if _needs_pieces(job, first, has_set_sizes):
+            yield range(first, first + 1), PendingPieces(job, first, allocate_samples)
+            first += 1
+            continue
+        stop = bisect_right(offsets, offsets[first] + BYTES_IN_A_BUFFER) - 1
+        if job.source.has_files:
+            stop = min(stop, bisect_right(bounds, bounds[first] + _FILES_IN_A_BUFFER) - 1)
+        stop = max(stop, first + 1)
+        is_final = job.outputs.is_stacked and all(job.common_sizes[first:stop])
+        allocate = allocate_batches if is_final else allocate_samples
+        yield range(first, stop), PendingRows(job, job.rows_of(first, stop), allocate)
+        first = stop
+
+
+def _needs_pieces(job: Job, batch: int, has_set_sizes: bool) -> bool:
+    """Any other batch is made whole, so that all of it is ready when the loop comes back for it."""
+    size = job.offsets[batch + 1] - job.offsets[batch]
+    if size <= job.source.threads.budget.piece or not job.hands_over:
+        return False
+    is_alike = has_set_sizes and job.common_sizes[batch] is not None
+    return not (is_alike and size <= len(job.rows_of(batch, batch + 1)) * _FINISHED_SAMPLE_BYTES)
+
+
+def _cut(job: Job, batch: int) -> Iterator[range]:
+    (begin, end), size = job.outputs.bounds[batch : batch + 2], job.source.threads.budget.piece
+    while begin < end:
+        count = int(np.searchsorted(job.ends[begin:end], job.begins[begin] + size, "right"))
+        yield range(begin, begin := begin + max(count, 1))

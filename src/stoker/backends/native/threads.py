@@ -89,7 +89,7 @@ class Threads:
         self._helpers = ThreadPool(count)
 
     @cached_property
-    def holding(self) -> OpenFileLimit:
+    def open_files(self) -> OpenFileLimit:
         return OpenFileLimit()
 
     def wait(self, ticket: _core.Ticket) -> None:
@@ -121,8 +121,8 @@ class Threads:
         self.requests.cancel()
         self.budget.close()
         self.pool.close()
-        if "holding" in vars(self):
-            self.holding.room.close_tars()
+        if "open_files" in vars(self):
+            self.open_files.room.close_tars()
         self._helpers.close()
 
     def _wait_for(self, is_done_within: Callable[[float], object]) -> None:

@@ -16,11 +16,9 @@ from stoker._core import Border
 from stoker.backends.torch import batched
 from stoker.backends.torch.windows import AXES, Place, Windows, fold_into
 from stoker.ir.primitives import Adjust, Copy, Fill, Primitive, Size
-from stoker.ir.program import Program, ProgramBuilder
+from stoker.ir.program import Program
 from stoker.ir.spec import LEVELS, ImageSpec
-from stoker.ops.base import Op, write_ops
-from stoker.rng.draws import BatchDraws, Ints
-from stoker.rng.streams import RngStreams
+from stoker.rng.draws import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,33 +54,23 @@ class PrimitivePass:
         return result if result.stride(1) else result.contiguous()
 
 
-def steps_of(program: Program) -> list[PrimitivePass]:
+def passes_of(program: Program) -> list[PrimitivePass]:
     """For a program of ops that keep the size."""
-    steps = []
+    passes = []
     for instruction in program.instructions:
         primitive, rows = instruction.primitive, program.rows_of(instruction)
         packed = batched.pack_arguments(primitive, len(rows))
         if isinstance(primitive, Adjust) and isinstance(kinds := primitive.kind, np.ndarray):
             for kind in np.unique(kinds).tolist():
                 own, chosen = primitive.with_arguments({"kind": kind}), kinds == kind
-                steps.append(PrimitivePass(own, rows[chosen], packed[chosen]))
+                passes.append(PrimitivePass(own, rows[chosen], packed[chosen]))
         elif not isinstance(primitive, Copy):
-            steps.append(PrimitivePass(primitive, rows, packed))
-    return steps
+            passes.append(PrimitivePass(primitive, rows, packed))
+    return passes
 
 
-def part_of(steps: Iterable[PrimitivePass], begin: int, end: int) -> tuple[PrimitivePass, ...]:
-    return tuple(part for step in steps if len((part := step.part(begin, end)).rows))
-
-
-def recorded(
-    ops: tuple[Op, ...], streams: RngStreams, rows: Ints, sizes: Ints
-) -> list[PrimitivePass]:
-    """For ops that keep the size. `sizes` has every sample's height, and then their widths."""
-    program, mask = ProgramBuilder.start(len(streams), Size(*sizes)), np.zeros(len(streams), bool)
-    mask[rows] = True
-    write_ops(ops if len(rows) else (), program.only(mask), BatchDraws(streams, rows))
-    return steps_of(program.build())
+def cut_passes(passes: Iterable[PrimitivePass], begin: int, end: int) -> tuple[PrimitivePass, ...]:
+    return tuple(part for own in passes if len((part := own.part(begin, end)).rows))
 
 
 @dataclass(eq=False)
@@ -92,7 +80,7 @@ class OutputPass:
     uses_kernel: bool
     # On flat pixels. Without windows, the pixels are a batch of that shape.
     windows: Windows | None
-    form: ImageSpec
+    spec: ImageSpec
     channels_last: bool
 
     @property
@@ -100,12 +88,12 @@ class OutputPass:
         """What `run` needs on the device."""
         windows = self.windows
         if windows is None and not self._launches:
-            return [self.form.values()]
+            return [self.spec.values()]
         if windows is None:
             count, channels, height, width = self._result
             origins = np.arange(count) * (channels * height * width)
             windows = Windows.whole(origins, Size(height, width), channels)
-        return [self.form.values(), windows.places.T, np.array(windows.fill, np.uint8)]
+        return [self.spec.values(), windows.places.T, np.array(windows.fill, np.uint8)]
 
     def run(self, pixels: Tensor, table: Tensor, *placing: Tensor) -> Tensor:
         border = Border.EDGE if self.windows is None else self.windows.border
@@ -123,11 +111,11 @@ class OutputPass:
 
     @property
     def _launches(self) -> bool:
-        return self.uses_kernel and (self.windows is not None or bool(self.form.table))
+        return self.uses_kernel and (self.windows is not None or bool(self.spec.table))
 
     @property
     def _result(self) -> tuple[int, ...]:
-        return self.shape[0], self.form.channels, *self.shape[2:]
+        return self.shape[0], self.spec.channels, *self.shape[2:]
 
     @property
     def _memory_format(self) -> torch.memory_format:
@@ -140,7 +128,7 @@ class OutputPass:
 
     def _looked_up(self, levels: Tensor, table: Tensor) -> Tensor:
         """Widening the levels to indices is also what puts them in the memory format."""
-        if not self.form.table:
+        if not self.spec.table:
             return levels.contiguous(memory_format=self._memory_format)
         starts = torch.arange(0, table.numel(), len(LEVELS), dtype=torch.int32, device=table.device)
         index = torch.add(levels, starts.view(-1, 1, 1), out=self._empty(torch.int32, table.device))

@@ -15,10 +15,9 @@ from torchvision import tv_tensors
 from stoker.frontend.pipeline import Lowered, UnsupportedError
 from stoker.frontend.torchvision.registry import RULES, is_v2, lowers
 from stoker.io.sources import dataset
-from stoker.ir import primitives
-from stoker.ir.primitives import Cast, Layout, Normalize
-from stoker.ir.spec import LEVELS, Convert, Formula, ImageSpec, ImageType
-from stoker.ops.base import Fixed, Op
+from stoker.ir.primitives import Cast, Copy, Layout, Normalize
+from stoker.ir.spec import LEVELS, Formula, ImageSpec, ImageType
+from stoker.ops.base import Convert, Fixed, Op
 
 KINDS = {torch.Tensor: ImageType.TENSOR, tv_tensors.Image: ImageType.TV_IMAGE}
 
@@ -57,7 +56,7 @@ def _normalize(transform: Any, spec: ImageSpec) -> Lowered:
         after = _spec_after(transform, spec)
         mean, std = (tuple(_per_channel(v, spec.dtype)) for v in (transform.mean, transform.std))
         # One channel is broadcast over several means.
-        copy = primitives.Copy(Layout.PLANAR if after.channels > spec.channels else None)
+        copy = Copy(Layout.PLANAR if after.channels > spec.channels else None)
         return (Fixed(Normalize(mean, std)), *[Fixed(copy)] * (not transform.inplace)), after
     ops, after = _tabulate(transform, spec)
     formulas: list[Formula] = []

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stoker.backends.interface import Output, Rendered, TensorSource
 from stoker.backends.render import render
-from stoker.backends.torch.passes import part_of, recorded
+from stoker.backends.torch.passes import passes_of
 from stoker.ir.primitives import Size
 from stoker.ir.spec import ImageSpec
 from stoker.ops.base import Op, build_program
@@ -58,7 +58,7 @@ class DeviceCheck:
             # The core declines the contrast of large tensors. Another check covers small ones.
             return ""
         expected, kept = by_core.images.numpy(), ~by_core.refused
-        if ours.shape == expected.shape and is_close(ours[kept], expected[kept], self.work.form):
+        if ours.shape == expected.shape and is_close(ours[kept], expected[kept], self.work.spec):
             return ""
         return "gave other values than the CPU gives"
 
@@ -66,10 +66,13 @@ class DeviceCheck:
         self, stream: DeviceStream, levels: NDArray[np.uint8], streams: RngStreams
     ) -> DeferredImages:
         rows, work, pixels = np.arange(len(levels)), self.work, torch.from_numpy(levels.copy())
-        sizes = np.repeat(np.array(self.shape[1:])[:, None], len(rows), axis=1)
         if self.windows is None:
-            steps = part_of(recorded(work.ops, streams, rows, sizes), 0, len(rows))
-            return DeferredImages(pixels, None, levels.shape, steps, work.form, self.channels_last)
+            program = build_program(
+                work.ops, len(rows), Size(*self.shape[1:]), BatchDraws.of(streams)
+            )
+            steps = tuple(passes_of(program))
+            return DeferredImages(pixels, None, levels.shape, steps, work.spec, self.channels_last)
+        sizes = np.repeat(np.array(self.shape[1:])[:, None], len(rows), axis=1)
         flat, origins = stream.upload(pixels.view(-1)), rows * levels[0].size
         held = HeldImages(
             flat, self.shape[0], origins, sizes, self.windows, work, self.channels_last
@@ -79,12 +82,12 @@ class DeviceCheck:
     def _render_on_cpu(self, levels: NDArray[np.uint8], streams: RngStreams) -> Rendered | None:
         ops, size = (*(self.windows or ()), *self.work.ops), Size(*self.shape[1:])
         program = build_program(ops, len(levels), size, BatchDraws.of(streams))
-        return render(TensorSource(torch.from_numpy(levels)), program, Output(self.work.form))
+        return render(TensorSource(torch.from_numpy(levels)), program, Output(self.work.spec))
 
 
-def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], form: ImageSpec) -> bool:
+def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], spec: ImageSpec) -> bool:
     """Allows one level of difference on rare pixels. The lookup table itself must be exact."""
-    level = np.abs(np.diff(form.values().astype(np.float64))).max(axis=1)[:, None, None]
+    level = np.abs(np.diff(spec.values().astype(np.float64))).max(axis=1)[:, None, None]
     differences = np.abs(ours.astype(np.float64) - expected.astype(np.float64))
     is_equal = ours == expected
     return bool(

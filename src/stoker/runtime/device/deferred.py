@@ -47,7 +47,7 @@ class DeferredImages(Deferred):
     # The shape of the 8-bit batch that the steps begin with.
     shape: tuple[int, ...]
     steps: tuple[PrimitivePass, ...]
-    form: ImageSpec
+    spec: ImageSpec
     channels_last: bool
 
     def pin_memory(self) -> "DeferredImages":
@@ -69,6 +69,6 @@ class DeferredImages(Deferred):
         on_levels = [step for step in self.steps if not step.comes_last]
         on_values = self.steps[len(on_levels) :]
         if self.windows is None or not on_levels:
-            return [*on_levels, writing(self.windows, self.form, self.channels_last), *on_values]
+            return [*on_levels, writing(self.windows, self.spec, self.channels_last), *on_values]
         gathering = writing(self.windows, ImageSpec(ImageType.TENSOR, self.shape[1]), False)
-        return [gathering, *on_levels, writing(None, self.form, self.channels_last), *on_values]
+        return [gathering, *on_levels, writing(None, self.spec, self.channels_last), *on_values]

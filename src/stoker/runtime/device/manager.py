@@ -17,7 +17,7 @@ from stoker.plan import ExecutorKind, Plan
 from stoker.runtime.device import stream as streams
 from stoker.runtime.device.check import DeviceCheck
 from stoker.runtime.device.resident import Held, HeldImages
-from stoker.runtime.device.upload import DatasetUpload, Stamps, draft_group, spread_positions
+from stoker.runtime.device.upload import DatasetUpload, Stamps, render_positions, spread_positions
 
 
 @dataclass
@@ -178,8 +178,8 @@ class DeviceManager:
 
 
 def _measure_area(plan: Plan, threads: Threads, cache: CachePolicy) -> float:
-    if plan.on_device is None or not plan.program.root.length:
+    if plan.on_device is None or not plan.pipeline.root.length:
         return 0
-    group = draft_group(plan.before_device, spread_positions(plan, _MEASURED), threads, cache)
-    sizes = [size for size in (group.ends - group.begins).tolist() if size]
+    job = render_positions(plan.before_device, spread_positions(plan, _MEASURED), threads, cache)
+    sizes = [size for size in (job.ends - job.begins).tolist() if size]
     return float(sum(sizes) / max(len(sizes), 1) / plan.on_device.channels)

@@ -7,21 +7,19 @@ from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from stoker.backends.torch.passes import part_of, steps_of
+from stoker.backends.torch.passes import cut_passes, passes_of
 from stoker.backends.torch.windows import PaddedTwiceError, Windows
 from stoker.cache.allocator import DeclinedError
-from stoker.frontend.nesting import Located, as_integers, locate
-from stoker.io.sources.targets import BatchTargets, merge_targets
+from stoker.frontend.nesting import as_integers, locate
 from stoker.ir.columns import any_of, item
+from stoker.ir.fields import merge_columns
 from stoker.ir.primitives import Size
 from stoker.ops.base import Op, build_program
 from stoker.order.chunks import Chunk, MakeBatch, Order
 from stoker.plan import DeviceWork
 from stoker.rng.draws import BatchDraws, Ints
-from stoker.rng.generators import RngSnapshot
 from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages, DeferredRows
 from stoker.runtime.executors.base import Task
@@ -61,13 +59,16 @@ class HeldImages:
         size = Size(*(item(side, 0) for side in moves.result))
         if any_of((moves.result.height != size.height) | (moves.result.width != size.width)):
             raise DeclinedError("its samples differ in size")
-        steps, shape = steps_of(build_program(work.ops, count, size, draws)), (work.channels, *size)
+        steps, shape = (
+            passes_of(build_program(work.ops, count, size, draws)),
+            (work.channels, *size),
+        )
         return lambda begin, end: DeferredImages(
             self.pixels,
             windows.part(begin, end),
             (end - begin, *shape),
-            part_of(steps, begin, end),
-            work.form,
+            cut_passes(steps, begin, end),
+            work.spec,
             self.channels_last,
         )
 
@@ -112,33 +113,23 @@ class HeldDatasetPath:
 
     def _prepare(self, chunk: Chunk) -> Callable[[int, int], Any]:
         plan, held, numbers = self.python.plan, self.held, as_integers(chunk.indices)
-        located = [] if numbers is None else locate(plan.program.root, numbers)
+        located = [] if numbers is None else locate(plan.pipeline.root, numbers)
         found = sum(len(rows) for _, rows, _ in located)
         if numbers is None or found < len(chunk) or not np.diff(chunk.bounds).all():
             raise DeclinedError("an index or a batch is unusual")
         if isinstance(held, HeldTensors):
             indices = located[0][2]
             return lambda begin, end: [DeferredRows(t, indices[begin:end]) for t in held.tensors]
-        images = held.draw(numbers % plan.program.root.length, RngStreams(chunk.seeds))
-        if not plan.has_targets:
-            return images
-        targets = self._targets(len(chunk), located)
-        return lambda begin, end: [images(begin, end), self._labels(chunk, targets, begin, end)]
-
-    def _targets(self, count: int, located: list[Located]) -> BatchTargets:
-        parts = []
-        for branch, rows, indices in located:
-            source = self.python.plan.program.branches[branch].source
-            assert source is not None
-            assert source.targets is not None
-            try:
-                parts.append((rows, source.targets.take(indices)))
-            except Exception:
-                raise DeclinedError("a target is malformed") from None
-        return merge_targets(count, parts)
-
-    def _labels(self, chunk: Chunk, targets: BatchTargets, begin: int, end: int) -> Any:
-        if not isinstance(targets, list):
-            return torch.from_numpy(np.asarray(targets[begin:end]).copy())
-        with RngSnapshot():
-            return self.python.collate(chunk.part(begin, end), tuple(targets[begin:end]))
+        images = held.draw(numbers % plan.pipeline.root.length, RngStreams(chunk.seeds))
+        try:
+            parts = [
+                (rows, leaf.tree.take_targets(indices))
+                for number, rows, indices in located
+                if (leaf := plan.leaves[number])
+            ]
+        except Exception:
+            raise DeclinedError("a target is malformed") from None
+        columns = merge_columns(len(chunk), parts)
+        return lambda begin, end: self.python.collate_fields(
+            plan.tree, images(begin, end), columns, chunk, range(begin, end)
+        )

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.job import Group
-from stoker.backends.native.pending import Flight
+from stoker.backends.native.job import Job
+from stoker.backends.native.pending import PendingRows
 from stoker.backends.native.threads import Threads
 from stoker.cache.allocator import DeclinedError
 from stoker.cache.policy import CachePolicy
@@ -24,10 +24,10 @@ from stoker.plan import LeafPlan, Plan
 from stoker.plan.device import device_work
 from stoker.rng.draws import Ints
 from stoker.rng.streams import RngStreams
-from stoker.runtime.counters import Counters
 from stoker.runtime.device.resident import Held, HeldImages, HeldTensors
 from stoker.runtime.device.stream import DeviceStream
 from stoker.runtime.finish import apply_memory_format
+from stoker.runtime.groups import Group
 
 Stamps = NDArray[np.uint64]
 
@@ -37,17 +37,16 @@ _BYTES_IN_AN_UPLOAD = 32 << 20
 _BYTES_IN_A_STAMP = 1 << 16
 
 
-def draft_group(plan: Plan, positions: Ints, threads: Threads, cache: CachePolicy) -> Group:
-    """Prepares these samples of the dataset as one batch for the core."""
-    stores = cache.stores.open([route.prefix if route else None for route in plan.routes])
+def render_positions(plan: Plan, positions: Ints, threads: Threads, cache: CachePolicy) -> Job:
+    """These samples of the dataset as one batch, which is measured but not started."""
     chunk = Chunk(positions, positions.astype(np.uint32), [0, len(positions)])
-    group = Group(chunk, locate(plan.program.root, positions), plan.routes, threads, stores)
-    group.draft(stacked=True)
-    return group
+    located, stores = locate(plan.pipeline.root, positions), cache.stores.open(plan.leaves)
+    group = Group(chunk, located, plan.leaves, threads, stores, holds_files=False)
+    return group.render(is_stacked=True)
 
 
 def spread_positions(plan: Plan, count: int) -> Ints:
-    length = plan.program.root.length
+    length = plan.pipeline.root.length
     return np.unique(np.arange(count) * length // count)[:length]
 
 
@@ -72,15 +71,18 @@ class DatasetUpload:
             raise DeclinedError("Python takes part in making its batches")
         if plan.on_device is None:
             raise DeclinedError("its batches are finished on the CPU")
-        routes = [route for route in plan.routes if route]
-        if (work := device_work(plan.routes, is_held=True)) is None:
+        leaf_plans = [leaf_plan for leaf_plan in plan.leaves if leaf_plan]
+        if (work := device_work(plan.leaves, is_held=True)) is None:
             raise DeclinedError("its parts end in different steps")
-        variants = {(work.windows(route), route.stops[-1].channels) for route in routes}
+        variants = {
+            (work.windows(leaf_plan), leaf_plan.cache_points[-1].channels)
+            for leaf_plan in leaf_plans
+        }
         if len(variants) > 1 or any(ops is None for ops, _ in variants):
             raise DeclinedError("a random step other than a crop, a pad or a flip needs the CPU")
-        if not plan.program.root.length:
+        if not plan.pipeline.root.length:
             raise DeclinedError("it is empty")
-        prefixes = tuple(route.prefix for route in routes)
+        prefixes = tuple(leaf_plan.prefix for leaf_plan in leaf_plans)
         return prefixes, *variants, work, plan.options.channels_last
 
     def estimate(self) -> tuple[int, HeldImages | None]:
@@ -88,21 +90,22 @@ class DatasetUpload:
         if self.plan.gathers:
             return self._require_room(sum(tensor.nbytes for tensor in self._tensors())), None
         self._require_filled_cache()
-        group = self._draft_fixed_steps(spread_positions(self.plan, _MEASURED))
-        sample = self._images([group], torch.empty(0, device="meta"))
-        sample.draw(np.arange(len(group.chunk)), RngStreams(group.chunk.seeds))
-        return self._require_room(int(group.ends[-1]) * self._length // len(group.chunk)), sample
+        job = self._render_fixed_steps(positions := spread_positions(self.plan, _MEASURED))
+        sample = self._images([job], torch.empty(0, device="meta"))
+        count = job.program.count
+        sample.draw(np.arange(count), RngStreams(positions.astype(np.uint32)))
+        return self._require_room(int(job.ends[-1]) * self._length // count), sample
 
     def stamps(self) -> Stamps:
         """Returns digests that change with the samples. Zero means that one may be changing."""
         if self.plan.gathers:
             return np.concatenate([*map(self._tensor_stamps, self._tensors())])
         job = _core.Job(self._length)
-        for branch, rows, indices in locate(self.plan.program.root, np.arange(self._length)):
-            route = self.plan.routes[branch]
-            assert route is not None
+        for leaf, rows, indices in locate(self.plan.pipeline.root, np.arange(self._length)):
+            leaf_plan = self.plan.leaves[leaf]
+            assert leaf_plan is not None
             try:
-                route.pixels.bind(job, rows, indices)
+                leaf_plan.pixels.bind(job, rows, indices)
             except Exception:
                 raise DeclinedError("one of its entries is malformed") from None
         return self._stamps_of(job, self._length)
@@ -117,25 +120,25 @@ class DatasetUpload:
                 return HeldTensors(tuple(apply_memory_format(memory_format, tensors)))
         step = max(1, _BYTES_IN_AN_UPLOAD * self._length // size)
         starts = range(0, self._length, step)
-        groups = [
-            self._draft_fixed_steps(np.arange(at, min(at + step, self._length))) for at in starts
+        jobs = [
+            self._render_fixed_steps(np.arange(at, min(at + step, self._length))) for at in starts
         ]
-        lengths = [int(group.ends[-1]) for group in groups]
+        lengths = [int(job.ends[-1]) for job in jobs]
         with self.stream.working():
             total = self._require_room(sum(lengths))
             pixels = torch.empty(total, dtype=torch.uint8, device=self.stream.device)
-            for part, levels in zip(pixels.split(lengths), self._render(groups), strict=True):
-                # The copy blocks, because the buffer is used again for the next group.
+            for part, levels in zip(pixels.split(lengths), self._render(jobs), strict=True):
+                # The copy blocks, because the buffer is used again for the next job.
                 part.copy_(levels)
-        return self._images(groups, pixels)
+        return self._images(jobs, pixels)
 
     @property
     def _length(self) -> int:
-        return self.plan.program.root.length
+        return self.plan.pipeline.root.length
 
     def _tensors(self) -> tuple[torch.Tensor, ...]:
-        first, *others = self.plan.program.branches
-        tensors = first.tensors or ()
+        first, *others = self.plan.pipeline.leaves
+        tensors = first.tensors
         if others or not all(
             type(t) is torch.Tensor and is_plain(t) and t.numel() for t in tensors
         ):
@@ -143,15 +146,15 @@ class DatasetUpload:
         return tensors
 
     def _require_filled_cache(self) -> None:
-        counts = {need.branches: need.count for need in self.cache.estimates}
+        counts = {own.leaves: own.count for own in self.cache.estimates}
         filled = {
-            branch
+            leaf
             for pixel_cache in self.cache.stores.pixel_caches
-            if pixel_cache.file.records >= counts[pixel_cache.branches]
-            for branch in pixel_cache.branches
+            if pixel_cache.file.records >= counts[pixel_cache.leaves]
+            for leaf in pixel_cache.leaves
         }
-        for branch, route in enumerate(self.plan.routes):
-            if route and isinstance(route.pixels, FilePixels) and branch not in filled:
+        for leaf, leaf_plan in enumerate(self.plan.leaves):
+            if leaf_plan and isinstance(leaf_plan.pixels, FilePixels) and leaf not in filled:
                 raise DeclinedError("the cache does not hold all its files")
 
     def _require_room(self, size: int) -> int:
@@ -163,31 +166,33 @@ class DatasetUpload:
             )
         return size
 
-    def _draft_fixed_steps(self, positions: Ints) -> Group:
-        routes = tuple(route and _up_to_first_draw(route) for route in self.plan.routes)
-        group = draft_group(replace(self.plan, routes=routes), positions, self.threads, self.cache)
-        if (group.ends == group.begins).any():
+    def _render_fixed_steps(self, positions: Ints) -> Job:
+        leaf_plans = tuple(
+            leaf_plan and _up_to_first_draw(leaf_plan) for leaf_plan in self.plan.leaves
+        )
+        job = render_positions(
+            replace(self.plan, leaves=leaf_plans), positions, self.threads, self.cache
+        )
+        if (job.ends == job.begins).any():
             raise DeclinedError("the dataset itself must make some of its samples")
-        return group
+        return job
 
-    def _render(self, groups: list[Group]) -> Iterator[torch.Tensor]:
+    def _render(self, jobs: list[Job]) -> Iterator[torch.Tensor]:
         buffers = BufferPool()
-        for group in groups:
-            flight = Flight(group, range(1), buffers.allocate, self.threads)
-            if flight.land(Counters()):
+        for job in jobs:
+            work = PendingRows(job, range(job.program.count), buffers.allocate)
+            if work.wait():
                 raise DeclinedError("the dataset itself must make some of its samples")
-            yield flight.stack(
-                0, (int(group.ends[-1]),), ImageSpec(ImageType.TENSOR, 1), interleaved=False
-            )
+            yield torch.from_numpy(work.written())
 
-    def _images(self, groups: list[Group], pixels: torch.Tensor) -> HeldImages:
-        route, work = self.plan.routes[0], device_work(self.plan.routes, is_held=True)
-        assert route is not None
+    def _images(self, jobs: list[Job], pixels: torch.Tensor) -> HeldImages:
+        leaf_plan, work = self.plan.leaves[0], device_work(self.plan.leaves, is_held=True)
+        assert leaf_plan is not None
         assert work is not None
-        sizes = np.hstack([np.stack([g.facts.heights, g.facts.widths]) for g in groups])
-        channels = route.stops[-1].channels
+        sizes = np.hstack([np.stack([job.heights, job.widths]) for job in jobs])
+        channels = leaf_plan.cache_points[-1].channels
         lengths = channels * sizes[0] * sizes[1]
-        origins, ops = np.cumsum(lengths) - lengths, work.windows(route) or ()
+        origins, ops = np.cumsum(lengths) - lengths, work.windows(leaf_plan) or ()
         return HeldImages(
             pixels, channels, origins, sizes, ops, work, self.plan.options.channels_last
         )
@@ -206,6 +211,6 @@ class DatasetUpload:
         return stamps
 
 
-def _up_to_first_draw(route: LeafPlan) -> LeafPlan:
-    stop = route.stops[-1]
-    return replace(route, ops=stop.ops, form=ImageSpec(ImageType.TENSOR, stop.channels))
+def _up_to_first_draw(leaf_plan: LeafPlan) -> LeafPlan:
+    stop = leaf_plan.cache_points[-1]
+    return replace(leaf_plan, ops=stop.ops, spec=ImageSpec(ImageType.TENSOR, stop.channels))

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from stoker._core import Ticket
 from stoker.backends.buffers import ALIGNMENT, OutputBuffer
 from stoker.backends.native.ahead import BYTES_IN_A_BUFFER, render_ahead
+from stoker.backends.native.encode import core_output
 from stoker.backends.native.threads import Threads
 from stoker.collate import Allocate, is_plain
 from stoker.frontend.nesting import locate
@@ -49,14 +50,14 @@ class ArrayPath:
 
     def gather(self, chunk: Chunk) -> Any:
         """Picks one batch's rows out of TensorDatasets."""
-        program = self._plan.program
-        located = locate(program.root, chunk.indices)
+        pipeline = self._plan.pipeline
+        located = locate(pipeline.root, chunk.indices)
         if not located or sum(len(rows) for _, rows, _ in located) < len(chunk):
             return self._fallback(chunk)
         self._counters.core += len(chunk)
         parts = [
-            [self._select(tensor, indices) for tensor in program.branches[branch].tensors or ()]
-            for branch, _, indices in located
+            [self._select(tensor, indices) for tensor in pipeline.leaves[leaf].tensors]
+            for leaf, _, indices in located
         ]
         if len(parts) == 1:
             return parts[0]
@@ -76,15 +77,16 @@ class ArrayPath:
         return torch.index_select(tensor, 0, chosen, out=output)
 
     def _convert_chunk(self, chunk: Chunk, threads: Threads) -> Iterator[_Conversion]:
-        source, spec = self._plan.program.branches[0].source, self._plan.stacked
+        source, spec = self._plan.pipeline.leaves[0].source, self._plan.stacked
         assert source is not None
         assert isinstance(source.pixels, ArrayPixels)
         assert spec is not None
         images, channels_last = source.pixels.images, self._plan.options.channels_last
+        tree = self._plan.tree
         shape = (spec.channels, *images.shape[2:])
         sample_bytes = int(np.prod(shape)) * spec.dtype.itemsize
         try:
-            indices, targets = self._look_up(chunk)
+            indices, columns = self._look_up(chunk)
             places = source.pixels.places(indices) if sample_bytes else None
         except Exception:
             places = None
@@ -99,11 +101,12 @@ class ArrayPath:
             self._counters.core += end - begin
             offset = (begin - first) * sample_bytes
             batch = output.images(offset, (end - begin, *shape), spec, channels_last)
-            if targets is None:
-                return batch
-            return [batch, torch.from_numpy(targets[begin:end].copy())]
+            targets = [
+                own if own is None else torch.from_numpy(own[begin:end].copy()) for own in columns
+            ]
+            return tree.batch(batch, targets)
 
-        output_spec = spec.output(channels_last)
+        output_spec = core_output(spec, channels_last)
         for bounds in _split_by_size(chunk.bounds, sample_bytes):
             first, last = bounds[0], bounds[-1]
             size = (last - first) * sample_bytes
@@ -116,16 +119,14 @@ class ArrayPath:
             # The buffer can be used again as soon as the loop has dropped its batches.
             del output, ticket, tasks
 
-    def _look_up(self, chunk: Chunk) -> tuple[Ints, NDArray[Any] | None]:
+    def _look_up(self, chunk: Chunk) -> tuple[Ints, list[NDArray[Any] | None]]:
         """Returns the chunk's indices in the array, and its targets. Anything unusual raises."""
-        program = self._plan.program
-        source = program.branches[0].source
-        assert source is not None
-        ((_, rows, indices),) = locate(program.root, chunk.indices)
-        targets = None if source.targets is None else source.targets.take(indices)
-        if len(rows) < len(chunk) or not np.diff(chunk.bounds).all() or isinstance(targets, list):
+        ((_, rows, indices),) = locate(self._plan.pipeline.root, chunk.indices)
+        columns = self._plan.tree.take_targets(indices)
+        has_objects = any(isinstance(column, list) for column in columns)
+        if len(rows) < len(chunk) or not np.diff(chunk.bounds).all() or has_objects:
             raise ValueError("an index, a batch or a target is unusual")
-        return indices, None if targets is None else np.asarray(targets)
+        return indices, [None if column is None else np.asarray(column) for column in columns]
 
 
 def _split_by_size(bounds: list[int], sample_bytes: int) -> Iterator[list[int]]:

@@ -8,30 +8,28 @@ It works in one of three ways, as the plan and the device allow:
 - The device holds the whole dataset, and only indices and parameters are prepared here.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from stoker._core import Status
-from stoker.backends.native.ahead import BYTES_IN_A_BUFFER, ahead, render_ahead
-from stoker.backends.native.job import Group
-from stoker.backends.native.pending import Flight
-from stoker.backends.native.pieces import Pieces, comes_in_pieces
+from stoker.backends.native.ahead import read_ahead, render_ahead
+from stoker.backends.native.job import Job
+from stoker.backends.native.pending import PendingPieces, PendingRows, start_batches
 from stoker.backends.native.threads import Threads
-from stoker.backends.torch.passes import PrimitivePass, part_of, recorded
+from stoker.backends.torch.passes import PrimitivePass, cut_passes, passes_of
 from stoker.cache.stores import OpenStores
 from stoker.frontend.nesting import locate
 from stoker.io.sources.pixels import FilePixels
-from stoker.io.sources.targets import as_list
+from stoker.ir.program import ProgramBuilder
+from stoker.ops.base import write_ops
 from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import Plan
+from stoker.rng.draws import BatchDraws
 from stoker.rng.generators import RngSnapshot
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.deferred import DeferredImages
@@ -40,12 +38,14 @@ from stoker.runtime.device.stream import DeviceStream
 from stoker.runtime.executors.arrays import ArrayPath
 from stoker.runtime.executors.base import Executor, Resources, Task
 from stoker.runtime.executors.python import SKIPPED, SampleLoader
+from stoker.runtime.groups import Group
 
 # Planning a group costs Python about as much whatever its size. The first are small all the same,
 # because no batch comes until its group's headers have been read.
 _FILES_IN_A_GROUP = 256, 2048
 _ARRAYS_IN_A_GROUP = 8192
-_FILES_IN_A_FLIGHT = 32
+# This stands in a sample for an image that lies in a finished batch.
+_STACKED = object()
 
 
 class NativeExecutor(Executor[Order]):
@@ -58,7 +58,7 @@ class NativeExecutor(Executor[Order]):
         self._renderer: GroupRenderer | None = None
         if plan.uses_core:
             threads = Threads(plan.options.threads, resources.timeout)
-            stores = resources.stores.open([leaf.prefix if leaf else None for leaf in plan.routes])
+            stores = resources.stores.open(plan.leaves)
             self._renderer = GroupRenderer(plan, threads, stores, self._python, resources)
             if stores.on_disk:
                 self._find_warnings = stores.troubles
@@ -84,6 +84,19 @@ class NativeExecutor(Executor[Order]):
             self._renderer.threads.close()
 
 
+class _StartedBatches(NamedTuple):
+    group: Group
+    # Their numbers in the group.
+    batches: range
+    work: PendingRows | PendingPieces
+    # What a device will do to the whole group's images.
+    device_passes: list[PrimitivePass]
+
+    @property
+    def size(self) -> int:
+        return self.work.size
+
+
 class GroupRenderer:
     """Has the core render groups of samples, and collates them with any that Python must make."""
 
@@ -95,165 +108,161 @@ class GroupRenderer:
         python: SampleLoader,
         resources: Resources,
     ) -> None:
-        self.threads, self.stores, self.python = threads, stores, python
+        self.threads, self._stores, self._python = threads, stores, python
         self._resources = resources
         # With work for a device, the core's plan ends where that work begins.
         self._device_work, self._channels_last = plan.on_device, plan.options.channels_last
-        self.plan = plan if plan.on_device is None else plan.before_device
-        self._device_steps: WeakKeyDictionary[Group, list[PrimitivePass]] = WeakKeyDictionary()
+        self._plan = plan if plan.on_device is None else plan.before_device
         # This makes a batch again, all on the CPU. Its samples have been counted the first time.
         self._without_device: GroupRenderer | None = None
         if plan.on_device is not None:
-            on_cpu, uncounted = (
-                replace(plan, on_device=None),
-                replace(resources, counters=Counters()),
-            )
+            on_cpu = replace(plan, on_device=None)
+            uncounted = replace(resources, counters=Counters())
             self._without_device = GroupRenderer(on_cpu, threads, stores, python, uncounted)
 
     def tasks(self, order: Order) -> Iterator[Task]:
-        files = [r.pixels for r in self.plan.routes if r and isinstance(r.pixels, FilePixels)]
+        every = [leaf.pixels for leaf in self._plan.leaves if leaf]
+        files = [pixels for pixels in every if isinstance(pixels, FilePixels)]
         holds_files = any(not pixels.is_remote for pixels in files)
         # To look an array's image up in the cache is to read it, as a file's header is read.
-        probes = bool(files or self.stores.pixel_caches)
-        sizes = self.stores.group_sizes or _FILES_IN_A_GROUP
-        chunks = order.chunks(*sizes) if probes else order.chunks(_ARRAYS_IN_A_GROUP)
+        reads_headers = bool(files or self._stores.pixel_caches)
+        sizes = self._stores.group_sizes or _FILES_IN_A_GROUP
+        chunks = order.chunks(*sizes) if reads_headers else order.chunks(_ARRAYS_IN_A_GROUP)
         if holds_files:
-            chunks = chain.from_iterable(map(self.threads.holding.cut, chunks))
+            chunks = chain.from_iterable(map(self.threads.open_files.cut, chunks))
 
         def may_hold(count: int) -> bool:
-            return not holds_files or count <= self.threads.holding.group_size
+            return not holds_files or count <= self.threads.open_files.group_size
 
         # Headers are read a group ahead, so that drawing never waits for the disk, unless a single
         # batch has more files than a group may hold.
-        groups = ahead(
+        groups = read_ahead(
             map(self._open, chunks),
-            lambda read: not read or (len(read) <= probes and may_hold(len(read[0].chunk))),
+            lambda read: not read or (len(read) <= reads_headers and may_hold(len(read[0].chunk))),
         )
-        flights = render_ahead(
-            (flight for group in groups for flight in self._launch(group)),
-            lambda flying: may_hold(sum(len(flight.rows) for flight in flying)),
+        started = render_ahead(
+            chain.from_iterable(map(self._start, groups)),
+            lambda waiting: may_hold(sum(len(own.work.rows) for own in waiting)),
         )
-        return chain.from_iterable(map(self._tasks_of, flights))
+        return chain.from_iterable(map(self._tasks_of, started))
 
     def batch(self, chunk: Chunk) -> Any:
-        (flight,) = self._launch(self._open(chunk))
-        return self._deliver(flight, 0)
+        (started,) = self._start(self._open(chunk))
+        return self._deliver(started, 0)
 
     def _open(self, chunk: Chunk) -> Group:
-        located = locate(self.plan.program.root, chunk.indices)
-        return Group(
-            chunk, located, self.plan.routes, self.threads, self.stores, is_for_making=True
-        )
+        located = locate(self._plan.pipeline.root, chunk.indices)
+        return Group(chunk, located, self._plan.leaves, self.threads, self._stores)
 
-    def _draft(self, group: Group) -> None:
-        group.draft(self.plan.stacked is not None, self.plan.options.channels_last)
-        if self._device_work is not None:
-            # The device's ops draw their parameters here, where each sample's generator is.
-            rows = np.flatnonzero(group.statuses() != Status.LEFT_OUT)
-            sizes = np.stack([group.facts.heights, group.facts.widths])
-            self._device_steps[group] = recorded(self._device_work.ops, group.words, rows, sizes)
+    def _start(self, group: Group) -> Iterator[_StartedBatches]:
+        job = group.render(self._plan.stacked is not None, self._plan.options.channels_last)
+        passes = self._draw_for_device(group, job)
+        allocators = self._resources.allocate_batch, self._resources.buffers.allocate
+        for batches, work in start_batches(job, *allocators, group.has_set_sizes):
+            yield _StartedBatches(group, batches, work, passes)
+            # Its buffer can be used again as soon as the loop has dropped its batches.
+            del work
 
-    def _launch(self, group: Group) -> Iterator[Flight | Pieces]:
-        self._draft(group)
-        offsets, bounds, first = group.offsets, group.chunk.bounds, 0
-        allocate_samples = self._resources.buffers.allocate
-        while first < len(group.shapes):
-            if comes_in_pieces(group, first, self.threads):
-                yield Pieces(group, first, allocate_samples, self.threads)
-                first += 1
-                continue
-            last = bisect_right(offsets, offsets[first] + BYTES_IN_A_BUFFER) - 1
-            if group.has_files:
-                last = min(last, bisect_right(bounds, bounds[first] + _FILES_IN_A_FLIGHT) - 1)
-            batches = range(first, max(last, first + 1))
-            is_final = group.is_stacked and all(group.shapes[first : batches.stop])
-            allocate = self._resources.allocate_batch if is_final else allocate_samples
-            yield Flight(group, batches, allocate, self.threads)
-            first = batches.stop
+    def _draw_for_device(self, group: Group, job: Job) -> list[PrimitivePass]:
+        """The device's ops draw their parameters here, where each sample's generator is."""
+        is_made = job.ends > job.begins
+        if self._device_work is None or not is_made.any():
+            return []
+        program = ProgramBuilder.start(len(is_made), job.program.result)
+        draws = BatchDraws(group.streams, np.flatnonzero(is_made))
+        write_ops(self._device_work.ops, program.only(is_made), draws)
+        return passes_of(program.build())
 
-    def _tasks_of(self, flight: Flight | Pieces) -> Iterator[Task]:
-        return (partial(self._deliver, flight, batch) for batch in flight.batches)
+    def _tasks_of(self, started: _StartedBatches) -> Iterator[Task]:
+        return (partial(self._deliver, started, batch) for batch in started.batches)
 
-    def _deliver(self, flight: Flight | Pieces, batch: int) -> Any:
-        if isinstance(flight, Pieces):
-            return self._collate_samples(flight.group, batch, flight)
-        group, form = flight.group, self.plan.stacked
-        begin, end = group.chunk.bounds[batch : batch + 2]
-        left_out = self._land(flight, end)
-        size, targets = group.shapes[batch], group.targets[begin:end]
-        if not (form and size and (not left_out or left_out.isdisjoint(range(begin, end)))):
-            return self._sample_by_sample(flight, batch)
-        images = self._stack_images(flight, batch, (end - begin, form.channels, *size))
-        if not self.plan.has_targets:
-            return images
-        if not (isinstance(targets, list) or self.plan.finishes_in_python):
-            return [images, torch.from_numpy(np.asarray(targets).copy())]
-        chunk, rows = group.chunk.part(begin, end), _rows(group, begin, end)
-        with RngSnapshot():
-            pairs = [self._finish(flight, *row, None) for row in rows]
-            if all(pair is not SKIPPED for pair in pairs):
-                return [images, self.python.collate(chunk, tuple(label for _, label in pairs))]
-            if isinstance(images, DeferredImages):
-                images = images.make(DeviceStream(torch.device("cpu")))
-            both = zip(images, pairs, strict=True)
-            return self.python.collate(
-                chunk, [p if p is SKIPPED else (image, p[1]) for image, p in both]
-            )
-
-    def _stack_images(self, flight: Flight, batch: int, shape: tuple[int, ...]) -> Any:
-        assert self.plan.stacked is not None
-        images = flight.stack(batch, shape, self.plan.stacked, self.plan.options.channels_last)
-        if (work := self._device_work) is None:
-            return images
-        begin, end = flight.group.chunk.bounds[batch : batch + 2]
-        steps = part_of(self._device_steps[flight.group], begin, end)
-        return DeferredImages(images, None, shape, steps, work.form, self._channels_last)
-
-    def _sample_by_sample(self, flight: Flight, batch: int) -> Any:
+    def _deliver(self, started: _StartedBatches, batch: int) -> Any:
+        group, _, work, _ = started
+        rows = range(*group.chunk.bounds[batch : batch + 2])
+        if isinstance(work, PendingPieces):
+            return self._collate_samples(group, rows, map(self._wait_for_piece, work))
+        left_out = self._wait(work, rows)
+        spec, size = self._plan.stacked, work.job.common_sizes[batch]
+        if spec and size and not (left_out and left_out.intersection(rows)):
+            images = work.stack(rows.start, (len(rows), spec.channels, *size), spec)
+            return self._collate_around(self._defer(images, started, rows), group, rows)
         if self._without_device is None:
-            return self._collate_samples(flight.group, batch, [flight])
+            return self._collate_samples(group, rows, [work])
         # A sample that the dataset makes is finished, so the batch's others must be too.
-        chunk = flight.group.chunk
-        return self._without_device.batch(chunk.part(*chunk.bounds[batch : batch + 2]))
+        return self._without_device.batch(group.chunk.part(rows.start, rows.stop))
 
-    def _collate_samples(self, group: Group, batch: int, flights: Iterable[Flight]) -> Any:
-        begin, end = group.chunk.bounds[batch : batch + 2]
-        with RngSnapshot():
-            samples = chain.from_iterable(map(partial(self._samples, begin, end), flights))
-            return self.python.collate(group.chunk.part(begin, end), list(samples))
-
-    def _samples(self, begin: int, end: int, flight: Flight) -> list[Any]:
-        """Returns the flight's samples among the rows from `begin` up to `end`."""
-        left_out, rows = self._land(flight, end), flight.rows
-        return [
-            self._sample(flight, row in left_out, row, draw, target)
-            for row, draw, target in _rows(
-                flight.group, max(begin, rows.start), min(end, rows.stop)
-            )
-        ]
-
-    def _sample(
-        self, flight: Flight, is_left_out: bool, row: int, draw: tuple[Any, int], target: Any
-    ) -> Any:
-        if is_left_out or (image := flight.image(row)) is None:
-            return self.python.sample(*draw)
-        return self._finish(flight, row, draw, target, image)
-
-    def _land(self, flight: Flight, end: int) -> set[int]:
-        left_out = flight.land(self._resources.counters, end)
-        self.stores.memory.check()
+    def _wait(self, work: PendingRows, rows: range) -> set[int]:
+        """It counts only `rows`, because later ones may yet be dropped and made again."""
+        left_out = work.wait()
+        self._resources.counters.count_rendered(work, rows)
+        self._stores.memory.check()
         return left_out
 
+    def _wait_for_piece(self, piece: PendingRows) -> PendingRows:
+        self._wait(piece, piece.rows)
+        return piece
+
+    def _defer(self, images: torch.Tensor, started: _StartedBatches, rows: range) -> Any:
+        """Joins 8-bit images with the work that a device will do on them, if there is any."""
+        if (work := self._device_work) is None:
+            return images
+        passes, shape = (
+            cut_passes(started.device_passes, rows.start, rows.stop),
+            tuple(images.shape),
+        )
+        return DeferredImages(images, None, shape, passes, work.spec, self._channels_last)
+
+    def _collate_around(self, images: Any, group: Group, rows: range) -> Any:
+        """Adds the other fields to a finished batch of images."""
+        tree = self._plan.tree
+        if not self._plan.finishes_in_python:
+            return self._python.collate_fields(tree, images, group.targets, group.chunk, rows)
+        chunk = group.chunk.part(rows.start, rows.stop)
+        with RngSnapshot():
+            samples = [
+                self._finish(group, row, draw, values, _STACKED)
+                for row, draw, values in _each_sample(group, rows)
+            ]
+            if all(sample is not SKIPPED for sample in samples):
+                return tree.collate_around(images, samples, partial(self._python.collate, chunk))
+            if isinstance(images, DeferredImages):
+                images = images.make(DeviceStream(torch.device("cpu")))
+            both = zip(samples, images, strict=True)
+            return self._python.collate(chunk, [_with_image(*pair) for pair in both])
+
+    def _collate_samples(self, group: Group, rows: range, finished: Iterable[PendingRows]) -> Any:
+        with RngSnapshot():
+            samples = chain.from_iterable(map(partial(self._samples, group, rows), finished))
+            return self._python.collate(group.chunk.part(rows.start, rows.stop), list(samples))
+
+    def _samples(self, group: Group, rows: range, work: PendingRows) -> list[Any]:
+        """Those of `rows` that `work` has."""
+        left_out, samples = work.wait(), []
+        rows = range(max(rows.start, work.rows.start), min(rows.stop, work.rows.stop))
+        for row, draw, values in _each_sample(group, rows):
+            if row in left_out or (image := work.image(row)) is None:
+                samples.append(self._python.sample(*draw))
+            else:
+                samples.append(self._finish(group, row, draw, values, image))
+            image = None  # A large one must be gone before the next is made.
+        return samples
+
     def _finish(
-        self, flight: Flight, row: int, draw: tuple[Any, int], target: Any, image: Any
+        self, group: Group, row: int, draw: tuple[Any, int], values: list[Any], image: Any
     ) -> Any:
-        route = flight.group.route(row)
-        if route.has_python:
-            return self.python.finish(route, draw, flight.position(row), image, target)
-        return (image, target) if route.has_target else image
+        leaf = group.leaf(row)
+        if leaf.has_python:
+            return self._python.finish(leaf, draw, group.streams.position(row), image, values)
+        return leaf.tree.sample(image, values)
 
 
-def _rows(group: Group, begin: int, end: int) -> Iterator[tuple[int, tuple[Any, int], Any]]:
-    """Yields each sample's row in the group, its index and seed, and its target."""
-    draws, targets = group.chunk.part(begin, end).draws(), as_list(group.targets[begin:end])
-    return zip(range(begin, end), draws, targets, strict=True)
+def _each_sample(group: Group, rows: range) -> Iterator[tuple[int, tuple[Any, int], list[Any]]]:
+    """Yields each sample's row in the group, its index and seed, and its targets."""
+    draws = group.chunk.part(rows.start, rows.stop).draws()
+    return zip(rows, draws, group.targets_by_row(rows), strict=True)
+
+
+def _with_image(sample: Any, image: Any) -> Any:
+    if type(sample) is tuple:
+        return tuple(_with_image(part, image) for part in sample)
+    return image if sample is _STACKED else sample

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence, Sized
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+import torch
 from PIL import Image
 
 from stoker.collate import Allocate, collate, collate_into, is_default
@@ -12,6 +14,8 @@ from stoker.frontend.nesting import locate
 from stoker.frontend.owned_generators import OwnedGenerators
 from stoker.frontend.sources import path_in
 from stoker.frontend.unpatched import has_own_batch_fetch
+from stoker.io.sources.targets import BatchTargets
+from stoker.ir.fields import FieldTree
 from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import LeafPlan, Plan
 from stoker.rng.generators import START, DrawPosition, RngSnapshot, seed_batch, seed_sample
@@ -48,7 +52,7 @@ class SampleLoader:
         """Samples that `on_error="skip"` leaves out are added to `skipped`."""
         self.plan = plan
         self.counters = resources.counters
-        self._program = plan.sample_program
+        self._pipeline = plan.sample_pipeline
         self._allocate = resources.allocate_batch
         self._is_abandoned = resources.is_abandoned
         self._skipped = skipped
@@ -56,10 +60,10 @@ class SampleLoader:
 
     @cached_property
     def _generators(self) -> OwnedGenerators:
-        return OwnedGenerators(self._program, self.plan.options.collate_fn).search()
+        return OwnedGenerators(self._pipeline, self.plan.options.collate_fn).search()
 
     def batch(self, chunk: Chunk) -> Any:
-        dataset = self._program.dataset
+        dataset = self._pipeline.dataset
         with RngSnapshot():
             if self.plan.options.batched and has_own_batch_fetch(dataset):
                 return self.collate(chunk, self._fetch_at_once(chunk))
@@ -69,7 +73,7 @@ class SampleLoader:
         self._begin(seed, index)
         self.counters.python += 1
         try:
-            return self._program.dataset[index]
+            return self._pipeline.dataset[index]
         except Exception as error:
             if self._try_to_skip(error, index):
                 return SKIPPED
@@ -77,25 +81,41 @@ class SampleLoader:
 
     def finish(
         self,
-        route: LeafPlan,
+        leaf: LeafPlan,
         draw: tuple[Any, int],
         at: DrawPosition,
         image: Any,
-        target: Any,
+        targets: list[Any],
     ) -> Any:
         """Runs the steps after the native ones, with the generators where those left them."""
         self._begin(draw[1], draw[0], at)
-        relabel = route.branch.target_transform
         try:
-            for step in route.tail:
+            for step in leaf.python_steps:
                 image = step.transform(image)
-            if not route.has_target:
-                return image
-            return image, target if relabel is None else relabel(target)
+            return leaf.tree.sample(image, targets)
         except Exception as error:
             if self._try_to_skip(error, draw[0]):
                 return SKIPPED
             raise
+
+    def collate_fields(
+        self,
+        tree: FieldTree,
+        images: Any,
+        columns: list[BatchTargets | None],
+        chunk: Chunk,
+        rows: range,
+    ) -> Any:
+        """The batch of the chunk's `rows`, from its finished images and the chunk's targets."""
+        targets: list[Any] = []
+        for column in columns:
+            own = None if column is None else column[rows.start : rows.stop]
+            if isinstance(own, list):
+                with RngSnapshot():
+                    targets.append(self.collate(chunk.part(rows.start, rows.stop), tuple(own)))
+            else:
+                targets.append(None if own is None else torch.from_numpy(np.asarray(own).copy()))
+        return tree.batch(images, targets)
 
     def collate(self, chunk: Chunk, samples: Sequence[Any]) -> Any:
         collate_fn, indices = self.plan.options.collate_fn, chunk.indices
@@ -133,9 +153,9 @@ class SampleLoader:
         return self._allocate
 
     def _path(self, index: Any) -> str | None:
-        program = self._program
-        for branch, _, indices in locate(program.root, [index]):
-            if (path := path_in(program.branches[branch], int(indices[0]))) is not None:
+        pipeline = self._pipeline
+        for leaf, _, indices in locate(pipeline.root, [index]):
+            if (path := path_in(pipeline.leaves[leaf], int(indices[0]))) is not None:
                 return str(path)
         return None
 
@@ -158,7 +178,7 @@ class SampleLoader:
     def _fetch(self, indices: list[Any], seed: int) -> Any:
         """Calls the dataset's own `__getitems__`."""
         self._begin(seed)
-        return self._program.dataset.__getitems__(indices)
+        return self._pipeline.dataset.__getitems__(indices)
 
     def _fetch_at_once(self, chunk: Chunk) -> Any:
         self.counters.python += len(chunk)
@@ -182,7 +202,7 @@ class SampleLoader:
 
     def _substitute(self, chunk: Chunk) -> tuple[Any, Any]:
         """Returns an index and its sample, for a batch that has lost all its own."""
-        dataset = self._program.dataset
+        dataset = self._pipeline.dataset
         load = self._fetch_one if has_own_batch_fetch(dataset) else self.sample
         for index, seed in chunk.substitutes(len(dataset) if isinstance(dataset, Sized) else 0):
             if (sample := load(index, seed)) is not SKIPPED:

@@ -170,7 +170,7 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
         plan = plan_dataset(self.dataset, self.options, self.verdicts)
         if self._executor is not None:
             self._executor.close()
-        self._stand_ins.install(plan.program)
+        self._stand_ins.install(plan.pipeline)
         resources = Resources(
             self._counters,
             self._buffers,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stoker.backends.native.threads import Threads
 from stoker.errors import printable
-from stoker.system import resources
+from stoker.system.resources import cpu_share
 from stoker.tools.check.anomalies import MEANINGS
 from stoker.tools.check.dataset import OpenedDataset
 from stoker.tools.check.decoding import Progress, decode_within_budget
@@ -122,7 +122,7 @@ def _make_thumbnails(
 ) -> dict[int, str]:
     """A data URL for each sample. It holds nothing if the file has gone since it was checked."""
     urls = {}
-    with closing(Threads(resources.cpu_share())) as threads:
+    with closing(Threads(cpu_share())) as threads:
         futures = {i: threads.submit(_make_thumbnail, data, i, threads) for i in set(indices)}
         with progress("thumbnails", len(futures)) as advance:
             for index, future in futures.items():

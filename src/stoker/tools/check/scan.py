@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._core import Hint, Status
-from stoker.backends.native.job import Group
+from stoker.backends.buffers import BufferPool
+from stoker.backends.native.pending import PendingRows
+from stoker.backends.native.sources import IndexedSource
 from stoker.backends.native.threads import BYTES_A_DECODED_PIXEL, Threads
-from stoker.datasets.channel_stats import drafted
+from stoker.datasets.channel_stats import MomentsJob, render_moments
 from stoker.frontend.datasets import lower
 from stoker.io.sources.readers import CarefulReader, File, Reader
 from stoker.tools.check.anomalies import (
@@ -24,7 +26,7 @@ from stoker.tools.check.anomalies import (
 from stoker.tools.check.dataset import OpenedDataset
 from stoker.tools.check.decoding import Advance, describe_failure
 
-Moments = NDArray[np.uint64]
+ChannelMoments = NDArray[np.uint64]
 
 # For each level, what one pixel adds to a channel's count, sum and sum of squares.
 _POWERS = np.arange(256, dtype=np.uint64)[:, None] ** np.arange(3, dtype=np.uint64)
@@ -50,114 +52,112 @@ class FileScan:
         return np.logical_not(self.failures)
 
 
-def scan_files(subject: OpenedDataset, threads: Threads, advance: Advance) -> FileScan:
-    census = FileScan(len(subject))
-    flying: deque[_Round] = deque()
-    for group, _ in drafted(lower(subject.dataset), len(subject), threads):
-        flying.append(_Round(subject, group, threads))
-        if len(flying) > 1:
-            flying.popleft().land(census, advance)
-    flying.popleft().land(census, advance)
-    readable = census.readable
-    census.odd[readable] |= size_anomalies(census.sizes[readable])
-    if 2 * np.count_nonzero(census.odd & Anomaly.GREYSCALE.value) >= readable.sum():
-        census.odd &= (~Anomaly.GREYSCALE).value
-    return census
+def scan_files(data: OpenedDataset, threads: Threads, advance: Advance) -> FileScan:
+    scan, buffers = FileScan(len(data)), BufferPool()
+    started: deque[_ScannedFiles] = deque()
+    for moments in render_moments(lower(data.dataset), len(data), threads):
+        started.append(_ScannedFiles(data, moments, buffers))
+        if len(started) > 1:
+            started.popleft().collect(scan, advance)
+    started.popleft().collect(scan, advance)
+    readable = scan.readable
+    scan.odd[readable] |= size_anomalies(scan.sizes[readable])
+    if 2 * np.count_nonzero(scan.odd & Anomaly.GREYSCALE.value) >= readable.sum():
+        scan.odd &= (~Anomaly.GREYSCALE).value
+    return scan
 
 
 @dataclass(frozen=True)
 class _Decoded:
     encoding: Encoding
     size: tuple[int, int]
-    moments: Moments
+    moments: ChannelMoments
 
 
-class _Round:
-    """A group of files in the hands of the core, and of Pillow for those that it does not take."""
+class _ScannedFiles:
+    """Some files that the core is decoding. Pillow gets those that it does not take."""
 
-    def __init__(self, subject: OpenedDataset, group: Group, threads: Threads) -> None:
-        self._subject, self._group, self._threads = subject, group, threads
-        self._indices: list[int] = np.asarray(group.chunk.indices).tolist()
-        self._is_plain = group.statuses() == Status.READY
-        self._buffer = np.zeros(group.offsets[-1], np.uint8)
-        self._ticket = threads.pool.render(group.job, 0, len(self._indices), self._buffer, 0)
-        self._by_pillow = self._ask_pillow(~self._is_plain)
+    def __init__(self, data: OpenedDataset, moments: MomentsJob, buffers: BufferPool) -> None:
+        self._data, self._indices, self._job = data, moments.indices, moments.job
+        self._source, rows = moments.job.source, range(len(moments.indices))
+        self._is_native = self._source.statuses() == Status.READY
+        self._work = PendingRows(moments.job, rows, buffers.allocate, falls_back=False)
+        self._by_pillow = self._ask_pillow(~self._is_native)
 
-    def land(self, census: FileScan, advance: Advance) -> None:
-        self._threads.wait(self._ticket)
-        group, part = self._group, slice(self._indices[0], self._indices[-1] + 1)
-        is_done = group.statuses() == Status.DONE
-        self._by_pillow |= self._ask_pillow(self._is_plain & ~is_done)
-        sizes, odd = census.sizes[part], census.odd[part]
+    def collect(self, scan: FileScan, advance: Advance) -> None:
+        self._work.wait()
+        source, part = self._source, slice(self._indices.start, self._indices.stop)
+        is_done = source.statuses() == Status.DONE
+        self._by_pillow |= self._ask_pillow(self._is_native & ~is_done)
+        sizes, odd = scan.sizes[part], scan.odd[part]
         moments = np.zeros((len(sizes), 3, 3), np.uint64)
-        places = group.begins[is_done, None] // moments.itemsize + np.arange(moments[0].size)
-        moments[is_done] = self._buffer.view(np.uint64)[places].reshape(-1, 3, 3)
-        sizes[is_done] = group.job.sizes[is_done]
+        places = self._job.begins[is_done, None] // moments.itemsize + np.arange(moments[0].size)
+        moments[is_done] = self._work.written().view(np.uint64)[places].reshape(-1, 3, 3)
+        sizes[is_done] = source.core.sizes[is_done]
         for row in np.flatnonzero(is_done).tolist():
-            odd[row] = self._count(census, row, self._native_encoding(row))
-            if group.turned.get(row, 0) > 4:
+            odd[row] = self._count(scan, row, self._native_encoding(row))
+            if source.headers.orientations.get(row, 0) > 4:
                 sizes[row] = sizes[row, ::-1]
         advance(int(is_done.sum()))
         for row, future in self._by_pillow.items():
             if isinstance(result := future.result(), str):
-                failure = census.reasons.setdefault(result, len(census.reasons))
-                census.failures[self._indices[row]] = failure
+                failure = scan.reasons.setdefault(result, len(scan.reasons))
+                scan.failures[self._indices[row]] = failure
             else:
                 sizes[row], moments[row] = result.size, result.moments
                 # The core hands a plain JPEG back only when its data is not as it should be.
-                is_damaged = self._is_plain[row] and group.statuses()[row] == Status.FOREIGN
-                odd[row] = self._count(census, row, result.encoding) | Anomaly.DAMAGED * is_damaged
+                is_damaged = self._is_native[row] and source.statuses()[row] == Status.FOREIGN
+                odd[row] = self._count(scan, row, result.encoding) | Anomaly.DAMAGED * is_damaged
             advance(1)
         odd[_are_blank(moments)] |= Anomaly.BLANK.value
-        census.keys[part] = _keys(sizes, moments)
+        scan.keys[part] = _keys(sizes, moments)
 
     def _ask_pillow(self, chosen: NDArray[np.bool_]) -> dict[int, Future[_Decoded | str]]:
-        return {
-            row: self._threads.submit(_decode, self._group, row, self._threads)
-            for row in np.flatnonzero(chosen).tolist()
-        }
+        source, rows = self._source, np.flatnonzero(chosen).tolist()
+        return {row: source.threads.submit(_decode, source, row) for row in rows}
 
     def _native_encoding(self, row: int) -> Encoding:
-        odd = Anomaly.EXIF_TURNED if row in self._group.turned else Anomaly(0)
-        if int(self._group.job.hints[row]) & Hint.IS_GREY:
+        odd = Anomaly.EXIF_TURNED if row in self._source.headers.orientations else Anomaly(0)
+        if int(self._source.core.hints[row]) & Hint.IS_GREY:
             return Encoding("JPEG", "L", odd | Anomaly.GREYSCALE)
         return Encoding("JPEG", "RGB", odd)
 
-    def _count(self, census: FileScan, row: int, encoding: Encoding) -> int:
+    def _count(self, scan: FileScan, row: int, encoding: Encoding) -> int:
         """Returns what is odd about the encoding."""
-        census.encodings[encoding.name] += 1
-        is_wrong = is_misnamed(self._subject.path(self._indices[row]), encoding.format)
+        scan.encodings[encoding.name] += 1
+        is_wrong = is_misnamed(self._data.path(self._indices[row]), encoding.format)
         return encoding.odd.value | Anomaly.WRONG_EXTENSION * is_wrong
 
 
-def _decode(group: Group, row: int, threads: Threads) -> _Decoded | str:
+def _decode(source: IndexedSource, row: int) -> _Decoded | str:
     """The file as the dataset reads it, or the reason why it cannot."""
-    found = group.file(row)
+    found, headers = source.file(row), source.headers
     assert found is not None
-    with threads.budget.claim(BYTES_A_DECODED_PIXEL * int(group.source_areas[row])):
-        result = _observed(*found)
-    group.job.release(row)
+    pixels = headers.heights.item(row) * headers.widths.item(row)
+    with source.threads.budget.claim(BYTES_A_DECODED_PIXEL * pixels):
+        result = _decode_with_pillow(*found)
+    source.core.release(row)
     return result
 
 
-def _observed(reader: Reader, file: File) -> _Decoded | str:
+def _decode_with_pillow(reader: Reader, file: File) -> _Decoded | str:
     assert isinstance(reader, CarefulReader)
-    observer = EncodingReader(reader.mode, reader.exif, reader.bits)
+    noting = EncodingReader(reader.mode, reader.exif, reader.bits)
     try:
-        image = observer.decode(file, copies=False)
+        image = noting.decode(file, copies=False)
     except Exception as error:
         return describe_failure(error, file)
     moments: Any = np.array(image.histogram(), np.uint64).reshape(3, -1) @ _POWERS
-    return _Decoded(observer.seen[0], (image.height, image.width), moments)
+    return _Decoded(noting.seen[0], (image.height, image.width), moments)
 
 
-def _are_blank(moments: Moments) -> NDArray[np.bool_]:
+def _are_blank(moments: ChannelMoments) -> NDArray[np.bool_]:
     counts, sums, squares = np.moveaxis(moments, 2, 0)
     levels = sums // np.maximum(counts, 1)
     return np.asarray(np.all((counts > 0) & (squares == levels * levels * counts), axis=1))
 
 
-def _keys(sizes: NDArray[np.int32], moments: Moments) -> NDArray[np.uint64]:
+def _keys(sizes: NDArray[np.int32], moments: ChannelMoments) -> NDArray[np.uint64]:
     keys = np.zeros(len(sizes), np.uint64)
     for column in (*sizes.astype(np.uint64).T, *moments.reshape(len(sizes), -1).T):
         keys = (keys + column) * _MIXER

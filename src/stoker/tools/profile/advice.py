@@ -190,7 +190,7 @@ def _overlap_waiting(measured: Measurements, model: TimeModel) -> Iterator[Remed
 
 
 def _with_workers(advice: Advice, count: int, measured: Measurements) -> Advice:
-    dataset, basis = measured.plan.program.dataset, advice.basis
+    dataset, basis = measured.plan.pipeline.dataset, advice.basis
     is_plain = isinstance(dataset, IterableDataset) and not isinstance(dataset, StreamSource)
     if is_plain and measured.plan.workers <= 1:
         basis += (
@@ -256,7 +256,9 @@ def _fix_collate(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
 
 def _move_step(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     """A step that stoker does not know takes all the steps after it to Python."""
-    tail = next((leaf.tail for leaf in measured.plan.routes if leaf and leaf.tail), None)
+    tail = next(
+        (leaf.python_steps for leaf in measured.plan.leaves if leaf and leaf.python_steps), None
+    )
     if tail is None or tail[0].is_thread_safe:
         return
     passed = [step.name for step in takewhile(_may_be_passed, tail[1:])]

@@ -102,7 +102,7 @@ def measure(dry_run: DryRun, waits: Waits | None) -> Measurements:
     plan, destination = dry_run.plan, dry_run.plan.options.destination
     stores, pace = read_only(dry_run.prepare_stores()), None
     code = plan.options.collate_fn, destination and destination.transform
-    with preserve_generators(plan.program.dataset, *code):
+    with preserve_generators(plan.pipeline.dataset, *code):
         steps = _measure_steps(dry_run, stores)
         if _estimate_batch_seconds(plan, steps) <= timing.LIMITS.longest_batch_seconds:
             pace = _measure_pace(dry_run, stores)
@@ -278,10 +278,10 @@ def _raw_pixels(leaf: Any) -> Any:
 
 def _device_step_names(plan: Plan) -> str:
     """The device's steps are fused, so they share one row."""
-    leaf_plan = next(filter(None, plan.routes), None)
+    leaf_plan = next(filter(None, plan.leaves), None)
     if plan.on_device is None or leaf_plan is None:
         return ""
-    return " + ".join(step.name for step in leaf_plan.branch.steps[steps_on_cpu(leaf_plan) :])
+    return " + ".join(step.name for step in leaf_plan.leaf.steps[steps_on_cpu(leaf_plan) :])
 
 
 def _time_on_copy(

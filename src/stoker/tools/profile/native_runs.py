@@ -6,38 +6,25 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.job import Group
-from stoker.backends.native.pieces import Pieces
+from stoker.backends.native.pending import PendingPieces
 from stoker.backends.native.threads import Threads
 from stoker.cache.file import PIXELS, CacheFile, create_in_memory, slots_for
 from stoker.cache.format import CacheLabel
-from stoker.cache.keys import Prefix, key_of
+from stoker.cache.keys import key_of
 from stoker.cache.stores import PixelCache, Stores
 from stoker.frontend.nesting import locate
-from stoker.ir.primitives import Crop
-from stoker.ir.program import ProgramBuilder
-from stoker.ops.base import Op
 from stoker.order.chunks import Chunk
-from stoker.plan import LeafPlan, Plan
+from stoker.plan import LeafPlan, Plan, Prefix
 from stoker.runtime.counters import Counters
+from stoker.runtime.groups import Group
 from stoker.tools.profile.samples import rebatch
 from stoker.tools.profile.timing import processor_times
 
 LeafPlans = Sequence[LeafPlan | None]
 
-_FILES_IN_A_FLIGHT, _ARRAYS_IN_A_FLIGHT = 16, 256
+_FILES_IN_A_BATCH, _ARRAYS_IN_A_BATCH = 16, 256
 # Pages are only taken as they are written.
 _SCRATCH_BYTES = 1 << 30
-
-
-@dataclass(frozen=True)
-class OnePixel(Op):
-    """After it, nearly nothing is left to compute but finding the sample."""
-
-    geometric = True
-
-    def emit(self, program: ProgramBuilder, parameters: None) -> None:
-        program.add(Crop(0, 0, 1, 1))
 
 
 def read_only(stores: Stores) -> Stores:
@@ -63,27 +50,29 @@ class NativeRunner:
 
     def times(self, pipelines: Sequence[LeafPlans], stores: Stores) -> list[float]:
         """For each image."""
-        runs = [partial(self.run, routes, stores) for routes in pipelines]
+        runs = [partial(self.run, leaf_plans, stores) for leaf_plans in pipelines]
         return [seconds / len(self.chunk) for seconds in processor_times(runs)]
 
-    def run(self, routes: LeafPlans, stores: Stores) -> Counters:
-        tally, opened = Counters(), stores.open([r.prefix if r else None for r in routes])
-        has_files = any(route and route.prefix.reader for route in routes)
-        chunk = rebatch(self.chunk, _FILES_IN_A_FLIGHT if has_files else _ARRAYS_IN_A_FLIGHT)
-        located = locate(self.plan.program.root, chunk.indices)
+    def run(self, leaf_plans: LeafPlans, stores: Stores) -> Counters:
+        counters, opened = Counters(), stores.open(leaf_plans)
+        leaves = [leaf for leaf in leaf_plans if leaf]
+        has_files = any(leaf.prefix.reader for leaf in leaves)
+        chunk = rebatch(self.chunk, _FILES_IN_A_BATCH if has_files else _ARRAYS_IN_A_BATCH)
+        located = locate(self.plan.pipeline.root, chunk.indices)
+        is_stacked = not any(leaf.thread_steps for leaf in leaves)
         with closing(Threads(1, self.timeout)) as threads:
-            group = Group(chunk, located, routes, threads, opened, is_for_making=True)
-            group.draft(not group.runs_on_threads, self.plan.options.channels_last)
-            for batch in range(len(group.shapes)):
-                for flight in Pieces(group, batch, self.buffers.allocate, threads):
-                    flight.land(tally)
-        return tally
+            group = Group(chunk, located, leaf_plans, threads, opened)
+            job = group.render(is_stacked, self.plan.options.channels_last)
+            for batch in range(len(job.common_sizes)):
+                for piece in PendingPieces(job, batch, self.buffers.allocate):
+                    counters.count_rendered(piece, piece.rows)
+        return counters
 
-    def stored(self, routes: LeafPlans, prefix: Prefix, channels: int, real: Stores) -> Stores:
-        """A cache of the bench's own in the place of the loader's, filled with its samples."""
+    def stored(self, leaf_plans: LeafPlans, prefix: Prefix, channels: int, real: Stores) -> Stores:
+        """A cache of its own in the place of the loader's, filled with its samples."""
         label = CacheLabel(key_of("profile"), PIXELS, "profile")
         file = create_in_memory(label, slots_for(4 * len(self.chunk)), _SCRATCH_BYTES)
-        branches = tuple(number for number, route in enumerate(routes) if route)
-        stores = replace(real, pixel_caches=(PixelCache(branches, prefix, channels, file),))
-        self.run(routes, stores)
+        leaves = tuple(number for number, leaf_plan in enumerate(leaf_plans) if leaf_plan)
+        stores = replace(real, pixel_caches=(PixelCache(leaves, prefix, channels, file),))
+        self.run(leaf_plans, stores)
         return stores

@@ -13,18 +13,19 @@ from functools import partial
 
 import numpy as np
 
-from stoker.cache.keys import Prefix
 from stoker.cache.sizing import SizeEstimate
 from stoker.cache.stores import Stores
 from stoker.frontend.nesting import locate
 from stoker.frontend.pipeline import Step
 from stoker.io.sources.pixels import FilePixels
+from stoker.ir.primitives import Crop
+from stoker.ops.base import Fixed
 from stoker.order.chunks import Chunk
-from stoker.plan import LeafPlan, Plan, plan_leaf
+from stoker.plan import LeafPlan, Plan, Prefix, plan_leaf
 from stoker.plan.device import steps_on_cpu
 from stoker.tools.profile import timing
 from stoker.tools.profile.costs import Cost, Phase, Resource, scale, total
-from stoker.tools.profile.native_runs import LeafPlans, NativeRunner, OnePixel
+from stoker.tools.profile.native_runs import LeafPlans, NativeRunner
 from stoker.tools.profile.samples import take_rows
 
 _TRIAL_FILES, _TRIAL_ARRAYS, _MOST_FILES = 4, 64, 256
@@ -47,20 +48,24 @@ def measure_native(
 ) -> NativeCosts:
     """A ConcatDataset may have several pipelines. Each counts by its share of the samples."""
     if plan.on_device is not None:
-        plan = replace(plan, routes=tuple(r and _cut(r, steps_on_cpu(r)) for r in plan.routes))
+        plan = replace(plan, leaves=tuple(r and _cut(r, steps_on_cpu(r)) for r in plan.leaves))
     pipelines: dict[object, list[tuple[int, list[int]]]] = {}
-    for branch, rows, _ in locate(plan.program.root, spread.indices):
-        if route := plan.routes[branch]:
-            key = route.prefix, route.ops, tuple(step.name for step in _own_steps(route))
-            pipelines.setdefault(key, []).append((branch, rows.tolist()))
+    for leaf, rows, _ in locate(plan.pipeline.root, spread.indices):
+        if leaf_plan := plan.leaves[leaf]:
+            key = (
+                leaf_plan.prefix,
+                leaf_plan.ops,
+                tuple(step.name for step in _own_steps(leaf_plan)),
+            )
+            pipelines.setdefault(key, []).append((leaf, rows.tolist()))
     by_size = sorted(pipelines.values(), key=_count, reverse=True)
     timed, result = by_size[:_MOST_PIPELINES], NativeCosts()
     for members in timed:
-        branches = {branch for branch, _ in members}
-        routes = [route if n in branches else None for n, route in enumerate(plan.routes)]
+        leaves = {leaf for leaf, _ in members}
+        leaf_plans = [leaf_plan if n in leaves else None for n, leaf_plan in enumerate(plan.leaves)]
         chunk = take_rows(spread, sorted(row for _, rows in members for row in rows))
-        estimate = next((each for each in estimates if branches & set(each.branches)), None)
-        one = _PipelineTimer(NativeRunner(plan, chunk, timeout), routes, stores).measure(
+        estimate = next((each for each in estimates if leaves & set(each.leaves)), None)
+        one = _PipelineTimer(NativeRunner(plan, chunk, timeout), leaf_plans, stores).measure(
             estimate, len(timed)
         )
         share = _count(members) / sum(map(_count, timed))
@@ -76,55 +81,57 @@ def _count(members: list[tuple[int, list[int]]]) -> int:
     return sum(len(rows) for _, rows in members)
 
 
-def _own_steps(route: LeafPlan) -> Sequence[Step]:
+def _own_steps(leaf_plan: LeafPlan) -> Sequence[Step]:
     """The steps that do not run in Python."""
-    return route.branch.steps[: len(route.branch.steps) - len(route.tail)]
+    return leaf_plan.leaf.steps[: len(leaf_plan.leaf.steps) - len(leaf_plan.python_steps)]
 
 
 class _PipelineTimer:
     """Times the leaf datasets that share one native pipeline."""
 
-    def __init__(self, bench: NativeRunner, routes: LeafPlans, stores: Stores) -> None:
-        self._bench = bench
-        self._routes = routes
-        self._route = next(filter(None, routes))
+    def __init__(self, runner: NativeRunner, leaf_plans: LeafPlans, stores: Stores) -> None:
+        self._runner = runner
+        self._leaf_plans = leaf_plans
+        self._leaf_plan = next(filter(None, leaf_plans))
         self._stores = stores
-        self._has_files = isinstance(self._route.pixels, FilePixels)
+        self._has_files = isinstance(self._leaf_plan.pixels, FilePixels)
 
     def measure(self, estimate: SizeEstimate | None, pipeline_count: int) -> NativeCosts:
         self._limit_samples(timing.LIMITS.native_run_seconds / pipeline_count)
-        bench = self._bench
+        runner = self._runner
         missed = cached = self._time_from_source()
         hits = 0.0
         if estimate is not None:
-            stored = bench.stored(self._routes, estimate.prefix, estimate.channels, self._stores)
+            stored = runner.stored(
+                self._leaf_plans, estimate.prefix, estimate.channels, self._stores
+            )
             lookup, steps = self._time_steps(stored, estimate.prefix)
             cached = [Cost(Phase.LOOKUP, "cache", Resource.NATIVE, lookup), *steps]
             if self._stores.pixel_caches:
-                hits = bench.run(self._routes, self._stores).recalled / len(bench.chunk)
+                hits = runner.run(self._leaf_plans, self._stores).cache_hits / len(runner.chunk)
         now = scale(missed, 1 - hits) * (hits < 1) + scale(cached, hits) * (hits > 0)
-        return NativeCosts(now, cached, hits, len(bench.chunk))
+        return NativeCosts(now, cached, hits, len(runner.chunk))
 
     def _limit_samples(self, seconds: float) -> None:
         """Keeps as many samples as one run can make in that time."""
-        bench, whole = self._bench, self._bench.chunk
+        runner, whole = self._runner, self._runner.chunk
         size = min(len(whole), _TRIAL_FILES if self._has_files else _TRIAL_ARRAYS)
         # The trial takes the last samples, so that the others' files are still unread.
-        trial = replace(bench, chunk=whole.part(len(whole) - size, len(whole)))
-        count = int(seconds / max(trial.times([self._routes], Stores())[0], 1e-7))
+        trial = replace(runner, chunk=whole.part(len(whole) - size, len(whole)))
+        count = int(seconds / max(trial.times([self._leaf_plans], Stores())[0], 1e-7))
         most = min(len(whole), _MOST_FILES) if self._has_files else len(whole)
-        bench.chunk = whole.part(0, min(max(count, size), most))
+        runner.chunk = whole.part(0, min(max(count, size), most))
 
     def _time_reading(self) -> tuple[Cost, float]:
         """The row for reading a file, and the processor time to read it a second time.
 
         Slow storage leaves the bench with fewer samples.
         """
-        bench = self._bench
+        runner = self._runner
         files = {
-            row: partial(route.pixels.read, index)
-            for branch, rows, indices in locate(bench.plan.program.root, bench.chunk.indices)
-            if (route := self._routes[branch]) and isinstance(route.pixels, FilePixels)
+            row: partial(leaf_plan.pixels.read, index)
+            for leaf, rows, indices in locate(runner.plan.pipeline.root, runner.chunk.indices)
+            if (leaf_plan := self._leaf_plans[leaf]) and isinstance(leaf_plan.pixels, FilePixels)
             for row, index in zip(rows.tolist(), indices.tolist(), strict=True)
         }
         deadline = time.perf_counter() + timing.LIMITS.read_seconds
@@ -132,13 +139,13 @@ class _PipelineTimer:
         while count < len(files) and (not count or time.perf_counter() < deadline):
             _read(files[count])
             count += 1
-        resource = Resource.FETCH if self._route.pixels.is_remote else Resource.NATIVE
+        resource = Resource.FETCH if self._leaf_plan.pixels.is_remote else Resource.NATIVE
         first = Cost(Phase.READ, "read", resource, *stopwatch.lap())
         started = timing.CLOCK.process()
         for row in range(count):
             _read(files[row])
         again = timing.CLOCK.process() - started
-        bench.chunk = bench.chunk.part(0, count)
+        runner.chunk = runner.chunk.part(0, count)
         factor = self._share_not_downloaded() / count
         return first.scaled(factor), again * factor
 
@@ -147,36 +154,38 @@ class _PipelineTimer:
             lookup, steps = self._time_steps(Stores(), None)
             return [Cost(Phase.LOOKUP, "read", Resource.NATIVE, lookup), *steps]
         reading, rereading = self._time_reading()
-        bench, decoded = self._bench, replace(self._route.prefix, ops=())
-        stored = bench.stored(self._routes, decoded, FilePixels.channels, self._stores)
+        runner, decoded = self._runner, replace(self._leaf_plan.prefix, ops=())
+        stored = runner.stored(self._leaf_plans, decoded, FilePixels.channels, self._stores)
         _, steps = self._time_steps(stored, decoded)
-        (whole,) = bench.times([self._routes], replace(self._stores, pixel_caches=()))
+        (whole,) = runner.times([self._leaf_plans], replace(self._stores, pixel_caches=()))
         decoding = max(whole - total(steps) - rereading, 0)
         return [reading, Cost(Phase.DECODE, "decode", Resource.NATIVE, decoding), *steps]
 
     def _share_not_downloaded(self) -> float:
         """The other remote files have a copy in the cache folder."""
-        kept = [own for own in self._stores.downloads if any(self._routes[n] for n in own.branches)]
+        kept = [
+            own for own in self._stores.downloads if any(self._leaf_plans[n] for n in own.leaves)
+        ]
         return max(1 - kept[0].file.records / kept[0].count, 0) if kept else 1
 
     def _time_steps(self, stores: Stores, stored: Prefix | None) -> tuple[float, list[Cost]]:
         """The time to find a sample, and that of each step after the stored ones."""
-        steps = _own_steps(self._route)
+        steps = _own_steps(self._leaf_plan)
         cuts = [self._cut(count) for count in range(len(steps) + 1)]
-        firsts = [next(filter(None, routes)) for routes in cuts]
+        firsts = [next(filter(None, leaf_plans)) for leaf_plans in cuts]
         first = next(n for n, r in enumerate(firsts) if not stored or stored.leads_to(r.prefix))
         if first == len(steps):
-            return self._bench.times([cuts[first]], stores)[0], []
-        finding = [route and _with_one_pixel(route) for route in cuts[first]]
-        base, *times = self._bench.times([finding, *cuts[first + 1 :]], stores)
+            return self._runner.times([cuts[first]], stores)[0], []
+        finding = [leaf_plan and _with_one_pixel(leaf_plan) for leaf_plan in cuts[first]]
+        base, *times = self._runner.times([finding, *cuts[first + 1 :]], stores)
         names = [(n, step.name) for n, step in enumerate(steps)][first:]
-        lowered = enumerate(self._route.branch.lowered)
+        lowered = enumerate(self._leaf_plan.leaf.lowered)
         crops = [n for n, (ops, _) in lowered if any(not op.keeps_size for op in ops)]
         base = min(base, *times)
         return base, list(split_fused_times(names, times, base, max(crops, default=0)))
 
     def _cut(self, count: int) -> LeafPlans:
-        return [route and _cut(route, count) for route in self._routes]
+        return [leaf_plan and _cut(leaf_plan, count) for leaf_plan in self._leaf_plans]
 
 
 def _read(read: Callable[[], bytes]) -> None:
@@ -185,16 +194,17 @@ def _read(read: Callable[[], bytes]) -> None:
         read()
 
 
-def _cut(route: LeafPlan, count: int) -> LeafPlan:
+def _cut(leaf_plan: LeafPlan, count: int) -> LeafPlan:
     """The plan for only the first `count` steps."""
-    short = plan_leaf(route.branch, count)
+    short = plan_leaf(leaf_plan.leaf, count)
     assert short is not None
     # A cache serves only routes that end in the same kind of image.
-    return replace(short, form=replace(short.form, kind=route.form.kind))
+    return replace(short, spec=replace(short.spec, kind=leaf_plan.spec.kind))
 
 
-def _with_one_pixel(route: LeafPlan) -> LeafPlan:
-    return replace(route, ops=(*route.ops, OnePixel()))
+def _with_one_pixel(leaf_plan: LeafPlan) -> LeafPlan:
+    """After it, nearly nothing is left to compute but finding the sample."""
+    return replace(leaf_plan, ops=(*leaf_plan.ops, Fixed(Crop(0, 0, 1, 1))))
 
 
 def split_fused_times(

@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import default_convert
 
 from stoker.backends.buffers import BufferPool
-from stoker.backends.native.pending import Flight
+from stoker.backends.native.pending import PendingRows
 from stoker.collate import collate, collate_into, is_default
 from stoker.frontend.held import held_transforms
 from stoker.frontend.nesting import locate
@@ -87,7 +87,7 @@ def measure_python(dry_run: DryRun, job: PythonJob) -> PythonCosts:
     """With workers, the dataset may rely on `worker_init_fn`, or on never being read here."""
     if dry_run.plan.workers:
         return PythonCosts(*dry_run.call_in_worker(partial(_measure_in_worker, job), job.seed))
-    return _PythonTimer(dry_run.plan.program.dataset, job).measure(in_worker=False)
+    return _PythonTimer(dry_run.plan.pipeline.dataset, job).measure(in_worker=False)
 
 
 def _measure_in_worker(job: PythonJob, dataset: Any) -> tuple[Any, ...]:
@@ -121,7 +121,7 @@ class _PythonTimer:
             if not count:
                 return PythonCosts()
             suits_images = set(self._suit_images) == {True}
-            if in_worker and held_transforms(self._plan.program):
+            if in_worker and held_transforms(self._plan.pipeline):
                 costs += self._time_stand_ins(costs, count)
             is_one = self._fetches_batches or not job.options.batched
             samples = loaded[0] if is_one else list(islice(cycle(loaded), job.batch_size))
@@ -131,7 +131,7 @@ class _PythonTimer:
     def _time_stand_ins(self, costs: list[Cost], count: int) -> list[Cost]:
         """The row for what a worker saves by replacing known transforms with stand-ins."""
         counters = Counters()
-        StandIns(counters).install(self._plan.program)
+        StandIns(counters).install(self._plan.pipeline)
         _, fused, _ = self._trace(2 * timing.LIMITS.python_seconds, count)
         before, after = (
             total(c for c in rows if c.phase > Phase.DECODE) for rows in (costs, fused)
@@ -177,8 +177,8 @@ class _PythonTimer:
                 samples = samples if is_batched else [samples]
                 is_single = len(chunk) == 1 and not self._fetches_batches
                 if is_single and len(self._suit_images) < _INSPECTED_SAMPLES:
-                    program, files = self._plan.program, len(self._classifier.opened)
-                    self._suit_images.append(_suits_images(program, chunk, samples[0], files))
+                    pipeline, files = self._plan.pipeline, len(self._classifier.opened)
+                    self._suit_images.append(_suits_images(pipeline, chunk, samples[0], files))
                 yield samples, len(chunk)
 
     def _load_items(self) -> Iterator[tuple[Any, int]]:
@@ -211,11 +211,13 @@ def _make_classifier(plan: Plan) -> CallClassifier:
             SampleLoader.sample.__code__: _GETITEM,
             SampleLoader._fetch.__code__: _GETITEMS,
             SampleLoader.finish.__code__: _HAND_OVER,
-            Flight.image.__code__: _HAND_OVER,
+            PendingRows.image.__code__: _HAND_OVER,
         }
     )
-    for leaf, leaf_plan in zip(plan.program.branches, plan.routes, strict=True):
-        classifier.add_steps(step.transform for step in (leaf_plan.tail if leaf_plan else ()))
+    for leaf, leaf_plan in zip(plan.pipeline.leaves, plan.leaves, strict=True):
+        classifier.add_steps(
+            step.transform for step in (leaf_plan.python_steps if leaf_plan else ())
+        )
         for layer in layers_of(leaf.dataset):
             for name, value in attributes_of(layer).items():
                 if name == "target_transform" and callable(value):
@@ -226,12 +228,12 @@ def _make_classifier(plan: Plan) -> CallClassifier:
     return classifier
 
 
-def _suits_images(program: Pipeline, chunk: Chunk, sample: Any, files_opened: int) -> bool:
+def _suits_images(pipeline: Pipeline, chunk: Chunk, sample: Any, files_opened: int) -> bool:
     """Whether unknown code made it of one file or one row of an array, as an image and a target."""
-    located = locate(program.root, chunk.indices)
+    located = locate(pipeline.root, chunk.indices)
     if not located:
         return False
-    leaf = program.branches[located[0][0]]
+    leaf = pipeline.leaves[located[0][0]]
     dataset = leaf.dataset
     if leaf.source is not None or type(dataset).__getitem__ is BaseImages.__getitem__:
         return False

@@ -55,7 +55,7 @@ def loader_sheet(loader: Any, dry: DryRun, index: Any, epochs: int | None) -> Sh
             return batch_sheet(batch, legend, loader.batch_size)
         # Making the plan may take a seed from torch's generator, which the epochs must not see.
         with RngSnapshot():
-            dataset = dry.plan.program.dataset
+            dataset = dry.plan.pipeline.dataset
         load = _load_first_samples if isinstance(dataset, IterableDataset) else _load_one_sample
         subject, samples = load(dry, islice(dry.passes(), epochs or _DEFAULT_EPOCHS), index)
     sheet = _epochs_sheet(subject, samples, legend)
@@ -102,7 +102,7 @@ def _load_one_sample(
     dry: DryRun, passes: Iterator[Pass], index: Any
 ) -> tuple[str, _SamplesByEpoch]:
     """Loads one index as each epoch gives it. Also returns a title for the samples."""
-    first_pass, dataset = next(passes), dry.plan.program.dataset
+    first_pass, dataset = next(passes), dry.plan.pipeline.dataset
     length = len(dataset) if isinstance(dataset, Sized) else 0
     if hasattr(index, "__index__"):
         index = index.__index__()
@@ -152,7 +152,7 @@ def _load_rows(dry: DryRun, pass_: Pass, rows: list[_BatchRow]) -> list[ShownSam
     options = dry.plan.options
     has_own_collate = options.batched and not is_default(options.collate_fn)
     has_transform = options.destination is not None and options.destination.transform is not None
-    may_mix = has_own_collate or has_transform or has_own_batch_fetch(dry.plan.program.dataset)
+    may_mix = has_own_collate or has_transform or has_own_batch_fetch(dry.plan.pipeline.dataset)
     if not may_mix:
         rows = [_BatchRow(batch.part(row, row + 1), 0) for batch, row in rows]
 

@@ -61,7 +61,7 @@ def decode_file(file: Any) -> Image.Image:
 
 def _native_pixels(dataset: Any) -> Pixels | None:
     """The files or arrays of a dataset that stoker knows, which need no read to be found."""
-    branch = lower(dataset).branches[0]
+    branch = lower(dataset).leaves[0]
     return branch.source.pixels if branch.source and branch.dataset is dataset else None
 
 
