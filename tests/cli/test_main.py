@@ -60,7 +60,7 @@ def test_ctrl_c_stops_a_check_and_leaves_no_page(tmp_path, monkeypatch):
         put(tmp_path, f"data/{number}.png", Image.new("L", (1, 1)))
     decoded, over = [], threading.Event()
 
-    def decode(group, index, threads):
+    def decode(source, index):
         decoded.append(index)
         if index == 0:
             press()

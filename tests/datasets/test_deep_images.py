@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from torchvision import transforms as T
 
 from stoker import DataLoader, Images
-from stoker.cache import keys
+from stoker.cache import allocator, keys
 from stoker.io.sources import readers
 from tests.commands import as_json, put, refused
 from tests.servers import WebServer
@@ -265,8 +265,11 @@ def test_a_cache_that_holds_a_tiff_at_the_old_scale_is_not_used(tmp_path, monkey
     settle()
     with monkeypatch.context() as patch:
         released = {"CarefulReader": {"mode": "RGB", "exif": True}}
-        describe = keys.Prefix.description
-        patch.setattr(keys.Prefix, "description", lambda own: describe(own) | {"reader": released})
+        patch.setattr(
+            allocator,
+            "describe_prefix",
+            lambda own: keys.describe_prefix(own) | {"reader": released},
+        )
         assert [hits(DataLoader(dataset, cache_dir=tmp_path)) for _ in "12"] == [0, 1]
     assert hits(DataLoader(dataset, cache_dir=tmp_path)) == 0
 

@@ -5,7 +5,7 @@ import torch
 from torchvision import transforms as T
 
 from stoker import DataLoader, Images
-from tests.runtime.device.conftest import lane  # noqa: F401
+from tests.runtime.device.conftest import device_stream  # noqa: F401
 from tests.support import assert_native, assert_obeys_rule, assert_same, noise
 
 
@@ -34,7 +34,7 @@ def test_samples_without_a_transform_do_not_depend_on_it(dtype, photo_root):
         assert_obeys_rule(DataLoader(dataset))
 
 
-@pytest.mark.usefixtures("lane")
+@pytest.mark.usefixtures("device_stream")
 @pytest.mark.parametrize(
     "options",
     [{}, {"collate_fn": list}, {"memory_format": torch.channels_last}, {"device": "meta"}],

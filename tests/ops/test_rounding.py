@@ -22,7 +22,7 @@ from tests import support
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
 from tests.runtime.device import recipes
-from tests.runtime.device.conftest import lane  # noqa: F401
+from tests.runtime.device.conftest import device_stream  # noqa: F401
 
 NOWHERE = frozenset()
 BILINEAR, BICUBIC = T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC
@@ -207,7 +207,7 @@ def test_batched_blends_follow_a_fused_pillow(install, kind, function):
     assert not torch.equal(pillow.adjust(images, kind, amounts), expected)
 
 
-@pytest.mark.usefixtures("lane")
+@pytest.mark.usefixtures("device_stream")
 def test_a_device_follows_a_fused_pillow(install):
     install(EVERYWHERE)
     steps = [STEPS["jitter"](T), STEPS["sharpness"](T), recipes.NORMALIZE]

@@ -120,10 +120,12 @@ def test_half_of_a_low_limit_is_left_to_the_process(many, monkeypatch, room):
     loader, used = stoker.DataLoader(dataset, 8, cache=False, threads=2), []
     loader.explain()
     limit = 2 * descriptors() + 100
+    # Earlier tests may have left some open in the upper half, which is not the loader's doing.
+    in_upper_half = sum(int(name) >= limit // 2 for name in os.listdir("/proc/self/fd"))
     with limit_of(limit):
         counts = opens_in(many, lambda: [used.append(descriptors()) for _ in loader])
     assert counts == dict.fromkeys(os.listdir(many), 1)
-    assert max(used) <= limit // 2 + 4
+    assert max(used) - in_upper_half <= limit // 2 + 4
 
 
 def test_files_that_cannot_be_held_are_opened_again(mixed, monkeypatch):

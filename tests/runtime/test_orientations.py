@@ -9,7 +9,7 @@ from stoker.cache.keys import describe_prefix
 from tests.internals import counters_of, plan_of
 from tests.io.conftest import web  # noqa: F401
 from tests.pipelines import turned_photo
-from tests.runtime.device.conftest import lane  # noqa: F401
+from tests.runtime.device.conftest import device_stream  # noqa: F401
 from tests.support import assert_native, assert_obeys_rule, settle
 from tests.tars import write_tar
 
@@ -67,7 +67,7 @@ def test_a_python_step_gets_the_real_tensors_strides(tmp_path):
     assert assert_obeys_rule(loader).core == len(PHOTOS)
 
 
-@pytest.mark.usefixtures("lane")
+@pytest.mark.usefixtures("device_stream")
 def test_they_are_exact_on_a_device(tmp_path):
     steps = [*STEPS["blur first"], v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, True)]
     dataset = Images(written(tmp_path), transform=v2.Compose(steps))

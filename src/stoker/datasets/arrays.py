@@ -27,8 +27,8 @@ def make_pixels(
     if isinstance(images, str | bytes | os.PathLike):
         raise TypeError(
             "Images takes a list of paths or an array, but got the one path "
-            f"{strip_secrets(decode_location(images))!r}. Use Images.from_folder, Images.from_table or "
-            "Images.from_tar, or put the path in a list."
+            f"{strip_secrets(decode_location(images))!r}. Use Images.from_folder, "
+            "Images.from_table or Images.from_tar, or put the path in a list."
         )
     if not isinstance(images, PackedStrings):
         if (array := _as_array(images)) is not None:

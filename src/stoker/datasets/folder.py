@@ -69,8 +69,8 @@ def list_folder(root: StrPath, classes: Sequence[Any] | None) -> Listing:
     filled = [(path, images) for path, images in tree if images]
     if not filled:
         raise FileNotFoundError(
-            f"there are no images in {format_location(root)}. {''.join(remarks)}Pass the folder that holds "
-            "the images, or one folder for each class. For tars, use Images.from_tar."
+            f"there are no images in {format_location(root)}. {''.join(remarks)}Pass the folder "
+            "that holds the images, or one folder for each class. For tars, use Images.from_tar."
         )
     layout = find_layout(
         [path for path, _ in filled], names, format_location(root), is_packed=False

@@ -62,7 +62,7 @@ def test_a_wrong_gather_moves_only_the_dataset_back(device_stream, monkeypatch):
 def test_torchs_operations_stand_in_for_a_broken_kernel(device_stream, monkeypatch, gather):
     broken = SimpleNamespace(gather=gather)
     monkeypatch.setitem(sys.modules, "stoker.backends.torch.triton_gather", broken)
-    monkeypatch.setattr(backends.torch, "kernel", broken, raising=False)
+    monkeypatch.setattr(backends.torch, "triton_gather", broken, raising=False)
     device_stream.uses_kernel = True
     loader = loader_of(support.cifar(CIFAR))
     with pytest.warns(StokerWarning, match="Triton kernel .* torch's operations run") as caught:

@@ -53,7 +53,7 @@ def launches(device_stream, monkeypatch):
     kernel, shapes = fresh_kernel(), []
     gather = kernel.gather
     kernel.gather = lambda *arguments: shapes.append(arguments[-1].shape) or gather(*arguments)
-    monkeypatch.setattr(backends.torch, "kernel", kernel, raising=False)
+    monkeypatch.setattr(backends.torch, "triton_gather", kernel, raising=False)
     # The interpreter is slow.
     monkeypatch.setattr(check, "_MOST_IMAGES", 1)
     device_stream.uses_kernel = True

@@ -175,7 +175,7 @@ def test_moving_a_step_makes_those_it_passes_native(photo_root):
     advice = advise(made_up(loader, python(Phase.STEP, "RandomResizedCrop(8x8)", 5), DECODE))
     assert advice.change == "move Lambda(<lambda>) after RandomResizedCrop(8x8)"
     steps.insert(1, steps.pop(0))
-    assert [step.name for step in made_up(loader).plan.leaves[0].tail] == [
+    assert [step.name for step in made_up(loader).plan.leaves[0].python_steps] == [
         "Lambda(<lambda>)",
         "ToTensor",
     ]

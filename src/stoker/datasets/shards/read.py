@@ -132,8 +132,8 @@ def _expand_wildcards(name: str) -> list[str]:
         found = glob.glob(path, recursive=True)
     if not found:
         raise FileNotFoundError(
-            f"there are no tars at {format_location(name)}. Check the pattern, or use Images.from_folder "
-            "for images that are not packed."
+            f"there are no tars at {format_location(name)}. Check the pattern, or use "
+            "Images.from_folder for images that are not packed."
         )
     return sorted(found)
 
