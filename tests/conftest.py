@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -54,6 +55,13 @@ def pytest_collection_finish():
     """What is imported stays, so collections and forks need not visit it again and again."""
     gc.freeze()
     gc.enable()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where pytest would give one for each place."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    for reason, count in Counter(report.longrepr[2] for report in skipped).most_common():
+        terminalreporter.write_line(f"{count:4} {reason}")
 
 
 @pytest.fixture(params=["avx2", "portable"])

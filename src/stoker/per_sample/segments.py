@@ -25,7 +25,7 @@ from stoker.ops.choice import Branching
 from stoker.per_sample.stack import Stack, plain
 from stoker.rng.draws import BatchDraws, Ints, Mask
 from stoker.rng.streams import RngStreams
-from stoker.runtime import selfcheck
+from stoker.runtime.selfcheck import compare
 
 _CHECKED_IMAGES = 4
 # What the self-check has found, once for each process.
@@ -88,25 +88,25 @@ class Segment:
         return _is_verified[key]
 
     def _compare(self, like: Stack) -> bool | None:
-        shape = _CHECKED_IMAGES, *like.images.shape[1:]
-        noise = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-        images = (noise if like.spec.is_float else noise * 128).to(like.images.dtype)
-        stack = Stack.of(images, like.kind, selfcheck.SEEDS[:_CHECKED_IMAGES])
+        levels = torch.from_numpy(compare.make_images(_CHECKED_IMAGES, like.images.shape[1:]))
+        # Half of each level fits any integer dtype.
+        images = (levels / 255 if like.spec.is_float else levels // 2).to(like.images.dtype)
+        stack = Stack.of(images, like.kind, compare.SEEDS[:_CHECKED_IMAGES])
 
         def run_real_steps(row: int) -> Tensor:
             (image,) = stack.samples(np.array([row]))
-            return _comparable(selfcheck.run_steps(self.steps, image))
+            return _comparable(compare.run_steps(self.steps, image))
 
         exact = replace(self, backend=Backend.EXACT) if self.backend is Backend.DEVICE else self
         # The real steps go first, since a back end need not take the arguments that they reject.
-        if (real := selfcheck.real_outcomes(run_real_steps, stack.rows.tolist())) is None:
+        if (real := compare.real_outcomes(run_real_steps, stack.rows.tolist())) is None:
             return None
         if (made := exact.run(stack, True, BufferPool().allocate)) is None:
             return True
         for row in np.flatnonzero(~made.refused).tolist():
             (height, width), streams = made.sizes[row], made.streams
             image = _comparable(made.images[row, :, :height, :width])
-            if real[row] != selfcheck.Outcome.of(
+            if real[row] != compare.Outcome.of(
                 image, streams.torch_generator(row), streams.python(row)
             ):
                 return False

@@ -14,7 +14,7 @@ from stoker.frontend.owned_generators import OwnedGenerators, find_generator_pat
 from stoker.order.ordering import Warn
 from stoker.plan import ExecutorKind, Machine, Plan, PlanOptions, make_plan
 from stoker.runtime.device.manager import DeviceManager
-from stoker.runtime.selfcheck import check
+from stoker.runtime.selfcheck.leaves import check_leaves
 
 
 def plan_dataset(
@@ -22,7 +22,7 @@ def plan_dataset(
 ) -> Plan:
     """Plans for the dataset as it is now. The self-check adds its new results to `verdicts`."""
     pipeline = lower(dataset)
-    for complaint in check(pipeline, verdicts, options.threads):
+    for complaint in check_leaves(pipeline, verdicts, options.threads):
         if warn is not None:
             warn(complaint)
     stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])

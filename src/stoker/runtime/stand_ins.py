@@ -23,9 +23,9 @@ from stoker.frontend.torchvision.steps import flatten
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.frontend.unpatched import ORIGINAL_CLASS, has_hooks, original_type
 from stoker.rng.generators import RngSnapshot, reseed
-from stoker.runtime import selfcheck
 from stoker.runtime.counters import Counters
 from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
+from stoker.runtime.selfcheck import compare
 
 _CHECKED_CALLS = 2
 _MOST_KEPT = 256
@@ -131,11 +131,11 @@ class StandIns:
     ) -> bool | None:
         """Runs the self-check on a real image. Returns None if the real steps fail on it."""
         with RngSnapshot():
-            reseed(int(selfcheck.SEEDS[number]))
+            reseed(int(compare.SEEDS[number]))
             if (sample := run.apply(image, planes, self._memory)) is None:
                 return True
-            ours = selfcheck.Outcome.of(sample, torch.default_generator, random)
-        real = selfcheck.real_outcomes(lambda _: _call_originals(parts, image), [number])
+            ours = compare.Outcome.of(sample, torch.default_generator, random)
+        real = compare.real_outcomes(lambda _: _call_originals(parts, image), [number])
         return None if real is None else real[number] == ours
 
 

@@ -6,7 +6,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
-from stoker.runtime.device.check import is_close
+from stoker.runtime.selfcheck.compare import is_close
 from tests import support
 from tests.internals import counters_of, is_held_on_device, plan_of
 

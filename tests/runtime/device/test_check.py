@@ -11,7 +11,7 @@ from stoker import backends
 from stoker.backends.torch import passes, pillow, spatial
 from stoker.errors import StokerWarning
 from stoker.ir.spec import ImageSpec, ImageType
-from stoker.runtime.device.check import is_close
+from stoker.runtime.selfcheck.compare import is_close
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
 

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from stoker import backends
 from stoker._core import Border
-from stoker.runtime.device import check
+from stoker.runtime.selfcheck import device
 from tests import support
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
 
@@ -55,7 +55,7 @@ def launches(device_stream, monkeypatch):
     kernel.gather = lambda *arguments: shapes.append(arguments[-1].shape) or gather(*arguments)
     monkeypatch.setattr(backends.torch, "triton_gather", kernel, raising=False)
     # The interpreter is slow.
-    monkeypatch.setattr(check, "_MOST_IMAGES", 1)
+    monkeypatch.setattr(device, "_MOST_IMAGES", 1)
     device_stream.uses_kernel = True
     return shapes
 

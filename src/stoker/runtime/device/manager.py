@@ -15,9 +15,9 @@ from stoker.errors import printable
 from stoker.order.ordering import Warn
 from stoker.plan import ExecutorKind, Plan
 from stoker.runtime.device import stream as streams
-from stoker.runtime.device.check import DeviceCheck
 from stoker.runtime.device.resident import Held, HeldImages
 from stoker.runtime.device.upload import DatasetUpload, Stamps, render_positions, spread_positions
+from stoker.runtime.selfcheck.device import DeviceCheck
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The self-check of the device stage: made-up images go through both the device and the core."""
+"""Checks the steps that a device runs against the core, which `leaves` has checked."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,6 @@ from stoker.backends.interface import Output, Rendered, TensorSource
 from stoker.backends.render import render
 from stoker.backends.torch.passes import passes_of
 from stoker.ir.primitives import Size
-from stoker.ir.spec import ImageSpec
 from stoker.ops.base import Op, build_program
 from stoker.plan import DeviceWork
 from stoker.rng.draws import BatchDraws
@@ -18,10 +17,9 @@ from stoker.rng.streams import RngStreams
 from stoker.runtime.device.deferred import DeferredImages
 from stoker.runtime.device.resident import HeldImages
 from stoker.runtime.device.stream import DeviceStream
+from stoker.runtime.selfcheck.compare import is_close, make_images
 
 _MOST_IMAGES, _FEWEST_IMAGES, _PIXELS = 32, 4, 1 << 18
-# This share of the values may be one level off.
-_RARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class DeviceCheck:
     def find_failure(self, stream: DeviceStream) -> str:
         """Says what is wrong with the device's result. It returns "" if nothing is."""
         count = min(max(_PIXELS // (self.shape[1] * self.shape[2]), _FEWEST_IMAGES), _MOST_IMAGES)
-        levels, seeds = _make_images(count, self.shape), np.arange(count, dtype=np.uint32)
+        levels, seeds = make_images(count, self.shape), np.arange(count, dtype=np.uint32)
         try:
             with stream.working():
                 made = self._defer(stream, levels, RngStreams(seeds)).make(stream)
@@ -83,23 +81,6 @@ class DeviceCheck:
         ops, size = (*(self.windows or ()), *self.work.ops), Size(*self.shape[1:])
         program = build_program(ops, len(levels), size, BatchDraws.of(streams))
         return render(TensorSource(torch.from_numpy(levels)), program, Output(self.work.spec))
-
-
-def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], spec: ImageSpec) -> bool:
-    """Allows one level of difference on rare pixels. The lookup table itself must be exact."""
-    level = np.abs(np.diff(spec.values().astype(np.float64))).max(axis=1)[:, None, None]
-    differences = np.abs(ours.astype(np.float64) - expected.astype(np.float64))
-    is_equal = ours == expected
-    return bool(
-        (is_equal | (differences <= level)).all() and (~is_equal).sum() <= _RARE * ours.size
-    )
-
-
-def _make_images(count: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Makes noise whose range differs from image to image, so that every step has an effect."""
-    random = np.random.default_rng(0)
-    below, above = random.integers(96, size=(2, count, shape[0], 1, 1))
-    return random.integers(below, 256 - above, (count, *shape)).astype(np.uint8)
 
 
 def _last_line(error: Exception) -> str:
