@@ -62,6 +62,13 @@ def test_examples_run(readers_folder, page):
     assert set(readers_folder) - given - {"__builtins__"}, "the examples made nothing"
 
 
+def test_the_printed_program_is_the_real_one(capsys):
+    page = ROOT / "docs" / "architecture.md"
+    (example,) = examples(page)
+    exec(example, {})
+    assert f"```text\n{capsys.readouterr().out}```" in page.read_text()
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):

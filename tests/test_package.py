@@ -93,7 +93,9 @@ def test_the_released_wheel_installs_without_a_compiler_and_runs_the_main_job(re
     assert "manylinux" in wheel.name
     assert sdist.name.endswith(".tar.gz")
     with zipfile.ZipFile(wheel) as contents:
-        assert {"stoker/py.typed", "stoker/_core.pyi"} <= set(contents.namelist())
+        source = repository / "src"
+        files = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+        assert {"stoker/py.typed", "stoker/_core.pyi"} <= files <= set(contents.namelist())
         (notice,) = (name for name in contents.namelist() if name.endswith(".libjpeg-turbo"))
         assert contents.read(notice).count(b"Independent JPEG Group") > 1
 
