@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing
 import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -15,21 +16,34 @@ from benchmarks.contenders import build
 from benchmarks.feed import Entry
 from benchmarks.serve import serve
 
-_ROOT = Path(__file__).parent.parent
-FFCV_PYTHON = _ROOT / "build/ffcv/bin/python"
+ROOT = Path(__file__).parent.parent
+FFCV_PYTHON = ROOT / "build/ffcv/bin/python"
+# An editable install has a finder of its own, which would come before the path.
+_SERVE = """
+import sys
+from multiprocessing.connection import Connection
+sys.path.insert(0, sys.argv[1])
+sys.meta_path = [finder for finder in sys.meta_path if "editable" not in finder.__module__]
+import stoker
+from benchmarks.contenders import build
+from benchmarks.serve import serve
+assert stoker.__file__.startswith(sys.argv[1]), stoker.__file__
+serve(Connection(int(sys.argv[2])), build)
+"""
 
 
 class Contender:
     """Starting one runs its warm-up, during which its first batch and memory are measured."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, checkout: Path | None = None) -> None:
+        """With `checkout`, stoker is imported from there."""
         self.entry = entry
         self.speeds: list[float] = []
         self.remark = ""
         self._pipe, theirs = multiprocessing.Pipe()
         self._shared_before = _shared_memory()
         start = _start_ffcv if entry.name.startswith("FFCV") else _start
-        self._pid, self._join = start(theirs)
+        self._pid, self._join = _start_in(checkout, theirs) if checkout else start(theirs)
         theirs.close()
         # When one contender fails, the others must end too: Python waits for them at exit.
         atexit.register(self._pipe.close)
@@ -83,7 +97,13 @@ def _start(pipe: Connection) -> tuple[int, Callable[[], object]]:
 
 def _start_ffcv(pipe: Connection) -> tuple[int, Callable[[], object]]:
     command = [FFCV_PYTHON, "-m", "benchmarks.ffcv", str(pipe.fileno())]
-    process = subprocess.Popen(command, cwd=_ROOT, pass_fds=[pipe.fileno()])
+    process = subprocess.Popen(command, cwd=ROOT, pass_fds=[pipe.fileno()])
+    return process.pid, process.wait
+
+
+def _start_in(checkout: Path, pipe: Connection) -> tuple[int, Callable[[], object]]:
+    command = [sys.executable, "-c", _SERVE, str(checkout / "src"), str(pipe.fileno())]
+    process = subprocess.Popen(command, cwd=ROOT, pass_fds=[pipe.fileno()])
     return process.pid, process.wait
 
 

@@ -1,0 +1,68 @@
+"""Times stoker's rows against those of another checkout, in turns: python -m benchmarks.compare"""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks.feed import Entry
+from benchmarks.inputs import Inputs
+from benchmarks.process import ROOT, Contender
+from benchmarks.workloads import WORKLOADS
+
+_HEADER = (
+    "| Workload | Loader | Other, images/s | This | Ratio | Range |\n|---|---|--:|--:|--:|--:|"
+)
+
+
+def main() -> None:
+    options = _parse()
+    with tempfile.TemporaryDirectory(prefix="stoker-benchmarks-") as name:
+        scratch = Path(name)
+        inputs = Inputs(options.photos, options.table, scratch)
+        print(_HEADER, flush=True)
+        for workload in options.workload or WORKLOADS:
+            spec = WORKLOADS[workload]
+            if spec.reads == "table" and options.table is None:
+                continue
+            folder = inputs.folder(spec.reads, spec.paths(options.paths))
+            for loader in spec.contenders:
+                if loader.startswith(tuple(options.only or ["stoker"])):
+                    entry = Entry(loader, workload, folder, scratch, options.workers)
+                    print(_compare(entry, options.other, options.rounds), flush=True)
+                for disk_cache in scratch.glob("cache-*"):
+                    shutil.rmtree(disk_cache)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
+    parser.add_argument("other", type=Path, help="a checkout with its built core in src/stoker")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
+    parser.add_argument("--table", type=Path, help="a folder with images/ and labels.csv")
+    parser.add_argument("--paths", type=int, default=2560, help="distinct paths to link them under")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--only", action="append", help="only loaders whose name starts so")
+    parser.add_argument("--workers", type=int, default=2)
+    return parser.parse_args()
+
+
+def _compare(entry: Entry, checkout: Path, rounds: int) -> str:
+    """The ratio is the median of each round's, which a slow spell of the machine disturbs least."""
+    other, this = pair = Contender(entry, checkout.resolve()), Contender(entry, ROOT)
+    for number in range(rounds):
+        for contender in pair[:: -1 if number % 2 else 1]:
+            contender.time()
+    for contender in pair:
+        contender.close()
+    ratios = [ours / theirs for ours, theirs in zip(this.speeds, other.speeds, strict=True)]
+    speeds = " | ".join(f"{statistics.median(contender.speeds):,.0f}" for contender in pair)
+    return (
+        f"| {entry.workload} | {entry.name} | {speeds} | {statistics.median(ratios):.2f} "
+        f"| {min(ratios):.2f} to {max(ratios):.2f} |"
+    )
+
+
+if __name__ == "__main__":
+    main()
