@@ -23,7 +23,7 @@ _SMALLEST_FLATTENED_SIDE = 8
 
 
 @dataclass(frozen=True)
-class ImageField:
+class BatchImages:
     """A field that has an image or a mask for each sample."""
 
     path: str
@@ -37,8 +37,8 @@ class ImageField:
 @dataclass(frozen=True)
 class BatchContents:
     # The images other than masks. The model's input comes first.
-    views: list[ImageField]
-    masks: list[ImageField]
+    views: list[BatchImages]
+    masks: list[BatchImages]
     labels: BatchField | None
     # Every leaf of the batch, including those above.
     fields: list[BatchField]
@@ -67,12 +67,12 @@ def contents_of_sample(sample: Any) -> BatchContents:
     return contents_of([sample], 1)
 
 
-def _image_fields(field: BatchField) -> Iterator[ImageField]:
+def _image_fields(field: BatchField) -> Iterator[BatchImages]:
     """The field as CHW images: none if it holds no images, and several if it stacks views."""
     path, values = field
     if isinstance(values, list) and all(isinstance(value, Image.Image) for value in values):
         is_mask = values[0].mode in ("P", "1")
-        yield ImageField(path, [_pil_to_tensor(image) for image in values], "PIL", is_mask)
+        yield BatchImages(path, [_pil_to_tensor(image) for image in values], "PIL", is_mask)
         return
     tensors = values if isinstance(values, list) else [values]
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
@@ -85,12 +85,12 @@ def _image_fields(field: BatchField) -> Iterator[ImageField]:
         return
     values = _apply(values, lambda x: x.detach().as_subclass(torch.Tensor))
     if len(shape) == 2 and min(shape) >= _SMALLEST_SIDE:
-        yield ImageField(path, _apply(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
+        yield BatchImages(path, _apply(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
     elif len(shape) == 3 and min(shape[:2] if _has_channels_last(shape) else shape[1:]) > 0:
         if _has_channels_last(shape):
-            yield ImageField(path, _apply(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
+            yield BatchImages(path, _apply(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
         else:
-            yield ImageField(path, values, "CHW", is_mask)
+            yield BatchImages(path, values, "CHW", is_mask)
     elif len(shape) == 4:
         # Each sample has several crops or frames. Video models put the channel axis first.
         has_channels_first = shape[0] in (1, 3) and not {shape[1], shape[3]} & {1, 3}
@@ -118,25 +118,25 @@ def _pil_to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(rows).permute(2, 0, 1)
 
 
-def _unflatten(field: BatchField) -> ImageField | None:
+def _unflatten(field: BatchField) -> BatchImages | None:
     """Recognises square images that were flattened to rows, as for a multilayer perceptron."""
     path, values = field
     if isinstance(values, torch.Tensor) and values.ndim == 2:
         for channels in (1, 3):
             side = math.isqrt(values.shape[1] // channels)
             if side >= _SMALLEST_FLATTENED_SIDE and channels * side**2 == values.shape[1]:
-                return ImageField(path, values.detach().reshape(-1, channels, side, side), "flat")
+                return BatchImages(path, values.detach().reshape(-1, channels, side, side), "flat")
     return None
 
 
-def _hints_at_mask(field: ImageField) -> bool:
+def _hints_at_mask(field: BatchImages) -> bool:
     dtype = field.images[0].dtype
     holds_ids = not dtype.is_floating_point and dtype != torch.uint8
     is_named = bool(_MASK_NAME.search(field.path)) and len(field.images[0]) != 3
     return holds_ids or is_named
 
 
-def _belongs_with(field: ImageField, main: ImageField) -> bool:
+def _belongs_with(field: BatchImages, main: BatchImages) -> bool:
     """Tells a further view or a mask from another matrix, such as the embeddings of a text."""
     if len(field.images) != len(main.images):
         return False
@@ -145,7 +145,7 @@ def _belongs_with(field: ImageField, main: ImageField) -> bool:
     return is_alike or size == main_size or field.is_mask or _hints_at_mask(field)
 
 
-def _is_mask_of(field: ImageField, main: ImageField) -> bool:
+def _is_mask_of(field: BatchImages, main: BatchImages) -> bool:
     first, main_first = field.images[0], main.images[0]
     if field.is_mask or (_hints_at_mask(field) and not _hints_at_mask(main)):
         return True

@@ -10,7 +10,7 @@ import torch
 
 from stoker.errors import list_some, printable
 from stoker.frontend.walk import attributes_of
-from stoker.tools.inspect.batch import BatchContents, ImageField, contents_of
+from stoker.tools.inspect.batch import BatchContents, BatchImages, contents_of
 from stoker.tools.inspect.dataset import Normalisation, class_names, layers_of, normalisations_in
 from stoker.tools.show.grid import Cell, Sheet, font_for
 from stoker.tools.show.rendering import render_images, render_masks
@@ -117,7 +117,7 @@ def sheet_of(title: str, samples: Sequence[ShownSample], legend: Legend) -> Shee
     return Sheet(title, cells, notes, list(warnings))
 
 
-def _describe_images(pictures: ImageField) -> str:
+def _describe_images(pictures: BatchImages) -> str:
     first = pictures.images[0]
     is_ragged = isinstance(pictures.images, list) and len({x.shape for x in pictures.images}) > 1
     size = "mixed sizes" if is_ragged else "x".join(map(str, first.shape))
