@@ -14,7 +14,7 @@ from stoker.backends.interface import Output, TensorSource
 from stoker.backends.render import render
 from stoker.collate import Allocate
 from stoker.frontend.changes import TransformWatch
-from stoker.frontend.pipeline import UnsupportedError
+from stoker.frontend.pipeline import Transform, UnsupportedError
 from stoker.frontend.torchvision.steps import flatten, lower_step
 from stoker.ir.columns import expand
 from stoker.ir.primitives import Cast, Size
@@ -93,13 +93,13 @@ class Segment:
         images = (levels / 255 if like.spec.is_float else levels // 2).to(like.images.dtype)
         stack = Stack.of(images, like.kind, compare.SEEDS[:_CHECKED_IMAGES])
 
-        def run_real_steps(row: int) -> Tensor:
+        def load(row: int, transform: Transform) -> Tensor:
             (image,) = stack.samples(np.array([row]))
-            return _comparable(compare.run_steps(self.steps, image))
+            return _comparable(transform(image))
 
         exact = replace(self, backend=Backend.EXACT) if self.backend is Backend.DEVICE else self
         # The real steps go first, since a back end need not take the arguments that they reject.
-        if (real := compare.real_outcomes(run_real_steps, stack.rows.tolist())) is None:
+        if (real := compare.run_real_steps(self.steps, load, stack.rows.tolist())) is None:
             return None
         if (made := exact.run(stack, True, BufferPool().allocate)) is None:
             return True

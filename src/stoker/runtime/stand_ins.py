@@ -47,6 +47,8 @@ class StandIns:
         self._runs: dict[Hashable, FusedSteps | None] = {}
         self._analyses: dict[int, _Analysis] = {}
         self._classes: dict[type, type] = {}
+        # While the real steps run for the self-check, stand-ins among their members step aside.
+        self._is_checking = False
 
     def install(self, pipeline: Pipeline) -> None:
         for _, transform in held_transforms(pipeline):
@@ -59,6 +61,7 @@ class StandIns:
         def call(transform: Any, *inputs: Any, **keywords: Any) -> Any:
             # Threads that run torchvision's steps draw from private generators.
             is_usual = threading.current_thread() is threading.main_thread()
+            is_usual = is_usual and not self._is_checking
             if len(inputs) != 1 or keywords or not is_usual or has_hooks(transform):
                 return _call_original(transform, *inputs, **keywords)
             return self._transform(transform, inputs[0])
@@ -135,7 +138,12 @@ class StandIns:
             if (sample := run.apply(image, planes, self._memory)) is None:
                 return True
             ours = compare.Outcome.of(sample, torch.default_generator, random)
-        real = compare.real_outcomes(lambda _: _call_originals(parts, image), [number])
+        originals = [functools.partial(_call_original, part) for part in parts]
+        self._is_checking = True
+        try:
+            real = compare.run_real_steps(originals, lambda _, steps: steps(image), [number])
+        finally:
+            self._is_checking = False
         return None if real is None else real[number] == ours
 
 
@@ -149,10 +157,6 @@ def _call_original(transform: Any, *inputs: Any, **keywords: Any) -> Any:
     return kind.__call__(transform, *inputs, **keywords)
 
 
-def _call_originals(parts: list[Any], image: Any) -> Any:
-    return functools.reduce(lambda value, part: _call_original(part, value), parts, image)
-
-
 def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception) -> Any:
     """The real steps draw before they meet a broken file, and a dataset that retries can tell."""
 
@@ -161,6 +165,6 @@ def _fail_as_the_real_steps_would(parts: list[Any], image: Any, error: Exception
 
     image.load = fail
     try:
-        return _call_originals(parts, image)
+        return functools.reduce(lambda value, part: _call_original(part, value), parts, image)
     finally:
         del image.load

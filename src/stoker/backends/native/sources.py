@@ -1,7 +1,6 @@
 """Samples of datasets as the source of a program: bound to the core, and their headers read."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -75,9 +74,16 @@ class IndexedSource:
         # To look an array's image up in the cache is to read it. Remote files must arrive first.
         probes_now = (self.has_files or self._pixel_caches) and not self._is_remote
         self._probe = threads.pool.probe(self.core) if probes_now else None
+        self._headers: Headers | None = None
 
-    @cached_property
+    @property
     def headers(self) -> Headers:
+        # Python 3.11's cached_property would hold one lock for all sources while this one waits.
+        if self._headers is None:
+            self._headers = self._wait_for_headers()
+        return self._headers
+
+    def _wait_for_headers(self) -> Headers:
         core, threads, orientations = self.core, self.threads, {}
         unfetched = self._fetcher.finish()
         if probe := threads.pool.probe(core) if self._is_remote else self._probe:

@@ -1,6 +1,8 @@
 """The seeds and images that the self-check uses, and what it takes for results to agree."""
 
-from collections.abc import Callable, Iterable
+import random
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 
 from stoker import _core
 from stoker.backends.native.handoff import strips_of
+from stoker.frontend.pipeline import Transform
 from stoker.ir.spec import ImageSpec
 from stoker.rng.private import RedirectTorchDraws, redirect_python_draws
 from stoker.rng.seeds import python_generator
@@ -35,16 +38,21 @@ class Outcome(NamedTuple):
         return cls(_digest(sample), tuple(words.tolist()), python.getstate())
 
 
-def real_outcomes(run: Callable[[int], Any], rows: Iterable[int]) -> dict[int, Outcome] | None:
-    """Returns the outcome of each `run(row)` under `SEEDS[row]`, or None if one fails."""
+def run_real_steps(
+    steps: Sequence[Transform], load: Callable[[int, Transform], Any], rows: Iterable[int]
+) -> dict[int, Outcome] | None:
+    """Returns each row's outcome under `SEEDS[row]`, or None if one fails.
+
+    `load(row, transform)` makes a sample, and calls `transform` to have the steps applied.
+    """
     outcomes = {}
     for row in rows:
         # The global generators are avoided, because other threads may be drawing from them.
         generator = torch.Generator().manual_seed(seed := int(SEEDS[row]))
         python = python_generator(seed)
-        with RedirectTorchDraws(generator), redirect_python_draws(python):
+        with RedirectTorchDraws(generator):
             try:
-                sample = run(row)
+                sample = load(row, partial(_apply_steps, steps, python))
             except Exception:
                 return None
         outcomes[row] = Outcome.of(sample, generator, python)
@@ -52,9 +60,11 @@ def real_outcomes(run: Callable[[int], Any], rows: Iterable[int]) -> dict[int, O
     return outcomes
 
 
-def run_steps(steps: Iterable[Callable[[Any], Any]], image: Any) -> Any:
-    for step in steps:
-        image = step(image)
+def _apply_steps(steps: Sequence[Transform], python: random.Random, image: Any) -> Any:
+    # Forks and other loaders' checks wait for the redirection to end, so it must not span a read.
+    with redirect_python_draws(python):
+        for step in steps:
+            image = step(image)
     return image
 
 

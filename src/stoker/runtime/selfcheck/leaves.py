@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,7 +17,7 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.order.chunks import Chunk
 from stoker.plan import SOURCE_DIFFERS, plan_leaf
 from stoker.runtime.groups import Group
-from stoker.runtime.selfcheck.compare import SEEDS, Outcome, real_outcomes, run_steps
+from stoker.runtime.selfcheck.compare import SEEDS, Outcome, run_real_steps
 from stoker.system.thread_pool import ThreadPool
 
 _FILES_CHECKED = 4
@@ -92,5 +91,5 @@ def _agrees(leaf: LeafDataset, steps: int, threads: Threads) -> bool:
                 yield row, Outcome.of(sample, streams.torch_generator(row), streams.python(row))
 
     ours = dict(chain.from_iterable(map(outcomes, PendingPieces(job, 0, BufferPool().allocate))))
-    real_steps = partial(run_steps, [step.transform for step in leaf.steps[:steps]])
-    return ours == real_outcomes(lambda row: source.reference(int(indices[row]), real_steps), ours)
+    real = [step.transform for step in leaf.steps[:steps]]
+    return ours == run_real_steps(real, lambda row, t: source.reference(int(indices[row]), t), ours)
