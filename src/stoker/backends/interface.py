@@ -24,6 +24,7 @@ class TensorSource(NamedTuple):
     strides: Ints | None = None
 
     def memory(self, program: Program) -> MemoryState:
+        """How the images lie in memory before the program's first instruction."""
         assert self.strides is not None
         memory = MemoryState(program.count, program.source)
         memory.observe(None, program.source, self.images.shape[1], self.strides)
@@ -37,7 +38,7 @@ class Output(NamedTuple):
     allocate: Allocate = _allocate
     # Whether other code will see each sample's strides or metadata.
     is_observed: bool = False
-    # If not, the torch back end may round otherwise than torchvision, which is faster.
+    # If False, the torch back end may take faster ways that round otherwise than torchvision.
     is_exact: bool = True
 
 
@@ -46,5 +47,5 @@ class Rendered(NamedTuple):
     images: Tensor
     # The samples that only the real steps can make. Their rows hold anything.
     refused: Mask
-    # None unless it was followed.
+    # The back end tracks this if the output is observed, and may leave it None otherwise.
     memory: MemoryState | None

@@ -74,15 +74,11 @@ def _must_be_replaced(header: CacheHeader, records: int) -> bool:
 def _open(path: Path, label: CacheLabel, limit: int) -> tuple[CacheFile, CacheHeader | None]:
     with contextlib.ExitStack() as stack:
         try:
-            descriptor, is_writable = (
-                stack.enter_context(open_no_follow(path, is_writable=True)),
-                True,
-            )
+            descriptor = stack.enter_context(open_no_follow(path, is_writable=True))
+            is_writable = True
         except OSError:
-            descriptor, is_writable = (
-                stack.enter_context(open_no_follow(path, is_writable=False)),
-                False,
-            )
+            descriptor = stack.enter_context(open_no_follow(path, is_writable=False))
+            is_writable = False
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EEXIST, f"{path.name} is in the way")

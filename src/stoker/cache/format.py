@@ -26,7 +26,6 @@ _COUNTERS_AT, _LABEL_AT = 64, 128
 _MAX_UNWRITTEN = 1 << 32
 # The label must fit in the page, and JSON spends up to 12 bytes on a character.
 _MAX_LABEL_CHARACTERS = 140
-
 _MAX_METADATA_CHARACTERS = 1 << 18
 
 

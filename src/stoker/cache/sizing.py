@@ -28,8 +28,7 @@ _RECORD_OVERHEAD = 160
 _LARGER_BUT_LATER = 1.25
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
-
-# From some samples and their number to their headers. The runtime supplies it.
+# It takes some samples and their number, and reads their headers. The runtime supplies it.
 HeaderReader = Callable[[list[Located], int, OpenStores], Headers]
 
 
@@ -43,10 +42,10 @@ class _Member(NamedTuple):
 
 @dataclass(frozen=True)
 class SizeEstimate:
-    """For the leaf datasets whose steps begin alike."""
+    """What it takes to cache some leaf datasets whose steps begin alike."""
 
     leaves: tuple[int, ...]
-    # Up to its most compact point, and the names of the steps until there.
+    # The prefix ends at the best point to cache at. `steps` names the steps up to there.
     prefix: Prefix
     steps: tuple[str, ...]
     channels: int
@@ -143,7 +142,7 @@ def _pick_samples(members: list[_Member]) -> tuple[list[Located], Ints]:
 
 
 def _spread(count: int, most: int = _MEASURED) -> Ints:
-    """Evenly, but in no rhythm that a dataset could share."""
+    """Picks positions evenly, but without a period that the dataset could have too."""
     if count <= most:
         return np.arange(count)
     return np.unique((np.arange(most) * _GOLDEN_RATIO % 1 * count).astype(np.int64))

@@ -35,7 +35,7 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 class _Sums:
-    """Fractions, so that nothing is rounded before the end."""
+    """The sums are fractions, so that nothing is rounded before the end."""
 
     def __init__(self) -> None:
         self._channels: list[list[Fraction]] = []
@@ -93,7 +93,7 @@ def measure(
         _collect(pipeline, moments, work, sums)
         advance(len(work.rows))
 
-    # What the user's replacements in Pillow give is what the transform would get.
+    # Where the user has patched Pillow, only the dataset can say what its transform would get.
     leaves = tuple(
         replace(leaf, source=None) if leaf.obstacle else leaf for leaf in pipeline.leaves
     )
@@ -116,7 +116,7 @@ class MomentsJob(NamedTuple):
 
 
 def render_moments(pipeline: Pipeline, length: int, threads: Threads) -> Iterator[MomentsJob]:
-    """For all samples in order, before any transform."""
+    """Yields jobs for all the samples in order, as they are before any transform."""
     leaf_plans, begin = [_plan_moments(leaf) for leaf in pipeline.leaves], 0
     while begin < length:
         count = min(_SAMPLES_AT_ONCE, threads.open_files.group_size, length - begin)

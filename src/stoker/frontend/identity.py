@@ -25,9 +25,8 @@ from stoker.order.samplers import layers
 from stoker.order.stream.source import StreamSource
 from stoker.rng.seeds import sample_seeds
 
-_IDENTIFYING_SAMPLES = 16
-_IDENTIFYING_BYTES = 4096
-
+# A dataset's digest covers the names or first bytes of a few samples.
+_IDENTIFYING_SAMPLES, _IDENTIFYING_BYTES = 16, 4096
 # A selection's digest covers the sizes or first bytes of a few samples, and many file names.
 _SELECTION_SAMPLES, _SELECTION_BYTES, _SELECTION_NAMES = 32, 4096, 2048
 _MAX_WRAPPERS = 4

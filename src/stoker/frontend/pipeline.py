@@ -23,7 +23,7 @@ class UnsupportedError(Exception):
 
 
 class UnknownCodeError(UnsupportedError):
-    """Nor is it known what the object does."""
+    """The object has no native form, and it is not known what it does either."""
 
 
 class PatchedError(UnknownCodeError):
@@ -49,7 +49,7 @@ class Source:
     model: type
     # Calls that `__getitem__` with the given transform in place of the user's, and no other.
     reference: Callable[[int, Transform], Any]
-    # From the stored pixels to the image that the transform gets.
+    # The ops that lead from the stored pixels to the image that the transform gets.
     prelude: Lowered
     # A part of Pillow or torchvision that has been replaced, so that only the dataset may read it.
     replaced: str | None = None
@@ -66,13 +66,13 @@ class LeafDataset:
     dataset: Any
     # What a sample is made of. None for unknown code, and then `obstacle` says why.
     tree: FieldTree | None = None
-    # For the tree's image, if it has one.
+    # Where the tree's image comes from, if it has one.
     source: Source | None = None
     steps: tuple[Step, ...] = ()
     obstacle: UnsupportedError | None = None
 
     def __post_init__(self) -> None:
-        """Such a leaf keeps its source, which still tells its files and its targets."""
+        """A patched source is an obstacle. It is kept, since it still names the files."""
         if self.source is not None and self.source.replaced:
             name = type(self.dataset).__name__
             obstacle = PatchedError(f"{self.source.replaced}, which {name} uses, has been replaced")
@@ -80,7 +80,7 @@ class LeafDataset:
 
     @property
     def tensors(self) -> tuple[torch.Tensor, ...]:
-        """A TensorDataset's."""
+        """The tensors of a TensorDataset. Any other dataset has none."""
         fields = self.tree.fields if self.tree else ()
         return tuple(field.tensor for field in fields if isinstance(field, TensorField))
 
@@ -101,7 +101,7 @@ class LeafDataset:
 
     @property
     def signature(self) -> tuple[object, ...] | None:
-        """Equal for leaves whose native parts do the same thing."""
+        """A value that is equal for leaves whose native parts do the same thing."""
         if self.source is None:
             return None
         kinds = tuple(original_type(step.transform) for step in self.steps[: self.off_python])

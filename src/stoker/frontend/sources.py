@@ -235,7 +235,7 @@ def _stored(dataset: Any) -> _Contents:
 
 
 def _side_by_side(columns: list[Any]) -> Targets | tuple[Targets, ...]:
-    """One column's entry, or a tuple of several's."""
+    """With one column a target is its entry, and with several it is a tuple of theirs."""
     return ObjectTargets(columns[0]) if len(columns) == 1 else tuple(map(ObjectTargets, columns))
 
 

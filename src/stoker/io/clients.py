@@ -13,6 +13,9 @@ from stoker.io import concurrency
 from stoker.io.retries import is_transient
 from stoker.io.urls import WEB, is_chain, scheme_of, schemes_in
 
+if TYPE_CHECKING:
+    from yarl import URL
+
 S3, _GCS = ("s3", "s3a"), ("gs", "gcs")
 _PAGE_RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
 _LONE_PERCENT = r"%(?![0-9A-Fa-f]{2})"
@@ -95,10 +98,6 @@ async def _retry_page(request: Callable[[], Awaitable[Any]]) -> Any:
                 raise
         await asyncio.sleep(seconds)
     return await request()
-
-
-if TYPE_CHECKING:
-    from yarl import URL
 
 
 def _http_options(client: dict[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What a sample is made of, as data."""
+"""Samples and the programs that make them, as data: fields, primitives and their shapes."""

@@ -52,7 +52,7 @@ def choose(numbers: Column, options: list[Column]) -> Column:
 
 
 def negate(mask: Column) -> Column:
-    """`~` would turn a plain True into -2."""
+    """Use it in place of `~`, which would turn a plain True into -2."""
     return mask ^ True
 
 

@@ -51,7 +51,7 @@ class FieldTree:
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        """From left to right."""
+        """The tree's leaves, from left to right."""
         return tuple(node for node in _walk(self.root) if isinstance(node, Field))
 
     @cached_property
@@ -60,7 +60,7 @@ class FieldTree:
 
     @cached_property
     def outline(self) -> object:
-        """Equal for trees whose samples have the same structure before any function runs."""
+        """A value that is equal for trees whose samples have one structure before any function."""
         return _outline(self.root)
 
     def take_targets(self, indices: Ints) -> list[BatchTargets | None]:
@@ -71,14 +71,17 @@ class FieldTree:
         ]
 
     def sample(self, image: Any, targets: Sequence[Any], calls_functions: bool = True) -> Any:
-        """`targets` has a value for each of `fields`. The image takes the place of its field's."""
+        """`targets` has a value for each of `fields`, and the image replaces its field's.
+
+        Further values are ignored. They belong to a larger tree in the same ConcatDataset.
+        """
         values = self._with_image(image, targets)
         if self._is_flat:
             return tuple(values)
         return _assemble(self.root, iter(values), tuple, calls_functions)
 
     def batch(self, images: Any, targets: Sequence[Any]) -> Any:
-        """As `sample`, of collated fields. torch collates a tuple into a list."""
+        """Like `sample`, for fields that are collated already. torch makes a list of a tuple."""
         values = self._with_image(images, targets)
         return values if self._is_flat else _assemble(self.root, iter(values), list, False)
 

@@ -43,17 +43,17 @@ class Primitive:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def with_arguments(self, arguments: dict[str, Any]) -> Self:
-        """As `dataclasses.replace`, which takes five times as long."""
+        """Does what `dataclasses.replace` does, in a fifth of the time."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **arguments)
         return copy
 
     def take(self, places: Any) -> Self:
-        """For some of its samples. `places` is an index array, a mask or a slice."""
+        """The primitive for some of its samples. `places` is an index array, a mask or a slice."""
         return self.with_arguments({name: own[places] for name, own in self.arrays().items()})
 
     def item(self, place: int) -> Self:
-        """For one of its samples, in plain numbers."""
+        """The primitive for one of its samples, with plain numbers as arguments."""
         return self.with_arguments({name: item(own, place) for name, own in self.arrays().items()})
 
 
@@ -85,7 +85,7 @@ class Flip(Primitive):
 
 @dataclass(frozen=True)
 class Transpose(Primitive):
-    pass
+    """Swaps rows and columns."""
 
 
 @dataclass(frozen=True)
@@ -153,14 +153,14 @@ class Adjust(Primitive):
 
 @dataclass(frozen=True)
 class Grey(Primitive):
-    # Of the result: 1, or 3 that are equal.
+    # The result has one channel, or three equal ones.
     channels: int
     semantics: Semantics
 
 
 @dataclass(frozen=True)
 class RepeatChannel(Primitive):
-    """From one channel to three equal ones."""
+    """Turns one channel into three equal ones."""
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,7 @@ class Moments(Primitive):
 class Store(Primitive):
     """The cache keeps the pixels as they are here. A sample that it has skips all steps so far."""
 
-    # Of the upright source, which the cache notes so that its header need not be read again.
+    # The cache notes the upright source's size, so that its header need not be read again.
     source_height: Column
     source_width: Column
     channels: int
@@ -236,6 +236,6 @@ class Instruction(NamedTuple):
     after: Size
 
     def take(self, rows: NDArray[np.int64], places: NDArray[Any]) -> "Instruction":
-        """For some of its samples. `rows` are its own, spelt out."""
+        """The instruction for some of its samples. `rows` is `self.rows`, but never None."""
         before, after = (Size(*(take(side, places) for side in size)) for size in self[2:])
         return Instruction(self.primitive.take(places), rows[places], before, after)

@@ -73,7 +73,7 @@ class ProgramBuilder:
 
     @property
     def size(self) -> Size:
-        """After the primitives so far."""
+        """The size of its samples after the primitives so far."""
         size, rows = self._program.size, self._rows
         return size if rows is None else Size(take(size.height, rows), take(size.width, rows))
 

@@ -32,7 +32,7 @@ class Semantics:
 
     on_tensor: bool
     v2: bool
-    # Of the primitive's input.
+    # The number that the primitive's input has.
     channels: int
     # Whether Pillow's blends round a * b + c once. It is set only for the steps that blend.
     fused: bool = field(default=False, kw_only=True)

@@ -45,7 +45,7 @@ _BYTES_IN_MOMENTS = 3 * np.dtype(np.uint64).itemsize
 
 
 def infer_size(primitive: Primitive, size: Size) -> Size:
-    """The very object `size`, if the primitive keeps it."""
+    """The size after the primitive. It is the very object `size` if the primitive keeps that."""
     match primitive:
         case Crop() | Resample() | Warp():
             return Size(primitive.height, primitive.width)
@@ -78,7 +78,7 @@ class MemoryState:
         return Layout(item(self.layout, row)).strides(channels, item(height, row), item(width, row))
 
     def strides_at(self, rows: Rows, channels: int) -> NDArray[np.int64]:
-        """A row for each of these samples."""
+        """The strides of these samples, with a row for each."""
         layout, height, width = (take(column, rows) for column in (self.layout, *self._allocated))
         strides = np.empty((self._count if rows is None else len(rows), 3), np.int64)
         strides[:, 2] = between_pixels = where(layout == _INTERLEAVED, channels, 1)

@@ -19,7 +19,8 @@ class ImageType(enum.Enum):
     TV_IMAGE = enum.auto()
 
 
-# A guess at the arithmetic behind a channel's table: (level * scale - shift) / divisor.
+# A guess at the arithmetic behind a channel's table: (level * scale - shift) / divisor. The core
+# computes that instead of looking values up, if it gives the table's very values.
 Formula = tuple[float, float, float]
 IDENTITY: Formula = (1.0, 0.0, 1.0)
 LEVELS = np.arange(256, dtype=np.uint8)

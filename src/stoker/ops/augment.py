@@ -140,12 +140,12 @@ class TrivialAugment(Policy):
 
 @dataclass(frozen=True)
 class AutoAugment(Policy):
-    # Each is two stages, of an operation's number, its probability and its bin.
+    # Each has two stages, and a stage is an operation's number, its probability and its bin.
     policies: tuple[tuple[tuple[int, float, int], ...], ...]
 
     @cached_property
     def _table(self) -> NDArray[np.float64]:
-        """By stage, field and policy. torch compares the probabilities in float32."""
+        """Its axes are stage, field and policy. torch compares the probabilities in float32."""
         return np.array(self.policies, np.float32).astype(np.float64).transpose(1, 2, 0)
 
     def draw(self, draws: Draws, size: Size) -> list[_Stage]:

@@ -22,6 +22,7 @@ class Op:
 
     @property
     def geometric(self) -> bool:
+        """Whether it moves pixels."""
         return False
 
     @property
@@ -31,12 +32,12 @@ class Op:
 
     @property
     def keeps_size(self) -> bool:
-        """Whether it emits none but Flip, Grey, RepeatChannel, Adjust, Fill and Copy."""
+        """Whether it emits only Flip, Grey, RepeatChannel, Adjust, Fill and Copy."""
         return False
 
     @property
     def only_moves(self) -> bool:
-        """Whether it emits none but Flip, Crop, AddBorder and Copy."""
+        """Whether it emits only Flip, Crop, AddBorder and Copy."""
         return False
 
     @property
@@ -48,6 +49,7 @@ class Op:
         """Draws what the real transform would, in the same order, and returns the parameters."""
 
     def emit(self, program: ProgramBuilder, parameters: Any) -> None:
+        """Adds the primitives for the parameters that `draw` returned."""
         raise NotImplementedError
 
     def write(self, program: ProgramBuilder, draws: Draws) -> None:
@@ -80,7 +82,7 @@ class Fixed(Op):
 class Convert(Op):
     """A step that only changes the spec's table or type, such as ToTensor. It moves no pixel."""
 
-    # Of the new memory that the real step returns. None keeps the layout.
+    # How the new memory that the real step returns is laid out. None keeps the layout.
     layout: Layout | None = None
 
     keeps_size = True

@@ -59,7 +59,7 @@ class Branching(Op):
 
 @dataclass(frozen=True)
 class Maybe(Branching):
-    """It has one option."""
+    """Applies its one option with some probability."""
 
     probability: float
     comparison: Comparison = Comparison.BELOW
@@ -76,6 +76,8 @@ class Maybe(Branching):
 
 @dataclass(frozen=True)
 class OneOf(Branching):
+    """RandomChoice: applies one of its options."""
+
     weights: tuple[float, ...] | None
     # v1 draws from Python's generator, and v2 from torch's.
     v2: bool
@@ -90,6 +92,8 @@ class OneOf(Branching):
 
 @dataclass(frozen=True)
 class Shuffled(Branching):
+    """RandomOrder: applies all its options, in a random order."""
+
     v2: bool
 
     def draw(self, draws: Draws, size: Size) -> _Choices:

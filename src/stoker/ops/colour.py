@@ -28,7 +28,7 @@ def emit_adjustments(
 
 
 def _has_effect(kind: Adjustment, amounts: Column, size: Size, semantics: Semantics) -> Column:
-    """Where it has none, torchvision returns the very tensor that it was given."""
+    """Where an adjustment has none, torchvision returns the very tensor that it was given."""
     if kind is Adjustment.SHARPNESS:
         return (size.height > 2) & (size.width > 2)
     if kind is Adjustment.POSTERIZE and semantics.v2 and not semantics.on_floats:
@@ -54,8 +54,9 @@ class FixedAdjustment(Op):
 
 
 class _JitterParameters(NamedTuple):
-    # Both in the order of `ColorJitter.ranges`, and `order` holds places in that.
+    # For each turn, the place in `ColorJitter.ranges` of the adjustment that is made.
     order: list[Column]
+    # There is one for each of the ranges.
     amounts: list[Column]
 
 

@@ -15,7 +15,7 @@ from stoker.rng.draws import Draws
 
 class _ErasingParameters(NamedTuple):
     found: Column
-    # For the samples for which a box was found.
+    # Its columns cover only the samples for which a box was found.
     primitive: Fill | Paste | None
 
 

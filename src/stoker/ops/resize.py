@@ -81,7 +81,7 @@ class BoxSearch:
     def draw(
         self, draws: Draws, size: Size, fits: Callable[[Column, Column], Column]
     ) -> tuple[Column, ...]:
-        """Whether a box was found, the side that the ratio stretches, and the other one."""
+        """Returns whether a box was found, the side that the ratio stretches, and the other one."""
         whole = size.height * size.width
 
         def attempt(share: Column, ratio: Column) -> tuple[Column, Column, Column]:
@@ -116,7 +116,7 @@ class RandomResizedCrop(Resizing):
         self._resize(program, self.height, self.width)
 
     def _central_box(self, size: Size) -> tuple[Column, ...]:
-        """The largest that has a ratio in the range."""
+        """The largest central box whose ratio is in the range. It is used when no try fits."""
         low, high = sorted(self.ratio)
         ratio = size.width / size.height
         height = where(ratio < low, round_even(size.width / low), size.height)

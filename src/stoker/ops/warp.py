@@ -27,7 +27,7 @@ class AffineParameters(NamedTuple):
 
 
 def apply_to_each(function: Callable[[float], float], column: Column) -> Column:
-    """NumPy's own trigonometry can differ from the C library's in the last bit."""
+    """Calls a function of `math`, since NumPy's trigonometry can differ in the last bit."""
     if not isinstance(column, np.ndarray):
         return function(column)
     distinct, places = np.unique(column, return_inverse=True)
@@ -95,7 +95,7 @@ def emit_affine(
 
 
 def emit_shift(program: ProgramBuilder, right: Column, down: Column, warping: Warping) -> None:
-    """By whole pixels, where each of Pillow's interpolations only copies."""
+    """Shifts by whole pixels. For those, each of Pillow's interpolations only copies."""
     if warping.semantics.on_tensor:
         emit_affine(program, AffineParameters(shift_x=right, shift_y=down), warping, None)
     else:

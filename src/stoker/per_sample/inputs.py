@@ -36,7 +36,7 @@ class Inputs:
         if 0 in self.images.shape[1:]:
             raise ValueError(f"PerSample got images with no pixels: {list(self.images.shape)}.")
 
-    def rebuilt(self, replacements: dict[int, Any]) -> Any:
+    def rebuild(self, replacements: dict[int, Any]) -> Any:
         leaves = [replacements.get(place, leaf) for place, leaf in enumerate(self.leaves)]
         return pytree.tree_unflatten(leaves, self._structure)
 
@@ -60,7 +60,7 @@ class Inputs:
             for depth, key in enumerate(path)
         )
 
-    def placed(self, handled: list[int]) -> Iterator[tuple[str, bool]]:
+    def find_placed(self, handled: list[int]) -> Iterator[tuple[str, bool]]:
         """Describes what else seems to lie on the images, and says whether that is sure."""
         roots = [
             (f"inputs{pytree.keystr(path)}", leaf)
@@ -75,7 +75,7 @@ class Inputs:
             if len(shape) == 2 and shape[0] != len(self.images):
                 is_sure |= shape == self.images.shape[2:] or shape[1] in (2, _BOX_FIGURES)
             if is_sure or (shape[1:] == (_BOX_FIGURES,) and not _LABEL_NAME.search(path)):
-                yield f"{printable(path)} ({_described(item)})", is_sure
+                yield f"{printable(path)} ({_describe(item)})", is_sure
 
 
 def _is_batch(leaf: Any) -> bool:
@@ -83,7 +83,7 @@ def _is_batch(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and leaf.ndim == 4 and not is_other
 
 
-def _described(item: Any) -> str:
+def _describe(item: Any) -> str:
     if isinstance(item, Image.Image):
         return "a PIL image"
     shape = f" of shape {list(item.shape)}" if isinstance(item, Tensor | np.ndarray) else ""
@@ -92,7 +92,7 @@ def _described(item: Any) -> str:
 
 def _no_batch(leaves: list[Any]) -> Exception:
     first = next((leaf for leaf in leaves if isinstance(leaf, _ARRAYS)), (*leaves, None)[0])
-    got = _described(first) if leaves else "nothing"
+    got = _describe(first) if leaves else "nothing"
     message = f"PerSample takes a batch of images as a tensor of shape [N, C, H, W], but got {got}."
     if isinstance(first, Image.Image) or (isinstance(first, Tensor) and first.ndim == 3):
         message += "\nOne image needs no PerSample: call the transform itself."

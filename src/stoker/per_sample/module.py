@@ -39,6 +39,7 @@ class PerSample(torch.nn.Module):
                 "Pass an instance, and put several in a Compose."
             )
         self.transform = transform
+        # Pickled modules have this attribute, so it must keep its name.
         self._recipe: LoweredTransform | None = None
         self._warnings: set[str] = set()
 
@@ -61,11 +62,11 @@ class PerSample(torch.nn.Module):
         with _plain_arithmetic(inputs.images.device):
             seeds = torch.randint(2**32, (count,)).numpy().astype(np.uint32)
             if count:
-                return inputs.rebuilt(self._transform(batches, lowered, seeds))
+                return inputs.rebuild(self._transform(batches, lowered, seeds))
             # Only an image can tell what shape and dtype the transform gives.
-            blanks = {place: _blank(batch) for place, batch in batches.items()}
+            blanks = {place: _make_blank(batch) for place, batch in batches.items()}
             results = self._transform(blanks, lowered, np.zeros(1, np.uint32))
-            return inputs.rebuilt(pytree.tree_map_only(torch.Tensor, _emptied, results))
+            return inputs.rebuild(pytree.tree_map_only(torch.Tensor, _drop_images, results))
 
     def _transform(
         self, batches: dict[int, torch.Tensor], lowered: LoweredTransform, seeds: NDArray[np.uint32]
@@ -90,7 +91,7 @@ class PerSample(torch.nn.Module):
         return {place: result}
 
     def _guard_alignment(self, inputs: Inputs, companions: list[int]) -> None:
-        placed = list(inputs.placed(companions))
+        placed = list(inputs.find_placed(companions))
         if not placed or not may_move_pixels(self.transform):
             return
         what, is_sure = max(placed, key=lambda entry: entry[1])
@@ -142,9 +143,9 @@ def _transform_together(
     return [result.batch() for result in results]
 
 
-def _blank(batch: torch.Tensor) -> torch.Tensor:
+def _make_blank(batch: torch.Tensor) -> torch.Tensor:
     return plain(batch).new_zeros((1, *batch.shape[1:])).as_subclass(type(batch))
 
 
-def _emptied(batch: torch.Tensor) -> torch.Tensor:
+def _drop_images(batch: torch.Tensor) -> torch.Tensor:
     return plain(batch)[:0].as_subclass(type(batch))

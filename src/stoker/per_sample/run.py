@@ -80,7 +80,7 @@ class TransformCall:
     def _continue(
         self, positions: Ints, rows: Ints, segment: Segment, made: SegmentResult, done: int
     ) -> None:
-        """With those of a segment's images that came out at one size."""
+        """Goes on with those of a segment's images that came out at one size."""
         (height, width), kind = made.sizes[rows[0]], segment.spec.kind
         images = made.images[:, :, :height, :width]
         if done == len(self._steps):

@@ -60,7 +60,7 @@ class Segment:
     def run(
         self, stack: Stack, is_last: bool, allocate: Allocate, interleaved: bool = False
     ) -> SegmentResult | None:
-        """None if the core turns out not to do it. The stack's own streams do not move."""
+        """Returns None if the core declines. The stack's own streams do not move."""
         count, streams = len(stack.images), stack.streams.part(stack.rows)
         size = Size(*stack.images.shape[2:])
         program = build_program(self.ops, count, size, BatchDraws.of(streams))
@@ -77,8 +77,8 @@ class Segment:
         return SegmentResult(images, sizes, refused, memory, streams)
 
     def verify(self, like: Stack) -> bool:
-        """The self-check, on made-up images like these. It always runs on the CPU."""
-        # Without the arguments, which a schedule may change at every step.
+        """Runs the self-check, on made-up images like these and always on the CPU."""
+        # The key leaves the arguments out, since a schedule may change them at every step.
         key = self.backend, like.spec, tuple(map(type, self.steps)), _outline(self.ops)
         if key not in _is_verified:
             if (agrees := self._compare(like)) is None:
@@ -126,7 +126,7 @@ class LoweredTransform:
         return transform is self._transform and self._watch.is_untouched()
 
     def segments(self, first: int, spec: ImageSpec, backend: Backend) -> tuple[list[Segment], str]:
-        """Each that begins at step `first`, the longest first, and why none is longer."""
+        """The segments that begin at step `first`, the longest first, and why none is longer."""
         key = first, spec, backend, torch.get_default_dtype()
         if key not in self._segments:
             steps, found, obstacle = self.steps[first:], list[Segment](), ""
@@ -178,5 +178,5 @@ def _outline(ops: tuple[Op, ...]) -> tuple[object, ...]:
 
 
 def _comparable(image: Tensor) -> Tensor:
-    """Without the signs of zeros and NaNs, which batched operations need not keep."""
+    """Drops the signs of zeros and NaNs, which batched operations need not keep."""
     return (plain(image) + 0).nan_to_num()

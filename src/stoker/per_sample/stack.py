@@ -31,14 +31,8 @@ class Stack:
 
     @classmethod
     def of(cls, images: Tensor, kind: ImageType, seeds: Any) -> "Stack":
-        count = len(images)
-        return cls(
-            np.arange(count),
-            images,
-            kind,
-            RngStreams(seeds),
-            np.tile(images.stride()[1:], (count, 1)),
-        )
+        strides = np.tile(images.stride()[1:], (len(images), 1))
+        return cls(np.arange(len(images)), images, kind, RngStreams(seeds), strides)
 
     @property
     def rows(self) -> Ints:
@@ -49,7 +43,7 @@ class Stack:
         return ImageSpec.of_batch(self.kind, self.images)
 
     def samples(self, rows: Ints) -> Iterator[Tensor]:
-        """Copies, which the real steps may write into."""
+        """Yields copies of these images, which the real steps may write into."""
         images = self.images.unbind()
         for row in rows.tolist():
             image = images[row]
@@ -68,7 +62,7 @@ def plain(images: Tensor) -> Tensor:
 
 
 class Results:
-    """The batch has the memory format of `like`, and never its memory."""
+    """Collects finished images into a batch, with the memory format of `like` but new memory."""
 
     def __init__(self, like: Tensor) -> None:
         self._like = like
@@ -86,7 +80,7 @@ class Results:
     def add_stack(
         self, positions: Ints, images: Tensor, kind: ImageType, rows: Ints | None = None
     ) -> None:
-        """All of them, or those at `rows`."""
+        """Adds all the images, or those at `rows`."""
         self._types.add(tv_tensors.Image if kind is ImageType.TV_IMAGE else Tensor)
         if len(positions if rows is None else rows) == len(self._values):
             self._whole = images
@@ -103,7 +97,7 @@ class Results:
             )
         if not all(issubclass(kind, Tensor) for kind in self._types):
             return collate(self._values)
-        images = self._stacked() if self._whole is None else self._whole
+        images = self._stack() if self._whole is None else self._whole
         if images.ndim == 4:
             wanted = torch.channels_last if self.interleaved else torch.contiguous_format
             images = images.contiguous(memory_format=wanted)
@@ -115,7 +109,7 @@ class Results:
             images, ImageType.TV_IMAGE if tv_tensors.Image in self._types else ImageType.TENSOR
         )
 
-    def _stacked(self) -> Tensor:
+    def _stack(self) -> Tensor:
         first = self._values[0]
         for position, value in enumerate(self._values):
             if value.shape != first.shape:

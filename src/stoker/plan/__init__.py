@@ -1,4 +1,4 @@
-"""Deciding what runs where. A pure function of the program, the options and the machine."""
+"""Decides what runs where, as a pure function of the pipeline, the options and the machine."""
 
 from stoker.plan.dataset import ExecutorKind, Plan, make_plan
 from stoker.plan.device import DeviceWork

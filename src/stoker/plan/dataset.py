@@ -148,14 +148,8 @@ def _is_library_code(collate_fn: object) -> bool:
 
 
 def _common_spec(leaf_plans: tuple[LeafPlan | None, ...], machine: Machine) -> ImageSpec | None:
-    specs = [
-        leaf_plan.spec
-        for leaf_plan in leaf_plans
-        if leaf_plan and not (leaf_plan.python_steps or leaf_plan.thread_steps)
-    ]
-    allowed = (
-        {ImageType.TENSOR, ImageType.TV_IMAGE} if machine.stack_unwraps else {ImageType.TENSOR}
-    )
+    specs = [own.spec for own in leaf_plans if own and not (own.python_steps or own.thread_steps)]
+    allowed = {ImageType.TENSOR, *[ImageType.TV_IMAGE] * machine.stack_unwraps}
     alike = len({(spec.channels, spec.is_float) for spec in specs}) == 1
     alike &= len({leaf_plan.tree.outline for leaf_plan in leaf_plans if leaf_plan}) == 1
     if len(specs) == len(leaf_plans) and alike and all(spec.kind in allowed for spec in specs):

@@ -1,4 +1,4 @@
-"""Where a route leaves the CPU for the device."""
+"""Decides at which step a leaf dataset's samples leave the CPU for the device."""
 
 from dataclasses import dataclass, replace
 
@@ -12,10 +12,10 @@ from stoker.plan.leaf import LeafPlan
 class DeviceWork:
     """What a device does to a batch of 8-bit images of one size."""
 
-    # Those of the images that it is given.
+    # The number of channels in the images that it is given.
     channels: int
     ops: tuple[Op, ...]
-    # The result's. Its table is applied there too.
+    # The spec of the result. The device applies its table too.
     spec: ImageSpec
 
     @property
@@ -23,10 +23,9 @@ class DeviceWork:
         return ImageSpec(ImageType.TENSOR, self.channels)
 
     def before(self, leaf_plan: LeafPlan) -> LeafPlan:
-        """What is left for the core."""
-        return replace(
-            leaf_plan, ops=leaf_plan.ops[: len(leaf_plan.ops) - len(self.ops)], spec=self.levels
-        )
+        """The part of the plan that is left for the core."""
+        ops = leaf_plan.ops[: len(leaf_plan.ops) - len(self.ops)]
+        return replace(leaf_plan, ops=ops, spec=self.levels)
 
     def windows(self, leaf_plan: LeafPlan) -> tuple[Op, ...] | None:
         """The core's ops after the fixed ones, if a gather from stored images could do them."""
@@ -37,19 +36,19 @@ class DeviceWork:
 def device_work(
     leaf_plans: tuple[LeafPlan | None, ...], is_held: bool = False
 ) -> DeviceWork | None:
-    """For routes whose samples the core stacks. None if they do not end alike."""
+    """The core must stack these plans' samples. Returns None if they do not end alike."""
     works = {_work_of(leaf_plan, is_held) for leaf_plan in leaf_plans if leaf_plan}
     return works.pop() if len(works) == 1 else None
 
 
 def fixed_steps(leaf_plan: LeafPlan) -> int:
-    """How many come before the first random one. The cache may hold their result."""
+    """How many steps come before the first random one. The cache may hold their result."""
     is_random = [any(op.random for op in ops) for ops, _ in leaf_plan.leaf.lowered]
     return [*is_random, True].index(True)
 
 
 def first_on_device(leaf_plan: LeafPlan, is_held: bool) -> int:
-    """The step at which the device's work begins. The table is applied there wherever it is."""
+    """The step at which the device's work begins. The device always applies the table."""
     lowered, fixed = leaf_plan.leaf.lowered, fixed_steps(leaf_plan)
     count = len(lowered)
     while count > fixed and _suits_device(lowered[count - 1], is_held):
@@ -61,7 +60,7 @@ def first_on_device(leaf_plan: LeafPlan, is_held: bool) -> int:
 
 
 def steps_on_cpu(leaf_plan: LeafPlan) -> int:
-    """Of a dataset that is not held. The last conversions only fill the device's table."""
+    """Counts them for a dataset that is not held. The last conversions only fill a table."""
     count, fixed = first_on_device(leaf_plan, is_held=False), fixed_steps(leaf_plan)
     while count > fixed and only_converts(leaf_plan.leaf.lowered[count - 1][0]):
         count -= 1

@@ -84,21 +84,19 @@ class LeafPlan:
         """The source, and each native step that changes levels before the first random one."""
         assert self.leaf.source is not None
         ops, spec = self.leaf.source.prelude
-        cache_points = [CachePoint((), ops, spec.channels)]
+        points = [CachePoint((), ops, spec.channels)]
         native = len(self.leaf.steps) - len(self.thread_steps) - len(self.python_steps)
         for step, (own, spec) in zip(self.leaf.steps[:native], self.leaf.lowered, strict=False):
             if any(op.random for op in own):
                 break
             ops += own
             if not all(isinstance(op, Convert) for op in own):
-                cache_points.append(
-                    CachePoint((*cache_points[-1].steps, step.name), ops, spec.channels)
-                )
-        return tuple(cache_points)
+                points.append(CachePoint((*points[-1].steps, step.name), ops, spec.channels))
+        return tuple(points)
 
     @cached_property
     def prefix(self) -> Prefix:
-        """The longest that could be stored."""
+        """The longest prefix that could be stored."""
         ops = self.cache_points[-1].ops
         if not isinstance(self.pixels, FilePixels):
             return Prefix(None, (), ops, keeps_metadata=False)
@@ -110,6 +108,7 @@ class LeafPlan:
 
 
 def plan_leaf(leaf: LeafDataset, trusted_steps: int) -> LeafPlan | None:
+    """Steps after the trusted ones run in Python. Returns None if the core has no part."""
     if leaf.source is None or trusted_steps == SOURCE_DIFFERS:
         return None
     lowered = (leaf.source.prelude, *leaf.lowered[:trusted_steps])

@@ -17,7 +17,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 Range = tuple[float, float]
-# From a uniform and a log-uniform draw to whether they will do, and what was made of them.
+# It takes a uniform and a log-uniform draw. It returns whether they will do, and then its results.
 Attempt = Callable[[Any, Any], tuple[Any, ...]]
 
 
@@ -29,7 +29,7 @@ class Draws(Protocol):
     """
 
     def only(self, mask: Any) -> "Draws":
-        """For the samples where `mask` is true, of which there must be some."""
+        """The draws for the samples where `mask` is true, of which there must be some."""
 
     def rand(self, where: Any = True) -> Any:
         """`torch.rand(1)`"""
@@ -60,7 +60,7 @@ class Draws(Protocol):
 
 @dataclass(frozen=True)
 class BatchDraws:
-    """For the samples at `rows` of `streams`, computed from the words that torch would use."""
+    """Draws for the samples at `rows` of `streams`, from the words that torch would use."""
 
     streams: RngStreams
     rows: Ints
@@ -134,7 +134,7 @@ class BatchDraws:
 
 
 class GlobalDraws:
-    """For the one sample that the global generators are seeded for. It moves them."""
+    """Draws for the one sample that the global generators are seeded for, and so moves them."""
 
     def __init__(self) -> None:
         # A fresh tensor for each draw would take longer than the draw.

@@ -72,7 +72,10 @@ class RngStreams:
         return part
 
     def adopt(self, row: int, generator: torch.Generator) -> None:
-        """The sample's next draws are this generator's, which nobody may move any more."""
+        """The sample's next draws are this generator's, which nobody may move any more.
+
+        Threads may call it at once for different rows, but not while another calls `upcoming`.
+        """
         self._generators[row], self.used[row] = generator, 0
         self._table = self._table[:, :0]
 
@@ -93,7 +96,8 @@ class RngStreams:
         _core.twister(self._seeds, table)
         if self._generators:
             # A draw over the whole int64 range is two words, of which the first is the high half.
-            pairs = torch.empty(len(self._generators), count // 2 + 1, dtype=torch.int64)
+            shape = len(self._generators), count // 2 + 1
+            pairs = torch.empty(shape, dtype=torch.int64, device="cpu")
             for generator, own in zip(self._generators.values(), pairs, strict=True):
                 own.random_(-(2**63), None, generator=generator.clone_state())
             table[list(self._generators)] = pairs.numpy().astype(">u8").view(">u4")[:, :count]
@@ -101,7 +105,7 @@ class RngStreams:
 
 
 def _python_at(state: tuple[object, ...]) -> random.Random:
-    # Not Random(), which would seed itself first.
+    # Calling Random() would waste time on seeding it first.
     own = random.Random.__new__(random.Random)
     own.setstate(state)
     return own

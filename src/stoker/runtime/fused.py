@@ -1,4 +1,4 @@
-"""Consecutive known steps, run by the core on one image, here and now."""
+"""Consecutive known steps, which the core runs on one image on the calling thread."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torchvision import tv_tensors
 
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.arrays import render_sample
 from stoker.errors import warn
 from stoker.frontend.patches import PatchSearch
 from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.torchvision.conversion import KINDS
 from stoker.frontend.torchvision.steps import kinds_in, search_of
 from stoker.frontend.torchvision.transforms import lower_parts
 from stoker.ir.columns import any_of
@@ -24,22 +24,21 @@ from stoker.ops.base import Op, build_program
 from stoker.ops.resize import Resizing
 from stoker.rng.draws import GlobalDraws
 
-# On less, entering the core costs more than it saves.
+# For a smaller image, entering the core costs more than it saves.
 _FEWEST_PIXELS = 96 * 96
 _BLOCK_BYTES = 8 << 20
-_KINDS = {torch.Tensor: ImageType.TENSOR, tv_tensors.Image: ImageType.TV_IMAGE}
 
 
 def spec_of(image: Any) -> ImageSpec | None:
-    """None for whatever the core does not take."""
+    """Returns None for an image that the core does not take."""
     if isinstance(image, Image.Image):
         is_plain = type(image).__module__.startswith("PIL.") and "transparency" not in image.info
         is_usable = is_plain and image.mode in ("L", "RGB") and min(image.size) > 0
         return ImageSpec(ImageType.PIL, len(image.mode)) if is_usable else None
-    if type(image) in _KINDS and image.dtype == torch.uint8 and image.is_cpu and image.ndim == 3:
+    if type(image) in KINDS and image.dtype == torch.uint8 and image.is_cpu and image.ndim == 3:
         is_dense = image.stride() in (layout.strides(*image.shape) for layout in list(Layout)[:2])
         if is_dense and len(image) in (1, 3) and image.numel():
-            return ImageSpec(_KINDS[type(image)], len(image))
+            return ImageSpec(KINDS[type(image)], len(image))
     return None
 
 
@@ -59,6 +58,7 @@ class BlockAllocator:
 
 @dataclass(eq=False)
 class FusedSteps:
+    # How many of a transform's parts it stands for.
     count: int
     ops: tuple[Op, ...]
     spec: ImageSpec
@@ -71,7 +71,7 @@ class FusedSteps:
 
     @classmethod
     def of(cls, parts: list[Any], spec: ImageSpec) -> "FusedSteps | None":
-        """For as many of the leading parts as the core does alone, if that is worth it."""
+        """Fuses as many of the leading parts as the core does alone, if that is worth it."""
         count, ops, on_tensor = 0, tuple[Op, ...](), spec.kind is not ImageType.PIL
         for step in lower_parts(parts, spec):
             if isinstance(step.obstacle, PatchedError):

@@ -91,7 +91,7 @@ class Group:
         return list(map(list, zip(*columns, strict=True))) if columns else [[] for _ in rows]
 
     def render(self, is_stacked: bool, channels_last: bool = False) -> Job:
-        """Draws each sample's parameters, which it may do only once."""
+        """Draws each sample's parameters and gives the program to the core. Call it only once."""
         recipes = self._find_recipes()
         outputs = [
             SampleOutput(mask, recipe.spec, self._finisher(recipe), recipe.has_more_steps)
@@ -133,7 +133,7 @@ class Group:
 
 
 def _run_on_thread(steps: tuple[Step, ...], streams: RngStreams, row: int, image: Any) -> Any:
-    """torchvision's own transforms, which draw from the sample's generator on any thread."""
+    """Runs torchvision's own transforms on any thread, with the sample's own generator."""
     generator = streams.torch_generator(row)
     with RedirectTorchDraws(generator):
         for step in steps:
@@ -145,7 +145,7 @@ def _run_on_thread(steps: tuple[Step, ...], streams: RngStreams, row: int, image
 def read_headers(
     plan: Plan, timeout: float, located: list[Located], count: int, stores: OpenStores
 ) -> Headers:
-    """Of `count` samples, for the cache's estimates."""
+    """Reads the headers of `count` samples, for the cache's estimates."""
     chunk = Chunk(np.arange(count), np.zeros(count, np.uint32), [0, count])
     with closing(Threads(plan.options.threads, timeout)) as threads:
         return Group(chunk, located, plan.leaves, threads, stores, holds_files=False).source.headers

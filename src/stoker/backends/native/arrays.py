@@ -26,7 +26,7 @@ _FIRST_ROW = np.zeros(1, np.int64)
 
 
 def render_in_core(source: TensorSource, program: Program, output: Output) -> Rendered | None:
-    """None if the results differ in size, or if the core lacks a primitive."""
+    """Returns None if the results differ in size, or if the core lacks a primitive."""
     if any(any_of(needs_torchvision(instruction)) for instruction in program.instructions):
         return None
     count, spec = program.count, output.spec
@@ -64,7 +64,7 @@ def render_sample(
     memory: MemoryState,
     allocate: Callable[[int], NDArray[np.uint8]],
 ) -> Any:
-    """On this thread. Returns the object that the real steps would, or None if only they can."""
+    """Makes on this thread the object that the real steps would, or None if only they can."""
     job = _core.Job(1)
     job.set_array(_FIRST_ROW, planes[None], _FIRST_ROW)
     if encode(program, job, memory) or any_of(program.is_refused | memory.is_unknown):

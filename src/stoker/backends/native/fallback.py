@@ -35,14 +35,14 @@ class FallbackResult:
 
 @dataclass(frozen=True)
 class PythonFallback:
-    """For the rows that share `buffer`, which begins `origin` bytes into the job's output."""
+    """Serves the rows that share `buffer`, which begins `origin` bytes into the job's output."""
 
     job: Job
     buffer: NDArray[np.uint8]
     origin: int
 
     def run(self, row: int, ticket: Ticket | None) -> FallbackResult | None:
-        """None if anything goes wrong. `ticket` is given if the core is at work on the row."""
+        """Makes a row, or returns None if that fails. With `ticket`, the core has begun it."""
         job, threads, result = self.job, self.job.source.threads, FallbackResult()
         try:
             if ticket is not None:

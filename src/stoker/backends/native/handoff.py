@@ -48,9 +48,8 @@ def with_strides(tensor: torch.Tensor, strides: Strides) -> torch.Tensor:
     if strides[0] == 0:
         plane = with_strides(tensor[:1], (tensor.stride(0) or 1, strides[1], strides[2]))
         return plane.expand(tensor.shape)
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu").copy_(
-        tensor
-    )
+    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu")
+    return copy.copy_(tensor)
 
 
 def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
@@ -70,15 +69,15 @@ def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
 
 
 def strips_of(picture: Image.Image) -> Iterator[Image.Image]:
-    """From the top down. To export a picture's bytes whole, Pillow copies them twice."""
+    """Yields strips from the top down. To export a whole picture, Pillow copies it twice."""
     picture.load()
     width, height = picture.size
     step = max(_PIXELS_IN_A_STRIP // max(width, 1), 1)
     for top in range(0, height, step):
-        # Not `crop`, which the user may have replaced.
+        # This avoids `Image.crop`, which the user may have replaced.
         yield picture._new(picture.im.crop((0, top, width, min(top + step, height))))
 
 
 def _can_borrow() -> bool:
-    """Earlier versions' exports are unreliable, and none accounts for padded rows."""
+    """Before version 12 Pillow's Arrow export is unreliable, and it never allows padded rows."""
     return int(PIL.__version__.partition(".")[0]) >= 12 and _imaging.get_alignment() == 1

@@ -23,7 +23,7 @@ class SampleOutput(NamedTuple):
 
     mask: Mask
     spec: ImageSpec
-    # From a row and its image to that image after more steps. It runs on the pass's threads.
+    # It takes a row and its image, and applies more steps. It runs on the pass's threads.
     finish: Callable[[int, Any], Any] | None = None
     # Whether more steps follow, here or on the calling thread.
     has_more_steps: bool = False
@@ -55,6 +55,7 @@ class Job:
         self.calls = encode(program, source.core, self.memory if is_observed else None)
         sizes = self._measure_samples()
         if outputs.is_stacked:
+            # Stacking hides the samples' own strides, so they are written as the batch needs them.
             layout = Layout.INTERLEAVED if outputs.channels_last else Layout.PLANAR
             self.memory = MemoryState(program.count, program.result, int(layout))
         # Each sample's range of bytes, as if all had one buffer, and where each batch begins.
@@ -79,7 +80,7 @@ class Job:
         return any(own.has_more_steps or own.spec.kind is ImageType.PIL for own in outputs)
 
     def rows_of(self, first: int, stop: int) -> range:
-        """Those of the batches from `first` up to `stop`."""
+        """The rows of the batches from `first` up to `stop`."""
         return range(self.outputs.bounds[first], self.outputs.bounds[stop])
 
     def output(self, row: int) -> SampleOutput:
@@ -90,7 +91,7 @@ class Job:
         return self.output(row).spec.channels, self.heights.item(row), self.widths.item(row)
 
     def _measure_samples(self) -> Ints:
-        """In bytes. The samples that are refused get none, and are left out."""
+        """Returns each sample's size in bytes. Refused samples get 0, and are left out."""
         sizes, areas = np.zeros(self.program.count, np.int64), self.heights * self.widths
         refused = self.program.refused() | self.memory.is_unknown
         for mask, spec, _, has_more_steps in self.outputs.samples:
@@ -103,7 +104,7 @@ class Job:
         return sizes
 
     def _lay_out(self, sizes: Ints) -> Ints:
-        """Whatever becomes a tensor of its own starts at an aligned offset."""
+        """Returns the samples' offsets. Whatever becomes a tensor of its own is aligned."""
         if not self.outputs.is_stacked:
             return np.concatenate([[0], np.cumsum(_align(sizes))])
         bounds, room = np.array(self.outputs.bounds), sizes.copy()

@@ -33,11 +33,11 @@ class OpenFileLimit:
         self.group_size = self._group_size(1, 1, _ASSUMED_FILE_BYTES)
 
     def learn(self, samples: int, files: int, size: int) -> None:
-        """That many samples had to have `files` files held, of `size` bytes in all."""
+        """Notes that a group of `samples` had to hold `files` files, of `size` bytes in all."""
         self.group_size = self._group_size(samples, max(files, 1), max(size, 1))
 
     def cut(self, chunk: Chunk) -> Iterator[Chunk]:
-        """Into runs of whole batches that are no larger than a group may be by then."""
+        """Cuts it into runs of whole batches, each within the group size that is current."""
         if len(chunk) <= self.group_size:
             yield chunk
             return

@@ -24,7 +24,7 @@ _NO_FALLBACK = FallbackResult()
 
 
 class PendingRows:
-    """The work starts at once. It is whole batches, or a piece of one."""
+    """Whole batches, or a piece of one. The threads start on them as soon as this is made."""
 
     def __init__(self, job: Job, rows: range, allocate: Allocate, falls_back: bool = True) -> None:
         """Without `falls_back`, a row that the core cannot make alone is left out."""

@@ -137,7 +137,7 @@ class IndexedSource:
         return {row: file for row in np.flatnonzero(chosen).tolist() if (file := self.file(row))}
 
     def _ask_pillow(self) -> dict[int, int]:
-        """Completes the core's sizes and statuses. Returns the orientations but upright ones."""
+        """Completes the core's sizes and statuses. Returns the orientations of turned photos."""
         statuses, sizes, hints = self.core.statuses, self.core.sizes, self.core.hints
         areas, threads = sizes.prod(axis=1, dtype=np.int64), self.threads
         if Image.MAX_IMAGE_PIXELS is not None:

@@ -17,7 +17,11 @@ from stoker.io.concurrency import RequestGroup
 from stoker.system import resources
 from stoker.system.thread_pool import ThreadPool
 
-# Enough for each core to work on a photo of 12 megapixels.
+T = TypeVar("T")
+
+# Ctrl-C is noticed between two waits.
+_WAIT_SECONDS = 0.05
+# This is enough for each core to work on a photo of 12 megapixels.
 _BYTES_A_CORE = 128 << 20
 _FEWEST_CORES = 2
 _SHARE_OF_AVAILABLE_MEMORY = 8
@@ -29,7 +33,7 @@ BYTES_A_TRANSFORMED_VALUE = 16
 
 
 class MemoryBudget:
-    """For Python's threads. The core's follow the same rule, with as large a total of their own.
+    """Limits the memory of Python's threads. The core's have an equal budget of their own.
 
     A thread may always use its even share. Larger work waits until it fits into the total, and work
     that exceeds the total runs alone.
@@ -56,7 +60,7 @@ class MemoryBudget:
         try:
             yield
         finally:
-            # Or else each thread that has had its turn would go on holding that much.
+            # Otherwise each thread's heap would keep the memory of its largest work.
             _core.trim_heap()
             with self._returned:
                 self._used -= size
@@ -71,12 +75,6 @@ class MemoryBudget:
 def _ceiling() -> int:
     room = resources.available_memory() // resources.local_ranks() // _SHARE_OF_AVAILABLE_MEMORY
     return min(resources.cpu_share() * _BYTES_A_CORE, room)
-
-
-T = TypeVar("T")
-
-# Ctrl-C is noticed between two waits.
-_WAIT_SECONDS = 0.05
 
 
 class Threads:

@@ -44,7 +44,7 @@ def matches_torchvision(primitive: Primitive, in_halves: bool) -> bool:
 
 
 def depends_on_size(primitive: Primitive) -> bool:
-    """If not, it can run on images of several sizes that lie in the corners of one tensor."""
+    """Any other primitive can run at once on images of several sizes, padded to one tensor."""
     return isinstance(primitive, Adjust | Blur | Rotate | Affine | Flip)
 
 
@@ -98,7 +98,7 @@ def run_batched(primitive: Primitive, images: Tensor, packed: Tensor, may_write:
 
 
 def _normalize(images: Tensor, normalize: Normalize, may_write: bool) -> Tensor:
-    """Not torchvision's, whose copies of the constants make the host wait for the device."""
+    """torchvision's function would make the host wait while it copies the constants."""
     mean, std = (
         upload(values, images.device, images.dtype).view(-1, 1, 1)
         for values in (normalize.mean, normalize.std)

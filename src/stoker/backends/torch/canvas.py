@@ -43,7 +43,7 @@ class Canvas:
     def window(
         self, rows: Ints, corners: Ints, sizes: Ints, border: Border, fill: tuple[float, ...]
     ) -> None:
-        """A crop that may reach over the edges. `fill` has a value for each channel, or none."""
+        """Crops, and may reach over the edges. `fill` has a value for each channel, or none."""
         reaches_out = ((corners < 0) | (corners + sizes > self.sizes[rows])).any(axis=1)
         if border == Border.CONSTANT and reaches_out.any():
             padded, fills = rows[reaches_out], np.array(fill or [0], float)
@@ -140,13 +140,13 @@ class Canvas:
 
 
 def grow(images: Tensor, height: int, width: int) -> Tensor:
-    """With zeros below and to the right."""
+    """Pads with zeros below and to the right."""
     margins = 0, width - images.shape[-1], 0, height - images.shape[-2]
     return torch.nn.functional.pad(images, margins) if any(margins) else images
 
 
 def _gather(pixels: Tensor, ys: Ints, xs: Ints, fills: NDArray[np.float64] | None) -> Tensor:
-    """Across and then down, which needs no index as large as the images and copies whole lines."""
+    """Gathers columns and then rows, which needs no index as large as the images."""
     (count, channels, height, _), device = pixels.shape, pixels.device
     across = upload(np.maximum(xs, 0)[:, None, None], device, torch.int64)
     images = pixels.gather(3, across.expand(-1, channels, height, -1))

@@ -20,7 +20,7 @@ from stoker.rng.draws import Ints
 
 
 def render_with_torch(source: TensorSource, program: Program, output: Output) -> Rendered:
-    """Where a batched form could round otherwise, an exact output gets torchvision's function."""
+    """For an exact output, torchvision's function runs where the batched one could differ."""
     canvas, refused = Canvas(source.images), program.refused()
     by_reference = _needs_reference(program, source.images.dtype) if output.is_exact else []
     memory = source.memory(program) if output.is_observed or any(by_reference) else None
@@ -59,7 +59,7 @@ def copy_with_strides(image: Tensor, strides: Sequence[int]) -> Tensor:
 
 
 def _needs_reference(program: Program, dtype: torch.dtype) -> list[bool]:
-    """For each instruction."""
+    """For each instruction, whether only torchvision's own function is exact."""
     needs = []
     for primitive, *_ in program.instructions:
         in_halves = dtype.is_floating_point and dtype.itemsize < 4
@@ -86,10 +86,8 @@ def _run(canvas: Canvas, instruction: Instruction, rows: Ints) -> None:
         case Flip(left_right):
             canvas.flip(rows, axis=int(left_right))
         case Resample(resampling=how):
-            sizes, mode = (
-                _pairs(*instruction.after, count),
-                (how.interpolation, bool(how.antialias)),
-            )
+            sizes = _pairs(*instruction.after, count)
+            mode = how.interpolation, bool(how.antialias)
             canvas.put(rows, resample(*canvas.boxes(rows), canvas.sizes[rows], sizes, *mode), sizes)
         case _:
             is_split = batched.depends_on_size(primitive)

@@ -55,7 +55,7 @@ class PrimitivePass:
 
 
 def passes_of(program: Program) -> list[PrimitivePass]:
-    """For a program of ops that keep the size."""
+    """The program's ops must all keep the size."""
     passes = []
     for instruction in program.instructions:
         primitive, rows = instruction.primitive, program.rows_of(instruction)
@@ -75,10 +75,12 @@ def cut_passes(passes: Iterable[PrimitivePass], begin: int, end: int) -> tuple[P
 
 @dataclass(eq=False)
 class OutputPass:
-    # The batch's, but for its channels, which are the form's.
+    """Writes the batch: gathers the windows, looks the levels up and sets the memory format."""
+
+    # The shape of the batch, except that `spec` decides the number of channels.
     shape: tuple[int, ...]
     uses_kernel: bool
-    # On flat pixels. Without windows, the pixels are a batch of that shape.
+    # With windows, the pixels are flat. Without, they are a batch of that shape.
     windows: Windows | None
     spec: ImageSpec
     channels_last: bool
@@ -87,7 +89,7 @@ class OutputPass:
     def arrays(self) -> list[NDArray[Any]]:
         """What `run` needs on the device."""
         windows = self.windows
-        if windows is None and not self._launches:
+        if windows is None and not self._runs_kernel:
             return [self.spec.values()]
         if windows is None:
             count, channels, height, width = self._result
@@ -99,9 +101,9 @@ class OutputPass:
         border = Border.EDGE if self.windows is None else self.windows.border
         if self.windows is None:
             pixels = pixels.expand(self._result)
-        if not self._launches:
+        if not self._runs_kernel:
             levels = _gather(pixels, border, self._result, *placing) if placing else pixels
-            return self._looked_up(levels, table)
+            return self._look_up(levels, table)
         from stoker.backends.torch import triton_gather
 
         out = self._empty(table.dtype, table.device)
@@ -110,7 +112,7 @@ class OutputPass:
         return out
 
     @property
-    def _launches(self) -> bool:
+    def _runs_kernel(self) -> bool:
         return self.uses_kernel and (self.windows is not None or bool(self.spec.table))
 
     @property
@@ -126,7 +128,7 @@ class OutputPass:
             self._result, dtype=dtype, device=device, memory_format=self._memory_format
         )
 
-    def _looked_up(self, levels: Tensor, table: Tensor) -> Tensor:
+    def _look_up(self, levels: Tensor, table: Tensor) -> Tensor:
         """Widening the levels to indices is also what puts them in the memory format."""
         if not self.spec.table:
             return levels.contiguous(memory_format=self._memory_format)

@@ -68,7 +68,7 @@ def _mean_grey(images: Tensor) -> Tensor:
     return (2 * sums + count) // (2 * count)
 
 
-def _smoothed(images: Tensor) -> Tensor:
+def _smooth(images: Tensor) -> Tensor:
     if min(images.shape[2:]) <= 2:
         return images
     smooth = images.to(torch.int16)
@@ -130,7 +130,7 @@ def _hsv(colours: NDArray[np.int64]) -> NDArray[np.uint8]:
 _BASES: dict[Adjustment, Callable[[Tensor], Tensor]] = {
     Adjustment.CONTRAST: _mean_grey,
     Adjustment.SATURATION: grey,
-    Adjustment.SHARPNESS: _smoothed,
+    Adjustment.SHARPNESS: _smooth,
 }
 _ADJUSTERS: dict[Adjustment, Callable[[Tensor, Tensor], Tensor]] = {
     Adjustment.HUE: _hue,

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from stoker.backends.torch.transfer import rounded_like, upload, working_dtype
+from stoker.backends.torch.transfer import round_like, upload, working_dtype
 from stoker.rng.draws import Ints
 
 _RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -17,7 +17,7 @@ _RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 def resample(
     images: Tensor, corners: Ints, sizes: Ints, new_sizes: Ints, mode: str, antialias: bool
 ) -> Tensor:
-    """The arrays have a row an image, with the vertical figure first."""
+    """The arrays have a row for each image, with the vertical number first."""
     result = images
     for axis in (1, 0):
         figures = corners[:, axis], sizes[:, axis], new_sizes[:, axis]
@@ -31,21 +31,21 @@ def resample(
             taps, weights = ((lines + 0.5 * (mode != "nearest")) * scale).floor(), None
         elif antialias:
             most = max(float((figures[1] / figures[2]).max()), 1)
-            taps, weights = _widened(mode, (lines + 0.5) * scale, scale, side, most)
+            taps, weights = _antialiased_taps(mode, (lines + 0.5) * scale, scale, side, most)
         else:
-            taps, weights = _plain(mode, (lines + 0.5) * scale - 0.5)
+            taps, weights = _plain_taps(mode, (lines + 0.5) * scale - 0.5)
         taps = (start + torch.minimum(taps.clamp(min=0), side - 1)).long()
-        result = _summed(result, 2 + axis, taps, weights)
-    return rounded_like(result, images)
+        result = _sum_taps(result, 2 + axis, taps, weights)
+    return round_like(result, images)
 
 
-def _plain(mode: str, centres: Tensor) -> tuple[Tensor, Tensor]:
+def _plain_taps(mode: str, centres: Tensor) -> tuple[Tensor, Tensor]:
     radius = _RADII[mode]
     taps = centres.floor() + torch.arange(1 - radius, radius + 1, device=centres.device)
     return taps, _kernel(mode, (taps - centres).abs(), sharpness=0.75)
 
 
-def _widened(
+def _antialiased_taps(
     mode: str, centres: Tensor, scale: Tensor, side: Tensor, largest_scale: float
 ) -> tuple[Tensor, Tensor]:
     """The kernel grows with the reduction, and loses the taps that fall outside."""
@@ -68,7 +68,7 @@ def _kernel(mode: str, x: Tensor, sharpness: float) -> Tensor:
     return weights * (x < _RADII[mode])
 
 
-def _summed(images: Tensor, dimension: int, taps: Tensor, weights: Tensor | None) -> Tensor:
+def _sum_taps(images: Tensor, dimension: int, taps: Tensor, weights: Tensor | None) -> Tensor:
     """`taps` and `weights` are [image, line of the result, tap]."""
     shape, along = list(images.shape), [len(images), 1, 1, 1]
     shape[dimension] = along[dimension] = taps.shape[1]

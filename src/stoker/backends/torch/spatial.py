@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from stoker.backends.torch.transfer import rounded_like, upload, working_dtype
+from stoker.backends.torch.transfer import round_like, upload, working_dtype
 
 
 def affine(
@@ -47,7 +47,7 @@ def affine(
             values = (values - background) * coverage + background
         else:
             values = values * coverage + (1 - coverage) * background
-    return rounded_like(values, images)
+    return round_like(values, images)
 
 
 def _inverse(parameters: NDArray[np.float64], x: float, y: float) -> NDArray[np.float64]:
@@ -64,7 +64,7 @@ def _inverse(parameters: NDArray[np.float64], x: float, y: float) -> NDArray[np.
 
 
 def blur(images: Tensor, kernel: Sequence[int], sigmas: NDArray[np.float64]) -> Tensor:
-    """`kernel` is its width and height. Shifted sums, as a convolution may drop to TF32."""
+    """`kernel` is a width and a height. It sums shifted views, as a convolution may use TF32."""
     across, down = (side // 2 for side in kernel)
     values = images.to(working_dtype(images))
     values = functional.pad(values, (across, across, down, down), mode="reflect")
@@ -76,7 +76,7 @@ def blur(images: Tensor, kernel: Sequence[int], sigmas: NDArray[np.float64]) -> 
         for offset, weight in enumerate(weights):
             total.addcmul_(values.narrow(dimension, offset, side), weight.view(-1, 1, 1, 1))
         values = total
-    return rounded_like(values, images)
+    return round_like(values, images)
 
 
 def erase(images: Tensor, boxes: Tensor, values: Tensor, may_write: bool) -> Tensor:

@@ -28,8 +28,8 @@ def each_image(amounts: Tensor, images: Tensor, dtype: torch.dtype | None = None
     return upload(amounts, images.device, dtype or working_dtype(images)).view(-1, 1, 1, 1)
 
 
-def rounded_like(values: Tensor, images: Tensor) -> Tensor:
-    """Back from the working dtype to that of `images`."""
+def round_like(values: Tensor, images: Tensor) -> Tensor:
+    """Converts from the working dtype back to that of `images`."""
     if values.is_floating_point() and not images.is_floating_point():
         values = values.round().clamp_(0, 255)
     return values.to(images.dtype)

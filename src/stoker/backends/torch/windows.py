@@ -44,7 +44,7 @@ class Windows:
 
     @classmethod
     def whole(cls, origins: Ints, size: Size, channels: int) -> "Windows":
-        """Of planar images. One with a single channel shows it in all."""
+        """Windows that show all of each planar image. A single channel is shown as every one."""
         places = np.zeros((len(Place), len(origins)), np.int64)
         places[Place.ORIGIN], places[Place.COLUMN_STRIDE] = origins, 1
         places[Place.PLANE_STRIDE] = size.height * size.width * (channels > 1)
@@ -54,7 +54,7 @@ class Windows:
 
     @classmethod
     def of(cls, program: Program, origins: Ints, channels: int) -> "Windows":
-        """For a program of ops that only move pixels, on planar images at `origins`."""
+        """The program's ops must only move pixels. The images are planar, and at `origins`."""
         places, paddings = cls.whole(origins, program.source, channels).places, set()
         for primitive, own_rows, before, _ in program.instructions:
             rows = slice(None) if own_rows is None else own_rows
@@ -98,7 +98,7 @@ def _flip(places: Ints, rows: Ints | slice, axis: int, size: Size) -> None:
 
 
 def _shrink_view(places: Ints, rows: Ints | slice, size: Size) -> None:
-    """To the window, since what has been cropped away must not show in a border."""
+    """Shrinks it to the window, since what has been cropped away must not show in a border."""
     for side, fields in zip(size, AXES, strict=True):
         stride, extent, start = (places[field] for field in fields)
         if (start[rows] < 0).any() or (start[rows] + side > extent[rows]).any():

@@ -58,7 +58,7 @@ def require_float32_draws() -> None:
 
 
 def semantics_of(transform: Any, spec: ImageSpec) -> Semantics:
-    """For the steps that mix levels, and so cannot wait for a table."""
+    """For a step that mixes levels. The core cannot run one after a step that made a table."""
     if spec.holds_values:
         return Semantics(True, is_v2(transform), spec.channels, on_floats=spec.is_float)
     if spec.table:

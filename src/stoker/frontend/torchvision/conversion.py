@@ -89,11 +89,8 @@ def _tabulate(transform: Any, spec: ImageSpec) -> Lowered:
     if result is ramp and spec.kind is ImageType.PIL:
         return (), spec
     if isinstance(result, Image.Image):
-        if (
-            result.mode not in ("L", "RGB")
-            or result.tobytes()
-            != _ramp(picture := ImageSpec(ImageType.PIL, spec.channels)).tobytes()
-        ):
+        picture = ImageSpec(ImageType.PIL, spec.channels)
+        if result.mode not in ("L", "RGB") or result.tobytes() != _ramp(picture).tobytes():
             raise UnsupportedError("its picture does not hold the 8-bit levels that the core has")
         return (Convert(),), picture
     if type(result) not in KINDS or result.dtype not in (torch.uint8, torch.float32):

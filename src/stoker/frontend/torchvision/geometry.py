@@ -35,10 +35,8 @@ def _resize(transform: Any, spec: ImageSpec) -> Lowered:
 @lowers("RandomResizedCrop")
 def _random_resized_crop(transform: Any, spec: ImageSpec) -> Lowered:
     height, width = arguments.height_and_width(transform.size)
-    ratio, resampling = (
-        arguments.interval(transform.ratio),
-        arguments.resampling_of(transform, spec),
-    )
+    ratio = arguments.interval(transform.ratio)
+    resampling = arguments.resampling_of(transform, spec)
     return (RandomResizedCrop(resampling, height, width, box_search_of(transform), ratio),), spec
 
 
@@ -53,15 +51,14 @@ def box_search_of(transform: Any) -> BoxSearch:
 
 @lowers("CenterCrop")
 def _center_crop(transform: Any, spec: ImageSpec) -> Lowered:
-    padding = Padding(
-        Border.CONSTANT, arguments.fill_levels(0, spec), spec.kind is not ImageType.PIL
-    )
+    on_tensor = spec.kind is not ImageType.PIL
+    padding = Padding(Border.CONSTANT, arguments.fill_levels(0, spec), on_tensor)
     return (CenterCrop(*arguments.height_and_width(transform.size), padding),), spec
 
 
 @lowers("Pad")
 def _pad(transform: Any, spec: ImageSpec) -> Lowered:
-    return (Pad(arguments.sides_of(transform.padding, spec), _sure_padding(transform, spec)),), spec
+    return (Pad(arguments.sides_of(transform.padding, spec), _read_padding(transform, spec)),), spec
 
 
 @lowers("RandomCrop")
@@ -72,7 +69,7 @@ def _random_crop(transform: Any, spec: ImageSpec) -> Lowered:
         given = left, top, right, bottom
     sides = None if given is None else arguments.sides_of(given, spec)
     pads = sides is not None or transform.pad_if_needed
-    padding = _sure_padding(transform, spec) if pads else Padding(Border.CONSTANT, None, False)
+    padding = _read_padding(transform, spec) if pads else Padding(Border.CONSTANT, None, False)
     if sides and min(sides) < 0 and transform.pad_if_needed and not v1:
         raise UnsupportedError("negative padding with pad_if_needed has no native form")
     height, width = arguments.height_and_width(transform.size)
@@ -85,7 +82,7 @@ def _flip(transform: Any, spec: ImageSpec) -> Lowered:
     return (Maybe(((Fixed(flip),),), arguments.probability(transform)),), spec
 
 
-def _sure_padding(transform: Any, spec: ImageSpec) -> Padding:
+def _read_padding(transform: Any, spec: ImageSpec) -> Padding:
     padding = arguments.padding_of(transform, spec)
     if padding.border == Border.CONSTANT and padding.fill is None:
         raise UnsupportedError("no 8-bit level becomes its fill value; pad before normalising")

@@ -100,7 +100,7 @@ def require_unpatched(transform: Any) -> None:
 
 
 def search_of(kinds: Iterable[type]) -> PatchSearch:
-    """For replacements in what transforms of these classes call."""
+    """The search for patches in the code that transforms of these classes call."""
     return find_patches(*((kind, name) for kind in kinds for name in ("__call__", "forward")))
 
 

@@ -26,6 +26,8 @@ from stoker.frontend.torchvision.steps import (
 from stoker.frontend.unpatched import original_type
 from stoker.ir.spec import ImageSpec
 
+_RULES_THAT_MOVE_NOTHING = colour.__name__, conversion.__name__
+
 
 def lower_transform(transform: Any, spec: ImageSpec) -> tuple[Step, ...]:
     return lower_parts(() if transform is None else flatten(transform), spec)
@@ -56,10 +58,7 @@ def may_move_pixels(transform: Any) -> bool:
             if "transforms" in dir(part):
                 if any(map(may_move_pixels, members_of(part))):
                     return True
-            elif RULES[original_type(part)].__module__ not in (
-                colour.__name__,
-                conversion.__name__,
-            ):
+            elif RULES[original_type(part)].__module__ not in _RULES_THAT_MOVE_NOTHING:
                 return True
     except UnsupportedError:
         return True

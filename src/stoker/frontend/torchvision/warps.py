@@ -23,9 +23,8 @@ def _random_rotation(transform: Any, spec: ImageSpec) -> Lowered:
     warping, degrees = _warping(transform, spec), arguments.interval(transform.degrees)
     if transform.expand and warping.semantics.on_tensor:
         raise UnsupportedError("expand=True on a tensor has no native form")
-    return (
-        RandomRotation(warping, degrees, _point(transform.center), bool(transform.expand)),
-    ), spec
+    op = RandomRotation(warping, degrees, _point(transform.center), bool(transform.expand))
+    return (op,), spec
 
 
 @lowers("RandomAffine")

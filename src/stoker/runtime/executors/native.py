@@ -192,7 +192,7 @@ class GroupRenderer:
         return self._without_device.batch(group.chunk.part(rows.start, rows.stop))
 
     def _wait(self, work: PendingRows, rows: range) -> set[int]:
-        """It counts only `rows`, because later ones may yet be dropped and made again."""
+        """Returns the rows left out. It counts only `rows`, as later ones may be made again."""
         left_out = work.wait()
         self._resources.counters.count_rendered(work, rows)
         self._stores.memory.check()
@@ -206,11 +206,10 @@ class GroupRenderer:
         """Joins 8-bit images with the work that a device will do on them, if there is any."""
         if (work := self._device_work) is None:
             return images
-        passes, shape = (
-            cut_passes(started.device_passes, rows.start, rows.stop),
-            tuple(images.shape),
+        passes = cut_passes(started.device_passes, rows.start, rows.stop)
+        return DeferredImages(
+            images, None, tuple(images.shape), passes, work.spec, self._channels_last
         )
-        return DeferredImages(images, None, shape, passes, work.spec, self._channels_last)
 
     def _collate_around(self, images: Any, group: Group, rows: range) -> Any:
         """Adds the other fields to a finished batch of images."""
@@ -236,7 +235,7 @@ class GroupRenderer:
             return self._python.collate(group.chunk.part(rows.start, rows.stop), list(samples))
 
     def _samples(self, group: Group, rows: range, work: PendingRows) -> list[Any]:
-        """Those of `rows` that `work` has."""
+        """Returns the samples for those of `rows` that `work` has."""
         left_out, samples = work.wait(), []
         rows = range(max(rows.start, work.rows.start), min(rows.stop, work.rows.stop))
         for row, draw, values in _each_sample(group, rows):

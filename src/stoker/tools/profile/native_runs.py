@@ -48,8 +48,8 @@ class NativeRunner:
     timeout: float
     buffers: BufferPool = field(default_factory=BufferPool)
 
-    def times(self, pipelines: Sequence[LeafPlans], stores: Stores) -> list[float]:
-        """For each image."""
+    def time_each(self, pipelines: Sequence[LeafPlans], stores: Stores) -> list[float]:
+        """Returns the processor time that each pipeline takes for one image."""
         runs = [partial(self.run, leaf_plans, stores) for leaf_plans in pipelines]
         return [seconds / len(self.chunk) for seconds in processor_times(runs)]
 
@@ -68,8 +68,10 @@ class NativeRunner:
                     counters.count_rendered(piece, piece.rows)
         return counters
 
-    def stored(self, leaf_plans: LeafPlans, prefix: Prefix, channels: int, real: Stores) -> Stores:
-        """A cache of its own in the place of the loader's, filled with its samples."""
+    def fill_cache(
+        self, leaf_plans: LeafPlans, prefix: Prefix, channels: int, real: Stores
+    ) -> Stores:
+        """Returns `real` with a scratch cache of the chunk's samples in place of the loader's."""
         label = CacheLabel(key_of("profile"), PIXELS, "profile")
         file = create_in_memory(label, slots_for(4 * len(self.chunk)), _SCRATCH_BYTES)
         leaves = tuple(number for number, leaf_plan in enumerate(leaf_plans) if leaf_plan)

@@ -48,15 +48,13 @@ def measure_native(
 ) -> NativeCosts:
     """A ConcatDataset may have several pipelines. Each counts by its share of the samples."""
     if plan.on_device is not None:
-        plan = replace(plan, leaves=tuple(r and _cut(r, steps_on_cpu(r)) for r in plan.leaves))
+        on_cpu = tuple(own and _cut(own, steps_on_cpu(own)) for own in plan.leaves)
+        plan = replace(plan, leaves=on_cpu)
     pipelines: dict[object, list[tuple[int, list[int]]]] = {}
     for leaf, rows, _ in locate(plan.pipeline.root, spread.indices):
         if leaf_plan := plan.leaves[leaf]:
-            key = (
-                leaf_plan.prefix,
-                leaf_plan.ops,
-                tuple(step.name for step in _own_steps(leaf_plan)),
-            )
+            names = tuple(step.name for step in _own_steps(leaf_plan))
+            key = leaf_plan.prefix, leaf_plan.ops, names
             pipelines.setdefault(key, []).append((leaf, rows.tolist()))
     by_size = sorted(pipelines.values(), key=_count, reverse=True)
     timed, result = by_size[:_MOST_PIPELINES], NativeCosts()
@@ -65,9 +63,8 @@ def measure_native(
         leaf_plans = [leaf_plan if n in leaves else None for n, leaf_plan in enumerate(plan.leaves)]
         chunk = take_rows(spread, sorted(row for _, rows in members for row in rows))
         estimate = next((each for each in estimates if leaves & set(each.leaves)), None)
-        one = _PipelineTimer(NativeRunner(plan, chunk, timeout), leaf_plans, stores).measure(
-            estimate, len(timed)
-        )
+        timer = _PipelineTimer(NativeRunner(plan, chunk, timeout), leaf_plans, stores)
+        one = timer.measure(estimate, len(timed))
         share = _count(members) / sum(map(_count, timed))
         weight = share * sum(map(_count, by_size)) / len(spread)
         result.now += scale(one.now, weight)
@@ -102,7 +99,7 @@ class _PipelineTimer:
         missed = cached = self._time_from_source()
         hits = 0.0
         if estimate is not None:
-            stored = runner.stored(
+            stored = runner.fill_cache(
                 self._leaf_plans, estimate.prefix, estimate.channels, self._stores
             )
             lookup, steps = self._time_steps(stored, estimate.prefix)
@@ -118,14 +115,14 @@ class _PipelineTimer:
         size = min(len(whole), _TRIAL_FILES if self._has_files else _TRIAL_ARRAYS)
         # The trial takes the last samples, so that the others' files are still unread.
         trial = replace(runner, chunk=whole.part(len(whole) - size, len(whole)))
-        count = int(seconds / max(trial.times([self._leaf_plans], Stores())[0], 1e-7))
+        count = int(seconds / max(trial.time_each([self._leaf_plans], Stores())[0], 1e-7))
         most = min(len(whole), _MOST_FILES) if self._has_files else len(whole)
         runner.chunk = whole.part(0, min(max(count, size), most))
 
     def _time_reading(self) -> tuple[Cost, float]:
         """The row for reading a file, and the processor time to read it a second time.
 
-        Slow storage leaves the bench with fewer samples.
+        If the storage is slow, the runner is left with fewer samples.
         """
         runner = self._runner
         files = {
@@ -155,9 +152,9 @@ class _PipelineTimer:
             return [Cost(Phase.LOOKUP, "read", Resource.NATIVE, lookup), *steps]
         reading, rereading = self._time_reading()
         runner, decoded = self._runner, replace(self._leaf_plan.prefix, ops=())
-        stored = runner.stored(self._leaf_plans, decoded, FilePixels.channels, self._stores)
+        stored = runner.fill_cache(self._leaf_plans, decoded, FilePixels.channels, self._stores)
         _, steps = self._time_steps(stored, decoded)
-        (whole,) = runner.times([self._leaf_plans], replace(self._stores, pixel_caches=()))
+        (whole,) = runner.time_each([self._leaf_plans], replace(self._stores, pixel_caches=()))
         decoding = max(whole - total(steps) - rereading, 0)
         return [reading, Cost(Phase.DECODE, "decode", Resource.NATIVE, decoding), *steps]
 
@@ -172,12 +169,12 @@ class _PipelineTimer:
         """The time to find a sample, and that of each step after the stored ones."""
         steps = _own_steps(self._leaf_plan)
         cuts = [self._cut(count) for count in range(len(steps) + 1)]
-        firsts = [next(filter(None, leaf_plans)) for leaf_plans in cuts]
-        first = next(n for n, r in enumerate(firsts) if not stored or stored.leads_to(r.prefix))
+        prefixes = [next(filter(None, leaf_plans)).prefix for leaf_plans in cuts]
+        first = next(n for n, own in enumerate(prefixes) if not stored or stored.leads_to(own))
         if first == len(steps):
-            return self._runner.times([cuts[first]], stores)[0], []
+            return self._runner.time_each([cuts[first]], stores)[0], []
         finding = [leaf_plan and _with_one_pixel(leaf_plan) for leaf_plan in cuts[first]]
-        base, *times = self._runner.times([finding, *cuts[first + 1 :]], stores)
+        base, *times = self._runner.time_each([finding, *cuts[first + 1 :]], stores)
         names = [(n, step.name) for n, step in enumerate(steps)][first:]
         lowered = enumerate(self._leaf_plan.leaf.lowered)
         crops = [n for n, (ops, _) in lowered if any(not op.keeps_size for op in ops)]
@@ -198,7 +195,7 @@ def _cut(leaf_plan: LeafPlan, count: int) -> LeafPlan:
     """The plan for only the first `count` steps."""
     short = plan_leaf(leaf_plan.leaf, count)
     assert short is not None
-    # A cache serves only routes that end in the same kind of image.
+    # A cache serves only plans that end in the same kind of image.
     return replace(short, spec=replace(short.spec, kind=leaf_plan.spec.kind))
 
 
