@@ -9,6 +9,7 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 import stoker
+from stoker.errors import StokerWarning
 from stoker.runtime.counters import Counters
 from tests import support
 from tests.support import assert_obeys_rule, assert_same
@@ -59,5 +60,7 @@ def test_a_sample_whose_tuple_of_targets_is_rejected_is_skipped(photo_root, trai
     dataset = pets(photo_root, BOTH, train_transform, reject_three)
     loader = stoker.DataLoader(dataset, 6, on_error="skip")
     (draws,) = loader.schedule()
-    assert_same(list(loader), [support.expected_batch(loader, [d for d in draws if d[0] != 3])])
+    with pytest.warns(StokerWarning, match="three"):
+        batches = list(loader)
+    assert_same(batches, [support.expected_batch(loader, [d for d in draws if d[0] != 3])])
     assert [skipped.index for skipped in loader.skipped] == [3]
