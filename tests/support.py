@@ -99,6 +99,12 @@ def assert_native(loader, by_pillow=0):
     assert assert_obeys_rule(loader) == Counters(core=count - by_pillow, pillow=by_pillow)
 
 
+def ran_natively(loader):
+    """For a loader that someone else has iterated: the core has made every sample so far."""
+    counters = counters_of(loader)
+    return counters.core > 0 and counters == Counters(core=counters.core)
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
@@ -186,10 +192,6 @@ def settle():
 def hits(loader):
     """Runs one pass against the dataset itself, and returns how many samples the cache gave."""
     return assert_obeys_rule(loader).cache_hits
-
-
-def cache_notes(loader):
-    return str(loader.explain()).partition("Cache: ")[2]
 
 
 def as_shipped(function, module=functional):

@@ -9,6 +9,7 @@ from torch.utils import data
 from torchvision import transforms
 
 import stoker
+from tests.messages import assert_names, explained_steps
 from tests.support import Noisy, assert_native, assert_same
 
 
@@ -19,10 +20,10 @@ def test_it_takes_torchs_arguments_in_torchs_order():
             for p in inspect.signature(kind.__init__).parameters.values()
         ]
 
-    stock, ours = described(data.DataLoader), described(stoker.DataLoader)
+    theirs, ours = described(data.DataLoader), described(stoker.DataLoader)
     assert issubclass(stoker.DataLoader, data.DataLoader)
-    assert ours[: len(stock)] == stock
-    assert {kind for _, _, kind in ours[len(stock) :]} == {inspect.Parameter.KEYWORD_ONLY}
+    assert ours[: len(theirs)] == theirs
+    assert {kind for _, _, kind in ours[len(theirs) :]} == {inspect.Parameter.KEYWORD_ONLY}
 
 
 @pytest.mark.parametrize(
@@ -44,11 +45,11 @@ def test_it_takes_torchs_arguments_in_torchs_order():
 # torch's half-built iterator complains when it is collected.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_it_refuses_what_torch_refuses(options):
-    with pytest.raises((ValueError, AssertionError)) as stock:
+    with pytest.raises((ValueError, AssertionError)) as theirs:
         iter(data.DataLoader(Noisy(), **options))
-    with pytest.raises(stock.type):
+    with pytest.raises(theirs.type):
         iter(stoker.DataLoader(Noisy(), **options))
-    del stock
+    del theirs
     gc.collect()
 
 
@@ -89,8 +90,7 @@ def test_writable_attributes_are_read_every_epoch(photos):
     next(iter(loader))
     loader.collate_fn, loader.threads, loader.num_workers = len, 6, 1
     assert list(loader) == [4] * 5
-    assert "native x6" in str(loader.explain())
-    assert "python x1" in str(loader.explain())
+    assert {(s.place, s.count) for s in explained_steps(loader)} == {("native", 6), ("python", 1)}
 
 
 def test_it_can_be_rebuilt_from_its_attributes_as_frameworks_do(photos):
@@ -117,8 +117,6 @@ def test_an_exhausted_pass_stays_exhausted(photos):
 def test_explain_prints_a_table_and_counts_what_really_happened(photos):
     loader = stoker.DataLoader(photos, 4, threads=3)
     list(loader)
-    lines = str(loader.explain()).splitlines()
-    assert lines[0].split() == ["step", "runs", "why"]
-    assert lines[1].startswith("ImageFolder (20 files)    native x3")
-    assert "20 read natively, 0 decoded by Pillow" in "\n".join(lines)
+    assert explained_steps(loader)[0][:3] == ("ImageFolder (20 files)", "native", 3)
+    assert_names(loader.explain(), 20, "natively", 0, "Pillow", 0, "dataset")
     assert repr(loader.explain()) == str(loader.explain())

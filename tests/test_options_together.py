@@ -55,7 +55,7 @@ def dim(batch):
     return images * torch.rand(len(images), 1, 1, 1)
 
 
-def meaning(chance, is_stream):
+def deciding_options(chance, is_stream):
     """Options that decide the batches."""
     options = {
         "batch_size": chance.randint(2, 5),
@@ -71,7 +71,7 @@ def meaning(chance, is_stream):
     return options
 
 
-def manner(chance, folder):
+def neutral_options(chance, folder):
     """Options that must change nothing."""
     workers = chance.choice([0, 0, 1, 2])
     return {
@@ -88,11 +88,11 @@ def test_a_run_that_is_inspected_and_resumed_otherwise_gives_the_plain_runs_batc
     datasets, tmp_path, case
 ):
     chance, name = random.Random(case), [*datasets][case % len(datasets)]
-    dataset, options = datasets[name], meaning(chance, name == "stream")
+    dataset, options = datasets[name], deciding_options(chance, name == "stream")
     plain = stoker.DataLoader(dataset, threads=1, cache=False, **options)
     epochs = [list(plain) for _ in range(3)]
 
-    first = stoker.DataLoader(dataset, **options, **manner(chance, tmp_path))
+    first = stoker.DataLoader(dataset, **options, **neutral_options(chance, tmp_path))
     support.assert_same(first.peek(), epochs[0][0])
     support.assert_same(list(first), epochs[0])
     step, batches = chance.randrange(1, len(epochs[1])), iter(first)
@@ -103,7 +103,7 @@ def test_a_run_that_is_inspected_and_resumed_otherwise_gives_the_plain_runs_batc
     assert json.dumps(first.state_dict()) == state
     support.assert_same(list(batches), epochs[1][step:])
 
-    second = stoker.DataLoader(dataset, **options, **manner(chance, tmp_path))
+    second = stoker.DataLoader(dataset, **options, **neutral_options(chance, tmp_path))
     second.load_state_dict(json.loads(state))
     support.assert_same(second.peek(), epochs[1][step])
     support.assert_same([list(second), list(second)], [epochs[1][step:], epochs[2]])

@@ -1,14 +1,14 @@
 """What users' programs depend on. Add to these lists, but never change or remove an entry."""
 
-import argparse
 import inspect
+import re
 from operator import attrgetter
 
 import pytest
 import torch
 
 import stoker
-from stoker import cli
+from tests import commands
 from tests.support import ROOT, cifar, run_script
 
 SIGNATURES = {
@@ -85,7 +85,7 @@ def test_the_public_names_and_signatures_are_these():
 
 
 def test_every_warning_has_a_public_class():
-    with pytest.warns(stoker.StokerWarning, match="shard has no effect"):
+    with pytest.warns(stoker.StokerWarning, match="shard.*no effect"):
         list(stoker.DataLoader(range(2), sampler=[0], shard=True))
     assert "StokerWarning" in stoker.__all__
 
@@ -115,12 +115,11 @@ def test_results_keep_their_members(make, members):
 
 
 def test_the_commands_and_their_flags_are_these():
-    (commands,) = (
-        a for a in cli._make_parser()._actions if isinstance(a, argparse._SubParsersAction)
-    )
+    def listed(pattern, *command):
+        return re.findall(pattern, commands.stoker(*command, "--help").out, re.MULTILINE)
+
     found = {
-        name: " ".join(sorted(flag for a in parser._actions[1:] for flag in a.option_strings))
-        for name, parser in commands.choices.items()
+        name: " ".join(sorted(listed(r"^  (--[\w-]+)", name))) for name in listed(r"^    (\w+)  ")
     }
     assert found == FLAGS
 

@@ -1,8 +1,8 @@
 import shutil
-import weakref
 
 import pytest
 
+from tests.internals import forget_memory_claims
 from tests.support import settle
 
 
@@ -23,7 +23,7 @@ def own_photos(photo_root, tmp_path):
 @pytest.fixture
 def memory(monkeypatch):
     """Sets how much memory seems available, and forgets earlier tests' loaders."""
-    monkeypatch.setattr("stoker.cache.limits._claims", weakref.WeakKeyDictionary())
+    forget_memory_claims(monkeypatch)
     return lambda size: monkeypatch.setattr(
         "stoker.system.resources.available_memory", lambda: size
     )

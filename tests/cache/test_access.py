@@ -114,7 +114,7 @@ def test_a_second_user_keeps_a_file_of_their_own(public, mode, capsys):
         assert [hits(loader(public)), hits(loader(public))] == [0, 4]
         assert modes(public) == [0o600, mode]
         assert main(["cache", str(public), "--clear"]) == 0
-    assert "not yours to delete" in capsys.readouterr().out
+    assert "not yours" in capsys.readouterr().out
     assert list(public.iterdir()) == [first]
 
 

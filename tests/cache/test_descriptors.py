@@ -12,7 +12,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.internals import cache_of
+from tests.internals import forget_memory_files, pixel_files_of
 from tests.support import hits
 
 
@@ -34,8 +34,8 @@ def large():
 
 
 def allocated(loader):
-    (cache,) = cache_of(loader).stores.pixel_caches
-    return 512 * os.fstat(cache.file.place.file.descriptor).st_blocks
+    (file,) = pixel_files_of(loader)
+    return 512 * os.fstat(file.place.file.descriptor).st_blocks
 
 
 def test_many_loaders(place):
@@ -60,7 +60,7 @@ def test_workers_share_the_caches_of_many_parts(place, method):
     loader.explain()
     assert descriptors() <= before + 4
     assert [hits(loader), hits(loader)] == [0, 24]
-    assert [cache.file.records for cache in cache_of(loader).stores.pixel_caches] == [2] * 12
+    assert [file.records for file in pixel_files_of(loader)] == [2] * 12
 
 
 def test_a_dropped_cache_frees_its_memory_while_others_stay():
@@ -94,7 +94,7 @@ def test_a_forked_process_keeps_a_cache_that_its_parent_drops():
 
 
 def test_without_locks_each_cache_has_its_own_file(monkeypatch):
-    monkeypatch.setattr("stoker.cache.file._memory_files", {})
+    forget_memory_files(monkeypatch)
     monkeypatch.setattr("stoker.system.descriptors.is_range_locked", lambda *_: False)
     first, second = stoker.DataLoader(part(0), 2), large()
     assert [hits(first), hits(second), hits(first), hits(second)] == [0, 0, 2, 4]

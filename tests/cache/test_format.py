@@ -28,12 +28,12 @@ def digest(content, seed=0):
     def fold(a, b):
         return (a * b ^ a * b >> 64) % 2**64
 
-    lanes = [seed ^ salt for salt in (*SALTS[1:], SALTS[0])]
+    states = [seed ^ salt for salt in (*SALTS[1:], SALTS[0])]
     for words in struct.iter_unpack("<8Q", content + bytes(64 - len(content) % 64)):
-        lanes = [fold(words[2 * i] ^ SALTS[i], words[2 * i + 1] ^ lanes[i]) for i in range(4)]
+        states = [fold(words[2 * i] ^ SALTS[i], words[2 * i + 1] ^ states[i]) for i in range(4)]
     result = len(content)
-    for lane, salt in zip(lanes, SALTS, strict=True):
-        result = fold(result ^ lane, salt)
+    for state, salt in zip(states, SALTS, strict=True):
+        result = fold(result ^ state, salt)
     return result
 
 

@@ -9,13 +9,15 @@ import torch
 from torchvision import transforms as T
 
 import stoker
+from stoker import _core
 from stoker.system import resources
 from tests import support
-from tests.internals import cache_of, counters_of
-from tests.support import assert_obeys_rule, cache_notes, hits
+from tests.internals import counters_of, pixel_files_of, seek_file_of
+from tests.messages import cache_notes
+from tests.support import assert_obeys_rule, hits
 
 COUNT, SIZE = 640, 640 * 3 * 64 * 64
-STOPPED = "Free memory ran low, so it stopped growing."
+STOPPED = "ran low"
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +32,14 @@ def paths(tmp_path_factory):
 
 @pytest.fixture
 def free(memory, tmp_path, monkeypatch):
-    """Sets what a container has left of 100 MB, in files that forked workers read as well."""
-    monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "none")
-    (tmp_path / "memory.max").write_text(str(10**8))
+    """Sets what is left of 100 MB, in a file that forked workers read as well."""
+    path = tmp_path / "free"
+    monkeypatch.setattr(resources, "available_memory", lambda: int(path.read_text()))
+    monkeypatch.setattr(resources, "spare_memory", lambda: int(path.read_text()) - 10**7)
 
     def leave(size):
-        (tmp_path / "new").write_text(str(10**8 - size))
-        (tmp_path / "new").replace(tmp_path / "memory.current")
+        (tmp_path / "new").write_text(str(size))
+        (tmp_path / "new").replace(path)
 
     leave(10**8)
     return leave
@@ -49,8 +51,8 @@ def loader_of(paths, *steps, **options):
 
 
 def stored(loader):
-    (cache,) = cache_of(loader).stores.pixel_caches
-    return cache.file
+    (file,) = pixel_files_of(loader)
+    return file
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -96,15 +98,16 @@ def test_seek_points_wait_for_memory_too(free, tmp_path):
     for path in paths:
         support.picture(600, 900).save(path, quality=95)
     loader = loader_of(paths, cache=False)
-    if "Seek points: none yet" not in cache_notes(loader):
-        pytest.skip("this build has no seek points")
+    if reason := _core.why_no_seek_points():
+        pytest.skip(reason)
+    loader.explain()
     free(10**6)
     list(loader)
-    assert cache_of(loader).stores.seeks.records == 0
+    assert seek_file_of(loader).records == 0
     assert STOPPED in cache_notes(loader)
     free(10**8)
     assert_obeys_rule(loader)
-    assert cache_of(loader).stores.seeks.records == 4
+    assert seek_file_of(loader).records == 4
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no tmpfs")

@@ -12,9 +12,10 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
-from tests.internals import cache_of, counters_of
+from tests.internals import cache_files_of, counters_of, pixel_files_of
+from tests.messages import assert_names, cache_notes
 from tests.pipelines import moves, pipelines, recipes, resizes, sizes
-from tests.support import cache_notes, hits, settle
+from tests.support import hits, settle
 
 TO_FLOAT = [T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)]
 
@@ -30,21 +31,21 @@ def mirror(image):
 @pytest.mark.parametrize(
     ("steps", "stored"),
     [
-        ([T.Resize(40), T.CenterCrop(32), *TO_FLOAT], "the pixels after CenterCrop(32x32)"),
-        ([T.RandomResizedCrop(32), *TO_FLOAT], "decoded images"),
-        ([T.Resize(40), T.RandomCrop(32), T.Resize(8), *TO_FLOAT], "the pixels after Resize(40)"),
-        ([T.Resize((32, 32)), T.Pad(9), T.RandomCrop(32), *TO_FLOAT], "the pixels after Resize"),
-        ([T.Resize((300, 300)), *TO_FLOAT], "decoded images"),
-        ([*TO_FLOAT, T.CenterCrop(32)], "the pixels after CenterCrop"),
-        ([*TO_FLOAT, T.Resize((32, 32))], "decoded images"),
-        ([T.Resize((32, 32)), T.Grayscale(3), T.ToTensor()], "the pixels after Grayscale"),
-        ([T.Resize(40), T.Lambda(mirror), T.CenterCrop(8), *TO_FLOAT], "the pixels after Resize"),
-        ([T.Lambda(mirror), T.CenterCrop(8), *TO_FLOAT], "decoded images"),
-        ([T.CenterCrop(32), *TO_FLOAT, T.Lambda(jitter)], "the pixels after CenterCrop"),
-        ([T.Resize((32, 32)), T.GaussianBlur(3), *TO_FLOAT], "the pixels after Resize"),
+        ([T.Resize(40), T.CenterCrop(32), *TO_FLOAT], "after CenterCrop(32x32)"),
+        ([T.RandomResizedCrop(32), *TO_FLOAT], "decoded"),
+        ([T.Resize(40), T.RandomCrop(32), T.Resize(8), *TO_FLOAT], "after Resize(40)"),
+        ([T.Resize((32, 32)), T.Pad(9), T.RandomCrop(32), *TO_FLOAT], "after Resize"),
+        ([T.Resize((300, 300)), *TO_FLOAT], "decoded"),
+        ([*TO_FLOAT, T.CenterCrop(32)], "after CenterCrop"),
+        ([*TO_FLOAT, T.Resize((32, 32))], "decoded"),
+        ([T.Resize((32, 32)), T.Grayscale(3), T.ToTensor()], "after Grayscale"),
+        ([T.Resize(40), T.Lambda(mirror), T.CenterCrop(8), *TO_FLOAT], "after Resize"),
+        ([T.Lambda(mirror), T.CenterCrop(8), *TO_FLOAT], "decoded"),
+        ([T.CenterCrop(32), *TO_FLOAT, T.Lambda(jitter)], "after CenterCrop"),
+        ([T.Resize((32, 32)), T.GaussianBlur(3), *TO_FLOAT], "after Resize"),
         # torchvision's own function makes the stored pixels here, and is not called again.
-        ([T.PILToTensor(), T.Resize((32, 32)), T.GaussianBlur(3)], "the pixels after Resize"),
-        ([v2.ToImage(), v2.Resize((32, 32)), v2.RandomErasing(1)], "the pixels after Resize"),
+        ([T.PILToTensor(), T.Resize((32, 32)), T.GaussianBlur(3)], "after Resize"),
+        ([v2.ToImage(), v2.Resize((32, 32)), v2.RandomErasing(1)], "after Resize"),
     ],
 )
 def test_the_longest_fixed_prefix_is_stored_where_it_is_smallest(photo_root, place, steps, stored):
@@ -52,17 +53,17 @@ def test_the_longest_fixed_prefix_is_stored_where_it_is_smallest(photo_root, pla
     loader = stoker.DataLoader(dataset, 6, shuffle=True, seed=0, **place)
     assert [hits(loader) for _ in range(3)] == [0, 20, 20]
     assert counters_of(loader).own_entropy == counters_of(loader).python == 0
-    assert cache_notes(loader).startswith(stored)
-    assert "100% hits (20 of 20)" in cache_notes(loader)
+    assert stored in cache_notes(loader).partition(",")[0]
+    assert_names(cache_notes(loader), "100%", 20, 20)
 
 
 def test_levels_are_stored_and_not_floats(photo_root):
     dataset = datasets.ImageFolder(photo_root, T.Compose([T.Resize((50, 60)), *TO_FLOAT]))
     loader = stoker.DataLoader(dataset, 6)
     list(loader)
-    (file,) = cache_of(loader).stores.files
+    (file,) = cache_files_of(loader)
     assert 20 * 9000 < file.size < 20 * 9000 * 1.05
-    assert "It holds 20 samples in 188 kB" in cache_notes(loader)
+    assert_names(cache_notes(loader), "20 samples", "188 kB")
 
 
 def test_off_filling_full_and_partly_full_give_the_same_bytes(photos, place):
@@ -84,8 +85,8 @@ def test_what_is_kept_within_a_budget_is_never_evicted(photos, place):
     _, *later = [hits(loader) for _ in range(4)]
     assert later == [later[0]] * 3
     assert 5 < later[0] < 12
-    assert cache_of(loader).stores.pixel_caches[0].file.size <= 400_000
-    assert "of which 400 kB may be kept" in cache_notes(loader)
+    assert pixel_files_of(loader)[0].size <= 400_000
+    assert_names(cache_notes(loader), "400 kB")
 
 
 @settings(max_examples=60)
@@ -115,7 +116,7 @@ def test_random_pipelines(tmp_path, first, rest, shapes, kind):
 def test_unknown_datasets_are_never_cached():
     loader = stoker.DataLoader(support.Noisy(), 4, cache="1GB")
     assert [hits(loader), hits(loader)] == [0, 0]
-    assert "unknown code may be random" in cache_notes(loader)
+    assert "unknown code" in cache_notes(loader)
 
 
 @pytest.mark.parametrize(
@@ -193,8 +194,8 @@ def test_mixed_datasets_store_each_prefix_and_only_what_they_reach(photo_root, p
     loader = stoker.DataLoader(dataset, 7, shuffle=True, **place)
     hits(loader)
     assert hits(loader) == 26
-    assert "All 3 take" in cache_notes(loader)
-    assert "All 20 take" in cache_notes(loader)
+    assert_names(cache_notes(loader), "Resize(32x32)", "3 samples", 3)
+    assert_names(cache_notes(loader), "20 samples", 20)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +211,7 @@ def test_workers_share_one_cache(photo_root, place, options):
     dataset = datasets.ImageFolder(photo_root, steps)
     loader = stoker.DataLoader(dataset, 3, shuffle=True, **options, **place)
     assert [hits(loader), hits(loader)] == [0, 20]
-    assert "It holds 20 samples" in cache_notes(loader)
+    assert_names(cache_notes(loader), "20 samples")
 
 
 def test_a_worker_whose_transform_was_changed_leaves_the_cache_alone(photo_root):

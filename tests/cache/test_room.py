@@ -14,7 +14,8 @@ import stoker
 from stoker.cache.settings import CacheSettings, format_size
 from stoker.errors import StokerWarning
 from tests import support
-from tests.support import cache_notes, hits
+from tests.messages import assert_names, cache_notes, naming
+from tests.support import hits
 
 # The twenty photos, decoded.
 PHOTOS = 970_000
@@ -59,7 +60,7 @@ def test_auto_stores_all_or_nothing(photos, memory):
     memory(int(3.8 * PHOTOS))
     loader = stoker.DataLoader(photos, 8)
     assert [hits(loader), hits(loader)] == [0, 0]
-    assert re.search(r"quarter of the memory is 92\d kB\. To keep what fits", cache_notes(loader))
+    assert re.search(r"quarter.* 92\d kB.*cache=", cache_notes(loader))
     memory(int(4.2 * PHOTOS))
     assert [hits(loader), hits(loader)] == [0, 20]
 
@@ -79,16 +80,20 @@ def test_auto_counts_the_local_ranks(photos, memory, monkeypatch, variable):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv(variable, "16" if variable == "WORLD_SIZE" else "2")
     memory(6 * PHOTOS)
-    assert "no pixels are stored" in cache_notes(stoker.DataLoader(photos))
+    loader = stoker.DataLoader(photos)
+    assert [hits(loader), hits(loader)] == [0, 0]
+    assert "quarter" in cache_notes(loader)
     memory(9 * PHOTOS)
-    assert "decoded images, in memory" in cache_notes(stoker.DataLoader(photos))
+    loader = stoker.DataLoader(photos)
+    assert [hits(loader), hits(loader)] == [0, 20]
+    assert_names(cache_notes(loader), "decoded", "in memory")
 
 
 def test_a_budget_beyond_the_memory_is_warned_of_if_the_dataset_would_use_it(photos, memory):
     memory(3 * PHOTOS)
     assert hits(stoker.DataLoader(photos, 8, cache="1TB")) == 0
     memory(PHOTOS // 2)
-    with pytest.warns(StokerWarning, match="only 485 kB of memory"):
+    with pytest.warns(StokerWarning, match=naming("485 kB", "memory")):
         stoker.DataLoader(photos, cache="1TB").explain()
 
 
@@ -96,7 +101,7 @@ def test_auto_on_disk_means_half_the_free_space(photos, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=int(1.8 * PHOTOS)))
     loader = stoker.DataLoader(photos, 8, cache_dir=tmp_path)
-    with pytest.warns(StokerWarning, match="more than half its free space"):
+    with pytest.warns(StokerWarning, match=naming("half", "free space")):
         assert [hits(loader), hits(loader)] == [0, 0]
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=int(2.2 * PHOTOS)))
     assert [hits(loader), hits(loader)] == [0, 20]
@@ -157,5 +162,5 @@ def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
     """
     grown, recalled = map(int, support.run_script(script, tmp_path).split())
     assert recalled == 49
-    # The margin is for seek points, and for the threads' room to decode whole pictures.
+    # The margin is for seek points, and for the whole pictures that the threads decode.
     assert 29e6 < grown < 36e6

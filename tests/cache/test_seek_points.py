@@ -13,14 +13,15 @@ from torchvision import transforms as T
 import stoker
 from stoker import _core
 from tests import support
-from tests.internals import cache_of, counters_of
-from tests.support import REAL_DATA, assert_obeys_rule, cache_notes, needs_real_data
+from tests.internals import counters_of, seek_file_of
+from tests.messages import assert_names, cache_notes
+from tests.support import REAL_DATA, assert_obeys_rule, needs_real_data
 
 CROP = T.Compose([T.RandomResizedCrop(24, scale=(0.01, 0.3)), T.PILToTensor()])
 
 
 def save(path, size=(260, 420), seed=0, mode="RGB", **options):
-    """Noise makes a file large, and so gives its index room."""
+    """Noise makes a file large, and an index may take a share of its file's size."""
     picture = Image.fromarray(support.noise(*size, 3, seed=seed)).convert(mode)
     # Pillow's buffer for optimised files is too small for noise.
     with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 22):
@@ -51,8 +52,7 @@ def test_they_are_learnt_while_decoding_with_no_pass_of_their_own(paths, place):
     loader = stoker.DataLoader(dataset, 4, cache=False, **place)
     first, second = assert_obeys_rule(loader), assert_obeys_rule(loader)
     assert (first.own_entropy, first.sought, second.own_entropy, second.sought) == (12, 0, 12, 12)
-    assert "for 12 files" in cache_notes(loader)
-    assert "shortened 12 decodes" in cache_notes(loader)
+    assert_names(cache_notes(loader), "Seek points", "12 files", "12 decodes")
 
 
 @settings(max_examples=60)
@@ -110,7 +110,7 @@ def test_they_take_at_most_two_percent_and_thin_out_to_fit_in_memory(tmp_path, m
         memory(available)
         loader = learnt(paths)
         assert assert_obeys_rule(loader).sought > 50
-        index = cache_of(loader).stores.seeks
+        index = seek_file_of(loader)
         assert index.records == 60
         assert index.size <= min(0.02 * total, 0.05 * available)
         sizes.append(index.size)
@@ -118,13 +118,13 @@ def test_they_take_at_most_two_percent_and_thin_out_to_fit_in_memory(tmp_path, m
     assert sizes[1] < sizes[0]
 
 
-def test_local_ranks_divide_the_room(paths, memory, monkeypatch):
+def test_local_ranks_divide_the_memory(paths, memory, monkeypatch):
     memory(2_000_000)
     assert assert_obeys_rule(learnt(paths)).sought == 12
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "64")
     loader = learnt(paths)
     assert assert_obeys_rule(loader).sought == 0
-    assert "of memory is left for them" in cache_notes(loader)
+    assert_names(cache_notes(loader), "Seek points", "memory", "left")
 
 
 def test_another_process_finds_them_in_the_cache_dir(paths, tmp_path):
@@ -163,4 +163,4 @@ def test_files_beyond_the_pixel_budget_use_them(paths):
 
 def test_explain_says_when_the_build_lacks_them(paths, monkeypatch):
     monkeypatch.setattr(_core, "why_no_seek_points", lambda: "jpegint.h was not found")
-    assert "Seek points: none, because jpegint.h was not found." in cache_notes(learnt(paths))
+    assert_names(cache_notes(learnt(paths)), "Seek points", _core.why_no_seek_points())

@@ -9,7 +9,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.internals import cache_of
+from tests.internals import pixel_files_of
 from tests.support import hits, settle
 
 
@@ -98,7 +98,7 @@ def test_old_versions_do_not_clog_the_cache_for_good(place):
         dataset.data += 1
         assert hits(loader) == 0
     assert [hits(loader) for _ in range(3)][-1] == 24
-    assert cache_of(loader).stores.pixel_caches[0].file.size <= 100_000
+    assert pixel_files_of(loader)[0].size <= 100_000
 
 
 def test_pillows_limits_apply_to_stored_pictures(own_photos, place, monkeypatch):

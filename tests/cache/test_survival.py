@@ -1,5 +1,6 @@
 """A cache on disk outlives its job, and nothing that happens to it spoils a batch."""
 
+import errno
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ import stoker
 from stoker.cli import main
 from stoker.errors import StokerWarning
 from tests import support
+from tests.messages import assert_names, naming
 from tests.support import ROOT, hits, python_command
 
 
@@ -97,26 +99,26 @@ def test_a_full_and_then_a_read_only_disk(many_photos, tmp_path):
     with Job(many_photos, tmp_path, *on_a_small_disk(tmp_path, "1m")) as job:
         job.ask("budget")
         (warning,) = job.ask()["warnings"]
-        assert "No space left on device" in warning
+        assert os.strerror(errno.ENOSPC) in warning
         kept = job.ask()["hits"]
         assert 150 < kept < 220
 
         job.ask("read-only")
         report = job.ask()
         assert report["hits"] == kept
-        assert "Read-only file system" in report["warnings"][0]
+        assert os.strerror(errno.EROFS) in report["warnings"][0]
 
         job.ask("other size")
         report = job.ask()
         assert report["hits"] == 0
-        assert "no cache can be kept in" in report["warnings"][0]
+        assert_names(report["warnings"][0], "no cache", tmp_path)
 
 
 def test_a_disk_too_full_to_start_on_is_left_clean(many_photos, tmp_path):
     with Job(many_photos, tmp_path, *on_a_small_disk(tmp_path, "8k")) as job:
         job.ask("budget")
         report = job.ask()
-    assert "No space left on device" in report["warnings"][0]
+    assert os.strerror(errno.ENOSPC) in report["warnings"][0]
     assert report["files"] == []
 
 
@@ -193,7 +195,7 @@ def test_a_link_under_its_name_is_not_followed(photos, tmp_path):
     thesis.write_text("years of work")
     path.unlink()
     path.symlink_to(thesis)
-    with pytest.warns(StokerWarning, match="no cache can be kept"):
+    with pytest.warns(StokerWarning, match=naming("no cache", tmp_path / "c")):
         assert hits(stoker.DataLoader(photos, 8, cache_dir=tmp_path / "c")) == 0
     assert main(["cache", str(tmp_path / "c"), "--clear"]) == 0
     assert path.read_text() == "years of work"
@@ -212,8 +214,7 @@ def test_the_command_lists_and_clears_only_what_stoker_made(photos, tmp_path, ca
 
     assert main(["cache", str(tmp_path)]) == 0
     _, whole, cut_short, *_ = capsys.readouterr().out.splitlines()
-    assert whole.split()[0] == ours.name
-    assert whole.split()[5:] == ["20", "pixels", "after", "Resize(50)", photos.root.as_posix()]
+    assert_names(whole, ours.name, " 20 ", "Resize(50)", photos.root)
     assert "damaged" in cut_short
     assert hits(loader) == 20
 
@@ -226,4 +227,4 @@ def test_the_command_on_an_empty_and_a_missing_folder(tmp_path, capsys):
     assert main(["cache", str(tmp_path)]) == 0
     assert "no caches" in capsys.readouterr().out
     assert main(["cache", str(tmp_path / "nowhere")]) == 2
-    assert "nowhere is not a folder" in capsys.readouterr().err
+    assert_names(capsys.readouterr().err, "nowhere", "not a folder")

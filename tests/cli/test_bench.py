@@ -2,6 +2,7 @@ import pytest
 
 from stoker import cli, seeded
 from tests.commands import as_json
+from tests.messages import assert_names
 
 QUICK = ["--images", "4", "--rounds", "1"]
 
@@ -9,20 +10,15 @@ QUICK = ["--images", "4", "--rounds", "1"]
 def test_bench_on_generated_images_says_so(capsys):
     assert cli.main(["bench", *QUICK]) == 0
     printed = capsys.readouterr().out
-    for part in (
-        "generated JPEGs",
-        "RandomResizedCrop(224x224)  native",
-        "torch,",
-        "stoker,",
-        "identical",
-    ):
-        assert part in printed
+    for facts in ["generated"], ["RandomResizedCrop(224x224)", "native"], ["torch,"], ["stoker,"]:
+        assert_names(printed, *facts)
+    assert "identical" in printed
 
 
 @pytest.mark.parametrize("below", ["", "cat"])
 def test_bench_takes_class_folders_or_a_flat_one(photo_root, capsys, below):
     assert cli.main(["bench", str(photo_root / below), *QUICK]) == 0
-    assert f"Found {10 if below else 20} images" in capsys.readouterr().out
+    assert_names(capsys.readouterr().out, f"{10 if below else 20} images")
 
 
 def test_bench_takes_a_table(photo_root, tmp_path, capsys):
@@ -31,7 +27,7 @@ def test_bench_takes_a_table(photo_root, tmp_path, capsys):
     assert cli.main(["bench", str(tmp_path / "labels.csv"), "--root", str(photo_root), *QUICK]) == 0
     printed = capsys.readouterr().out
     assert "Images (20 files)" in printed
-    assert "Batches identical" in printed
+    assert "identical" in printed
 
 
 def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
@@ -47,8 +43,9 @@ def test_a_users_mistake_is_a_message(tmp_path, capsys):
     assert cli.main(["bench", str(tmp_path), *QUICK]) == 2
     assert cli.main(["bench", str(tmp_path), "--root", "images"]) == 2
     complaints = capsys.readouterr().err
-    for part in ("absent", "no images", "page.jpg", "--root is for a table"):
+    for part in ("absent", "no images", "page.jpg"):
         assert part in complaints
+    assert_names(complaints, "--root", "table")
 
 
 def test_bench_as_json(photo_root):

@@ -9,6 +9,7 @@ import pytest
 from stoker.cli import doctor
 from stoker.tools.doctor.findings import Finding, Report
 from tests.commands import as_json, put, refused, stoker
+from tests.messages import assert_names
 
 PRELUDE = """\
 import torch
@@ -31,7 +32,7 @@ def exit_handlers(tmp_path, monkeypatch):
 
 @pytest.fixture
 def examined(monkeypatch):
-    """The batch sizes of the loaders that reach the doctor, who finds nothing."""
+    """The batch sizes of the loaders that reach the doctor, which finds nothing."""
     sizes = []
 
     def examine(*loaders):
@@ -50,7 +51,7 @@ def write(tmp_path):
     return write
 
 
-def test_the_real_doctor_fails_a_sick_loader(write):
+def test_the_real_doctor_fails_a_faulty_loader(write):
     write("""
         def loaders():
             levels = torch.randint(256, (32, 3, 8, 8), generator=torch.Generator().manual_seed(0))
@@ -99,10 +100,10 @@ def test_loaders_come_alone_in_a_sequence_or_by_name(write, examined, returned, 
     ("source", "words"),
     [
         ("def f(): pass", "gave None"),
-        ("def f(): return TensorDataset(torch.ones(3))", "Wrap each dataset"),
-        ("def f(): return {'x': a, 'y': b}", "what 'x', 'y' are for"),
-        ("def f(root): pass", "missing a required argument: 'root'"),
-        ("def g(): pass", "Its functions are 'g'"),
+        ("def f(): return TensorDataset(torch.ones(3))", "Wrap each"),
+        ("def f(): return {'x': a, 'y': b}", "'x', 'y'"),
+        ("def f(root): pass", "argument: 'root'"),
+        ("def g(): pass", "'g'"),
         ("if __name__ == '__main__': f = a", "__main__"),
         ("def f(:", "line 4"),
         ("import no_such_package", "line 4, in <module>\n    import no_such_package\nModuleNot"),
@@ -118,21 +119,23 @@ def test_a_mistake_in_the_file_is_a_message(write, source, words):
 
 def test_a_wrong_target_is_a_message():
     assert "no file" in refused("doctor", "absent.py:f")
-    assert "not of the form" in refused("doctor", "train.py")
+    assert_names(refused("doctor", "train.py"), "train.py", ":FUNCTION")
 
 
 def test_an_exception_shows_the_users_own_lines(write, tmp_path):
     write("def make(): return DataLoader(range(4), batch_size=-1)", "parts.py")
     write("import parts\ndef loaders(): return parts.make()")
     *lines, problem = refused("doctor", "train.py:loaders").splitlines()
-    assert lines == [
-        "stoker: loaders() failed:",
-        f"  {tmp_path}/train.py, line 5, in loaders",
-        "    def loaders(): return parts.make()",
-        f"  {tmp_path}/parts.py, line 4, in make",
-        "    def make(): return DataLoader(range(4), batch_size=-1)",
+    expected = [
+        ["loaders()"],
+        [tmp_path / "train.py", 5, "loaders"],
+        ["def loaders(): return parts.make()"],
+        [tmp_path / "parts.py", 4, "make"],
+        ["def make(): return DataLoader(range(4), batch_size=-1)"],
     ]
-    assert problem.startswith("ValueError: batch_size should be")
+    for line, facts in zip(lines, expected, strict=True):
+        assert_names(line, *facts)
+    assert_names(problem, "ValueError", "batch_size=-1")
 
 
 def test_a_script_has_its_neighbours_its_arguments_and_no_main(write, examined):
@@ -147,7 +150,7 @@ def test_a_script_has_its_neighbours_its_arguments_and_no_main(write, examined):
             raise RuntimeError("training began")
     """
     target, before = f"{write(source, 'code/my-run.py')}:loaders", (sys.argv[:], sys.path[:])
-    assert "put them after --" in refused("doctor", target, "--json")
+    assert "after --" in refused("doctor", target, "--json")
     assert json.loads(stoker("doctor", target, "--json", "--", "--json", "c").out)["findings"] == []
     assert (examined, (sys.argv, sys.path)) == ([3], before)
 

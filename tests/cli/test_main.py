@@ -49,8 +49,8 @@ def test_a_page_replaces_only_an_earlier_page(photo_root, tmp_path):
     (tmp_path / "folder.html").mkdir()
     before = sorted(os.listdir(tmp_path))
     for name in ("thesis.html", "link.html", "dangling.html", "folder.html"):
-        assert "did not write it" in refused("check", photo_root, "--html", tmp_path / name)
-    assert "ends in .html" in refused("check", photo_root, "--html", tmp_path / "labels.csv")
+        assert "not write" in refused("check", photo_root, "--html", tmp_path / name)
+    assert " .html" in refused("check", photo_root, "--html", tmp_path / "labels.csv")
     assert "not a folder" in refused("check", photo_root, "--html", tmp_path / "no" / "r.html")
     assert (thesis.read_bytes(), sorted(os.listdir(tmp_path))) == (b"years of work", before)
 

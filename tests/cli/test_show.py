@@ -7,6 +7,8 @@ from PIL import Image
 import stoker as library
 from stoker.tools.show import display
 from tests.commands import ESCAPED, HOSTILE, as_json, put, refused, stoker
+from tests.internals import pixels_of
+from tests.messages import assert_names
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 128, 0), "blue": (0, 0, 255)}
 
@@ -28,7 +30,9 @@ def test_images_of_mixed_sizes_are_drawn_with_labels_and_names(root, tmp_path, m
     sheets, draw = [], display.draw
     monkeypatch.setattr(display, "draw", lambda sheet: sheets.append(sheet) or draw(sheet))
     result = stoker("show", root, "--png", tmp_path / "a.png")
-    assert (result.code, result.out) == (0, f"{root}: 3 of 3 files\nSaved as {tmp_path}/a.png\n")
+    summary, saved = result.out.splitlines()
+    assert (result.code, saved.split()[-1]) == (0, f"{tmp_path}/a.png")
+    assert_names(summary, root, 3, 3)
     assert colours_in(tmp_path / "a.png") >= set(COLOURS.values())
     assert {cell.caption: cell.pictures[0].getpixel((0, 0)) for cell in sheets[0].cells} == {
         f"{name} ({number}.png)": colour for number, (name, colour) in enumerate(COLOURS.items())
@@ -41,13 +45,13 @@ def test_the_images_are_a_loaders_first_batch(photo_root, tmp_path):
         draws = next(iter(library.DataLoader(dataset, 5, shuffle=True, seed=seed).schedule()))
         flags = "--images", 5, "--seed", seed, "--png", tmp_path / "a.png"
         assert [(e["path"], e["label"]) for e in as_json("show", photo_root, *flags)["images"]] == [
-            (dataset._pixels.name(index), dataset.classes[dataset.targets[index]])
+            (pixels_of(dataset).name(index), dataset.classes[dataset.targets[index]])
             for index, _ in draws
         ]
 
 
 def test_without_a_path_it_is_a_new_temporary_file(root):
-    printed = stoker("show", root).out.splitlines()[-1].removeprefix("Saved as ")
+    printed = stoker("show", root).out.split()[-1]
     listed = as_json("show", root)["png"]
     assert printed != listed
     assert colours_in(printed) == colours_in(listed) >= set(COLOURS.values())
@@ -57,16 +61,16 @@ def test_an_unreadable_file_leaves_a_gap_and_its_name_stays_text(root):
     put(root, f"{HOSTILE}/{HOSTILE}.jpg", b"")
     result = stoker("show", root)
     assert result.code == 1
-    assert f"Cannot read {ESCAPED}/{ESCAPED}.jpg: the file is empty\n" in result.out
+    assert_names(result.out, f"{ESCAPED}/{ESCAPED}.jpg", "empty")
     reasons = [image["reason"] for image in as_json("show", root, code=1)["images"]]
-    assert list(filter(None, reasons)) == ["the file is empty"]
+    assert ["empty" in reason for reason in reasons if reason] == [True]
 
 
 def test_the_picture_replaces_only_an_earlier_one_and_stays_out_of_the_data(root, tmp_path):
     assert [stoker("show", root, "--png", tmp_path / "a.png").code for _ in range(2)] == [0, 0]
     sample = root / "red" / "0.png"
     before = sample.read_bytes()
-    assert "did not write it" in refused("show", root, "--png", sample)
-    assert "part of the dataset" in refused("show", root, "--png", root / "red" / "new.png")
+    assert "not write" in refused("show", root, "--png", sample)
+    assert "the dataset" in refused("show", root, "--png", root / "red" / "new.png")
     assert (sample.read_bytes(), os.listdir(sample.parent)) == (before, ["0.png"])
-    assert "256 images at most" in refused("show", root, "--images", 257)
+    assert_names(refused("show", root, "--images", 257), 256)

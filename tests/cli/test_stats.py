@@ -1,5 +1,6 @@
 import stoker as library
 from tests.commands import as_json, put, refused, stoker
+from tests.messages import assert_names
 
 
 def test_the_figures_are_the_librarys(photo_root, capsys):
@@ -12,7 +13,7 @@ def test_the_figures_are_the_librarys(photo_root, capsys):
     }
     printed = stoker("stats", photo_root).out
     assert printed.endswith(capsys.readouterr().out)
-    assert "cat  10  ###" in printed
+    assert_names(printed, "cat", 10, "###")
 
 
 def test_an_unreadable_file_is_named_whatever_pillow_raises(tmp_path):

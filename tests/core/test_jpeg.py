@@ -80,10 +80,10 @@ def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     assert loader.explain().native
     assert_behaves_as_dataset(loader)
     unreadable = [p for p in FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
-    tally = counters_of(loader)
-    assert tally.python == len(unreadable) <= 2
-    assert tally.core >= 25
-    assert tally.core + tally.pillow + tally.python == len(FORMATS) > 200
+    counters = counters_of(loader)
+    assert counters.python == len(unreadable) <= 2
+    assert counters.core >= 25
+    assert counters.core + counters.pillow + counters.python == len(FORMATS) > 200
 
 
 @needs_real_data

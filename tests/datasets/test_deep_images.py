@@ -15,6 +15,7 @@ from stoker import DataLoader, Images
 from stoker.cache import allocator, keys
 from stoker.io.sources import readers
 from tests.commands import as_json, put, refused
+from tests.messages import naming
 from tests.servers import WebServer
 from tests.support import assert_native, hits, settle
 from tests.tars import write_tar
@@ -166,11 +167,11 @@ def test_netpbm_files_are_scaled_by_their_maxval(tmp_path, channels, bits):
 def test_fewer_bits_in_a_16_bit_file_need_bits(tmp_path, write, channels, bits):
     stored = values(bits, channels)
     path = put(tmp_path, "a", write(stored))
-    with pytest.raises(ValueError, match=f"almost black. Pass bits={bits} .*bits=16"):
+    with pytest.raises(ValueError, match=naming("black", f"bits={bits}", "bits=16")):
         read(path, channels)
     np.testing.assert_array_equal(read(path, channels, bits=bits), levels(stored, bits))
     assert read(path, channels, bits=16).max() <= 2 ** (bits - 8)
-    with pytest.raises(ValueError, match=f"0 to 255 is expected. Pass bits={bits}"):
+    with pytest.raises(ValueError, match=naming(0, 255, f"bits={bits}")):
         read(path, channels, bits=8)
 
 
@@ -209,7 +210,7 @@ def test_arrays_take_bits():
     np.testing.assert_array_equal(
         Images(stored, bits=10, transform=np.asarray)[3], levels(stored[3], 10)
     )
-    with pytest.raises(ValueError, match=r"16-bit images, but these are uint8"):
+    with pytest.raises(ValueError, match=naming("16-bit", "uint8")):
         Images(stored.astype(np.uint8), bits=10)
 
 

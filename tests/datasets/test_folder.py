@@ -8,6 +8,7 @@ from torchvision import transforms as T
 from stoker import Images
 from stoker.datasets.folder import list_folder
 from stoker.errors import StokerWarning
+from tests.messages import naming
 from tests.support import REAL_DATA, assert_same, needs_real_data
 
 
@@ -83,7 +84,7 @@ def test_every_extension_that_pillow_reads_is_read_in_any_case(tmp_path):
 
 def test_other_files_are_counted_in_one_warning(tmp_path):
     make(tmp_path, "a/1.jpg", "a/2.CR2", "b/3.cr2", "b/4.png", "b/5.pdf", "b/6.h5", "README")
-    with pytest.warns(StokerWarning, match=r"Left out 5 file.*\(2 \.cr2, ") as caught:
+    with pytest.warns(StokerWarning, match=naming("5 file", "2 .cr2")) as caught:
         images = Images.from_folder(tmp_path)
     assert images.targets.tolist() == [0, 1]
     assert [warning.filename for warning in caught] == [__file__]
@@ -91,16 +92,16 @@ def test_other_files_are_counted_in_one_warning(tmp_path):
 
 def test_a_folder_without_images_keeps_its_id_and_is_pointed_out(tmp_path):
     make(tmp_path, "a/.keep", "b/1.jpg")
-    with pytest.warns(StokerWarning, match="all the same: a"):
+    with pytest.warns(StokerWarning, match=r"no images.*: a\b"):
         assert listed(tmp_path) == ([("b/1.jpg", 1)], ["a", "b"])
     assert listed(tmp_path, ["b"]) == ([("b/1.jpg", 0)], ["b"])
 
 
 def test_images_beside_class_folders_need_a_decision(tmp_path):
     make(tmp_path, "cover\x1b.jpg", "a/1.jpg")
-    with pytest.raises(ValueError, match=r"cover\\x1b\.jpg is in no class's folder.*classes="):
+    with pytest.raises(ValueError, match=naming(r"cover\x1b.jpg", "no class", "classes=")):
         list_folder(tmp_path, None)
-    with pytest.warns(StokerWarning, match="Left out 1 image"):
+    with pytest.warns(StokerWarning, match=naming("1 image", "no class")):
         assert listed(tmp_path, ["a"]) == ([("a/1.jpg", 0)], ["a"])
 
 
@@ -124,7 +125,7 @@ def test_a_relative_root_outlives_a_change_of_directory(photo_root, tmp_path, mo
 def test_a_root_without_images_is_an_error(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no such folder.*absent"):
         Images.from_folder(tmp_path / "absent")
-    with pytest.raises(FileNotFoundError, match="there are no images in"):
+    with pytest.raises(FileNotFoundError, match=naming("no images", tmp_path)):
         Images.from_folder(tmp_path)
     with pytest.raises(FileNotFoundError, match=r"1 \.heic"):
         Images.from_folder(make(tmp_path, "a/1.heic"))

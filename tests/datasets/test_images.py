@@ -11,6 +11,7 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 from stoker import Images, seeded, split
+from tests.messages import assert_names, naming
 from tests.support import assert_same, noise
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -177,9 +178,8 @@ def test_with_transform_leaves_the_original_alone():
 
 
 def test_repr_says_what_it_holds():
-    assert repr(Images(PLANES[:2], ["a\x1b", "b"])) == (
-        "Images: 2 images of 3x7x9 uint8, class ids for 2 classes (a\\x1b, b)"
-    )
+    text = repr(Images(PLANES[:2], ["a\x1b", "b"]))
+    assert_names(text, "2 images", "3x7x9", "uint8", "class ids", "2 classes", "a\\x1b, b")
 
 
 @pytest.mark.parametrize(
@@ -189,20 +189,25 @@ def test_repr_says_what_it_holds():
         ({"a.jpg"}, {}, TypeError, "fixed order"),
         (None, {}, TypeError, "NoneType"),
         (pd.DataFrame({"file": ["a.jpg"]}), {}, TypeError, "from_table"),
-        (pd.Series(["a.jpg", None]), {}, TypeError, "image 1 is a"),
+        (pd.Series(["a.jpg", None]), {}, TypeError, "image 1 "),
         (list(PLANES), {}, TypeError, "numpy.stack"),
-        (["a.jpg"], {"layout": "NHWC"}, ValueError, "these are paths"),
+        (["a.jpg"], {"layout": "NHWC"}, ValueError, "layout.*paths"),
         (noise(4, 784), {}, ValueError, "reshape"),
         (PLANES.astype(np.int64), {}, TypeError, "uint8"),
-        (PLANES, {"layout": "CHW"}, ValueError, "does not fit"),
+        (PLANES, {"layout": "CHW"}, ValueError, "layout='CHW'"),
         (PLANES, {"mode": "grey"}, ValueError, "Pillow mode"),
-        (PLANES / 255, {"mode": "L"}, ValueError, "Leave mode out"),
+        (PLANES / 255, {"mode": "L"}, ValueError, "mode out"),
         (PLANES, {"transform": [T.ToTensor()]}, TypeError, "Compose"),
-        (PLANES, {"targets": [1]}, ValueError, "6 images but 1 targets"),
+        (PLANES, {"targets": [1]}, ValueError, naming("6 images", "1 target")),
         (PLANES, {"targets": "labels.csv"}, TypeError, "from_table"),
         (PLANES[:2], {"targets": ["a", None]}, TypeError, "target 1 is None"),
         (PLANES[:2], {"targets": ["a", "c"], "classes": ["a"]}, ValueError, "target 1 .* 'c'"),
-        (PLANES[:2], {"targets": [0, 1], "classes": ["a"]}, ValueError, "target 1 is class 1"),
+        (
+            PLANES[:2],
+            {"targets": [0, 1], "classes": ["a"]},
+            ValueError,
+            naming("target 1", "class 1"),
+        ),
         (PLANES, {"classes": ["a", "a"]}, ValueError, "twice"),
         (PLANES, {"classes": {"a": 1, "b": 0}}, TypeError, "list of names"),
     ],

@@ -10,6 +10,8 @@ from stoker import Images
 from stoker.datasets.layout import find_layout
 from stoker.errors import StokerWarning
 from tests.commands import put
+from tests.internals import pixels_of
+from tests.messages import naming
 from tests.tars import write_tar
 
 
@@ -28,7 +30,7 @@ def read(request, tmp_path):
 
 
 def folders_of(dataset):
-    return [os.path.dirname(name).rpartition("/")[2] for name in dataset._pixels.entries]
+    return [os.path.dirname(name).rpartition("/")[2] for name in pixels_of(dataset).entries]
 
 
 def assert_labelled_by_folder(dataset, classes):
@@ -94,9 +96,9 @@ def test_classes_inside_a_lone_split_come_before_the_split(read):
 @pytest.mark.parametrize("unlabelled", ["test", "test/images", "test/unknown", "test/test"])
 def test_an_unlabelled_split_beside_a_labelled_one_needs_a_decision(read, unlabelled):
     folders = f"train/cat train/dog {unlabelled}"
-    with pytest.raises(ValueError, match=r"1\.jpg is in no class's.*'cat', 'dog'.*classes=\[\]"):
+    with pytest.raises(ValueError, match=naming("1.jpg", "no class", "'cat', 'dog'", "classes=[]")):
         read(folders)
-    with pytest.warns(StokerWarning, match="Left out 1 image"):
+    with pytest.warns(StokerWarning, match=naming("1 image", "no class")):
         labelled = read(folders, classes=["dog", "cat"])
     assert_labelled_by_folder(labelled.where(split="train"), ["dog", "cat"])
     unlabelled = read(folders, classes=[]).where(split="test")
@@ -107,9 +109,9 @@ def test_an_unlabelled_split_beside_a_labelled_one_needs_a_decision(read, unlabe
 def test_splits_beside_other_folders_need_a_decision(read, others):
     folders = f"train/cat train/dog {others}"
     for wrong in (None, ["fox"]):
-        with pytest.raises(ValueError, match=r"may be splits.*'train'.*'scraped'.*classes="):
+        with pytest.raises(ValueError, match=naming("splits", "'train'", "'scraped'", "classes=")):
             read(folders, classes=wrong)
-    with pytest.warns(StokerWarning, match="Left out 1 image"):
+    with pytest.warns(StokerWarning, match=naming("1 image", "no class")):
         assert_labelled_by_folder(read(folders, classes=["cat", "dog"]), ["cat", "dog"])
     tops = ["scraped", "test", "train"]
     assert read(folders, classes=tops).classes == tops

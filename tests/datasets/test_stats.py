@@ -12,6 +12,7 @@ import stoker
 from stoker.datasets import channel_stats
 from stoker.datasets import stats as stats_module
 from tests import support
+from tests.messages import naming
 from tests.support import noise
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -108,7 +109,7 @@ def test_bad_input_is_named(tmp_path):
     (tmp_path / "page.jpg").write_text("<html>")
     with pytest.raises(OSError, match=r"page\.jpg \(sample 0\)"):
         stoker.stats(stoker.Images.from_folder(tmp_path))
-    with pytest.raises(ValueError, match=r"sample 24.*3 channels, but others have 1"):
+    with pytest.raises(ValueError, match=naming("sample 24", "3 channels", 1)):
         stoker.stats(support.mnist() + support.cifar())
     with pytest.raises(ValueError, match="empty"):
         stoker.stats(data.Subset(support.mnist(), []))

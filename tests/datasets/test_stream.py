@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.errors import StokerWarning
 from tests.internals import counters_of
+from tests.messages import naming
 from tests.order.resuming import assert_resumes, loaded, state_after
 from tests.support import assert_same, picture
 
@@ -197,7 +198,7 @@ def test_a_state_from_other_files_or_with_a_wrong_cursor_is_refused():
     for other in (stoker.Stream(FILES[1:], read=read), stoker.Stream(FILES[::-1], read=read)):
         with pytest.raises(ValueError, match="another dataset"):
             stoker.DataLoader(other).load_state_dict(state)
-    with pytest.raises(ValueError, match="damaged: its 'cursor'"):
+    with pytest.raises(ValueError, match=r"damaged.*'cursor'"):
         list(loaded(streaming(), state | {"cursor": [1, 2]}))
 
 
@@ -212,7 +213,7 @@ def test_ranks_get_each_sample_once_in_equally_many_batches(kind, ranks):
 def test_a_tail_too_short_for_all_ranks_is_dropped_and_reported():
     for rank in range(3):
         loader = streaming("list", 1, shard=(rank, 3))
-        with pytest.warns(StokerWarning, match=r"last 1 item\(s\) of the stream were dropped"):
+        with pytest.warns(StokerWarning, match=naming("1 item", "dropped")):
             assert len(list(loader)) == len(loader) == 21
 
 
@@ -299,7 +300,7 @@ def test_an_error_in_a_file_names_it_and_comes_at_its_batch(workers):
     loader = stoker.DataLoader(stream, 2, num_workers=workers)
     batches = iter(loader)
     assert [next(batches).tolist() for _ in range(3)] == [[0, 200], [1, 201], [2, 202]]
-    with pytest.raises(OSError, match=r"cannot read item 3 of 0\.txt: gone"):
+    with pytest.raises(OSError, match=naming("item 3", "0.txt", "gone")):
         next(batches)
     assert set(multiprocessing.active_children()) <= others
     is_broken = False
@@ -324,7 +325,7 @@ def test_an_item_that_cannot_reach_a_worker_is_an_error_and_no_hang():
     stream = stoker.Stream([1, threading.Lock()], transform=str)
     batches = iter(stoker.DataLoader(stream, 1, num_workers=1))
     assert next(batches) == ["1"]
-    with pytest.raises(TypeError, match="cannot send item 1 of the stream"):
+    with pytest.raises(TypeError, match=naming("send", "item 1")):
         next(batches)
     assert set(multiprocessing.active_children()) <= others
 
@@ -355,13 +356,13 @@ def test_torchs_own_workers_get_each_item_once(kind):
     ("arguments", "error", "message"),
     [
         ({"source": generate()}, TypeError, "only once"),
-        ({"source": "*.txt", "read": open}, TypeError, "one path or pattern"),
+        ({"source": "*.txt", "read": open}, TypeError, "one path"),
         ({"source": {"a", "b"}}, TypeError, "sorted"),
-        ({"source": 5}, TypeError, "must be a generator function"),
+        ({"source": 5}, TypeError, "source.*generator function"),
         ({"source": generate, "read": open}, TypeError, "list of files"),
         ({"source": [], "read": open}, ValueError, "empty"),
-        ({"source": FILES, "read": "r"}, TypeError, "read must be a function"),
-        ({"source": ITEMS, "transform": [str]}, TypeError, "transform must be a function"),
+        ({"source": FILES, "read": "r"}, TypeError, "read.*function"),
+        ({"source": ITEMS, "transform": [str]}, TypeError, "transform.*function"),
         ({"source": ITEMS, "shuffle_buffer": True}, TypeError, "shuffle_buffer"),
         ({"source": ITEMS, "shuffle_buffer": -1}, ValueError, "shuffle_buffer"),
     ],

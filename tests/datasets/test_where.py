@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 from stoker import Images
+from tests.internals import column_codes_of
+from tests.messages import naming
 
 TABLE = """file,label,is_valid,Patient ID,fold,site
 0.png,0,False,007,1.0,Zürich
@@ -53,19 +55,19 @@ def test_a_part_can_be_pickled_and_narrowed_further(dataset):
 
 
 def test_codes_are_equal_where_cells_are(dataset):
-    assert dataset._columns.codes("patient_id").tolist() == [0, 1, 0, 2]
-    assert dataset._columns.codes("site").tolist() == [0, 1, 0, 2]
-    assert dataset.where(is_valid=True)._columns.codes("site").tolist() == [0, 1]
+    assert column_codes_of(dataset, "patient_id").tolist() == [0, 1, 0, 2]
+    assert column_codes_of(dataset, "site").tolist() == [0, 1, 0, 2]
+    assert column_codes_of(dataset.where(is_valid=True), "site").tolist() == [0, 1]
 
 
 def test_errors_list_what_there_is(dataset):
     with pytest.raises(ValueError, match=r"no column 'valid'.*'label', 'is_valid'"):
         dataset.where(valid=True)
-    with pytest.raises(ValueError, match=r"no row has 'Basel'.*'Zürich', 'Bern'"):
+    with pytest.raises(ValueError, match=naming("no row", "'Basel'", "'Zürich', 'Bern'")):
         dataset.where(site=["Bern", "Basel"])
     with pytest.raises(TypeError, match="needs a column"):
         dataset.where()
-    with pytest.raises(ValueError, match="did not come from a table"):
+    with pytest.raises(ValueError, match=r"not.* a table"):
         Images(np.zeros((1, 2, 2), np.uint8)).where(fold=1)
 
 
@@ -74,5 +76,5 @@ def test_merged_rows_keep_the_columns_that_they_agree_on(tmp_path):
     (tmp_path / "rows.csv").write_text("file,label,fold\n0.png,a,1\n1.png,a,2\n0.png,b,1\n")
     merged = Images.from_table(tmp_path / "rows.csv")
     assert merged.where(fold=1).targets.tolist() == [[1, 1]]
-    with pytest.raises(ValueError, match="differs between the rows of one image"):
+    with pytest.raises(ValueError, match=naming("'label'", "differs")):
         merged.where(label="a")

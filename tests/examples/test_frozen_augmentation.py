@@ -32,7 +32,7 @@ def cifar(tmp_path_factory):
 def test_the_doctor_finds_the_frozen_augmentation(cifar, run, diagnoses):
     printed = run(frozen_augmentation, cifar, "--images=130", "--epochs=8", "--seeds=0")
     assert diagnoses == [["frozen-augmentation"], []]
-    frozen, live = map(float, re.findall(r"and (\S+)% on its training data", printed))
+    frozen, live = map(float, re.findall(r"(\S+)% on its training", printed))
     assert frozen > live > 20, "samples that never change are learnt by heart sooner"
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 import lost_scaling
 import pytest
 
+from tests.messages import assert_names
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -11,7 +13,8 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 def test_the_doctor_finds_the_lost_scaling_and_images_trains_as_torchvision_does(run, diagnoses):
     printed = run(lost_scaling, FASHION, "--images=512", "--epochs=2", "--seeds=0")
     assert diagnoses == [["unscaled-input"], []]
-    assert "arrays by hand: False\nstoker.Images: True\n" in printed
+    assert_names(printed, "by hand", "False")
+    assert_names(printed, "stoker.Images", "True")
     by_hand, official, ours = re.findall(r"seed 0, .*: (\S+)%, weights (\w+)", printed)
     assert ours == official
     assert by_hand[1] != official[1]

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 import stoker
+from tests.messages import advised_changes, assert_names
 from tests.support import REAL_DATA, assert_native, assert_same, needs_real_data
 
 COCO = REAL_DATA / "coco"
@@ -22,11 +23,10 @@ def test_the_profile_names_the_cat_and_then_the_dataset(photo_root, tmp_path, ru
     (tmp_path / "labels.csv").write_text("\n".join(rows))
 
     printed = run(multi_label, tmp_path, "--only=loaders", "--rounds=1")
-    assert re.findall(r"What to change: (.*)\.", printed) == [
-        "remove collate_fn=cat_in_a_loop",
-        "replace the hand-written dataset with stoker.Images",
-    ]
-    assert "The same batches: True" in printed
+    first, second = advised_changes(printed)
+    assert_names(first, "remove", "collate_fn=cat_in_a_loop")
+    assert "stoker.Images" in second
+    assert_names(printed, "same batches", "True")
     assert len(re.findall(r"^(torch|stoker), .* s .*x$", printed, re.MULTILINE)) == 5
 
 

@@ -21,7 +21,7 @@ def texts(tmp_path):
 def test_only_stokers_weights_are_the_same_for_any_workers(photo_root, texts, run, diagnoses):
     options = "--batch-size=4", "--seeds=0", "--workers", 0, 2
     printed = run(reproducible_workers, photo_root, *texts, *options)
-    assert "expected unspecified shuffle option" in printed
+    assert "unspecified shuffle" in printed
     assert diagnoses == [["duplicated-stream"], [], ["cloned-rng"], []]
     rows = re.findall(r"^(\w+, \w+): +(\w{12}) (\w{12}) ", printed, re.MULTILINE)
     assert {name: alone == shared for name, alone, shared in rows} == {

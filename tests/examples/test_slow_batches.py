@@ -4,6 +4,7 @@ import shutil
 import slow_batches
 import torch
 
+from tests.messages import advised_changes, assert_names
 from tests.support import REAL_DATA, assert_native, needs_real_data
 
 
@@ -12,8 +13,8 @@ def test_the_rewrite_draws_once_a_batch_and_the_device_argument_does_not(
 ):
     printed = run(slow_batches, photo_root, "--device=cpu", "--rounds=1")
     assert diagnoses == [["shared-batch-randomness"], []]
-    assert re.search(r"^ColorJitter +native", printed, re.MULTILINE)
-    assert "What to change: " in printed
+    assert_names(printed, "ColorJitter", " native")
+    assert advised_changes(printed)
     assert len(re.findall(r"^(torch|stoker), .* s .*x$", printed, re.MULTILINE)) == 6
 
 

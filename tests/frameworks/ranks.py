@@ -12,9 +12,7 @@ from pathlib import Path
 import torch
 from torchvision import transforms
 
-from stoker.runtime.counters import Counters
 from stoker.trees import tensors_in
-from tests.internals import counters_of
 from tests.support import cifar
 
 
@@ -91,8 +89,3 @@ def images(count=10):
     dataset = cifar(augment, count, (8, 8))
     dataset.targets = list(range(count))
     return dataset
-
-
-def ran_natively(loader):
-    counters = counters_of(loader)
-    return counters.core > 0 and counters == Counters(core=counters.core)

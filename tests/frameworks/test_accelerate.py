@@ -19,6 +19,7 @@ import stoker
 from stoker.errors import StokerWarning
 from tests.frameworks.ranks import digest, images, on_ranks
 from tests.internals import next_order_of
+from tests.messages import naming
 from tests.support import Noisy, assert_native, assert_obeys_rule, assert_same
 
 
@@ -176,7 +177,7 @@ def test_skipping_starts_one_pass_further_in_and_does_not_add_to_a_loaded_state(
 
 @pytest.mark.parametrize("kind", ["own order", "stream"])
 def test_accelerates_own_skipping_is_refused(kind):
-    with pytest.raises(TypeError, match=r"Call loader\.skip_first_batches\(n\)"):
+    with pytest.raises(TypeError, match=naming("loader.skip_first_batches(")):
         skip_first_batches(of_kind(kind), 1)
 
 
@@ -200,8 +201,8 @@ def test_the_shares_and_remainders_are_accelerates_own(count, size, ranks, drop,
         return steps, len(loader), loader.total_batch_size
 
     for rank in range(ranks):
-        stock = data.DataLoader(range(count), **options)
-        theirs = run(prepare_data_loader(stock, None, ranks, rank, split))
+        plain = data.DataLoader(range(count), **options)
+        theirs = run(prepare_data_loader(plain, None, ranks, rank, split))
         ours = run(prepared(range(count), accelerator=accelerator, shard=(rank, ranks), **options))
         assert ours[::2] == theirs[::2]
         assert ours[1] == len(ours[0])
@@ -236,7 +237,7 @@ def test_batches_arrive_on_the_accelerators_device(monkeypatch, places, device):
 
 def test_a_loaders_own_device_must_be_the_accelerators():
     assert prepared(images(), device="cpu").device == torch.device("cpu")
-    with pytest.raises(ValueError, match="device='meta', but this process trains on cpu"):
+    with pytest.raises(ValueError, match=naming("device='meta'", "cpu")):
         prepared(images(), device="meta")
 
 
@@ -253,12 +254,12 @@ def test_a_skipped_sample_warns_that_a_gather_would_fail():
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        ({"dispatch_batches": True}, {}, "dispatch_batches=True is not supported"),
-        ({"split_batches": True}, {"batch_size": 3}, "2 processes divide, but it is 3"),
-        ({}, {"sampler": data.DistributedSampler(range(9), 2, 0)}, "DistributedSampler shards"),
-        ({}, {"sampler": [[0, 1]], "batch_size": None}, "batch_size=None cannot be shared"),
-        ({}, {"dataset": Counting()}, "Counting is an iterable dataset.*stoker.Stream"),
-        ({}, {"dataset": stoker.Stream(range(9))}, "Pass drop_last=True"),
+        ({"dispatch_batches": True}, {}, "dispatch_batches=True"),
+        ({"split_batches": True}, {"batch_size": 3}, naming("split_batches", 2, 3)),
+        ({}, {"sampler": data.DistributedSampler(range(9), 2, 0)}, "DistributedSampler"),
+        ({}, {"sampler": [[0, 1]], "batch_size": None}, "batch_size=None"),
+        ({}, {"dataset": Counting()}, naming("Counting", "iterable", "stoker.Stream")),
+        ({}, {"dataset": stoker.Stream(range(9))}, "drop_last=True"),
     ],
 )
 def test_what_cannot_be_done_right_is_refused(config, options, message):
@@ -269,7 +270,7 @@ def test_what_cannot_be_done_right_is_refused(config, options, message):
 
 
 def test_other_things_than_stokers_loaders_are_refused():
-    with pytest.raises(TypeError, match=r"but got .*torch\.utils.*accelerator\.prepare\(\)"):
+    with pytest.raises(TypeError, match=naming("torch.utils", "accelerator.prepare()")):
         stoker.accelerate.prepare(accelerator_with(), data.DataLoader(range(3)))
 
 

@@ -10,9 +10,11 @@ from small_task import evaluation_images, training_images
 from torch.utils import data
 
 import stoker
-from tests.frameworks.ranks import digest, images, on_ranks, ran_natively, weights
+from tests.frameworks.ranks import digest, images, on_ranks, weights
 from tests.frameworks.test_accelerate import prepared
 from tests.internals import counters_of
+from tests.messages import naming
+from tests.support import ran_natively
 
 # This is imported lazily, and would be imported again by each forked process.
 assert transformers.ConvNextForImageClassification
@@ -60,7 +62,7 @@ def test_gathering_for_metrics_gives_each_sample_once_and_in_order(ranks):
         generator = torch.Generator().manual_seed(accelerator.process_index)
         with pytest.raises(ValueError, match="generator differs"):
             prepared(range(9), sampler=data.RandomSampler(range(9), generator=generator))
-        with pytest.raises(ValueError, match=r"have the seeds \[0, 1"):
+        with pytest.raises(ValueError, match=naming("seeds", "[0, 1")):
             prepared(range(9), seed=accelerator.process_index)
 
         loader = prepared(images(), 2, accelerator=accelerator, shuffle=True, seed=5)
@@ -128,7 +130,7 @@ def test_the_trainer_example_shards_once_and_resumes_to_the_same_weights(
             resumed = run("again", step)
             assert digest(resumed.seen) == digest(whole.seen[done:])
             assert weights(resumed.model) == weights(whole.model)
-        with pytest.raises(TypeError, match="override get_resumed_dataloader"):
+        with pytest.raises(TypeError, match="get_resumed_dataloader"):
             run("refused", 1, NotSkipping)
 
         dataset = evaluation_images(photo_root)

@@ -14,8 +14,10 @@ from lightning.pytorch.utilities import CombinedLoader
 
 import stoker
 from stoker.errors import StokerWarning
-from tests.frameworks.ranks import digest, images, on_ranks, ran_natively, weights
+from tests.frameworks.ranks import digest, images, on_ranks, weights
 from tests.internals import counters_of, persistent_workers_of
+from tests.messages import naming
+from tests.support import ran_natively
 
 
 class Watcher(lightning.LightningModule):
@@ -158,7 +160,7 @@ def test_a_fit_with_workers_resumes_exactly_and_goes_on_when_the_dataset_has_gro
     for step in 1, 3:
         assert fit(trainer_on(1), 12, tmp_path / f"step={step}.ckpt").seen == whole.seen[step:]
     trainer = trainer_on(1)
-    with pytest.warns(StokerWarning, match="that had 12 samples"):
+    with pytest.warns(StokerWarning, match=naming("12 samples")):
         grown = fit(trainer, 20, tmp_path / "step=1.ckpt")
     assert sorted(grown.indices[1]) == list(range(20))
 
@@ -175,7 +177,7 @@ def test_prediction_is_shared_out_by_lightnings_sampler_alone():
         shared = trainer.predict(Watcher(), stoker.DataLoader(images(11), 2))
         assert ran_natively(trainer.predict_dataloaders)
         trainer = trainer_on(2, use_distributed_sampler=False)
-        with pytest.warns(StokerWarning, match="shard has no effect"):
+        with pytest.warns(StokerWarning, match="shard.*no effect"):
             whole = trainer.predict(Watcher(), stoker.DataLoader(images(11), 2, shard=True))
         assert torch.cat(whole).tolist() == list(range(11))
         return torch.cat(shared).tolist()

@@ -12,6 +12,7 @@ from torchvision import transforms as T
 import stoker
 from stoker.runtime.counters import Counters
 from tests import support
+from tests.messages import assert_names
 from tests.support import (
     Noisy,
     assert_native,
@@ -142,7 +143,7 @@ def test_data_of_another_type_runs_in_python():
     dataset = cifar(T.ToTensor())
     dataset.data = list(dataset.data)
     loader = stoker.DataLoader(dataset, 4)
-    assert "no longer a uint8 ndarray" in str(loader.explain())
+    assert_names(loader.explain(), "python", "uint8 ndarray")
     assert assert_obeys_rule(loader) == Counters(python=24)
 
 

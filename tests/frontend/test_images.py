@@ -11,6 +11,7 @@ from stoker.runtime.counters import Counters
 from tests import support
 from tests.core.test_jpeg import FORMATS, assert_behaves_as_dataset
 from tests.internals import counters_of
+from tests.messages import assert_names
 from tests.support import (
     REAL_DATA,
     assert_native,
@@ -65,7 +66,7 @@ def test_a_memory_mapped_array_in_spawned_workers(tmp_path):
 )
 def test_other_arrays_run_in_python_and_say_why(array):
     loader = stoker.DataLoader(stoker.Images(array), 4)
-    assert "1 or 3 channels of uint8" in str(loader.explain())
+    assert_names(loader.explain(), "python", "channels", "uint8")
     assert assert_obeys_rule(loader) == Counters(python=6)
 
 
@@ -99,8 +100,8 @@ def test_an_orientation_in_xmp_or_in_a_damaged_file(tmp_path):
     turned = not torch.equal(dataset[0], stoker.Images([tmp_path / "0.jpg"], exif=False)[0])
     # Pillow 11.0 does not look for it there, and an upright damaged file needs only its decoder.
     assert turned or support.PILLOW < 12
-    route = Counters(core=1, python=1) if turned else Counters(core=1, pillow=1)
-    assert assert_obeys_rule(stoker.DataLoader(dataset, 2)) == route
+    expected = Counters(core=1, python=1) if turned else Counters(core=1, pillow=1)
+    assert assert_obeys_rule(stoker.DataLoader(dataset, 2)) == expected
 
 
 @needs_real_data

@@ -68,8 +68,8 @@ def inverting_one(open_image):
     return replacement
 
 
-def assert_runs_for_each_sample(loader, calls, naming):
-    with pytest.warns(StokerWarning, match=f"{naming}.* has been replaced") as caught:
+def assert_runs_for_each_sample(loader, calls, culprit):
+    with pytest.warns(StokerWarning, match=f"{culprit}.* replaced") as caught:
         loader.explain()
     calls.clear()
     list(loader)
@@ -171,12 +171,12 @@ def test_a_kernel_that_was_registered_anew_runs(monkeypatch):
 )
 def test_a_replacement_need_not_be_a_function_of_the_users(root, monkeypatch, replace):
     def obstacles():
-        (branch,) = lower(support.files(paths(root), T.RandAugment())).leaves
-        return [obstacle for obstacle in (branch.obstacle, branch.steps[0].obstacle) if obstacle]
+        (leaf,) = lower(support.files(paths(root), T.RandAugment())).leaves
+        return [obstacle for obstacle in (leaf.obstacle, leaf.steps[0].obstacle) if obstacle]
 
     assert not obstacles()
     replace(monkeypatch)
-    assert "has been replaced" in str(obstacles())
+    assert "replaced" in str(obstacles())
 
 
 @pytest.mark.parametrize("name", ["JPEG", "FIRST"])
@@ -207,7 +207,7 @@ def test_what_the_pipeline_does_not_use_costs_no_speed(root, monkeypatch):
         assert_native(stoker.DataLoader(dataset, 4))
 
 
-@pytest.mark.filterwarnings("ignore:.*has been replaced")
+@pytest.mark.filterwarnings("ignore:.* replaced")
 @pytest.mark.parametrize("ending", ["jpg", "png", "bmp"])
 def test_the_cache_neither_hides_a_replacement_nor_keeps_its_pixels(root, tmp_path, ending):
     def loader():
@@ -256,17 +256,17 @@ def test_stats_measure_what_a_replacement_gives(root, monkeypatch):
     assert stoker.stats(dataset).mean == pytest.approx(pixels.mean(1).tolist())
 
 
-@pytest.mark.filterwarnings("ignore:.*has been replaced")
+@pytest.mark.filterwarnings("ignore:.* replaced")
 def test_a_stand_in_gives_way_for_as_long_as_a_replacement_lasts(monkeypatch):
     steps = T.Compose([T.Resize((32, 32)), T.RandomApply([T.RandomInvert(1)], 1)])
-    (standin, counters), image = in_this_process(steps), picture(100, 100)
+    (stand_in, counters), image = in_this_process(steps), picture(100, 100)
     for _ in range(3):
-        standin(image)
+        stand_in(image)
     with monkeypatch.context() as patch:
         patch.setattr(ImageOps, "invert", lambda image: image)
-        assert_same(standin(image), steps(image))
+        assert_same(stand_in(image), steps(image))
     assert counters.fused == 3
-    assert_same(standin(image), steps(image))
+    assert_same(stand_in(image), steps(image))
     assert counters.fused == 4
 
 
@@ -274,16 +274,16 @@ def test_a_replacement_made_before_the_import_or_in_a_worker_runs(root):
     script = """
         import glob, sys, warnings, torch
         from PIL import Image, ImageOps
-        stock = Image.open
+        original = Image.open
         def patch(_=None):
-            Image.open = lambda *a: ImageOps.invert(i) if (i := stock(*a)).height == 31 else i
+            Image.open = lambda *a: ImageOps.invert(i) if (i := original(*a)).height == 31 else i
         patch()
         import stoker
         warnings.simplefilter("ignore")
         dataset = stoker.Images(sorted(glob.glob(sys.argv[1] + "/*.jpg")))
         expected = list(dataset)
         print(all(map(torch.equal, stoker.DataLoader(dataset, None), expected)))
-        Image.open = stock
+        Image.open = original
         options = dict(num_workers=1, worker_init_fn=patch, collate_fn=lambda image: image)
         print(all(map(torch.equal, stoker.DataLoader(dataset, None, **options), expected)))
     """

@@ -13,15 +13,11 @@ import stoker
 from stoker.frontend.datasets import lower
 from stoker.runtime.counters import Counters
 from tests import support
+from tests.internals import plan_of
+from tests.messages import places_of
 from tests.support import MEAN_AND_STD, assert_native, assert_obeys_rule, cifar, mnist
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
-
-
-def runs(loader):
-    """From each step's name to where it runs."""
-    rows = str(loader.explain()).split("\n\n")[0].splitlines()[1:]
-    return {row.split("  ")[0]: "native" if "  native" in row else "python" for row in rows}
 
 
 @pytest.mark.parametrize(("margin", "offset"), [(1, 0), (3, 2), (5, 2), (7, 4)])
@@ -55,7 +51,7 @@ def test_a_lambda_keeps_the_native_steps_before_it_and_continues_their_draws(pho
         loader = stoker.DataLoader(photos, 8, shuffle=True, num_workers=workers)
         assert assert_obeys_rule(loader) == Counters(core=20)
         assert not loader.explain().native
-    assert runs(loader) == {
+    assert places_of(loader) == {
         "ImageFolder (20 files)": "native",
         "RandomResizedCrop(48x48)": "native",
         "RandomHorizontalFlip": "native",
@@ -104,7 +100,8 @@ def test_torchs_collate_function_counts_as_the_default(photos):
     loader = stoker.DataLoader(
         photos, 8, num_workers=2, collate_fn=torch.utils.data.default_collate
     )
-    assert "No worker processes" in str(loader.explain())
+    assert plan_of(loader).workers == 0
+    assert "No worker" in str(loader.explain())
     assert_native(loader)
 
 
@@ -138,7 +135,7 @@ def with_own_forward():
     [
         ([Subclass(9), v1.ToTensor()], "unknown code"),
         ([hooked(), v1.ToTensor()], "hooks"),
-        ([with_own_forward(), v1.ToTensor()], "its forward is unknown code"),
+        ([with_own_forward(), v1.ToTensor()], "its forward"),
         ([v1.RandomPerspective(), v1.ToTensor()], "no native form"),
     ],
 )
@@ -180,7 +177,7 @@ def test_a_wrong_pipeline_raises_torchvisions_own_error(steps, error):
     ("steps", "reason"),
     [
         ([v1.PILToTensor(), v1.ConvertImageDtype(torch.float16)], "torch.float16"),
-        ([v1.ToTensor(), v1.Normalize(torch.rand(3, 32, 32), 1)], "one plain number a channel"),
+        ([v1.ToTensor(), v1.Normalize(torch.rand(3, 32, 32), 1)], "plain number"),
         ([v1.ToTensor(), v1.Normalize(0.5, 0.3), v1.RandomCrop(32, 4)], "pad before normalising"),
         ([v1.ToTensor(), v1.RandomErasing(0.9, value="random"), v1.RandomVerticalFlip()], "noise"),
         ([v1.ToTensor(), v1.RandomErasing(1, value=0.3), v1.Normalize(0.5, 0.3)], "no 8-bit level"),
@@ -205,8 +202,8 @@ def test_native_steps_resume_after_a_blur(photos):
     photos.transform.transforms[1:1] = [blurs, v1.RandomSolarize(100)]
     loader = stoker.DataLoader(photos, 8, shuffle=True)
     assert_native(loader)
-    assert "RandomApply               threads" in str(loader.explain())
-    assert runs(loader)["RandomSolarize"] == runs(loader)["Normalize"] == "native"
+    assert places_of(loader)["RandomApply"] == "threads"
+    assert places_of(loader)["RandomSolarize"] == places_of(loader)["Normalize"] == "native"
 
 
 def test_the_contrast_of_a_large_tensor_is_torchs_own():

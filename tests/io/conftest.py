@@ -1,6 +1,7 @@
 import pytest
 
-from stoker.io import remote, retries
+from stoker.io import retries
+from tests.internals import forget_outages
 from tests.servers import WebServer
 
 
@@ -11,7 +12,7 @@ def web(tmp_path):
     with WebServer(folder) as server:
         yield server
         server.shutdown()
-    remote._outages.clear()
+    forget_outages()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 from stoker import DataLoader, Images
 from stoker.errors import StokerWarning
 from stoker.io import clients, remote, retries
+from tests.internals import filesystem_of, forget_connections, forget_outages
 from tests.servers import ScriptedServer
 from tests.tars import photo
 
@@ -41,7 +42,7 @@ def server():
         }
         for scheme, options in settings.items():
             patch.setitem(fsspec.config.conf, scheme, options)
-        patch.setattr(remote, "_filesystems", {})
+        forget_connections(patch)
         yield own
         own.shutdown()
 
@@ -51,7 +52,7 @@ def root(request, server):
     pytest.importorskip(_PACKAGES[request.param])
     server.asked.clear()
     yield server.url if request.param == "http" else f"{request.param}://bucket"
-    remote._outages.clear()
+    forget_outages()
 
 
 @pytest.fixture
@@ -200,7 +201,7 @@ def test_credentials_that_cannot_be_renewed_are_a_refusal(server, root, clock, m
     from google.oauth2.credentials import Credentials
 
     own = Credentials(None, "dummy", None, f"{server.url}/token", "dummy", "dummy")
-    monkeypatch.setattr(remote._get_filesystem(root)[1].credentials, "credentials", own)
+    monkeypatch.setattr(filesystem_of(root).credentials, "credentials", own)
     server.answer = lambda path: (400, b'{"error": "invalid_grant"}', {})
     with pytest.raises(PermissionError, match=rf"{root}/1\.jpg.*credentials"):
         remote.read(f"{root}/1.jpg")

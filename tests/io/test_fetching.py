@@ -16,7 +16,14 @@ from stoker.cache import policy
 from stoker.errors import StokerWarning
 from stoker.io import concurrency
 from tests.ctrl_c import ctrl_c
-from tests.internals import cache_of, counters_of, persistent_workers_of
+from tests.internals import (
+    counters_of,
+    download_files_of,
+    is_request_pool_idle,
+    persistent_workers_of,
+    pixels_of,
+)
+from tests.messages import assert_names
 from tests.support import assert_native, assert_obeys_rule, assert_same, picture, run_script
 from tests.tars import photo, write_shards
 
@@ -49,7 +56,7 @@ def requests_in_a_pass(web, loader):
 
 
 def is_idle():
-    return concurrency._pool.is_idle and not asyncio.all_tasks(asyn.get_loop())
+    return is_request_pool_idle() and not asyncio.all_tasks(asyn.get_loop())
 
 
 def wait_until(condition):
@@ -63,7 +70,7 @@ def test_remote_samples_are_native_and_fetched_once_a_pass(web, open_remote):
     loader = DataLoader(open_remote(), 5, shuffle=True, cache=False)
     assert_native(loader)
     assert requests_in_a_pass(web, loader) == COUNT
-    assert "fetched in every epoch" in str(loader.explain())
+    assert_names(loader.explain(), "Remote", "every epoch", "cache_dir=")
 
 
 def test_cached_pixels_are_not_fetched(web, open_remote):
@@ -85,7 +92,7 @@ def test_with_a_disk_cache_each_file_is_fetched_once(web, open_remote, tmp_path,
     indexing, requests, loader = run()
     assert (indexing, requests) == (0, [CHECKED, 0])
     assert_native(loader)
-    assert f"Remote files: {COUNT} are kept" in str(loader.explain())
+    assert_names(loader.explain(), "Remote", COUNT, tmp_path / "c")
 
 
 def test_a_size_bounds_files_and_pixels_together(web, urls, tmp_path, train_transform):
@@ -113,13 +120,13 @@ def test_objects_whose_changes_cannot_be_noticed_are_not_cached(web, urls, tmp_p
     loader = DataLoader(Images(urls), None, cache_dir=tmp_path)
     list(loader)
     assert requests_in_a_pass(web, loader) == COUNT
-    assert f"{COUNT} remote objects are not cached" in str(loader.explain())
+    assert_names(loader.explain(), COUNT, "not cached")
 
 
 def test_a_damaged_copy_is_fetched_again(web, urls, tmp_path, train_transform):
     loader = DataLoader(Images(urls, transform=train_transform), 4, cache=False, cache_dir=tmp_path)
     list(loader)
-    path = cache_of(loader).stores.downloads[0].file.path
+    path = download_files_of(loader)[0].path
     with open(path, "r+b") as file:
         file.seek(path.read_bytes().index(photo(7)) + 700)
         file.write(b"damage")
@@ -203,7 +210,7 @@ def test_retries_end_with_an_error_that_keeps_credentials_to_itself(
     dataset = Images(signed, transform=train_transform)
     loader = DataLoader(dataset, 6, cache_dir=tmp_path)
     assert_native(loader)
-    said = [repr(dataset), str(loader.explain()), dataset._pixels.name(0)]
+    said = [repr(dataset), str(loader.explain()), pixels_of(dataset).name(0)]
     said += [path.read_bytes().decode("latin-1") for path in tmp_path.glob("*.cache")]
     loader.cache_dir, loader.cache = None, False
     for status, kind, message in [
@@ -217,9 +224,9 @@ def test_retries_end_with_an_error_that_keeps_credentials_to_itself(
             list(loader)
         assert len(tries) < 10 * COUNT
         said += traceback.format_exception(caught.value)
-    for opener in (Images.from_tar, Images.from_table, Images.from_folder):
+    for open_dataset in (Images.from_tar, Images.from_table, Images.from_folder):
         with pytest.raises(OSError, match=web.url) as caught:
-            opener(signed[0])
+            open_dataset(signed[0])
         said += traceback.format_exception(caught.value)
     assert [text for text in said if secret in text] == []
 

@@ -10,7 +10,8 @@ from torchvision import transforms
 import stoker
 from stoker import Images
 from stoker.errors import StokerWarning
-from stoker.io import remote
+from tests.internals import forget_connections, pixels_of
+from tests.messages import naming
 from tests.support import assert_native, assert_same
 from tests.tars import photo, write_shards
 
@@ -37,7 +38,7 @@ def publish(request, web, tmp_path):
 
 
 def assert_alike(ours, local):
-    assert ours._pixels.is_remote
+    assert pixels_of(ours).is_remote
     assert ours.classes == local.classes
     assert_same(list(ours), list(local))
     assert_native(stoker.DataLoader(ours.with_transform(_SAME_SIZE), 4))
@@ -48,7 +49,7 @@ def test_a_folder(web, publish):
         (web.folder / "images" / junk).parent.mkdir(exist_ok=True)
         (web.folder / "images" / junk).write_bytes(b"junk")
     url = publish()
-    with pytest.warns(StokerWarning, match=r"Left out 1 file.*1 \.txt"):
+    with pytest.warns(StokerWarning, match=naming("1 file", "1 .txt")):
         ours, local = Images.from_folder(f"{url}/images"), Images.from_folder(web.folder / "images")
     assert_alike(ours, local)
     assert stoker.stats(ours) == stoker.stats(local)
@@ -66,9 +67,7 @@ def test_a_table(web, publish):
         table.write_text(table.read_text().replace("C:\\data\\", ""))
     assert_alike(Images.from_table(f"{url}/labels.csv"), local)
     assert_alike(Images.from_table(table, url).where(fold=[1, 2]), local.where(fold=[1, 2]))
-    with pytest.raises(
-        FileNotFoundError, match=rf"(?s)1 of the 2 .* under {url}.*line 3: .*9\.jpg"
-    ):
+    with pytest.raises(FileNotFoundError, match="(?s)" + naming(1, 2, url, "line 3", "9.jpg")):
         Images.from_table(f"{url}/gone.csv")
 
 
@@ -82,7 +81,7 @@ def test_urls_in_a_list_or_a_table(web, publish, tmp_path):
     assert_alike(Images.from_table(table), local)
     # Copies beside the table go first.
     shutil.copytree(web.folder / "images/dog", tmp_path / "dog")
-    assert not Images.from_table(table)._pixels.is_remote
+    assert not pixels_of(Images.from_table(table)).is_remote
 
 
 def test_shards(web, publish):
@@ -98,8 +97,8 @@ def test_a_folder_inside_an_archive(web, photo_root, tmp_path):
 
 
 def test_a_file_url_is_read_as_a_path(photo_root):
-    assert not Images.from_folder(f"file://{photo_root}")._pixels.is_remote
-    assert not Images([f"file://{photo_root}/cat/00.jpg"])._pixels.is_remote
+    assert not pixels_of(Images.from_folder(f"file://{photo_root}")).is_remote
+    assert not pixels_of(Images([f"file://{photo_root}/cat/00.jpg"])).is_remote
 
 
 def test_a_server_must_give_ranges_and_the_shard_must_be_plain(web, photo_root):
@@ -114,7 +113,7 @@ def test_a_server_must_give_ranges_and_the_shard_must_be_plain(web, photo_root):
 
 
 def test_missing_packages_and_unknown_schemes_are_explained(monkeypatch):
-    monkeypatch.setattr(remote, "_filesystems", {})
+    forget_connections(monkeypatch)
     with pytest.raises(ValueError, match=r"nonsense://host/a\.jpg"):
         Images(["nonsense://me:secret@host/a.jpg"])
     monkeypatch.setitem(sys.modules, "fsspec", None)

@@ -9,8 +9,7 @@ from torchvision import transforms
 
 from stoker import DataLoader, Images
 from stoker.cache import policy
-from stoker.io import remote
-from tests.internals import counters_of
+from tests.internals import counters_of, forget_outages
 from tests.servers import LOOPBACK, WEED, Seaweed
 from tests.support import assert_native, assert_obeys_rule, assert_same
 from tests.tars import photo, write_shards
@@ -36,7 +35,7 @@ def seaweed(tmp_path_factory):
             yield server
         finally:
             server.kill()
-            remote._outages.clear()
+            forget_outages()
 
 
 @pytest.fixture(scope="module")
@@ -69,16 +68,18 @@ def reads(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("opener", "name"),
+    ("open_dataset", "name"),
     [
         (Images.from_folder, "photos"),
         (Images.from_table, "labels.csv"),
         (Images.from_tar, "*0.tar"),
     ],
 )
-def test_batches_are_those_of_the_local_files(mirror, train_transform, opener, name):
+def test_batches_are_those_of_the_local_files(mirror, train_transform, open_dataset, name):
     ours, local = (
-        DataLoader(opener(f"{root}/{name}", transform=train_transform), 8, shuffle=True, seed=0)
+        DataLoader(
+            open_dataset(f"{root}/{name}", transform=train_transform), 8, shuffle=True, seed=0
+        )
         for root in ("s3://bucket", mirror)
     )
     assert ours.dataset.classes == local.dataset.classes

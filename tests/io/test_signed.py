@@ -31,7 +31,7 @@ def signed(web):
     return lambda name: f"{web.url}{WRITTEN}/{name}{QUERY}"
 
 
-def test_objects_are_read_and_looked_up_by_every_route(web, signed):
+def test_objects_are_read_and_looked_up_in_every_way(web, signed):
     images = Images([signed(f"{n}.jpg") for n in range(4)])
     assert_same(images[0], Images([web.folder / FOLDER / "0.jpg"])[0])
     assert remote.stat(signed("0.jpg")).size == len(photo(0))

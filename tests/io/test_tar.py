@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker.io.tar import BROKEN_LINK, SPARSE, Tar
+from tests.messages import naming
 from tests.tars import link, write_tar
 
 IS_GNU_TAR = shutil.which("tar") and "GNU" in subprocess.getoutput("tar --version")
@@ -109,7 +110,7 @@ def test_a_compressed_tar_is_refused_with_the_way_out(pack, advice):
 
 @pytest.mark.parametrize("data", [b"", b"PK\3\4" + bytes(600), b"<html>" * 200])
 def test_other_files_are_not_tars(data):
-    with pytest.raises(ValueError, match=r"some\.tar is not a tar"):
+    with pytest.raises(ValueError, match=naming("some.tar", "not a tar")):
         files_in(data)
 
 
@@ -120,7 +121,9 @@ def test_a_tar_may_end_after_any_whole_member_but_not_inside_one():
         if length in ends or length > ends[-1]:
             assert files_in(data[:length]) == members[: sum(end <= length for end in ends)]
         else:
-            with pytest.raises(ValueError, match=r"some\.tar is damaged: it is cut short.*member"):
+            with pytest.raises(
+                ValueError, match=naming("some.tar", "damaged", "cut short", "member")
+            ):
                 files_in(data[:length])
 
 
@@ -142,12 +145,12 @@ def test_links_and_a_missing_end_mark_give_what_gnu_tar_unpacks(tmp_path, seed):
 
 @pytest.mark.parametrize(
     ("damage", "message"),
-    [(b"X", "no valid header at byte 1,024"), (bytes(512), "after an end mark at byte 1,024")],
+    [(b"X", "valid header"), (bytes(512), "end mark")],
 )
 def test_a_damaged_header_is_not_taken_for_the_end(damage, message):
     data = bytearray(packed({"first": b"1", "second": b"2", "third": b"3"}))
     data[1024 : 1024 + len(damage)] = damage
-    with pytest.raises(ValueError, match=f"{message}.*last member found is first"):
+    with pytest.raises(ValueError, match=naming(message, 1024, "member", "first")):
         files_in(bytes(data))
 
 
@@ -158,8 +161,8 @@ def test_damage_gives_files_or_a_value_error(place, damage):
     try:
         outcome = len(files_in(bytes(data)))
     except ValueError as error:
-        outcome = str(error)[:11]
-    assert outcome in (2, "some.tar is")
+        outcome = str(error).split()[0]
+    assert outcome in (2, "some.tar")
 
 
 @pytest.mark.parametrize(("size", "most_reads", "most_share"), [(100_000, 51, 0.1), (900, 6, 1.1)])

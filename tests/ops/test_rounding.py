@@ -19,6 +19,8 @@ from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.torchvision import rounding
 from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
 from tests import support
+from tests.internals import forget_rounding, plan_of
+from tests.messages import naming
 from tests.ops import pillow_model
 from tests.ops.pillow_model import EVERYWHERE, Model
 from tests.runtime.device import recipes
@@ -30,21 +32,16 @@ BILINEAR, BICUBIC = T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC
 ROW, WIDTH = np.array([[0, 88, 6, 217, 14]], np.uint8), 36427
 
 
-def forget_answers():
-    for probe in (rounding.fuses_blends, rounding.fuses_warps, rounding._fuses_weights):
-        probe.cache_clear()
-
-
 @pytest.fixture
 def install(monkeypatch):
     """Puts in place a Pillow that fuses the given expressions."""
 
     def install(fused):
         Model(frozenset(fused)).install(monkeypatch)
-        forget_answers()
+        forget_rounding()
 
     yield install
-    forget_answers()
+    forget_rounding()
 
 
 def answers():
@@ -92,7 +89,7 @@ def test_one_expression_rounded_otherwise_is_noticed(install, probe, sites):
     for site in sites:
         for fused in ({site}, EVERYWHERE - {site}):
             install(fused)
-            with pytest.raises(PatchedError, match="in a way that stoker does not know"):
+            with pytest.raises(PatchedError, match=naming("Pillow", "rounds")):
                 probe()
 
 
@@ -145,10 +142,10 @@ def test_stand_ins_follow_a_fused_pillow(install, name):
 def test_an_unknown_way_of_rounding_leaves_the_step_to_pillow_with_one_warning(install, site, step):
     install({site})
     loader = loader_of(step)
-    with pytest.warns(UserWarning, match=r"build of Pillow \S+ rounds .* does not know") as caught:
+    with pytest.warns(UserWarning, match=naming("Pillow", Image.__version__, "rounds")) as caught:
         _ = support.assert_obeys_rule(loader), support.assert_obeys_rule(loader)
     assert len(caught) == 1
-    assert loader._plan().pipeline.leaves[0].steps[0].lowered is None
+    assert plan_of(loader).pipeline.leaves[0].steps[0].lowered is None
 
 
 def test_steps_that_fuse_nothing_stay_native_whatever_the_others_do(install):

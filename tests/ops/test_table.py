@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.frontend.torchvision.registry import RULES
 from tests import support
+from tests.messages import explained_steps
 from tests.ops_table import ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
@@ -78,13 +79,15 @@ def test_equals_torchvision(kernels, t, name, variants, kind, place):
             dataset.target_transform = with_next_draws
             loader = stoker.DataLoader(dataset, 60, seed=channels, collate_fn=list)
             assert loader.explain().native, loader.explain()
-            tally = support.assert_obeys_rule(loader, same_strides=True)
+            counters = support.assert_obeys_rule(loader, same_strides=True)
             # The contrast of a flat uint8 tensor can hang on how torch rounds: it is left to torch.
             has_contrast = name == "ColorJitter" or "Augment" in name
             flat = count // 6 if has_contrast and (t, kind) == (v2, "uint8") else 0
-            assert tally.core >= count - flat
+            assert counters.core >= count - flat
             if t is v2 or kind == "pil":
-                assert re.search(rf"^{name}\S* +{place}", str(loader.explain()), re.MULTILINE)
+                assert place in [
+                    s.place for s in explained_steps(loader) if s.name.startswith(name)
+                ]
 
 
 @pytest.mark.parametrize("layout", [[], [v2.RandomEqualize(1)]], ids=["interleaved", "planar"])

@@ -57,17 +57,17 @@ def die():
 
 def share_a_cache(folder, name, first_step, **options):
     """Each rank reads its half, and then the other's."""
-    rank, tallies = distributed.get_rank(), []
+    rank, counts = distributed.get_rank(), []
     dataset = datasets.ImageFolder(folder / "large", transforms.Compose([first_step, CROP]))
     loader = stoker.DataLoader(dataset, 3, shard=True, cache_dir=folder / name, **options)
     for _ in range(2):
         batches = list(loader)
-        tallies.append([counters_of(loader).cache_hits, counters_of(loader).sought])
+        counts.append([counters_of(loader).cache_hits, counters_of(loader).sought])
         loader.shard = (1 - rank, 2)
         distributed.barrier()
     uncached = stoker.DataLoader(dataset, 3, shard=loader.shard, cache=False)
     uncached.set_epoch(1)
-    return tallies, all(torch.equal(a[0], b[0]) for a, b in zip(batches, uncached, strict=True))
+    return counts, all(torch.equal(a[0], b[0]) for a, b in zip(batches, uncached, strict=True))
 
 
 def main(photos, folder):

@@ -63,18 +63,18 @@ def items(loader):
     return [item for batch in loader for item in batch.tolist()]
 
 
-def make(kind, library, route, **options):
-    if route == "sampler":
+def make(kind, library, drawn_by, **options):
+    if drawn_by == "sampler":
         return kind(WHOLE, 6, sampler=Shuffler(library), **options)
-    return kind(Shuffled(library), 6, num_workers=int(route == "worker"), **options)
+    return kind(Shuffled(library), 6, num_workers=int(drawn_by == "worker"), **options)
 
 
-@pytest.mark.parametrize("route", ["sampler", "iterable", "worker"])
-def test_ranks_agree_exactly_where_they_do_under_torch(route):
+@pytest.mark.parametrize("drawn_by", ["sampler", "iterable", "worker"])
+def test_ranks_agree_exactly_where_they_do_under_torch(drawn_by):
     def orders():
         found = {}
         for library, alike in itertools.product(SHUFFLES, ["all", "none", "torch", "random"]):
-            if route == "worker" and library == "numpy":
+            if drawn_by == "worker" and library == "numpy":
                 continue
             for name, kind, options in [
                 ("torch", data.DataLoader, {}),
@@ -82,7 +82,7 @@ def test_ranks_agree_exactly_where_they_do_under_torch(route):
                 ("seed", stoker.DataLoader, {"seed": 1}),
             ]:
                 seed_all(7 if alike == "all" else 100 + rank(), **{alike: 7})
-                loader = make(kind, library, route, **options)
+                loader = make(kind, library, drawn_by, **options)
                 found[library, alike, name] = items(loader), items(loader)
         return found
 
@@ -93,7 +93,7 @@ def test_ranks_agree_exactly_where_they_do_under_torch(route):
             theirs
         ] * 2, (library, alike, name)
         assert one != two
-        assert theirs == (alike in ("all", "torch" if route == "worker" else library))
+        assert theirs == (alike in ("all", "torch" if drawn_by == "worker" else library))
 
 
 def test_groups_of_ranks_agree_and_a_loaders_generator_does_not_count():
@@ -126,11 +126,11 @@ def test_a_weighted_sampler_draws_apart_reproducibly_on_ranks_that_were_never_se
 def test_rank_zeros_state_resumes_ranks_that_agree_and_keeps_others_apart():
     def resume():
         found = {}
-        for library, route, alike, seed in itertools.product(
+        for library, drawn_by, alike, seed in itertools.product(
             ["torch", "random"], ["sampler", "iterable"], [True, False], [None, 1]
         ):
             seed_all(7 if alike else rank())
-            loader = make(stoker.DataLoader, library, route, seed=seed)
+            loader = make(stoker.DataLoader, library, drawn_by, seed=seed)
             items(loader)
             batches = iter(loader)
             next(batches)
@@ -140,9 +140,9 @@ def test_rank_zeros_state_resumes_ranks_that_agree_and_keeps_others_apart():
             rests = []
             for state in own, states[0]:
                 seed_all(7 if alike else rank())
-                again = make(stoker.DataLoader, library, route, seed=seed)
+                again = make(stoker.DataLoader, library, drawn_by, seed=seed)
                 rests.append(items(loaded(again, state)))
-            found[library, route, alike, seed] = left, *rests
+            found[library, drawn_by, alike, seed] = left, *rests
         return found
 
     first, second = on_ranks(2, resume)

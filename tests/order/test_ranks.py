@@ -10,6 +10,7 @@ from torch.utils import data
 import stoker
 from stoker.errors import StokerWarning
 from stoker.order.ranks import Steps
+from tests.messages import naming
 from tests.order.resuming import assert_resumes, loaded, state_after
 from tests.support import Noisy, assert_native, assert_same
 
@@ -89,7 +90,7 @@ def test_samples_are_repeated_only_where_nothing_else_helps(length, batch_size):
     loaders = on_ranks(3, length, batch_size)
     assert set(draws(loaders)) == set(draws(on_ranks(1, length)))
     for loader in loaders:
-        with pytest.warns(StokerWarning, match="repeats another rank's sample"):
+        with pytest.warns(StokerWarning, match=naming("3 ranks", "repeats")):
             assert len(list(loader)) == len(loader) == -(-length // 3)
 
 
@@ -116,7 +117,7 @@ def test_fewer_samples_left_than_ranks_repeats_only_those():
     state = state_after(on_ranks(2, 10)[0], 1)
     resumed = [loaded(loader, state) for loader in on_ranks(3, 10)]
     assert set(draws(resumed)) == set(draws(on_ranks(2, 10))) - set(draws(on_ranks(2, 10), 1))
-    with pytest.warns(StokerWarning, match="2 samples cannot give 3 ranks"):
+    with pytest.warns(StokerWarning, match=naming("2 samples", "3 ranks", "repeats")):
         assert len(list(resumed[2])) == 1
 
 
@@ -134,7 +135,7 @@ def test_the_public_samplers_stay_whole_and_a_rebuilt_loader_leaves_its_sampler_
         **{name: value for name, value in vars(loader).items() if name in names}
         | {"sampler": sampler}
     )
-    with pytest.warns(StokerWarning, match="no effect beside a sampler") as caught:
+    with pytest.warns(StokerWarning, match=naming("shard", "no effect", "sampler")) as caught:
         assert [batch[3].tolist() for batch in [*rebuilt, *rebuilt]] == [[1, 4, 7, 10]] * 2
     assert (len(caught), len(rebuilt)) == (1, 1)
 

@@ -12,6 +12,7 @@ from torchvision import datasets, transforms
 import stoker
 from stoker.errors import StokerWarning
 from tests import support
+from tests.messages import naming
 from tests.order.resuming import assert_resumes, loaded, state_after
 from tests.support import Noisy, assert_native, assert_same
 
@@ -144,11 +145,11 @@ def test_the_position_holds_only_for_its_own_epoch():
     loaded(resumed, state).set_epoch(2)
     assert_same(list(resumed), list(loader))
     loaded(resumed, state).set_epoch(0)
-    with pytest.warns(StokerWarning, match="1 batches into epoch 1, but epoch 0"):
+    with pytest.warns(StokerWarning, match=naming("1 batch", "epoch 1", "epoch 0")):
         assert_same(list(resumed), first)
 
 
-def test_an_epoch_that_a_framework_tells_the_stock_sampler_only_moves_forward():
+def test_an_epoch_that_a_framework_tells_the_default_sampler_only_moves_forward():
     loader = shuffled()
     assert (type(loader.sampler), len(loader.sampler)) == (data.RandomSampler, 12)
     loader.batch_sampler.sampler.set_epoch(3)
@@ -216,7 +217,7 @@ def test_the_state_is_small_and_survives_torchs_safe_loading(photos):
 def test_a_state_from_another_dataset_is_refused_and_changes_nothing(photos):
     state = state_after(shuffled(support.cifar(transforms.ToTensor(), 20)), 1)
     for other, reason in [
-        (Noisy(21), "had 20 samples, and this has 21"),
+        (Noisy(21), naming("20 samples", 21)),
         (Noisy(20), "length agrees"),
         (photos, "length agrees"),
         (support.cifar(count=20, seed=1), "length agrees"),
@@ -240,11 +241,11 @@ def test_files_may_move_but_two_parts_of_one_dataset_differ(photos, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade stoker"),
-        ({"version": None}, "not the state of a stoker.DataLoader"),
-        ({"samples": -1}, "damaged: its 'samples' is -1"),
-        ({"epoch": "1"}, "damaged: its 'epoch'"),
-        ({"cursor": [0.5]}, "damaged: its 'cursor'"),
+        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": None}, "not.*stoker.DataLoader"),
+        ({"samples": -1}, naming("damaged", "'samples'", "-1")),
+        ({"epoch": "1"}, "damaged.*'epoch'"),
+        ({"cursor": [0.5]}, "damaged.*'cursor'"),
         ({"world_size": 0}, "damaged"),
     ],
 )
@@ -254,7 +255,7 @@ def test_a_newer_or_damaged_state_is_refused(change, message):
 
 
 def test_a_state_must_be_a_whole_dict():
-    with pytest.raises(TypeError, match="must be a dict"):
+    with pytest.raises(TypeError, match=r"dict.* str"):
         shuffled().load_state_dict("state.json")
     with pytest.raises(ValueError, match="is missing"):
         shuffled().load_state_dict({"version": 1})

@@ -7,6 +7,7 @@ from torch.utils import data
 
 import stoker
 from stoker.errors import StokerWarning
+from tests.messages import naming
 from tests.order.resuming import assert_resumes, loaded, state_after, through_json
 from tests.support import Noisy, assert_same
 
@@ -219,7 +220,7 @@ def test_a_distributed_sampler_without_set_epoch_warns_in_the_second_epoch():
     loader.sampler.set_epoch(1)
     list(loader)
     list(loader.schedule())
-    with pytest.warns(StokerWarning, match="same order as in the last epoch") as caught:
+    with pytest.warns(StokerWarning, match=naming("same order", "set_epoch")) as caught:
         assert len([*loader, *loader]) == 6
     assert len(caught) == 1
     evaluation = sampled(data.DistributedSampler(Noisy(), 2, 0, shuffle=False))

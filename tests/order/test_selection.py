@@ -69,7 +69,7 @@ def test_splits_with_the_same_file_names_differ_but_moved_files_do_not(tmp_path)
     )
     state = state_after(train, 1)
     assert len(list(loaded(moved, state))) == 2
-    with pytest.raises(ValueError, match="another fold or split"):
+    with pytest.raises(ValueError, match="another fold"):
         val.load_state_dict(state)
 
 

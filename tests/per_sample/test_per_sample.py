@@ -18,6 +18,7 @@ import stoker
 from stoker.errors import StokerWarning
 from stoker.rng.seeds import batch_seed
 from tests import support
+from tests.messages import naming
 from tests.per_sample import oracle
 from tests.per_sample.oracle import assert_equal, batch, by_the_rule, call
 
@@ -138,14 +139,14 @@ BOXES = tv_tensors.BoundingBoxes(torch.ones(6, 4), format="XYXY", canvas_size=(3
     ],
 )
 def test_what_would_be_left_misaligned_is_an_error_unless_no_pixel_moves(other):
-    with pytest.raises(TypeError, match=r"inputs\[1\].* would not move with them"):
+    with pytest.raises(TypeError, match=naming("inputs[1]", "not move")):
         stoker.PerSample(v2.RandomApply([v2.RandomHorizontalFlip()]))(batch(), other)
     colours = v2.RandomApply([v2.ColorJitter(0.5)])
     assert_equal(call(stoker.PerSample(colours), batch(), other)[0], by_the_rule(colours, batch()))
 
 
 def test_v1_cannot_move_masks():
-    with pytest.raises(TypeError, match="With v2 transforms"):
+    with pytest.raises(TypeError, match=naming("inputs[1]", "v2")):
         stoker.PerSample(v1.RandomCrop(9))(batch(), tv_tensors.Mask(batch()[:, 0]))
 
 
@@ -162,7 +163,7 @@ def test_four_figures_an_image_might_be_boxes():
         (torch.zeros(3, 8, 8), ValueError, r"\[3, 8, 8\].*\n.*images\[:, None\]"),
         (torch.zeros(2, 5, 3, 8, 8), ValueError, r"\[N, C, H, W\]"),
         (torch.zeros(2, 3, 0, 8), ValueError, "no pixels"),
-        (Image.new("RGB", (8, 8)), TypeError, "a PIL image.\nOne image needs no PerSample"),
+        (Image.new("RGB", (8, 8)), TypeError, "(?s)PIL image.*no PerSample"),
         (support.noise(2, 3, 8, 8), TypeError, "ndarray"),
         ([], TypeError, "nothing"),
     ],
@@ -181,13 +182,13 @@ def test_anything_but_a_transform_is_a_clear_error(transform):
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_a_failing_step_keeps_its_error_and_the_generators_are_put_back(device):
     with stoker.seeded(1):
-        with pytest.raises(ValueError, match=r"RandomCrop\(99x99\) failed on image 0 .*larger"):
+        with pytest.raises(ValueError, match=naming("RandomCrop(99x99)", "image 0", "larger")):
             stoker.PerSample(v2.RandomCrop(99))(batch().to(device))
         assert torch.initial_seed() == 1
 
 
 def test_results_that_cannot_be_stacked_are_a_clear_error():
-    with pytest.raises(RuntimeError, match=r"image 0 became 3x3\dx4\d, but image \d became"):
+    with pytest.raises(RuntimeError, match=r"image 0 .*3x3\dx4\d.*image \d .*3x3\dx4\d"):
         call(stoker.PerSample(v2.RandomApply([v2.Pad(1)])), batch())
     with pytest.raises(TypeError, match="PIL image"):
         stoker.PerSample(v2.ToPILImage())(batch())

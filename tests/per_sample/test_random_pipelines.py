@@ -85,7 +85,7 @@ def test_any_pipeline_is_exact_on_the_cpu(steps, images):
 
 
 @given(moves(v1) | moves(v2), batches())
-def test_pads_crops_flips_and_erasing_are_exact_on_the_device_route(steps, images):
+def test_pads_crops_flips_and_erasing_are_exact_on_a_device(steps, images):
     assert_exact(steps, images, as_on_device=True)
 
 
@@ -96,7 +96,7 @@ def test_pads_crops_flips_and_erasing_are_exact_on_the_device_route(steps, image
     st.booleans(),
     batches(st.just(torch.float32)),
 )
-def test_the_device_route_resizes_images_of_mixed_sizes(before, resize, antialias, images):
+def test_the_device_back_end_resizes_images_of_mixed_sizes(before, resize, antialias, images):
     resize.antialias = antialias
     # torch's antialiased resize to a width of one pixel contradicts its own transposed result.
     assume(min(np.atleast_1d(resize.size)) > 1 and getattr(resize, "max_size", None) is None)

@@ -1,4 +1,4 @@
-"""Every transform that stoker knows obeys PerSample's rule, on every route."""
+"""Every transform that stoker knows obeys PerSample's rule, on every back end."""
 
 import random
 import warnings
@@ -87,7 +87,7 @@ def test_unknown_code_finds_the_strides_and_generators_as_the_real_step_leaves_t
 
 
 @every_transform
-def test_the_device_route_is_within_the_allowance(transforms, dtype, count):
+def test_the_device_back_end_is_within_the_allowance(transforms, dtype, count):
     images = oracle.batch(dtype, count=count)
     for transform in transforms:
         ours, run = oracle.run(transform, images, as_on_device=True)

@@ -109,7 +109,7 @@ def load_beside_a_drawing_loop(loader):
     return future.result(), drawn
 
 
-@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+@pytest.mark.filterwarnings("ignore:PerSample.*Lambda")
 @pytest.mark.parametrize("kind", LOADERS)
 def test_the_loop_never_repeats_its_draws(kind):
     batches, drawn = load_beside_a_drawing_loop(LOADERS[kind]())
@@ -125,7 +125,7 @@ def on_a_thread_beside_a_busy_loop(function, *arguments):
     return future.result()
 
 
-@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+@pytest.mark.filterwarnings("ignore:PerSample.*Lambda")
 @pytest.mark.parametrize("draw", DRAWS, ids=["torch", "random", "numpy"])
 @pytest.mark.parametrize("kind", ["per sample", "private stream"])
 def test_a_loop_that_first_draws_while_a_stream_is_paused_repeats_nothing(monkeypatch, kind, draw):
@@ -223,7 +223,7 @@ def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():
     assert_same(on_a_thread_beside_a_busy_loop(list, make()), list(make()))
 
 
-@pytest.mark.filterwarnings("ignore:PerSample runs Lambda")
+@pytest.mark.filterwarnings("ignore:PerSample.*Lambda")
 def test_beside_a_busy_loop_that_draws_nothing_paused_samples_go_on_as_ever():
     def make():
         jitter = v2.Lambda(lambda image: image + sum(draw() for draw in DRAWS))

@@ -11,15 +11,16 @@ from torchvision.transforms import functional
 import stoker
 from stoker.errors import StokerWarning
 from stoker.runtime.counters import Counters
+from tests.messages import places_of
 from tests.support import as_shipped, assert_obeys_rule, cifar
 
 
-def assert_one_warning_and_exact(loader, naming):
-    with pytest.warns(StokerWarning, match=naming) as caught:
-        tallies = [assert_obeys_rule(loader), assert_obeys_rule(loader)]
+def assert_one_warning_and_exact(loader, culprit):
+    with pytest.warns(StokerWarning, match=culprit) as caught:
+        counted = [assert_obeys_rule(loader), assert_obeys_rule(loader)]
     assert len(caught) == 1
     assert not loader.explain().native
-    return tallies[0]
+    return counted[0]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -27,7 +28,7 @@ def test_a_changed_step_moves_to_python_and_those_before_it_stay(photos, monkeyp
     monkeypatch.setattr(functional, "hflip", as_shipped(lambda image: functional.vflip(image)))
     loader = stoker.DataLoader(photos, 8, num_workers=workers)
     assert assert_one_warning_and_exact(loader, "native RandomHorizontalFlip") == Counters(core=20)
-    assert "RandomResizedCrop(48x48)  native" in str(loader.explain())
+    assert places_of(loader)["RandomResizedCrop(48x48)"] == "native"
 
 
 def test_a_changed_resize_is_noticed(photos, monkeypatch):
@@ -92,9 +93,7 @@ def test_a_changed_decoder_moves_the_whole_dataset_to_python(photos, monkeypatch
 def test_a_replaced_method_is_unknown_code_even_if_it_agrees(photos, monkeypatch):
     forward = transforms.Normalize.forward
     monkeypatch.setattr(transforms.Normalize, "forward", lambda self, image: forward(self, image))
-    assert_one_warning_and_exact(
-        stoker.DataLoader(photos, 8), "Normalize.forward has been replaced"
-    )
+    assert_one_warning_and_exact(stoker.DataLoader(photos, 8), "Normalize.forward.* replaced")
 
 
 def test_planning_calls_no_unknown_code(photo_root):

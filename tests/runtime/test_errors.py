@@ -11,6 +11,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
+from tests.messages import assert_names
 from tests.support import Noisy, assert_same
 
 DAMAGE = {
@@ -74,8 +75,8 @@ def test_mixed_sizes_name_two_files_their_sizes_and_the_fix(photos, workers, las
     photos.transform = last
     with pytest.raises(RuntimeError) as caught:
         next(iter(stoker.DataLoader(photos, 4, num_workers=workers)))
-    for part in ("00.jpg (sample 0) is 3x60x190", "02.jpg (sample 1) is 3x74x178", "Resize("):
-        assert part in str(caught.value)
+    assert_names(caught.value, "00.jpg (sample 0)", "3x60x190", "02.jpg (sample 1)", "3x74x178")
+    assert "Resize(" in str(caught.value)
 
 
 def test_mixed_sizes_are_fine_one_at_a_time_or_with_a_collate_fn(photos):

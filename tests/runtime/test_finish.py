@@ -20,6 +20,7 @@ from stoker.runtime import finish, numbering
 from stoker.runtime.batch import Batch
 from stoker.trees import map_leaves, tensors_in
 from tests import support
+from tests.messages import naming
 
 LAST = torch.channels_last
 NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
@@ -184,10 +185,10 @@ def test_a_failed_batch_does_not_shift_later_seeds():
 @pytest.mark.parametrize(
     ("transform", "error", "message"),
     [
-        (lambda batch: 1 / 0, ZeroDivisionError, "batch_transform=<lambda> failed"),
-        (lambda batch: next(iter(())), RuntimeError, "would have ended the epoch"),
+        (lambda batch: 1 / 0, ZeroDivisionError, "batch_transform=<lambda>"),
+        (lambda batch: next(iter(())), RuntimeError, "StopIteration"),
         (lambda batch: None, TypeError, "returned None"),
-        ([v2.MixUp()], TypeError, "must be callable, but got a list"),
+        ([v2.MixUp()], TypeError, naming("batch_transform", "callable", "list")),
     ],
 )
 def test_a_bad_batch_transform_is_named(transform, error, message):
@@ -196,5 +197,5 @@ def test_a_bad_batch_transform_is_named(transform, error, message):
 
 
 def test_a_memory_format_must_be_one_of_torchs():
-    with pytest.raises(TypeError, match=r"such as torch\.channels_last, but got 'NHWC'"):
+    with pytest.raises(TypeError, match=naming("torch.channels_last", "'NHWC'")):
         stoker.DataLoader([1], memory_format="NHWC")

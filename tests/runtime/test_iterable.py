@@ -32,9 +32,9 @@ class Counting(data.IterableDataset):
 )
 def test_items_come_as_with_torch(workers, options):
     ours = stoker.DataLoader(Counting(), num_workers=workers, **options)
-    stock = data.DataLoader(Counting(), num_workers=workers, **options)
-    assert_same([batch[0] for batch in ours], [batch[0] for batch in stock])
-    assert len(ours) == len(stock)
+    theirs = data.DataLoader(Counting(), num_workers=workers, **options)
+    assert_same([batch[0] for batch in ours], [batch[0] for batch in theirs])
+    assert len(ours) == len(theirs)
     assert not ours.explain().native
 
 

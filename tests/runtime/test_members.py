@@ -11,6 +11,7 @@ from torchvision import transforms
 import stoker
 from stoker import DataLoader, Images
 from stoker.errors import StokerWarning
+from tests.messages import naming
 from tests.support import assert_native, assert_obeys_rule, assert_same, hits, picture, settle
 from tests.tars import photo, write_shards, write_tar
 
@@ -99,5 +100,5 @@ def test_a_shard_that_changed_never_gives_another_members_pixels(tmp_path, train
         os.truncate(shard, 1024 + len(photo(0)) + 900)
     else:
         write_tar(shard, {"a.jpg": photo(0), "c.jpg": photo(1)})
-    with pytest.raises(OSError, match=r"a\.tar:b\.jpg is no longer where it was"):
+    with pytest.raises(OSError, match=naming("a.tar:b.jpg", "no longer")):
         list(loader)

@@ -1,4 +1,4 @@
-"""Work in flight is bounded in bytes, whatever the batch size and the number of threads."""
+"""Work in progress is bounded in bytes, whatever the batch size and the number of threads."""
 
 import re
 import sys

@@ -113,9 +113,9 @@ def test_a_tar_is_opened_once_for_all_its_members(mixed, tmp_path):
     assert descriptors() == before
 
 
-@pytest.mark.parametrize("room", [128 << 20, 1 << 20])
-def test_half_of_a_low_limit_is_left_to_the_process(many, monkeypatch, room):
-    monkeypatch.setattr(open_files, "_MOST_BYTES", room)
+@pytest.mark.parametrize("most_bytes", [128 << 20, 1 << 20])
+def test_half_of_a_low_limit_is_left_to_the_process(many, monkeypatch, most_bytes):
+    monkeypatch.setattr(open_files, "_MOST_BYTES", most_bytes)
     dataset = stoker.Images.from_folder(many, transform=STEPS["native"])
     loader, used = stoker.DataLoader(dataset, 8, cache=False, threads=2), []
     loader.explain()

@@ -9,6 +9,7 @@ import stoker
 from stoker.errors import StokerWarning
 from tests import support
 from tests.internals import counters_of
+from tests.messages import naming
 from tests.support import Noisy, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipping")
@@ -130,12 +131,12 @@ def test_it_stops_beyond_a_hundred_failures_and_one_percent(workers):
 
     assert len(run(200, lambda index: index % 2)) == 4
     assert len(run(15_000, lambda index: index % 101 == 100)) == 300
-    with pytest.raises(RuntimeError, match=r"101 of the 202 samples.*unreadable"):
+    with pytest.raises(RuntimeError, match=naming(101, 202, "unreadable")):
         run(202, lambda index: index % 2)
 
 
 def test_a_vanished_disk_stops_even_a_small_dataset():
-    with pytest.raises(RuntimeError, match=r"(?s)neither can any.*unreadable.*storage"):
+    with pytest.raises(RuntimeError, match=r"(?s)neither.*unreadable.*storage"):
         list(stoker.DataLoader(Patchy(8, lambda index: True), 4, on_error="skip"))
 
 

@@ -21,6 +21,7 @@ from stoker.runtime.counters import Counters
 from stoker.runtime.stand_ins import StandIns
 from tests import support
 from tests.internals import counters_of
+from tests.messages import assert_names
 from tests.pipelines import recipes
 from tests.support import as_shipped, assert_obeys_rule, assert_same
 
@@ -192,14 +193,14 @@ def test_steps_in_plain_numbers_draw_and_hand_over_what_the_originals_do(t):
     sizes = np.random.default_rng(0).integers(30, 130, (20, 2)).tolist()
     for step in steps:
         original = t.Compose([t.Lambda(lambda image: image), step, t.Resize((30, 45))])
-        standin, counters = in_this_process(original)
+        stand_in, counters = in_this_process(original)
         for seed, size in enumerate([*sizes, (30, 45), (30, 400)]):
             image = support.picture(*size)
             image.info["comment"] = b"kept by some steps"
             with stoker.seeded(seed):
                 expected = original(image), torch.get_rng_state()
             with stoker.seeded(seed):
-                assert_same((standin(image), torch.get_rng_state()), expected)
+                assert_same((stand_in(image), torch.get_rng_state()), expected)
         assert counters.fused == len(sizes) + 2
 
 
@@ -246,9 +247,10 @@ def test_the_users_objects_are_never_modified(photo_root):
 def test_explain_says_what_is_replaced_or_would_be_and_what_is_left(photo_root):
     dataset = Own(photo_root, Views(simclr()))
     with_workers = str(stoker.DataLoader(dataset, num_workers=2).explain())
-    assert "Replaced in each worker" in with_workers
-    assert "dataset.transform.transforms[0]" in with_workers
-    assert "With num_workers of 1 or more" in str(stoker.DataLoader(dataset).explain())
+    assert_names(with_workers, "each worker", "dataset.transform.transforms[0]")
+    assert_names(
+        stoker.DataLoader(dataset).explain(), "num_workers", "dataset.transform.transforms[0]"
+    )
     assert "stoker.Images" in with_workers
 
 
@@ -256,17 +258,17 @@ def test_a_stand_in_that_disagrees_retires_with_one_warning(monkeypatch):
     monkeypatch.setattr(
         functional, "resized_crop", as_shipped(lambda image, *_, **__: image.resize((32, 32)))
     )
-    standin, counters = in_this_process(T.RandomResizedCrop(32))
+    stand_in, counters = in_this_process(T.RandomResizedCrop(32))
     image = support.picture(100, 100)
     with pytest.warns(StokerWarning, match="RandomResizedCrop") as caught:
-        assert_same([standin(image), standin(image)], [image.resize((32, 32))] * 2)
+        assert_same([stand_in(image), stand_in(image)], [image.resize((32, 32))] * 2)
     assert (len(caught), counters.fused) == (1, 0)
 
 
 @given(recipe=recipes())
 def test_any_recipe_gives_the_same_bytes_and_generator_states(recipe):
     original = T.Compose([T.Resize((40, 50)), recipe])
-    standin, counters = in_this_process(original)
+    stand_in, counters = in_this_process(original)
     image = support.picture(60, 70)
 
     def outcome(transform, seed):
@@ -278,5 +280,5 @@ def test_any_recipe_gives_the_same_bytes_and_generator_states(recipe):
                 return type(error)
 
     outcomes = [outcome(original, seed) for seed in range(4)]
-    assert_same([outcome(standin, seed) for seed in range(4)], outcomes, same_strides=True)
+    assert_same([outcome(stand_in, seed) for seed in range(4)], outcomes, same_strides=True)
     assert counters.fused >= sum(isinstance(result, tuple) for result in outcomes)

@@ -13,6 +13,7 @@ import torch
 from torch import distributed
 
 import stoker
+from tests.messages import assert_names
 from tests.order.resuming import loaded
 from tests.support import Noisy
 
@@ -87,7 +88,7 @@ def everything():
     loader = streaming(EVEN)
     report["peeked"] = loader.peek() if rank == 0 else None
     report["broken off"] = list(islice(loader, 2)), len(list(loader))
-    with pytest.raises(RuntimeError, match="not at the same batch"):
+    with pytest.raises(RuntimeError, match="same batch"):
         next(iter(streaming(EVEN, seed=rank)))
     with noting(report, "forgotten"):
         for options in ({}, {"shuffle": False}, {"shard": (0, 1)}):
@@ -128,7 +129,7 @@ def test_ranks_end_together_and_all_report_the_tail(reports):
     for report in reports:
         assert len(report["uneven"]) == 2
         (warning,) = report["tail"]
-        assert "1 of the 2 ranks ran out of items, with 2 of the 4 files" in warning
+        assert_names(warning, 1, "2 ranks", "ran out", 2, "4 files")
 
 
 def test_fewer_files_than_ranks_are_shared_item_by_item(reports):
@@ -151,4 +152,4 @@ def test_a_stream_saved_on_two_ranks_resumes_on_three_without_repeats(reports, t
 
 def test_a_shuffled_loader_that_nobody_shards_warns_once(reports):
     (warning,) = reports[0]["forgotten"]
-    assert "each of the 2 ranks shuffles and loads the whole dataset" in warning
+    assert_names(warning, "2 ranks", "whole dataset", "shard=True")

@@ -15,6 +15,8 @@ from stoker.datasets.shards import index
 from stoker.datasets.shards.contents import ShardContents, scan_shard
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.tar import Tar
+from tests.internals import pixels_of
+from tests.messages import naming
 from tests.support import settle
 from tests.tars import link, npy, photo, write_shards, write_tar
 
@@ -41,7 +43,7 @@ def pattern(tmp_path):
 
 
 def described(dataset):
-    return [dataset._pixels.read(n) for n in range(len(dataset))], dataset.targets.tolist()
+    return [pixels_of(dataset).read(n) for n in range(len(dataset))], dataset.targets.tolist()
 
 
 def test_a_shard_is_scanned_once_and_its_folder_is_left_alone(pattern, scans, home, tmp_path):
@@ -179,5 +181,5 @@ def test_a_released_index_that_is_wrong_is_replaced(
 def test_a_released_index_does_not_keep_raw_bytes_as_names(tmp_path):
     shard = write_tar(tmp_path / "a.tar", {"0.jpg": b"a", "0.cls": b"\5"})
     index_as_released(shard, {"0.jpg": 0}, [r'"\u0005"'])
-    with pytest.raises(ValueError, match="is not a line of text"):
+    with pytest.raises(ValueError, match=naming("a.tar:0.jpg", "not a line")):
         Images.from_tar(shard)

@@ -11,6 +11,8 @@ import torch
 
 from stoker import DataLoader, Images
 from stoker.errors import StokerWarning
+from tests.internals import pixels_of
+from tests.messages import naming
 from tests.support import assert_native, settle
 from tests.tars import npy, photo, write_tar
 
@@ -101,7 +103,7 @@ def test_classes_can_name_numbered_tars(flat_tars, stems, classes):
 @pytest.mark.parametrize("stems", ["cat1 dog1 dog2", "scraped train", "other test train"])
 def test_tars_with_unclear_names_need_a_decision(flat_tars, stems):
     shards = flat_tars(stems)
-    with pytest.raises(ValueError, match=r"may or may not be classes.*classes=\[\]"):
+    with pytest.raises(ValueError, match=naming("tars", "names", "classes=[]")):
         Images.from_tar(shards)
     assert Images.from_tar(shards, classes=stems.split()).targets.tolist()[:4] == [0, 0, 1, 1]
     assert Images.from_tar(shards, classes=[]).targets is None
@@ -131,7 +133,7 @@ def test_a_tar_of_tars_is_read_in_place(tmp_path, train_transform):
     for _ in ("scanned", "indexed"):
         dataset = Images.from_tar(shard, transform=train_transform)
         assert (dataset.classes, dataset.targets.tolist()) == (["n00", "n01"], [1, 1, 0, 0])
-        assert [dataset._pixels.read(n) for n in range(4)] == list(map(photo, (2, 3, 0, 1)))
+        assert [pixels_of(dataset).read(n) for n in range(4)] == list(map(photo, (2, 3, 0, 1)))
     assert_native(DataLoader(dataset, 2))
 
 
@@ -180,23 +182,23 @@ class Trap:
 @pytest.mark.parametrize(
     ("ending", "contents", "cause"),
     [
-        (".cls", b"\5", "not a line of text"),
-        (".txt", b"\5\0", "not a line of text"),
-        (".bin", b"\5", "not a line of text"),
-        (".cls", b"\n", "not a line of text"),
-        (".cls", (200).to_bytes(8, "little"), "not a line of text"),
-        (".label", pickle.dumps(Trap(), 0), "not a line of text"),
+        (".cls", b"\5", "not a line"),
+        (".txt", b"\5\0", "not a line"),
+        (".bin", b"\5", "not a line"),
+        (".cls", b"\n", "not a line"),
+        (".cls", (200).to_bytes(8, "little"), "not a line"),
+        (".label", pickle.dumps(Trap(), 0), "not a line"),
         (".pth", pickle.dumps(Trap()), "pickle"),
         (".label.pyd", pickle.dumps(Trap()), "pickle"),
         (".npy", npy(np.array([Trap()])), "pickle"),
         (".label.npy", npy(np.eye(3)), r"shape \(3, 3\)"),
         (".npy", npy(np.zeros(768)), "longer than"),
-        (".npz", npy(1, np.savez, other=2), "not one NumPy array"),
+        (".npz", npy(1, np.savez, other=2), "not one"),
     ],
 )
 def test_labels_that_cannot_be_read_are_refused_with_a_way_on(tar, ending, contents, cause):
     members = labelled(ending, [contents] * 2)
-    with pytest.raises(ValueError, match=rf"{ending} member of .*a\.tar:0\.jpg .*{cause}.*=\[\]"):
+    with pytest.raises(ValueError, match=rf"{ending} .*a\.tar:0\.jpg .*{cause}.*=\[\]"):
         tar(members)
     assert tar(members, classes=[]).targets is None
     in_folders = labelled(ending, [contents] * 2, ["dog/", "cat/"])
@@ -204,7 +206,7 @@ def test_labels_that_cannot_be_read_are_refused_with_a_way_on(tar, ending, conte
 
 
 def test_array_labels_for_a_few_images_are_not_dropped(tar):
-    with pytest.raises(ValueError, match=r"2 of the 3 images have no label in a \.npy member"):
+    with pytest.raises(ValueError, match=naming(2, 3, "no label", ".npy")):
         tar(labelled(".npy", [npy(1)]) | {"1.jpg": b"", "2.jpg": b""})
 
 
@@ -217,7 +219,7 @@ def test_images_with_dots_in_their_names_get_their_own_labels(tar, stems, ending
 
 
 def test_one_of_two_arrays_is_not_taken_for_the_label(tar):
-    with pytest.raises(ValueError, match="one of several with its key"):
+    with pytest.raises(ValueError, match="one of several"):
         tar(labelled(".age.npy", [npy(30)] * 2) | labelled(".sex.npy", [npy(1)] * 2))
 
 
@@ -238,7 +240,7 @@ def test_numbers_that_never_repeat_need_a_decision(tar):
 
 def test_numbers_that_disagree_with_the_folders_need_a_decision(tar):
     members = labelled(".id", "442", ["dog/", "cat/"])
-    with pytest.raises(ValueError, match=r"the folders or .* \.id members.*classes=range\(5\)"):
+    with pytest.raises(ValueError, match=naming("folders", ".id", "classes=range(5)")):
         tar(members)
     assert tar(members, classes=range(5)).targets.tolist() == [4, 4, 2]
     assert tar(members, classes=["cat", "dog"]).targets.tolist() == [1, 0, 1]
@@ -263,7 +265,7 @@ def test_captions_are_text_targets(tar, ending, write, texts):
 )
 def test_texts_that_may_be_class_names_need_a_decision(tar, texts):
     members = labelled(".txt", texts)
-    with pytest.raises(ValueError, match=r"caption or a class name.*classes=\[\]"):
+    with pytest.raises(ValueError, match=naming("caption", "class", "classes=[]")):
         tar(members)
     assert tar(members, classes=[]).targets == texts
     assert tar(members, classes=list(dict.fromkeys(texts))).targets.tolist()[:3] == [0, 1, 2]
@@ -294,13 +296,13 @@ def test_images_that_share_a_key_are_one_sample(tar, key, endings):
     random.Random(0).shuffle(names)
     with pytest.warns(StokerWarning, match=f"{len(names) - 3} further image"):
         dataset = tar(dict.fromkeys(names, b""))
-    assert sorted(dataset._pixels.entries) == [key.format(n) + first for n in range(3)]
+    assert sorted(pixels_of(dataset).entries) == [key.format(n) + first for n in range(3)]
 
 
 def test_a_mask_whose_photo_is_missing_is_no_sample(tar):
     names = ["0.jpg", "0.mask.png", "1.mask.png", "2.jpg"]
     with pytest.warns(StokerWarning, match="2 further image"):
-        assert list(tar(dict.fromkeys(names, b""))._pixels.entries) == ["0.jpg", "2.jpg"]
+        assert list(pixels_of(tar(dict.fromkeys(names, b""))).entries) == ["0.jpg", "2.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -316,7 +318,7 @@ def test_a_mask_whose_photo_is_missing_is_no_sample(tar):
     ],
 )
 def test_files_with_dots_in_their_names_are_separate_images(tar, names):
-    assert list(tar(dict.fromkeys(names.split(), b""))._pixels.entries) == names.split()
+    assert list(pixels_of(tar(dict.fromkeys(names.split(), b""))).entries) == names.split()
 
 
 @pytest.mark.filterwarnings("ignore::stoker.errors.StokerWarning")
@@ -332,4 +334,4 @@ def test_random_samples_are_those_of_the_webdataset_package(tmp_path, seed):
     theirs = list(webdataset.WebDataset(shard, shardshuffle=False).decode())
     ours = Images.from_tar(shard)
     assert ours.targets.tolist() == [int(sample[label]) for sample in theirs]
-    assert [ours._pixels.read(n) for n in range(12)] == [sample["jpg"] for sample in theirs]
+    assert [pixels_of(ours).read(n) for n in range(12)] == [sample["jpg"] for sample in theirs]

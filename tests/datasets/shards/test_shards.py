@@ -12,6 +12,8 @@ from PIL import Image
 import stoker
 from stoker import Images
 from stoker.errors import StokerWarning
+from tests.internals import pixels_of
+from tests.messages import naming
 from tests.support import assert_same, picture, settle
 from tests.tars import link, photo, write_shards, write_tar
 
@@ -22,7 +24,7 @@ def tar(tmp_path):
 
 
 def members_of(dataset):
-    return list(dataset._pixels.entries)
+    return list(pixels_of(dataset).entries)
 
 
 def labelled(extension, labels):
@@ -69,7 +71,7 @@ def test_members_are_grouped_by_key_in_any_order_and_under_dotted_folders(tar):
         }
     )
     assert dataset.targets.tolist() == [0, 1, 2]
-    assert [dataset._pixels.read(n) for n in range(3)] == [photo(0), photo(1), photo(2)]
+    assert [pixels_of(dataset).read(n) for n in range(3)] == [photo(0), photo(1), photo(2)]
 
 
 def test_dots_in_file_names_do_not_merge_samples(tar):
@@ -77,14 +79,14 @@ def test_dots_in_file_names_do_not_merge_samples(tar):
     assert members_of(tar(images)) == list(images)
     del images["cat.2.png"]
     assert tar(images | {"cat.2.cls": "7", "cat.1.cls": "5"}).targets.tolist() == [5, 7]
-    with pytest.raises(ValueError, match=r"1 of the 2 images have no label.*a\.tar:cat\.2\.jpg"):
+    with pytest.raises(ValueError, match=naming(1, 2, "no label", "a.tar:cat.2.jpg")):
         tar(images | {"cat.1.cls": "5"})
 
 
 def test_a_sample_with_several_images_gives_its_photo(tar):
     members = {"0.seg.png": photo(1), "0.png": photo(2), "0.jpg": photo(0), "0.cls": "4"}
     members |= {"1.right.jpg": photo(3), "1.left.jpg": photo(4), "1.cls": "5"}
-    with pytest.warns(StokerWarning, match="3 further image of a sample"):
+    with pytest.warns(StokerWarning, match="3 further image"):
         assert members_of(tar(members)) == ["0.jpg", "1.left.jpg"]
 
 
@@ -121,12 +123,12 @@ def test_classes_keeps_the_ids_of_another_dataset(tar):
     assert tar(labelled(".txt", ["7"]), classes=classes).targets.tolist() == [2]
     assert tar(labelled(".cls", ["1"]), classes=classes).classes == classes
     for members in (labelled(".cls", "03"), labelled(".txt", ["cat", "fox"])):
-        with pytest.raises(ValueError, match=r"a\.tar:1\.jpg has the label .* not in classes="):
+        with pytest.raises(ValueError, match=naming("a.tar:1.jpg", "not in classes=")):
             tar(members, classes=classes)
 
 
 def test_labels_of_mixed_kinds_name_both_members(tar):
-    with pytest.raises(ValueError, match=r"1\.jpg has the label 'x', but .*0\.jpg has .* '1'"):
+    with pytest.raises(ValueError, match=naming("1.jpg", "'x'", "0.jpg", "'1'")):
         tar(labelled(".json", ["1", '"x"']))
 
 
@@ -138,7 +140,7 @@ def test_split_folders_become_a_column(tar):
 
 
 def test_an_image_beside_the_class_folders_is_an_error(tar):
-    with pytest.raises(ValueError, match=r"a\.tar:b\.jpg is in no class's folder"):
+    with pytest.raises(ValueError, match=naming("a.tar:b.jpg", "no class")):
         tar({"cat/a.jpg": photo(0), "b.jpg": photo(1)})
 
 
@@ -154,11 +156,11 @@ def test_junk_is_ignored_and_the_rest_is_counted(tar):
         ("dog/a.json", "{"),
         ("cat/a.jpg", photo(2)),
     ]
-    with pytest.warns(StokerWarning, match="Left out 4 member") as caught:
+    with pytest.warns(StokerWarning, match=naming("4 member")) as caught:
         dataset = tar(members)
-    for kind in ("1 broken link", "1 .raw", "1 replaced by a later", "1 unreadable .json"):
+    for kind in ("1 broken link", "1 .raw", "1 replaced", "1 unreadable .json"):
         assert kind in str(caught[0].message)
-    assert [dataset._pixels.read(n) for n in range(3)] == [photo(1), photo(1), photo(2)]
+    assert [pixels_of(dataset).read(n) for n in range(3)] == [photo(1), photo(1), photo(2)]
     assert dataset.targets.tolist() == [1, 1, 0]
 
 
@@ -171,7 +173,7 @@ def test_a_name_is_never_used_as_a_path(tar, tmp_path, monkeypatch):
     assert not any(torch.equal(image, expected) for image, _ in dataset)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "real.jpg"]
     with pytest.raises(TypeError):
-        open(dataset._pixels.path(0))  # noqa: SIM115
+        open(pixels_of(dataset).path(0))  # noqa: SIM115
 
 
 def test_ways_to_name_shards(tmp_path, monkeypatch):
@@ -189,21 +191,21 @@ def test_ways_to_name_shards(tmp_path, monkeypatch):
     dataset = Images.from_tar(["shard-0{2..1}.tar", "shard-{0,1}0.tar"])
     assert members_of(dataset) == [everything[n] for n in (2, 1, 0, 10)]
     monkeypatch.chdir("/")
-    assert Image.open(io.BytesIO(dataset._pixels.read(0))).size == (56, 42)
-    assert dataset._pixels.name(0) == f"{tmp_path}/shard-02.tar:0002.jpg"
+    assert Image.open(io.BytesIO(pixels_of(dataset).read(0))).size == (56, 42)
+    assert pixels_of(dataset).name(0) == f"{tmp_path}/shard-02.tar:0002.jpg"
 
 
 @pytest.mark.parametrize(
     ("named", "error", "message"),
     [
         ("shard-{00..01}.tar", FileNotFoundError, "no such shard.*shard-01.tar"),
-        ("other-*.tar", FileNotFoundError, "no tars at other-"),
-        ("text.tar", FileNotFoundError, r"no images in .*text.tar. Left out 1 member"),
-        ("{0..99999999999}.tar", ValueError, "over 1,000,000 shards"),
-        ("{0..1000}-{0..1000}.tar", ValueError, "over 1,000,000 shards"),
+        ("other-*.tar", FileNotFoundError, "no tars.*other-"),
+        ("text.tar", FileNotFoundError, naming("no images", "text.tar", "1 member")),
+        ("{0..99999999999}.tar", ValueError, naming(1_000_000)),
+        ("{0..1000}-{0..1000}.tar", ValueError, naming(1_000_000)),
         ("odd{.tar", FileNotFoundError, r"no such shard.*odd\{.tar"),
-        ("/dev/null", ValueError, "not a regular file"),
-        ([], ValueError, "list of shards is empty"),
+        ("/dev/null", ValueError, "/dev/null.*regular"),
+        ([], ValueError, "shards.*empty"),
         ({"a.tar"}, TypeError, "fixed order"),
     ],
 )

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker import Images, split, split_by_class
+from tests.messages import naming
 
 
 def numbered(targets, count=None, **options):
@@ -192,18 +193,18 @@ def test_a_million_samples_are_divided_exactly():
 @pytest.mark.parametrize(
     ("fractions", "options", "error", "message"),
     [
-        (0.8, {}, TypeError, r"such as \[0.8, 0.2\]"),
+        (0.8, {}, TypeError, naming("[0.8, 0.2]")),
         ([], {}, ValueError, "from 0 up"),
         ([1.5, -0.5], {}, ValueError, "from 0 up"),
         ([float("nan"), 1], {}, ValueError, "from 0 up"),
-        ([0.8, 0.1], {}, ValueError, "adds up to 0.9"),
-        ([80, 20], {}, ValueError, "dataset's 12 samples"),
+        ([0.8, 0.1], {}, ValueError, naming("0.9")),
+        ([80, 20], {}, ValueError, naming(100, "12 samples")),
         ([0.99, 0.01], {}, ValueError, "empty part"),
-        ([6, 6], {"seed": None}, TypeError, "seed must be an integer"),
-        ([6, 6], {"stratify": IDS}, TypeError, "True or False"),
-        ([6, 6], {"groups": [1, 2]}, ValueError, "12 samples but 2 values"),
-        ([6, 6], {"groups": set(range(12))}, TypeError, "got a set"),
-        ([6, 6], {"groups": [0] * 12}, ValueError, "cannot fill 2 parts"),
+        ([6, 6], {"seed": None}, TypeError, "seed.*integer"),
+        ([6, 6], {"stratify": IDS}, TypeError, "stratify.*True"),
+        ([6, 6], {"groups": [1, 2]}, ValueError, naming("12 samples", "2 values")),
+        ([6, 6], {"groups": set(range(12))}, TypeError, "groups.* set"),
+        ([6, 6], {"groups": [0] * 12}, ValueError, naming("group", "2 parts")),
         ([6, 6], {"groups": [*range(11), np.nan]}, ValueError, "sample 11 is nan"),
         ([6, 6], {"groups": [pd.NA, *range(11)]}, ValueError, "sample 0 is <NA>"),
         ([6, 6], {"groups": "patient"}, ValueError, "table"),
@@ -231,7 +232,7 @@ def test_split_by_class_gives_each_class_its_samples(targets, classes, expected)
 
 
 def test_split_by_class_needs_classes():
-    with pytest.raises(ValueError, match="cannot find the labels"):
+    with pytest.raises(ValueError, match=r"find.*labels"):
         split_by_class(numbered(None, 3))
     with pytest.raises(ValueError, match="measurements"):
         split_by_class(numbered([0.5, 1.5]))

@@ -14,6 +14,7 @@ import stoker
 from stoker import Images, split, split_by_class
 from stoker.datasets.splitting.strata import find_labels
 from stoker.errors import StokerWarning
+from tests.messages import naming
 from tests.support import Noisy, assert_native, assert_same, cifar, mnist, noise, without_files
 
 HALVES = [0.5, 0.5]
@@ -119,7 +120,7 @@ def test_a_joint_transform_is_replaced_by_a_joint_transform(photo_root):
 
 def test_a_transform_that_would_have_no_effect_is_refused():
     part, _ = split(data.TensorDataset(torch.zeros(4, 2), torch.arange(4)), HALVES)
-    with pytest.raises(TypeError, match="cannot give a TensorDataset another transform"):
+    with pytest.raises(TypeError, match=naming("TensorDataset", "transform")):
         part.transform = torch.neg
 
 
@@ -148,11 +149,11 @@ def test_without_labels_the_split_is_random_and_says_so():
 
 
 def test_a_stream_cannot_be_split():
-    with pytest.raises(TypeError, match="cannot split a ChainDataset"):
+    with pytest.raises(TypeError, match=naming("split", "ChainDataset")):
         split(data.ChainDataset([]), HALVES)
 
 
-def stock(kind, **fields):
+def without_download(kind, **fields):
     return without_files(kind, data=[0] * 3, _image_files=[0] * 3, **fields)
 
 
@@ -162,26 +163,46 @@ def names(*lists):
 
 ROWS = torch.tensor([[0, 1], [1, 1], [0, 0]])
 FOUND = {
-    "SVHN": (stock(datasets.SVHN, labels=np.array([2, 0, 1], np.uint8)), [2, 0, 1], None),
-    "STL10, no labels": (stock(datasets.STL10, labels=None), None, None),
-    "QMNIST": (stock(datasets.QMNIST, targets=ROWS, classes=["a", "b"]), [0, 1, 0], ["a", "b"]),
-    "Flowers102": (stock(datasets.Flowers102, _labels=[1, 0, 1], classes=()), [1, 0, 1], None),
-    "Food101": (stock(datasets.Food101, _labels=[0] * 3, classes=["pie"]), [0] * 3, ["pie"]),
-    "GTSRB": (stock(datasets.GTSRB, _samples=[("a.ppm", 16)]), [16], None),
+    "SVHN": (
+        without_download(datasets.SVHN, labels=np.array([2, 0, 1], np.uint8)),
+        [2, 0, 1],
+        None,
+    ),
+    "STL10, no labels": (without_download(datasets.STL10, labels=None), None, None),
+    "QMNIST": (
+        without_download(datasets.QMNIST, targets=ROWS, classes=["a", "b"]),
+        [0, 1, 0],
+        ["a", "b"],
+    ),
+    "Flowers102": (
+        without_download(datasets.Flowers102, _labels=[1, 0, 1], classes=()),
+        [1, 0, 1],
+        None,
+    ),
+    "Food101": (
+        without_download(datasets.Food101, _labels=[0] * 3, classes=["pie"]),
+        [0] * 3,
+        ["pie"],
+    ),
+    "GTSRB": (without_download(datasets.GTSRB, _samples=[("a.ppm", 16)]), [16], None),
     "CelebA": (
-        stock(datasets.CelebA, target_type=["attr"], attr=ROWS, attr_names=["Hat", "Tie", ""]),
+        without_download(
+            datasets.CelebA, target_type=["attr"], attr=ROWS, attr_names=["Hat", "Tie", ""]
+        ),
         ROWS.tolist(),
         ["Hat", "Tie"],
     ),
     "CelebA's people": (
-        stock(datasets.CelebA, target_type=["identity"], attr=ROWS, identity=ROWS[:, 1:]),
+        without_download(
+            datasets.CelebA, target_type=["identity"], attr=ROWS, identity=ROWS[:, 1:]
+        ),
         [1, 1, 0],
         None,
     ),
     "tensors": (data.TensorDataset(ROWS, ROWS[:, 1]), [1, 1, 0], None),
     "tensors of masks": (data.TensorDataset(ROWS, torch.zeros(3, 4, 4)), None, None),
     "hand-written": (Own(), [1, 0, 1, 0], ["a", "b"]),
-    "too few": (stock(datasets.SVHN, labels=[1]), None, None),
+    "too few": (without_download(datasets.SVHN, labels=[1]), None, None),
     "nesting": (data.Subset(mnist(count=3) + cifar(count=6), [-1, 2, 4]), [5, 2, 1], None),
     "one without": (mnist() + Noisy(), None, None),
     "names that differ": (Own() + Images(noise(1, 5, 5), ["c"]), [1, 0, 1, 0, 0], None),

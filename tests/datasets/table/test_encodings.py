@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.messages import naming
 from tests.tables import CLEAN, samples, table
 
 NAMES_IN = [
@@ -65,11 +66,11 @@ def test_encoding_overrules_what_is_detected(load):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (CLEAN.encode() + b"004.png,caf\xe9\n", {}, "'café' is UTF-8, but 'caf\ufffd' is not"),
-        (CLEAN.encode("cp1252") + "004.png,thé\n".encode(), {}, "'thé' is UTF-8, but"),
+        (CLEAN.encode() + b"004.png,caf\xe9\n", {}, naming("'café'", "UTF-8", "'caf\ufffd'")),
+        (CLEAN.encode("cp1252") + "004.png,thé\n".encode(), {}, naming("'thé'", "UTF-8")),
         (CLEAN.encode("utf-16")[:-1], {}, "not valid utf-16"),
-        (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "not valid utf-8 at .*001.png,caf"),
-        (CLEAN, {"encoding": "ansi-ish"}, "encoding='ansi-ish' is unknown"),
+        (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, naming("not valid utf-8", "001.png,caf")),
+        (CLEAN, {"encoding": "ansi-ish"}, "encoding='ansi-ish'"),
         (bytes(range(1, 256)) * 4, {}, "is not text"),
     ],
     ids=range(6),

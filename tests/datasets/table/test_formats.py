@@ -19,6 +19,7 @@ from PIL import Image
 from torchvision import transforms as T
 
 from stoker import DataLoader, Images
+from tests.messages import naming
 from tests.support import assert_native, run_script
 from tests.tables import CLEAN, EXPECTED, NAMES, samples, save
 
@@ -73,13 +74,13 @@ def test_spellings_that_share_a_column_cannot_meet_in_a_later_record(load, secon
         {"f": "002.png", second: "dog"},
         {"f": "003.png", "Label": "cat", "LABEL": "dog"},
     ]
-    with pytest.raises(ValueError, match=r"entry 3 has the keys 'Label', 'LABEL'.*first record"):
+    with pytest.raises(ValueError, match=naming("entry 3", "'Label', 'LABEL'", "first record")):
         load(json.dumps(records))
 
 
 def test_keys_that_meet_late_are_two_columns_once_the_first_record_has_both(load):
     rest = [{"f": "002.png", "A": "y"}, {"f": "003.png", "a": "x", "A": "z"}]
-    with pytest.raises(ValueError, match="entry 3 has the keys 'a', 'A'"):
+    with pytest.raises(ValueError, match=naming("entry 3", "'a', 'A'")):
         load(json.dumps([{"f": "001.png", "a": "x"}, *rest]))
     dataset = load(json.dumps([{"f": "001.png", "a": "x", "A": "z"}, *rest]), labels="A")
     assert samples(dataset) == [(1, "z"), (2, "y"), (3, "z")]
@@ -110,9 +111,9 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
         ('{"f": "001.png"}\n{"f": "002.png", "y": "cat", "y": "dog"}', "line 2.*key 'y' twice"),
         ('{"f": "001.png"}\n{"f": "002.png", "y": {"a": 1, "a": 2}}', "line 2.*key 'a' twice"),
         ('{"f": "001.png"}\n{"f": "002.png", "y": 1, "\\u0079": 2}', "line 2.*key 'y' twice"),
-        ('{"f": "001.png"}\n{"f": "002.png"} {"f": "003.png"}', "line 2 is not one complete"),
-        ('{"f": "001.png"}\n7', "line 2 is not one complete"),
-        ('{"f": "001.png"}\n{"f": "002.png"}, {"f": "003.png"}', "line 2 is not one complete"),
+        ('{"f": "001.png"}\n{"f": "002.png"} {"f": "003.png"}', "line 2.*not one"),
+        ('{"f": "001.png"}\n7', "line 2.*not one"),
+        ('{"f": "001.png"}\n{"f": "002.png"}, {"f": "003.png"}', "line 2.*not one"),
         ('{"f": "001.png"}, {"f": "002.png"}', "not valid JSON.*line 1"),
         ("[]", "lists no images"),
         ('{"images": [{"file_name": "001.png"}], "annotations": []}', "'images', 'anno.*DataFrame"),
@@ -181,7 +182,7 @@ def test_pictures_in_a_data_frame(copies):
     assert_pictures(Images.from_table(frame, image="mask"), [c["bytes"] for c in cells[::-1]])
     with pytest.raises(ValueError, match=r"'mask' .* another image.*labels=\[\]"):
         Images.from_table(frame[["image", "mask"]])
-    with pytest.raises(ValueError, match=r"row 1: the column 'image' is empty"):
+    with pytest.raises(ValueError, match=naming("row 1", "'image'", "empty")):
         Images.from_table(frame.assign(image=[cells[0], None, cells[2]]))
 
 
@@ -190,7 +191,7 @@ def test_a_picture_that_is_only_a_path_is_a_file(root):
     assert samples(Images.from_table(frame, root)) == [(2, "a")]
 
 
-def test_no_room_for_the_pictures_names_the_way_out(copies):
+def test_no_place_for_the_pictures_names_the_way_out(copies):
     copies.parent.mkdir(parents=True)
     copies.write_text("not a folder")
     with pytest.raises(OSError, match="XDG_CACHE_HOME"):
@@ -209,7 +210,7 @@ def test_a_data_frame(root, frame):
     assert samples(Images.from_table(frame.iloc[[2, 0]], root)) == [EXPECTED[2], EXPECTED[0]]
     gaps = pd.DataFrame({0: map(Path, NAMES[:2]), 1: pd.array([3, None], "Int64")})
     assert Images.from_table(gaps, root, values={"": 0}).targets.tolist() == [3, 0]
-    with pytest.raises(TypeError, match="path of a file or a DataFrame"):
+    with pytest.raises(TypeError, match=naming("path", "DataFrame")):
         Images.from_table(NAMES, root)
 
 

@@ -54,7 +54,7 @@ QUESTIONS = [
     (table("y", "cat;", "dog"), "separator=';'", {"separator": ";"}, [{"cat"}, {"dog"}]),
     (table("y", "|cat", "dog"), 'separator=""', {"separator": ""}, ["|cat", "dog"]),
     (IDS, "labels='column 1'", {"labels": "column 1"}, list("1123")),
-    (IDS, "list of several for a row", {"labels": [3, 2]}, [[1, 1], [1, 1], [2, 1], [1, 2]]),
+    (IDS, "list of several", {"labels": [3, 2]}, [[1, 1], [1, 1], [2, 1], [1, 2]]),
     (
         table("root,vowel", "15,9", "159,9", "22,3", "53,3"),
         "labels='root'",
@@ -162,7 +162,7 @@ def test_a_key_for_each_image_is_no_class(load, root):
         save(root / f"{number}.png", number)
     for spell in ("k{:x}".format, lambda n: n * 7919 % 10_007):
         content = "".join(f"{n}.png,{spell(n)}\n" for n in range(100))
-        with pytest.raises(ValueError, match="only an identifier"):
+        with pytest.raises(ValueError, match="identifier"):
             load(content)
         assert len(set(load("file,label\n" + content).targets.tolist())) == 100
 

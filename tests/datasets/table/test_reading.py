@@ -15,6 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.errors import StokerWarning
+from tests.internals import column_codes_of
+from tests.messages import assert_names, naming
 from tests.tables import CLEAN, EXPECTED, NAMES, samples, save, table
 
 MESSY = {
@@ -106,47 +108,51 @@ def test_targets(load, content, options, targets):
         ("", {}, "lists no images"),
         ("file,label\n", {}, "lists no images"),
         (gzip.compress(CLEAN.encode(), mtime=0), {}, "Unpack it"),
-        (b"\xd0\xcf\x11\xe0", {}, "Save it as xlsx"),
-        (b"PK\x03\x04", {}, "as an xlsx workbook"),
+        (b"\xd0\xcf\x11\xe0", {}, "Save.* xlsx"),
+        (b"PK\x03\x04", {}, "xlsx workbook"),
         (b"PAR1", {}, "as Parquet"),
-        ('{"f": "001.png"}\n{"f": \n', {}, "line 2 is not one complete JSON object"),
+        ('{"f": "001.png"}\n{"f": \n', {}, "line 2.*not one.*JSON"),
         ('# notes\n{"f": "001.png"}\n', {}, "not valid JSON.*line 1"),
-        (table("y", "a", '"b', "c"), {}, "line 3: a quote opens"),
-        (table("y", '"a', 'b"', "c"), {}, "line 2: a quote opens"),
-        (table("y", "a", "b,c", "d"), {}, "line 3 has 3 cells"),
-        ("f a b\n001.png 1 0\n002.png 1\n003.png 0 0\n", {}, "line 3 has 2 cells"),
-        ("a,b\n001.png,002.png\n", {}, "'a', 'b' could each name the images.*image="),
-        ("a,b\nc,d\n", {}, "none of the columns.*root="),
-        (table("kind,colour", "a,b"), {}, "'kind', 'colour' could each hold.*labels="),
-        (table("whale_id", "w1"), {}, r"only an identifier.*labels=\[\]"),
-        (CLEAN, {"labels": "tags"}, "no column 'tags'. Its columns are 'file', 'labels'"),
-        (CLEAN, {"labels": 2}, "labels=2, but .* has 2 columns"),
+        (table("y", "a", '"b', "c"), {}, "line 3.*quote"),
+        (table("y", '"a', 'b"', "c"), {}, "line 2.*quote"),
+        (table("y", "a", "b,c", "d"), {}, "line 3.* 3 cells"),
+        ("f a b\n001.png 1 0\n002.png 1\n003.png 0 0\n", {}, "line 3.* 2 cells"),
+        ("a,b\n001.png,002.png\n", {}, naming("'a', 'b'", "image='a'")),
+        ("a,b\nc,d\n", {}, naming("none", "column", "root=")),
+        (table("kind,colour", "a,b"), {}, naming("'kind', 'colour'", "labels='kind'")),
+        (table("whale_id", "w1"), {}, naming("'whale_id'", "identifier", "labels=[]")),
+        (CLEAN, {"labels": "tags"}, naming("'tags'", "'file', 'labels'")),
+        (CLEAN, {"labels": 2}, naming("labels=2", "2 columns")),
         (CLEAN, {"labels": "file"}, "names the images"),
-        (CLEAN, {"classes": ["café", "dog"]}, "line 4.*classes= does not have 'N/A'"),
+        (CLEAN, {"classes": ["café", "dog"]}, naming("line 4", "classes=", "'N/A'")),
         (CLEAN, {"values": {"": 0}}, "holds class names"),
-        (table("a,b", "0,1"), {"classes": ["a"]}, "does not have the columns 'b'"),
-        (table("a,a", "0,1"), {}, "two columns are called 'a'"),
-        (table("a,b", "0,1", ",1"), {}, "line 3.*a blank could mean.*values="),
+        (table("a,b", "0,1"), {"classes": ["a"]}, naming("classes=", "columns 'b'")),
+        (table("a,a", "0,1"), {}, "two columns.*'a'"),
+        (table("a,b", "0,1", ",1"), {}, naming("line 3", "blank", "values=")),
         (table("a,b,c,d", *["0,1,1,0"] * 4, "#REF!,1,0,0"), {}, "line 6.*'a' holds '#REF!'"),
         (table("label", "red car", "red bus", "old car", "old bus"), {}, "line 2.*separator="),
-        (table("labels", *["sea lion", "tabby cat"] * 3), {}, "one class or several"),
-        (table("labels", "a b", "b c", "a c", "a;b"), {}, "line 5.*other cells seem to"),
-        (table("label", "a", '"b\nc"'), {}, "line 3.*one class or several"),
+        (table("labels", *["sea lion", "tabby cat"] * 3), {}, "or several"),
+        (
+            table("labels", "a b", "b c", "a c", "a;b"),
+            {},
+            naming("line 5", "other cells", "separator="),
+        ),
+        (table("label", "a", '"b\nc"'), {}, "line 3.*or several"),
         (table("label", "a", ""), {}, "line 3.*is empty.*separator="),
-        (table("label", "1", "-1"), {}, "line 3.*class ids start at 0.*values="),
-        (table("label", "1", "N/A"), {}, "line 3.*where a number is expected.*classes="),
-        (table("label", "1", "2", "3", "4", "5?"), {}, "line 6.*where a number is expected"),
-        (table("y", "0.5", "1.5", "about 2"), {}, "line 4.*'about 2', where a number"),
-        (table("y", "12%", "15%"), {}, "line 2.*where a number"),
-        (table("y", "0.5", "1e99"), {}, "line 3.*where a number"),
+        (table("label", "1", "-1"), {}, naming("line 3", "'-1'", "ids", "values=")),
+        (table("label", "1", "N/A"), {}, naming("line 3", "'N/A'", "a number", "classes=")),
+        (table("label", "1", "2", "3", "4", "5?"), {}, naming("line 6", "'5?'", "a number")),
+        (table("y", "0.5", "1.5", "about 2"), {}, naming("line 4", "'about 2'", "a number")),
+        (table("y", "12%", "15%"), {}, naming("line 2", "'12%'", "a number")),
+        (table("y", "0.5", "1e99"), {}, naming("line 3", "'1e99'", "a number")),
         (table("y", "0.5"), {"classes": ["a"]}, "holds fractions"),
-        (table("y", "[0.5 1]", "[2]"), {}, "line 3.*2 numbers are expected"),
-        (table("price", '"1,250"'), {}, "decimals or thousands"),
-        (table("price", '"0,5"', "1.250"), {}, "line 3.*could mark thousands"),
-        (table("y", "['a']", "['a' 'b"), {}, "line 3.*not a complete list"),
-        (table("label", '"1,5"', "2"), {}, "a decimal or two class ids"),
-        (table("label", "1", "250000"), {}, "line 3.*limit of 250,000"),
-        ("file,y\na/001.png,x\nb/001.png,z\n", {}, "line 3.*leads to the same file"),
+        (table("y", "[0.5 1]", "[2]"), {}, "line 3.* 2 numbers"),
+        (table("price", '"1,250"'), {}, "decimals.*thousands"),
+        (table("price", '"0,5"', "1.250"), {}, naming("line 3", "'1.250'", "thousands")),
+        (table("y", "['a']", "['a' 'b"), {}, "line 3.*complete list"),
+        (table("label", '"1,5"', "2"), {}, naming("'1,5'", "decimal", "ids", "separator=")),
+        (table("label", "1", "250000"), {}, naming("line 3", "limit", 250_000)),
+        ("file,y\na/001.png,x\nb/001.png,z\n", {}, naming("line 3", "same file", "root=")),
         (table("label", "\x1b[2J"), {"classes": ["a"]}, r"'\\x1b\[2J'"),
     ],
 )
@@ -166,30 +172,27 @@ def test_an_argument_of_the_wrong_type_is_named(load, options):
 def test_input_past_the_limits_is_refused(load):
     long = "a" * 131_073
     for content in table("y", "a", long), '{"f": "001.png"}\n\n' + json.dumps({"y": long}):
-        with pytest.raises(ValueError, match=r"line 3: a cell is longer than .* 131,072"):
+        with pytest.raises(ValueError, match=naming("line 3", "cell", 131_072)):
             load(content)
-    with pytest.raises(ValueError, match="line 2 is longer than"):
+    with pytest.raises(ValueError, match="line 2 is longer"):
         load("file\n" + "a," * 8_000_001)
-    with pytest.raises(ValueError, match="limit is 25,000"):
+    with pytest.raises(ValueError, match=naming(25_000)):
         load(json.dumps([dict.fromkeys(range(25_001), "a")]))
     cells = ("|".join(f"c{row}x{n}" for n in range(10_000)) for row in range(26))
-    with pytest.raises(ValueError, match=r"line 27.*limit of 250,000"):
+    with pytest.raises(ValueError, match=naming("line 27", 250_000)):
         load("file,y\n" + "".join(f"001.png,{cell}\n" for cell in cells))
 
 
 def test_missing_files_are_reported_together(load):
-    with pytest.raises(FileNotFoundError, match="3 of the 4 files") as caught:
+    with pytest.raises(FileNotFoundError, match=naming(3, "4 files")) as caught:
         load("Title\nname,y\n009,a\n\n001,b\n,c\n008,a\n")
-    assert re.findall(r"line \d+: .*", str(caught.value)) == [
-        "line 3: '009'",
-        "line 6: the cell is empty",
-        "line 7: '008'",
-    ]
+    listed = re.findall(r"line (\d+)\b.*('\d+'|empty)", str(caught.value))
+    assert listed == [("3", "'009'"), ("6", "empty"), ("7", "'008'")]
 
 
 def test_a_wrong_root_is_named(load, root):
     (root / "other").mkdir()
-    with pytest.raises(FileNotFoundError, match=r"3 of the 3 files(.|\n)*root="):
+    with pytest.raises(FileNotFoundError, match="(?s)" + naming(3, "3 files", "root=")):
         load(CLEAN, root=root / "other")
     with pytest.raises(FileNotFoundError, match="not a folder"):
         load(CLEAN, root=root / "absent")
@@ -248,18 +251,20 @@ def test_classes_that_are_almost_alike_draw_a_warning(load):
 
 def test_repr_shows_what_was_inferred(load):
     dataset = load("Café\nid;angle;split\n001;0,5;train\n001;1;test\n".encode("cp1252"))
-    assert repr(dataset).split("\n  ") == [
-        "Images: 2 files, numeric targets",
-        "encoding: windows-1252",
-        "columns separated by semicolons",
-        "skipped the title above line 2",
-        "not labels: 'split'",
-        "labels: column 'angle'",
-        "decimal commas",
-        "read as numbers, not as classes",
-        "images: column 'id', extensions found",
-        "1 rows repeat an image, and stay separate samples",
+    inferred = [
+        ["2 files", "numeric"],
+        ["windows-1252"],
+        ["semicolons"],
+        ["title", "line 2"],
+        ["not labels", "'split'"],
+        ["labels", "'angle'"],
+        ["decimal commas"],
+        ["as numbers"],
+        ["images", "'id'", "extensions"],
+        [1, "repeat", "separate"],
     ]
+    for line, facts in zip(repr(dataset).splitlines(), inferred, strict=True):
+        assert_names(line, *facts)
 
 
 def test_more_distinct_cells_than_are_remembered(load):
@@ -268,7 +273,7 @@ def test_more_distinct_cells_than_are_remembered(load):
     dataset = load("file,y,user\n" + "".join(rows))
     assert torch.equal(dataset.targets, torch.arange(count) % 70_000 / 4)
     assert dataset.where(user=5).targets.tolist() == [1.25, 1.25]
-    assert np.array_equal(dataset._columns.codes("user"), np.arange(count) % 70_000)
+    assert np.array_equal(column_codes_of(dataset, "user"), np.arange(count) % 70_000)
 
 
 def test_written_tables_are_read_back(load):

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from stoker import Images
+from tests.internals import column_codes_of
+from tests.messages import assert_names, naming
 from tests.support import REAL_DATA, needs_real_data
 
 pytestmark = needs_real_data
@@ -58,11 +60,12 @@ def test_each_multi_label_shape_gives_the_same_samples(name, clean):
 
 
 def test_the_summary_says_that_rows_were_merged():
-    assert "15 rows merged into 8 images" in repr(load("row-per-label.csv"))
+    assert_names(repr(load("row-per-label.csv")), 15, "merged", 8)
 
 
-def test_patients_can_group_a_split():
-    assert load("pipes.csv")._columns.codes("Patient ID").tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+def test_a_column_of_ids_can_group_a_split():
+    codes = column_codes_of(load("pipes.csv"), "Patient ID")
+    assert codes.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_class_ids_stay_as_written():
@@ -80,7 +83,7 @@ def test_a_driving_log_has_no_header_and_float_targets(clean):
 
 
 def test_uncertain_labels_need_values(clean):
-    with pytest.raises(ValueError, match=r"-1 and a blank could mean.*values="):
+    with pytest.raises(ValueError, match=naming("-1", "blank", "values=")):
         load("uncertain.csv")
     assert names_of(load("uncertain.csv", values={"-1": 0, "": 0})) == clean[1]
     soft = load("uncertain.csv", values={-1: 0.5, "": 0})

@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def device_stream(monkeypatch):
-    """A device with room for anything, whose tensors are on the CPU."""
+    """A device with ample memory, whose tensors are on the CPU."""
     own = streams.DeviceStream(CPU)
     own.free_bytes = lambda: 1 << 40
     monkeypatch.setattr(streams, "open_stream", lambda device: own)

@@ -14,17 +14,17 @@ NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
 CIFAR = T.Compose([T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), NORMALIZE])
 
 
-def colours(kit):
+def colours(t):
     return [
-        kit.ColorJitter(0.4, 0.4, 0.4, 0.1),
-        kit.RandomGrayscale(0.2),
-        kit.RandomVerticalFlip(),
-        kit.RandomAdjustSharpness(1.7),
-        kit.RandomAutocontrast(),
-        kit.RandomEqualize(0.3),
-        kit.RandomPosterize(5, 0.3),
-        kit.RandomSolarize(200, 0.3),
-        kit.RandomInvert(0.2),
+        t.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        t.RandomGrayscale(0.2),
+        t.RandomVerticalFlip(),
+        t.RandomAdjustSharpness(1.7),
+        t.RandomAutocontrast(),
+        t.RandomEqualize(0.3),
+        t.RandomPosterize(5, 0.3),
+        t.RandomSolarize(200, 0.3),
+        t.RandomInvert(0.2),
     ]
 
 
@@ -49,10 +49,6 @@ def loader_of(dataset, batch_size=5, **options):
     return stoker.DataLoader(dataset, batch_size, **{"seed": 0, "device": "meta"} | options)
 
 
-def is_held(loader):
-    return is_held_on_device(loader)
-
-
 def assert_on_device(loader, held=None):
     """One pass equals the dataset's own samples, and the device finished every one of them."""
     count = sum(map(len, loader.schedule()))
@@ -62,12 +58,12 @@ def assert_on_device(loader, held=None):
         count,
         0,
     )
-    assert held is None or is_held(loader) == held
+    assert held is None or is_held_on_device(loader) == held
 
 
 def assert_within_allowance(loader):
     """The same for a real device, or for arithmetic that may be a level off on rare pixels."""
-    form, schedule = plan_of(loader).on_device.spec, list(loader.schedule())
+    spec, schedule = plan_of(loader).on_device.spec, list(loader.schedule())
     ours = [(images.cpu(), labels.cpu()) for images, labels in loader]
     expected = [support.expected_batch(loader, draws) for draws in schedule]
     assert counters_of(loader).on_device == sum(map(len, schedule))
@@ -76,4 +72,4 @@ def assert_within_allowance(loader):
     )
     np.testing.assert_array_equal(*labels, strict=True)
     assert (images[0].shape, images[0].dtype) == (images[1].shape, images[1].dtype)
-    assert is_close(*images, form)
+    assert is_close(*images, spec)

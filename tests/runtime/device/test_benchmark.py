@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from benchmarks import gpu
+from tests.messages import assert_names
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
 def test_it_skips_with_a_reason(capsys):
     gpu.main([])
-    assert "Skipped: this benchmark needs a cuda device" in capsys.readouterr().out
+    assert_names(capsys.readouterr().out, "Skipped", "cuda")
 
 
 def test_it_times_every_loader_on_the_cpu(capsys, photo_root):

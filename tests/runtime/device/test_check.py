@@ -13,6 +13,7 @@ from stoker.errors import StokerWarning
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.runtime.selfcheck.compare import is_close
 from tests import support
+from tests.messages import assert_names, naming, why_not_held
 from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
 
 JITTERED = T.Compose([T.ColorJitter(0.4), NORMALIZE])
@@ -25,8 +26,8 @@ def fail(*arguments):
 @pytest.mark.parametrize(
     ("broken", "complaint"),
     [
-        (fail, r"failed \(RuntimeError: no such kernel\)"),
-        (lambda images, *unused: images, "gave other values than the CPU gives"),
+        (fail, "RuntimeError: no such kernel"),
+        (lambda images, *unused: images, "other values"),
     ],
 )
 def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(
@@ -34,26 +35,26 @@ def test_work_that_fails_or_disagrees_goes_back_to_the_cpu(
 ):
     monkeypatch.setattr(spatial, "erase", broken)
     loader = loader_of(support.cifar(T.Compose([NORMALIZE, T.RandomErasing(1)])))
-    with pytest.warns(StokerWarning, match=f"finishing batches on cpu {complaint}") as caught:
-        tallies = [support.assert_obeys_rule(loader) for _ in range(2)]
+    with pytest.warns(StokerWarning, match=naming("finishing", "cpu", complaint)) as caught:
+        counted = [support.assert_obeys_rule(loader) for _ in range(2)]
     assert len(caught) == 1
-    assert [(counters.on_device, counters.batches_sent) for counters in tallies] == [(0, 5)] * 2
-    assert "copied to it, because it failed the self-check" in str(loader.explain())
+    assert [(counters.on_device, counters.batches_sent) for counters in counted] == [(0, 5)] * 2
+    assert_names(loader.explain(), "copied", "self-check")
 
 
 def test_wrong_colours_move_only_the_dataset_back(device_stream, monkeypatch):
     monkeypatch.setattr(pillow, "adjust", lambda images, *unused: images)
     loader = loader_of(support.cifar(JITTERED))
-    with pytest.warns(StokerWarning, match="transforming images on cpu gave other") as caught:
+    with pytest.warns(StokerWarning, match=naming("transforming", "cpu", "other values")) as caught:
         _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
     assert len(caught) == 1
-    assert "because transforming images there failed the self-check" in str(loader.explain())
+    assert_names(why_not_held(loader), "transforming", "self-check")
 
 
 def test_a_wrong_gather_moves_only_the_dataset_back(device_stream, monkeypatch):
     monkeypatch.setattr(passes, "fold_into", lambda positions, extents, border: positions * 0)
     loader = loader_of(support.cifar(CIFAR))
-    with pytest.warns(StokerWarning, match="gathering batches on cpu gave other values") as caught:
+    with pytest.warns(StokerWarning, match=naming("gathering", "cpu", "other values")) as caught:
         _ = assert_on_device(loader, held=False), assert_on_device(loader, held=False)
     assert len(caught) == 1
 
@@ -65,10 +66,10 @@ def test_torchs_operations_stand_in_for_a_broken_kernel(device_stream, monkeypat
     monkeypatch.setattr(backends.torch, "triton_gather", broken, raising=False)
     device_stream.uses_kernel = True
     loader = loader_of(support.cifar(CIFAR))
-    with pytest.warns(StokerWarning, match="Triton kernel .* torch's operations run") as caught:
+    with pytest.warns(StokerWarning, match=naming("Triton kernel", "torch's operations")) as caught:
         assert_on_device(loader, held=True)
     assert len(caught) == 1
-    assert "written there by batched torch operations" in str(loader.explain())
+    assert "torch operations" in str(loader.explain())
 
 
 def test_the_check_runs_none_of_the_users_code(device_stream):

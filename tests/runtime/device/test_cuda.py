@@ -8,14 +8,8 @@ from torchvision.transforms import v2
 from stoker.runtime.device import stream as streams
 from stoker.trees import map_leaves, tensors_in
 from tests import support
-from tests.internals import device_stream_of
-from tests.runtime.device.recipes import (
-    CIFAR,
-    EVERYTHING,
-    assert_within_allowance,
-    is_held,
-    loader_of,
-)
+from tests.internals import device_stream_of, is_held_on_device
+from tests.runtime.device.recipes import CIFAR, EVERYTHING, assert_within_allowance, loader_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -39,7 +33,7 @@ def test_batches_match_the_dataset(transform, memory_format, cache, uses_kernel)
     loader = loader_of(dataset, 64, device="cuda", memory_format=memory_format, cache=cache)
     device_stream_of(loader).uses_kernel = uses_kernel
     assert_within_allowance(loader)
-    assert is_held(loader) == bool(cache)
+    assert is_held_on_device(loader) == bool(cache)
     assert loader.peek()[0].is_contiguous(memory_format=memory_format)
 
 

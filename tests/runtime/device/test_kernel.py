@@ -88,7 +88,7 @@ def cropping(mode, padding):
 )
 def test_interpreted_it_gives_the_datasets_samples(launches, dataset, options, a_batch):
     loader = loader_of(dataset, 3, shuffle=True, **options)
-    assert "written there by one Triton kernel" in str(loader.explain())
+    assert "Triton kernel" in str(loader.explain())
     launches.clear()
     assert_on_device(loader, held="cache" not in options)
     assert len(launches) == a_batch

@@ -14,7 +14,8 @@ import stoker
 from stoker.runtime.device import stream as streams
 from stoker.trees import map_leaves, tensors_in
 from tests import support
-from tests.runtime.device.recipes import CIFAR, NORMALIZE, is_held, loader_of
+from tests.internals import is_held_on_device
+from tests.runtime.device.recipes import CIFAR, NORMALIZE, loader_of
 
 MPS, CPU = torch.device("mps"), torch.device("cpu")
 NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
@@ -53,7 +54,7 @@ def measured(transform, target=float):
 
 
 DOUBLES = torch.arange(4, dtype=torch.float64) / 3
-ROUTES = {
+LOADERS = {
     "held images": ({"dataset": measured(T.Compose([T.ColorJitter(0.4, 0.4), NORMALIZE]))}, True),
     "held, nested": ({"dataset": measured(CIFAR, lambda x: {"age": x, "box": [x, 1]})}, True),
     "levels": ({"dataset": measured(CIFAR), "cache": False}, False),
@@ -64,21 +65,21 @@ ROUTES = {
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_doubles_arrive_as_float32(mps, route):
-    options, held = ROUTES[route]
+@pytest.mark.parametrize("kind", LOADERS)
+def test_doubles_arrive_as_float32(mps, kind):
+    options, held = LOADERS[kind]
     loader, expected = loader_of(**options), list(loader_of(device=None, **options))
     assert torch.float64 in [tensor.dtype for tensor in tensors_in(expected)]
     narrowed = map_leaves(
         lambda tensor: tensor.to(NARROWER.get(tensor.dtype, tensor.dtype)), expected
     )
     support.assert_same(list(loader), narrowed)
-    assert is_held(loader) == held
+    assert is_held_on_device(loader) == held
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_other_devices_get_them_as_they_are(device_stream, route):
-    options, _ = ROUTES[route]
+@pytest.mark.parametrize("kind", LOADERS)
+def test_other_devices_get_them_as_they_are(device_stream, kind):
+    options, _ = LOADERS[kind]
     support.assert_same(list(loader_of(**options)), list(loader_of(device=None, **options)))
 
 

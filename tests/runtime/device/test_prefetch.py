@@ -16,7 +16,7 @@ from stoker.runtime import finish
 from stoker.runtime.device import stream as streams
 from stoker.trees import tensors_in
 from tests import support
-from tests.internals import counters_of, device_stream_of
+from tests.internals import counters_of, side_stream_of
 from tests.runtime.device import simulated
 from tests.runtime.device.recipes import CIFAR, EVERYTHING, assert_on_device, loader_of
 
@@ -93,7 +93,7 @@ def test_the_next_batch_is_under_way_but_the_loop_waits_only_for_its_own(cuda):
     loader = loader_of(support.cifar(CIFAR), cache=False)
     next(iter(loader))
     assert counters_of(loader).batches_sent == 2
-    side = device_stream_of(loader)._stream
+    side = side_stream_of(loader)
     assert 0 < cuda.default.clock[side] < side.clock[side]
 
 

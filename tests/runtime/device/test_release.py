@@ -73,7 +73,7 @@ def assert_all_freed(device_stream, seen):
     assert [ref() for ref in seen + device_stream.made if ref() is not None] == []
 
 
-ROUTES = {
+LOADERS = {
     "held": {"dataset": support.cifar(CIFAR, count=6)},
     "levels": {"dataset": support.cifar(CIFAR, count=6), "cache": False},
     "unknown code": {"dataset": support.cifar(lambda image: CIFAR(image), count=6)},
@@ -90,11 +90,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument is set as 
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-@pytest.mark.parametrize("route", ROUTES)
-def test_the_last_batch_dies_with_the_loop(ahead, route, ending):
+@pytest.mark.parametrize("kind", LOADERS)
+def test_the_last_batch_dies_with_the_loop(ahead, kind, ending):
     (indices, stop_at), seen = ENDINGS[ending], []
-    options = {"num_workers": 1} if route in ("held", "levels") else {}
-    loader = loader_of(batch_size=1, sampler=indices, **options | ROUTES[route])
+    options = {"num_workers": 1} if kind in ("held", "levels") else {}
+    loader = loader_of(batch_size=1, sampler=indices, **options | LOADERS[kind])
     loader.explain()
     train(loader, seen, stop_at)
     del loader

@@ -11,8 +11,9 @@ from torchvision import transforms as T
 import stoker
 from stoker.runtime.device.upload import DatasetUpload
 from tests import support
-from tests.internals import counters_of
-from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, is_held, loader_of
+from tests.internals import counters_of, is_held_on_device
+from tests.messages import assert_names, explained_steps, why_not_held
+from tests.runtime.device.recipes import CIFAR, NORMALIZE, assert_on_device, loader_of
 
 
 @pytest.fixture
@@ -27,9 +28,9 @@ def uploads(monkeypatch):
 def test_batches_are_gathered_there_and_no_pixels_cross(device_stream, uploads, monkeypatch):
     loader = loader_of(support.cifar(CIFAR, count=100), 50, shuffle=True)
     text = str(loader.explain())
-    assert "It holds the dataset in about 307 kB" in text
-    assert "A batch of 50 moves 3.2 kB of positions and its targets, for 614 kB" in text
-    assert text.count("fused with gathering the batch") == 2
+    assert_names(text, "holds", "307 kB")
+    assert_names(text, 50, "3.2 kB", "positions", "614 kB")
+    assert sum("gathering" in step.reason for step in explained_steps(loader)) == 2
     assert not uploads
     monkeypatch.setattr("stoker.runtime.executors.native.Group", None)
     for _ in range(2):
@@ -79,7 +80,7 @@ def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
     # Its images differ in size until the crop.
     steps = [T.Resize(30), T.RandomCrop(28, 2), T.RandomHorizontalFlip(), NORMALIZE]
     loader = loader_of(datasets.ImageFolder(root, T.Compose(steps)), shuffle=True)
-    assert "because the cache does not hold all its files" in str(loader.explain())
+    assert_names(why_not_held(loader), "cache", "files")
     for held in (False, True, True):
         assert_on_device(loader, held)
     assert len(uploads) == 1
@@ -90,7 +91,7 @@ def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
     (root / "cat" / "02.jpg").unlink()
     with pytest.raises(FileNotFoundError):
         list(loader)
-    assert not is_held(loader)
+    assert not is_held_on_device(loader)
 
 
 def test_parts_of_different_sizes_and_any_sampler(device_stream):
@@ -110,40 +111,41 @@ def test_a_bad_index_raises_at_its_own_batch(device_stream):
     ("transform", "options", "reason"),
     [
         (CIFAR, {"cache": False}, "cache=False"),
-        (T.Compose([T.RandomResizedCrop(8), NORMALIZE]), {}, "a random step other than a crop"),
-        (T.Compose([T.RandomCrop(32, 2), CIFAR]), {}, "its images are padded twice"),
-        (lambda image: CIFAR(image), {}, "Python takes part"),
+        (T.Compose([T.RandomResizedCrop(8), NORMALIZE]), {}, "random step"),
+        (T.Compose([T.RandomCrop(32, 2), CIFAR]), {}, "padded twice"),
+        (lambda image: CIFAR(image), {}, "Python"),
     ],
 )
 def test_explain_says_why_a_dataset_is_not_held(device_stream, transform, options, reason):
     loader = loader_of(support.cifar(transform), **options)
-    assert f"It does not hold the dataset, because {reason}" in str(loader.explain())
+    assert reason in why_not_held(loader)
     support.assert_obeys_rule(loader)
-    assert not is_held(loader)
+    assert not is_held_on_device(loader)
 
 
 def test_it_must_fit_in_a_tenth_of_the_free_memory(device_stream):
     loader, size = loader_of(support.cifar(CIFAR)), 24 * 3 * 32 * 32
     device_stream.free_bytes = lambda: 10 * size - 1
-    assert "it takes 74 kB, and a tenth of the free memory there is" in str(loader.explain())
+    assert_names(why_not_held(loader), "74 kB", "tenth")
     assert_on_device(loader, held=False)
     device_stream.free_bytes = lambda: 10 * size
     assert_on_device(loader, held=True)
 
 
 def test_running_out_of_memory_while_uploading_loses_nothing(device_stream, monkeypatch):
-    def fail(tenant, size):
+    def fail(upload, size):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(DatasetUpload, "run", fail)
     loader = loader_of(support.cifar(CIFAR))
     assert_on_device(loader, held=False)
-    assert "there was no room for it after all" in str(loader.explain())
+    assert "no room" in why_not_held(loader)
 
 
-def test_a_large_dataset_is_uploaded_in_parts(device_stream, monkeypatch):
-    monkeypatch.setattr("stoker.runtime.device.upload._BYTES_IN_AN_UPLOAD", 70_000)
-    assert_on_device(loader_of(support.cifar(CIFAR, count=100), 50), held=True)
+def test_a_large_dataset_is_uploaded_in_parts(device_stream):
+    # One upload takes 32 MiB, and these images are 69 MB.
+    dataset = support.cifar(CIFAR, count=100, size=(480, 480))
+    assert_on_device(loader_of(dataset, 50), held=True)
 
 
 def test_a_tensor_dataset_is_held_and_checked_too(device_stream, uploads):
@@ -152,7 +154,7 @@ def test_a_tensor_dataset_is_held_and_checked_too(device_stream, uploads):
     loader = loader_of(dataset, shuffle=True, memory_format=torch.channels_last)
     for _ in range(2):
         support.assert_native(loader)
-    assert is_held(loader)
+    assert is_held_on_device(loader)
     assert counters_of(loader).bytes_sent < 300
     images[29, 2, 19, 19] += 1
     support.assert_native(loader)
@@ -165,7 +167,7 @@ def test_dtypes_that_cuda_cannot_index_are_held_too(cuda, dtype):
     images = torch.arange(-60, 0).view(5, 3, 2, 2).to(dtype)
     loader = loader_of(TensorDataset(images), memory_format=torch.channels_last)
     ((batch,),) = loader
-    assert is_held(loader)
+    assert is_held_on_device(loader)
     assert (batch.dtype, batch.tolist()) == (dtype, images.tolist())
 
 
@@ -180,4 +182,4 @@ def test_writing_to_a_batch_harms_no_other(device_stream, transform):
 def test_an_empty_dataset_gives_no_batches(device_stream):
     loader = stoker.DataLoader(Subset(support.cifar(CIFAR), []), device="meta")
     assert list(loader) == []
-    assert "because it is empty" in str(loader.explain())
+    assert "empty" in why_not_held(loader)

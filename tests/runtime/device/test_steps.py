@@ -14,10 +14,10 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.backends.torch import pillow
-from stoker.plan import Runs
 from stoker.runtime.device import stream as streams
 from tests import support
-from tests.internals import counters_of, plan_of
+from tests.internals import counters_of, is_held_on_device, plan_of
+from tests.messages import assert_names, explained_steps, naming, why_not_held
 from tests.runtime.device.recipes import (
     CIFAR,
     EVERYTHING,
@@ -25,7 +25,6 @@ from tests.runtime.device.recipes import (
     assert_on_device,
     assert_within_allowance,
     colours,
-    is_held,
     loader_of,
 )
 
@@ -34,8 +33,7 @@ JITTER = T.ColorJitter(0.4, 0.4, 0.4, 0.1)
 
 
 def steps_on_device(loader):
-    rows = (line.split() for line in str(loader.explain()).splitlines())
-    return [row[0] for row in rows if row[1:2] == [Runs.DEVICE.value]]
+    return [step.name for step in explained_steps(loader) if step.place == "device"]
 
 
 @pytest.mark.parametrize("cache", [False, "auto"])
@@ -45,7 +43,7 @@ def test_every_primitive_matches_the_dataset(device_stream, dialect, memory_form
     dataset = support.cifar(EVERYTHING[dialect], count=40)
     loader = loader_of(dataset, 16, shuffle=True, memory_format=memory_format, cache=cache)
     (assert_within_allowance if dialect == "tensor" and cache else assert_on_device)(loader)
-    assert is_held(loader) == bool(cache)
+    assert is_held_on_device(loader) == bool(cache)
     assert next(iter(loader))[0].is_contiguous(memory_format=memory_format)
 
 
@@ -113,10 +111,10 @@ def test_whatever_makes_sizes_equal_stays_on_the_cpu_and_uint8_crosses(device_st
     loader = loader_of(datasets.ImageFolder(photo_root, T.Compose(steps)), 10)
     assert steps_on_device(loader) == ["ToTensor", "Normalize", "RandomErasing"]
     assert loader.explain().native
-    assert "A batch of 10 moves 48 kB of uint8 and its targets, for 192 kB" in str(loader.explain())
+    assert_names(loader.explain(), 10, "48 kB", "uint8", "192 kB")
     assert_on_device(loader, held=False)
     assert 48_000 < counters_of(loader).bytes_sent / 2 < 53_000
-    assert "The latest epoch moved 5" in str(loader.explain())
+    assert re.search(r"epoch.* 5\d kB", str(loader.explain()))
 
 
 def test_a_colour_step_before_a_crop_or_in_the_cache_stays_on_the_cpu(device_stream, photo_root):
@@ -159,14 +157,14 @@ def test_parts_that_end_differently_are_finished_on_the_cpu(device_stream):
     parts = [support.cifar(CIFAR), support.cifar(T.Compose([NORMALIZE, T.RandomErasing()]))]
     loader = loader_of(ConcatDataset(parts), shuffle=True)
     assert support.assert_obeys_rule(loader).on_device == 0
-    assert "the parts of the dataset end in different steps" in str(loader.explain())
+    assert_names(loader.explain(), "copied", "different steps")
 
 
 def test_parts_that_differ_in_colour_steps_cross_as_uint8_and_are_not_held(device_stream):
     parts = [support.cifar(CIFAR), support.cifar(T.Compose([JITTER, NORMALIZE]))]
     loader = loader_of(ConcatDataset(parts), shuffle=True)
     assert_on_device(loader, held=False)
-    assert "because its parts end in different steps" in str(loader.explain())
+    assert "different steps" in why_not_held(loader)
 
 
 def test_a_batch_with_a_sample_that_only_the_dataset_can_make_is_right(
@@ -198,7 +196,7 @@ def test_a_sample_whose_target_fails_is_skipped_once(device_stream):
 
 
 def test_mixed_sizes_are_the_usual_error(device_stream, photo_root):
-    with pytest.raises(RuntimeError, match="cannot stack samples of different sizes"):
+    with pytest.raises(RuntimeError, match=r"stack.*different sizes"):
         list(loader_of(datasets.ImageFolder(photo_root, T.Compose([JITTER, NORMALIZE]))))
 
 
@@ -245,7 +243,8 @@ def test_colour_steps_follow_the_dataset_to_the_device(device_stream, photo_root
         kinds.clear()
         assert_on_device(loader, held)
         assert bool(kinds) == held
-    assert re.search(r"ColorJitter +device +batched, with each", str(loader.explain()))
+    (jitter,) = (step for step in explained_steps(loader) if step.name == "ColorJitter")
+    assert "batched" in jitter.reason
 
 
 @pytest.mark.parametrize("cache", [False, "auto"])
@@ -273,11 +272,11 @@ def test_the_cpu_as_a_device_changes_nothing():
 @pytest.mark.parametrize(
     ("device", "error", "message"),
     [
-        ("cuda:99", RuntimeError, "device='cuda:99' is not there: of cuda devices"),
-        (99, RuntimeError, "device=99 is not there"),
-        ("xla", RuntimeError, "finds none"),
-        ("gpu", ValueError, "device='gpu' names no device"),
-        (True, TypeError, "device must be a torch.device"),
+        ("cuda:99", RuntimeError, naming("device='cuda:99'", "cuda devices")),
+        (99, RuntimeError, "device=99"),
+        ("xla", RuntimeError, "device='xla'.* none"),
+        ("gpu", ValueError, "device='gpu'"),
+        (True, TypeError, naming("device", "torch.device")),
     ],
 )
 def test_a_device_that_is_absent_is_a_clear_error(device, error, message):

@@ -4,8 +4,10 @@ import random
 import pytest
 from PIL import Image, ImageOps
 
+from stoker.io.sources.pixels import FilePixels
 from stoker.tools.check import duplicates
 from tests.commands import as_json, put, stoker
+from tests.messages import assert_names
 from tests.support import jpeg_bytes, noise, picture
 
 
@@ -47,9 +49,9 @@ def test_mirrored_and_unreadable_files_are_no_duplicates(tmp_path):
 def test_only_suspects_are_read_again_and_copies_are_not_decoded_again(tmp_path, monkeypatch):
     for number in range(6):
         put(tmp_path, f"{number}.jpg", seed=min(number, 4))
-    hashed, hash_file = [], duplicates._hash_file
-    monkeypatch.setattr(duplicates, "_hash_file", lambda s, i: hashed.append(i) or hash_file(s, i))
-    monkeypatch.setattr(duplicates, "_hash_pixels", lambda _, index: hashed.append(index))
+    hashed, read = [], FilePixels.read
+    monkeypatch.setattr(FilePixels, "read", lambda own, i: hashed.append(i) or read(own, i))
+    monkeypatch.setattr(duplicates, "decode_within_budget", lambda *_: pytest.fail("decoded again"))
     assert groups(tmp_path) == [("bytes", False, ["4.jpg", "5.jpg"])]
     assert sorted(hashed) == [4, 5]
 
@@ -90,5 +92,5 @@ def test_the_examples_of_a_conflict_show_both_labels(tmp_path):
     for name in (*(f"cat/{number}" for number in range(9)), "dog/9"):
         put(tmp_path, f"{name}.jpg", jpeg_bytes(picture(40, 40)))
     printed = stoker("check", tmp_path).out
-    assert "10 files with the same bytes and DIFFERENT LABELS" in printed
-    assert "dog/9.jpg  (dog)" in printed
+    assert_names(printed, 10, "bytes", "DIFFERENT LABELS")
+    assert_names(printed, "dog/9.jpg", "dog")

@@ -5,11 +5,16 @@ import os
 import pytest
 
 from tests.commands import as_json, put, refused, stoker
+from tests.messages import assert_names
 from tests.support import REAL_DATA, needs_real_data
 
 
-def left_out(report, root):
-    return {os.path.relpath(entry["path"], root): entry["reason"] for entry in report["left_out"]}
+def assert_left_out(report, root, expected):
+    """`expected` has each path under `root`, with the words that tell its reason."""
+    found = {os.path.relpath(entry["path"], root): entry["reason"] for entry in report["left_out"]}
+    assert found.keys() == expected.keys()
+    for path, words in expected.items():
+        assert words in found[path], path
 
 
 def table(root, *rows, files="abc"):
@@ -31,18 +36,22 @@ def test_all_that_a_folder_leaves_out_is_listed(tmp_path):
     (root / "empty").mkdir()
     os.mkfifo(root / "cat/pipe.jpg")
     report = as_json("check", root)
-    assert left_out(report, root) == {
-        ".git": "hidden, or left by a file manager",
-        "cat/.b.jpg": "hidden, or left by a file manager",
-        "cat/gone.jpg": "a broken link",
-        "cat/pipe.jpg": "not a regular file",
-        "cat/up": "a link to a folder that adds no images",
-        "dog/inner/d.raw": "not a type that Pillow reads",
-        "loose.jpg": "in no class's folder",
-    }
+    assert_left_out(
+        report,
+        root,
+        {
+            ".git": "hidden",
+            "cat/.b.jpg": "hidden",
+            "cat/gone.jpg": "broken link",
+            "cat/pipe.jpg": "regular",
+            "cat/up": "no images",
+            "dog/inner/d.raw": "Pillow",
+            "loose.jpg": "no class",
+        },
+    )
     assert report["class_counts"] == {"cat": 1, "dog": 1, "empty": 0}
     assert "classes=" in report["notes"][-1]
-    assert "Empty classes: 1." in stoker("check", root).out
+    assert_names(stoker("check", root).out, "Empty", 1)
 
 
 @pytest.mark.parametrize("typed", [".", "./", "../data/", "cat/.."])
@@ -52,7 +61,7 @@ def test_the_spelling_of_a_folder_does_not_matter(tmp_path, monkeypatch, typed):
     monkeypatch.chdir(tmp_path / "data")
     (entry,) = as_json("check", typed)["left_out"]
     assert os.path.samefile(entry["path"], "cat/b.txt")
-    assert "    cat/b.txt\n" in stoker("check", typed).out
+    assert "cat/b.txt" in stoker("check", typed).out.split()
 
 
 def test_rows_without_a_file_are_listed_and_the_rest_is_checked(tmp_path):
@@ -61,17 +70,20 @@ def test_rows_without_a_file_are_listed_and_the_rest_is_checked(tmp_path):
     put(tmp_path, "b.jpg", b"")
     put(tmp_path, "masks/a.png")
     report = as_json("check", path, code=1)
-    assert [tuple(entry.values()) for entry in report["unreadable"]] == [
-        (f"{tmp_path}/b.jpg", "the file is empty", None),
-        (f"{tmp_path}/x/gone.jpg", "the file is missing", 3),
-        (None, "the row names no file", 4),
-        (f"{tmp_path}/y/lost.jpg", "the file is missing", 6),
-        (None, "the row names no file", 7),
+    expected = [
+        (f"{tmp_path}/b.jpg", "empty", None),
+        (f"{tmp_path}/x/gone.jpg", "missing", 3),
+        (None, "no file", 4),
+        (f"{tmp_path}/y/lost.jpg", "missing", 6),
+        (None, "no file", 7),
     ]
+    for entry, (file, words, row) in zip(report["unreadable"], expected, strict=True):
+        assert entry == {"path": file, "reason": entry["reason"], "row": row}
+        assert words in entry["reason"]
     assert (report["files"], report["class_counts"]) == (6, {"cat": 1, "dog": 1})
-    assert left_out(report, tmp_path) == {"c.jpg": "in no row of the table"}
-    assert "row 3: x/gone.jpg: the file is missing" in stoker("check", path).out
-    assert "4 of the 6 files" in refused("stats", path)
+    assert_left_out(report, tmp_path, {"c.jpg": "no row"})
+    assert_names(stoker("check", path).out, "row 3", "x/gone.jpg", "missing")
+    assert_names(refused("stats", path), 4, "6 files")
 
 
 def test_a_wrong_root_is_a_mistake_and_not_a_finding(tmp_path):
@@ -87,7 +99,7 @@ def test_several_labels_a_sample(tmp_path):
     path = table(tmp_path, "file,labels", "a.jpg,cat dog", "b.jpg,cat", "c.jpg,")
     report = as_json("check", path)
     assert (report["class_counts"], report["unlabelled"]) == ({"cat": 2, "dog": 1}, 1)
-    assert "Labels a sample: 1.0 on average. Samples without any: 1." in stoker("check", path).out
+    assert_names(stoker("check", path).out, "1.0", "average", "without", 1)
 
 
 def test_the_flags_answer_a_tables_questions(tmp_path):
@@ -107,12 +119,12 @@ def test_the_flags_answer_a_tables_questions(tmp_path):
 
 @pytest.mark.parametrize("command", ["check", "stats"])
 def test_data_of_no_known_kind_is_a_message(tmp_path, command):
-    assert "does not exist" in refused(command, tmp_path / "absent")
+    assert "not exist" in refused(command, tmp_path / "absent")
     assert "no images" in refused(command, tmp_path)
     assert "single image" in refused(command, put(tmp_path, "a.jpg"))
-    assert "--root is for a table" in refused(command, tmp_path, "--root", tmp_path)
+    assert_names(refused(command, tmp_path, "--root", tmp_path), "--root", "table")
     assert "2 paths" in refused(command, tmp_path, tmp_path)
-    assert "pipe or a device" in refused(command, os.devnull)
+    assert "device" in refused(command, os.devnull)
     assert "blob" in refused(command, put(tmp_path, "blob", bytes(range(256)) * 9))
     assert "blank.csv" in refused(command, put(tmp_path, "blank.csv", b""))
 
@@ -140,9 +152,9 @@ def test_splits_are_checked_together_and_the_flags_answer_questions_about_classe
         put(tmp_path, f"{folder}/a.jpg", seed=seed)
     report = as_json("check", tmp_path)
     assert report["class_counts"] == {"cat": 1, "dog": 1}
-    assert left_out(report, tmp_path) == {"test/a.jpg": "in no class's folder"}
+    assert_left_out(report, tmp_path, {"test/a.jpg": "no class"})
     put(tmp_path, "scraped/a.jpg")
-    assert "classes= is --classes, classes=[] is --classes ''" in refused("check", tmp_path)
+    assert_names(refused("check", tmp_path), "classes=", "--classes", "classes=[]", "--classes ''")
     assert as_json("stats", tmp_path, "--classes", "cat", "--classes", "dog")["files"] == 2
     (group,) = as_json("check", tmp_path, "--classes", "")["duplicates"]
     assert len(group["files"]) == 2

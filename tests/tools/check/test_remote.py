@@ -1,7 +1,8 @@
 import pytest
 
-from stoker.io import remote, retries
+from stoker.io import retries
 from tests.commands import as_json, put, refused, stoker
+from tests.internals import forget_outages
 from tests.servers import WebServer
 from tests.tars import write_shards
 
@@ -16,7 +17,7 @@ def web(tmp_path):
     with WebServer(tmp_path / "served") as server:
         yield server
         server.shutdown()
-    remote._outages.clear()
+    forget_outages()
 
 
 def test_a_remote_folder_gives_what_the_local_one_does(web):
@@ -63,4 +64,4 @@ def test_remote_shards(web, pattern):
 def test_an_outage_is_not_blamed_on_the_files(web, monkeypatch):
     monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.1)
     web.on_get = lambda name: name.endswith(".png") and 503
-    assert "Check the server" in refused("check", f"{web.url}/data/")
+    assert "the server" in refused("check", f"{web.url}/data/")

@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 
@@ -6,9 +7,9 @@ import pytest
 from PIL import Image
 
 import stoker
-from stoker.datasets import channel_stats
-from stoker.tools.check import scan as census
+from stoker.tools.check import scan
 from tests.commands import as_json, put
+from tests.internals import pixels_of
 from tests.support import REAL_DATA, jpeg_bytes, needs_real_data, noise, picture
 
 
@@ -28,7 +29,7 @@ def failing_in_training(dataset):
         try:
             dataset[index]
         except Exception:
-            failing.add(dataset._pixels.path(index))
+            failing.add(pixels_of(dataset).path(index))
     return failing
 
 
@@ -60,7 +61,7 @@ def test_unreadable_files_have_their_reasons(tmp_path, monkeypatch):
         "pointer.png": (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         "text.jpg": (b"hello", "not an image"),
         "bomb.jpg": (picture(120, 120), "exceeds limit"),
-        "range.tif": (Image.new("F", (9, 9), 7.5), "0 to 1 is expected"),
+        "range.tif": (Image.new("F", (9, 9), 7.5), "0 to 1"),
     }
     for name, (content, _) in cases.items():
         put(tmp_path, name, content)
@@ -71,30 +72,30 @@ def test_unreadable_files_have_their_reasons(tmp_path, monkeypatch):
 
 def test_a_file_that_vanishes_is_reported(tmp_path, monkeypatch):
     paths = [put(tmp_path, f"{number}.jpg", seed=number) for number in range(2)]
-    lower = census.lower
-    monkeypatch.setattr(census, "lower", lambda dataset: paths[0].unlink() or lower(dataset))
+    lower = scan.lower
+    monkeypatch.setattr(scan, "lower", lambda dataset: paths[0].unlink() or lower(dataset))
     report = as_json("check", tmp_path, code=1)
-    assert names(report["unreadable"], "reason") == {"0.jpg": "no such file or directory"}
+    assert names(report["unreadable"], "reason") == {"0.jpg": os.strerror(errno.ENOENT).lower()}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL", "ignore::RuntimeWarning:PIL")
-def test_the_verdict_on_spoilt_files_is_the_datasets(tmp_path, monkeypatch):
-    monkeypatch.setattr(channel_stats, "_SAMPLES_AT_ONCE", 37)
+def test_the_unreadable_files_are_those_that_the_dataset_fails_on(tmp_path, monkeypatch):
+    # There are more files than the 512 that are scanned at once.
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
     kinds = [(".jpg", {}), (".jpg", {"progressive": True}), (".jpg", {"exif": turned(6)})]
     kinds += [(ending, {}) for ending in (".png", ".gif", ".webp", ".bmp")]
     draws = random.Random(0)
     for kind, (ending, options) in enumerate(kinds):
         whole = put(tmp_path, f"{kind}{ending}", **options).read_bytes()
-        for number in range(30):
+        for number in range(80):
             spoilt = bytearray(whole if number % 5 else whole[: draws.randrange(len(whole))])
             spoilt[draws.randrange(len(spoilt))] = draws.choice([0, 255, draws.randrange(256)])
             put(tmp_path, f"{kind}-{number}{ending}", bytes(spoilt))
     report = as_json("check", tmp_path, code=1)
     expected = failing_in_training(stoker.Images.from_folder(tmp_path))
     assert {entry["path"] for entry in report["unreadable"]} == expected
-    assert 30 < len(expected) < 150
-    assert sum(report["formats"].values()) + len(expected) == report["files"] == 217
+    assert 80 < len(expected) < 400
+    assert sum(report["formats"].values()) + len(expected) == report["files"] == 567
 
 
 def test_each_oddity_is_found_and_no_other(tmp_path):
@@ -149,7 +150,7 @@ def test_real_formats_agree_with_the_dataset():
     assert {entry["path"] for entry in report["unreadable"]} == failing
     alike = {}
     for index in range(len(dataset)):
-        if (path := dataset._pixels.path(index)) not in failing:
+        if (path := pixels_of(dataset).path(index)) not in failing:
             image, _ = dataset[index]
             alike.setdefault((image.size, image.tobytes()), []).append(path)
     found = [[file["path"] for file in group["files"]] for group in report["duplicates"]]

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.commands import as_json, put, refused, stoker
+from tests.messages import assert_names
 from tests.support import jpeg_bytes, picture
 from tests.tars import write_tar
 
@@ -38,7 +39,7 @@ def test_members_are_checked_in_place(shards, names):
 
 def test_every_command_takes_shards(shards, tmp_path, monkeypatch):
     result = stoker("check", shards, "--html", tmp_path / "r.html")
-    assert "\n  s-1.tar:e.jpg: image file is truncated" in result.out
+    assert_names(result.out, " s-1.tar:e.jpg", "truncated")
     assert (tmp_path / "r.html").read_text().count("data:image/jpeg") == 6
     assert len(as_json("show", shards / "s-0.tar", "--png", tmp_path / "a.png")["images"]) == 2
     for seed in range(2):
@@ -53,4 +54,4 @@ def test_shards_that_cannot_be_opened_are_a_message(shards):
     packed = put(shards, "s.tar.gz", gzip.compress((shards / "s-0.tar").read_bytes()))
     assert "gzip" in refused("check", packed)
     assert "s-2.tar" in refused("check", shards / "s-{0..2}.tar")
-    assert "--labels is for a table" in refused("check", shards, "--labels", "x")
+    assert_names(refused("check", shards, "--labels", "x"), "--labels", "table")

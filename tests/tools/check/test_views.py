@@ -13,6 +13,7 @@ from PIL import Image
 from stoker import cli
 from stoker.datasets import channel_stats
 from tests.commands import ESCAPED, HOSTILE, as_json, put, stoker
+from tests.messages import assert_names
 from tests.support import jpeg_bytes, picture
 
 
@@ -49,7 +50,7 @@ def test_names_stay_text_in_the_terminal(hostile):
         assert (result.out + result.err).replace("\n", "").isprintable()
     printed = stoker("check", hostile).out
     assert f"{ESCAPED}/{ESCAPED}.png  (" in printed
-    assert f"plain/{ESCAPED}.jpg: the file is empty" in printed
+    assert_names(printed, f"plain/{ESCAPED}.jpg", "empty")
 
 
 def test_names_in_json_lead_back_to_the_files(hostile):
@@ -83,8 +84,12 @@ def test_nothing_readable_still_gives_a_page(tmp_path):
     put(tmp_path, "data/a.jpg", b"")
     result = stoker("check", tmp_path / "data", "--html", tmp_path / "r.html")
     assert result.code == 1
-    assert result.out.endswith(f"1 of 1 file cannot be read.\nThe page is {tmp_path}/r.html\n")
-    assert "the file is empty" in Page(tmp_path / "r.html").texts
+    *_, summary, last = result.out.splitlines()
+    assert_names(summary, 1, 1, "cannot be read")
+    assert last.endswith(f"{tmp_path}/r.html")
+    (file,) = as_json("check", tmp_path / "data", code=1)["unreadable"]
+    assert "empty" in file["reason"]
+    assert file["reason"] in Page(tmp_path / "r.html").texts
 
 
 def crowd(root, count):
@@ -100,8 +105,8 @@ def test_the_text_and_the_page_stay_short_and_the_json_lists_everything(tmp_path
     root = crowd(tmp_path / "data", 900)
     printed = stoker("check", root, "--html", tmp_path / "r.html").out
     assert len(printed.splitlines()) < 70
-    for part in ("and 280 more (see --json)", "(88 more)", "300 of 600 files cannot be read."):
-        assert part in printed
+    for facts in ["280 more", "--json"], ["88 more"], [300, 600, "cannot be read"]:
+        assert_names(printed, *facts)
     assert len(Page(tmp_path / "r.html").values("src")) < 40
     report = as_json("check", root, code=1)
     lists = (

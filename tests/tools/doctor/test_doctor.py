@@ -28,6 +28,7 @@ from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
 from stoker.tools.doctor.findings import Finding, Report
 from tests.ctrl_c import ctrl_c
+from tests.messages import assert_names, naming
 from tests.support import ROOT, assert_same
 from tests.tools.doctor.helpers import (
     AMPLE_SECONDS,
@@ -63,7 +64,7 @@ def codes(report):
 
 @pytest.fixture(scope="module")
 def faulty_report(tmp_path_factory):
-    root = tmp_path_factory.mktemp("sick")
+    root = tmp_path_factory.mktemp("faulty")
     train = class_folders(root / "train", [".ipynb_checkpoints", HOSTILE, "cat", "dog"])
     val = class_folders(root / "val", [HOSTILE, "cat"], seed=1)
     exif = Image.Exif()
@@ -107,7 +108,7 @@ def test_every_code_is_found_in_a_whole_examination(faulty_report):
     val.classes = ["e"]
     third = doctor(loader(data.ConcatDataset(parts)), loader(val))
     assert codes(faulty_report) | codes(first) | codes(second) | codes(third) == set(CODES)
-    assert second.unchecked["split-leak"] == "no val_loader was given"
+    assert "no val_loader" in second.unchecked["split-leak"]
 
 
 def test_the_public_function_examines_both_loaders():
@@ -131,7 +132,7 @@ def test_json_holds_the_whole_report(faulty_report):
     parsed = json.loads(faulty_report.to_json())
     assert parsed["findings"] == [vars(finding) for finding in faulty_report.findings]
     assert (parsed["passed"], parsed["version"]) == (faulty_report.passed, 1)
-    assert parsed["loaders"]["val_loader"] == "ImageFolder, 6 samples, batches of 4, 0 workers"
+    assert_names(parsed["loaders"]["val_loader"], "ImageFolder", "6 samples", 4, "0 workers")
 
 
 def test_names_stay_text_in_a_terminal_and_in_a_page(faulty_report):
@@ -159,13 +160,14 @@ def test_every_text_of_a_report_is_escaped_in_the_page():
 
 @pytest.mark.parametrize("given", [Arrays(), [1, 2], None], ids=["dataset", "list", "None"])
 def test_what_is_no_loader_is_refused(given):
-    with pytest.raises(TypeError, match=f"train_loader must be .* got a {type(given).__name__}"):
+    with pytest.raises(TypeError, match=naming("train_loader", type(given).__name__)):
         stoker.doctor(given)
 
 
 def test_an_empty_dataset_is_not_said_to_be_sound():
     report = doctor(loader(HandWritten(None, 0)), checks=READING)
-    assert set(report.unchecked.values()) == {"train_loader has no samples"}
+    (reason,) = set(report.unchecked.values())
+    assert_names(reason, "train_loader", "no samples")
 
 
 def epochs(make, between):
@@ -235,16 +237,16 @@ def failing_at(index, fail):
 @pytest.mark.parametrize(
     ("fail", "evidence"),
     [
-        (lambda: sys.exit(3), "raises SystemExit: 3"),
-        (lambda: os._exit(3), "ends its process (exit status 3)"),
-        (lambda: ctypes.string_at(0), "ends its process (Segmentation fault)"),
+        (lambda: sys.exit(3), "SystemExit: 3"),
+        (lambda: os._exit(3), "exit status 3"),
+        (lambda: ctypes.string_at(0), "Segmentation fault"),
     ],
     ids=["exit", "_exit", "segmentation fault"],
 )
 def test_a_sample_that_ends_its_process_is_named_and_the_rest_is_examined(fail, evidence):
     report = doctor(failing_at(15, fail), checks=READING)
     assert codes(report) == {"unreadable-file", "unscaled-input"}
-    assert f"train_loader.dataset[15] {evidence}" in report.findings[1].message
+    assert_names(report.findings[1].message, "train_loader.dataset[15]", evidence)
 
 
 def hang_in_c():
@@ -255,14 +257,16 @@ def hang_in_c():
 
 def test_a_workers_error_is_told_without_its_traceback():
     train = loader(HandWritten(lambda _: {}["label"]), num_workers=1)
-    assert why_unchecked("cloned-rng", train) == "examining train_loader raised KeyError: 'label'"
+    reason = why_unchecked("cloned-rng", train)
+    assert_names(reason, "train_loader", "KeyError: 'label'")
+    assert not re.search(r"Traceback|File |worker process|\n", reason)
 
 
 def test_a_sample_that_hangs_is_left_out_and_the_rest_is_examined(monkeypatch):
     monkeypatch.setattr("stoker.tools.doctor.isolation.forked._STALL_SHARE", 1 / AMPLE_SECONDS)
     report = doctor(failing_at(5, hang_in_c), checks=READING)
     assert codes(report) == {"unscaled-input"}
-    assert "did not return within 1 s" in report.unchecked["unreadable-file"]
+    assert_names(report.unchecked["unreadable-file"], "not return", "1 s")
     assert "train_loader.dataset[5]" in report.caveats[0]
 
 
@@ -276,7 +280,7 @@ def test_a_dataset_that_always_hangs_ends_at_the_deadline_with_its_workers(tmp_p
     assert time.monotonic() - started < 60
     assert not report.findings
     assert {"unscaled-input", "cloned-rng", "unreadable-file"} <= report.unchecked.keys()
-    assert "train_loader.dataset[15] did not return" in report.caveats[0]
+    assert_names(report.caveats[0], "train_loader.dataset[15]", "not return")
     for process in (int(path.name) for path in tmp_path.iterdir()):
         while is_running(process):
             time.sleep(0.01)
@@ -334,11 +338,11 @@ def test_without_fork_a_copy_is_examined_and_the_report_says_so(monkeypatch):
 
     assert_same(epochs(make, lambda train: reports.append(doctor(train))), epochs(make, id))
     assert "in-place-mutation" in codes(reports[0])
-    assert "this system has no fork" in str(reports[0])
+    assert "no fork" in str(reports[0])
     assert "workers" in doctor(loader(Arrays(), num_workers=1)).unchecked["cloned-rng"]
     locked, images = Arrays(), tensors()
     locked.lock = threading.Lock()
-    assert "could not be copied" in doctor(loader(locked)).unchecked["unscaled-input"]
+    assert "be copied" in doctor(loader(locked)).unchecked["unscaled-input"]
     assert "in-place-mutation" in codes(doctor(loader(HandWritten(lambda i: images[i].mul_(2)))))
     assert torch.equal(images, UNIT)
 

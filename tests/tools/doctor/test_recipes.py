@@ -16,6 +16,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.tools.doctor.artefacts import find_padding, vary_as_augmentation
 from stoker.tools.doctor.examine import examine
+from tests.messages import assert_names
 from tests.support import REAL_DATA, needs_real_data, without_files
 from tests.tars import photo, write_shards, write_tar
 from tests.tools.doctor.helpers import (
@@ -153,10 +154,10 @@ def test_members_of_tars_are_examined_like_files(tmp_path):
     shards = stoker.Images.from_tar(write_shards(tmp_path, 2))
     train, val = stoker.split(shards, [0.5, 0.5])
     report = assert_healthy(train.with_transform(CROPS), val.with_transform(CENTRE))
-    assert report.passed["exif-ignored"] == "none among 8 files"
+    assert_names(report.passed["exif-ignored"], "8 files")
     members = {"copy.jpg": photo(3), "cut.jpg": photo(99)[:-200]}
     other = stoker.Images.from_tar(write_tar(tmp_path / "other.tar", members))
-    assert "copy.jpg) has the pixels of" in finding("split-leak", shards, other)
+    assert_names(finding("split-leak", shards, other), "copy.jpg", "pixels", "0003.jpg")
     assert "cut.jpg) raises OSError" in finding("unreadable-file", other)
 
 

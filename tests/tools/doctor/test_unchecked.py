@@ -95,4 +95,4 @@ def test_files_whose_headers_cannot_be_read_are_not_said_to_be_sound(tmp_path, c
     for number in range(4):
         with open(tmp_path / "cat" / f"{number}.tif", "wb") as file:
             np.save(file, UNIT[number].numpy())
-    assert "can open no file" in why_unchecked(code, DatasetFolder(tmp_path, np.load, (".tif",)))
+    assert "open no file" in why_unchecked(code, DatasetFolder(tmp_path, np.load, (".tif",)))

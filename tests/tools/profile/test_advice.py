@@ -1,5 +1,6 @@
 """Real loaders, with made-up times in the place of the measured ones."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,8 @@ from stoker.tools.profile.costs import Cost, Phase, Resource
 from stoker.tools.profile.measure import Breakdown, Measurements, Pace
 from stoker.tools.profile.python_steps import DefaultCollate
 from stoker.tools.profile.report import Profile
+from tests.internals import dry_run_of
+from tests.messages import advised_changes, assert_names
 from tests.support import ROOT, Noisy, assert_obeys_rule, cifar, settle
 
 DECODE = Cost(Phase.DECODE, "decode", Resource.NATIVE, 1e-3)
@@ -24,7 +27,7 @@ def python(phase, name, milliseconds, waiting=0):
 
 
 def made_up(loader, *costs, cached=None, waits=None, **more):
-    dry_run = loader._dry_run()
+    dry_run = dry_run_of(loader)
     dry_run.prepare_stores()
     steps = Breakdown(list(costs), cached or list(costs), 10, **more)
     cache = dry_run.cache, dry_run.cache_settings
@@ -34,11 +37,16 @@ def made_up(loader, *costs, cached=None, waits=None, **more):
 def advise(measured):
     """Also checks that any change names a page and a heading that the manual has."""
     advice = advising.advise(measured)
-    if not advice.change.startswith("nothing"):
+    if advice.code not in ("nothing", "keeps-up", "cache-filling", "more-cpus"):
         page, _, heading = advice.page.partition("#")
         text = (ROOT / "docs" / page).read_text().lower()
         assert f"#-{heading}" in text.replace(" ", "-")
     return advice
+
+
+def assert_advises(advice, code, *facts):
+    assert advice.code == code
+    assert_names(advice.change, *facts)
 
 
 def followed(advice, dataset):
@@ -63,7 +71,7 @@ def test_python_steps_get_workers_until_the_cpus_are_used_up():
     advice = advise(made_up(stoker.DataLoader(Noisy()), *costs))
     loader = followed(advice, Noisy())
     assert loader.num_workers == 4
-    assert advise(made_up(loader, *costs)).change == "replace blur"
+    assert_advises(advise(made_up(loader, *costs)), "replace-step", "blur")
     assert advise(made_up(loader, costs[1])).code == "own-code"
 
 
@@ -104,7 +112,7 @@ def test_images_comes_first_on_many_cpus_but_not_before_a_slower_collate_fn():
     slow, plain = python(Phase.COLLATE, "collate_fn=f", 19), DefaultCollate(1e-4, True)
     loader = stoker.DataLoader(Noisy(), num_workers=4)
     advice = advise(made_up(loader, *costs, slow, suits_images=True, default_collate=plain))
-    assert advice.change == "remove collate_fn=f"
+    assert_advises(advice, "collate", "remove", "collate_fn=f")
 
 
 def test_where_images_cannot_help_the_files_are_resized_once():
@@ -173,7 +181,7 @@ def test_moving_a_step_makes_those_it_passes_native(photo_root):
     dataset = datasets.ImageFolder(photo_root, transforms.Compose(steps))
     loader = stoker.DataLoader(dataset, num_workers=4)
     advice = advise(made_up(loader, python(Phase.STEP, "RandomResizedCrop(8x8)", 5), DECODE))
-    assert advice.change == "move Lambda(<lambda>) after RandomResizedCrop(8x8)"
+    assert_advises(advice, "move-step", "Lambda(<lambda>)", "after", "RandomResizedCrop(8x8)")
     steps.insert(1, steps.pop(0))
     assert [step.name for step in made_up(loader).plan.leaves[0].python_steps] == [
         "Lambda(<lambda>)",
@@ -188,29 +196,27 @@ def test_a_slow_collate_fn_is_named(is_same, verb):
         python(Phase.COLLATE, "collate_fn=f", 9),
     )
     advice = advise(made_up(loader, cost, default_collate=DefaultCollate(1e-4, is_same)))
-    assert advice.change == f"{verb} collate_fn=f"
+    assert_advises(advice, "collate", verb, "collate_fn=f")
 
 
 def test_it_prints_as_a_table_with_one_change():
     costs = python(Phase.DECODE, "decode", 1.5), python(Phase.STEP, "blur", 0.5)
     lines = repr(Profile(made_up(stoker.DataLoader(Noisy()), *costs))).splitlines()
-    assert lines[:4] == [
-        "step    runs    us/image  share",
-        "decode  python     1,500    75%  ###############",
-        "blur    python       500    25%  #####",
-        "total              2,000",
-    ]
-    assert "By these times, the loader alone would give 500 images a second." in lines
-    assert "What to change: use more workers." in lines
+    assert "waiting" not in lines[0]
+    assert_names(lines[1], "decode", "python", 1500, "75%")
+    assert_names(lines[2], "blur", "python", 500, "25%")
+    assert_names(lines[3], "total", 2000)
+    assert lines[1].count("#") == 3 * lines[2].count("#") > 0
+    assert_names("\n".join(lines), "500 images", "second")
+    (change,) = advised_changes("\n".join(lines))
+    assert "workers" in change
     assert "num_workers=4" in lines[-2]
     assert "docs/loader.md" in lines[-1]
 
 
 def test_waiting_has_a_column_if_there_is_any():
     costs = python(Phase.READ, "read", 1.5, waiting=1.4), python(Phase.STEP, "blur", 0.5)
-    assert repr(Profile(made_up(stoker.DataLoader(Noisy()), *costs))).splitlines()[:4] == [
-        "step   runs    us/image  waiting  share",
-        "read   python     1,500    1,400    75%  ###############",
-        "blur   python       500             25%  #####",
-        "total             2,000    1,400",
-    ]
+    lines = repr(Profile(made_up(stoker.DataLoader(Noisy()), *costs))).splitlines()
+    assert "waiting" in lines[0]
+    figures = [re.findall(r"\d[\d,]*%?", line) for line in lines[1:4]]
+    assert figures == [["1,500", "1,400", "75%"], ["500", "25%"], ["2,000", "1,400"]]

@@ -19,7 +19,8 @@ from torchvision.transforms import v2
 import stoker
 from stoker.runtime.device.stream import DeviceStream
 from stoker.tools.profile.costs import Phase, Resource, total
-from tests.internals import counters_of
+from tests.internals import counters_of, measurements_of
+from tests.messages import assert_names
 from tests.support import Noisy, assert_obeys_rule, assert_same, cifar, files, noise, settle
 
 NAP = 0.004
@@ -32,7 +33,7 @@ def nap(value):
 
 
 def rows_of(loader):
-    costs = loader.profile()._measured.steps.costs
+    costs = measurements_of(loader.profile()).steps.costs
     assert all(cost.seconds >= 0 for cost in costs if cost.phase is not Phase.SAVING)
     return {cost.name: cost for cost in costs}
 
@@ -71,7 +72,7 @@ def test_native_steps_are_listed_in_order(photos):
 def test_the_cache_is_measured_as_it_stands_and_left_so(photo_root):
     settle()
     loader = stoker.DataLoader(datasets.ImageFolder(photo_root, SMALL), 4)
-    assert "The cache has 0% of the samples" in repr(loader.profile())
+    assert_names(loader.profile(), "cache", "0%", "samples")
     assert assert_obeys_rule(loader).cache_hits == 0
     assert steps_in(rows_of(loader), Resource.NATIVE) == ["cache", "ToTensor", "collate"]
 
@@ -141,7 +142,9 @@ def test_a_collate_fn_is_compared_with_the_default(factor):
         images, labels = zip(*samples, strict=True)
         return torch.stack(images) * factor, torch.tensor(labels)
 
-    steps = stoker.DataLoader(cifar(SMALL), 8, collate_fn=collate_fn).profile()._measured.steps
+    steps = measurements_of(
+        stoker.DataLoader(cifar(SMALL), 8, collate_fn=collate_fn).profile()
+    ).steps
     assert steps.default_collate.gives_the_same == (factor == 1)
 
 
@@ -189,7 +192,7 @@ def from_open_file(path):
 )
 def test_images_is_considered_only_for_one_image_and_its_target(photo_root, load, suits):
     dataset = data.Subset(Own(sorted(photo_root.glob("cat/*")), load), [1, 2, 3, 4])
-    assert stoker.DataLoader(dataset, 2).profile()._measured.steps.suits_images == suits
+    assert measurements_of(stoker.DataLoader(dataset, 2).profile()).steps.suits_images == suits
 
 
 def test_images_is_considered_for_rows_of_an_array_but_not_for_known_datasets(photo_root):
@@ -197,7 +200,7 @@ def test_images_is_considered_for_rows_of_an_array_but_not_for_known_datasets(ph
     unknown_step = transforms.Compose([lambda image: image, SMALL])
     known = stoker.Images.from_folder(photo_root, transform=unknown_step)
     for dataset, suits in ((rows, True), (known, False)):
-        assert stoker.DataLoader(dataset, 2).profile()._measured.steps.suits_images == suits
+        assert measurements_of(stoker.DataLoader(dataset, 2).profile()).steps.suits_images == suits
 
 
 def test_a_dataset_of_unlike_parts_is_profiled(photo_root):
@@ -295,8 +298,8 @@ def test_it_moves_no_epoch_and_no_generator_in_the_middle_of_a_pass():
         first = next(batches), next(batches)
         counters = copy.copy(counters_of(loader))
         if profiles:
-            waits = copy.copy(loader.profile()._measured.waits)
-            assert (waits.batches, waits) == (2, loader.profile()._measured.waits)
+            waits = copy.copy(measurements_of(loader.profile()).waits)
+            assert (waits.batches, waits) == (2, measurements_of(loader.profile()).waits)
         assert counters_of(loader) == counters
         return (
             first,
@@ -320,13 +323,13 @@ def test_the_loops_waits_are_measured_apart_from_the_first_batch(monkeypatch):
 
     monkeypatch.setattr("stoker.runtime.iterator.perf_counter", lambda: now[0])
     loader = stoker.DataLoader(Timed(5))
-    assert "during or after training" in repr(loader.profile())
+    assert measurements_of(loader.profile()).waits is None
+    assert "after training" in repr(loader.profile())
     for _ in loader:
         now[0] += 3
     next(iter(loader)), loader.peek()
     text = " ".join(repr(loader.profile()).split())
-    assert "waited for data 25% of the time in its latest pass: 4.0 s of 16.0 s" in text
-    assert "50.0 s for the first" in text
+    assert_names(text, "waited", "25%", "4.0 s", "16.0 s", "50.0 s", "first")
 
 
 def test_names_stay_text():

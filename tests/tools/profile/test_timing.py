@@ -10,6 +10,7 @@ from torchvision import datasets, transforms
 
 import stoker
 from stoker.tools.profile import timing
+from tests.internals import measurements_of
 
 MS = 1e-3
 
@@ -93,7 +94,9 @@ def profile_on(machine, make_loader, monkeypatch):
 def test_the_rows_and_their_shares_hold_on_a_busy_machine(photo_root, monkeypatch):
     machines = SimulatedMachine(is_busy=False), SimulatedMachine(is_busy=True)
     idle, busy = (
-        profile_on(machine, lambda m: slow_loader(m, photo_root), monkeypatch)._measured.steps.costs
+        measurements_of(
+            profile_on(machine, lambda m: slow_loader(m, photo_root), monkeypatch)
+        ).steps.costs
         for machine in machines
     )
     assert machines[1].wall > 3 * machines[0].wall

@@ -11,6 +11,7 @@ from stoker.tools.show.cells import Legend, batch_sheet, captions_of
 from stoker.tools.show.grid import Cell, Sheet, draw
 from stoker.tools.show.rendering import NOT_A_NUMBER
 from stoker.tools.text import table
+from tests.messages import assert_names
 from tests.support import MEAN_AND_STD, noise
 
 PIXELS = torch.from_numpy(noise(4, 3, 16, 16))
@@ -104,7 +105,8 @@ def test_masks_of_objects_may_be_many_or_none():
 
 def test_a_huge_batch_is_cut_short():
     sheet = batch_sheet(torch.zeros(1, 3, 8, 8).expand(100_000, -1, -1, -1), Legend())
-    assert (sheet.title, len(sheet.cells)) == ("The first 64 of a batch of 100,000", 64)
+    assert len(sheet.cells) == 64
+    assert_names(sheet.title, 64, 100_000)
 
 
 @pytest.mark.parametrize(

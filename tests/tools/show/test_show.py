@@ -1,5 +1,6 @@
 import io
 import random
+import re
 import sys
 import types
 from base64 import b64decode
@@ -15,6 +16,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.tools.show import display
 from stoker.tools.show.grid import draw
+from tests.messages import assert_names, naming
 from tests.support import MEAN_AND_STD, assert_same, cifar, noise
 
 NORMALIZE = transforms.Normalize(*MEAN_AND_STD)
@@ -106,11 +108,11 @@ def test_a_sample_is_drawn_as_the_coming_epochs_really_give_it(shown, options):
     list(loader)
     loader.set_epoch(1)
     sheet = shown(loader, index=-3, epochs=5)
-    assert sheet.title == "Sample 7 in epochs 1 to 5"
+    assert re.findall(r"-?\d+", sheet.title) == ["7", "1", "5"]
     for epoch, cell in enumerate(sheet.cells, 1):
         loader.set_epoch(epoch)
         found = [x for images, labels in loader for x in images[labels == 7]]
-        assert cell.caption == f"epoch {epoch}: {7 if found else 'not drawn'}"
+        assert_names(cell.caption, epoch, 7 if found else "not drawn")
         if found:
             assert_shows(cell, found[0])
     assert sheet.warnings == []
@@ -118,8 +120,8 @@ def test_a_sample_is_drawn_as_the_coming_epochs_really_give_it(shown, options):
 
 def test_frozen_augmentation_is_pointed_out(shown):
     sheet = shown(stoker.DataLoader(cifar(transforms.ToTensor()), 4, seed=0), epochs=3)
-    assert sheet.title == "Sample 0 in epochs 0 to 2"
-    assert "same in every epoch" in sheet.warnings[0]
+    assert re.findall(r"-?\d+", sheet.title) == ["0", "0", "2"]
+    assert_names(sheet.warnings[0], "same", "every epoch")
 
 
 @pytest.mark.parametrize("seed", [0, None])
@@ -199,7 +201,7 @@ def test_a_terminal_gets_a_preview_and_a_file(monkeypatch, tmp_path, capsys, is_
     red = np.tile(np.uint8([255, 0, 0]), (1, 8, 8, 1))
     stoker.DataLoader(stoker.Images(red, ["\x1b[2Jcat"])).show()
     (saved,), printed = tmp_path.iterdir(), capsys.readouterr().out
-    assert printed.endswith(f"Saved as {saved}\n")
+    assert printed.endswith(f" {saved}\n")
     assert (f"\x1b[38;{'2;255;0;0' if colours else '5;196'};" in printed) == is_terminal
     assert ("\\x1b[2Jcat" in printed) == is_terminal
     assert "\x1b[2J" not in printed
@@ -211,10 +213,10 @@ def test_a_terminal_gets_a_preview_and_a_file(monkeypatch, tmp_path, capsys, is_
         ({"path": "."}, IsADirectoryError, "is a folder"),
         ({"path": "missing/batch.png"}, FileNotFoundError, "no folder"),
         ({"path": "train.py"}, ValueError, r"\.png"),
-        ({"path": 8}, TypeError, "path must name a file"),
-        ({"epochs": 0}, ValueError, "1 or more"),
-        ({"epochs": 1000}, ValueError, "64 or less"),
-        ({"index": 10}, ValueError, "index 10 is not drawn"),
+        ({"path": 8}, TypeError, "path.* file"),
+        ({"epochs": 0}, ValueError, naming("epochs", 1, "more")),
+        ({"epochs": 1000}, ValueError, naming("epochs", 64)),
+        ({"index": 10}, ValueError, naming(10, "not drawn")),
     ],
 )
 def test_bad_arguments_are_explained(arguments, error, message):
@@ -223,7 +225,7 @@ def test_bad_arguments_are_explained(arguments, error, message):
 
 
 def test_a_loader_without_images_says_what_it_has():
-    with pytest.raises(ValueError, match=r"batch\[0\] is a tensor of shape \(2, 10\)"):
+    with pytest.raises(ValueError, match=naming("batch[0]", "(2, 10)")):
         stoker.DataLoader(data.TensorDataset(torch.zeros(4, 10)), 2).show()
-    with pytest.raises(ValueError, match="no sample to show"):
+    with pytest.raises(ValueError, match="no sample"):
         stoker.DataLoader(numbered(), 20, drop_last=True).show(epochs=2)

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.tools.doctor.artefacts import find_padding, vary_as_augmentation
+from tests.messages import assert_names
 from tests.support import MEAN_AND_STD
 from tests.tools.doctor.helpers import (
     AUGMENT,
@@ -149,7 +150,7 @@ def test_subsets_of_one_dataset_share_its_transform():
     train, val = halves(Arrays())
     assert ".transform" in finding("shared-transform", train, val, "note")
     train.dataset.transform = AUGMENT
-    assert "are one Arrays" in finding("shared-transform", train, val)
+    assert "one Arrays" in finding("shared-transform", train, val)
     samplers = (data.SubsetRandomSampler(part.indices) for part in (train, val))
     assert finding("shared-transform", *(loader(train.dataset, sampler=s) for s in samplers))
 
@@ -194,7 +195,8 @@ def each(transform, images):
     ids=["crop", "among others", "numpy", "batch_transform", "__getitems__", "lists of indices"],
 )
 def test_one_draw_for_a_whole_batch_is_a_warning(train):
-    assert "8 copies of train_loader" in finding("shared-batch-randomness", train, None, "warning")
+    message = finding("shared-batch-randomness", train, None, "warning")
+    assert_names(message, "8 copies", "train_loader")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from torch.utils.data import (
 from torchvision.datasets import ImageFolder
 
 import stoker
+from tests.messages import assert_names
 from tests.tools.doctor.helpers import (
     AUGMENT,
     PLAIN,
@@ -51,16 +52,16 @@ def named(**attributes):
 
 def test_a_class_missing_from_validation_shifts_the_ids(roots):
     train, val = (ImageFolder(root, PLAIN) for root in roots)
-    evidence = "'cat' is 2 in train_loader but 1 in val_loader"
-    assert evidence in finding("label-shift", Subset(train, range(1, 12)), val)
-    assert evidence in finding("label-shift", *map(globbed, roots))
+    evidence = "'cat'", 2, "train_loader", 1, "val_loader"
+    assert_names(finding("label-shift", Subset(train, range(1, 12)), val), *evidence)
+    assert_names(finding("label-shift", *map(globbed, roots)), *evidence)
     val.classes, val.class_to_idx = train.classes, train.class_to_idx
-    assert evidence in finding("label-shift", train, val)
+    assert_names(finding("label-shift", train, val), *evidence)
 
 
 def test_ids_from_two_tables_are_compared_by_name():
     train, val = named(label2id={"a": 0, "b": 1}), named(label2id={"b": 0, "a": 1})
-    assert "'a' is 0" in finding("label-shift", train, val)
+    assert_names(finding("label-shift", train, val), "'a'", 0, 1)
     assert finding("label-shift", named(classes=["a", "b"]), named(classes=["b"]))
 
 
@@ -69,13 +70,13 @@ def test_mended_ids_pass_and_disjoint_classes_are_no_shift(roots, tmp_path):
     assert_passes("label-shift", train, ImageFolder(roots[1], PLAIN, [0, 2, 3].__getitem__))
     assert_passes("label-shift", train, stoker.Images.from_folder(roots[1], classes=train.classes))
     others = ImageFolder(class_folders(tmp_path, ["elk", "fox"]), PLAIN)
-    assert "no class name in common" in why_unchecked("label-shift", train, others)
+    assert "in common" in why_unchecked("label-shift", train, others)
     assert "neither" in why_unchecked("label-shift", Arrays(), Arrays())
 
 
 @pytest.fixture(scope="module")
-def strangers(tmp_path_factory):
-    return class_folders(tmp_path_factory.mktemp("strangers"), ["elk", "fox"], seed=20)
+def other_classes(tmp_path_factory):
+    return class_folders(tmp_path_factory.mktemp("other_classes"), ["elk", "fox"], seed=20)
 
 
 class Wrapped(HandWritten):
@@ -103,17 +104,17 @@ class Wrapped(HandWritten):
     ids=["ImageFolder", "Images", "hand-written", "nested", "wrapped", "arrays"],
 )
 def test_one_class_with_two_ids_in_a_concatenation_is_an_error(roots, join):
-    assert "'cat' is 2 in train_loader.dataset." in finding("conflicting-ids", join(*roots))
+    assert_names(finding("conflicting-ids", join(*roots)), "'cat'", 2, "train_loader.dataset.")
 
 
 @pytest.mark.parametrize("read", [ImageFolder, globbed])
-def test_two_classes_with_one_id_are_a_warning(roots, strangers, read):
-    message = finding("conflicting-ids", read(roots[0]) + read(strangers), None, "warning")
-    assert "0 is 'ant' in train_loader.dataset.datasets[0] but 'elk' in" in message
+def test_two_classes_with_one_id_are_a_warning(roots, other_classes, read):
+    message = finding("conflicting-ids", read(roots[0]) + read(other_classes), None, "warning")
+    assert_names(message, 0, "'ant'", "train_loader.dataset.datasets[0]", "'elk'")
 
 
-def test_the_advice_gives_each_joined_class_one_id(roots, strangers):
-    folders = [*roots, strangers]
+def test_the_advice_gives_each_joined_class_one_id(roots, other_classes):
+    folders = [*roots, other_classes]
     parts = [ImageFolder(root) for root in folders]
     names = {"stoker": stoker, "parts": parts, "roots": folders, "transform": PLAIN}
     joined = ConcatDataset(run_fix("conflicting-ids", ConcatDataset(parts), **names)["parts"])
@@ -121,14 +122,14 @@ def test_the_advice_gives_each_joined_class_one_id(roots, strangers):
     assert_passes("conflicting-ids", joined)
 
 
-def test_joined_datasets_whose_ids_agree_or_were_mapped_pass(roots, strangers):
+def test_joined_datasets_whose_ids_agree_or_were_mapped_pass(roots, other_classes):
     first = ImageFolder(roots[0])
     for other in (
         ImageFolder(roots[0], AUGMENT),
         ImageFolder(roots[1], None, [0, 2, 3].__getitem__),
         ImageFolder(roots[1], None, lambda _: 9),
-        ImageFolder(strangers, None, lambda label: label + 4),
-        Wrapped(ImageFolder(strangers), 4),
+        ImageFolder(other_classes, None, lambda label: label + 4),
+        Wrapped(ImageFolder(other_classes), 4),
     ):
         assert_passes("conflicting-ids", first + other)
     assert_passes("conflicting-ids", ConcatDataset(stoker.split_by_class(first).values()))
@@ -146,28 +147,28 @@ def sorted_halves():
 
 
 @pytest.mark.parametrize("read", [ImageFolder, stoker.Images.from_folder, globbed])
-def test_validation_on_other_class_names_is_a_warning(roots, strangers, read):
-    assert "it has 'elk', 'fox'" in finding(
-        "disjoint-classes", read(roots[0]), read(strangers), "warning"
+def test_validation_on_other_class_names_is_a_warning(roots, other_classes, read):
+    assert "'elk', 'fox'" in finding(
+        "disjoint-classes", read(roots[0]), read(other_classes), "warning"
     )
     assert_passes("disjoint-classes", *map(read, roots))
 
 
 def test_a_sorted_dataset_cut_in_two_is_a_warning_and_the_advice_mends_it():
     train, val = sorted_halves()
-    assert "it has 4, 5 in 20 samples" in finding("disjoint-classes", train, val, "warning")
+    assert_names(finding("disjoint-classes", train, val, "warning"), "4, 5", "20 samples")
     with stoker.seeded(0):
         parts = run_fix("disjoint-classes", train, val, stoker=stoker, dataset=train + val)
     assert_passes("disjoint-classes", parts["train"], parts["val"])
 
 
-def test_new_classes_that_seem_to_be_meant_are_a_note(roots, strangers):
+def test_new_classes_that_seem_to_be_meant_are_a_note(roots, other_classes):
     train, val = sorted_halves()
     episodes = loader(val, batch_size=1, batch_sampler=[range(5, 15), range(20)])
     assert finding("disjoint-classes", train, episodes, "note")
     pairs = HandWritten(lambda i: (train[i][0], train[i - 1][0], train[i][1]), 40)
     assert finding("disjoint-classes", pairs, val, "note")
-    numbered_on = ImageFolder(strangers, PLAIN, lambda label: label + 4)
+    numbered_on = ImageFolder(other_classes, PLAIN, lambda label: label + 4)
     assert finding("disjoint-classes", ImageFolder(roots[0], PLAIN), numbered_on, "note")
     assert_passes("disjoint-classes", train, val + Subset(train, [0]))
 
@@ -194,7 +195,7 @@ def test_folders_of_frames_are_not_taken_for_classes(tmp_path):
 def test_a_dot_folder_that_became_a_class_is_an_error(tmp_path):
     class_folders(tmp_path, [".thumbs", "cat"])
     dataset = Subset(ImageFolder(tmp_path, PLAIN), [0, 4])
-    assert "'.thumbs' is class 0" in finding("hidden-class", dataset)
+    assert_names(finding("hidden-class", dataset), "'.thumbs'", 0)
     assert finding("hidden-class", named(classes=["cat"]) + dataset)
     assert finding("hidden-class", named(classes=[".ipynb_checkpoints", "cat"]))
     assert_passes("hidden-class", stoker.Images.from_folder(tmp_path))

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 import stoker
+from tests.messages import naming
 from tests.tools.doctor.helpers import (
     AUGMENT,
     Arrays,
@@ -55,27 +57,31 @@ def seed_own(seed):
 @pytest.mark.parametrize(
     ("train", "evidence"),
     [
-        (workers(Noisy(np.random.default_rng())), "train_loader.dataset.rng is in use"),
-        (workers(UsesModule(None)), "UsesModule.__getitem__ (MODULE_RNG)"),
-        (workers(Noisy(hidden_noise(), next)), "same sequence in every worker and every epoch"),
+        (workers(Noisy(np.random.default_rng())), naming("train_loader.dataset.rng")),
+        (workers(UsesModule(None)), naming("UsesModule.__getitem__", "MODULE_RNG")),
+        (
+            workers(Noisy(hidden_noise(), next)),
+            naming("same sequence", "every worker", "every epoch"),
+        ),
         (workers(Arrays(AUGMENT), worker_init_fn=lambda _: torch.manual_seed(1)), "worker_init_fn"),
         (
             workers(
                 Noisy(torch.Generator(), lambda g: torch.rand((), generator=g)),
                 persistent_workers=True,
             ),
-            "in every worker, so",
+            "every worker(?!.*every epoch)",
         ),
     ],
     ids=["attribute", "module", "hidden", "worker_init_fn", "persistent"],
 )
 def test_a_generator_that_workers_share_is_an_error(train, evidence):
-    assert evidence in finding("cloned-rng", train)
+    assert re.search(evidence, finding("cloned-rng", train))
 
 
 def test_a_seed_by_the_workers_number_repeats_in_every_epoch():
     train = workers(Noisy(None), worker_init_fn=seed_own)
-    assert "state in every epoch" in finding("cloned-rng", train, severity="warning")
+    message = finding("cloned-rng", train, severity="warning")
+    assert ("every epoch" in message, "every worker" in message) == (True, False)
 
 
 def test_a_generator_is_cloned_by_torchs_loader_and_not_by_stokers():

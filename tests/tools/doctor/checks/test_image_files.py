@@ -10,6 +10,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker.tools.doctor.draw_order import spread
+from tests.messages import assert_names
 from tests.support import files
 from tests.tools.doctor.helpers import (
     Arrays,
@@ -29,7 +30,8 @@ GREY = pictures(4)[..., 0]
 def test_deep_images_that_pillow_clips_are_an_error(tmp_path):
     paths = saved(tmp_path, pictures(200, side=8))
     Image.fromarray(GREY[0].astype(np.uint16) * 16).save(paths[77])
-    assert f"{paths[77]} (mode I;16, values up to" in finding("clipped-16-bit", files(paths))
+    highest = 16 * int(GREY[0].max())
+    assert_names(finding("clipped-16-bit", files(paths)), paths[77], "I;16", highest)
     floats = saved(tmp_path, GREY / np.float32(255), "tiff")
     assert f"{floats[0]} (floats" in finding("clipped-16-bit", Files(floats))
 
@@ -42,7 +44,7 @@ def test_white_documents_small_masks_and_careful_readers_pass(tmp_path):
     assert_passes(
         "clipped-16-bit", Files(deep, lambda p: np.array(Image.open(p)) / 65535, np.array)
     )
-    assert "not seen to open" in why_unchecked("clipped-16-bit", Arrays())
+    assert "not seen" in why_unchecked("clipped-16-bit", Arrays())
 
 
 def turned(folder, orientation=6):

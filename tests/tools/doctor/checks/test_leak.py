@@ -14,6 +14,7 @@ from torch.utils.data import (
 )
 
 import stoker
+from tests.messages import assert_names
 from tests.support import cifar
 from tests.tools.doctor.helpers import (
     AUGMENT,
@@ -36,7 +37,7 @@ def test_overlapping_indices_leak_whatever_the_samples_are():
     train = ConcatDataset([Subset(table, range(10)), Subset(table, range(10, 900_001))])
     message = finding("split-leak", train, Subset(table, range(900_000, 1_000_000)))
     assert "1 of 100,000" in message
-    assert "sample 900000 of one dataset" in message
+    assert_names(message, 900_000, "one dataset")
 
 
 def test_samplers_decide_what_is_in_each_split():
@@ -60,7 +61,7 @@ def test_the_same_file_a_copy_and_another_encoding_all_leak(tmp_path):
     val = stoker.Images([*others, tmp_path / "copy.png", tmp_path / "other.bmp"])
     message = finding("split-leak", train, val)
     assert "2 of 18" in message
-    assert "copy.png) has the pixels of" in message
+    assert_names(message, "copy.png", "pixels", paths[5])
     assert_passes("split-leak", train, Files(others))
 
 

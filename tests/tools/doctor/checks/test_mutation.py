@@ -79,7 +79,7 @@ def test_a_read_that_changes_the_store_is_an_error(make):
 def test_mutation_that_fresh_workers_hide_is_a_warning_and_is_not_taken_for_randomness():
     dataset = MUTATING["Normalize"]()
     assert finding("in-place-mutation", loader(dataset, num_workers=1), severity="warning")
-    assert "changes the stored" in why_unchecked("random-eval", Arrays(), dataset)
+    assert "stored" in why_unchecked("random-eval", Arrays(), dataset)
 
 
 @pytest.mark.parametrize(

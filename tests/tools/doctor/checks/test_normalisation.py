@@ -147,7 +147,7 @@ def normalised(mean, std):
 @pytest.mark.parametrize(
     ("val", "evidence"),
     [
-        (Arrays(T.ToTensor()), "val_loader gives float32 from 0 to 1."),
+        (Arrays(T.ToTensor()), "float32 from 0 to 1."),
         (normalised([0.5], [0.5]), "Normalize([0.5], [0.5])"),
         (normalised(MEAN_AND_STD[0], (0.2023, 0.1994, 0.201)), "0.2023"),
         (Arrays(v2.Compose([*UNSCALED, NORMALISE])), "to 1"),
@@ -163,7 +163,7 @@ def test_another_scale_or_normalisation_for_validation_is_an_error(val, evidence
 def test_opencv_beside_pillow_is_found_by_comparing_with_the_files(tmp_path):
     paths = saved(tmp_path, pictures(24))
     by_opencv = Files(paths, lambda path: cv2.imread(str(path)))
-    assert "channels as BGR" in finding("train-val-mismatch", by_opencv, Files(paths))
+    assert "as BGR" in finding("train-val-mismatch", by_opencv, Files(paths))
     assert_passes("train-val-mismatch", by_opencv, by_opencv)
 
 

@@ -15,6 +15,7 @@ from torch.utils.data import (
 )
 
 import stoker
+from tests.messages import assert_names
 from tests.tools.doctor.helpers import (
     HandWritten,
     Streamed,
@@ -103,11 +104,10 @@ def weighted(weights, drawn=40, dataset=SORTED, replacement=True):
 
 
 def test_weights_must_be_one_a_sample():
-    assert "4 weights for 40 samples" in finding("sampler-weights", weighted([1, 2, 3, 4]))
+    assert_names(finding("sampler-weights", weighted([1, 2, 3, 4])), "4 weights", "40 samples")
     part = Subset(SORTED, range(30))
-    assert "40 weights for 30 samples" in finding(
-        "sampler-weights", weighted([1] * 40, dataset=part)
-    )
+    message = finding("sampler-weights", weighted([1] * 40, dataset=part))
+    assert_names(message, "40 weights", "30 samples")
     batches = BatchSampler(WeightedRandomSampler([1, 2], 40), 4, False)
     assert finding("sampler-weights", loader(SORTED, batch_size=1, batch_sampler=batches))
     assert "num_samples=2" in finding("sampler-weights", weighted([1, 2] * 20, 2), None, "warning")
@@ -121,19 +121,19 @@ SKEWED, BALANCING = labelled(RARE), (1 / RARE.bincount())[RARE]
 @pytest.mark.parametrize(
     ("train", "evidence"),
     [
-        (weighted(BALANCING, 1000, SKEWED, False), "draws 1,000 of 1,000"),
-        (weighted(BALANCING, 992, SKEWED, False), "draws 992 of 1,000"),
-        (weighted([0.001] * 1000, 1000, SKEWED), "the weight 0.001"),
-        (weighted([1] * 12, 12, labelled([0] * 9 + [1] * 3)), "9 are of class 0 and 3 of 1"),
+        (weighted(BALANCING, 1000, SKEWED, False), ["draws", 1000, 1000]),
+        (weighted(BALANCING, 992, SKEWED, False), ["draws", 992, 1000]),
+        (weighted([0.001] * 1000, 1000, SKEWED), ["weight", "0.001"]),
+        (weighted([1] * 12, 12, labelled([0] * 9 + [1] * 3)), [9, "class", 0, 3, 1]),
         (
             stoker.DataLoader(SKEWED, 4, sampler=WeightedRandomSampler(BALANCING, 1000, False)),
-            "replacement=False",
+            ["replacement=False"],
         ),
     ],
     ids=["no replacement", "whole batches", "equal", "small", "stoker"],
 )
 def test_weights_that_cannot_change_the_draws_are_a_warning(train, evidence):
-    assert evidence in finding("sampler-weights", train, None, "warning")
+    assert_names(finding("sampler-weights", train, None, "warning"), *evidence)
 
 
 def test_the_advice_on_weights_balances_the_classes():
@@ -173,18 +173,18 @@ def ranked(ranks, **options):
 @pytest.mark.parametrize(
     ("val", "evidence"),
     [
-        (loader(SORTED, batch_size=16, drop_last=True), "32 samples where there are 40"),
-        (ranked(3), "2 counted twice"),
-        (ranked(3, drop_last=True), "1 left out"),
-        (loader(SORTED, sampler=RandomSampler(SORTED, num_samples=10)), "30 left out"),
-        (stoker.DataLoader(SORTED, 4, shard=(1, 3), drop_last=True), "4 left out"),
-        (loader(Streamed(lambda: range(10)), drop_last=True), "2 left out"),
-        (loader(Streamed(itertools.count), drop_last=True), "up to 3 items"),
+        (loader(SORTED, batch_size=16, drop_last=True), [32, 40]),
+        (ranked(3), ["2 counted twice"]),
+        (ranked(3, drop_last=True), ["1 left out"]),
+        (loader(SORTED, sampler=RandomSampler(SORTED, num_samples=10)), ["30 left out"]),
+        (stoker.DataLoader(SORTED, 4, shard=(1, 3), drop_last=True), ["4 left out"]),
+        (loader(Streamed(lambda: range(10)), drop_last=True), ["2 left out"]),
+        (loader(Streamed(itertools.count), drop_last=True), ["3 items"]),
     ],
     ids=["drop_last", "padded", "cut", "num_samples", "shard", "stream", "long stream"],
 )
 def test_evaluation_that_changes_the_count_is_a_warning(val, evidence):
-    assert evidence in finding("eval-truncated", SORTED, val, "warning")
+    assert_names(finding("eval-truncated", SORTED, val, "warning"), *evidence)
 
 
 @pytest.mark.parametrize(

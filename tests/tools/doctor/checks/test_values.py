@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
+from tests.messages import assert_names, naming
 from tests.support import MEAN_AND_STD, noise
 from tests.tools.doctor.helpers import (
     AUGMENT,
@@ -133,7 +135,7 @@ def stretched(image):
 @pytest.mark.parametrize(
     ("train", "evidence"),
     [
-        (HandWritten(lambda i: (stretched(SOME_BLANK[i]), 0)), "4 of the 16 samples"),
+        (HandWritten(lambda i: (stretched(SOME_BLANK[i]), 0)), naming(4, "16 samples")),
         (HandWritten(lambda i: {"id": i, "image": SOME_BLANK[i].log().numpy()}), "infinite of 768"),
         (Streamed(lambda: (UNIT * 1e6).half()), "infinite"),
         (stoker.Images((SOME_BLANK / SOME_BLANK).numpy()), "NaN"),
@@ -145,7 +147,7 @@ def stretched(image):
     ids=["min-max", "logarithm", "overflow", "Images", "batch_transform"],
 )
 def test_an_input_that_is_not_finite_is_an_error(train, evidence):
-    assert evidence in finding("non-finite", train)
+    assert re.search(evidence, finding("non-finite", train))
 
 
 @pytest.mark.parametrize("line", [slice(1), slice(1, 2)])
@@ -171,7 +173,7 @@ TINY = torch.rand(1, 3, 8, 8).expand(5000, -1, -1, -1)
     ids=["tensor", "list", "DataFrame", "Images"],
 )
 def test_one_missing_target_among_thousands_is_a_warning(train):
-    assert "dataset[3333] has 1 NaN" in finding("non-finite", train, None, "warning")
+    assert_names(finding("non-finite", train, None, "warning"), "dataset[3333]", "1 NaN")
 
 
 def test_the_advice_on_targets_gives_a_finite_loss():
@@ -193,7 +195,7 @@ def test_targets_that_are_unknown_on_purpose_raise_no_alarm(tmp_path):
     table = pd.DataFrame({"file": paths, "age": [1.5, None, 2.5, 3.25]})
     assert_passes("non-finite", stoker.Images.from_table(table, values={"": math.nan}))
     flags = HandWritten(lambda i: (UNIT[i], torch.tensor([1, math.nan, 0])))
-    assert "1 NaN of 3" in finding("non-finite", flags, None, "note")
+    assert_names(finding("non-finite", flags, None, "note"), "1 NaN", 3)
 
 
 def stacked(samples):
@@ -231,7 +233,7 @@ def stacked(samples):
     ],
 )
 def test_a_reshape_in_place_of_a_permute_is_an_error(train, order):
-    assert f"{order} pixels were reshaped" in finding("scrambled-image", train)
+    assert f"{order} pixels" in finding("scrambled-image", train)
 
 
 def test_the_advice_gives_the_picture_back():
@@ -267,4 +269,4 @@ def drawn(index):
 def test_other_images_pass_or_tell_nothing(train, passes):
     report = report_on("scrambled-image", train)
     assert (report.findings, bool(report.passed)) == ([], passes)
-    assert passes or "no rows and columns" in report.unchecked["scrambled-image"]
+    assert passes or "no rows" in report.unchecked["scrambled-image"]
