@@ -9,7 +9,7 @@ from torch.utils import data
 from torchvision import transforms
 
 import stoker
-from tests.messages import assert_names, explained_steps
+from tests.messages import explained_steps
 from tests.support import Noisy, assert_native, assert_same
 
 
@@ -112,11 +112,3 @@ def test_an_exhausted_pass_stays_exhausted(photos):
     batches = iter(stoker.DataLoader(photos, 20))
     assert len(list(batches)) == 1
     assert list(batches) == []
-
-
-def test_explain_prints_a_table_and_counts_what_really_happened(photos):
-    loader = stoker.DataLoader(photos, 4, threads=3)
-    list(loader)
-    assert explained_steps(loader)[0][:3] == ("ImageFolder (20 files)", "native", 3)
-    assert_names(loader.explain(), 20, "natively", 0, "Pillow", 0, "dataset")
-    assert repr(loader.explain()) == str(loader.explain())

@@ -14,7 +14,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.soak.kit import HandWritten, augment, pictures
+from tests.soak.workloads import HandWritten, augment, pictures
 
 COUNT = 31
 CASES = int(os.environ.get("STOKER_EXAMPLES", 16))

@@ -10,10 +10,10 @@ from small_task import evaluation_images, training_images
 from torch.utils import data
 
 import stoker
-from tests.frameworks.ranks import digest, images, on_ranks, weights
-from tests.frameworks.test_accelerate import prepared
+from tests.accelerate.test_prepare import prepared
 from tests.internals import counters_of
 from tests.messages import naming
+from tests.ranks import digest, images, on_ranks, weights
 from tests.support import ran_natively
 
 # This is imported lazily, and would be imported again by each forked process.

@@ -14,9 +14,9 @@ from lightning.pytorch.utilities import CombinedLoader
 
 import stoker
 from stoker.errors import StokerWarning
-from tests.frameworks.ranks import digest, images, on_ranks, weights
 from tests.internals import counters_of, persistent_workers_of
 from tests.messages import naming
+from tests.ranks import digest, images, on_ranks, weights
 from tests.support import ran_natively
 
 

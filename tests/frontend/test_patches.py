@@ -24,7 +24,7 @@ from stoker.runtime.counters import Counters
 from stoker.tools.doctor.hooks import Hooks
 from tests import support
 from tests.internals import counters_of
-from tests.runtime.test_standin import in_this_process
+from tests.runtime.test_stand_ins import in_this_process
 from tests.support import assert_native, assert_obeys_rule, assert_same, hits, picture
 
 COUNT = 8

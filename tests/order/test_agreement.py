@@ -10,8 +10,8 @@ from torch.utils import data
 
 import stoker
 from stoker.order import agreement
-from tests.frameworks.ranks import on_ranks
 from tests.order.resuming import loaded, state_after
+from tests.ranks import on_ranks
 
 COUNT = 48
 WHOLE = list(range(COUNT))

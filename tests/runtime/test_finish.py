@@ -1,9 +1,7 @@
 """`memory_format=` and `batch_transform=`."""
 
 import random
-from collections import OrderedDict, namedtuple
-from dataclasses import dataclass
-from types import MappingProxyType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,20 +16,13 @@ from stoker.order.state import State
 from stoker.rng.seeds import batch_seed
 from stoker.runtime import finish, numbering
 from stoker.runtime.batch import Batch
-from stoker.trees import map_leaves, tensors_in
+from stoker.trees import tensors_in
 from tests import support
 from tests.messages import naming
 
 LAST = torch.channels_last
 NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
 AUGMENT = T.Compose([T.RandomCrop(30, 4), T.RandomHorizontalFlip(), NORMALIZE, T.RandomErasing()])
-Pair = namedtuple("Pair", "image name")
-
-
-@dataclass(frozen=True)
-class Record:
-    image: torch.Tensor
-    name: str
 
 
 class Counting(IterableDataset):
@@ -105,28 +96,6 @@ def test_any_batch_gets_the_memory_format(options):
     batch = stoker.DataLoader(memory_format=LAST, **options).peek()
     assert tensors_in(batch)[0].is_contiguous(memory_format=LAST)
     support.assert_same(batch, stoker.DataLoader(**options).peek())
-
-
-def test_containers_keep_their_types_and_are_not_changed():
-    one = torch.ones(1)
-
-    def batch_of(tensor):
-        return OrderedDict(
-            pair=Pair(tensor, "a"),
-            rest=(Record(tensor, "b"), [tensor, None, b"c"], MappingProxyType({"d": tensor})),
-        )
-
-    batch = batch_of(one)
-    support.assert_same(map_leaves(torch.neg, batch), batch_of(-one))
-    support.assert_same(batch, batch_of(one))
-
-
-def test_an_objects_tensors_are_reached_but_not_those_of_its_objects():
-    parent = SimpleNamespace(everything=torch.ones(9))
-    parent.child = SimpleNamespace(images=[torch.ones(1)], parent=parent)
-    result = map_leaves(torch.neg, parent.child)
-    assert (result.images, parent.child.images) == ([-1], [1])
-    assert result.parent is parent
 
 
 def test_a_tv_tensor_stays_one():

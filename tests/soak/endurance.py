@@ -7,7 +7,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.soak.kit import HandWritten, Usage, augment, pictures
+from tests.soak.workloads import HandWritten, Usage, augment, pictures
 
 
 def _flat_over(loader, epochs):

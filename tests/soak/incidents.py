@@ -13,7 +13,7 @@ from itertools import islice
 import torch
 
 from tests import support
-from tests.soak.kit import Usage, checked, loaders, pictures
+from tests.soak.workloads import Usage, checked, loaders, pictures
 
 _HUNG_SECONDS = 120
 

@@ -18,7 +18,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.soak.kit import HandWritten, augment, checked, loaders, pictures
+from tests.soak.workloads import HandWritten, augment, checked, loaders, pictures
 
 
 def two_loaders(folder, scale):

@@ -19,10 +19,10 @@ from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.torchvision import rounding
 from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
 from tests import support
+from tests.frontend.torchvision import pillow_model
+from tests.frontend.torchvision.pillow_model import EVERYWHERE, Model
 from tests.internals import forget_rounding, plan_of
 from tests.messages import naming
-from tests.ops import pillow_model
-from tests.ops.pillow_model import EVERYWHERE, Model
 from tests.runtime.device import recipes
 from tests.runtime.device.conftest import device_stream  # noqa: F401
 

@@ -7,8 +7,8 @@ import torch
 from torch.utils import data
 
 import stoker
-from tests.frameworks.ranks import on_ranks
 from tests.order.resuming import assert_resumes, loaded, state_after
+from tests.ranks import on_ranks
 
 
 def share(items):

@@ -17,9 +17,9 @@ from torch.utils import data
 
 import stoker
 from stoker.errors import StokerWarning
-from tests.frameworks.ranks import digest, images, on_ranks
 from tests.internals import next_order_of
 from tests.messages import naming
+from tests.ranks import digest, images, on_ranks
 from tests.support import Noisy, assert_native, assert_obeys_rule, assert_same
 
 

@@ -10,7 +10,6 @@ from stoker.tools.show import grid
 from stoker.tools.show.cells import Legend, batch_sheet, captions_of
 from stoker.tools.show.grid import Cell, Sheet, draw
 from stoker.tools.show.rendering import NOT_A_NUMBER
-from stoker.tools.text import table
 from tests.messages import assert_names
 from tests.support import MEAN_AND_STD, noise
 
@@ -153,7 +152,3 @@ def test_any_pictures_and_text_fit_on_a_page(sizes, text):
     width, height = draw(Sheet(text, cells, [text])).size
     assert width <= 1400
     assert height <= 1100
-
-
-def test_tables_align_wide_characters_and_numbers():
-    assert table([("猫", 1), ("abc", 100)], right=[1]) == "猫     1\nabc  100"

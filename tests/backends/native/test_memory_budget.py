@@ -59,7 +59,7 @@ def test_threads_take_turns_with_large_files(tmp_path):
     # In a process of its own: after long use, malloc keeps up to 64 MB for each thread.
     script = """
         import sys, pytest, stoker
-        from tests.runtime.test_memory import NATIVE, allow, files, peak_megabytes
+        from tests.backends.native.test_memory_budget import NATIVE, allow, files, peak_megabytes
         from tests.internals import counters_of
         allow(pytest.MonkeyPatch(), 32 << 20)
         for path in sys.argv[1:]:

@@ -1,0 +1,1 @@
+from tests.runtime.device.conftest import device_stream  # noqa: F401
