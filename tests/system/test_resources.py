@@ -14,6 +14,8 @@ def cgroups(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_MEMINFO", tmp_path / "meminfo")
+    (tmp_path / "meminfo").write_text("MemTotal: 9000 kB\nMemAvailable:  8000 kB")
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(processes, "cpus_of", lambda _: set())
 
@@ -70,10 +72,15 @@ def test_cpu_share(cgroups, monkeypatch, files, variables, share):
         ({"memory/memory.limit_in_bytes": "900", "memory/memory.usage_in_bytes": "100"}, 800),
     ],
 )
-def test_available_memory(cgroups, tmp_path, monkeypatch, files, available):
-    cgroups(files | {"meminfo": "MemTotal: 9000 kB\nMemAvailable:  8000 kB"})
-    monkeypatch.setattr(resources, "_MEMINFO", tmp_path / "meminfo")
+def test_available_memory(cgroups, files, available):
+    cgroups(files)
     assert resources.available_memory() == available
+
+
+@pytest.mark.parametrize(("used", "spare"), [(3000, 1500), (4600, -100)])
+def test_the_last_tenth_of_a_limit_is_not_spare(cgroups, used, spare):
+    cgroups({"memory.max": "5000", "memory.current": str(used)})
+    assert resources.spare_memory() == spare
 
 
 TASKS = "SLURM_STEP_TASKS_PER_NODE"

@@ -1,0 +1,1 @@
+from tests.frameworks.conftest import _hub_offline  # noqa: F401
