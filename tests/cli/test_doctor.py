@@ -119,7 +119,7 @@ def test_a_mistake_in_the_file_is_a_message(write, source, words):
 
 def test_a_wrong_target_is_a_message():
     assert "no file" in refused("doctor", "absent.py:f")
-    assert_names(refused("doctor", "train.py"), "train.py", ":FUNCTION")
+    assert_names(refused("doctor", "train.py"), "'train.py'", "train.py:")
 
 
 def test_an_exception_shows_the_users_own_lines(write, tmp_path):

@@ -54,7 +54,7 @@ def test_classes_keep_their_ids_when_one_is_missing(tmp_path):
     make(tmp_path, "ant/1.jpg", "cow/1.jpg")
     classes = ["cow", "bee", "ant"]
     assert listed(tmp_path, classes) == ([("cow/1.jpg", 0), ("ant/1.jpg", 2)], classes)
-    with pytest.raises(ValueError, match="not in classes=: cow"):
+    with pytest.raises(ValueError, match=naming("not in classes=", "cow")):
         list_folder(tmp_path, ["ant", "bee"])
 
 
@@ -92,7 +92,7 @@ def test_other_files_are_counted_in_one_warning(tmp_path):
 
 def test_a_folder_without_images_keeps_its_id_and_is_pointed_out(tmp_path):
     make(tmp_path, "a/.keep", "b/1.jpg")
-    with pytest.warns(StokerWarning, match=r"no images.*: a\b"):
+    with pytest.warns(StokerWarning, match=r"without images.*: a\b"):
         assert listed(tmp_path) == ([("b/1.jpg", 1)], ["a", "b"])
     assert listed(tmp_path, ["b"]) == ([("b/1.jpg", 0)], ["b"])
 

@@ -200,7 +200,7 @@ def test_repr_says_what_it_holds():
         (PLANES, {"transform": [T.ToTensor()]}, TypeError, "Compose"),
         (PLANES, {"targets": [1]}, ValueError, naming("6 images", "1 target")),
         (PLANES, {"targets": "labels.csv"}, TypeError, "from_table"),
-        (PLANES[:2], {"targets": ["a", None]}, TypeError, "target 1 is None"),
+        (PLANES[:2], {"targets": ["a", None]}, TypeError, naming("target 1", "None")),
         (PLANES[:2], {"targets": ["a", "c"], "classes": ["a"]}, ValueError, "target 1 .* 'c'"),
         (
             PLANES[:2],

@@ -146,7 +146,7 @@ def test_what_would_be_left_misaligned_is_an_error_unless_no_pixel_moves(other):
 
 
 def test_v1_cannot_move_masks():
-    with pytest.raises(TypeError, match=naming("inputs[1]", "v2")):
+    with pytest.raises(TypeError, match="(?s)" + naming("inputs[1]", "not move", "v2")):
         stoker.PerSample(v1.RandomCrop(9))(batch(), tv_tensors.Mask(batch()[:, 0]))
 
 

@@ -205,8 +205,8 @@ def test_a_million_samples_are_divided_exactly():
         ([6, 6], {"groups": [1, 2]}, ValueError, naming("12 samples", "2 values")),
         ([6, 6], {"groups": set(range(12))}, TypeError, "groups.* set"),
         ([6, 6], {"groups": [0] * 12}, ValueError, naming("group", "2 parts")),
-        ([6, 6], {"groups": [*range(11), np.nan]}, ValueError, "sample 11 is nan"),
-        ([6, 6], {"groups": [pd.NA, *range(11)]}, ValueError, "sample 0 is <NA>"),
+        ([6, 6], {"groups": [*range(11), np.nan]}, ValueError, naming("sample 11", "nan")),
+        ([6, 6], {"groups": [pd.NA, *range(11)]}, ValueError, naming("sample 0", "<NA>")),
         ([6, 6], {"groups": "patient"}, ValueError, "table"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 from torchvision import transforms as T
 
 import stoker
+from tests.messages import naming
 from tests.support import assert_native
 from tests.tables import NAMES, samples, save, table
 
@@ -61,7 +62,7 @@ def test_words_stay_columns_when_they_are_named_or_chosen(load):
     body = "001.png cat indoor\n002.png dog outdoor\n"
     assert load(body, labels=2).classes == ["indoor", "outdoor"]
     assert load("file label place\n" + body).classes == ["cat", "dog"]
-    with pytest.raises(ValueError, match="line 4 has 4 cells"):
+    with pytest.raises(ValueError, match=naming("line 4", "4 cells")):
         load("file label place\n" + body + "003.png sea lion outdoor\n")
 
 

@@ -174,7 +174,7 @@ def test_input_past_the_limits_is_refused(load):
     for content in table("y", "a", long), '{"f": "001.png"}\n\n' + json.dumps({"y": long}):
         with pytest.raises(ValueError, match=naming("line 3", "cell", 131_072)):
             load(content)
-    with pytest.raises(ValueError, match="line 2 is longer"):
+    with pytest.raises(ValueError, match=naming("line 2", "longer")):
         load("file\n" + "a," * 8_000_001)
     with pytest.raises(ValueError, match=naming(25_000)):
         load(json.dumps([dict.fromkeys(range(25_001), "a")]))

@@ -87,7 +87,7 @@ def test_views_and_masks_stand_beside_their_image():
     sheet = batch_sheet([[UNIT * 0, UNIT.flip(3)], mask], Legend())
     assert torch.equal(drawn(sheet, 1), PIXELS.flip(3))
     assert len({tuple(colour) for colour in drawn(sheet, 2)[0, :, :, 0].T.tolist()}) == 4
-    assert "ids 0, 1, 2, 255" in sheet.notes[2]
+    assert "0, 1, 2, 255" in sheet.notes[2]
 
 
 def test_masks_of_objects_may_be_many_or_none():

@@ -1,5 +1,7 @@
 """after-normalize and train-val-mismatch."""
 
+import re
+
 import albumentations as A
 import cv2
 import numpy as np
@@ -147,17 +149,18 @@ def normalised(mean, std):
 @pytest.mark.parametrize(
     ("val", "evidence"),
     [
-        (Arrays(T.ToTensor()), "float32 from 0 to 1."),
-        (normalised([0.5], [0.5]), "Normalize([0.5], [0.5])"),
-        (normalised(MEAN_AND_STD[0], (0.2023, 0.1994, 0.201)), "0.2023"),
-        (Arrays(v2.Compose([*UNSCALED, NORMALISE])), "to 1"),
-        (TensorDataset(UNIT * 2 - 1), "from -1 to 1"),
-        (TensorDataset(UNIT[:, :1]), "3 channels"),
+        (Arrays(T.ToTensor()), ["val_loader", "float32", "0 to 1."]),
+        (normalised([0.5], [0.5]), ["Normalize([0.5], [0.5])"]),
+        (normalised(MEAN_AND_STD[0], (0.2023, 0.1994, 0.201)), ["0.2023"]),
+        (Arrays(v2.Compose([*UNSCALED, NORMALISE])), [" to 1"]),
+        (TensorDataset(UNIT * 2 - 1), ["-1 to 1"]),
+        (TensorDataset(UNIT[:, :1]), ["3 channels"]),
     ],
     ids=["none", "halves", "other std", "unscaled", "inline", "grey"],
 )
 def test_another_scale_or_normalisation_for_validation_is_an_error(val, evidence):
-    assert evidence in finding("train-val-mismatch", Arrays(AUGMENT), val)
+    message = finding("train-val-mismatch", Arrays(AUGMENT), val)
+    assert re.search(".*".join(map(re.escape, evidence)), message)
 
 
 def test_opencv_beside_pillow_is_found_by_comparing_with_the_files(tmp_path):

@@ -136,7 +136,10 @@ def stretched(image):
     ("train", "evidence"),
     [
         (HandWritten(lambda i: (stretched(SOME_BLANK[i]), 0)), naming(4, "16 samples")),
-        (HandWritten(lambda i: {"id": i, "image": SOME_BLANK[i].log().numpy()}), "infinite of 768"),
+        (
+            HandWritten(lambda i: {"id": i, "image": SOME_BLANK[i].log().numpy()}),
+            naming("infinite", 768),
+        ),
         (Streamed(lambda: (UNIT * 1e6).half()), "infinite"),
         (stoker.Images((SOME_BLANK / SOME_BLANK).numpy()), "NaN"),
         (
