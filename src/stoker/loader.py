@@ -268,7 +268,7 @@ class DataLoader(data.DataLoader[T_co]):
         from stoker.tools.profile.measure import measure
         from stoker.tools.profile.report import Profile
 
-        return Profile(measure(self._dry_run(), self._waits.telling()))
+        return Profile(measure(self._dry_run(), self._waits.latest_loop()))
 
     def _set_options(self, options: Mapping[str, Any]) -> None:
         self._option_values = {**self._option_values, **options}

@@ -34,7 +34,7 @@ class PaddedSteps(Steps):
 
     @property
     def repeats(self) -> int:
-        """None draws a warning, because padding is what Accelerate's `even_batches` asks for."""
+        """Padding draws no warning, because it is what Accelerate's `even_batches` asks for."""
         return 0
 
     def take(self, first: int, stop: int, rank: int) -> tuple[NDArray[np.int64], list[int]]:
@@ -68,7 +68,7 @@ class DealtBatches:
     """One rank's share of the batches of a user's sampler, which every rank runs alike."""
 
     def __init__(self, ordering: "AcceleratedOrdering") -> None:
-        # These three names are those by which samplers are looked into.
+        # The functions in `order.samplers` look for attributes of these three names.
         self.sampler = ordering.sampler
         self.rank, self.num_replicas = ordering.rank
         self._whole = _RecordingSampler(self.sampler, 1 if ordering.splits else self.num_replicas)
@@ -85,7 +85,7 @@ class DealtBatches:
 
     @property
     def latest_step(self) -> int:
-        """The samples of all ranks in it, without padding."""
+        """The number of samples of all ranks in the latest step, without padding."""
         return sum(self._whole.sizes)
 
 
@@ -153,7 +153,7 @@ class AcceleratedEpochs(Epochs):
 
     # The next pass starts no earlier than at this batch.
     first_batch: int = field(default=0, kw_only=True)
-    # What that was for the latest pass.
+    # The value of `first_batch` when the latest pass began.
     skipped_to: int = field(default=0, kw_only=True)
     # This rank's share of the sampler's batches in the latest pass, if they are dealt.
     dealt: DealtBatches | None = field(default=None, kw_only=True)

@@ -97,12 +97,8 @@ class PreparedLoader(DataLoader[T]):
             return state
         # A subclass may have added keys of its own.
         added = {name: state[name] for name in state.keys() - vars(self._state_at_loop).keys()}
-        return (
-            added
-            | self._checkpoints.save(
-                self._epoch_counter, self._ordering(), self._state_at_loop
-            ).as_dict()
-        )
+        saved = self._checkpoints.save(self._epoch_counter, self._ordering(), self._state_at_loop)
+        return added | saved.as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)

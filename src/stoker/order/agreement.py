@@ -26,6 +26,14 @@ from stoker.rng.seeds import distinct_seed
 
 # How long to wait for the lower ranks, in a real pass and in a dry run.
 _WAIT_SECONDS, _WAIT_SECONDS_IN_A_DRY_RUN = 60.0, 10.0
+# How long to wait for rank 0 to start its own pass. After that, the seed that it offered serves.
+_WAIT_SECONDS_FOR_SEED = 5.0
+_WAIT_SECONDS_FOR_OFFERED_SEED = 600.0
+# The first pause between two looks at the store, and the longest.
+_POLL_SECONDS = 0.002, 0.05
+
+# For each process group, how often this rank has asked each question.
+_asked: "weakref.WeakKeyDictionary[Any, Counter[str]]" = weakref.WeakKeyDictionary()
 
 
 class SeedKey(NamedTuple):
@@ -133,15 +141,6 @@ def _digests(code: RandomCode) -> list[int]:
     return list(map(RngSnapshot().digest, Library))
 
 
-_POLL_SECONDS = 0.002, 0.05
-# How long to wait for rank 0 to start its own pass. After that, the seed that it offered serves.
-_WAIT_SECONDS_FOR_SEED = 5.0
-_WAIT_SECONDS_FOR_OFFERED_SEED = 600.0
-
-# For each process group, how often this rank has asked each question.
-_asked: "weakref.WeakKeyDictionary[Any, Counter[str]]" = weakref.WeakKeyDictionary()
-
-
 def offer_seed(seed: int) -> None:
     """Publishes rank 0's seed, for a rank that needs it before rank 0 starts a pass."""
     if has_process_group() and process_rank()[0] == 0:
@@ -149,7 +148,7 @@ def offer_seed(seed: int) -> None:
 
 
 def fetch_first_ranks_seed(loader_name: str, own: int) -> int:
-    """Whichever rank asks first settles the answer, so all get the same."""
+    """Returns rank 0's seed. Whichever rank asks first settles it, so all get the same."""
     store, key, offered = _store(), _numbered_key(f"seed/{loader_name}"), _key("offered seed")
     offer_seed(own)
     if process_rank()[0] and not _wait_for([key], _WAIT_SECONDS_FOR_SEED):
@@ -188,7 +187,7 @@ def _store() -> Any:
 
 
 def _key(name: str) -> str:
-    """torchrun keeps its store when it restarts the ranks."""
+    """Keys differ between restarts, because torchrun keeps its store across them."""
     return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
 
 

@@ -102,7 +102,8 @@ class ListedOrder:
 
 
 def single_batches(order: Order) -> Iterator[Chunk]:
-    """Seeds are cheaper to derive in bulk, which is allowed when no custom sampler runs early."""
+    """Yields the order one batch at a time."""
+    # Seeds are cheaper to derive in bulk, but a custom sampler must not be read ahead for that.
     chunks = order.chunks(1024 if order.is_known else 0)
     return (batch for chunk in chunks for batch in chunk.batches())
 

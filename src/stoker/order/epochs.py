@@ -95,8 +95,9 @@ class Epochs:
     agreement: RankAgreement = field(default_factory=RankAgreement)
     # With shard=True and no seed, this is the seed of rank 0's generator.
     shared_seed: int | None = None
-    _has_asked: bool = False
+    _has_fetched_seed: bool = False
     _next_epoch: int = 0
+    # The sampler's epoch as it was last seen. Another value means that somebody has set it.
     _sampler_epoch: int | None = None
     # The epoch that `set` gave the sampler last. Not every sampler shows its epoch.
     _epoch_given_to_sampler: int | None = None
@@ -127,10 +128,15 @@ class Epochs:
         vars(self).update(vars(earlier), _pending=self._pending)
 
     def set_pending(self, pending: _Pending) -> None:
+        """Only the latest `iter()` may start early, so an earlier one's start is undone."""
         self.undo_early_start()
         self._pending = weakref.ref(pending)
 
     def clear_pending(self, pending: _Pending, is_starting: bool = True) -> None:
+        """Call it when a pending pass starts for good, or is dropped.
+
+        If an older one starts, it comes first, so the latest one's early start is undone.
+        """
         if self._pending_pass() is pending:
             self._pending = None
         elif is_starting:
@@ -157,9 +163,9 @@ class Epochs:
         own, is_alone = ordering.generator.initial_seed(), process_rank()[1] == 1
         if is_alone:
             self.shared_seed = own
-        elif not self._has_asked:
+        elif not self._has_fetched_seed:
             name = f"{type(ordering.dataset).__name__} in batches of {ordering.batch_size}"
-            self.shared_seed, self._has_asked = fetch_first_ranks_seed(name, own), True
+            self.shared_seed, self._has_fetched_seed = fetch_first_ranks_seed(name, own), True
 
     def apply_shared_seed(self, ordering: Ordering) -> Ordering:
         """Returns the ordering with the seed that `take_shared_seed` found, if it needs that."""

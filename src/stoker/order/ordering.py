@@ -208,10 +208,11 @@ class Ordering:
         if not saved.batches or state == saved or (self.is_own and state.order == saved.order):
             return state
         warn(
-            f"the state was saved with {_terms(saved)}, but this loader has {_terms(state)}. It "
-            f"goes on about as far into epoch {saved.epoch}, where some samples may come twice and "
-            "others not at all. To resume exactly, keep these as they were. Only with stoker's own "
-            "order (no sampler, or a Stream) can the ranks and the batch size change."
+            f"the state was saved with {_describe_order(saved)}, but this loader has "
+            f"{_describe_order(state)}. It goes on about as far into epoch {saved.epoch}, where "
+            "some samples may come twice and others not at all. To resume exactly, keep these as "
+            "they were. Only with stoker's own order (no sampler, or a Stream) can the ranks and "
+            "the batch size change."
         )
         width = (state.batch_size or 1) * state.world_size
         return replace(state, batches=saved.samples // width, sampler_states_now=[], reports=[])
@@ -237,5 +238,5 @@ class Ordering:
             )
 
 
-def _terms(state: State) -> str:
+def _describe_order(state: State) -> str:
     return f"order {state.order!r}, batch size {state.batch_size} and {state.world_size} rank(s)"

@@ -65,7 +65,7 @@ def counts_several_ranks(sampler: object) -> bool:
 
 
 def rank_of(sampler: object) -> tuple[int, int]:
-    """The sampler's own idea of its rank comes first: it may be a data-parallel group's."""
+    """Returns the rank and the world size. The sampler's own may be a data-parallel group's."""
     for layer in layers(sampler):
         rank, ranks = getattr(layer, "rank", None), getattr(layer, "num_replicas", None)
         if isinstance(rank, int) and isinstance(ranks, int) and 0 <= rank < ranks:
@@ -104,7 +104,7 @@ def tell_epoch(sampler: object, epoch: int) -> bool:
 
 
 def restore_epoch(sampler: object, epoch: int) -> None:
-    """Also reaches a sampler that counts its own epochs."""
+    """Like `tell_epoch`, but it also reaches a sampler that counts its own epochs."""
     if not tell_epoch(sampler, epoch):
         for layer in layers(sampler):
             if isinstance(getattr(layer, "__dict__", {}).get("epoch"), int):
@@ -117,7 +117,7 @@ def states_of(sampler: object) -> list[Any]:
 
 
 def idle_states_of(sampler: object) -> list[Any]:
-    """Every pass asks for these, so a sampler that has none until it runs must not stop it."""
+    """Like `states_of`, between passes. Some samplers raise if they are asked before they run."""
     try:
         return states_of(sampler)
     except Exception:
@@ -134,7 +134,7 @@ def is_in_states(sampler: object, states: list[Any]) -> bool:
 
 
 def generator_origins(sampler: object) -> list[str]:
-    """Tells generators that were seeded alike on every rank from those seeded by rank."""
+    """Returns digests of its generators, which show whether ranks have seeded them alike."""
     packed = map(pack_generator, _generators(sampler))
     return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in packed]
 
@@ -179,6 +179,7 @@ class SamplerBackup:
         self._moved = [packed for _, packed in self._generators]
 
     def note_progress(self) -> None:
+        """Call it once the pass has started. What changes after this is somebody else's doing."""
         self._after = list(map(dict, self._attributes))
         self._moved = [pack_generator(own) for own, _ in self._generators]
         self._lists = [(own, old) for own, old in self._lists if not _are_same(own, old)]

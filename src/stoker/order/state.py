@@ -120,12 +120,11 @@ class State:
 
 def other_dataset_error(difference: str, has_same_length: bool) -> ValueError:
     way_out = ' If the samples are the same after all, set state["dataset_fingerprint"] to None.'
-    return ValueError(
+    message = (
         f"this state is from another dataset: {difference}. Load it into a loader of the same "
         "dataset, or call set_epoch() instead to go on with a whole epoch of this one."
-        + way_out
-        * has_same_length
     )
+    return ValueError(message + way_out if has_same_length else message)
 
 
 def _optional_fields() -> set[str]:

@@ -58,7 +58,7 @@ class PassBuilder:
     settings: LoaderSettings
     plan: Plan
     stores: Stores
-    # Is told which pass has delivered last.
+    # Delivery tells this which pass has delivered last.
     epochs: Epochs
     # A dry run loads no further ahead than it must, leaves persistent workers and the device's
     # copy of the dataset alone, lists no skipped sample and waits for no other rank.
@@ -128,11 +128,12 @@ class PassBuilder:
         source: BatchSource
         if isinstance(dataset, IterDataPipe):
             arguments = vars(batching) | vars(replace(self.workers, persistent_workers=False))
+            seed = workers_seed(*self._worker_pass(pass_).key)
             with starting_workers():
-                batches = read_data_pipe(dataset, arguments, self._worker_seed(pass_))
-            source = LocalIterableSource(
-                IterableExecutor(batches, replace(self._resources(), pin=None))
-            )
+                batches = read_data_pipe(dataset, arguments, seed)
+            # torch's loader has pinned these batches already.
+            resources = replace(self._resources(), pin=None)
+            source = LocalIterableSource(IterableExecutor(batches, resources))
         elif plan.batch_workers:
             make_dataset = partial(
                 IterableWorkerDataset,
@@ -186,7 +187,7 @@ class PassBuilder:
 
     @property
     def _pin(self) -> Callable[[Any], Any]:
-        """A batch that is only pinned gets torch's treatment, as under torch's loader."""
+        """torch's function turns tuples into lists. It is used if only torch's options are set."""
         return pin_memory if self.plan.options.destination is None else pin_tensors
 
     def _worker_source(self, pass_: Pass, make_dataset: "partial[Any]") -> WorkerSource:
@@ -219,9 +220,6 @@ class PassBuilder:
             has_other_ranks=is_one_of_several(),
         )
 
-    def _worker_seed(self, pass_: Pass) -> int:
-        return workers_seed(*self._worker_pass(pass_).key)
-
     def _add_device(self, source: BatchSource, pass_: Pass) -> BatchSource:
         plan, options = self.plan, self.plan.options
         if (stream := self.engine.device.stream_for(plan)) is None:
@@ -229,8 +227,10 @@ class PassBuilder:
         # The user's code in this process must not run before the loop asks for its batch.
         is_safe = bool(plan.batch_workers or not plan.has_python)
         run_ahead = self._may_run_ahead(pass_) and stream.overlaps and is_safe
-        is_fresh = plan.batch_workers or (options.batched and is_default(options.collate_fn))
-        return DevicePrefetcher(source, stream, self.engine.counters, run_ahead, not is_fresh)
+        # The user's code in this process may still hold a tensor that stoker has not stacked.
+        is_stacked = options.batched and is_default(options.collate_fn)
+        may_change = not (plan.batch_workers or is_stacked)
+        return DevicePrefetcher(source, stream, self.engine.counters, run_ahead, may_change)
 
     def _may_run_ahead(self, pass_: Pass) -> bool:
         """As in torch, asking for workers lets a custom sampler run ahead of the loop."""
@@ -249,7 +249,7 @@ class PassBuilder:
         return None
 
     def _most_batches(self) -> int | None:
-        """How many an iterable's reported length allows, if each worker's last one is short."""
+        """Counts the batches that an iterable's length allows, if each worker's last is short."""
         if (length := self.settings.reported_length) is None or self.is_dry_run:
             return None
         size = self.settings.batching.batch_size or 1

@@ -1,6 +1,5 @@
 """The one value that travels from an executor to the loop, and the stages that hand it on."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -43,55 +42,59 @@ class Batch:
 
     @classmethod
     def from_call(cls, function: Callable[[], Any]) -> "Batch":
+        """Holds what `function` returns, or else what it raises."""
         try:
             return cls(function())
         except Exception as error:
             return cls(error=error)
 
     def place(self, position: int, chunk: Chunk, number: int, needs_seed: bool) -> None:
-        """Fills in what the order knows of it. It is batch `number` of `chunk`."""
+        """Fills in the position, size, seed and cursor of batch `number` of `chunk`."""
         self.position, self.cursor = position, chunk.cursor
         self.size = chunk.bounds[number + 1] - chunk.bounds[number]
         if needs_seed:
             self.seed = chunk.batch_seed(number)
 
     def inherit(self, dropped: "Batch | None") -> "Batch":
-        """Takes over the warnings and reports of an earlier batch that will not be handed on."""
+        """Takes over the warnings and reports of an earlier batch that will not be handed on.
+
+        Only each worker's latest report is kept, since a resumed pass may drop a great many.
+        """
         if dropped is not None:
             self.warnings = *dropped.warnings, *self.warnings
-            self.reports = *dropped.reports, *self.reports
+            workers = {worker for worker, _ in self.reports}
+            self.reports = *(own for own in dropped.reports if own[0] not in workers), *self.reports
         return self
-
-    def pop_error(self) -> Exception:
-        """Removes the error, whose traceback would otherwise form a cycle with this batch."""
-        error, self.error = self.error, None
-        assert error is not None
-        return error
 
     def unwrap(self) -> Any:
         """Returns the value, or raises the error."""
-        if self.error is not None:
-            raise self.pop_error()
-        return self.value
+        if self.error is None:
+            return self.value
+        context = self.error.__context__
+        try:
+            raise self.error
+        finally:
+            # `raise` replaces the context if the caller is handling another exception.
+            self.error.__context__ = context
+            # The error's traceback holds this batch, so keeping the error would form a cycle.
+            self.error = None
 
 
-class BatchSource(ABC):
+class BatchSource:
     """A stage of a pass, from which the next stage takes batches."""
 
-    @abstractmethod
     def take(self) -> Batch:
         """Returns the next batch. The pass can go on after one that holds an error.
 
         An error that belongs to no batch, such as the sampler's, is raised instead.
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def prefetch(self) -> None:
         """Starts loading before the first batch is asked for."""
 
-    @abstractmethod
     def pause(self) -> None:
         """Frees the threads or workers until the next batch is asked for."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees all that the stage and those before it hold."""

@@ -24,7 +24,7 @@ class Checkpoints:
         self._selection: tuple[Progress | None, str] = None, ""
 
     def save(self, epochs: Epochs, ordering: Ordering, place: State | None = None) -> State:
-        """`place` is where the loop is, if the pass has been read further."""
+        """Returns the whole state. `place` is where the loop is, if the pass was read further."""
         state, dataset = place or epochs.state(ordering), ordering.dataset
         length, fingerprint = identify_dataset(dataset)
         seed = epochs.apply_shared_seed(ordering).seed

@@ -21,7 +21,8 @@ from stoker.runtime.finish import finish_batch
 _TOLERATED_SKIPS = 100
 _TOLERATED_SKIP_SHARE = 0.01
 
-# A gloo group beside each default one, whose messages could be mixed up with DDP's or need a GPU.
+# Ranks talk in a gloo group of their own. In the default group, their messages could be mixed up
+# with DDP's, or need a GPU.
 _side_groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
@@ -29,6 +30,7 @@ class SkipLimit:
     """Stops a pass in which `on_error="skip"` leaves out too many samples."""
 
     def __init__(self, record: Callable[[Skipped], None] | None) -> None:
+        """`record` is given each skipped sample."""
         self._record = record
         self._read = 0
         self._failed = 0
@@ -68,6 +70,7 @@ class RankSync:
         """Returns the cursor of all ranks after this batch, or None if some rank has no batch."""
         ranks = self._order.rank[1]
         self._round += 1
+        # This number is the same on all ranks unless they are at different batches.
         step = (self._order.pass_seed + self._round) % 2**32
         message = [own is not None, step, *(own or [0] * len(self._cursor))]
         sums = torch.tensor(message, dtype=torch.int64, device="cpu")
@@ -122,21 +125,18 @@ class Delivery:
 
     def __next__(self) -> Any:
         batch = self.source.take()
+        self._reports += batch.reports
         for message in batch.warnings:
             self.warn(message)
-        if batch.reports:
-            self._reports += batch.reports
         if batch.is_end:
             if self.rank_sync is not None:
                 self.rank_sync.exchange(None)
             raise self._end(batch.position)
         if self.skip_limit is not None:
             self.skip_limit.add(batch)
-        if batch.error is not None:
-            raise batch.pop_error()
+        value, cursor = batch.unwrap(), batch.cursor
         if self.skip_limit is not None:
             self.skip_limit.check()
-        value, cursor = batch.value, batch.cursor
         if self.destination is not None:
             value = finish_batch(self.destination, value, batch.seed)
         if self.rank_sync is not None and (cursor := self.rank_sync.exchange(cursor)) is None:
@@ -169,6 +169,7 @@ class Delivery:
         self._reports.clear()
 
     def _end(self, batches: int) -> StopIteration:
+        """Records the end of a pass that had this many batches, and returns what to raise."""
         self.progress.has_ended, self.was_empty = True, not batches
         self._record_reports()
         return StopIteration()

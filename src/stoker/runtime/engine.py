@@ -30,6 +30,8 @@ class PersistentWorkers(NamedTuple):
 
 @dataclass
 class Engine:
+    """Holds a loader's caches, buffers, workers and records. A pass only borrows them."""
+
     counters: Counters = field(default_factory=Counters)
     # The keys are the indices as text, so that each sample is listed once.
     skipped: dict[str, Skipped] = field(default_factory=dict)

@@ -64,6 +64,7 @@ class PendingPass:
         epochs.set_pending(self)
 
     def start_early(self, ordering: Ordering) -> None:
+        """Starts loading, as torch's workers do in `iter()`, and keeps what it takes to undo it."""
         epochs, sampler = self._epochs.copy(), SamplerBackup(ordering.sampler)
         try:
             running = self._start(self.draw)
@@ -134,10 +135,11 @@ class PassIterator(_BaseDataLoaderIter):
             self.close()
             raise
         except Exception:
-            # The traceback keeps this iterator alive, in a notebook for good.
+            # The traceback keeps this iterator alive, and a notebook keeps the traceback. So the
+            # threads and workers are freed now.
             self._running.delivery.source.pause()
             raise
-        self._waits.note(asked, perf_counter())
+        self._waits.record(asked, perf_counter())
         return batch
 
     def close(self) -> None:

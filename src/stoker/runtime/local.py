@@ -38,6 +38,7 @@ class _ReplayableOrder:
         return self._order.is_known
 
     def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
+        """Each call goes on from the first batch that has not been taken."""
         if self._source is None:
             self._source = self._order.chunks(samples, most)
         self._drop_taken()
@@ -164,15 +165,15 @@ class LocalSource(BatchSource):
         return task
 
     def _adopt(self, plan: Plan) -> None:
-        """The Python executor calls the dataset itself, so it sees any change without a watch."""
         self._plan = plan
+        # The Python executor calls the dataset itself, so it sees any change without a watch.
         is_watched = self._replan is not None and plan.executor is ExecutorKind.NATIVE
         self._watch = DatasetWatch(plan.pipeline) if is_watched else None
 
     def _start_executor(self) -> None:
         will_last = not self._cautious_batches
         run_ahead = self._may_run_ahead and will_last
-        has_files = any(r and isinstance(r.pixels, FilePixels) for r in self._plan.leaves)
+        has_files = any(leaf and isinstance(leaf.pixels, FilePixels) for leaf in self._plan.leaves)
         self._check_interval = _BATCHES_BETWEEN_CHECKS if run_ahead and not has_files else 1
         self._batches_until_check = 0
         self._executor = self._create_executor(self._plan, will_last)
@@ -188,12 +189,3 @@ class LocalIterableSource(BatchSource):
 
     def take(self) -> Batch:
         return self._executor.run(next(self._tasks))
-
-    def prefetch(self) -> None:
-        pass
-
-    def pause(self) -> None:
-        pass
-
-    def close(self) -> None:
-        self._executor.close()

@@ -15,7 +15,7 @@ class Waits:
     began: float = 0
     ended: float = 0
 
-    def note(self, asked: float, given: float) -> None:
+    def record(self, asked: float, given: float) -> None:
         if self.batches:
             self.later += given - asked
         else:
@@ -29,6 +29,7 @@ class Waits:
 
     @property
     def share(self) -> float:
+        """The part of the time since the first batch that the loop has spent waiting."""
         return self.later / self.span if self.span else 0
 
 
@@ -38,9 +39,9 @@ class WaitLog:
     _before: Waits | None = None
 
     def begin_pass(self) -> Waits:
-        self._before, self._latest = self.telling(), Waits()
+        self._before, self._latest = self.latest_loop(), Waits()
         return self._latest
 
-    def telling(self) -> Waits | None:
-        """Returns the latest pass with several batches. A single one says nothing of a loop."""
+    def latest_loop(self) -> Waits | None:
+        """Returns the latest pass that had several batches. One batch says nothing of a loop."""
         return self._latest if self._latest and self._latest.batches > 1 else self._before

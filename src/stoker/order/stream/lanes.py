@@ -22,6 +22,7 @@ from stoker.rng.generators import PrivateStream, seed_sample
 from stoker.rng.seeds import file_key, reader_seed
 
 LANES_PER_RANK = 16
+_PER_LANE = 3
 # How many of its files a lane has finished, and how many items the next one has given.
 Place = tuple[int, int]
 
@@ -35,7 +36,7 @@ class LaneItem(NamedTuple):
     after: Place
 
 
-# This gives a lane's next entries, and none once the lane has ended.
+# This gives a lane's next items, and none once the lane has ended.
 Fetch = Callable[[int], Sequence[LaneItem]]
 
 
@@ -50,7 +51,7 @@ class Reading:
     # Where every lane starts, and which of them are to be read, in the order of their turns.
     places: Sequence[Place]
     lanes: Sequence[int]
-    # How many entries a lane reads at a time. It changes no order.
+    # How many items a lane reads at a time. It changes no order.
     block: int
 
 
@@ -62,7 +63,7 @@ class Lanes:
         order = permutation(reading.pass_seed, files) if reading.buffer else np.arange(files)
         self._reading = reading
         self._buffer = -(-reading.buffer // max(1, min(width, LANES_PER_RANK)))
-        self._entries = {
+        self._items = {
             lane: self._read_lane(order[lane::width].tolist(), reading.places[lane])
             for lane in reading.lanes
         }
@@ -70,11 +71,11 @@ class Lanes:
         self._errors: dict[int, Exception] = {}
 
     def fetch(self, lane: int) -> list[LaneItem]:
-        """An error waits until the entries before it have been fetched."""
+        """An error waits until the items before it have been fetched."""
         block: list[LaneItem] = []
         with self._generators[lane].active():
             try:
-                block += islice(self._entries[lane], self._reading.block)
+                block += islice(self._items[lane], self._reading.block)
             except Exception as error:
                 self._errors[lane] = error
         if not block and lane in self._errors:
@@ -83,8 +84,8 @@ class Lanes:
 
     def close(self) -> None:
         with ExitStack() as stack:
-            for entries in self._entries.values():
-                stack.callback(entries.close)
+            for items in self._items.values():
+                stack.callback(items.close)
 
     def _read_lane(self, files: list[int], start: Place) -> Generator[LaneItem, None, None]:
         first, skipped = start
@@ -117,6 +118,7 @@ class Lanes:
 
 
 def interleave(lanes: Iterable[int], fetch: Fetch) -> Iterator[tuple[int, LaneItem]]:
+    """Yields one item of each lane in turn, with its lane, until all have ended."""
     turns: deque[tuple[int, deque[LaneItem]]] = deque((lane, deque()) for lane in lanes)
     while turns:
         lane, block = turn = turns.popleft()
@@ -143,34 +145,34 @@ def _mark_last(items: Iterator[Any], looks_ahead: bool) -> Iterator[tuple[Any, b
         held = following
 
 
-_WIDTH = 3
-
-
 class Cursor:
-    """Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest item."""
+    """Where a Stream's lanes are, in the form that a saved state holds.
+
+    Each lane has three numbers: its `Place`, and 1 if it gave its rank's latest item.
+    """
 
     def __init__(self, saved: Sequence[int], files: int, readers: int) -> None:
         """A new pass gets enough lanes for `readers` ranks. A resumed one keeps those it had."""
-        lanes = len(saved) // _WIDTH or min(files, LANES_PER_RANK * readers)
-        if len(saved) % _WIDTH or lanes > files:
+        lanes = len(saved) // _PER_LANE or min(files, LANES_PER_RANK * readers)
+        if len(saved) % _PER_LANE or lanes > files:
             raise damaged_state_error(f"its 'cursor' has {len(saved)} numbers, for {files} file(s)")
         self._files = files
-        self._numbers = list(saved) or [0] * (lanes * _WIDTH)
+        self._numbers = list(saved) or [0] * (lanes * _PER_LANE)
 
     def __len__(self) -> int:
-        return len(self._numbers) // _WIDTH
+        return len(self._numbers) // _PER_LANE
 
     @property
     def places(self) -> list[Place]:
-        return list(zip(self._numbers[::_WIDTH], self._numbers[1::_WIDTH], strict=True))
+        return list(zip(self._numbers[::_PER_LANE], self._numbers[1::_PER_LANE], strict=True))
 
     @property
     def unfinished_files(self) -> int:
-        return self._files - sum(self._numbers[::_WIDTH])
+        return self._files - sum(self._numbers[::_PER_LANE])
 
     def turns(self, lanes: range) -> list[int]:
         """Returns those lanes, starting with the one whose turn it is."""
-        flags = [self._numbers[lane * _WIDTH + 2] for lane in lanes]
+        flags = [self._numbers[lane * _PER_LANE + 2] for lane in lanes]
         first = flags.index(1) + 1 if 1 in flags else 0
         return [*lanes[first:], *lanes[:first]]
 
@@ -178,5 +180,5 @@ class Cursor:
         """Only the lanes in `places` are filled in, so the cursors of all ranks add up."""
         numbers = [0] * len(self._numbers)
         for lane, place in places.items():
-            numbers[lane * _WIDTH : (lane + 1) * _WIDTH] = *place, int(lane == latest)
+            numbers[lane * _PER_LANE : (lane + 1) * _PER_LANE] = *place, int(lane == latest)
         return numbers

@@ -19,6 +19,9 @@ from stoker.runtime.device.resident import Held, HeldImages
 from stoker.runtime.device.upload import DatasetUpload, Stamps, render_positions, spread_positions
 from stoker.runtime.selfcheck.device import DeviceCheck
 
+# This many samples are measured to estimate the size of all.
+_MEASURED = 8
+
 
 @dataclass
 class DeviceCache:
@@ -27,7 +30,7 @@ class DeviceCache:
     held: Held | None = None
     _identity: Hashable = None
     _stamps: Stamps = field(default_factory=lambda: np.zeros(0, np.uint64))
-    # Why the upload of what has that identity and those stamps was given up.
+    # If the dataset with that identity and those stamps could not be uploaded, this says why.
     _why_not_held: str = ""
 
     def size_for(self, upload: DatasetUpload, check: Callable[[HeldImages], None]) -> int:
@@ -70,9 +73,6 @@ class DeviceCache:
         return bool(self._stamps.all()) and np.array_equal(upload.stamps(), self._stamps)
 
 
-_MEASURED = 8
-
-
 @dataclass(frozen=True)
 class DevicePlan:
     """What the next pass will do with the device."""
@@ -95,6 +95,7 @@ class DeviceManager:
     _failures: dict[DeviceCheck, str] = field(default_factory=dict)
 
     def stream_for(self, plan: Plan) -> streams.DeviceStream | None:
+        """Returns None without `device=`. A change of device discards all that was kept."""
         destination = plan.options.destination
         if destination is None or destination.device is None:
             self.dataset_cache.clear()
@@ -113,8 +114,9 @@ class DeviceManager:
         return self._passes(stream, check, "finishing batches", warn)
 
     def wants_pinned(self, plan: Plan) -> bool:
-        """An iterable in this process may give tensors that are on a device already."""
+        """Whether batches should be pinned for the transfer, whatever `pin_memory` says."""
         stream = self.stream_for(plan)
+        # An iterable in this process may give tensors that are on a device already.
         is_iterable_here = plan.executor is ExecutorKind.ITERABLE and not plan.workers
         return stream is not None and stream.overlaps and not is_iterable_here
 
@@ -142,7 +144,8 @@ class DeviceManager:
         return DevicePlan(str(stream.device), stream.uses_kernel, batch_size, area, held, reason)
 
     def _check_held(self, stream: streams.DeviceStream, warn: Warn, sample: HeldImages) -> None:
-        # The steps are tried on small images, of which a check has enough to take every branch.
+        # The steps are checked on many small images, because the sample is too small to take every
+        # branch.
         if sample.work.ops and not self._passes(
             stream,
             DeviceCheck.of_streamed(sample.work, sample.channels_last),

@@ -61,7 +61,7 @@ class DeviceTransfer:
         return sent
 
     def _move_rest(self, leaf: Any) -> Any:
-        """Such a leaf may depend on the loop's stream, or hold tensors that are hidden from us."""
+        """Moves a leaf on the loop's own stream. It may depend on that, or hide its tensors."""
         if isinstance(leaf, torch.nn.Module):
             return leaf
         moved = self.stream.move(leaf)
@@ -74,6 +74,8 @@ _Sent = tuple[Batch, DeviceTransfer | None]
 
 
 class DevicePrefetcher(BatchSource):
+    """With `run_ahead`, the next batch is on its way before this one is handed on."""
+
     def __init__(
         self,
         source: BatchSource,
@@ -85,7 +87,7 @@ class DevicePrefetcher(BatchSource):
         self._source = source
         self._create_transfer = partial(DeviceTransfer, stream, counters, may_change)
         self._run_ahead = run_ahead
-        # Each entry ends with the generator that made it: see `_call_detached`.
+        # Each entry also holds the generator from `_call_detached`, so that it stays suspended.
         self._waiting: deque[tuple[Batch, DeviceTransfer | None, Iterator[_Sent]]] = deque()
 
     def take(self) -> Batch:
@@ -122,7 +124,7 @@ class DevicePrefetcher(BatchSource):
             batch.value = transfer.start(batch.value)
             return batch, transfer
         except Exception as error:
-            # It must wait until the loop has had the batch before it.
+            # The error must wait until the loop has had the batch before it.
             batch = batch or Batch()
             batch.value, batch.error = None, error
             return batch, None

@@ -47,7 +47,7 @@ class HeldImages:
         return self.pixels.nbytes
 
     def draw(self, positions: Ints, streams: RngStreams) -> Callable[[int, int], DeferredImages]:
-        """Draws for all these samples, and returns what makes a batch of a span of them."""
+        """Draws these samples' parameters. The result makes the batch from `begin` to `end`."""
         count, draws, work = len(positions), BatchDraws.of(streams), self.work
         moves = build_program(self.ops, count, Size(*self.sizes.take(positions, axis=1)), draws)
         if any_of(moves.is_refused):
@@ -59,14 +59,11 @@ class HeldImages:
         size = Size(*(item(side, 0) for side in moves.result))
         if any_of((moves.result.height != size.height) | (moves.result.width != size.width)):
             raise DeclinedError("its samples differ in size")
-        steps, shape = (
-            passes_of(build_program(work.ops, count, size, draws)),
-            (work.channels, *size),
-        )
+        steps = passes_of(build_program(work.ops, count, size, draws))
         return lambda begin, end: DeferredImages(
             self.pixels,
             windows.part(begin, end),
-            (end - begin, *shape),
+            (end - begin, work.channels, *size),
             cut_passes(steps, begin, end),
             work.spec,
             self.channels_last,

@@ -38,7 +38,7 @@ _BYTES_IN_A_STAMP = 1 << 16
 
 
 def render_positions(plan: Plan, positions: Ints, threads: Threads, cache: CachePolicy) -> Job:
-    """These samples of the dataset as one batch, which is measured but not started."""
+    """Returns the job for these samples as one batch. Its sizes are known, but it has not run."""
     chunk = Chunk(positions, positions.astype(np.uint32), [0, len(positions)])
     located, stores = locate(plan.pipeline.root, positions), cache.stores.open(plan.leaves)
     group = Group(chunk, located, plan.leaves, threads, stores, holds_files=False)
@@ -71,18 +71,15 @@ class DatasetUpload:
             raise DeclinedError("Python takes part in making its batches")
         if plan.on_device is None:
             raise DeclinedError("its batches are finished on the CPU")
-        leaf_plans = [leaf_plan for leaf_plan in plan.leaves if leaf_plan]
+        leaves = [leaf for leaf in plan.leaves if leaf]
         if (work := device_work(plan.leaves, is_held=True)) is None:
             raise DeclinedError("its parts end in different steps")
-        variants = {
-            (work.windows(leaf_plan), leaf_plan.cache_points[-1].channels)
-            for leaf_plan in leaf_plans
-        }
+        variants = {(work.windows(leaf), leaf.cache_points[-1].channels) for leaf in leaves}
         if len(variants) > 1 or any(ops is None for ops, _ in variants):
             raise DeclinedError("a random step other than a crop, a pad or a flip needs the CPU")
         if not plan.pipeline.root.length:
             raise DeclinedError("it is empty")
-        prefixes = tuple(leaf_plan.prefix for leaf_plan in leaf_plans)
+        prefixes = tuple(leaf.prefix for leaf in leaves)
         return prefixes, *variants, work, plan.options.channels_last
 
     def estimate(self) -> tuple[int, HeldImages | None]:
@@ -101,11 +98,11 @@ class DatasetUpload:
         if self.plan.gathers:
             return np.concatenate([*map(self._tensor_stamps, self._tensors())])
         job = _core.Job(self._length)
-        for leaf, rows, indices in locate(self.plan.pipeline.root, np.arange(self._length)):
-            leaf_plan = self.plan.leaves[leaf]
-            assert leaf_plan is not None
+        for number, rows, indices in locate(self.plan.pipeline.root, np.arange(self._length)):
+            leaf = self.plan.leaves[number]
+            assert leaf is not None
             try:
-                leaf_plan.pixels.bind(job, rows, indices)
+                leaf.pixels.bind(job, rows, indices)
             except Exception:
                 raise DeclinedError("one of its entries is malformed") from None
         return self._stamps_of(job, self._length)
@@ -148,13 +145,13 @@ class DatasetUpload:
     def _require_filled_cache(self) -> None:
         counts = {own.leaves: own.count for own in self.cache.estimates}
         filled = {
-            leaf
+            number
             for pixel_cache in self.cache.stores.pixel_caches
             if pixel_cache.file.records >= counts[pixel_cache.leaves]
-            for leaf in pixel_cache.leaves
+            for number in pixel_cache.leaves
         }
-        for leaf, leaf_plan in enumerate(self.plan.leaves):
-            if leaf_plan and isinstance(leaf_plan.pixels, FilePixels) and leaf not in filled:
+        for number, leaf in enumerate(self.plan.leaves):
+            if leaf and isinstance(leaf.pixels, FilePixels) and number not in filled:
                 raise DeclinedError("the cache does not hold all its files")
 
     def _require_room(self, size: int) -> int:
@@ -167,11 +164,9 @@ class DatasetUpload:
         return size
 
     def _render_fixed_steps(self, positions: Ints) -> Job:
-        leaf_plans = tuple(
-            leaf_plan and _up_to_first_draw(leaf_plan) for leaf_plan in self.plan.leaves
-        )
+        leaves = tuple(leaf and _up_to_first_draw(leaf) for leaf in self.plan.leaves)
         job = render_positions(
-            replace(self.plan, leaves=leaf_plans), positions, self.threads, self.cache
+            replace(self.plan, leaves=leaves), positions, self.threads, self.cache
         )
         if (job.ends == job.begins).any():
             raise DeclinedError("the dataset itself must make some of its samples")
@@ -186,13 +181,13 @@ class DatasetUpload:
             yield torch.from_numpy(work.written())
 
     def _images(self, jobs: list[Job], pixels: torch.Tensor) -> HeldImages:
-        leaf_plan, work = self.plan.leaves[0], device_work(self.plan.leaves, is_held=True)
-        assert leaf_plan is not None
+        leaf, work = self.plan.leaves[0], device_work(self.plan.leaves, is_held=True)
+        assert leaf is not None
         assert work is not None
         sizes = np.hstack([np.stack([job.heights, job.widths]) for job in jobs])
-        channels = leaf_plan.cache_points[-1].channels
+        channels = leaf.cache_points[-1].channels
         lengths = channels * sizes[0] * sizes[1]
-        origins, ops = np.cumsum(lengths) - lengths, work.windows(leaf_plan) or ()
+        origins, ops = np.cumsum(lengths) - lengths, work.windows(leaf) or ()
         return HeldImages(
             pixels, channels, origins, sizes, ops, work, self.plan.options.channels_last
         )
@@ -211,6 +206,6 @@ class DatasetUpload:
         return stamps
 
 
-def _up_to_first_draw(leaf_plan: LeafPlan) -> LeafPlan:
-    stop = leaf_plan.cache_points[-1]
-    return replace(leaf_plan, ops=stop.ops, spec=ImageSpec(ImageType.TENSOR, stop.channels))
+def _up_to_first_draw(leaf: LeafPlan) -> LeafPlan:
+    point = leaf.cache_points[-1]
+    return replace(leaf, ops=point.ops, spec=ImageSpec(ImageType.TENSOR, point.channels))

@@ -28,6 +28,7 @@ class Resources:
     buffers: BufferPool
     allocate_batch: Allocate
     stores: Stores = field(default_factory=Stores)
+    # This pins a finished batch. It is None if batches are not pinned in this process.
     pin: Callable[[Any], Any] | None = None
     timeout: float = 0
     # In a worker, this says whether the loop has left the pass.
@@ -38,8 +39,9 @@ class Executor(ABC, Generic[OrderT]):
     """Makes batches in the process that it is in. It knows nothing of epochs or progress."""
 
     def __init__(self, resources: Resources, destination: Destination | None = None) -> None:
-        # Subclasses add to this list while a task runs, and may set the function.
+        # The samples that the running task has left out. Subclasses add to it.
         self._skipped: list[Skipped] = []
+        # A subclass may set this, to have warnings sent along with each batch.
         self._find_warnings: Callable[[], Sequence[str]] | None = None
         self._last_steps: list[Callable[[Any], Any]] = []
         if destination is not None:
@@ -52,6 +54,7 @@ class Executor(ABC, Generic[OrderT]):
         """Yields one task for each batch. With `run_ahead`, that starts work on later ones too."""
 
     def run(self, task: Task) -> Batch:
+        """Calls the task. Its error is not raised, but returned in the batch."""
         try:
             value = task()
             for step in self._last_steps:

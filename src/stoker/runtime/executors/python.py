@@ -106,7 +106,7 @@ class SampleLoader:
         chunk: Chunk,
         rows: range,
     ) -> Any:
-        """The batch of the chunk's `rows`, from its finished images and the chunk's targets."""
+        """Makes the batch of the chunk's `rows` from its finished images and the targets."""
         targets: list[Any] = []
         for column in columns:
             own = None if column is None else column[rows.start : rows.stop]

@@ -16,12 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from stoker.order.chunks import Chunk
 from stoker.rng.seeds import workers_seed
-from stoker.runtime.workers.process import (
-    Signals,
-    WorkerDataset,
-    WorkerPass,
-    start_worker,
-)
+from stoker.runtime.workers.process import Signals, WorkerDataset, WorkerPass, start_worker
 from stoker.runtime.workers.result import RECEIVERS, WorkerResult
 from stoker.runtime.workers.shared_memory import SegmentReceiver
 from stoker.system.forks import postpone_ctrl_c, register_at_fork
@@ -65,7 +60,8 @@ class WorkerPool:
     def __init__(
         self, make_dataset: Callable[[int, Signals], WorkerDataset], settings: WorkerSettings
     ) -> None:
-        self._running: Any = None
+        # The inner loader's iterator, for as long as it has workers.
+        self._iterator: Any = None
         self._number = next(_numbers)
         self._receiver: SegmentReceiver | None = None
         context = settings.multiprocessing_context or torch.multiprocessing
@@ -74,24 +70,24 @@ class WorkerPool:
         self._dataset = make_dataset(self._number, self._signals)
         self._settings = settings
         self._loader: DataLoader[Any] | None = None
-        self.process = os.getpid()
+        self._pid = os.getpid()
         _pools.add(self)
 
     @property
     def is_busy(self) -> bool:
         """Whether the workers belong to a pass, or to the process that this one was forked from."""
-        return self.process != os.getpid() or self._signals.pass_id != 0
+        return self._pid != os.getpid() or self._signals.pass_id != 0
 
     @property
     def is_running(self) -> bool:
-        return self._running is not None
+        return self._iterator is not None
 
     def serves(self, pass_id: int) -> bool:
-        return self._running is not None and self._signals.pass_id == pass_id != 0
+        return self._iterator is not None and self._signals.pass_id == pass_id != 0
 
     def begin(self, run: WorkerPass, tasks: Iterable[Chunk]) -> int:
         """Takes the workers from whichever pass had them. Returns the new pass's number."""
-        if self._running is not None and not all(w.is_alive() for w in self._running._workers):
+        if self._iterator is not None and not all(w.is_alive() for w in self._iterator._workers):
             # A worker was killed between passes, so no work is lost.
             self.stop()
         pass_id = next(_numbers)
@@ -103,23 +99,25 @@ class WorkerPool:
             self._dataset.first_pass = run
             self._signals.seeds.clear()
         try:
-            with starting_workers() if self._running is None else nullcontext():
-                self._running = iter(self._loader)
+            with starting_workers() if self._iterator is None else nullcontext():
+                self._iterator = iter(self._loader)
         except BaseException:
             self.stop()
             raise
-        _queues_in_use[self._number] = self._running._index_queues
+        _queues_in_use[self._number] = self._iterator._index_queues
         return pass_id
 
     def receive(self) -> WorkerResult | None:
+        """Returns the next result, or None at the end of the pass."""
         try:
-            result: WorkerResult | None = next(self._running, None)
+            result: WorkerResult | None = next(self._iterator, None)
         except BaseException:
             self.stop()
             raise
         return result
 
     def end(self, pass_id: int) -> None:
+        """Has the workers give up this pass. Only persistent ones stay for the next."""
         if self.serves(pass_id):
             self._signals.announce(0)
             self._sampler.tasks = ()
@@ -127,17 +125,18 @@ class WorkerPool:
                 self.stop()
 
     def stop(self) -> None:
-        running, self._running, self._loader = self._running, None, None
-        if running is None:
+        """Ends the processes, even persistent ones."""
+        iterator, self._iterator, self._loader = self._iterator, None, None
+        if iterator is None:
             return
         self._signals.announce(0)
         self._sampler.tasks = ()
-        killer = threading.Timer(_GRACE_SECONDS, _terminate, [running._workers])
+        killer = threading.Timer(_GRACE_SECONDS, _terminate, [iterator._workers])
         killer.daemon = True
         try:
             if not _is_exiting():
                 killer.start()
-            running._shutdown_workers()
+            iterator._shutdown_workers()
         finally:
             killer.cancel()
             self._receiver = None
@@ -187,9 +186,9 @@ def _leave_workers_to_the_parent() -> None:
         gc.freeze()
     _starting.clear()
     for pool in list(_pools):
-        if pool._running is not None:
-            pool._running._shutdown = True
-            pool._running = pool._loader = None
+        if pool._iterator is not None:
+            pool._iterator._shutdown = True
+            pool._iterator = pool._loader = None
 
 
 register_at_fork(after_in_child=_leave_workers_to_the_parent)

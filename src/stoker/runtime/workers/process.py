@@ -129,6 +129,7 @@ class WorkerDataset:
         return PackedResult(batch, self._counters.take(), self._segments, self.pool_id, self.pin)
 
     def _begin_pass(self) -> WorkerPass:
+        """Only the first pass can bring reports, since they do not fit into `signals`."""
         first, self.first_pass = self.first_pass, None
         return first or self.signals.current
 
@@ -182,6 +183,7 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
         return self._executor
 
     def _resume(self) -> None:
+        """Loads the state that this worker's copy of the dataset had where the pass starts."""
         info: Any = get_worker_info()
         if self.first_pass is not None:
             self._reader = (info.id + self.first_pass.next_reader) % info.num_workers

@@ -58,7 +58,7 @@ class PackedResult:
         if batch.error is not None:
             segments.discard()
             trace = "".join(traceback.format_exception(batch.error))
-            payload = _pack_error(batch.pop_error())
+            payload, batch.error = _pack_error(batch.error), None
         lent = os.getpid(), *segments.send()
         self._contents = batch, counters, payload, trace, pool_id, lent, pin
 

@@ -64,7 +64,7 @@ class WorkerSource(BatchSource):
         self._pool = pool
         self._create_pool = create_pool
         self._queue = None if pass_.order is None else _ChunkQueue(single_batches(pass_.order))
-        # It is only read: restarted workers go on from the states that have been delivered.
+        # Workers that start again go on from the reports that have been delivered.
         self._progress = pass_.progress
         self._worker_pass = worker_pass
         self._counters = counters
@@ -73,8 +73,8 @@ class WorkerSource(BatchSource):
         # The pool's number for this pass, or 0 before it has begun.
         self._pass_id = 0
         self._has_lost_workers = False
-        # Whether the workers must go if the pass is given up before it has been asked for a batch.
-        self._spoils_workers = False
+        # Whether even persistent workers are stopped if the pass ends before its first `take`.
+        self._stops_if_unused = False
         # The warnings and reports of results that held no batch. They go with the next one.
         self._leftover: Batch | None = None
 
@@ -83,27 +83,16 @@ class WorkerSource(BatchSource):
             return Batch(is_end=True, position=self._position)
         if not self._pool.serves(self._pass_id):
             self._begin()
-        self._spoils_workers = False
-        result, queue = self._receive(), self._queue
-        if result is None:
-            if queue is not None and queue.has_error:
-                self._pool.stop()
-                queue.raise_error()
-            batch = Batch(is_end=True, position=self._position)
-        else:
-            batch = result.open()
-            if queue is not None:
-                self._position += 1
-                batch.place(self._position, queue.outstanding.popleft(), 0, self._needs_seed)
-            if result.has_failed:
-                self._pool.stop()
+        self._stops_if_unused = False
+        result = self._receive()
+        batch = self._end() if result is None else self._open(result)
         leftover, self._leftover = self._leftover, None
         return batch.inherit(leftover)
 
     def prefetch(self) -> None:
         # Reading moves a worker's copy of the dataset on, which a later pass must not inherit
         # from a pass that never ran.
-        self._spoils_workers = bool(self._worker_pass.reports) or not self._pool.is_running
+        self._stops_if_unused = bool(self._worker_pass.reports) or not self._pool.is_running
         self._begin()
 
     def pause(self) -> None:
@@ -111,7 +100,7 @@ class WorkerSource(BatchSource):
             self._pool.end(self._pass_id)
 
     def close(self) -> None:
-        if self._spoils_workers and self._pool.serves(self._pass_id):
+        if self._stops_if_unused and self._pool.serves(self._pass_id):
             self._pool.stop()
         self._pool.end(self._pass_id)
 
@@ -123,7 +112,26 @@ class WorkerSource(BatchSource):
             self._leftover = result.open().inherit(self._leftover)
         return result
 
+    def _open(self, result: WorkerResult) -> Batch:
+        # The batch is counted first, so that a Ctrl-C while it is unpickled shifts no later one.
+        chunk = None if self._queue is None else self._queue.outstanding.popleft()
+        self._position += chunk is not None
+        if result.has_failed:
+            self._pool.stop()
+        batch = result.open()
+        if chunk is not None:
+            batch.place(self._position, chunk, 0, self._needs_seed)
+        return batch
+
+    def _end(self) -> Batch:
+        """The workers have returned all that they were sent. The sampler may have failed, too."""
+        if self._queue is not None and self._queue.has_error:
+            self._pool.stop()
+            self._queue.raise_error()
+        return Batch(is_end=True, position=self._position)
+
     def _begin(self) -> None:
+        """Gives the workers this pass, or the rest of it if it has lost them."""
         if self._pass_id:
             if self._queue is None:
                 self._has_lost_workers = True
