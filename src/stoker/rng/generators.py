@@ -309,6 +309,8 @@ class PrivateStream:
                     yield
                 finally:
                     others, self._paused = watch_other_threads(), RngSnapshot(is_idle=True)
+                    # `start` has done its job, and would form a cycle if it is the owner's method.
+                    self._start = 0
         finally:
             self._may_be_used = others is not None and others.may_have_drawn()
             if self._advances:

@@ -65,6 +65,10 @@ class PassBuilder:
     is_dry_run: bool = False
 
     def start(self, pass_: Pass) -> Delivery:
+        if self.settings.workers.pin_memory and not can_pin_memory():
+            self.engine.warn_once(
+                "pin_memory=True has no effect, because no accelerator uses pinned memory here."
+            )
         if not self.is_dry_run:
             self.engine.counters.begin_pass()
         with ExitStack() as cleanup:
@@ -93,10 +97,6 @@ class PassBuilder:
         """The user's settings, with `pin_memory` saying whether batches really get pinned."""
         asked = self.settings.workers
         is_pinned = asked.pin_memory and can_pin_memory()
-        if asked.pin_memory and not is_pinned:
-            self.engine.warn_once(
-                "pin_memory=True has no effect, because no accelerator uses pinned memory here."
-            )
         return replace(asked, pin_memory=is_pinned or self.engine.device.wants_pinned(self.plan))
 
     def _indexed_source(self, pass_: Pass) -> BatchSource:

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,10 +70,15 @@ class DryRun:
         self._engine = engine
         self._epochs = epochs
         self._settings = settings
+        self._plan: Plan | None = None
 
-    @cached_property
+    @property
     def plan(self) -> Plan:
-        return self._engine.plan(self._settings.ordering.dataset, self._settings.plan_options)
+        # With cached_property, the planner's warnings would point into functools.
+        if self._plan is None:
+            dataset, options = self._settings.ordering.dataset, self._settings.plan_options
+            self._plan = self._engine.plan(dataset, options)
+        return self._plan
 
     @property
     def worker_settings(self) -> WorkerSettings:
@@ -189,7 +194,7 @@ class DryRun:
         finally:
             pool.stop()
 
-    @cached_property
+    @property
     def _builder(self) -> PassBuilder:
         """Its passes run without the cache."""
         return PassBuilder(

@@ -83,6 +83,8 @@ class Lanes:
         return block
 
     def close(self) -> None:
+        # A waiting error's traceback holds this object and the loop's frames.
+        self._errors.clear()
         with ExitStack() as stack:
             for items in self._items.values():
                 stack.callback(items.close)
