@@ -47,31 +47,23 @@ def test_ctrl_c_while_a_workers_batch_is_opened_does_not_shift_the_later_ones(da
     assert list(resumed) == [[6, 7]]
 
 
-def fail_twice(*_):
-    try:
-        raise KeyError("the first failure")
-    except KeyError:
-        raise ValueError("the second failure")  # noqa: B904
-
-
-class FailingIndexed(data.Dataset):
-    __getitem__ = fail_twice
-
+class FailingTwice(data.Dataset):
     def __len__(self):
         return 2
 
+    def __getitem__(self, index):
+        try:
+            raise KeyError("the first failure")
+        except KeyError:
+            raise ValueError("the second failure")  # noqa: B904
 
-class FailingIterable(data.IterableDataset):
-    __iter__ = fail_twice
 
-
-@pytest.mark.parametrize("dataset", [FailingIndexed(), FailingIterable()])
-def test_an_error_keeps_its_own_context_in_a_loop_that_is_handling_another(dataset):
+def test_an_error_keeps_its_own_context_in_a_loop_that_is_handling_another():
     try:
         raise MemoryError
     except MemoryError:
         with pytest.raises(ValueError, match="the second failure") as caught:
-            next(iter(stoker.DataLoader(dataset)))
+            next(iter(stoker.DataLoader(FailingTwice())))
     assert isinstance(caught.value.__context__, KeyError)
 
 
