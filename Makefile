@@ -53,7 +53,8 @@ oldest: .venv/tools
 	$(PYTHON) -m venv build/oldest
 	build/oldest/bin/pip install --quiet --no-compile -r requirements-oldest.txt .
 	OMP_WAIT_POLICY=passive build/oldest/bin/pytest --numprocesses=auto --maxprocesses=4 \
-		tests/core tests/ir tests/ops tests/frontend tests/rng tests/order tests/cache tests/runtime $(ARGS)
+		tests/core tests/ir tests/ops tests/frontend tests/plan tests/backends tests/rng tests/order \
+		tests/cache tests/runtime tests/test_trees.py $(ARGS)
 
 fused: .venv/built
 	sh scripts/fused.sh $(ARGS)

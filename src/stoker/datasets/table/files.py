@@ -156,9 +156,8 @@ class RemoteFinder(Finder):
         # Access may well be limited to the root, so a refusal elsewhere means "not here".
         refusals = () if folder == self.root else (PermissionError,)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, *refusals):
-            return frozenset(
-                e.name for e in remote.list_folder(self._url(folder)) if not e.is_folder
-            )
+            entries = remote.list_folder(self._url(folder))
+            return frozenset(entry.name for entry in entries if not entry.is_folder)
         return None
 
     def _ask_for_file(self, path: str) -> bool:

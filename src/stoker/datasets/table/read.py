@@ -70,10 +70,9 @@ def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
     def find_paths() -> Iterator[str]:
         for entry, found in enumerate(finder.find_all(image)):
             if len(found) > 1:
-                cause = (
-                    f"which fits {listed(os.path.basename(strip_secrets(path)) for path in found)}"
-                )
-                raise image.error(image.pool[entry], f"{cause}. Write the extension in the table.")
+                names = listed(os.path.basename(strip_secrets(path)) for path in found)
+                way_out = "Write the extension in the table."
+                raise image.error(image.pool[entry], f"which fits {names}. {way_out}")
             yield found[0] if found else ""
 
     finder.corrections.clear()
