@@ -57,7 +57,7 @@ def negate(mask: Column) -> Column:
 
 
 def any_of(mask: Column) -> bool:
-    return bool(mask.any() if isinstance(mask, np.ndarray) else mask)
+    return mask is not False and bool(mask.any() if isinstance(mask, np.ndarray) else mask)
 
 
 def maximum(first: Column, second: Column) -> Column:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._core import Adjustment
-from stoker.ir.columns import Column, Rows, any_of, expand, maximum, minimum, put, take
+from stoker.ir.columns import Column, Rows, any_of, expand, maximum, put, take
 from stoker.ir.primitives import Adjust, Instruction, Primitive, Size
-from stoker.ir.shapes import infer_size
+from stoker.ir.shapes import infer_size, put_size
 
 _NO_ROWS = np.empty(0, np.int64)
 _VALUES_PRINTED = 4
@@ -87,8 +87,8 @@ class ProgramBuilder:
         return ProgramBuilder(self._program, places if self._rows is None else self._rows[places])
 
     def add(self, primitive: Primitive, where: Column = True) -> None:
-        builder = self.only(where)
-        if len(builder):
+        builder = self if where is True else self.only(where)
+        if builder._rows is None or len(builder._rows):
             builder._append(primitive if builder is self else primitive.take(where))
 
     def refuse(self, mask: Column) -> None:
@@ -106,16 +106,13 @@ class ProgramBuilder:
         program, rows, before = self._program, self._rows, self.size
         after = infer_size(primitive, before)
         if after is not before:
-            height, width = after = self._check_size(after)
-            program.size = Size(
-                put(program.size.height, rows, height, program.count),
-                put(program.size.width, rows, width, program.count),
-            )
+            after = self._check_size(after)
+            program.size = put_size(program.size, rows, after, program.count)
         program.instructions.append(Instruction(primitive, rows, before, after))
 
     def _check_size(self, size: Size) -> Size:
         """Refuses empty images. They count as one pixel, so that later ops can divide by a side."""
-        if not any_of(is_empty := minimum(*size) < 1):
+        if not any_of(is_empty := (size.height < 1) | (size.width < 1)):
             return size
         self.refuse(is_empty)
         return Size(maximum(size.height, 1), maximum(size.width, 1))

@@ -42,20 +42,26 @@ _BRIGHTNESS, _CONTRAST, _HUE = map(
     int, (Adjustment.BRIGHTNESS, Adjustment.CONTRAST, Adjustment.HUE)
 )
 _BYTES_IN_MOMENTS = 3 * np.dtype(np.uint64).itemsize
+_GIVE_THEIR_SIZE = Crop, Resample, Warp
 
 
 def infer_size(primitive: Primitive, size: Size) -> Size:
     """The size after the primitive. It is the very object `size` if the primitive keeps that."""
-    match primitive:
-        case Crop() | Resample() | Warp():
-            return Size(primitive.height, primitive.width)
-        case AddBorder(left, top, right, bottom):
-            return Size(size.height + top + bottom, size.width + left + right)
-        case Transpose():
-            return Size(size.width, size.height)
-        case Moments():
-            return Size(1, _BYTES_IN_MOMENTS)
-    return size
+    if isinstance(primitive, _GIVE_THEIR_SIZE):
+        return Size(primitive.height, primitive.width)
+    if isinstance(primitive, AddBorder):
+        height = size.height + primitive.top + primitive.bottom
+        return Size(height, size.width + primitive.left + primitive.right)
+    if isinstance(primitive, Transpose):
+        return Size(size.width, size.height)
+    return Size(1, _BYTES_IN_MOMENTS) if isinstance(primitive, Moments) else size
+
+
+def put_size(size: Size, rows: Rows, new: Size, count: int) -> Size:
+    """`columns.put` for both sides."""
+    if rows is None:
+        return new
+    return Size(put(size.height, rows, new.height, count), put(size.width, rows, new.width, count))
 
 
 class MemoryState:
@@ -88,19 +94,23 @@ class MemoryState:
 
     def advance(self, instruction: Instruction) -> None:
         primitive, rows, before, after = instruction
+        # The commonest come first, since a single sample pays for every case that is tried.
         match primitive:
+            case Crop():
+                pass
+            case Copy():
+                layout = primitive.layout
+                self._allocate(rows, after, None if layout is None else int(layout))
+                self._keep_metadata(rows, False)
+            case Adjust():
+                self._adjust(rows, after, primitive.kind, primitive.semantics)
             case Flip() | Transpose() | Cast():
                 self._allocate(rows, after)
             case Resample():
                 layout = self._layout_after_resize(rows, before, primitive.resampling.semantics)
                 self._allocate(rows, after, layout)
-            case Copy(layout):
-                self._allocate(rows, after, None if layout is None else int(layout))
-                self._keep_metadata(rows, False)
             case AddBorder(padding=padding):
                 self._pad(rows, before, after, padding.on_tensor, padding.border)
-            case Adjust(kind, _, semantics):
-                self._adjust(rows, after, kind, semantics)
             case Grey(channels, semantics):
                 expands = channels == 3 and (semantics.channels == 3 or not semantics.v2)
                 self._allocate(rows, after, _REPEATED if expands else _PLANAR)
@@ -138,11 +148,8 @@ class MemoryState:
         """The real step returns new memory. Without `layout`, it is laid out as its input."""
         if layout is None:
             layout = where(take(self.layout, rows) == _INTERLEAVED, _INTERLEAVED, _PLANAR)
-        height, width = self._allocated
         self.layout = put(self.layout, rows, layout, self._count)
-        self._allocated = Size(
-            put(height, rows, size.height, self._count), put(width, rows, size.width, self._count)
-        )
+        self._allocated = put_size(self._allocated, rows, size, self._count)
 
     def _keep_metadata(self, rows: Rows, is_kept: Column) -> None:
         kept = take(self.has_metadata, rows) & is_kept

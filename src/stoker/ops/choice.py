@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stoker.ir.columns import Column
+from stoker.ir.columns import Column, any_of
 from stoker.ir.primitives import Size
 from stoker.ir.program import ProgramBuilder
 from stoker.ops.base import Op, write_ops
@@ -50,7 +50,8 @@ class Branching(Op):
 
     def write(self, program: ProgramBuilder, draws: Draws) -> None:
         for option, mask in self.draw(draws, program.size):
-            if len(chosen := program.only(mask)):
+            if any_of(mask):
+                chosen = program.only(mask)
                 write_ops(option, chosen, draws if chosen is program else draws.only(mask))
 
     def _options_numbered(self, picks: Column) -> _Choices:

@@ -1,6 +1,7 @@
 """Operations on colour."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -79,10 +80,13 @@ class ColorJitter(Op):
         return _JitterParameters(order, amounts)
 
     def emit(self, program: ProgramBuilder, parameters: _JitterParameters) -> None:
-        kinds = [Adjustment.BRIGHTNESS + n if own else 0 for n, own in enumerate(self.ranges)]
         for which in parameters.order:
             amounts = choose(which, parameters.amounts)
-            emit_adjustments(program, choose(which, kinds), amounts, self.semantics)
+            emit_adjustments(program, choose(which, self._kinds), amounts, self.semantics)
+
+    @cached_property
+    def _kinds(self) -> list[int]:
+        return [Adjustment.BRIGHTNESS + n if own else 0 for n, own in enumerate(self.ranges)]
 
 
 @dataclass(frozen=True)

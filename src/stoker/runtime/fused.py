@@ -20,7 +20,7 @@ from stoker.ir.columns import any_of
 from stoker.ir.primitives import Layout, Size
 from stoker.ir.shapes import MemoryState
 from stoker.ir.spec import ImageSpec, ImageType
-from stoker.ops.base import Op, build_program
+from stoker.ops.base import Convert, Op, build_program
 from stoker.ops.resize import Resizing
 from stoker.rng.draws import GlobalDraws
 
@@ -83,7 +83,9 @@ class FusedSteps:
             count, ops, spec = count + 1, ops + step.lowered[0], step.lowered[1]
         if not any(op.costly for op in ops):
             return None
-        return cls(count, ops, spec, tuple(dict.fromkeys(kinds_in(parts[:count]))))
+        return cls(
+            count, _drop_idle_copies(ops), spec, tuple(dict.fromkeys(kinds_in(parts[:count])))
+        )
 
     def is_patched(self) -> bool:
         """A dataset can replace a part of Pillow or torchvision between any two calls."""
@@ -107,3 +109,12 @@ class FusedSteps:
         elif isinstance(result, Image.Image) and any_of(state.has_metadata):
             result.info = dict(getattr(image, "info", ()))
         return result
+
+
+def _drop_idle_copies(ops: tuple[Op, ...]) -> tuple[Op, ...]:
+    """Normalize after ToTensor copies a copy, which changes nothing that later code could see."""
+    return tuple(
+        op
+        for before, op in zip((None, *ops), ops, strict=False)
+        if not (isinstance(before, Convert) and op == Convert())
+    )

@@ -39,6 +39,8 @@ from stoker.rng.draws import Ints
 
 # Up to this many pixels, torch's float32 sum of their levels is exact in any order.
 _EXACT_MEAN_PIXELS = 2**24 // 255
+_MAY_NEED_TORCHVISION = Resample, Adjust, Grey, Blur, Affine, Rotate
+_FILTERS = {kernel.name.lower(): int(kernel) for kernel in Filter}
 
 
 class ReferenceCall(NamedTuple):
@@ -67,18 +69,20 @@ def core_output(spec: ImageSpec, interleaved: bool) -> _core.Output:
 
 def needs_torchvision(instruction: Instruction) -> Column:
     """The samples for which the core cannot match the real step's arithmetic."""
-    match instruction.primitive:
-        case Resample(resampling=resampling):
-            return not resampling.is_native
-        case Adjust(kind, _, semantics) if semantics.on_tensor:
-            height, width = instruction.before
-            is_rounded = kind == Adjustment.CONTRAST and height * width > _EXACT_MEAN_PIXELS
-            return is_rounded | (not semantics.core_adjusts(kind))
-        case Grey(_, semantics):
-            return semantics.channels == 3 and not semantics.core_blends
-        case Blur() | Affine() | Rotate():
-            return True
-    return False
+    primitive = instruction.primitive
+    if not isinstance(primitive, _MAY_NEED_TORCHVISION):
+        return False
+    if isinstance(primitive, Resample):
+        return not primitive.resampling.is_native
+    if isinstance(primitive, Adjust):
+        if not primitive.semantics.on_tensor:
+            return False
+        (height, width), kind = instruction.before, primitive.kind
+        is_rounded = kind == Adjustment.CONTRAST and height * width > _EXACT_MEAN_PIXELS
+        return is_rounded | (not primitive.semantics.core_adjusts(kind))
+    if isinstance(primitive, Grey):
+        return primitive.semantics.channels == 3 and not primitive.semantics.core_blends
+    return True
 
 
 def encode(
@@ -164,27 +168,27 @@ def _append(job: _core.Job, rows: Ints, instruction: Instruction) -> None:
 def _arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column, ...]:
     """The opcode, and then its arguments."""
     match primitive:
-        case Crop(top, left):
-            return Opcode.WINDOW, top, left, *after
-        case Flip(left_right):
-            return Opcode.FLIP, left_right
-        case Resample(resampling=how) if how.interpolation.startswith("nearest"):
-            return Opcode.NEAREST, *after
-        case Resample(resampling=how):
-            kernel = int(Filter[how.interpolation.upper()])
+        # Patterns with arguments are slow, so the commonest primitives do without.
+        case Crop():
+            return Opcode.WINDOW, primitive.top, primitive.left, *after
+        case Flip():
+            return Opcode.FLIP, primitive.left_right
+        case Resample():
+            if (kernel := _FILTERS.get((how := primitive.resampling).interpolation)) is None:
+                return Opcode.NEAREST, *after
             order = how.order.is_vertical_first(*before, *after)
             return Opcode.RESAMPLE, *after, kernel, order, how.semantics.on_tensor, how.fused
+        case Adjust():
+            # Each further column takes time, and those that are left out are 0.
+            rounding = primitive.semantics.on_tensor, primitive.semantics.fused
+            return Opcode.ADJUST, primitive.kind, primitive.amount, *rounding * any(rounding)
         case AddBorder(left, top, padding=padding):
             return Opcode.WINDOW, -top, -left, *after, int(padding.border), *(padding.fill or ())
-        case Adjust(kind, amount, semantics):
-            # Each further column takes time, and those that are left out are 0.
-            rounding = (semantics.on_tensor, semantics.fused)
-            return Opcode.ADJUST, kind, amount, *rounding * any(rounding)
         case Shift(right, down, fill):
             return Opcode.WINDOW, -down, -right, *after, int(Border.CONSTANT), *fill
-        case Warp(_, _, a, b, c, d, e, f, how):
-            order = WARP_ORDERS[how.interpolation]
-            return Opcode.WARP, *after, a, b, c, d, e, f, order, how.fused, *how.fill
+        case Warp(_, _, a, b, c, d, e, f, warping):
+            order = WARP_ORDERS[warping.interpolation]
+            return Opcode.WARP, *after, a, b, c, d, e, f, order, warping.fused, *warping.fill
         case Grey(channels, semantics):
             return Opcode.GREY, channels, semantics.on_tensor
         case RepeatChannel():
