@@ -5,6 +5,8 @@ depend on a tensor's strides, and `exif_transpose` on an image's `info`. So stok
 the very strides and metadata that the real steps would have left.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,6 +57,15 @@ def infer_size(primitive: Primitive, size: Size) -> Size:
     if isinstance(primitive, Transpose):
         return Size(size.width, size.height)
     return Size(1, _BYTES_IN_MOMENTS) if isinstance(primitive, Moments) else size
+
+
+def find_last_reset(instructions: Sequence[Instruction]) -> int:
+    """The number of the last instruction that makes the memory of those before it irrelevant."""
+    for number in range(len(instructions) - 1, 0, -1):
+        primitive, rows, _, _ = instructions[number]
+        if rows is None and isinstance(primitive, Copy) and primitive.layout is not None:
+            return number
+    return 0
 
 
 def put_size(size: Size, rows: Rows, new: Size, count: int) -> Size:

@@ -32,9 +32,9 @@ def render_in_core(source: TensorSource, program: Program, output: Output) -> Re
     count, spec = program.count, output.spec
     job, rows = _core.Job(count), np.arange(count)
     job.set_array(rows, source.images.numpy(), rows)
-    memory = source.memory(program) if output.is_observed else None
-    encode(program, job, memory)
-    refused = program.refused() | (memory is not None and memory.unknown())
+    memory = source.memory(program) if output.is_observed else MemoryState(count, program.source)
+    encode(program, job, memory, output.is_observed)
+    refused = program.refused() | memory.is_unknown
     live = rows[~refused]
     heights, widths = (expand(side, count)[live] for side in program.result)
     if not len(live) or np.ptp(heights) or np.ptp(widths):
@@ -54,7 +54,7 @@ def render_in_core(source: TensorSource, program: Program, output: Output) -> Re
         images = buffer.view(spec.dtype).view(count, *size, spec.channels).permute(0, 3, 1, 2)
     else:
         images = buffer.view(spec.dtype).view(count, spec.channels, *size)
-    return Rendered(images, refused, memory)
+    return Rendered(images, refused, memory if output.is_observed else None)
 
 
 def render_sample(
@@ -67,7 +67,9 @@ def render_sample(
     """Makes on this thread the object that the real steps would, or None if only they can."""
     job = _core.Job(1)
     job.set_array(_FIRST_ROW, planes[None], _FIRST_ROW)
-    if encode(program, job, memory) or any_of(program.is_refused | memory.is_unknown):
+    if encode(program, job, memory, is_observed=True) or any_of(
+        program.is_refused | memory.is_unknown
+    ):
         return None
     shape = spec.channels, item(program.result.height, 0), item(program.result.width, 0)
     size = math.prod(shape) * spec.dtype.itemsize

@@ -33,7 +33,7 @@ from stoker.ir.primitives import (
 )
 from stoker.ir.program import Program
 from stoker.ir.semantics import WARP_ORDERS
-from stoker.ir.shapes import MemoryState, Strides
+from stoker.ir.shapes import MemoryState, Strides, find_last_reset
 from stoker.ir.spec import IDENTITY, ImageSpec
 from stoker.rng.draws import Ints
 
@@ -86,35 +86,35 @@ def needs_torchvision(instruction: Instruction) -> Column:
 
 
 def encode(
-    program: Program, job: _core.Job, memory: MemoryState | None
+    program: Program, job: _core.Job, memory: MemoryState, is_observed: bool
 ) -> dict[int, list[ReferenceCall]]:
     """Appends to the job's rows, and returns by row the calls that Python must make for them.
 
-    `memory` is advanced. It may be None if no instruction `needs_torchvision`.
+    If other code will observe the results, `memory` is advanced to them.
     """
     calls: dict[int, list[ReferenceCall]] = {}
-    every_row = np.arange(program.count)
-    for instruction in program.instructions:
+    instructions, every_row = program.instructions, np.arange(program.count)
+    masks = list(map(needs_torchvision, instructions))
+    has_calls = any(map(any_of, masks))
+    first = 0 if has_calls else find_last_reset(instructions) if is_observed else len(instructions)
+    for number, instruction in enumerate(instructions):
         rows = every_row if instruction.rows is None else instruction.rows
         if isinstance(store := instruction.primitive, Store):
             source = expand(store.source_height, len(rows)), expand(store.source_width, len(rows))
             for row in job.checkpoint(rows, *source, store.channels):
                 calls.pop(row, None)
-        elif memory is None:
-            _append(job, rows, instruction)
-        elif any_of(is_called := needs_torchvision(instruction)):
+        elif has_calls and any_of(is_called := masks[number]):
             if any_of(is_native := negate(is_called)):
-                own = instruction.take(rows, is_native)
-                _append(job, rows[is_native], own)
+                _append(job, rows[is_native], own := instruction.take(rows, is_native))
                 memory.advance(own)
                 instruction, rows = instruction.take(rows, is_called), rows[is_called]
-            for row, call in zip(
-                rows.tolist(), _split(job, rows, instruction, memory), strict=True
-            ):
+            new = _split(job, rows, instruction, memory)
+            for row, call in zip(rows.tolist(), new, strict=True):
                 calls.setdefault(row, []).append(call)
         else:
             _append(job, rows, instruction)
-            memory.advance(instruction)
+            if number >= first:
+                memory.advance(instruction)
     return calls
 
 

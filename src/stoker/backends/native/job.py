@@ -7,10 +7,10 @@ import numpy as np
 
 from stoker._core import Status
 from stoker.backends.buffers import ALIGNMENT
-from stoker.backends.native.encode import core_output, encode, needs_torchvision
+from stoker.backends.native.encode import core_output, encode
 from stoker.backends.native.handoff import is_written_interleaved
 from stoker.backends.native.sources import IndexedSource
-from stoker.ir.columns import any_of, expand
+from stoker.ir.columns import expand
 from stoker.ir.primitives import Layout
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
@@ -49,10 +49,7 @@ class Job:
         self.source, self.program, self.outputs = source, program, outputs
         self.heights, self.widths = (expand(side, program.count) for side in program.result)
         self.memory = MemoryState(program.count, program.source)
-        is_observed = not outputs.is_stacked or any(
-            any_of(needs_torchvision(instruction)) for instruction in program.instructions
-        )
-        self.calls = encode(program, source.core, self.memory if is_observed else None)
+        self.calls = encode(program, source.core, self.memory, not outputs.is_stacked)
         sizes = self._measure_samples()
         if outputs.is_stacked:
             # Stacking hides the samples' own strides, so they are written as the batch needs them.
