@@ -50,8 +50,8 @@ def test_a_sample_has_the_structure_of_its_tree(root, make):
 @each_tree
 def test_a_batch_of_collated_fields_is_what_torch_makes_of_the_samples(root, make):
     tree = FieldTree(root)
-    collated = {IMAGE: None, NUMBER: torch.tensor([13, 11]), NAME: ("d", "b")}
-    batch = tree.batch(IMAGES, [collated[field] for field in tree.fields])
+    collated = {IMAGE: IMAGES, NUMBER: torch.tensor([13, 11]), NAME: ("d", "b")}
+    batch = tree.batch([collated[field] for field in tree.fields])
     assert_same(batch, default_collate(expected_samples(make)))
 
 

@@ -5,6 +5,7 @@ import math
 import mmap
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -40,19 +41,19 @@ class OutputBuffer:
         self.bytes: NDArray[np.uint8] = self._memory.numpy()
         self._is_pinned = allocate is allocate_pinned
 
-    def images(
+    def view(
         self, offset: int, shape: tuple[int, ...], spec: ImageSpec, interleaved: bool
-    ) -> torch.Tensor:
-        """The batch of `shape` that begins `offset` bytes in."""
+    ) -> Callable[[slice], torch.Tensor]:
+        """Returns what cuts batches out of the images of `shape` that begin `offset` bytes in."""
         if interleaved:
-            shape = (shape[0], *shape[2:], shape[1])
+            cut = self.view(offset, (shape[0], *shape[2:], shape[1]), spec, interleaved=False)
+            return lambda rows: cut(rows).permute(0, 3, 1, 2)
         if self._is_pinned:
             # It must share the allocator's storage, which is how torch follows copies from it.
             end = offset + math.prod(shape) * spec.dtype.itemsize
-            images = self._memory[offset:end].view(spec.dtype).view(shape)
-        else:
-            images = torch.from_numpy(np.ndarray(shape, spec.numpy_dtype, self.bytes, offset))
-        return images.permute(0, 3, 1, 2) if interleaved else images
+            return self._memory[offset:end].view(spec.dtype).view(shape).__getitem__
+        array = np.ndarray(shape, spec.numpy_dtype, self.bytes, offset)
+        return lambda rows: torch.from_numpy(array[rows])
 
 
 def allocate_pinned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -75,14 +75,14 @@ class FieldTree:
 
         Further values are ignored. They belong to a larger tree in the same ConcatDataset.
         """
-        values = self._with_image(image, targets)
+        values = list(targets[: len(self.fields)])
+        values[self._image_place] = image
         if self._is_flat:
             return tuple(values)
         return _assemble(self.root, iter(values), tuple, calls_functions)
 
-    def batch(self, images: Any, targets: Sequence[Any]) -> Any:
-        """Like `sample`, for fields that are collated already. torch makes a list of a tuple."""
-        values = self._with_image(images, targets)
+    def batch(self, values: list[Any]) -> Any:
+        """Of a collated value for each of `fields`. torch's collation makes a list of a tuple."""
         return values if self._is_flat else _assemble(self.root, iter(values), list, False)
 
     def collate_around(
@@ -98,11 +98,6 @@ class FieldTree:
             return collate(parts)
 
         return visit(self.root, tuple(samples))
-
-    def _with_image(self, image: Any, targets: Sequence[Any]) -> list[Any]:
-        values = list(targets[: len(self.fields)])
-        values[self._image_place] = image
-        return values
 
     @cached_property
     def _image_place(self) -> int:

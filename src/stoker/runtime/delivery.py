@@ -125,9 +125,10 @@ class Delivery:
 
     def __next__(self) -> Any:
         batch = self.source.take()
-        self._reports += batch.reports
-        for message in batch.warnings:
-            self.warn(message)
+        if batch.reports or batch.warnings:
+            self._reports += batch.reports
+            for message in batch.warnings:
+                self.warn(message)
         if batch.is_end:
             if self.rank_sync is not None:
                 self.rank_sync.exchange(None)

@@ -49,7 +49,8 @@ class _ReplayableOrder:
 
     def take(self) -> tuple[Chunk, int]:
         """Moves past one batch, and returns its chunk and its number in that chunk."""
-        self._drop_taken()
+        if self._taken + 1 >= len(self._given[0].bounds):
+            self._drop_taken()
         self._taken += 1
         return self._given[0], self._taken - 1
 

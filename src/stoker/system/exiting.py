@@ -33,7 +33,7 @@ def has_begun() -> bool:
 
 def block_if_exiting() -> None:
     """Once the exit has begun, this blocks for ever on any thread but the one that runs it."""
-    if _exiting_thread not in (None, threading.get_ident()):
+    if _exiting_thread is not None and _exiting_thread != threading.get_ident():
         end_work()
         threading.Event().wait()
 

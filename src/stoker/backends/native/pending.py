@@ -70,7 +70,7 @@ class PendingRows:
     def stack(self, first_row: int, shape: tuple[int, ...], spec: ImageSpec) -> torch.Tensor:
         """The finished batch of a stacked job that begins with that row."""
         offset = self.job.begins.item(first_row) - self._origin
-        return self._buffer.images(offset, shape, spec, self.job.outputs.channels_last)
+        return self._buffer.view(offset, shape, spec, self.job.outputs.channels_last)(slice(None))
 
     def image(self, row: int) -> Any:
         """A finished row as the real steps would have returned it, or None if only they can."""

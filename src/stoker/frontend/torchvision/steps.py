@@ -109,7 +109,7 @@ def kinds_in(transforms: Iterable[Any]) -> Iterator[type]:
     for part in (part for transform in transforms for part in flatten(transform)):
         if original_type(part) in RULES:
             yield original_type(part)
-            yield from kinds_in(members_of(part) if "transforms" in dir(part) else ())
+            yield from kinds_in(members_of(part) if hasattr(part, "transforms") else ())
 
 
 def is_thread_safe(transform: Any) -> bool:
@@ -117,7 +117,7 @@ def is_thread_safe(transform: Any) -> bool:
     try:
         require_known(transform)
         require_unpatched(transform)
-        members = members_of(transform) if "transforms" in dir(transform) else ()
+        members = members_of(transform) if hasattr(transform, "transforms") else ()
     except UnknownCodeError:
         return False
     if original_type(transform) in _DRAW_FROM_PYTHON:

@@ -55,7 +55,7 @@ def may_move_pixels(transform: Any) -> bool:
     try:
         for part in flatten(transform):
             require_known(part)
-            if "transforms" in dir(part):
+            if hasattr(part, "transforms"):
                 if any(map(may_move_pixels, members_of(part))):
                     return True
             elif RULES[original_type(part)].__module__ not in _RULES_THAT_MOVE_NOTHING:

@@ -107,15 +107,16 @@ class SampleLoader:
         rows: range,
     ) -> Any:
         """Makes the batch of the chunk's `rows` from its finished images and the targets."""
-        targets: list[Any] = []
+        values = []
         for column in columns:
-            own = None if column is None else column[rows.start : rows.stop]
-            if isinstance(own, list):
+            if column is None:
+                values.append(images)
+            elif isinstance(own := column[rows.start : rows.stop], list):
                 with RngSnapshot():
-                    targets.append(self.collate(chunk.part(rows.start, rows.stop), tuple(own)))
+                    values.append(self.collate(chunk.part(rows.start, rows.stop), tuple(own)))
             else:
-                targets.append(None if own is None else torch.from_numpy(np.asarray(own).copy()))
-        return tree.batch(images, targets)
+                values.append(torch.from_numpy(np.asarray(own).copy()))
+        return tree.batch(values)
 
     def collate(self, chunk: Chunk, samples: Sequence[Any]) -> Any:
         collate_fn, indices = self.plan.options.collate_fn, chunk.indices
