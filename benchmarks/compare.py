@@ -1,11 +1,13 @@
 """Times stoker's rows against those of another checkout, in turns: python -m benchmarks.compare"""
 
 import argparse
+import os
 import shutil
 import statistics
 import tempfile
 from pathlib import Path
 
+from benchmarks import shards
 from benchmarks.feed import Entry
 from benchmarks.inputs import Inputs
 from benchmarks.process import ROOT, Contender
@@ -14,6 +16,9 @@ from benchmarks.workloads import WORKLOADS
 _HEADER = (
     "| Workload | Loader | Other, images/s | This | Ratio | Range |\n|---|---|--:|--:|--:|--:|"
 )
+# Many short turns tell a few percent apart on a noisy machine, where a few long ones do not.
+_WINDOW_SECONDS = 0.25
+_CHOICES = *WORKLOADS, "shards"
 
 
 def main() -> None:
@@ -22,7 +27,10 @@ def main() -> None:
         scratch = Path(name)
         inputs = Inputs(options.photos, options.table, scratch)
         print(_HEADER, flush=True)
-        for workload in options.workload or WORKLOADS:
+        for workload in options.workload or _CHOICES:
+            if workload == "shards":
+                _compare_shards(inputs.folder("photos", options.paths), scratch, options)
+                continue
             spec = WORKLOADS[workload]
             if spec.reads == "table" and options.table is None:
                 continue
@@ -40,12 +48,21 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("other", type=Path, help="a checkout with its built core in src/stoker")
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
     parser.add_argument("--table", type=Path, help="a folder with images/ and labels.csv")
-    parser.add_argument("--paths", type=int, default=2560, help="distinct paths to link them under")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--paths", type=int, default=1280, help="distinct paths to link them under")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--workload", action="append", choices=_CHOICES, help="default: all")
     parser.add_argument("--only", action="append", help="only loaders whose name starts so")
     parser.add_argument("--workers", type=int, default=2)
     return parser.parse_args()
+
+
+def _compare_shards(photos: Path, scratch: Path, options: argparse.Namespace) -> None:
+    os.environ["XDG_CACHE_HOME"] = str(scratch)
+    shards.pack(photos, scratch / "tars")
+    for source in filter(shards.SOURCES.get, shards.SOURCES):
+        for state in shards.STATES:
+            entry = Entry(f"shards, {source}, {state}", "imagenet-train", photos, scratch)
+            print(_compare(entry, options.other, options.rounds), flush=True)
 
 
 def _compare(entry: Entry, checkout: Path, rounds: int) -> str:
@@ -53,7 +70,7 @@ def _compare(entry: Entry, checkout: Path, rounds: int) -> str:
     other, this = pair = Contender(entry, checkout.resolve()), Contender(entry, ROOT)
     for number in range(rounds):
         for contender in pair[:: -1 if number % 2 else 1]:
-            contender.time()
+            contender.time(_WINDOW_SECONDS)
     for contender in pair:
         contender.close()
     ratios = [ours / theirs for ours, theirs in zip(this.speeds, other.speeds, strict=True)]

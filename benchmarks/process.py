@@ -55,8 +55,9 @@ class Contender:
             self.peak_bytes = max(self.peak_bytes, self._memory())
         self._answer()
 
-    def time(self) -> float:
-        self._pipe.send(True)
+    def time(self, seconds: float = 2.0) -> float:
+        """Times whole epochs, for at least that long."""
+        self._pipe.send(seconds)
         speed, self.remark = self._answer()
         self.speeds.append(speed)
         return speed

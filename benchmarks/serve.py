@@ -10,9 +10,6 @@ import torch
 
 from benchmarks.feed import Entry, Feed
 
-# A timed window is whole epochs, and at least this long.
-_SHORTEST_SECONDS = 2.0
-
 
 def serve(
     pipe: Connection,
@@ -30,15 +27,15 @@ def serve(
     feed = build(entry)
     _warm_up(feed, lambda: pipe.send(time.perf_counter() - started))
     pipe.send(None)
-    while _is_asked_again(pipe):
-        pipe.send((_speed(feed), feed.remark()))
+    while seconds := _next_window(pipe):
+        pipe.send((_speed(feed, seconds), feed.remark()))
 
 
-def _is_asked_again(pipe: Connection) -> bool:
+def _next_window(pipe: Connection) -> float:
     try:
         return pipe.recv()
     except EOFError:
-        return False
+        return 0
 
 
 def _warm_up(feed: Feed, on_first_batch: Callable[[], None]) -> None:
@@ -50,9 +47,9 @@ def _warm_up(feed: Feed, on_first_batch: Callable[[], None]) -> None:
     feed.rest()
 
 
-def _speed(feed: Feed) -> float:
+def _speed(feed: Feed, shortest: float) -> float:
     images, seconds = 0, 0.0
-    while seconds < _SHORTEST_SECONDS:
+    while seconds < shortest:
         started = time.perf_counter()
         # Like a training loop, it holds each batch until it has the next.
         images += sum(len(batch) for batch in feed.epoch())

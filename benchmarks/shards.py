@@ -19,10 +19,10 @@ from benchmarks.shard_feeds import REMOTE_VARIABLE
 from stoker import Images
 
 _SHARDS = 16
-_STATES = "first epoch", "later epochs"
+STATES = "first epoch", "later epochs"
 _PEER = "webdataset, one worker a core"
 # Each source, and the one that it is compared with.
-_SOURCES = {
+SOURCES = {
     "files": None,
     "local shards": "files",
     "delayed shards": "local shards",
@@ -34,8 +34,8 @@ _SOURCES = {
 def main() -> None:
     options = _parse()
     bases = {_PEER: None}
-    for state in _STATES:
-        bases |= {f"{own}, {state}": base and f"{base}, {state}" for own, base in _SOURCES.items()}
+    for state in STATES:
+        bases |= {f"{own}, {state}": base and f"{base}, {state}" for own, base in SOURCES.items()}
     for state in ("later epochs", "kept in cache_dir") if options.remote else ():
         bases[f"remote shards, {state}"] = "local shards, later epochs"
     names = [name for name in bases if any(part in name for part in options.only or [""])]
@@ -43,7 +43,7 @@ def main() -> None:
         scratch = Path(name)
         os.environ["XDG_CACHE_HOME"] = name
         folder = Inputs(options.photos, None, scratch).folder("photos", options.paths)
-        _pack(folder, scratch / "tars")
+        pack(folder, scratch / "tars")
         cpus = len(os.sched_getaffinity(0))
         entries = [Entry(f"shards, {n}", "imagenet-train", folder, scratch, cpus) for n in names]
         with _uploaded(scratch / "tars", options.remote):
@@ -67,7 +67,7 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _pack(folder: Path, tars: Path) -> None:
+def pack(folder: Path, tars: Path) -> None:
     tars.mkdir()
     images = Images.from_folder(folder)
     each = -(-len(images) // _SHARDS)
