@@ -54,11 +54,14 @@ class Canvas:
         # Padding is the same for all images, so one row of lines often serves them all.
         figures = np.stack([corners, self.sizes[rows]])
         starts, sides = figures[:, :1] if (figures == figures[:, :1]).all() else figures
+        # The lines are as many as the largest window has, so a smaller one's may leave its image.
+        may_leave = reaches_out.any() or (sizes != sizes[0]).any()
         for axis in range(2):
             lines = starts[:, axis, None] + np.arange(sizes[:, axis].max())
-            inside = fold_into(lines, sides[:, axis, None], border)
-            shows_fill = (inside != lines) & (border == Border.CONSTANT)
-            self._remap(rows, axis, np.where(shows_fill, _OUTSIDE, inside))
+            if may_leave:
+                inside = fold_into(lines, sides[:, axis, None], border)
+                lines = np.where((inside != lines) & (border == Border.CONSTANT), _OUTSIDE, inside)
+            self._remap(rows, axis, lines)
         self._is_box[rows[reaches_out]] = False
         self.sizes[rows] = sizes
 
