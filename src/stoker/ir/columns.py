@@ -6,6 +6,7 @@ columns are shared, so nobody writes to them.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +39,14 @@ def item(column: Column, row: int) -> Any:
 
 def expand(column: Column, count: int) -> NDArray[Any]:
     return column if isinstance(column, np.ndarray) else np.full(count, column)
+
+
+def to_table(columns: Sequence[Column], count: int, dtype: type = np.float64) -> NDArray[Any]:
+    """The columns side by side, with a row for each of `count` samples."""
+    table: NDArray[Any] = np.empty((count, len(columns)), dtype)
+    for number, column in enumerate(columns):
+        table[:, number] = column
+    return table
 
 
 def where(mask: Column, chosen: Column, other: Column) -> Column:

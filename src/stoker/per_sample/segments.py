@@ -16,7 +16,7 @@ from stoker.collate import Allocate
 from stoker.frontend.changes import TransformWatch
 from stoker.frontend.pipeline import Transform, UnsupportedError
 from stoker.frontend.torchvision.steps import flatten, lower_step
-from stoker.ir.columns import expand
+from stoker.ir.columns import to_table
 from stoker.ir.primitives import Cast, Size
 from stoker.ir.shapes import MemoryState
 from stoker.ir.spec import ImageSpec, ImageType
@@ -73,7 +73,7 @@ class Segment:
         if memory is not None and is_observed:
             memory.mark_thin(None, program.result)
             refused = refused | memory.unknown()
-        sizes = np.stack([expand(side, count) for side in program.result], axis=1)
+        sizes = to_table(program.result, count, np.int64)
         return SegmentResult(images, sizes, refused, memory, streams)
 
     def verify(self, like: Stack) -> bool:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from stoker.backends.buffers import BufferPool
+from stoker.backends.buffers import ALIGNMENT, BufferPool
 from stoker.backends.native.arrays import render_sample
 from stoker.errors import warn
 from stoker.frontend.patches import PatchSearch
@@ -52,7 +52,7 @@ class BlockAllocator:
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._rest):
             self._rest = self._pool.allocate((max(size, _BLOCK_BYTES),), torch.uint8).numpy()
-        taken, self._rest = self._rest[:size], self._rest[-(-size // 64) * 64 :]
+        taken, self._rest = self._rest[:size], self._rest[-(-size // ALIGNMENT) * ALIGNMENT :]
         return taken
 
 

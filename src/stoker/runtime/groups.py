@@ -3,6 +3,7 @@
 The loader, its self-check, the cache, `stats` and the tools all make native samples through it.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -106,14 +107,13 @@ class Group:
         return leaf
 
     def _find_recipes(self) -> dict[_Recipe, Mask]:
-        masks: dict[_Recipe, Mask] = {}
         is_usable = self.source.headers.is_usable
+        masks: dict[_Recipe, Mask] = defaultdict(partial(np.zeros_like, is_usable))
         for part in self.source.parts:
             leaf, cache = self._leaf_plan(part.leaf), self._pixel_caches.get(part.leaf)
             has_more_steps = bool(leaf.thread_steps or leaf.python_steps)
             recipe = _Recipe(leaf.ops, leaf.spec, cache, leaf.thread_steps, has_more_steps)
-            mask = masks.setdefault(recipe, np.zeros(len(is_usable), bool))
-            mask[part.rows] = is_usable[part.rows]
+            masks[recipe][part.rows] = is_usable[part.rows]
         return {recipe: mask for recipe, mask in masks.items() if mask.any()}
 
     def _build_program(self, recipes: dict[_Recipe, Mask]) -> Program:

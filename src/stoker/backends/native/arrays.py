@@ -13,6 +13,7 @@ from stoker import _core
 from stoker.backends.interface import Output, Rendered, TensorSource
 from stoker.backends.native.encode import core_output, encode, needs_torchvision
 from stoker.backends.native.handoff import is_written_interleaved, sample_of
+from stoker.backends.native.threads import WAIT_SECONDS
 from stoker.ir.columns import any_of, expand, item
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
@@ -20,8 +21,6 @@ from stoker.ir.spec import ImageSpec
 
 # Less than this is not worth starting another thread for.
 _BYTES_FOR_A_THREAD = 1 << 20
-# Ctrl-C is noticed between two waits.
-_WAIT_SECONDS = 0.05
 _FIRST_ROW = np.zeros(1, np.int64)
 
 
@@ -47,7 +46,7 @@ def render_in_core(source: TensorSource, program: Program, output: Output) -> Re
     threads = min(torch.get_num_threads(), len(buffer) // _BYTES_FOR_A_THREAD + 1)
     with closing(_core.Pool(threads)) as pool:
         ticket = pool.render(job, 0, count, buffer.numpy(), 0)
-        while not ticket.wait(_WAIT_SECONDS):
+        while not ticket.wait(WAIT_SECONDS):
             pass
     refused[job.unfinished(0, count)] = True
     if output.interleaved:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._core import Adjustment, Border, Filter, Opcode
-from stoker.ir.columns import Column, any_of, expand, item, negate
+from stoker.ir.columns import Column, any_of, expand, item, negate, to_table
 from stoker.ir.primitives import (
     AddBorder,
     Adjust,
@@ -159,9 +159,7 @@ def _append(job: _core.Job, rows: Ints, instruction: Instruction) -> None:
     if len(rows) == 1 and np.ndarray not in map(type, arguments):
         table = np.array([arguments], np.float64)
     else:
-        table = np.empty((len(rows), len(arguments)))
-        for column, argument in enumerate(arguments):
-            table[:, column] = argument
+        table = to_table(arguments, len(rows))
     job.add(opcode, rows, table)
 
 

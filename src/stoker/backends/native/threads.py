@@ -20,7 +20,7 @@ from stoker.system.thread_pool import ThreadPool
 T = TypeVar("T")
 
 # Ctrl-C is noticed between two waits.
-_WAIT_SECONDS = 0.05
+WAIT_SECONDS = 0.05
 # This is enough for each core to work on a photo of 12 megapixels.
 _BYTES_A_CORE = 128 << 20
 _FEWEST_CORES = 2
@@ -125,7 +125,7 @@ class Threads:
 
     def _wait_for(self, is_done_within: Callable[[float], object]) -> None:
         started = time.monotonic()
-        while not is_done_within(_WAIT_SECONDS):
+        while not is_done_within(WAIT_SECONDS):
             if self._timeout and time.monotonic() - started > self._timeout:
                 raise self._timed_out()
 

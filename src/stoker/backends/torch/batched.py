@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as v2_functions
 from stoker._core import Adjustment
 from stoker.backends.torch import colour, pillow, spatial
 from stoker.backends.torch.transfer import upload
-from stoker.ir.columns import expand
+from stoker.ir.columns import expand, to_table
 from stoker.ir.primitives import (
     Adjust,
     Affine,
@@ -57,10 +57,7 @@ def pack_arguments(primitive: Primitive, count: int) -> NDArray[np.float64]:
             columns = [top, left, height, width, *values]
         case _:
             columns = []
-    table = np.empty((count, len(columns)))
-    for number, column in enumerate(columns):
-        table[:, number] = column
-    return table
+    return to_table(columns, count)
 
 
 def run_batched(primitive: Primitive, images: Tensor, packed: Tensor, may_write: bool) -> Tensor:
@@ -118,12 +115,11 @@ def _paste(images: Tensor, paste: Paste) -> Tensor:
 
 
 def _warp(images: Tensor, warp: Rotate | Affine) -> Tensor:
-    how, parameters = warp.warping, np.empty((6, len(images)))
+    how = warp.warping
     if isinstance(warp, Rotate):
         columns = -(warp.angle % 360 if how.semantics.v2 else warp.angle), 0, 0, 1, 0, 0
     else:
         columns = warp.angle, warp.shift_x, warp.shift_y, warp.scale, warp.shear_x, warp.shear_y
-    for row, column in zip(parameters, columns, strict=True):
-        row[:] = column
+    parameters = to_table(columns, len(images)).T.copy()
     centre = None if warp.centre is None else list(warp.centre)
     return spatial.affine(images, parameters, how.interpolation, how.fill, centre, how.semantics.v2)

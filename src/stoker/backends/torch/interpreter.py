@@ -12,7 +12,7 @@ from stoker.backends.reference import run_reference
 from stoker.backends.torch import batched
 from stoker.backends.torch.canvas import Canvas, grow
 from stoker.backends.torch.resample import resample
-from stoker.ir.columns import Column
+from stoker.ir.columns import to_table
 from stoker.ir.primitives import AddBorder, Cast, Copy, Crop, Flip, Instruction, Paste, Resample
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
@@ -68,25 +68,21 @@ def _needs_reference(program: Program, dtype: torch.dtype) -> list[bool]:
     return needs
 
 
-def _pairs(vertical: Column, horizontal: Column, count: int) -> Ints:
-    pairs = np.empty((count, 2), np.int64)
-    pairs[:, 0], pairs[:, 1] = vertical, horizontal
-    return pairs
-
-
 def _run(canvas: Canvas, instruction: Instruction, rows: Ints) -> None:
     primitive, count = instruction.primitive, len(rows)
     match primitive:
         case Crop(top, left):
-            sizes = _pairs(*instruction.after, count)
-            canvas.window(rows, _pairs(top, left, count), sizes, Border.CONSTANT, ())
+            sizes = to_table(instruction.after, count, np.int64)
+            canvas.window(rows, to_table((top, left), count, np.int64), sizes, Border.CONSTANT, ())
         case AddBorder(left, top, padding=padding):
-            sizes, fill = _pairs(*instruction.after, count), padding.fill or ()
-            canvas.window(rows, _pairs(-top, -left, count), sizes, padding.border, fill)
+            sizes, fill = to_table(instruction.after, count, np.int64), padding.fill or ()
+            canvas.window(
+                rows, to_table((-top, -left), count, np.int64), sizes, padding.border, fill
+            )
         case Flip(left_right):
             canvas.flip(rows, axis=int(left_right))
         case Resample(resampling=how):
-            sizes = _pairs(*instruction.after, count)
+            sizes = to_table(instruction.after, count, np.int64)
             mode = how.interpolation, bool(how.antialias)
             canvas.put(rows, resample(*canvas.boxes(rows), canvas.sizes[rows], sizes, *mode), sizes)
         case _:

@@ -165,8 +165,7 @@ class GroupRenderer:
 
     def _draw_for_device(self, group: Group, job: Job) -> list[PrimitivePass]:
         """The device's ops draw their parameters here, where each sample's generator is."""
-        is_made = job.ends > job.begins
-        if self._device_work is None or not is_made.any():
+        if self._device_work is None or not (is_made := job.ends > job.begins).any():
             return []
         program = ProgramBuilder.start(len(is_made), job.program.result)
         draws = BatchDraws(group.streams, np.flatnonzero(is_made))
