@@ -38,7 +38,10 @@ void bind_vocabulary(nb::module_& m) {
       .value("WARP", Opcode::kWarp)
       .value("FILL", Opcode::kFill)
       .value("PAINT", Opcode::kPaint)
-      .value("MOMENTS", Opcode::kMoments);
+      .value("MOMENTS", Opcode::kMoments)
+      .value("LOOK_UP", Opcode::kLookUp)
+      .value("BLEND", Opcode::kBlend)
+      .value("BLUR", Opcode::kBlur);
   nb::enum_<Adjustment>(m, "Adjustment", nb::is_arithmetic())
       .value("NONE", Adjustment::kNone)
       .value("BRIGHTNESS", Adjustment::kBrightness)
@@ -61,7 +64,9 @@ void bind_vocabulary(nb::module_& m) {
       .value("BILINEAR", Filter::kBilinear)
       .value("HAMMING", Filter::kHamming)
       .value("BICUBIC", Filter::kBicubic)
-      .value("LANCZOS", Filter::kLanczos);
+      .value("LANCZOS", Filter::kLanczos)
+      .value("MKS2013", Filter::kMks2013)
+      .value("MKS2021", Filter::kMks2021);
   nb::enum_<Hint>(m, "Hint", nb::is_arithmetic())
       .value("MAY_BE_TURNED", kMayBeTurned)
       .value("IS_GREY", kIsGrey);
@@ -127,6 +132,7 @@ NB_MODULE(_core, m) {
   stoker::bind_store(m);
   stoker::bind_job(m);
   stoker::bind_pool(m);
+  stoker::bind_sample(m);
   stoker::bind_draws(m);
   m.def("jpeg_library", []() -> std::optional<std::string> {
     if (const char* version = stoker::jpeg_library()) return version;

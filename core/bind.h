@@ -11,6 +11,7 @@
 
 #include <thread>
 
+#include "digest.h"
 #include "image.h"
 
 namespace nb = nanobind;
@@ -26,6 +27,10 @@ using Rows = Array<const int64_t>;
 
 inline void require(bool condition, const char* complaint) {
   if (!condition) throw nb::value_error(complaint);
+}
+
+inline Bytes span_of(const nb::bytes& bytes) {
+  return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
 }
 
 // Python ends a daemon thread that takes the GIL back during shutdown by unwinding it, which would
@@ -72,5 +77,6 @@ Image view_of(const Pixels<kDimensions>& array) {
 void bind_store(nb::module_& m);
 void bind_job(nb::module_& m);
 void bind_pool(nb::module_& m);
+void bind_sample(nb::module_& m);
 
 }  // namespace stoker

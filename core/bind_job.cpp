@@ -22,10 +22,6 @@ std::string encoded(nb::object path) {
   return {bytes.c_str(), bytes.size()};
 }
 
-Bytes span_of(const nb::bytes& bytes) {
-  return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
-}
-
 // Jobs share it, and may outlive Python's object.
 struct BoundRoom {
   BoundRoom(int low, int high, size_t bytes) : room(std::make_shared<FileRoom>(low, high, bytes)) {}

@@ -36,7 +36,7 @@ nb::object stored_bytes(Store& store, uint64_t key, uint64_t stamp) {
 
 void store_bytes(Store& store, uint64_t key, uint64_t stamp, nb::bytes bytes) {
   Mapping::renew_guard();
-  const Bytes payload{static_cast<const uint8_t*>(bytes.data()), bytes.size()};
+  const Bytes payload = span_of(bytes);
   without_gil([&] {
     if (store.has_room(payload.size())) store.put(key, stamp, {}, payload);
   });
@@ -57,6 +57,11 @@ void open_store(Store* store, nb::handle /* owner */, int mapped, int written, n
   }
 }
 
+bool has_room(Store& store, size_t size) {
+  if (store.is_on_disk()) Mapping::renew_guard();
+  return store.has_room(size);
+}
+
 uint64_t end_of(const Store& store) {
   if (store.is_on_disk()) Mapping::renew_guard();
   return store.end();
@@ -70,6 +75,7 @@ void bind_store(nb::module_& m) {
            "slots"_a, "length"_a, "limit"_a, "salt"_a, "is_writable"_a, "is_on_disk"_a,
            "rewrites"_a, nb::keep_alive<1, 2>())
       .def("expect", expect_bytes, "key"_a, "stamp"_a)
+      .def("has_room", has_room, "size"_a)
       .def("get", stored_bytes, "key"_a, "stamp"_a)
       .def("put", store_bytes, "key"_a, "stamp"_a, "payload"_a)
       .def_prop_ro("end", end_of)

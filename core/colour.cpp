@@ -93,6 +93,12 @@ Image blended(const Image& image, const Image& base, double factor, Blend form, 
   return to;
 }
 
+// Pillow's blend with a plain base.
+Table blend_table(int base, float factor, bool fused) {
+  if (fused) return tabulate([=](int level) { return std::fmaf(factor, level - base, base); });
+  return tabulate([=](int level) { return base + factor * (level - base); });
+}
+
 Image contrast(const Request& request, const Image& image, Scratch& scratch) {
   const double sum = summary_of(grey_of(image, request.on_tensor, scratch), 0).sum;
   const double count = static_cast<double>(image.height()) * image.width();
@@ -106,11 +112,8 @@ Image contrast(const Request& request, const Image& image, Scratch& scratch) {
     }
     return through(image, scratch, [&](int) { return table; });
   }
-  const int mean = sum / count + 0.5;
-  if (request.fused) {
-    return mapped(image, scratch, [=](int level) { return std::fmaf(own, level - mean, mean); });
-  }
-  return mapped(image, scratch, [=](int level) { return mean + own * (level - mean); });
+  const Table table = blend_table(sum / count + 0.5, own, request.fused);
+  return through(image, scratch, [&](int) { return table; });
 }
 
 Image saturation(const Request& request, const Image& image, Scratch& scratch) {
@@ -151,11 +154,7 @@ Table autocontrast_table(const Summary& summary, bool on_tensor) {
 }
 
 Table equalize_table(const Image& image, int channel) {
-  std::array<int64_t, kLevels> counts{};
-  for (int y = 0; y < image.height(); ++y) {
-    const uint8_t* row = image.row(channel, y);
-    for (int x = 0, width = image.width(); x < width; ++x) ++counts[row[x]];
-  }
+  Histogram counts = histogram_of(image, channel);
   const int64_t brightest = *std::find_if(counts.rbegin(), counts.rend(), std::identity());
   const int64_t step = (static_cast<int64_t>(image.height()) * image.width() - brightest) / 255;
   if (step == 0) return kIdentity;
@@ -214,6 +213,31 @@ Image run_grey(const Instruction& step, Size, const Image& image, Rect, Scratch&
   return grey_of(image, step.integer(1), scratch).repeated(step.integer(0) == 3 ? 3 : 1);
 }
 
+Image run_look_up(const Instruction& step, Size, const Image& image, Rect, Scratch& scratch) {
+  if (std::ssize(step.table) != image.channels * kLevels) throw std::length_error("a wrong table");
+  return through(image, scratch, [&](int c) {
+    Table table;
+    std::memcpy(table.data(), &step.table[c * kLevels], kLevels);
+    return table;
+  });
+}
+
+Image run_blend(const Instruction& step, Size input, const Image& image, Rect wanted,
+                Scratch& scratch) {
+  const float factor = step.arguments[0];
+  const bool fused = step.integer(1);
+  if (!step.other) {
+    return through(image, scratch,
+                   [&](int c) { return blend_table(step.integer(2 + c), factor, fused); });
+  }
+  const Image& base = *step.other;
+  if (base.channels != image.channels || Size{base.height(), base.width()} != input) {
+    throw std::length_error("the images do not match");
+  }
+  return blended(planar(settled(image, scratch), scratch), planar(base.part(wanted), scratch),
+                 factor, fused ? Blend::kPillowFused : Blend::kPillow, scratch);
+}
+
 constexpr int kMomentBytes = 3 * sizeof(uint64_t);
 
 Image run_moments(const Instruction&, Size input, const Image& image, Rect wanted,
@@ -233,6 +257,8 @@ Image run_moments(const Instruction&, Size input, const Image& image, Rect wante
 
 const Primitive kGrey{same_size, same_part, run_grey};
 const Primitive kAdjust{same_size, adjust_needs, run_adjust, /*takes_pending_tables=*/true};
+const Primitive kLookUp{same_size, same_part, run_look_up, /*takes_pending_tables=*/true};
+const Primitive kBlend{same_size, same_part, run_blend, /*takes_pending_tables=*/true};
 const Primitive kMoments{[](const Instruction&, Size) { return Size{1, kMomentBytes}; },
                          whole_input, run_moments};
 

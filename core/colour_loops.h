@@ -63,6 +63,26 @@ STOKER_LOOP void smooth(const uint8_t* __restrict row, ptrdiff_t row_stride, int
   }
 }
 
+STOKER_LOOP void box_mean(const uint8_t* const* taps, Box box, int count, uint8_t* __restrict to) {
+  constexpr int kRun = 512;
+  const int last = 2 * box.radius + 2;
+  const auto weigh = [box](uint16_t inner, uint16_t outer) -> uint8_t {
+    return (inner * box.inner_weight + outer * box.outer_weight + (1u << (kBoxBits - 1))) >>
+           kBoxBits;
+  };
+  for (int begin = 0; begin < count; begin += kRun, to += kRun) {
+    const int length = std::min(kRun, count - begin);
+    const uint8_t *before = taps[0] + begin, *first = taps[1] + begin, *after = taps[last] + begin;
+    uint16_t sums[kRun];
+    for (int x = 0; x < length; ++x) sums[x] = first[x];
+    for (int t = 2; t < last; t += 2) {
+      const uint8_t *one = taps[t] + begin, *other = taps[t + 1] + begin;
+      for (int x = 0; x < length; ++x) sums[x] += one[x] + other[x];
+    }
+    for (int x = 0; x < length; ++x) to[x] = weigh(sums[x], before[x] + after[x]);
+  }
+}
+
 // Unlike `?:`, this cannot be turned back into a branch.
 STOKER_LOOP int pick(bool condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
 

@@ -44,6 +44,24 @@ Image Scratch::image(int channels, Rect area) {
   return {take_bytes(plane_stride * channels), channels, area, plane_stride, row_stride, 1, true};
 }
 
+Histogram histogram_of(const Image& image, int channel) {
+  // Neighbours are often equal, and with one table each count would wait for the one before.
+  constexpr int kTables = 4;
+  std::array<Histogram, kTables> counts{};
+  for (int y = 0; y < image.height(); ++y) {
+    const uint8_t* row = image.row(channel, y);
+    int x = 0;
+    for (const int last = image.width() - kTables; x <= last; x += kTables) {
+      for (int t = 0; t < kTables; ++t) ++counts[t][row[x + t]];
+    }
+    for (; x < image.width(); ++x) ++counts[0][row[x]];
+  }
+  for (int t = 1; t < kTables; ++t) {
+    for (int level = 0; level < kLevels; ++level) counts[0][level] += counts[t][level];
+  }
+  return counts[0];
+}
+
 Image planar(const Image& image, Scratch& scratch) {
   return image.column_stride == 1 && image.has_slack ? image : copy_of(image, scratch);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -100,6 +101,11 @@ constexpr size_t kFar = 8, kNear = 2;
   for (ptrdiff_t at = 0; at < bytes; at += kLine) __builtin_prefetch(image.data + at);
   __builtin_prefetch(image.data + bytes - 1);
 }
+
+using Histogram = std::array<int64_t, kLevels>;
+
+// The image must have adjacent columns.
+Histogram histogram_of(const Image& image, int channel);
 
 Image copy_of(const Image& image, Scratch& scratch);
 

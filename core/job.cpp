@@ -5,21 +5,6 @@
 #include <utility>
 
 namespace stoker {
-namespace {
-
-// Keeps every coordinate well inside an int, and exact as a float.
-constexpr int kLongestSide = 1 << 24;
-
-bool is_sane(Size size) {
-  return size.height > 0 && size.width > 0 && size.height <= kLongestSide &&
-         size.width <= kLongestSide;
-}
-
-size_t bytes_in(Rect area) {
-  return size_t{kMaxChannels} * area.rows.length() * area.columns.length();
-}
-
-}  // namespace
 
 void Job::set_file(size_t row, Source source) {
   samples_.at(row).file = static_cast<int>(files_.size());
@@ -193,46 +178,11 @@ Size Job::measure(size_t row, std::span<Stage> stages) const {
     for (int k = 0; k < step.argument_count; ++k)
       stages[i].instruction.arguments[k] = step.arguments[k];
   }
-  Size size = sizes_[row];
-  for (Stage& stage : stages) {
-    if (!is_sane(size)) break;
-    stage.input = size;
-    size = primitive(stage.instruction.opcode).output_size(stage.instruction, size);
-  }
-  if (!is_sane(size) || sample.begin + sample.output->bytes(size) != sample.end) {
+  const Size size = stoker::measure(stages, sizes_[row]);
+  if (sample.begin + sample.output->bytes(size) != sample.end) {
     throw std::length_error("the sample does not have the size that was planned");
   }
   return size;
-}
-
-Rect Job::trace(std::span<Stage> stages, Size output) {
-  Rect wanted = Rect::of(output);
-  for (size_t i = stages.size(); i-- > 0;) {
-    Stage& stage = stages[i];
-    stage.wanted = wanted;
-    wanted = primitive(stage.instruction.opcode).needs(stage.instruction, stage.input, wanted);
-  }
-  return wanted;
-}
-
-size_t Job::bytes_to_run(std::span<const Stage> stages) {
-  size_t bytes = 0;
-  for (const Stage& stage : stages) {
-    const Opcode opcode = stage.instruction.opcode;
-    const bool is_view =
-        opcode == Opcode::kWindow || opcode == Opcode::kFlip || opcode == Opcode::kTranspose;
-    if (!is_view) bytes += bytes_in(stage.wanted);
-  }
-  return bytes;
-}
-
-Image Job::run(std::span<const Stage> stages, Image image, Scratch& scratch) {
-  for (const Stage& stage : stages) {
-    const Primitive& step = primitive(stage.instruction.opcode);
-    if (image.pending_tables && !step.takes_pending_tables) image = settled(image, scratch);
-    image = step.run(stage.instruction, stage.input, image, stage.wanted, scratch);
-  }
-  return settled(image, scratch);
 }
 
 std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch) {
@@ -243,8 +193,9 @@ std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scr
   // The file may have been replaced since it was probed.
   if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
   SeekIndex index;
-  const std::optional<Image> image =
-      (is_last_time ? SeekMemo{} : seeks_).decode(source, bytes, header, needed, index, scratch);
+  const SeekMemo seeks = is_last_time ? SeekMemo{} : seeks_;
+  const std::optional<Image> image = seeks.decode(source.key(), seeks.store ? digest(bytes) : 0,
+                                                  bytes, header, needed, index, scratch);
   if (image && index.own_entropy) ++events_[kOwnEntropy];
   if (image && index.sought) ++events_[kSought];
   return image;

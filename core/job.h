@@ -10,7 +10,7 @@
 #include "budget.h"
 #include "memo.h"
 #include "output.h"
-#include "primitive.h"
+#include "program.h"
 
 namespace stoker {
 
@@ -119,11 +119,6 @@ class Job {
     int previous;
     uint8_t opcode, argument_count;
   };
-  struct Stage {
-    Instruction instruction;
-    Size input;
-    Rect wanted;
-  };
 
   bool has_store(size_t row) const { return row < memos_.size() && memos_[row].pixels.store; }
   bool recall(size_t row, uint64_t stamp);
@@ -132,11 +127,6 @@ class Job {
   std::shared_ptr<File> open(size_t row, const Source& source) const;
   // Fills in the stages' instructions and inputs, and returns the last one's output.
   Size measure(size_t row, std::span<Stage> stages) const;
-  // Fills in what is wanted of each stage, and returns the part of their input that they need.
-  static Rect trace(std::span<Stage> stages, Size output);
-  // Roughly the scratch memory that traced stages take.
-  static size_t bytes_to_run(std::span<const Stage> stages);
-  static Image run(std::span<const Stage> stages, Image image, Scratch& scratch);
   std::optional<Image> decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch);
   void keep(size_t row, const Image& whole, Scratch& scratch) const;
   Status make(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,

@@ -10,6 +10,8 @@ const char* stoker::why_no_seek_points() { return STOKER_WHY_NO_SEEK_POINTS; }
 
 const char* stoker::jpeg_library() { return nullptr; }
 
+bool stoker::jpeg_cannot_fail(Bytes, const Header&) { return false; }
+
 std::optional<stoker::Image> stoker::decode_jpeg(Bytes, const Header&, Rect, SeekIndex&, Scratch&) {
   return std::nullopt;
 }
@@ -57,6 +59,13 @@ class Decoder {
     image = info_.output_components == 1 ? read_grey({wanted.rows, columns}, scratch).part(wanted)
                                          : read_colour(wanted, columns, scratch);
     return true;
+  }
+
+  // Starting checks the header and the tables.
+  bool starts_only_scan(Bytes bytes) {
+    if (setjmp(escape_)) return false;
+    open(bytes);
+    return !jpeg_has_multiple_scans(&info_) && jpeg_start_decompress(&info_);
   }
 
 #ifdef STOKER_HAS_SEEK_POINTS
@@ -142,6 +151,11 @@ class Decoder {
 }  // namespace
 
 const char* jpeg_library() { return STOKER_TEXT(LIBJPEG_TURBO_VERSION); }
+
+bool jpeg_cannot_fail(Bytes bytes, const Header& header) {
+  return header.is_plain_jpeg && scan_ends_image(bytes, header) &&
+         Decoder().starts_only_scan(bytes);
+}
 
 std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted,
                                  [[maybe_unused]] SeekIndex& index, Scratch& scratch) {

@@ -25,6 +25,10 @@ struct SeekIndex {
   bool grew = false, sought = false, own_entropy = false;
 };
 
+// Whether it is certain, without decoding, that libjpeg will make a picture of the file. Damage
+// inside a complete scan only draws warnings, but a file with several scans may fail in any.
+bool jpeg_cannot_fail(Bytes bytes, const Header& header);
+
 // Decodes only `wanted`, to three channels. Returns nothing when the file draws so much as a
 // warning: Pillow then decides what becomes of it.
 std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted, SeekIndex& index,

@@ -52,6 +52,18 @@ struct Places {
   double* below;
 };
 
+// A mean over `radius` pixels on either side, and with a smaller weight over the next one.
+struct Box {
+  int radius;
+  uint32_t inner_weight, outer_weight;
+};
+// The weights' fractional bits, and a bound on the radius that keeps sums within 16 bits.
+constexpr int kBoxBits = 24, kWidestBox = 128;
+
+// Values that repeat along a run of floats. Whole pixels and whole vectors both fit.
+constexpr size_t kPattern = 24;
+using Pattern = std::array<float, kPattern>;
+
 struct Kernels {
   const char* name;
   // `from` has adjacent columns and slack; `to` is a scratch image.
@@ -59,6 +71,7 @@ struct Kernels {
   void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
   void (*split_rgbx)(const uint8_t* rgbx, int count, uint8_t* red, ptrdiff_t plane_stride);
+  void (*join_rgb)(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* rgb);
   // Copies the bytes before the first `stop` and returns their number. May write all `count`.
   size_t (*copy_until)(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
   // Two pixels for each sample: three parts of it to one of its neighbour, after three parts of
@@ -76,6 +89,8 @@ struct Kernels {
   void (*blend)(const uint8_t* pixels, const uint8_t* base, int count, double factor, Blend,
                 uint8_t* to);
   void (*smooth)(const uint8_t* row, ptrdiff_t row_stride, int count, uint8_t* to);
+  // `taps` has the 2 * radius + 3 rows that the box covers.
+  void (*box_mean)(const uint8_t* const* taps, Box, int count, uint8_t* to);
   void (*shift_hue)(const uint8_t* red, ptrdiff_t plane_stride, int count, double turn,
                     bool on_tensor, uint8_t* to, ptrdiff_t to_plane_stride);
   void (*summarise)(const uint8_t* row, int count, Summary&);
@@ -87,6 +102,8 @@ struct Kernels {
   // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint.
   void (*to_float)(const Image& from, int channel, const FloatLevels&, float* to,
                    bool bypass_cache);
+  // (value - shift) / divisor. `to` may be `from`.
+  void (*normalize)(const float* from, size_t count, Pattern shifts, Pattern divisors, float* to);
   // The first `count` outputs of MT19937 for each seed, one row a seed.
   void (*twister)(const uint32_t* seeds, size_t seed_count, size_t count, uint32_t* words);
 };

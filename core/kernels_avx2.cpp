@@ -120,6 +120,7 @@ const Kernels* avx2_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .split_rgbx = vectorised<loops::split_rgbx>,
+      .join_rgb = vectorised<loops::join_rgb>,
       .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
@@ -128,11 +129,13 @@ const Kernels* avx2_kernels() {
       .luma = vectorised<loops::luma>,
       .blend = vectorised<loops::blend>,
       .smooth = vectorised<loops::smooth>,
+      .box_mean = vectorised<loops::box_mean>,
       .shift_hue = vectorised<loops::shift_hue>,
       .summarise = vectorised<loops::summarise>,
       .find_places = vectorised<loops::find_places>,
       .interpolate = vectorised<loops::interpolate>,
       .to_float = to_float,
+      .normalize = vectorised<loops::normalize>,
       .twister = vectorised<loops::twister>,
   };
   __builtin_cpu_init();

@@ -102,6 +102,7 @@ const Kernels& portable_kernels() {
       .resample_down = resample_down,
       .split_rgb = split_rgb,
       .split_rgbx = loops::split_rgbx,
+      .join_rgb = loops::join_rgb,
       .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
@@ -110,11 +111,13 @@ const Kernels& portable_kernels() {
       .luma = loops::luma,
       .blend = loops::blend,
       .smooth = loops::smooth,
+      .box_mean = loops::box_mean,
       .shift_hue = loops::shift_hue,
       .summarise = loops::summarise,
       .find_places = loops::find_places,
       .interpolate = loops::interpolate,
       .to_float = to_float,
+      .normalize = loops::normalize,
       .twister = loops::twister,
   };
   return table;

@@ -38,6 +38,25 @@ STOKER_LOOP void split_rgbx(const uint8_t* __restrict rgbx, int count, uint8_t* 
   }
 }
 
+STOKER_LOOP void join_rgb(const uint8_t* __restrict red, ptrdiff_t plane_stride, int count,
+                          uint8_t* __restrict rgb) {
+  for (ptrdiff_t x = 0; x < count; ++x) {
+    for (int c = 0; c < 3; ++c) rgb[3 * x + c] = red[x + c * plane_stride];
+  }
+}
+
+STOKER_LOOP void normalize(const float* from, size_t count, Pattern shifts, Pattern divisors,
+                           float* to) {
+  size_t at = 0;
+  for (; at + kPattern <= count; at += kPattern) {
+    // Reading all before writing any lets the compiler use vectors although the two may be one.
+    Pattern values;
+    for (size_t i = 0; i < kPattern; ++i) values[i] = (from[at + i] - shifts[i]) / divisors[i];
+    for (size_t i = 0; i < kPattern; ++i) to[at + i] = values[i];
+  }
+  for (size_t i = 0; at + i < count; ++i) to[at + i] = (from[at + i] - shifts[i]) / divisors[i];
+}
+
 STOKER_LOOP void mirror(const uint8_t* __restrict last, int count, uint8_t* __restrict to) {
   for (ptrdiff_t x = 0; x < count; ++x) to[x] = last[-x];
 }

@@ -80,12 +80,11 @@ void PixelMemo::keep(const Image& whole, Scratch& scratch) const {
   store->put(key, stamp, note, {packed, bytes});
 }
 
-std::optional<Image> SeekMemo::decode(const Source& source, Bytes bytes, const Header& header,
-                                      Rect wanted, SeekIndex& index, Scratch& scratch) const {
+std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
+                                      const Header& header, Rect wanted, SeekIndex& index,
+                                      Scratch& scratch) const {
   const size_t allowed = store ? static_cast<size_t>(share * bytes.size()) : 0;
   if (allowed <= kBookkeeping) return decode_jpeg(bytes, header, wanted, index, scratch);
-  // A wrong index gives wrong pixels, so it is tied to the bytes and not to the file's dates.
-  const uint64_t key = source.key(), stamp = digest(bytes);
   const std::optional<Record> known = store->find(key, stamp);
   const size_t room = known ? known->payload.size() : allowed - kBookkeeping;
   index.room = {scratch.take<uint8_t>(room), room};

@@ -37,9 +37,10 @@ struct SeekMemo {
   // The most that a file's index may take, with its bookkeeping, as a part of the file's size.
   double share = 0;
 
-  // Decodes with what is known about the file, and remembers what that adds.
-  std::optional<Image> decode(const Source& source, Bytes bytes, const Header& header, Rect wanted,
-                              SeekIndex& index, Scratch& scratch) const;
+  // Decodes with what is known about the file, and remembers what that adds. A wrong index gives
+  // wrong pixels, so the key or the stamp must come from the bytes, and not from the file's dates.
+  std::optional<Image> decode(uint64_t key, uint64_t stamp, Bytes bytes, const Header& header,
+                              Rect wanted, SeekIndex& index, Scratch& scratch) const;
 };
 
 }  // namespace stoker

@@ -33,6 +33,11 @@ FloatLevels fit(std::span<const float> table, const Formula& formula) {
   return levels;
 }
 
+bool is_packed(const Image& image) {
+  return image.plane_stride == 1 && image.column_stride == kMaxChannels &&
+         image.channels == kMaxChannels;
+}
+
 // All three channels in one pass, so that each line of the output is written once.
 template <typename T, typename Convert>
 void interleave(const Image& image, T* __restrict to, Convert convert) {
@@ -77,7 +82,11 @@ size_t Output::bytes(Size size) const {
 }
 
 void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const {
-  if (std::abs(image.column_stride) != 1 && !interleaved_) image = planar(image, scratch);
+  const bool joins = interleaved_ && float_levels_.empty() && byte_table_.empty();
+  if (joins ? image.column_stride != 1 && !is_packed(image)
+            : std::abs(image.column_stride) != 1 && !interleaved_) {
+    image = planar(image, scratch);
+  }
   if (image.channels == 1) image = image.repeated(channels_);
   if (image.channels != channels_) throw std::invalid_argument("wrong number of channels");
   if (interleaved_) return write_interleaved(image, to);
@@ -99,7 +108,14 @@ void Output::write_interleaved(const Image& image, uint8_t* to) const {
   } else if (const uint8_t* table = byte_table_.data(); !byte_table_.empty()) {
     interleave(image, to, [=](int c, uint8_t level) { return table[c * kLevels + level]; });
   } else {
-    interleave(image, to, [](int, uint8_t level) { return level; });
+    const size_t bytes = size_t{kMaxChannels} * image.width();
+    for (int y = 0; y < image.height(); ++y, to += bytes) {
+      if (is_packed(image)) {
+        std::memcpy(to, image.row(0, y), bytes);
+      } else {
+        kernels().join_rgb(image.row(0, y), image.plane_stride, image.width(), to);
+      }
+    }
   }
 }
 

@@ -16,8 +16,10 @@ using std::numbers::pi;
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * pi) / (x * pi); }
 
+double square(double x) { return x * x; }
+
 double reach_of(Filter filter) {
-  constexpr std::array kReach{0.5, 1.0, 1.0, 2.0, 3.0};
+  constexpr std::array kReach{0.5, 1.0, 1.0, 2.0, 3.0, 2.5, 4.5};
   return kReach.at(static_cast<size_t>(filter));
 }
 
@@ -38,6 +40,17 @@ STOKER_LOOP double response(Filter filter, double x) {
       return d < 2 ? multiply_add(kFused, multiply_add(kFused, d - 5, d, 8.0), d, -4.0) * -0.5 : 0;
     case Filter::kLanczos:
       return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
+    // Costella's two "magic kernel sharp" filters.
+    case Filter::kMks2013:
+      if (d < 0.5) return multiply_add(kFused, -1.75, d * d, 17.0 / 16);
+      if (d < 1.5) return (1 - d) * (1.75 - d);
+      return d < 2.5 ? -0.125 * square(d - 2.5) : 0;
+    case Filter::kMks2021:
+      if (d < 0.5) return multiply_add(kFused, -239.0 / 144, d * d, 577.0 / 576);
+      if (d < 1.5) return 35.0 / 36 * (d - 1) * (d - 239.0 / 140);
+      if (d < 2.5) return 1.0 / 6 * (d - 2) * (65.0 / 24 - d);
+      if (d < 3.5) return 1.0 / 36 * (d - 3) * (d - 3.75);
+      return d < 4.5 ? -1.0 / 288 * square(d - 4.5) : 0;
   }
   return 0;
 }
@@ -45,17 +58,20 @@ STOKER_LOOP double response(Filter filter, double x) {
 // The resizing of one axis.
 class Axis {
  public:
-  Axis(int extent, int new_extent, const Instruction& step)
-      : extent_(extent),
+  // The part from `begin` to `end` is resized, or all of the axis if `end` is 0.
+  Axis(int extent, int new_extent, float begin, float end, const Instruction& step)
+      : begin_(begin),
+        end_(end ? end : extent),
+        extent_(extent),
         new_extent_(new_extent),
         is_torchs_(step.integer(4)),
         is_fused_(step.integer(5)),
         filter_(static_cast<Filter>(step.integer(2))),
-        scale_(static_cast<double>(extent) / new_extent),
+        scale_(static_cast<double>(end_ - begin_) / new_extent),
         stretch_(std::max(scale_, 1.0)),
         reach_(reach_of(filter_) * stretch_) {}
 
-  bool changes() const { return extent_ != new_extent_; }
+  bool changes() const { return extent_ != new_extent_ || begin_ != 0 || end_ != extent_; }
 
   Span needs(Span wanted) const {
     return changes() ? Span{inputs(wanted.begin).begin, inputs(wanted.end - 1).end} : wanted;
@@ -101,7 +117,10 @@ class Axis {
     return bits;
   }
 
-  double centre(int output) const { return (output + 0.5) * scale_; }
+  double centre(int output) const {
+    const double middle = output + 0.5;
+    return begin_ ? multiply_add<double>(is_fused_, middle, scale_, begin_) : middle * scale_;
+  }
 
   Span inputs(int output) const {
     return {std::max(static_cast<int>(centre(output) - reach_ + 0.5), 0),
@@ -123,16 +142,19 @@ class Axis {
     for (int t = 0; sum != 0 && t < span.length(); ++t) weights[t] /= sum;
   }
 
+  float begin_, end_;
   int extent_, new_extent_;
   bool is_torchs_, is_fused_;
   Filter filter_;
   double scale_, stretch_, reach_;
 };
 
-Axis vertical(const Instruction& step, Size input) { return {input.height, step.integer(0), step}; }
+Axis vertical(const Instruction& step, Size input) {
+  return Axis(input.height, step.integer(0), step.arguments[7], step.arguments[9], step);
+}
 
 Axis horizontal(const Instruction& step, Size input) {
-  return {input.width, step.integer(1), step};
+  return Axis(input.width, step.integer(1), step.arguments[6], step.arguments[8], step);
 }
 
 Image across(const Axis& axis, const Image& from, Span wanted, Scratch& scratch) {
