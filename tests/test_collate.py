@@ -9,7 +9,8 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import stoker
-from stoker.collate import collate
+from stoker.collate import collate, collate_into
+from stoker.errors import MixedSizesError
 from tests import support
 from tests.support import assert_same
 
@@ -70,3 +71,54 @@ def test_rules_registered_with_torch_are_followed(monkeypatch, photos):
     loader = stoker.DataLoader(photos, 20)
     assert loader.peek()[1] == 10
     support.assert_native(loader)
+
+
+def test_a_rule_for_tuples_is_followed(monkeypatch):
+    monkeypatch.setitem(default_collate_fn_map, tuple, lambda batch, collate_fn_map: len(batch))
+    assert collate([(1, 2)] * 3) == 3
+
+
+def test_tuples_of_different_lengths_are_refused():
+    with pytest.raises(RuntimeError, match="equal size"):
+        collate([(1, 2), (1, 2, 3)])
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+def allocate(shape, dtype):
+    return torch.empty(shape, dtype=dtype)
+
+
+@pytest.mark.parametrize("least_bytes", [0, 1000])
+@pytest.mark.parametrize(
+    "change",
+    [
+        torch.clone,
+        torch.Tensor.double,
+        torch.Tensor.requires_grad_,
+        lambda t: t.as_subclass(Marked),
+    ],
+)
+def test_a_later_tensor_of_another_kind_is_stacked_as_by_torch(least_bytes, change):
+    samples = [torch.ones(4), change(torch.full((4,), 2.0))]
+    found, expected = collate_into(samples, allocate, least_bytes), default_collate(samples)
+    assert (type(found), found.dtype) == (type(expected), expected.dtype)
+    assert found.requires_grad == expected.requires_grad
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("least_bytes", [0, 1000])
+@pytest.mark.parametrize("length", [0, 1, 5])
+def test_a_tensor_of_another_size_is_named(least_bytes, length):
+    with pytest.raises(MixedSizesError) as caught:
+        collate_into([torch.ones(4), torch.ones(4), torch.ones(length)], allocate, least_bytes)
+    assert caught.value.positions == (0, 2)
+
+
+@pytest.mark.parametrize("least_bytes", [32, 33])
+def test_a_stack_that_is_large_enough_is_in_the_allocators_memory(least_bytes):
+    memory = torch.empty(2, 4)
+    stacked = collate_into([torch.ones(4)] * 2, lambda shape, dtype: memory, least_bytes)
+    assert (stacked is memory) == (least_bytes == 32)

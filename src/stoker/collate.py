@@ -1,9 +1,11 @@
 """The default `collate_fn`: torch's, plus dataclasses, the user's own classes and better errors."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,18 +16,26 @@ from stoker.errors import MixedSizesError
 
 Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
 
+_dtype_of = attrgetter("dtype")
+
 
 def collate(samples: Sequence[Any]) -> Any:
     """Batch `samples` as torch does. Dataclasses go field by field; other objects become a list."""
     return collate_into(samples, None)
 
 
-def collate_into(samples: Sequence[Any], allocate: Allocate | None) -> Any:
-    """Does `collate`, with the stacked tensors in memory from `allocate`."""
+def collate_into(samples: Sequence[Any], allocate: Allocate | None, least_bytes: int = 0) -> Any:
+    """Does `collate`, with stacks of at least `least_bytes` in memory from `allocate`."""
     rules = dict(torch_collate.default_collate_fn_map)
     if rules.get(torch.Tensor) is torch_collate.collate_tensor_fn:
-        rules[torch.Tensor] = partial(_stack, allocate=allocate)
+        rules[torch.Tensor] = partial(_stack, allocate=allocate, least_bytes=least_bytes)
+    first = samples[0]
+    # torch would try each rule on a plain tuple, and then compare the lengths in a Python loop.
+    is_tuple = type(first) is tuple and not isinstance(first, tuple(rules))
     rules[_NoContainer] = _collate_objects
+    if is_tuple and set(map(len, samples)) == {len(first)}:
+        fields = zip(*samples, strict=False)
+        return [torch_collate.collate(field, collate_fn_map=rules) for field in fields]
     return torch_collate.collate(samples, collate_fn_map=rules)
 
 
@@ -58,18 +68,37 @@ class _NoContainer(metaclass=_MatchesNoContainer):
     """As the last of torch's rules, this catches whatever torch would refuse."""
 
 
-def _stack(batch: Sequence[Any], *, collate_fn_map: Any, allocate: Allocate | None) -> Any:
+def _stack(
+    batch: Sequence[Any], *, collate_fn_map: Any, allocate: Allocate | None, least_bytes: int
+) -> Any:
     first = batch[0]
-    if not is_plain(first) or not all(isinstance(item, torch.Tensor) for item in batch):
+    if not is_plain(first):
         return torch_collate.collate_tensor_fn(batch)
-    shape, dtype, uniform = first.shape, first.dtype, True
-    for position, item in enumerate(batch):
-        if item.shape != shape:
-            raise MixedSizesError.between((0, position), (_size(first), _size(item)))
-        uniform &= type(item) is torch.Tensor and item.dtype == dtype and not item.requires_grad
-    if allocate is None or not uniform:
-        return torch.stack(list(batch))
-    return torch.stack(list(batch), out=allocate((len(batch), *shape), dtype))
+    try:
+        if allocate is None:
+            return torch.stack(tuple(batch))
+        if first.nbytes * len(batch) < least_bytes:
+            return torch.stack(tuple(batch)).contiguous()
+        return _stack_into(batch, allocate)
+    except (RuntimeError, TypeError):
+        # Comparing all shapes would take as long as stacking small tensors, so it waits until now.
+        if not all(isinstance(item, torch.Tensor) for item in batch):
+            raise
+        for position, item in enumerate(batch):
+            if item.shape != first.shape:
+                sizes = _size(first), _size(item)
+                raise MixedSizesError.between((0, position), sizes) from None
+        raise
+
+
+def _stack_into(batch: Sequence[torch.Tensor], allocate: Allocate) -> torch.Tensor:
+    first = batch[0]
+    if set(map(type, batch)) == {torch.Tensor} and len(set(map(_dtype_of, batch))) == 1:
+        memory = allocate((len(batch), *first.shape), first.dtype)
+        # It refuses `out` for tensors that need gradients. Any other error comes again below.
+        with contextlib.suppress(RuntimeError):
+            return torch.stack(tuple(batch), out=memory)
+    return torch.stack(tuple(batch))
 
 
 def _size(tensor: torch.Tensor) -> str:
