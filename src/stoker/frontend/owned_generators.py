@@ -60,6 +60,10 @@ class OwnedGenerators:
         if any(owned.is_seedable(item) or owned.has_one_generator(item) for item in held):
             self.search()
 
+    @property
+    def has_any_for_samples(self) -> bool:
+        return bool(self._all)
+
     def of_sample(self, index: Any) -> Owned:
         """The generators of this sample's leaf dataset, or all if the index is not a number."""
         if len(self._by_leaf) > 1:
@@ -101,7 +105,7 @@ def _number_pipelines(
 ) -> Iterator[tuple[Any, int]]:
     """Numbers the Albumentations pipelines. `held` are those that were found in attributes.
 
-    Yields those that are seeded as one generator. The others' steps go into `step_numbers`.
+    Yields those that are seeded as one generator. The others' steps get their numbers here.
     """
     paths = {id(pipeline): path for path, pipeline in held}
     every = held + [found for found in pipelines if id(found[1]) not in paths]
@@ -112,10 +116,7 @@ def _number_pipelines(
         elif id(pipeline) in paths:
             for step in _steps_of(pipeline):
                 # Without a number, `unseeded` keeps the steps of pipelines that start alike alike.
-                if starts.count(start) > 1:
-                    unseeded.step_numbers.pop(step, None)
-                else:
-                    unseeded.step_numbers[step] = _number_of(path)
+                unseeded.number_step(step, None if starts.count(start) > 1 else _number_of(path))
 
 
 def _start_of(pipeline: Any) -> Any:

@@ -5,13 +5,13 @@ from them at any moment, and must never be made to repeat its own draws. A libra
 been seen to draw from is called contended here.
 """
 
+import ctypes
 import functools
 import hashlib
 import operator
 import random
 import threading
 import time
-from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,17 +21,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stoker.rng import numpy_state, owned, unseeded
+from stoker.rng import numpy_state, owned, python_state, unseeded
+from stoker.rng.layouts import TORCH_SEED, TORCH_WORDS, WORDS, torch_is_known
 from stoker.rng.seeds import distinct_seed, library_seeds
 from stoker.rng.thread_watch import OtherThreads, watch_other_threads
 from stoker.system.forks import register_at_fork
 
-# All three libraries use a Mersenne Twister with this many 32-bit words.
-_TWISTER_WORDS = 624
 # Before it first seeds, a background thread watches for this long whether the loop draws.
 _FIRST_WATCH_SECONDS = 0.003
-# Where the state of torch's CPU generator has what `initial_seed` returns, and the twister's words.
-_TORCH_SEED, _TORCH_WORDS = slice(0, 1), slice(3, 3 + _TWISTER_WORDS)
+# The numbers before the words in torch's state: its seed, and two that hold its position.
+_TorchHead = ctypes.c_uint64 * TORCH_WORDS.start
 
 
 class Library(IntEnum):
@@ -60,7 +59,7 @@ def reseed(seed: int, at: DrawPosition = START) -> None:
 
     Each is set only once, because another thread would repeat what it drew in between.
     """
-    _detect_contention()
+    detect_contention()
     python_seed, numpy_seed = library_seeds(seed)
     if at.torch_generator is None:
         # torch.manual_seed would also reseed every GPU, and takes a hundred times as long.
@@ -117,15 +116,52 @@ def seed_batch(seed: int, generators: Iterable[tuple[Any, int]] = ()) -> None:
 
 def _seed_other_generators(seed: int, generators: Iterable[tuple[Any, int]]) -> None:
     unseeded.open_scope(seed)
+    seed_owned(seed, generators)
+
+
+def seed_owned(seed: int, generators: Iterable[tuple[Any, int]]) -> None:
+    """Seeds the user's own generators, for the sample whose scope has just been opened."""
+    scope = unseeded.current
     for generator, number in generators:
+        if scope is not None:
+            scope.has_owned_generators, scope.is_blank = True, False
         _thread.snapshots[-1].include(generator)
         owned.seed_generator(generator, number, seed)
+
+
+def has_drawn() -> bool:
+    """Whether anything may have been drawn since the running sample or batch was seeded.
+
+    It is only a hint, because it looks at states: it misses draws that the user's code has undone,
+    and those from `random` before a `random.seed`. Owned generators always count as drawn from.
+    """
+    scope = unseeded.current
+    return (
+        scope is None
+        or ((scope.streams or not scope.is_blank) and scope.may_have_drawn())
+        or not python_state.is_just_seeded(python_state.global_memory())
+        or numpy_state.unused_seed() != _last_library_seeds(scope.seed)[1]
+        or _unused_torch_seed() != scope.seed
+    )
+
+
+_last_library_seeds = functools.lru_cache(maxsize=1)(library_seeds)
+
+
+def _unused_torch_seed() -> int | None:
+    """The seed that torch was last given, if it is known to have drawn nothing since."""
+    if not torch_is_known():
+        return None
+    state = torch.default_generator.get_state()
+    head = _TorchHead.from_address(state.data_ptr())
+    # The last is the place of the next word, which only seeding sets to 0.
+    return None if head[2] else int(head[0])
 
 
 def set_initial_seed(seed: int) -> None:
     """Changes what `torch.initial_seed()` returns, and none of the coming draws."""
     state = torch.default_generator.get_state()
-    state.numpy().view(np.uint64)[_TORCH_SEED] = seed
+    state.numpy().view(np.uint64)[TORCH_SEED] = seed
     torch.default_generator.set_state(state)
 
 
@@ -159,7 +195,7 @@ _thread = _ThreadState()
 register_at_fork(after_in_child=lambda: _thread.contended.clear())
 
 
-def _detect_contention() -> None:
+def detect_contention() -> None:
     """Notes what the loop has drawn from. Call it before setting the generators erases that."""
     if _thread.idle is not None:
         (saved, others), _thread.idle = _thread.idle, None
@@ -178,9 +214,9 @@ class RngSnapshot:
         """`is_idle` promises that this thread draws nothing until it next sets the generators."""
         self._others = None if _thread.snapshots else watch_other_threads()
         self._torch = torch.default_generator.get_state()
-        self._python = random.getstate()
+        self._python = python_state.save()
         self._numpy = numpy_state.save()
-        self._scope = unseeded.current
+        self._scope = unseeded.keep_scope()
         self._owned: dict[int, tuple[Any, Any]] = {}
         if is_idle and _thread.snapshots and (others := _thread.snapshots[0]._others):
             _thread.idle = self, others
@@ -192,19 +228,19 @@ class RngSnapshot:
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
-        random.setstate(self._python)
+        python_state.restore(self._python)
         numpy_state.restore(self._numpy)
-        unseeded.current = self._scope
+        unseeded.set_scope(self._scope)
         for generator, state in self._owned.values():
             owned.set_state(generator, state)
 
     def resume(self, at: DrawPosition = START) -> None:
         """Restores inside another snapshot, but never to states that the loop may have used."""
-        _detect_contention()
+        detect_contention()
         if at.torch_generator is not None:
             self._torch = at.torch_generator.get_state()
         if at.python_generator is not None:
-            self._python = at.python_generator.getstate()
+            self._python = python_state.state_of(at.python_generator)
         if _thread.contended and _thread.snapshots:
             others = _thread.snapshots[0]._others
             self.replace_states(_thread.contended if others and others.may_have_drawn() else ())
@@ -226,13 +262,13 @@ class RngSnapshot:
     def replace_states(self, libraries: Iterable[Library]) -> None:
         """Replaces these libraries' saved states with unused ones, which are derived from them."""
         for library in libraries:
-            words = hashlib.shake_128(self._bytes(library)).digest(4 * _TWISTER_WORDS)
+            words = hashlib.shake_128(self._bytes(library)).digest(4 * WORDS)
             if library is Library.TORCH:
-                seed = int(self._torch.numpy().view(np.uint64)[_TORCH_SEED][0])
+                seed = int(self._torch.numpy().view(np.uint64)[TORCH_SEED][0])
                 self._torch = torch.Generator().manual_seed(seed).get_state()
-                self._torch.numpy().view(np.uint64)[_TORCH_WORDS] = np.frombuffer(words, np.uint32)
+                self._torch.numpy().view(np.uint64)[TORCH_WORDS] = np.frombuffer(words, np.uint32)
             elif library is Library.PYTHON:
-                self._python = self._python[0], (*array("I", words), _TWISTER_WORDS), None
+                self._python = python_state.from_words(words)
             else:
                 self._numpy = numpy_state.from_words(words, like=self._numpy)
 
@@ -240,7 +276,7 @@ class RngSnapshot:
         if library is Library.TORCH:
             return self._torch.numpy().tobytes()
         if library is Library.PYTHON:
-            return array("I", self._python[1]).tobytes()
+            return python_state.to_bytes(self._python)
         return numpy_state.to_bytes(self._numpy)
 
     def __enter__(self) -> "RngSnapshot":

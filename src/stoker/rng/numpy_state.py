@@ -6,52 +6,53 @@ That takes several steps, between which the training loop could draw if it is on
 only the main thread does it.
 """
 
-import ctypes
 import functools
 import pickle
 from array import array
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator
 
+from stoker.rng import layouts
 from stoker.rng.thread_watch import is_main_thread
-
-_WORDS = 624
-# The words are followed by the position among them.
-_TWISTER_BYTES = 4 * (_WORDS + 1)
 
 # The twister's bytes and its spare normal value, or NumPy's own dict for any other generator.
 NumpyState = tuple[bytes, float | None] | dict[str, Any]
 
 
+class _Memory(NamedTuple):
+    twister: memoryview
+    spare: memoryview
+    # The twister again, as its words and then its position.
+    numbers: memoryview
+
+
 def save() -> NumpyState:
-    address = _twister_address()
-    if address is None:
+    bits = get_bit_generator()
+    if type(bits) is not np.random.MT19937:
         return dict(np.random.get_state(legacy=False))
-    if not is_main_thread():
+    if is_main_thread() and (memory := _memory_of(bits)):
+        state = memory.twister.tobytes()
+        has_spare, value = layouts.SPARE.unpack(memory.spare)
+    else:
         legacy: Any = np.random.get_state()
         _, key, position, has_spare, value = legacy
-        return key.tobytes() + array("I", [position]).tobytes(), value if has_spare else None
-    state = ctypes.string_at(address, _TWISTER_BYTES)
-    # A spare normal value is kept outside those bytes. If there is one, drawing it moves nothing.
-    normal = np.random.standard_normal()
-    spare = normal if ctypes.string_at(address, _TWISTER_BYTES) == state else None
-    restore((state, spare))
-    return state, spare
+        state = key.tobytes() + array("I", [position]).tobytes()
+    return state, value if has_spare else None
 
 
 def restore(saved: NumpyState) -> None:
     if isinstance(saved, dict):
         np.random.set_state(saved)
         return
-    state, spare = saved
-    address = _twister_address()
-    if spare is None and address is not None and is_main_thread():
-        np.random.seed(0)  # This forgets any spare normal value.
-        ctypes.memmove(address, state, _TWISTER_BYTES)
+    state, value = saved
+    spare = (0, 0.0) if value is None else (1, value)
+    if is_main_thread() and (memory := _memory_of(get_bit_generator())):
+        memory.twister[:], memory.spare[:] = state, layouts.SPARE.pack(*spare)
     else:
         *key, position = np.frombuffer(state, np.uint32).tolist()
-        legacy: Any = ("MT19937", key, position, int(spare is not None), spare or 0.0)
+        legacy: Any = ("MT19937", key, position, *spare)
         np.random.set_state(legacy)
 
 
@@ -63,22 +64,29 @@ def to_bytes(saved: NumpyState) -> bytes:
 def from_words(words: bytes, like: NumpyState) -> NumpyState:
     """Makes a state of the same kind as `like` out of 624 random 32-bit words."""
     if isinstance(like, tuple):
-        return words + array("I", [_WORDS]).tobytes(), None
-    kind: Any = type(np.random.mtrand.get_bit_generator())
+        return words + array("I", [layouts.WORDS]).tobytes(), None
+    kind: Any = type(get_bit_generator())
     return {**kind(int.from_bytes(words[:32])).state, "has_gauss": 0, "gauss": 0.0}
 
 
-def _twister_address() -> int | None:
-    generator = np.random.mtrand.get_bit_generator()
-    if type(generator) is np.random.MT19937 and _twister_layout_is_known():
-        return int(generator.ctypes.state_address)
-    return None
+def unused_seed() -> int | None:
+    """The seed that it was last given, if it is known to have drawn nothing since."""
+    memory = _memory_of(get_bit_generator())
+    # A seed is its state's first word, until the first draw replaces all the words.
+    return memory.numbers[0] if memory and memory.numbers[-1] == layouts.WORDS else None
 
 
-@functools.cache
-def _twister_layout_is_known() -> bool:
-    generator = np.random.MT19937(1)
-    generator.random_raw(3)
-    state = generator.state["state"]
-    expected = np.append(state["key"], np.uint32(state["pos"])).tobytes()
-    return ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES) == expected
+@functools.lru_cache(maxsize=1)
+def _memory_of(bits: np.random.BitGenerator) -> _Memory | None:
+    """`bits` is the global bit generator, which the user may replace at any time."""
+    offsets, sampler = layouts.numpy_offsets(), np.random.mtrand._rand
+    if offsets is None or not has_known_types(sampler, bits):
+        return None
+    twister = layouts.memory_of(bits, offsets.twister, layouts.TWISTER_BYTES)
+    spare = layouts.memory_of(sampler, offsets.spare, layouts.SPARE.size)
+    return _Memory(twister, spare, twister.cast("I"))
+
+
+def has_known_types(sampler: object, bits: object) -> bool:
+    """Whether they have the very classes whose layout is probed."""
+    return type(sampler) is np.random.RandomState and type(bits) is np.random.MT19937

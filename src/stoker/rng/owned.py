@@ -26,6 +26,10 @@ Owned = Sequence[tuple[Any, int]]
 _registered: dict[int, Owned] = {}
 
 
+class HookedAttribute(property):
+    """A property that stoker has put on a class, unlike one that the class came with."""
+
+
 def is_seedable(item: object) -> bool:
     """Whether it is a generator on the CPU, other than the three global ones."""
     kind = type(item)
@@ -45,7 +49,8 @@ def is_albumentations(item: object) -> bool:
 
 def has_one_generator(pipeline: object) -> bool:
     """Whether it is an AlbumentationsX pipeline, whose steps all draw from its own state."""
-    return isinstance(getattr(type(pipeline), "py_random", None), property)
+    attribute = getattr(type(pipeline), "py_random", None)
+    return isinstance(attribute, property) and not isinstance(attribute, HookedAttribute)
 
 
 def register(owner: object, owned: Owned) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torchvision.transforms import transforms as v1
 
+from stoker.rng import python_state
 from stoker.system.forks import register_at_fork
 
 _DRAWING_FUNCTIONS = frozenset(
@@ -27,9 +28,6 @@ _DRAWING_FUNCTIONS = frozenset(
         torch.Tensor.normal_,
     )
 )
-
-# The functions of the `random` module are this generator's methods.
-_GLOBAL_RANDOM = vars(random)["_inst"]
 
 # Held while torchvision's `random` is swapped. A fork waits, so that no child inherits the swap.
 _swap_lock = threading.Lock()
@@ -67,7 +65,7 @@ class _RandomByThread:
     def __getattr__(self, name: str) -> Any:
         function = getattr(self._shared, name)
         # A function that the user has replaced is called as it is, so that the self-check sees it.
-        is_original = getattr(function, "__self__", None) is _GLOBAL_RANDOM
+        is_original = getattr(function, "__self__", None) is python_state.GLOBAL
         if is_original and threading.get_ident() == self._thread:
             return getattr(self._own, function.__name__)
         return function

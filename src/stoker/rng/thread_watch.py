@@ -24,7 +24,7 @@ class OtherThreads:
 
 
 def is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def watch_other_threads() -> OtherThreads | None:

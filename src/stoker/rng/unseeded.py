@@ -10,13 +10,16 @@ import sys
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.weak import WeakIdKeyDictionary
 
+from stoker import _core
+from stoker.rng import python_state
+from stoker.rng.owned import HookedAttribute
 from stoker.rng.seeds import owned_seed
 
 # An iterable's scope lasts a whole pass, and may build a pipeline for each item.
@@ -26,16 +29,41 @@ _ALBUMENTATIONS_CLASSES = {
     "albumentations.core.transforms_interface": "BasicTransform",
 }
 
-# The steps of a pipeline that the dataset holds share one stream. This gives its number.
-step_numbers = WeakIdKeyDictionary()
+# The steps of a pipeline that the dataset holds share one stream. This gives its number by a step's
+# id, because a weak dictionary would take longer to ask than the step takes to draw.
+_step_numbers: dict[int, int] = {}
+# The references whose callbacks forget a step's id when the step dies.
+_step_references: dict[int, weakref.ref[Any]] = {}
+# The `py_random` of each numbered step that has asked for it in the open scope, by the step's id.
+_step_randoms: dict[int, random.Random] = {}
 # The scope that is open. Like the global generators, it is shared by all threads.
 current: "SeedScope | None" = None
 # The classes that have not been imported yet, and so have no hooks.
 _unhooked = dict(_ALBUMENTATIONS_CLASSES)
 
 
+def number_step(step: object, number: int | None) -> None:
+    """Gives an Albumentations step the number of its stream, or with None takes it away."""
+    key, tables = id(step), (_step_numbers, _step_references, _step_randoms)
+
+    def forget(_: object = None) -> None:
+        for table in tables:
+            table.pop(key, None)
+
+    forget()
+    if number is not None:
+        _step_references[key], _step_numbers[key] = weakref.ref(step, forget), number
+
+
+class StepStream(NamedTuple):
+    """A `py_random` that is seeded in place for each sample."""
+
+    generator: random.Random
+    memory: memoryview | None
+
+
 class _StepGenerators:
-    """What a step draws from, under the names that Albumentations gives them."""
+    """What a step without a number draws from, under the names that Albumentations gives them."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -52,35 +80,61 @@ class _StepGenerators:
 class SeedScope:
     """One run of the user's code under a seed: a sample, or an iterable's whole pass."""
 
+    has_owned_generators = False
+    # The steps that the running code has seeded itself. They keep their own generators.
+    seeded_steps: WeakIdKeyDictionary | None = None
+    # The generators that it has made for steps with numbers, by attribute and number.
+    numbered: dict[tuple[str, int], Any] | None = None
     # How many seeds it has given to generators without one, and to Albumentations' steps.
     _seed_count = _start_count = 0
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, streams: Mapping[int, StepStream] | None = None) -> None:
+        """`streams` are the generators, by number, that have been seeded for it already."""
         self.seed = seed
+        self.streams = streams
         self.thread = threading.get_ident()
-
-    @cached_property
-    def seeded_steps(self) -> WeakIdKeyDictionary:
-        """The steps that the running code has seeded itself. They keep their own generators."""
-        return WeakIdKeyDictionary()
+        # Whether it is unchanged and no snapshot has it. Then the next sample may take it over.
+        self.is_blank = True
 
     @property
     def was_used(self) -> bool:
-        return bool(self._seed_count or self._start_count or self._by_number)
+        return bool(self._seed_count or self._start_count or self.numbered)
+
+    def may_have_drawn(self) -> bool:
+        """Whether a generator other than the global ones may have been drawn from."""
+        if self.has_owned_generators or self.seeded_steps is not None or self.was_used:
+            return True
+        streams = self.streams.values() if self.streams else ()
+        return not all(python_state.is_just_seeded(stream.memory) for stream in streams)
 
     def next_seed(self) -> int:
+        self.is_blank = False
         self._seed_count += 1
         return owned_seed(self.seed, self._seed_count)
 
+    def note_seeded(self, step: Any) -> None:
+        self.is_blank = False
+        if self.seeded_steps is None:
+            self.seeded_steps = WeakIdKeyDictionary()
+        self.seeded_steps[step] = True
+
+    def generator_by_number(self, name: str, number: int) -> Any:
+        """What the steps with this number draw from in this scope, by the attribute's name."""
+        if name == "py_random" and self.streams and number in self.streams:
+            return self.streams[number].generator
+        if self.numbered is None:
+            self.numbered, self.is_blank = {}, False
+        if (name, number) not in self.numbered:
+            make = random.Random if name == "py_random" else np.random.default_rng
+            self.numbered[name, number] = make(number << 64 | self.seed)
+        return self.numbered[name, number]
+
     def generators_for(self, step: Any, own: random.Random) -> _StepGenerators:
-        """What an Albumentations step draws from in this scope. `own` is its own generator.
+        """What a step without a number draws from in this scope. `own` is its own generator.
 
         Steps that start alike get the same seed. Others get one by the order of their first use.
         """
-        if (number := step_numbers.get(step)) is not None:
-            if number not in self._by_number:
-                self._by_number[number] = _StepGenerators(number << 64 | self.seed)
-            return self._by_number[number]
+        self.is_blank = False
         if own not in self._by_generator:
             seed = getattr(step, "seed", None)
             start = hash(own.getstate()) if seed is None else repr(seed)
@@ -95,10 +149,6 @@ class SeedScope:
         return self._by_generator[own]
 
     @cached_property
-    def _by_number(self) -> dict[int, _StepGenerators]:
-        return {}
-
-    @cached_property
     def _by_generator(self) -> "weakref.WeakKeyDictionary[random.Random, _StepGenerators]":
         return weakref.WeakKeyDictionary()
 
@@ -107,34 +157,53 @@ class SeedScope:
         return {}
 
 
-def open_scope(seed: int) -> None:
-    global current
+def open_scope(seed: int, streams: Mapping[int, StepStream] | None = None) -> SeedScope:
     _hook_entropy()
     if _unhooked and "albumentations" in sys.modules:
         _hook_albumentations()
-    current = SeedScope(seed)
+    set_scope(scope := SeedScope(seed, streams))
+    return scope
 
 
-class _StepAttribute:
+def set_scope(scope: SeedScope | None) -> None:
+    global current
+    current = scope
+    _step_randoms.clear()
+
+
+def keep_scope() -> SeedScope | None:
+    """Returns the open scope, which from now on keeps its seed."""
+    if (scope := current) is not None:
+        scope.is_blank = False
+    return scope
+
+
+def _step_attribute(name: str) -> HookedAttribute:
     """Replaces a step's generator attribute, and gives the scope's generator while one is open."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def get(step: Any) -> Any:
+        scope, own, key = current, vars(step), id(step)
+        if name not in own:
+            raise AttributeError(name)
+        if scope is None or "py_random" not in own or step in (scope.seeded_steps or ()):
+            return own[name]
+        if (number := _step_numbers.get(key)) is None:
+            return getattr(scope.generators_for(step, own["py_random"]), name)
+        generator = scope.generator_by_number(name, number)
+        # Another thread may have closed the scope meanwhile.
+        if name == "py_random" and scope is current:
+            _step_randoms[key] = generator
+        return generator
 
-    def __get__(self, step: Any, kind: type | None = None) -> Any:
-        if step is None:
-            return self
-        scope, own = current, vars(step)
-        if self._name not in own:
-            raise AttributeError(self._name)
-        if scope is None or "py_random" not in own or step in scope.seeded_steps:
-            return own[self._name]
-        return getattr(scope.generators_for(step, own["py_random"]), self._name)
+    def assign(step: Any, generator: Any) -> None:
+        vars(step)[name] = generator
+        if (scope := current) is not None:
+            scope.note_seeded(step)
+        _step_randoms.pop(id(step), None)
 
-    def __set__(self, step: Any, generator: Any) -> None:
-        vars(step)[self._name] = generator
-        if current is not None:
-            current.seeded_steps[step] = True
+    # Every step asks for `py_random` in every sample, so the core answers when it can.
+    getter = _core.make_lookup(_step_randoms, get) if name == "py_random" else get
+    return HookedAttribute(getter, assign)
 
 
 def _hook_albumentations() -> None:
@@ -145,7 +214,7 @@ def _hook_albumentations() -> None:
         if hasattr(kind, "set_random_seed") and not hasattr(kind, "py_random"):
             kind.set_random_seed = _wrap_set_random_seed(kind.set_random_seed)
             for attribute in ("py_random", "random_generator"):
-                setattr(kind, attribute, _StepAttribute(attribute))
+                setattr(kind, attribute, _step_attribute(attribute))
 
 
 def _wrap_set_random_seed(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -153,16 +222,15 @@ def _wrap_set_random_seed(original: Callable[[Any, Any], None]) -> Callable[[Any
 
     @functools.wraps(original)
     def set_random_seed(step: Any, seed: Any) -> None:
-        global current
         scope = current
         if scope is None or seed is not None or scope.thread != threading.get_ident():
             return original(step, seed)
         # This runs outside the scope, so that building a pipeline once shifts no sample's seeds.
-        current = None
+        set_scope(None)
         try:
             return original(step, seed)
         finally:
-            current = scope
+            set_scope(scope)
 
     return set_random_seed
 

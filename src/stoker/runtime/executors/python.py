@@ -18,13 +18,23 @@ from stoker.io.sources.targets import BatchTargets
 from stoker.ir.fields import FieldTree
 from stoker.order.chunks import Chunk, Order, single_batches
 from stoker.plan import LeafPlan, Plan
-from stoker.rng.generators import START, DrawPosition, RngSnapshot, seed_batch, seed_sample
+from stoker.rng.generators import (
+    START,
+    DrawPosition,
+    RngSnapshot,
+    seed_batch,
+    seed_owned,
+    seed_sample,
+)
+from stoker.rng.sample_seeder import FEWEST_SEEDS, SampleSeeder
 from stoker.runtime.batch import Skipped
 from stoker.runtime.executors.base import Executor, Resources, Task
 from stoker.runtime.finish import allocate_channels_last
 
 # In a list of samples, this takes the place of one that on_error="skip" leaves out.
 SKIPPED = object()
+# Below this size, recycled memory saves less than it costs to check each tensor's class and dtype.
+_LEAST_RECYCLED_BYTES = 1 << 20
 
 
 class PassAbandonedError(Exception):
@@ -54,9 +64,15 @@ class SampleLoader:
         self.counters = resources.counters
         self._pipeline = plan.sample_pipeline
         self._allocate = resources.allocate_batch
+        # Memory that is shared, pinned or channels-last is needed for a stack of any size.
+        only_recycles = (
+            self._allocate == resources.buffers.allocate and not plan.options.channels_last
+        )
+        self._least_allocated = _LEAST_RECYCLED_BYTES if only_recycles else 0
         self._is_abandoned = resources.is_abandoned
         self._skipped = skipped
         self._samples_begun = 0
+        self._seeder = SampleSeeder()
 
     @cached_property
     def _generators(self) -> OwnedGenerators:
@@ -67,7 +83,37 @@ class SampleLoader:
         with RngSnapshot():
             if self.plan.options.batched and has_own_batch_fetch(dataset):
                 return self.collate(chunk, self._fetch_at_once(chunk))
-            return self.collate(chunk, [self.sample(index, seed) for index, seed in chunk.draws()])
+            return self.collate(chunk, self._samples(chunk))
+
+    def _samples(self, chunk: Chunk) -> list[Any]:
+        """Does what `sample` does for each index, in a loop that makes few calls between them."""
+        if len(chunk) < FEWEST_SEEDS:
+            return [self.sample(index, seed) for index, seed in chunk.draws()]
+        indices, seeds, samples = chunk.index_list(), chunk.seeds.tolist(), []
+        # The search for owned generators is only complete once the second sample has begun.
+        while self._samples_begun < 2:
+            samples.append(self.sample(indices[0], seeds[0]))
+            indices, seeds = indices[1:], seeds[1:]
+        seeded = self._seeder.each(indices, seeds)
+        if self._generators.has_any_for_samples:
+            seeded = self._seed_owned(seeded, seeds)
+        dataset, is_abandoned, counters = self._pipeline.dataset, self._is_abandoned, self.counters
+        for index in seeded:
+            if is_abandoned():
+                raise PassAbandonedError
+            counters.python += 1
+            try:
+                samples.append(dataset[index])
+            except Exception as error:
+                if not self._try_to_skip(error, index):
+                    raise
+                samples.append(SKIPPED)
+        return samples
+
+    def _seed_owned(self, indices: Iterator[Any], seeds: list[int]) -> Iterator[Any]:
+        for index, seed in zip(indices, seeds, strict=True):
+            seed_owned(seed, self._generators.of_sample(index))
+            yield index
 
     def sample(self, index: Any, seed: int) -> Any:
         self._begin(seed, index)
@@ -137,7 +183,7 @@ class SampleLoader:
             if not self.plan.options.batched:
                 return collate_fn(samples[0])
             if collate_fn is collate:
-                return collate_into(samples, self._allocate_stacks)
+                return collate_into(samples, self._allocate_stacks, self._least_allocated)
             return collate_fn(samples)
         except Exception as error:
             if isinstance(error, MixedSizesError) and len(samples) == len(indices):

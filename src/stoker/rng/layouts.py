@@ -1,0 +1,108 @@
+"""Finds where the three libraries keep a Mersenne Twister's state.
+
+None of them documents it. So each probe draws from a private generator, and compares its bytes with
+what the public API reports. It reads nothing outside that object, and gives None if they differ.
+"""
+
+import ctypes
+import functools
+import random
+import struct
+import sys
+from array import array
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+# All three libraries use a twister with this many 32-bit words.
+WORDS = 624
+# The size of the words together with the position among them.
+TWISTER_BYTES = 4 * (WORDS + 1)
+# Whether NumPy has a spare normal value, and that value.
+SPARE = struct.Struct("i4xd")
+# torch's state is an array of 64-bit numbers. These hold its `initial_seed` and its words.
+TORCH_SEED, TORCH_WORDS = slice(0, 1), slice(3, 3 + WORDS)
+# Every object starts with its reference count and its type.
+_HEADER = object.__basicsize__
+
+
+class NumpyOffsets(NamedTuple):
+    # Where an MT19937 has its words, and the position after them.
+    twister: int
+    # Where a RandomState has its spare normal value.
+    spare: int
+    # Where a RandomState has the address of its bit generator.
+    bits: int
+    # The bytes of a bit generator's lock that are all 0 only while nobody holds it.
+    lock: range
+
+
+def memory_of(generator: object, offset: int, size: int) -> memoryview:
+    """A view of some of the object's own bytes, which keeps the object alive."""
+    memory: Any = (ctypes.c_char * size).from_address(id(generator) + offset)
+    memory.owner = generator
+    return memoryview(memory).cast("B")
+
+
+@functools.cache
+def python_offset() -> int | None:
+    """Where a `random.Random` has its position, and the words after it."""
+    generator = random.Random(1)
+    generator.getrandbits(96)
+    *words, position = generator.getstate()[1]
+    return _find(array("I", [position, *words]).tobytes(), generator)
+
+
+@functools.cache
+def numpy_offsets() -> NumpyOffsets | None:
+    bits = np.random.MT19937(1)
+    sampler = np.random.RandomState(bits)
+    sampler.standard_normal()
+    state: Any = sampler.get_state()
+    _, words, position, has_spare, value = state
+    twister = _find(array("I", [*words, position]).tobytes(), bits)
+    spare = _find(SPARE.pack(has_spare, value), sampler)
+    address = _find(struct.pack("P", id(bits)), sampler)
+    if twister is None or spare is None or address is None or not (lock := _find_mark(bits.lock)):
+        return None
+    # Another field could hold a 1 by chance, but would not be cleared with the value.
+    sampler.standard_normal()
+    is_cleared = not any(memory_of(sampler, spare, SPARE.size))
+    return NumpyOffsets(twister, spare, address, lock) if is_cleared else None
+
+
+@functools.cache
+def torch_is_known() -> bool:
+    """Whether two seeds' states differ only in the seed and the words, where those are expected."""
+    first, second = (
+        torch.Generator().manual_seed(seed).get_state().numpy().view(np.uint64) for seed in (1, 2)
+    )
+    if len(first) < TORCH_WORDS.stop:
+        return False
+    sampler = np.random.RandomState(np.random.MT19937(0))
+    sampler.seed(2)
+    state: Any = sampler.get_state()
+    first[TORCH_SEED], first[TORCH_WORDS] = 2, state[1]
+    return np.array_equal(first, second)
+
+
+def _find(expected: bytes, generator: object) -> int | None:
+    contents = _contents(generator)
+    return contents.index(expected) if contents.count(expected) == 1 else None
+
+
+def _find_mark(lock: Any) -> range | None:
+    with lock:
+        held = _contents(lock)
+    free = _contents(lock)
+    changed = [offset for offset in range(_HEADER, len(free)) if held[offset] != free[offset]]
+    if not changed or any(free[changed[0] : changed[-1] + 1]):
+        return None
+    return range(changed[0], changed[-1] + 1)
+
+
+def _contents(item: object) -> bytes:
+    # Only in CPython is an object's id its address.
+    is_readable = sys.implementation.name == "cpython"
+    return ctypes.string_at(id(item), type(item).__basicsize__) if is_readable else b""
