@@ -134,6 +134,7 @@ NB_MODULE(_core, m) {
   stoker::bind_pool(m);
   stoker::bind_sample(m);
   stoker::bind_draws(m);
+  stoker::bind_seeding(m);
   m.def("jpeg_library", []() -> std::optional<std::string> {
     if (const char* version = stoker::jpeg_library()) return version;
     return std::nullopt;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "image.h"
+#include "start_states.h"
 
 namespace stoker {
 
@@ -106,6 +107,8 @@ struct Kernels {
   void (*normalize)(const float* from, size_t count, Pattern shifts, Pattern divisors, float* to);
   // The first `count` outputs of MT19937 for each seed, one row a seed.
   void (*twister)(const uint32_t* seeds, size_t seed_count, size_t count, uint32_t* words);
+  // The start states for a block of seeds. See StartStates.
+  void (*seed_twisters)(const uint32_t* seeds, const KeyTail* key_tail, TwisterWords* states);
 };
 
 const Kernels& portable_kernels();

@@ -118,7 +118,7 @@ void resample_across_narrow(const Image& from, const Taps& taps, const Image& to
     prepare_narrow(taps, kGroup * g, pairs, groups[g], weights + static_cast<size_t>(g) * pairs);
   }
   constexpr std::array unrolled{across_narrow<0>, across_narrow<1>, across_narrow<2>,
-                                across_narrow<3>};
+                                across_narrow<3>, across_narrow<4>, across_narrow<5>};
   const auto run = unrolled[pairs < std::ssize(unrolled) ? pairs : 0];
   for (int c = 0; c < to.channels; ++c) {
     for (int y = 0; y < to.height(); y += 4) {

@@ -5,6 +5,7 @@
 #include "colour_loops.h"
 #include "kernels.h"
 #include "loops.h"
+#include "twister_loops.h"
 #include "warp_loops.h"
 
 namespace stoker {
@@ -119,6 +120,7 @@ const Kernels& portable_kernels() {
       .to_float = to_float,
       .normalize = loops::normalize,
       .twister = loops::twister,
+      .seed_twisters = loops::seed_twisters,
   };
   return table;
 }

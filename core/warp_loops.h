@@ -37,12 +37,40 @@ STOKER_LOOP double linear(Level first, Level second, double t) {
   return multiply_add<double>(kFused, second - first, t, first);
 }
 
-template <bool kFused>
-STOKER_LOOP double cubic(double before, double first, double second, double after, double t) {
+// Whole levels are summed as integers, which is exact too and takes half as many vectors.
+template <bool kFused, typename Level>
+STOKER_LOOP double cubic(Level before, Level first, Level second, Level after, double t) {
   double sum = first - before - second + after;
-  sum = multiply_add(kFused, t, sum, 2 * (before - first) + second - after);
-  sum = multiply_add(kFused, t, sum, second - before);
-  return multiply_add(kFused, t, sum, first);
+  sum = multiply_add<double>(kFused, t, sum, 2 * (before - first) + second - after);
+  sum = multiply_add<double>(kFused, t, sum, second - before);
+  return multiply_add<double>(kFused, t, sum, first);
+}
+
+STOKER_LOOP bool are_all_zero(const double* fractions, int count) {
+  int others = 0;
+  for (int i = 0; i < count; ++i) others += fractions[i] != 0;
+  return !others;
+}
+
+// Shearing and shifting along one axis leave whole coordinates along the other, where the cubic
+// gives the pixel itself. `step` leads to the next pixel along the axis that is left.
+template <bool kFused>
+STOKER_LOOP void cubic_along(const uint8_t* plane, ptrdiff_t step,
+                             const int32_t* __restrict offsets, const double* __restrict fractions,
+                             int count, uint32_t* __restrict words, uint8_t* __restrict to) {
+  if (step == 1) {
+    for (int i = 0; i < count; ++i) std::memcpy(words + i, plane + offsets[i] - 1, 4);
+  } else {
+    for (int i = 0; i < count; ++i) {
+      const uint8_t* at = plane + offsets[i];
+      words[i] = at[-step] | at[0] << 8 | at[step] << 16 | uint32_t{at[2 * step]} << 24;
+    }
+  }
+  for (int i = 0; i < count; ++i) {
+    const auto pixel = [word = words[i]](int place) -> int { return word >> 8 * place & 255; };
+    const int value = cubic<kFused>(pixel(0), pixel(1), pixel(2), pixel(3), fractions[i]);
+    to[i] = std::min(std::max(value, 0), 255);
+  }
 }
 
 // Fetches four neighbouring pixels a word, so that the arithmetic has nothing to gather.
@@ -53,6 +81,12 @@ STOKER_LOOP void interpolate_as(const uint8_t* plane, ptrdiff_t row_stride, cons
   const double* __restrict right = places.right;
   const double* __restrict below = places.below;
   const int32_t* __restrict offsets = places.offsets;
+  if (is_cubic && are_all_zero(below, count)) {
+    return cubic_along<kFused>(plane, 1, offsets, right, count, words, to);
+  }
+  if (is_cubic && are_all_zero(right, count)) {
+    return cubic_along<kFused>(plane, row_stride, offsets, below, count, words, to);
+  }
   for (int r = !is_cubic; r < 3 + is_cubic; ++r) {
     const uint8_t* row = plane + (r - 1) * row_stride - 1;
     for (int i = 0; i < count; ++i) std::memcpy(words + r * count + i, row + offsets[i], 4);

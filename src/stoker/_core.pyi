@@ -1,6 +1,7 @@
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -210,6 +211,24 @@ def allocate_bytes(size: int) -> tuple[bytes, int]:
     """Bytes that have yet to be written, and their address."""
 
 def trim_heap() -> None: ...
+
+class StateWriter:
+    def __init__(
+        self,
+        torch_seed: NDArray[np.uint64],
+        torch_words: NDArray[np.uint64],
+        set_torch: Callable[[], object],
+        python: tuple[object, int],
+        numpy: tuple[object, int],
+        spare: tuple[object, int],
+        no_spare: bytes,
+    ) -> None: ...
+    def add_guard(self, place: tuple[object, int], value: bytes, /) -> None: ...
+    def add_python(self, place: tuple[object, int], key_tail: list[int], /) -> None: ...
+    def assign(self, seeds: list[int], /) -> None: ...
+    def write(self, row: int, /) -> bool: ...
+
+def make_lookup(known: dict[int, Any], otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]: ...
 def digest(contents: bytes) -> int: ...
 def stamp(path: str) -> int: ...
 def twister(seeds: NDArray[np.uint32], words: NDArray[np.uint32]) -> None: ...
