@@ -16,7 +16,7 @@ if [ ! -d "$out/PIL" ]; then
 fi
 
 export PYTHONPATH="$out" OMP_WAIT_POLICY=passive
-$python -c 'from stoker.frontend.torchvision.rounding import fuses_blends
+$python -c 'from stoker.frontend.pillow.rounding import fuses_blends
 assert fuses_blends(), "this compiler fused nothing, so the tests would show nothing"'
 [ $# -gt 0 ] || set -- --numprocesses=auto --maxprocesses=4 -m "not slow" \
   tests/core tests/ops tests/frontend tests/plan tests/backends tests/per_sample tests/cache \

@@ -3,7 +3,7 @@
 import weakref
 
 from stoker.cache import file, limits
-from stoker.frontend.torchvision import rounding
+from stoker.frontend.pillow import rounding
 from stoker.io import concurrency, remote
 from stoker.per_sample import segments
 

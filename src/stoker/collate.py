@@ -15,6 +15,8 @@ from torch.utils.data._utils import collate as torch_collate
 from stoker.errors import MixedSizesError
 
 Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+# It returns the stack of some tensors if they lie in one already.
+FindStacked = Callable[[Sequence[Any]], torch.Tensor | None]
 
 _dtype_of = attrgetter("dtype")
 
@@ -24,11 +26,18 @@ def collate(samples: Sequence[Any]) -> Any:
     return collate_into(samples, None)
 
 
-def collate_into(samples: Sequence[Any], allocate: Allocate | None, least_bytes: int = 0) -> Any:
+def collate_into(
+    samples: Sequence[Any],
+    allocate: Allocate | None,
+    least_bytes: int = 0,
+    find_stacked: FindStacked | None = None,
+) -> Any:
     """Does `collate`, with stacks of at least `least_bytes` in memory from `allocate`."""
     rules = dict(torch_collate.default_collate_fn_map)
     if rules.get(torch.Tensor) is torch_collate.collate_tensor_fn:
-        rules[torch.Tensor] = partial(_stack, allocate=allocate, least_bytes=least_bytes)
+        rules[torch.Tensor] = partial(
+            _stack, allocate=allocate, least_bytes=least_bytes, find_stacked=find_stacked
+        )
     first = samples[0]
     # torch would try each rule on a plain tuple, and then compare the lengths in a Python loop.
     is_tuple = type(first) is tuple and not isinstance(first, tuple(rules))
@@ -69,11 +78,18 @@ class _NoContainer(metaclass=_MatchesNoContainer):
 
 
 def _stack(
-    batch: Sequence[Any], *, collate_fn_map: Any, allocate: Allocate | None, least_bytes: int
+    batch: Sequence[Any],
+    *,
+    collate_fn_map: Any,
+    allocate: Allocate | None,
+    least_bytes: int,
+    find_stacked: FindStacked | None,
 ) -> Any:
     first = batch[0]
     if not is_plain(first):
         return torch_collate.collate_tensor_fn(batch)
+    if find_stacked is not None and (stacked := find_stacked(batch)) is not None:
+        return stacked
     try:
         if allocate is None:
             return torch.stack(tuple(batch))

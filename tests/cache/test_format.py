@@ -100,7 +100,7 @@ KEYS = [
 def test_keys_stay_what_they_were(photo_root, monkeypatch, steps, key):
     monkeypatch.setattr("stoker.plan.leaf.decoders", lambda: ("13.0.0", "2.1.5", False))
     monkeypatch.setattr(
-        "stoker.frontend.torchvision.rounding.fuses_resizing", lambda interpolation: False
+        "stoker.frontend.pillow.rounding.fuses_resizing", lambda interpolation: False
     )
     paths, transform = [photo_root / "cat" / "00.jpg"], T.Compose(steps)
     datasets = support.files(paths, transform), stoker.Images(paths, transform=transform)

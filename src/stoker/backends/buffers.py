@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker import _core
 from stoker.collate import Allocate
 from stoker.ir.spec import ImageSpec
 
@@ -70,6 +71,8 @@ class BufferPool:
     """A block is used again only once nothing refers to the array that it was lent as."""
 
     def __init__(self) -> None:
+        # For single samples, of which there are too many to be watched from Python.
+        self.samples = _core.Recycler()
         self._blocks: deque[tuple[mmap.mmap, weakref.ref[NDArray[np.uint8]]]] = deque(
             maxlen=_MOST_WATCHED
         )

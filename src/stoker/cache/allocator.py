@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoker import _core
 from stoker.cache import disk, limits
 from stoker.cache.file import (
     PIXELS,
@@ -16,23 +17,28 @@ from stoker.cache.file import (
 )
 from stoker.cache.format import FORMAT_VERSION, CacheLabel, empty_size
 from stoker.cache.keys import describe_prefix, key_of
+from stoker.cache.recorded import SEEK_SHARE
 from stoker.cache.settings import CacheSettings, format_size
 from stoker.cache.sizing import SizeEstimate
-from stoker.cache.stores import PixelCache, damage_warning
+from stoker.cache.stores import PixelCache, RecordedFiles, damage_warning
 from stoker.errors import printable
 from stoker.io.urls import common_start
+from stoker.plan.leaf import decoders
 from stoker.system import resources
 
 # This lets a few edited files be stored again.
 _HEADROOM, _HEADROOM_BYTES = 1.05, 1 << 20
-# Seek points take at most this share of the JPEGs' size.
-_SEEK_SHARE = 0.02
 # With fewer bytes than this for each JPEG, the index would hold little but bookkeeping.
 _MIN_INDEX_BYTES = 160
 # A loader takes only this share, so that the next one has room for seek points too.
 _SHARE_OF_SEEK_ROOM = 0.75
 # A file for downloads gets a slot for each 4 kB that it may hold, up to this many.
 _AMPLE_SLOTS, _BYTES_PER_SLOT = 1 << 16, 4096
+# Under recording, a file takes a slot for its pixels and one for its calls. The rest is a margin,
+# since a sample may have several files and views.
+_SLOTS_FOR_RECORDED, _FEWEST_SLOTS_FOR_RECORDED = 6, 1 << 12
+# An iterable without a length is given room for this many files.
+_UNKNOWN_COUNT = 1 << 17
 _TOO_LITTLE_SPACE = (
     "they need more than half its free space. explain() gives the figures. To keep what fits, pass "
     'a size such as cache="8GB"; to keep only seek points there, cache=False.'
@@ -71,7 +77,7 @@ class CacheAllocator:
     def allocate_seek_points(self, estimates: list[SizeEstimate]) -> tuple[CacheFile, float]:
         """Returns the file, and the share of a JPEG's size that its seek points may take."""
         count, jpeg_bytes = sum(e.count for e in estimates), sum(e.jpeg_bytes for e in estimates)
-        if _SEEK_SHARE * jpeg_bytes < _MIN_INDEX_BYTES * count:
+        if SEEK_SHARE * jpeg_bytes < _MIN_INDEX_BYTES * count:
             raise DeclinedError("the JPEGs are too small or too few to gain from them")
         source = common_start([estimate.source for estimate in estimates])
         label = CacheLabel(key_of([FORMAT_VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
@@ -80,7 +86,7 @@ class CacheAllocator:
             try:
                 file = self._open_on_disk(label, total, slots_for(3 * total // 2), limit)
                 limits.set_memory_floor([file])
-                return file, min(_SEEK_SHARE, limit / jpeg_bytes)
+                return file, min(SEEK_SHARE, limit / jpeg_bytes)
             except OSError as error:
                 self._warn_of_failure(error)
         slots = slots_for(3 * count // 2)
@@ -88,14 +94,14 @@ class CacheAllocator:
         if available < _MIN_INDEX_BYTES * count:
             raise DeclinedError(f"only {format_size(available)} of memory is left for them")
         # The share is what bounds the index. The limit allows for a low estimate of the files.
-        limit = min(available, empty_size(slots) + int(2 * _SEEK_SHARE * jpeg_bytes))
+        limit = min(available, empty_size(slots) + int(2 * SEEK_SHARE * jpeg_bytes))
         try:
             file = create_in_memory(label, slots, limit)
         except OSError as error:
             raise DeclinedError(f"the system gave no memory for them ({error})") from None
         limits.claim(file, limit)
         limits.set_memory_floor([file])
-        return file, min(_SEEK_SHARE, limit / jpeg_bytes)
+        return file, min(SEEK_SHARE, limit / jpeg_bytes)
 
     def allocate_downloads(self, source: str, count: int, size: int, taken: int) -> CacheFile:
         """The file keeps what fits. `cache=False` is about pixels, so here it counts as "auto"."""
@@ -115,6 +121,58 @@ class CacheAllocator:
             raise self._warn_of_failure(error) from None
         limits.claim(file, min(limit, size))
         if not budget:
+            limits.set_memory_floor([file])
+        return file
+
+    def allocate_recorded(
+        self, source: str, count: int | None, kept: RecordedFiles
+    ) -> RecordedFiles:
+        """What the dataset will open cannot be measured, so the files claim only what they hold."""
+        budget, known = self.settings.budget, count or _UNKNOWN_COUNT
+        pixels, seeks = (
+            own if own and own.is_current() else None for own in (kept.pixels, kept.seeks)
+        )
+        # Without a length, there is no telling whether everything fits.
+        if pixels is None and (budget or (budget is None and count)):
+            pixels = self._open_recorded(PIXELS, source, known, budget)
+        if seeks is None and not _core.why_no_seek_points():
+            seeks = self._open_recorded(SEEK_POINTS, source, known, None)
+        return RecordedFiles(pixels, seeks, known, is_all_or_nothing=budget is None)
+
+    def _open_recorded(
+        self, kind: str, source: str, count: int, budget: int | None
+    ) -> CacheFile | None:
+        # The keys of records are of the files' contents, so any dataset could share the file.
+        # These parts keep a table that was sized for one from being used for another.
+        key = key_of([FORMAT_VERSION, kind, "recorded", source, count.bit_length(), decoders()])
+        label, folder = CacheLabel(key, kind, source, "recorded calls"), self.settings.folder
+        try:
+            if budget is not None:
+                limit = budget
+            elif folder is None:
+                limit = int(
+                    limits.room_in_memory(kind)
+                    * (_SHARE_OF_SEEK_ROOM if kind == SEEK_POINTS else 1)
+                )
+            elif kind == SEEK_POINTS:
+                limit = limits.room_in_page_cache(kind)
+            else:
+                limit = limits.room_on_disk([disk.path_in(folder, key)])
+            wanted = max(_SLOTS_FOR_RECORDED * count, _FEWEST_SLOTS_FOR_RECORDED)
+            slots = slots_for(min(wanted, limit // _MIN_INDEX_BYTES))
+            if limit <= 2 * empty_size(slots):
+                return None
+            file = (
+                self._open_on_disk(label, 0, slots, limit)
+                if folder
+                else create_in_memory(label, slots, limit)
+            )
+        except OSError as error:
+            if folder or budget:
+                self._warn_of_failure(error)
+            return None
+        limits.claim(file, 0)
+        if budget is None:
             limits.set_memory_floor([file])
         return file
 

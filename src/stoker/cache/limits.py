@@ -25,6 +25,7 @@ _claims: weakref.WeakKeyDictionary[CacheFile, int] = weakref.WeakKeyDictionary()
 
 
 def claim(file: CacheFile, size: int) -> None:
+    """A size of 0 means that it cannot be foreseen, and then what the file holds counts."""
     _claims[file] = size
 
 
@@ -43,9 +44,9 @@ def set_memory_floor(files: list[CacheFile]) -> None:
 
 def room_in_memory(kind: str) -> int:
     """This rank's share. Each keeps a cache of its own, since in time it sees every sample."""
-    ours = {file: size for file, size in list(_claims.items()) if file.path is None}
-    unspent = resources.available_memory() + sum(file.size for file in ours)
-    claimed = sum(size for file, size in ours.items() if file.label.kind == kind)
+    ours = [(file, file.size, size) for file, size in list(_claims.items()) if file.path is None]
+    unspent = resources.available_memory() + sum(filled for _, filled, _ in ours)
+    claimed = sum(size or filled for file, filled, size in ours if file.label.kind == kind)
     return max(int(unspent * _SHARE_OF_MEMORY[kind] / resources.local_ranks()) - claimed, 0)
 
 
@@ -67,7 +68,9 @@ def room_on_disk(paths: list[Path]) -> int:
     }
     unspent = shutil.disk_usage(existing).free + sum(filled for filled, _ in others.values())
     unspent += sum(path.stat().st_size for path in paths if os.path.isfile(path))
-    return max(int(unspent * _SHARE_OF_DISK) - sum(size for _, size in others.values()), 0)
+    return max(
+        int(unspent * _SHARE_OF_DISK) - sum(size or filled for filled, size in others.values()), 0
+    )
 
 
 class MemoryWatch:
@@ -82,6 +85,13 @@ class MemoryWatch:
         self._step = min(size // _MIN_STEPS, _MAX_STEP)
         self._next_check = 0
         self.check()
+
+    @classmethod
+    def of(cls, stores: dict[CacheFile, _core.Store]) -> "MemoryWatch":
+        """Watches those of the mapped files that have a floor."""
+        floors = {file: file.floor for file in stores if file.floor is not None}
+        size = sum(file.limit for file in floors)
+        return cls({stores[file]: floor for file, floor in floors.items()}, size)
 
     def check(self) -> None:
         """Call it for each batch. It makes no system call unless the caches have grown."""

@@ -1,10 +1,12 @@
 """Decides what a loader stores, and keeps those files from pass to pass."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +16,12 @@ from stoker.cache.allocator import CacheAllocator, DeclinedError
 from stoker.cache.file import CacheFile, free_unused_memory
 from stoker.cache.settings import CacheSettings
 from stoker.cache.sizing import HeaderReader, SizeEstimate, estimate_sizes
-from stoker.cache.stores import Downloads, PixelCache, Stores
+from stoker.cache.stores import Downloads, PixelCache, RecordedFiles, Stores
 from stoker.io.sources.pixels import FilePixels, TarPixels
 from stoker.io.urls import common_start, strip_secrets
 from stoker.io.versions import ObjectVersions, location_key
-from stoker.plan import Plan
+from stoker.plan import ExecutorKind, Plan
+from stoker.plan.leaf import decoders
 
 # The bytes that a cache file spends on a remote file, besides its contents.
 _RECORD_OVERHEAD = 144
@@ -36,6 +39,7 @@ class CachePolicy:
     why_no_pixels: str = ""
     why_no_seek_points: str = ""
     _measured: Hashable = None
+    _recorded_subject: object = None
     _settings: CacheSettings | None = None
 
     def arrange(
@@ -51,6 +55,7 @@ class CachePolicy:
             disk.restrict(settings.folder)
         allocator = CacheAllocator(settings, warn)
         remotes, versions = _RemoteFiles.of(plan), self.stores.versions
+        recorded = self._open_recorded(plan, allocator)
         # Remote files come first, so that those which are measured need not be fetched again.
         fetched = self._open_downloads(remotes, allocator)
         self._measure(plan, fetched, read_headers)
@@ -60,13 +65,30 @@ class CachePolicy:
         if seeks is None:
             seeks, share = self._open_seek_points(pixel_caches, allocator)
         self.stores = replace(
-            fetched, pixel_caches=tuple(pixel_caches), seeks=seeks, seek_share=share
+            fetched,
+            pixel_caches=tuple(pixel_caches),
+            seeks=seeks,
+            seek_share=share,
+            recorded=recorded,
         )
         if remotes.pixels:
             self.stores = replace(self.stores, group_sizes=self._group_sizes(remotes))
         if not settings.folder and any(remotes.pixels.keys() & own.leaves for own in pixel_caches):
             self.stores = replace(self.stores, versions=remotes.fetch_versions(versions))
         return self.stores
+
+    def _open_recorded(self, plan: Plan, allocator: CacheAllocator) -> RecordedFiles:
+        if not plan.opens_files_in_python or _core.jpeg_library() is None:
+            return RecordedFiles()
+        dataset, kept = plan.pipeline.dataset, self.stores.recorded
+        count = _length_of(dataset)
+        # Persistent workers start again whenever the files change, so a like length keeps them.
+        subject = allocator.settings, type(dataset), (count or 0).bit_length(), decoders()
+        if subject != self._recorded_subject:
+            kept, self._recorded_subject = RecordedFiles(), subject
+        elif count:
+            count = kept.count
+        return allocator.allocate_recorded(type(dataset).__name__, count, kept)
 
     def _measure(self, plan: Plan, fetched: Stores, read_headers: HeaderReader) -> None:
         if (subject := _subject(plan)) != self._measured:
@@ -138,6 +160,13 @@ class CachePolicy:
             return None, 0
 
 
+def _length_of(dataset: Any) -> int | None:
+    # An iterable may have a `__len__` that only raises.
+    with contextlib.suppress(Exception):
+        return len(dataset)
+    return None
+
+
 def _subject(plan: Plan) -> Hashable:
     """A value that changes when the estimates must be made again. None if nothing is cacheable."""
     leaves = tuple(
@@ -153,7 +182,11 @@ def _why_nothing_to_store(plan: Plan) -> str:
         return "none of the files that were tried could be read"
     if plan.uses_core or any(leaf.tensors for leaf in plan.pipeline.leaves):
         return "the samples are read in place, and no fixed step makes them any smaller"
-    return "the dataset's own code makes the samples, and unknown code may be random"
+    return (
+        "the dataset has no length by which to tell whether they all fit"
+        if plan.executor is ExecutorKind.ITERABLE
+        else "there is no room for them"
+    )
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from stoker.rng.draws import Ints
 _MEASURED = 256
 # A remote file is fetched whole.
 _MEASURED_REMOTELY = 64
-_RECORD_OVERHEAD = 160
+RECORD_OVERHEAD = 160
 # A later point spares more work, so it is worth a little more room.
 _LARGER_BUT_LATER = 1.25
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -118,9 +118,14 @@ def _choose_point(leaf: LeafPlan, headers: Headers) -> tuple[CachePoint, Ints]:
         sizes.append(
             expand(program.size.height * program.size.width * point.channels, len(program))
         )
-    least = min(size.mean() for size in sizes)
-    last = max(n for n, size in enumerate(sizes) if size.mean() <= _LARGER_BUT_LATER * least)
-    return leaf.cache_points[last], sizes[last] + _RECORD_OVERHEAD
+    last = pick_point([size.mean() for size in sizes])
+    return leaf.cache_points[last], sizes[last] + RECORD_OVERHEAD
+
+
+def pick_point(sizes: Sequence[float]) -> int:
+    """Which of these successive points to store at: the last that is about as small as any."""
+    most = _LARGER_BUT_LATER * min(sizes)
+    return max(number for number, size in enumerate(sizes) if size <= most)
 
 
 def _pick_samples(members: list[_Member]) -> tuple[list[Located], Ints]:

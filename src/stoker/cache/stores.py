@@ -41,6 +41,22 @@ class Downloads:
         return min(self.file.limit, empty_size(self.file.slots) + self.size)
 
 
+@dataclass(frozen=True)
+class RecordedFiles:
+    """A loader's files for recorded calls. It can be pickled for a worker."""
+
+    pixels: CacheFile | None = None
+    seeks: CacheFile | None = None
+    # About how many samples an epoch has.
+    count: int = 1
+    # Whether pixels are stored only if those of all samples are likely to fit.
+    is_all_or_nothing: bool = False
+
+    @property
+    def files(self) -> list[CacheFile]:
+        return [file for file in (self.pixels, self.seeks) if file]
+
+
 class OpenPixelCache(NamedTuple):
     store: _core.Store
     # How many of the leaf dataset's ops the stored pixels have been through.
@@ -56,23 +72,12 @@ class OpenStores:
     # By leaf dataset.
     pixel_caches: dict[int, OpenPixelCache] = field(default_factory=dict)
     seeks: tuple[_core.Store, float] | None = None
-    on_disk: tuple[tuple[Path, _core.Store], ...] = ()
+    on_disk: dict[CacheFile, _core.Store] = field(default_factory=dict)
     # By leaf dataset.
     downloads: dict[int, _core.Store] = field(default_factory=dict)
     versions: ObjectVersions = NO_VERSIONS
     group_sizes: tuple[int, int] | None = None
     memory: MemoryWatch = field(default_factory=lambda: MemoryWatch({}, 0))
-
-    def troubles(self) -> list[str]:
-        """A warning for each file on disk that is damaged or could not be written to."""
-        damaged = [damage_warning(path) for path, store in self.on_disk if store.is_damaged]
-        return damaged + [
-            f"cannot add to the cache in {printable(path.parent)} "
-            f"({os.strerror(store.write_error)}), so what it lacks is decoded in every epoch. Make "
-            "room, make it writable, or choose another cache_dir."
-            for path, store in self.on_disk
-            if store.write_error
-        ]
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,8 @@ class Stores:
     versions: ObjectVersions = NO_VERSIONS
     # With remote files, the number of samples in a pass's first group and in its largest.
     group_sizes: tuple[int, int] | None = None
+    # For the samples that the dataset's own code makes.
+    recorded: RecordedFiles = field(default_factory=RecordedFiles)
 
     @property
     def files(self) -> list[CacheFile]:
@@ -101,7 +108,6 @@ class Stores:
         """
         prefixes = [plan.prefix if plan else None for plan in leaves]
         stores = {file: store for file in self.files if (store := file.store())}
-        floors = {file: file.floor for file in stores if file.floor is not None}
         pixel_caches = {
             leaf: OpenPixelCache(
                 stores[cache.file], len(cache.prefix.ops), cache.channels, prefix.keeps_metadata
@@ -120,15 +126,24 @@ class Stores:
         return OpenStores(
             pixel_caches=pixel_caches,
             seeks=(stores[self.seeks], self.seek_share) if self.seeks in stores else None,
-            on_disk=tuple((file.path, store) for file, store in stores.items() if file.path),
+            on_disk={file: store for file, store in stores.items() if file.path},
             downloads=downloads,
             versions=self.versions,
             group_sizes=self.group_sizes,
-            memory=MemoryWatch(
-                {stores[file]: floor for file, floor in floors.items()},
-                sum(file.limit for file in floors),
-            ),
+            memory=MemoryWatch.of(stores),
         )
+
+
+def troubles_of(stores: dict[CacheFile, _core.Store]) -> list[str]:
+    """A warning for each file on disk that is damaged or could not be written to."""
+    on_disk = [(file.path, store) for file, store in stores.items() if file.path]
+    return [damage_warning(path) for path, store in on_disk if store.is_damaged] + [
+        f"cannot add to the cache in {printable(path.parent)} "
+        f"({os.strerror(store.write_error)}), so what it lacks is decoded in every epoch. Make "
+        "room, make it writable, or choose another cache_dir."
+        for path, store in on_disk
+        if store.write_error
+    ]
 
 
 def damage_warning(path: Path) -> str:

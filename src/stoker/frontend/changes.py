@@ -17,7 +17,7 @@ from stoker.collate import is_plain
 from stoker.frontend.pipeline import Pipeline
 from stoker.frontend.torchvision.registry import RULES
 from stoker.frontend.torchvision.steps import LISTS, SEQUENCES
-from stoker.frontend.unpatched import has_hooks, original_type
+from stoker.frontend.unpatched import has_hooks
 from stoker.frontend.walk import attributes_of, members_of
 
 _ATOMS = frozenset((int, float, bool, str, type(None), InterpolationMode))
@@ -35,7 +35,7 @@ _PLAIN = (bool, int, float, str, type(None))
 
 def fingerprint(value: Any) -> Any:
     """A value that is equal for two transforms only if the front end reads the same from both."""
-    kind: Any = original_type(value)
+    kind: Any = type(value)
     if kind in LISTS:
         return _fingerprints(value)
     if kind is dict:
@@ -76,7 +76,7 @@ class TransformWatch:
         return [*map(len, self._containers), *map(fingerprint, self._arrays)]
 
     def _add(self, value: Any) -> None:
-        kind = original_type(value)
+        kind = type(value)
         members: Iterable[Any] = ()
         if kind in _ARRAYS:
             self._arrays.append(value)

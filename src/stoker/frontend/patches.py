@@ -96,7 +96,7 @@ class PatchSearch:
                 self._todo.append((owner, name))
         while self._todo and not self.replaced:
             self._visit(*self._todo.pop())
-        # Stand-ins check for each image, so the probes are all calls that run no Python code.
+        # Some searches are checked for each file, so no probe runs any Python code.
         reads = self._reads.values()
         self._probes, self._subjects = zip(
             *((itemgetter(*own.found), own.space) for own in reads if own.found),
@@ -144,12 +144,12 @@ class PatchSearch:
         if is_library_code(value) and not _is_misplaced(value, name):
             self._enter(value)
         elif not isinstance(owner, type) or _is_declared(owner, name):
-            self.replaced = f"{_label(owner)}.{name}"
-            if isinstance(function := _unwrap(value), FunctionType):
+            self.replaced = f"{label_of(owner)}.{name}"
+            if isinstance(function := unwrap(value), FunctionType):
                 self._functions.add(function)  # It may get its own code back.
 
     def _enter(self, value: Any) -> None:
-        value = _unwrap(value)
+        value = unwrap(value)
         if isinstance(value, type):
             self._add_class(value)
         elif isinstance(value, FunctionType) and value not in self._functions:
@@ -183,24 +183,28 @@ class PatchSearch:
         for kind in _IMAGE_TYPES:
             kernel = self._reads_of(kernels).get(kind)
             if not is_library_code(kernel):
-                self.replaced = f"the kernel of {function.__name__} for {_label(kind)}"
+                self.replaced = f"the kernel of {function.__name__} for {label_of(kind)}"
             self._enter(kernel)
 
 
-_searches: dict[tuple[tuple[Any, str], ...], PatchSearch] = {}
+# The latest few for each set of roots, because the hooks that record Pillow's calls come and go.
+_searches: dict[tuple[tuple[Any, str], ...], tuple[PatchSearch, ...]] = {}
+_SEARCHES_KEPT = 3
 
 
 def find_patches(*roots: tuple[Any, str]) -> PatchSearch:
     """The search from these roots. It is made again only if something that it read has changed."""
-    search = _searches.get(roots)
-    if search is None or not search.is_current():
-        search = _searches[roots] = PatchSearch(roots)
+    kept = _searches.get(roots, ())
+    search = next(filter(PatchSearch.is_current, kept), None)
+    if search is None:
+        search = PatchSearch(roots)
+        _searches[roots] = (search, *kept)[:_SEARCHES_KEPT]
     return search
 
 
 def is_library_code(value: Any) -> bool:
     """Whether it belongs to the libraries rather than to the user. Plain data counts as theirs."""
-    value = _unwrap(value)
+    value = unwrap(value)
     if isinstance(value, FunctionType):
         file = value.__code__.co_filename
         if file.startswith(_FOLLOWED_FOLDERS + _TRUSTED_FOLDERS):
@@ -216,12 +220,12 @@ def is_library_code(value: Any) -> bool:
 
 def _is_misplaced(value: Any, name: str) -> bool:
     """Whether one of a library's functions has been put in the place of another."""
-    function = _unwrap(value)
+    function = unwrap(value)
     is_renamed = isinstance(function, FunctionType) and function.__name__ != name
     return is_renamed and name in _defined_beside(function)
 
 
-def _unwrap(value: Any) -> Any:
+def unwrap(value: Any) -> Any:
     """The function behind a method, a cache, a property or one of the doctor's hooks."""
     while True:
         if type(value) in (MethodType, staticmethod, classmethod):
@@ -250,7 +254,7 @@ def _is_watched(value: Any) -> bool:
     return issubclass(type(value), ModuleType) and f"{value.__name__}.".startswith(_WATCHED_NAMES)
 
 
-def _label(owner: Any) -> str:
+def label_of(owner: Any) -> str:
     is_class = isinstance(owner, type)
     return f"{owner.__module__}.{owner.__name__}" if is_class else str(owner.__name__)
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from stoker.frontend.nesting import Node
-from stoker.frontend.unpatched import original_type
 from stoker.io.sources.pixels import Pixels
 from stoker.ir.fields import FieldTree, TensorField
 from stoker.ir.spec import ImageSpec
@@ -104,7 +103,7 @@ class LeafDataset:
         """A value that is equal for leaves whose native parts do the same thing."""
         if self.source is None:
             return None
-        kinds = tuple(original_type(step.transform) for step in self.steps[: self.off_python])
+        kinds = tuple(type(step.transform) for step in self.steps[: self.off_python])
         source, reader = self.source, getattr(self.source.pixels, "reader", None)
         return source.model, reader, source.replaced, source.prelude, self.lowered, kinds
 

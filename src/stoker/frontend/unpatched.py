@@ -17,14 +17,6 @@ def package_folders(*packages: ModuleType) -> tuple[str, ...]:
 
 
 _LIBRARY_FOLDERS = package_folders(torch, torchvision, sources)
-# The class that stands in for a transform inside a worker has the real class under this name.
-ORIGINAL_CLASS = "_stoker_original_class"
-
-
-def original_type(instance: object) -> type:
-    """The instance's class, or the real one if the instance is a stand-in."""
-    kind: type = type(instance).__dict__.get(ORIGINAL_CLASS, type(instance))
-    return kind
 
 
 def is_unpatched(function: object) -> bool:
@@ -41,7 +33,7 @@ def is_unpatched(function: object) -> bool:
 def find_replaced_method(instance: object, names: Iterable[str]) -> str | None:
     """The first of these methods that somebody has replaced, on the instance or its class."""
     for name in names:
-        method = getattr(original_type(instance), name, None)
+        method = getattr(type(instance), name, None)
         if name in vars(instance) or (method is not None and not is_unpatched(method)):
             return name
     return None

@@ -96,6 +96,14 @@ class Resample(Primitive):
 
 
 @dataclass(frozen=True)
+class ResampleBox(Resample):
+    """Resizes a part. Unlike a crop's, its corners can be fractions and its surroundings count."""
+
+    # Left, top, right and bottom.
+    box: tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
 class Shift(Primitive):
     """Moves a Pillow image by whole pixels, and keeps its size."""
 
@@ -169,6 +177,32 @@ class Blur(Primitive):
     # Its width and height.
     kernel: tuple[int, ...]
     semantics: Semantics
+
+
+@dataclass(frozen=True)
+class BoxBlur(Primitive):
+    """Pillow's. Its Gaussian blur is three such passes, and then the radii are deviations."""
+
+    horizontal: float
+    vertical: float
+    is_gaussian: bool
+    fused: bool
+
+
+@dataclass(frozen=True)
+class LookUp(Primitive):
+    # 256 levels for each channel.
+    table: bytes
+
+
+@dataclass(frozen=True)
+class Blend(Primitive):
+    """Pillow's: base + factor * (image - base)."""
+
+    factor: float
+    fused: bool
+    # A level for each channel, or another image as the only item.
+    base: tuple[Any, ...]
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,16 @@ class ImageType(enum.Enum):
     TV_IMAGE = enum.auto()
 
 
+class Scaling(enum.IntEnum):
+    """How levels become floats. The last two differ in the last bit."""
+
+    NONE = enum.auto()
+    # By 255, as in torchvision's v1.
+    DIVIDED = enum.auto()
+    # By its rounded inverse, as in v2.
+    MULTIPLIED = enum.auto()
+
+
 # A guess at the arithmetic behind a channel's table: (level * scale - shift) / divisor. The core
 # computes that instead of looking values up, if it gives the table's very values.
 Formula = tuple[float, float, float]

@@ -18,7 +18,7 @@ from stoker.ir.primitives import Crop, Resample, Size
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Resampling
 from stoker.ops.base import Op
-from stoker.rng.draws import Draws
+from stoker.rng.draws import BoxDraws, Draws
 
 _TRIES = 10
 
@@ -79,7 +79,7 @@ class BoxSearch:
     log_ratio: tuple[float, float]
 
     def draw(
-        self, draws: Draws, size: Size, fits: Callable[[Column, Column], Column]
+        self, draws: BoxDraws, size: Size, fits: Callable[[Column, Column], Column]
     ) -> tuple[Column, ...]:
         """Returns whether a box was found, the side that the ratio stretches, and the other one."""
         whole = size.height * size.width
@@ -100,25 +100,36 @@ class RandomResizedCrop(Resizing):
     ratio: tuple[float, float]
 
     def draw(self, draws: Draws, size: Size) -> Crop:
-        def fits(width: Column, height: Column) -> Column:
-            return (width > 0) & (width <= size.width) & (height > 0) & (height <= size.height)
-
-        found, width, height = self.search.draw(draws, size, fits)
-        top = draws.below(size.height - height + 1, where=found)
-        left = draws.below(size.width - width + 1, where=found)
-        if any_of(negate(found)):
-            drawn, central = (top, left, height, width), self._central_box(size)
-            return Crop(*(where(found, *pair) for pair in zip(drawn, central, strict=True)))
-        return Crop(top, left, height, width)
+        return Crop(*draw_resized_crop(draws, size, self.search, self.ratio))
 
     def emit(self, program: ProgramBuilder, parameters: Crop) -> None:
         program.add(parameters)
         self._resize(program, self.height, self.width)
 
-    def _central_box(self, size: Size) -> tuple[Column, ...]:
-        """The largest central box whose ratio is in the range. It is used when no try fits."""
-        low, high = sorted(self.ratio)
-        ratio = size.width / size.height
-        height = where(ratio < low, round_even(size.width / low), size.height)
-        width = where(ratio > high, round_even(size.height * high), size.width)
-        return (size.height - height) // 2, (size.width - width) // 2, height, width
+
+def draw_resized_crop(
+    draws: BoxDraws, size: Size, search: BoxSearch, ratios: tuple[float, float]
+) -> tuple[Column, ...]:
+    """Returns the box's top, left, height and width."""
+
+    def fits(width: Column, height: Column) -> Column:
+        return (width > 0) & (width <= size.width) & (height > 0) & (height <= size.height)
+
+    found, width, height = search.draw(draws, size, fits)
+    top = draws.below(size.height - height + 1, where=found)
+    left = draws.below(size.width - width + 1, where=found)
+    drawn = top, left, height, width
+    if not any_of(negate(found)):
+        return drawn
+    return tuple(
+        where(found, *pair) for pair in zip(drawn, _central_box(size, ratios), strict=True)
+    )
+
+
+def _central_box(size: Size, ratios: tuple[float, float]) -> tuple[Column, ...]:
+    """The largest central box whose ratio is in the range. It is used when no try fits."""
+    low, high = sorted(ratios)
+    ratio = size.width / size.height
+    height = where(ratio < low, round_even(size.width / low), size.height)
+    width = where(ratio > high, round_even(size.height * high), size.width)
+    return (size.height - height) // 2, (size.width - width) // 2, height, width

@@ -17,7 +17,7 @@ from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Convert
 from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
-from stoker.plan.leaf import LeafPlan, Verdicts, plan_leaf
+from stoker.plan.leaf import LeafPlan, Verdicts, is_better_recorded, plan_leaf
 from stoker.plan.options import Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs, place_leaves
 
@@ -93,6 +93,12 @@ class Plan:
         return any(placement.runs is Runs.PYTHON for placement in self.placements)
 
     @property
+    def opens_files_in_python(self) -> bool:
+        """Whether the user's code may open images itself, for which no leaf plan has a cache."""
+        both = zip(self.pipeline.leaves, self.leaves, strict=True)
+        return any(not (leaf.tensors or leaf_plan) for leaf, leaf_plan in both)
+
+    @property
     def has_batch_transform(self) -> bool:
         destination = self.options.destination
         return destination is not None and destination.transform is not None
@@ -117,7 +123,10 @@ def make_plan(
     pipeline: Pipeline, options: PlanOptions, machine: Machine, verdicts: Verdicts
 ) -> Plan:
     leaf_plans = tuple(
-        plan_leaf(leaf, verdicts.get(leaf.signature, leaf.off_python)) for leaf in pipeline.leaves
+        None
+        if is_better_recorded(leaf, options)
+        else plan_leaf(leaf, verdicts.get(leaf.signature, leaf.off_python))
+        for leaf in pipeline.leaves
     )
     stacks = options.batched and is_default(options.collate_fn)
     stacked = _common_spec(leaf_plans, machine) if stacks else None

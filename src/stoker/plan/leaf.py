@@ -15,11 +15,14 @@ from stoker.io.sources.readers import Reader
 from stoker.ir.fields import FieldTree
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Convert, Op
+from stoker.plan.options import PlanOptions
 
 # By signature, how many of a leaf dataset's leading steps the self-check found to be exact.
 Verdicts = Mapping[Hashable, int]
 # The verdict when even the untransformed sample differed.
 SOURCE_DIFFERS = -1
+# Only JPEGs are deferred, so recording suits a dataset whose files nearly all have such names.
+_NAMES_READ, _SHARE_OF_JPEGS = 64, 0.9
 
 
 def decoders() -> tuple[object, ...]:
@@ -115,3 +118,23 @@ def plan_leaf(leaf: LeafDataset, trusted_steps: int) -> LeafPlan | None:
     ops = tuple(op for step_ops, _ in lowered for op in step_ops)
     thread_steps = leaf.steps[len(lowered) - 1 : trusted_steps]
     return LeafPlan(leaf, ops, lowered[-1][1], thread_steps, leaf.steps[trusted_steps:])
+
+
+def is_better_recorded(leaf: LeafDataset, options: PlanOptions) -> bool:
+    """Whether the dataset should open its JPEGs itself, under recording, although it is known.
+
+    Where the first step is unknown, the core could only decode whole pictures for it. Recorded
+    calls decode and store just what that step keeps. But without workers they have one thread,
+    and the core's other threads gain more by decoding ahead.
+    """
+    if leaf.source is None or not leaf.steps or leaf.off_python:
+        return False
+    pixels = leaf.source.pixels
+    if type(pixels) is not FilePixels or not (options.num_workers or options.threads == 1):
+        return False
+    step = len(pixels) // _NAMES_READ + 1
+    try:
+        names = [pixels.name(index).lower() for index in range(0, len(pixels), step)]
+    except Exception:
+        return False  # The dataset reports a malformed entry when it gets there.
+    return sum(name.endswith((".jpg", ".jpeg")) for name in names) > _SHARE_OF_JPEGS * len(names)

@@ -1,7 +1,6 @@
 """torch's random draws, for a batch of samples that each have a generator, or for a single one."""
 
 import functools
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -21,11 +20,23 @@ Range = tuple[float, float]
 Attempt = Callable[[Any, Any], tuple[Any, ...]]
 
 
-class Draws(Protocol):
+class BoxDraws(Protocol):
+    """The part of `Draws` that placing a box takes. A single sample gets plain numbers."""
+
+    def below(self, bound: Any, where: Any = True) -> Any:
+        """`torch.randint(0, bound, (1,))`, for bounds under 2**28."""
+
+    def retry(
+        self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
+    ) -> tuple[Any, ...]:
+        """Draws for `attempt` until it accepts. Returns its last result."""
+
+
+class Draws(BoxDraws, Protocol):
     """Each method draws as the named call would, and gives a value for each sample.
 
-    That is an array, or a plain number for a single sample. Floats are widened to doubles, as
-    `item()` does. A sample for which `where` is false draws nothing, and gets 0.
+    Floats are widened to doubles, as `item()` does. A sample for which `where` is false draws
+    nothing, and gets 0.
     """
 
     def only(self, mask: Any) -> "Draws":
@@ -33,9 +44,6 @@ class Draws(Protocol):
 
     def rand(self, where: Any = True) -> Any:
         """`torch.rand(1)`"""
-
-    def below(self, bound: Any, where: Any = True) -> Any:
-        """`torch.randint(0, bound, (1,))`, for bounds under 2**28."""
 
     def uniform(self, low: Any, high: Any) -> Any:
         """`torch.empty(1).uniform_(low, high)`"""
@@ -48,11 +56,6 @@ class Draws(Protocol):
 
     def normal(self, channels: int, height: Any, width: Any) -> list[torch.Tensor]:
         """`torch.empty(channels, height, width).normal_()`"""
-
-    def retry(
-        self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
-    ) -> tuple[Any, ...]:
-        """Draws for `attempt` until it accepts. Returns its last result."""
 
     def pythons(self) -> list[Any]:
         """Each sample's generator of Python's `random` module."""
@@ -134,64 +137,39 @@ class BatchDraws:
 
 
 class GlobalDraws:
-    """Draws for the one sample that the global generators are seeded for, and so moves them."""
+    """Draws one number at a time from torch's global generator. It is for one thread only."""
 
     def __init__(self) -> None:
         # A fresh tensor for each draw would take longer than the draw.
         with torch.inference_mode(False):
             self._float = torch.empty(1, dtype=torch.float32, device="cpu")
             self._integer = torch.empty(1, dtype=torch.int64, device="cpu")
-        self.mark()
+        # NumPy reads a number ten times as fast as torch does.
+        self._read_float, self._read_integer = self._float.numpy().item, self._integer.numpy().item
 
-    def mark(self) -> None:
-        """Notes where the generators are, for `rewind`."""
-        self._torch_state = torch.default_generator.get_state()
-        self._python_state: Any = None
-
-    def rewind(self) -> None:
-        torch.default_generator.set_state(self._torch_state)
-        if self._python_state is not None:
-            random.setstate(self._python_state)
-
-    def only(self, mask: Any) -> "GlobalDraws":
-        return self
-
-    def rand(self, where: Any = True) -> float:
-        return self._float.uniform_().item() if where else 0.0
+    def rand(self) -> float:
+        self._float.uniform_()
+        return float(self._read_float())
 
     def below(self, bound: Any, where: Any = True) -> int:
-        return int(self._integer.random_(0, max(_plain(bound), 1)).item()) if where else 0
+        if not where:
+            return 0
+        self._integer.random_(0, bound)
+        return int(self._read_integer())
 
-    def uniform(self, low: Any, high: Any) -> float:
-        return self._float.uniform_(_plain(low), _plain(high)).item()
-
-    def permutation(self, count: int) -> list[int]:
-        return torch.randperm(count, device="cpu").tolist()
-
-    def multinomial(self, weights: tuple[float, ...]) -> int:
-        return int(torch.multinomial(torch.tensor(weights, device="cpu"), 1))
-
-    def normal(self, channels: int, height: Any, width: Any) -> list[torch.Tensor]:
-        return [torch.empty(channels, _plain(height), _plain(width)).normal_()]
+    def uniform(self, low: float, high: float) -> float:
+        self._float.uniform_(low, high)
+        return float(self._read_float())
 
     def retry(
         self, attempt: Attempt, tries: int, uniform: Range, logarithms: Range
     ) -> tuple[Any, ...]:
         for _ in range(tries):
-            first = self._float.uniform_(*uniform).item()
-            result = attempt(first, self._float.uniform_(*logarithms).exp_().item())
-            if result[0]:
+            first = self.uniform(*uniform)
+            self._float.uniform_(*logarithms).exp_()
+            if (result := attempt(first, self._read_float()))[0]:
                 break
         return result
-
-    def pythons(self) -> list[Any]:
-        # Saving this state takes a while, and few steps need it.
-        self._python_state = self._python_state or random.getstate()
-        return [random]
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray) else value
 
 
 def uniform_from(words: NDArray[np.uint32], low: ArrayLike, high: ArrayLike) -> Floats:

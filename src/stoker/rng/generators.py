@@ -66,7 +66,7 @@ def reseed(seed: int, at: DrawPosition = START) -> None:
         torch.default_generator.manual_seed(seed)
     if at.python_generator is None:
         random.seed(python_seed)
-    np.random.seed(numpy_seed)
+    numpy_state.seed(numpy_seed)
     if at is not START:
         move_to(at)
 
@@ -87,7 +87,7 @@ def reseed_library(library: Library, seed: int) -> None:
     elif library is Library.PYTHON:
         random.seed(library_seeds(seed)[0])
     else:
-        np.random.seed(library_seeds(seed)[1])
+        numpy_state.seed(library_seeds(seed)[1])
 
 
 def seed_sample(

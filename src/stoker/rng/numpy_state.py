@@ -28,6 +28,14 @@ class _Memory(NamedTuple):
     numbers: memoryview
 
 
+def seed(value: int) -> None:
+    """With any bit generator but its usual one, NumPy would keep a spare normal value."""
+    np.random.seed(value)
+    if type(bits := np.random.mtrand.get_bit_generator()) is not np.random.MT19937:
+        state: Any = {**bits.state, "has_gauss": 0, "gauss": 0.0}
+        np.random.set_state(state)
+
+
 def save() -> NumpyState:
     bits = get_bit_generator()
     if type(bits) is not np.random.MT19937:

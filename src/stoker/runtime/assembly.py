@@ -43,6 +43,7 @@ from stoker.runtime.executors.iterable import (
 from stoker.runtime.finish import pin_tensors
 from stoker.runtime.local import LocalIterableSource, LocalSource
 from stoker.runtime.numbering import NumberedSource
+from stoker.runtime.recording import Recording
 from stoker.runtime.settings import LoaderSettings
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings, starting_workers
 from stoker.runtime.workers.process import IterableWorkerDataset, MapWorkerDataset, WorkerPass
@@ -109,7 +110,6 @@ class PassBuilder:
                 plan.sample_pipeline.dataset,
                 options=replace(plan.options, threads=-(-plan.options.threads // plan.workers)),
                 verdicts=dict(self.engine.verdicts),
-                stores=self.stores,
             )
             return self._worker_source(pass_, make_dataset)
         # With num_workers, torch's loader would not see a change in the middle of a pass either.
@@ -132,7 +132,7 @@ class PassBuilder:
             with starting_workers():
                 batches = read_data_pipe(dataset, arguments, seed)
             # torch's loader has pinned these batches already.
-            resources = replace(self._resources(), pin=None)
+            resources = replace(self._resources(plan), pin=None)
             source = LocalIterableSource(IterableExecutor(batches, resources))
         elif plan.batch_workers:
             make_dataset = partial(
@@ -143,11 +143,12 @@ class PassBuilder:
             )
             source = self._worker_source(pass_, make_dataset)
         else:
-            reader = self._open_reader(pass_, cleanup)
-            source = LocalIterableSource(IterableExecutor(reader, self._resources()))
+            resources = self._resources(plan)
+            reader = self._open_reader(pass_, resources, cleanup)
+            source = LocalIterableSource(IterableExecutor(reader, resources))
         return NumberedSource(source, pass_.progress.start, pass_.seed, plan.has_batch_transform)
 
-    def _open_reader(self, pass_: Pass, cleanup: ExitStack) -> IterableReader:
+    def _open_reader(self, pass_: Pass, resources: Resources, cleanup: ExitStack) -> IterableReader:
         dataset, keys, progress = self.plan.pipeline.dataset, pass_.keys, pass_.progress
         if self.is_dry_run:
             dataset, restore_state = borrow(dataset)
@@ -155,7 +156,7 @@ class PassBuilder:
         reseed = partial(keys.reseed, lambda seed, rank: stream_seed(seed, rank, 0, 0))
         seeding = Seeding((pass_.seed, process_rank()[0], 0), reseed, keys.advances)
         saved = next(iter(progress.start.reports), None)
-        reader = IterableReader(dataset, self.settings.batching, seeding, self._resources(), saved)
+        reader = IterableReader(dataset, self.settings.batching, seeding, resources, saved)
         if not self.is_dry_run:
             cleanup.enter_context(progress.watch(reader.report))
         return reader
@@ -172,9 +173,9 @@ class PassBuilder:
         engine, held = self.engine, None
         if may_use_device_copy and not self.is_dry_run:
             held = engine.device.hold(plan, engine.cache, self.workers.timeout, engine.warn_once)
-        return create_executor(plan, self._resources(), held)
+        return create_executor(plan, self._resources(plan), held)
 
-    def _resources(self) -> Resources:
+    def _resources(self, plan: Plan) -> Resources:
         engine, is_pinned = self.engine, self.workers.pin_memory
         return Resources(
             engine.counters,
@@ -183,6 +184,9 @@ class PassBuilder:
             self.stores,
             self._pin if is_pinned else None,
             self.workers.timeout,
+            recording=Recording(engine.counters, self.stores.recorded, engine.buffers)
+            if plan.has_python
+            else None,
         )
 
     @property
@@ -191,7 +195,7 @@ class PassBuilder:
         return pin_memory if self.plan.options.destination is None else pin_tensors
 
     def _worker_source(self, pass_: Pass, make_dataset: "partial[Any]") -> WorkerSource:
-        make_dataset = partial(make_dataset, pin=self._pin)
+        make_dataset = partial(make_dataset, pin=self._pin, stores=self.stores)
         for_one_pass = replace(self.workers, persistent_workers=False)
         create_pool = partial(WorkerPool, make_dataset, for_one_pass)
         if self.workers.persistent_workers and not self.is_dry_run:

@@ -1,5 +1,6 @@
 """Counts of who really made the samples, for `explain()`. No decision depends on them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from stoker.backends.native.pending import PendingRows
@@ -12,8 +13,9 @@ class Counters:
     pillow: int = 0
     # Samples that were made by calling `dataset[index]`.
     python: int = 0
-    # Calls in which a stand-in ran the core's kernels.
-    fused: int = 0
+    # How often each of Pillow's calls was recorded, and how often each line needed real pixels.
+    recorded: dict[str, int] = field(default_factory=dict, compare=False)
+    forced: dict[str, int] = field(default_factory=dict, compare=False)
 
     # The remaining counts start again with each pass.
     # Samples that the cache had, and samples that it lacked.
@@ -44,7 +46,14 @@ class Counters:
 
     def add(self, other: "Counters") -> None:
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            if type(value) is int:
+                setattr(self, name, getattr(self, name) + value)
+        self.add_calls(other.recorded, other.forced)
+
+    def add_calls(self, recorded: Mapping[str, int], forced: Mapping[str, int]) -> None:
+        for own, more in ((self.recorded, recorded), (self.forced, forced)):
+            for name, count in more.items():
+                own[name] = own.get(name, 0) + count
 
     def take(self) -> "Counters":
         """Returns what has been counted so far, and starts again from zero."""

@@ -15,6 +15,7 @@ from stoker.order.ordering import Warn
 from stoker.plan import ExecutorKind, Machine, Plan, PlanOptions, make_plan
 from stoker.runtime.device.manager import DeviceManager
 from stoker.runtime.selfcheck.leaves import check_leaves
+from stoker.runtime.selfcheck.recorded import check_calls
 
 
 def plan_dataset(
@@ -22,12 +23,17 @@ def plan_dataset(
 ) -> Plan:
     """Plans for the dataset as it is now. The self-check adds its new results to `verdicts`."""
     pipeline = lower(dataset)
-    for complaint in check_leaves(pipeline, verdicts, options.threads):
-        if warn is not None:
-            warn(complaint)
+    complaints = check_leaves(pipeline, verdicts, options.threads)
     stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
     machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)
-    return make_plan(pipeline, options, machine, verdicts)
+    plan = make_plan(pipeline, options, machine, verdicts)
+    if warn is not None:
+        # Checking before workers are forked spares them the check. Where a step's complaint names
+        # the same replacement, a second warning would say nothing new.
+        about_calls = check_calls().complaints if plan.has_python else []
+        for complaint in complaints or about_calls:
+            warn(complaint)
+    return plan
 
 
 def plan_pass(

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from stoker.backends.torch.windows import Place
 from stoker.cache.file import CacheFile
+from stoker.cache.format import empty_size
 from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import format_size
-from stoker.cache.stores import Stores
-from stoker.errors import list_some, printable
-from stoker.frontend.held import decodes_files, held_transforms
+from stoker.cache.sizing import RECORD_OVERHEAD
+from stoker.cache.stores import RecordedFiles, Stores
+from stoker.errors import printable
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DevicePlan
 from stoker.tools.text import table
 
 _BYTES_A_WINDOW = 8 * len(Place)
-_MOST_STAND_INS = 6
+_MOST_CAUSES = 4
 
 
 class Explanation:
@@ -30,10 +31,10 @@ class Explanation:
             "",
             *_worker_notes(plan),
             *_counter_notes(counters),
+            *_recording_notes(plan, counters),
             *_pixel_cache_notes(cache, counters),
             *_seek_point_notes(cache, counters),
             *_download_notes(cache.stores),
-            *_stand_in_notes(plan),
             *(_device_notes(plan, device, counters) if device else ()),
         ]
         self._text = "\n".join(lines)
@@ -69,30 +70,53 @@ def _worker_notes(plan: Plan) -> Iterator[str]:
 
 
 def _counter_notes(counters: Counters) -> Iterator[str]:
-    if counters.core or counters.pillow or counters.python or counters.fused:
+    if counters.core or counters.pillow or counters.python:
         yield (
             f"Samples so far: {counters.core:,} read natively, {counters.pillow:,} decoded by "
             f"Pillow for the native steps, {counters.python:,} made by the dataset itself."
         )
-    if counters.fused:
-        yield f"Stand-ins have run the native kernels {counters.fused:,} times."
 
 
-def _stand_in_notes(plan: Plan) -> Iterator[str]:
-    held = [printable(path) for path, _ in held_transforms(plan.pipeline)]
-    if not held:
-        return
-    paths = list_some(held, _MOST_STAND_INS)
-    if plan.workers:
-        yield f"Replaced in each worker by a stand-in that runs the native kernels: {paths}."
+def _recording_notes(plan: Plan, counters: Counters) -> Iterator[str]:
+    if counters.recorded:
+        calls = (f"{name} {count:,}" for name, count in counters.recorded.items())
+        yield f"Calls recorded in Python code and run natively: {', '.join(calls)}."
+    elif not counters.forced and not counters.python and plan.has_python:
+        yield "Pillow calls in Python code will run natively. After an epoch they are listed here."
+    causes = sorted(counters.forced.items(), key=lambda pair: -pair[1])
+    for cause, count in causes[:_MOST_CAUSES]:
+        yield f"Pillow needed real pixels {count:,} times for {printable(cause)}."
+    if rest := causes[_MOST_CAUSES:]:
+        times = sum(count for _, count in rest)
+        yield f"It needed them {times:,} times in {len(rest):,} other places."
+
+
+def _recorded_cache_notes(files: RecordedFiles, counters: Counters) -> Iterator[str]:
+    assert files.pixels is not None
+    file = files.pixels
+    if file.size > empty_size(file.slots) + files.count * RECORD_OVERHEAD or counters.cache_hits:
+        yield (
+            f"Cache: the pixels after the recorded calls that repeat, {_location(file)}. It holds "
+            f"{format_size(file.size)}.{_shortage_text(file, file.records + 1)}"
+        )
+    elif not counters.cache_misses:
+        yield f"Cache: empty. JPEGs that Python code opens are kept {_location(file)} if they fit."
     else:
-        yield f"With num_workers of 1 or more, a stand-in would run the native kernels for {paths}."
-    if any(leaf.obstacle and decodes_files(leaf.dataset) for leaf in plan.pipeline.leaves):
-        yield "Decoding stays in Python. stoker.Images makes it native too: see docs/your-data.md."
+        yield (
+            f"Cache: few or no pixels are stored. It keeps what repeats from epoch to epoch, in up "
+            f"to {format_size(file.limit)}"
+            + (
+                ', if all of that fits. To keep a part, pass a size such as cache="8GB".'
+                if files.is_all_or_nothing
+                else "."
+            )
+        )
 
 
 def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
-    if not cache.stores.pixel_caches:
+    if cache.stores.recorded.pixels is not None:
+        yield from _recorded_cache_notes(cache.stores.recorded, counters)
+    elif not cache.stores.pixel_caches:
         yield f"Cache: no pixels are stored, because {cache.why_no_pixels}."
         return
     estimates = {estimate.leaves: estimate for estimate in cache.estimates}
@@ -112,7 +136,10 @@ def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
 
 
 def _seek_point_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
-    if (file := cache.stores.seeks) and not file.records:
+    file, recorded = cache.stores.seeks, cache.stores.recorded.seeks
+    if file is None and recorded is not None and recorded.records:
+        file = recorded
+    if file and not file.records:
         yield (
             f"Seek points: none yet. They are learnt while decoding, and kept {_location(file)}."
             f"{_shortage_text(file, 1)}"

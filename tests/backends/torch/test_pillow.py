@@ -6,7 +6,7 @@ from torchvision.transforms import functional as F
 
 from stoker._core import Adjustment
 from stoker.backends.torch import pillow
-from stoker.frontend.torchvision.rounding import fuses_blends
+from stoker.frontend.pillow.rounding import fuses_blends
 from tests import support
 
 FACTORS = [0, 0.3, 0.5, 1, 1.1, 1.7, 2.5, 40]

@@ -1,27 +1,21 @@
-"""Runs a program in the core at once, on pixels that are in memory: a batch, or one sample."""
+"""Runs a program in the core at once, on pixels that are in memory."""
 
 import math
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.backends.interface import Output, Rendered, TensorSource
 from stoker.backends.native.encode import core_output, encode, needs_torchvision
-from stoker.backends.native.handoff import is_written_interleaved, sample_of
 from stoker.backends.native.threads import WAIT_SECONDS
-from stoker.ir.columns import any_of, expand, item
+from stoker.ir.columns import any_of, expand
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
-from stoker.ir.spec import ImageSpec
 
 # Less than this is not worth starting another thread for.
 _BYTES_FOR_A_THREAD = 1 << 20
-_FIRST_ROW = np.zeros(1, np.int64)
 
 
 def render_in_core(source: TensorSource, program: Program, output: Output) -> Rendered | None:
@@ -54,26 +48,3 @@ def render_in_core(source: TensorSource, program: Program, output: Output) -> Re
     else:
         images = buffer.view(spec.dtype).view(count, spec.channels, *size)
     return Rendered(images, refused, memory if output.is_observed else None)
-
-
-def render_sample(
-    planes: NDArray[np.uint8],
-    program: Program,
-    spec: ImageSpec,
-    memory: MemoryState,
-    allocate: Callable[[int], NDArray[np.uint8]],
-) -> Any:
-    """Makes on this thread the object that the real steps would, or None if only they can."""
-    job = _core.Job(1)
-    job.set_array(_FIRST_ROW, planes[None], _FIRST_ROW)
-    if encode(program, job, memory, is_observed=True) or any_of(
-        program.is_refused | memory.is_unknown
-    ):
-        return None
-    shape = spec.channels, item(program.result.height, 0), item(program.result.width, 0)
-    size = math.prod(shape) * spec.dtype.itemsize
-    interleaved = is_written_interleaved(item(memory.layout, 0), spec)
-    job.place(_FIRST_ROW, core_output(spec, interleaved), _FIRST_ROW, np.array([size]))
-    if job.render_here(0, None, written := allocate(size), 0) != _core.Status.DONE:
-        return None
-    return sample_of(written, shape, memory, 0, spec)

@@ -12,7 +12,9 @@ from stoker.ir.primitives import (
     AddBorder,
     Adjust,
     Affine,
+    Blend,
     Blur,
+    BoxBlur,
     Copy,
     Crop,
     Fill,
@@ -20,10 +22,12 @@ from stoker.ir.primitives import (
     Grey,
     Instruction,
     Layout,
+    LookUp,
     Moments,
     Primitive,
     RepeatChannel,
     Resample,
+    ResampleBox,
     Rotate,
     Shift,
     Size,
@@ -155,15 +159,13 @@ def _channels_of(primitive: Primitive) -> int:
 def _append(job: _core.Job, rows: Ints, instruction: Instruction) -> None:
     if isinstance(instruction.primitive, Copy):
         return
-    opcode, *arguments = _arguments(instruction.primitive, instruction.before, instruction.after)
-    if len(rows) == 1 and np.ndarray not in map(type, arguments):
-        table = np.array([arguments], np.float64)
-    else:
-        table = to_table(arguments, len(rows))
-    job.add(opcode, rows, table)
+    opcode, *arguments = core_arguments(
+        instruction.primitive, instruction.before, instruction.after
+    )
+    job.add(opcode, rows, to_table(arguments, len(rows)))
 
 
-def _arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column, ...]:
+def core_arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column, ...]:
     """The opcode, and then its arguments."""
     match primitive:
         # Patterns with arguments are slow, so the commonest primitives do without.
@@ -175,7 +177,8 @@ def _arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column,
             if (kernel := _FILTERS.get((how := primitive.resampling).interpolation)) is None:
                 return Opcode.NEAREST, *after
             order = how.order.is_vertical_first(*before, *after)
-            return Opcode.RESAMPLE, *after, kernel, order, how.semantics.on_tensor, how.fused
+            box = primitive.box if isinstance(primitive, ResampleBox) else ()
+            return Opcode.RESAMPLE, *after, kernel, order, how.semantics.on_tensor, how.fused, *box
         case Adjust():
             # Each further column takes time, and those that are left out are 0.
             rounding = primitive.semantics.on_tensor, primitive.semantics.fused
@@ -195,6 +198,12 @@ def _arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Column,
             return Opcode.PAINT if over_output else Opcode.FILL, top, left, height, width, *values
         case Transpose():
             return (Opcode.TRANSPOSE,)
+        case LookUp(table):
+            return Opcode.LOOK_UP, table
+        case Blend(factor, fused, base):
+            return Opcode.BLEND, factor, fused, *base
+        case BoxBlur(horizontal, vertical, is_gaussian, fused):
+            return Opcode.BLUR, horizontal, vertical, is_gaussian, fused
         case Moments():
             return (Opcode.MOMENTS,)
     raise NotImplementedError(f"the core has no {type(primitive).__name__}")

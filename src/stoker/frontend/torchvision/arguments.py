@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import PIL
 import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
 from stoker._core import Border
+from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import UnsupportedError
-from stoker.frontend.torchvision import rounding
 from stoker.frontend.torchvision.registry import is_v2
 from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics
 from stoker.ir.spec import ImageSpec, ImageType
@@ -148,7 +147,7 @@ def resampling_of(transform: Any, spec: ImageSpec) -> Resampling:
     semantics, mode = semantics_of(transform, spec), interpolation_of(transform)
     if not semantics.on_tensor:
         fused = rounding.fuses_resizing(mode)
-        return Resampling(mode, None, semantics, _pass_order(), is_native=True, fused=fused)
+        return Resampling(mode, None, semantics, rounding.pass_order(), is_native=True, fused=fused)
     if spec.holds_values:
         if mode in ("box", "hamming") or (
             mode == "lanczos" and not (semantics.v2 and transform.antialias)
@@ -160,10 +159,3 @@ def resampling_of(transform: Any, spec: ImageSpec) -> Resampling:
     in_integers = mode in ("bicubic", "lanczos") or (mode == "bilinear" and has_vectors)
     is_native = semantics.v2 and in_integers and transform.antialias is True
     return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native)
-
-
-def _pass_order() -> PassOrder:
-    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
-    if version >= (13, 0):
-        return PassOrder.WHEN_CHEAPER
-    return PassOrder.WHEN_VERY_TALL if version >= (12, 2) else PassOrder.NEVER

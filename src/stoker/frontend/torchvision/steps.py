@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from stoker.frontend.patches import PatchSearch, find_patches
 from stoker.frontend.pipeline import Lowered, PatchedError, UnknownCodeError, UnsupportedError
 from stoker.frontend.torchvision.registry import RULES
-from stoker.frontend.unpatched import find_replaced_method, has_hooks, is_unpatched, original_type
+from stoker.frontend.unpatched import find_replaced_method, has_hooks, is_unpatched
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Op
 
@@ -29,14 +29,14 @@ _DRAW_FROM_PYTHON = (transforms.RandomChoice, transforms.RandomOrder)
 
 
 def members_of(container: Any) -> Any:
-    members = container if original_type(container) is torch.nn.Sequential else container.transforms
-    if original_type(members) not in LISTS:
+    members = container if type(container) is torch.nn.Sequential else container.transforms
+    if type(members) not in LISTS:
         raise UnknownCodeError(f"its transforms are in a {type(members).__name__}")
     return members
 
 
 def flatten(transform: Any) -> Iterator[Any]:
-    is_sequence = original_type(transform) in SEQUENCES and not has_hooks(transform)
+    is_sequence = type(transform) in SEQUENCES and not has_hooks(transform)
     try:
         members = members_of(transform) if is_sequence else None
     except UnknownCodeError:
@@ -50,13 +50,13 @@ def flatten(transform: Any) -> Iterator[Any]:
 
 def lower_step(transform: Any, spec: ImageSpec) -> Lowered:
     require_known(transform)
-    if spec.is_final and original_type(transform) is not v2.ToPureTensor:
+    if spec.is_final and type(transform) is not v2.ToPureTensor:
         raise UnsupportedError("the step before it wrote values that no 8-bit level stands for")
     is_v1 = not isinstance(transform, v2.Transform)
     if spec.kind is ImageType.TV_IMAGE and is_v1 and not spec.holds_values:
         raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
     try:
-        return RULES[original_type(transform)](transform, spec)
+        return RULES[type(transform)](transform, spec)
     except (
         AttributeError,
         LookupError,
@@ -79,7 +79,7 @@ def lower_sequence(members: Iterable[Any], spec: ImageSpec) -> Lowered:
 
 
 def require_known(transform: Any) -> None:
-    kind = original_type(transform)
+    kind = type(transform)
     if has_hooks(transform):
         raise UnknownCodeError("it has hooks")
     if kind not in RULES:
@@ -107,8 +107,8 @@ def search_of(kinds: Iterable[type]) -> PatchSearch:
 def kinds_in(transforms: Iterable[Any]) -> Iterator[type]:
     """The classes of the known ones among these transforms and all that they hold."""
     for part in (part for transform in transforms for part in flatten(transform)):
-        if original_type(part) in RULES:
-            yield original_type(part)
+        if type(part) in RULES:
+            yield type(part)
             yield from kinds_in(members_of(part) if hasattr(part, "transforms") else ())
 
 
@@ -120,7 +120,7 @@ def is_thread_safe(transform: Any) -> bool:
         members = members_of(transform) if hasattr(transform, "transforms") else ()
     except UnknownCodeError:
         return False
-    if original_type(transform) in _DRAW_FROM_PYTHON:
+    if type(transform) in _DRAW_FROM_PYTHON:
         return False
     space = getattr(transform, "_AUGMENTATION_SPACE", {})
     return all(is_unpatched(function) for function, _ in space.values()) and all(

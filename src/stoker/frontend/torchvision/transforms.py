@@ -23,8 +23,8 @@ from stoker.frontend.torchvision.steps import (
     require_known,
     require_unpatched,
 )
-from stoker.frontend.unpatched import original_type
-from stoker.ir.spec import ImageSpec
+from stoker.frontend.torchvision.wrappers import plain_conversion
+from stoker.ir.spec import ImageSpec, ImageType
 
 _RULES_THAT_MOVE_NOTHING = colour.__name__, conversion.__name__
 
@@ -39,10 +39,11 @@ def lower_parts(parts: Iterable[Any], spec: ImageSpec) -> tuple[Step, ...]:
     for part in parts:
         lowered = obstacle = None
         if not steps or steps[-1].lowered is not None:
+            known = (spec.kind is ImageType.PIL and plain_conversion(part)) or part
             try:
-                require_known(part)
-                require_unpatched(part)
-                lowered = lower_step(part, spec)
+                require_known(known)
+                require_unpatched(known)
+                lowered = lower_step(known, spec)
                 spec = lowered[1]
             except UnsupportedError as error:
                 obstacle = error.with_traceback(None)
@@ -58,7 +59,7 @@ def may_move_pixels(transform: Any) -> bool:
             if hasattr(part, "transforms"):
                 if any(map(may_move_pixels, members_of(part))):
                     return True
-            elif RULES[original_type(part)].__module__ not in _RULES_THAT_MOVE_NOTHING:
+            elif RULES[type(part)].__module__ not in _RULES_THAT_MOVE_NOTHING:
                 return True
     except UnsupportedError:
         return True
@@ -67,7 +68,7 @@ def may_move_pixels(transform: Any) -> bool:
 
 def name_of(code: Any) -> str:
     """A short name for a transform or a function, found without calling its `__repr__`."""
-    kind = original_type(code)
+    kind = type(code)
     if kind in (transforms.Lambda, v2.Lambda):
         return f"Lambda({name_of(code.lambd)})"
     size = vars(code).get("size") if kind in RULES else None

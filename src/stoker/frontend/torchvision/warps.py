@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import Lowered, UnknownCodeError, UnsupportedError
-from stoker.frontend.torchvision import arguments, rounding
+from stoker.frontend.torchvision import arguments
 from stoker.frontend.torchvision.registry import is_v2, lowers
-from stoker.frontend.unpatched import is_unpatched, original_type
+from stoker.frontend.unpatched import is_unpatched
 from stoker.ir.primitives import Point
 from stoker.ir.semantics import WARP_ORDERS, Warping
 from stoker.ir.spec import ImageSpec
@@ -146,7 +147,7 @@ def _space(transform: Any, spec: ImageSpec, bins: Any) -> _Space:
     entries = tuple(transform._AUGMENTATION_SPACE.items()) if is_v2(transform) else None
     if not all(is_unpatched(function) for _, (function, _) in entries or ()):
         raise UnknownCodeError("its magnitudes come from unknown code")
-    space = _Space(original_type(transform), arguments.integer(bins, 2), entries)
+    space = _Space(type(transform), arguments.integer(bins, 2), entries)
     if not all(name in ADJUSTMENTS or name in MOVES for name in space.names):
         raise UnsupportedError("it has an operation with no native form")
     if spec.holds_values:

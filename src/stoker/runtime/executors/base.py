@@ -13,6 +13,7 @@ from stoker.plan import Destination
 from stoker.runtime.batch import Batch, Skipped
 from stoker.runtime.counters import Counters
 from stoker.runtime.finish import apply_memory_format
+from stoker.runtime.recording import Recording
 
 # Calling a task gives one collated batch, or raises that batch's error.
 Task = Callable[[], Any]
@@ -33,6 +34,8 @@ class Resources:
     timeout: float = 0
     # In a worker, this says whether the loop has left the pass.
     is_abandoned: Callable[[], bool] = bool
+    # Without this, the user's code runs on plain Pillow.
+    recording: Recording | None = None
 
 
 class Executor(ABC, Generic[OrderT]):
@@ -41,8 +44,11 @@ class Executor(ABC, Generic[OrderT]):
     def __init__(self, resources: Resources, destination: Destination | None = None) -> None:
         # The samples that the running task has left out. Subclasses add to it.
         self._skipped: list[Skipped] = []
-        # A subclass may set this, to have warnings sent along with each batch.
-        self._find_warnings: Callable[[], Sequence[str]] | None = None
+        # These find the warnings that are sent along with each batch. A subclass may add to them.
+        self._find_warnings: list[Callable[[], Sequence[str]]] = []
+        self._recording = resources.recording
+        if self._recording is not None and self._recording.is_on_disk:
+            self._find_warnings.append(self._recording.troubles)
         self._last_steps: list[Callable[[Any], Any]] = []
         if destination is not None:
             self._last_steps.append(partial(apply_memory_format, destination.memory_format))
@@ -56,7 +62,7 @@ class Executor(ABC, Generic[OrderT]):
     def run(self, task: Task) -> Batch:
         """Calls the task. Its error is not raised, but returned in the batch."""
         try:
-            value = task()
+            value = task() if self._recording is None else self._recording.run(task)
             for step in self._last_steps:
                 value = step(value)
             batch = Batch(value)
@@ -65,8 +71,8 @@ class Executor(ABC, Generic[OrderT]):
         if self._skipped:
             batch.skipped = self._skipped.copy()
             self._skipped.clear()
-        if self._find_warnings is not None:
-            batch.warnings = self._find_warnings()
+        for find in self._find_warnings:
+            batch.warnings = *batch.warnings, *find()
         return batch
 
     def close(self) -> None:

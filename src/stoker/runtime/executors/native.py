@@ -22,7 +22,7 @@ from stoker.backends.native.job import Job
 from stoker.backends.native.pending import PendingPieces, PendingRows, start_batches
 from stoker.backends.native.threads import Threads
 from stoker.backends.torch.passes import PrimitivePass, cut_passes, passes_of
-from stoker.cache.stores import OpenStores
+from stoker.cache.stores import OpenStores, troubles_of
 from stoker.frontend.nesting import locate
 from stoker.io.sources.pixels import FilePixels
 from stoker.ir.program import ProgramBuilder
@@ -61,7 +61,7 @@ class NativeExecutor(Executor[Order]):
             stores = resources.stores.open(plan.leaves)
             self._renderer = GroupRenderer(plan, threads, stores, self._python, resources)
             if stores.on_disk:
-                self._find_warnings = stores.troubles
+                self._find_warnings.append(partial(troubles_of, stores.on_disk))
         fallback = self._renderer.batch if self._renderer else self._python.batch
         self._arrays = ArrayPath(plan, resources.allocate_batch, resources.counters, fallback)
         self._make_batch = self._renderer.batch if self._renderer else self._arrays.gather

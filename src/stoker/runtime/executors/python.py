@@ -70,6 +70,9 @@ class SampleLoader:
         )
         self._least_allocated = _LEAST_RECYCLED_BYTES if only_recycles else 0
         self._is_abandoned = resources.is_abandoned
+        # Samples are made planar, so they could never lie in a channels-last stack.
+        recording = None if plan.options.channels_last else resources.recording
+        self._memory = None if recording is None else recording.batch_memory
         self._skipped = skipped
         self._samples_begun = 0
         self._seeder = SampleSeeder()
@@ -183,8 +186,11 @@ class SampleLoader:
             if not self.plan.options.batched:
                 return collate_fn(samples[0])
             if collate_fn is collate:
-                return collate_into(samples, self._allocate_stacks, self._least_allocated)
-            return collate_fn(samples)
+                find = None if self._memory is None else self._memory.find_stacked
+                return collate_into(samples, self._allocate_stacks, self._least_allocated, find)
+            if self._memory is None:
+                return collate_fn(samples)
+            return self._memory.collate(collate_fn, samples)
         except Exception as error:
             if isinstance(error, MixedSizesError) and len(samples) == len(indices):
                 error.blame(*(self._name(indices[position]) for position in error.positions))

@@ -15,7 +15,6 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from stoker.backends.buffers import BufferPool
 from stoker.cache.stores import Stores
-from stoker.frontend.datasets import lower
 from stoker.order.agreement import SeedKey
 from stoker.order.chunks import Chunk, ListedOrder
 from stoker.order.state import Report
@@ -29,7 +28,8 @@ from stoker.runtime.executors.base import Resources
 from stoker.runtime.executors.factory import IndexedExecutor, create_executor
 from stoker.runtime.executors.iterable import Batching, IterableExecutor, IterableReader, Seeding
 from stoker.runtime.planner import plan_dataset
-from stoker.runtime.stand_ins import StandIns
+from stoker.runtime.recording import Recording
+from stoker.runtime.workers.batch_memory import BatchMemory
 from stoker.runtime.workers.result import PackedResult
 from stoker.runtime.workers.seeds import (
     CONSTANT_SEED_WARNING,
@@ -96,6 +96,7 @@ class WorkerDataset:
     dataset: Any
     pool_id: int
     signals: Signals
+    stores: Stores = field(default_factory=Stores, kw_only=True)
     # How the loader's process pins a batch, if it does.
     pin: Callable[[Any], Any] = field(default=pin_memory, kw_only=True)
     # The pass for which the processes were started, until they have begun it.
@@ -107,6 +108,10 @@ class WorkerDataset:
         return SegmentPool()
 
     @cached_property
+    def _batch_memory(self) -> BatchMemory:
+        return BatchMemory(self._segments)
+
+    @cached_property
     def _buffers(self) -> BufferPool:
         return BufferPool()
 
@@ -115,13 +120,12 @@ class WorkerDataset:
         return Counters()
 
     @cached_property
-    def _stand_ins(self) -> StandIns:
-        return StandIns(self._counters)
-
-    @cached_property
     def _warnings(self) -> list[str]:
         """These go back with the next result."""
         return []
+
+    def _record(self) -> Recording:
+        return Recording(self._counters, self.stores.recorded, self._buffers, self._batch_memory)
 
     def _pack(self, batch: Batch) -> PackedResult:
         batch.warnings = *batch.warnings, *self._warnings
@@ -140,7 +144,6 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
 
     options: PlanOptions
     verdicts: dict[Hashable, int]
-    stores: Stores
     _pass_id: int = 0
     _executor: IndexedExecutor | None = None
     # The worker of an uninterrupted pass whose batches this one makes.
@@ -171,13 +174,13 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
         plan = plan_dataset(self.dataset, self.options, self.verdicts)
         if self._executor is not None:
             self._executor.close()
-        self._stand_ins.install(plan.pipeline)
         resources = Resources(
             self._counters,
             self._buffers,
             self._segments.allocate,
             self.stores,
             is_abandoned=lambda: self.signals.pass_id != pass_id,
+            recording=self._record() if plan.has_python else None,
         )
         self._executor, self._pass_id = create_executor(plan, resources), pass_id
         return self._executor
@@ -212,10 +215,11 @@ class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
 
     def __iter__(self) -> Iterator[PackedResult]:
         info: Any = get_worker_info()
-        self._stand_ins.install(lower(self.dataset))
         run = self._begin_pass()
         seeding = Seeding((run.seed, run.rank, info.id), partial(self._reseed, run, info.id))
-        resources = Resources(self._counters, self._buffers, self._segments.allocate)
+        resources = Resources(
+            self._counters, self._buffers, self._segments.allocate, recording=self._record()
+        )
         saved = run.report_of(info.id)
         reader = IterableReader(self.dataset, self.batching, seeding, resources, saved)
         # Workers take turns from the first, so in a resumed pass those that were ahead sit one out.

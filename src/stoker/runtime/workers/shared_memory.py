@@ -55,8 +55,15 @@ class _Segment:
         self.memory = mmap.mmap(self.unsent_descriptor, size)
         self.bytes = np.frombuffer(self.memory, np.uint8)
         self.used = ALIGNMENT
+        # The parts of it that the user's code has been given.
+        self.loans: list[weakref.ref[NDArray[np.uint8]]] = []
 
-    def lend(self) -> SegmentRef:
+    def is_in_use(self) -> bool:
+        """Whether the user's code in this process still holds a part of it."""
+        self.loans = [loan for loan in self.loans if loan() is not None]
+        return bool(self.loans)
+
+    def send(self) -> SegmentRef:
         self.memory[0] = _SegmentState.LENT
         descriptor = None
         if self.unsent_descriptor is not None:
@@ -80,6 +87,8 @@ class SegmentPool:
     def __init__(self) -> None:
         self._segments: list[_Segment] = []
         self._filling: list[_Segment] = []
+        # This is False once the user's code has kept what it was lent.
+        self.may_lend = True
 
     def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
@@ -88,13 +97,24 @@ class SegmentPool:
         return tensor_over(self.reserve(size), shape, dtype)
 
     def reserve(self, size: int) -> NDArray[np.uint8]:
+        segment, begin = self._take(size)
+        return segment.bytes[begin : begin + size]
+
+    def lend(self, size: int) -> NDArray[np.uint8]:
+        """Like `reserve`, for memory that the user's code may hold on to."""
+        segment, begin = self._take(size)
+        loan = np.frombuffer(segment.memory, np.uint8, size, begin)
+        segment.loans.append(weakref.ref(loan))
+        return loan
+
+    def _take(self, size: int) -> tuple[_Segment, int]:
         segment = next((s for s in self._filling if s.used + size <= len(s.memory)), None)
         if segment is None:
             segment = self._free_segment(size + ALIGNMENT)
             self._filling.append(segment)
         begin = segment.used
         segment.used += -(-size // ALIGNMENT) * ALIGNMENT
-        return segment.bytes[begin : begin + size]
+        return segment, begin
 
     def find(self, address: int) -> tuple[int, int] | None:
         """Says which of this batch's segments holds the address, and how far in."""
@@ -106,7 +126,13 @@ class SegmentPool:
 
     def send(self) -> tuple[list[SegmentRef], list[int]]:
         """Lends this batch's segments. It also returns the serials of all that still exist."""
-        lent = [segment.lend() for segment in self._filling]
+        for position, segment in enumerate(self._filling):
+            if segment.is_in_use():
+                # Otherwise the worker's code and the loop could each change what the other sees.
+                self._filling[position] = copy = self._free_segment(segment.used)
+                copy.used, self.may_lend = segment.used, False
+                copy.bytes[ALIGNMENT : copy.used] = segment.bytes[ALIGNMENT : copy.used]
+        lent = [segment.send() for segment in self._filling]
         self._filling = []
         return lent, [segment.serial for segment in self._segments]
 
@@ -120,7 +146,7 @@ class SegmentPool:
         free = [
             s
             for s in self._segments
-            if s.memory[0] == _SegmentState.FREE and s not in self._filling
+            if s.memory[0] == _SegmentState.FREE and s not in self._filling and not s.is_in_use()
         ]
         segment = next((segment for segment in free if len(segment.memory) >= size), None)
         if segment is None:

@@ -17,7 +17,6 @@ from torch.utils.data import default_convert
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.pending import PendingRows
 from stoker.collate import collate, collate_into, is_default
-from stoker.frontend.held import held_transforms
 from stoker.frontend.nesting import locate
 from stoker.frontend.pipeline import Pipeline
 from stoker.frontend.torchvision.transforms import name_of
@@ -29,16 +28,14 @@ from stoker.order.stream.lanes import Cursor, Lanes, Reading, interleave
 from stoker.order.stream.source import StreamSource
 from stoker.plan import Plan, PlanOptions
 from stoker.rng.generators import seeded
-from stoker.runtime.counters import Counters
 from stoker.runtime.dry_run import DryRun, make_batches, plan_variant
 from stoker.runtime.executors.python import SampleLoader
-from stoker.runtime.stand_ins import StandIns
 from stoker.tools.inspect.batch import contents_of_sample
 from stoker.tools.inspect.dataset import layers_of
 from stoker.tools.inspect.fields import fields_of
 from stoker.tools.inspect.sample import have_equal_tensors
 from stoker.tools.profile import timing
-from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource, total
+from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource
 from stoker.tools.profile.samples import TimingSamples, rebatch
 from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
 
@@ -121,25 +118,10 @@ class _PythonTimer:
             if not count:
                 return PythonCosts()
             suits_images = set(self._suit_images) == {True}
-            if in_worker and held_transforms(self._plan.pipeline):
-                costs += self._time_stand_ins(costs, count)
             is_one = self._fetches_batches or not job.options.batched
             samples = loaded[0] if is_one else list(islice(cycle(loaded), job.batch_size))
             collating, batch, default = _time_collate(job.options, samples, job.batch_size)
         return PythonCosts([*costs, collating], count, batch, suits_images, default)
-
-    def _time_stand_ins(self, costs: list[Cost], count: int) -> list[Cost]:
-        """The row for what a worker saves by replacing known transforms with stand-ins."""
-        counters = Counters()
-        StandIns(counters).install(self._plan.pipeline)
-        _, fused, _ = self._trace(2 * timing.LIMITS.python_seconds, count)
-        before, after = (
-            total(c for c in rows if c.phase > Phase.DECODE) for rows in (costs, fused)
-        )
-        saved = min(before - after, total(c for c in costs if c.phase is Phase.STEP))
-        if not counters.fused or saved <= 0:
-            return []
-        return [Cost(Phase.SAVING, "saved by stand-ins", Resource.PYTHON, -saved)]
 
     def _trace(self, seconds: float, most: int) -> tuple[list[Any], list[Cost], int]:
         """Up to a batch of samples, the costs, and the number of samples that those are from."""
@@ -209,6 +191,7 @@ def _make_classifier(plan: Plan) -> CallClassifier:
     classifier = CallClassifier(
         {
             SampleLoader.sample.__code__: _GETITEM,
+            SampleLoader._samples.__code__: _GETITEM,
             SampleLoader._fetch.__code__: _GETITEMS,
             SampleLoader.finish.__code__: _HAND_OVER,
             PendingRows.image.__code__: _HAND_OVER,

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 import PIL
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from stoker import _core
 from stoker._core import Adjustment, Filter, Opcode
 from stoker.frontend.pipeline import PatchedError
-from stoker.ir.semantics import WARP_ORDERS
+from stoker.ir.semantics import WARP_ORDERS, PassOrder
 
 # Tenths and thirds give results that are whole levels, but for rounding. Pillow has one loop for
 # factors up to 1 and another for the rest.
@@ -38,6 +38,8 @@ _BICUBIC_ROWS = (
     ((0, 0, 0, 221, 20, 213, 224), 36710),
     ((0, 55, 255, 17, 233, 0, 0), 43298),
 )
+# Likewise for blurring these rows with these deviations.
+_BLURRED_ROWS = ((235, 182, 212, 88, 34), 1.7917), ((34, 148, 253, 216, 60), 1.7375)
 
 
 class _Trial(NamedTuple):
@@ -87,6 +89,24 @@ def _fuses_weights() -> bool:
         stretched = row.resize((width, 1), Image.Resampling.BICUBIC)
         trials.append(_Trial(row, stretched, Opcode.RESAMPLE, (1, width, Filter.BICUBIC, 0, 0)))
     return _is_fused("resizing weights", trials)
+
+
+@functools.cache
+def fuses_blurs() -> bool:
+    """It shows in the last bit of the radius of a Gaussian blur's boxes."""
+    trials = []
+    for levels, deviation in _BLURRED_ROWS:
+        row = Image.frombytes("L", (len(levels), 1), bytes(levels))
+        blurred = row.filter(ImageFilter.GaussianBlur((deviation, 0)))
+        trials.append(_Trial(row, blurred, Opcode.BLUR, (deviation, 0, True)))
+    return _is_fused("blurs", trials)
+
+
+def pass_order() -> PassOrder:
+    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+    if version >= (13, 0):
+        return PassOrder.WHEN_CHEAPER
+    return PassOrder.WHEN_VERY_TALL if version >= (12, 2) else PassOrder.NEVER
 
 
 def _is_fused(what: str, trials: Sequence[_Trial]) -> bool:

@@ -16,7 +16,7 @@ from stoker._core import Adjustment, Filter, Opcode
 from stoker.backends.native.handoff import planes_of
 from stoker.backends.torch import pillow
 from stoker.frontend.pipeline import PatchedError
-from stoker.frontend.torchvision import rounding
+from stoker.frontend.pillow import rounding
 from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
 from tests import support
 from tests.frontend.torchvision import pillow_model

@@ -1,0 +1,169 @@
+"""Renders deferred images on the calling thread, through the cache and with shared decodes."""
+
+import io
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, _imaging
+from PIL.JpegImagePlugin import JpegImageFile
+
+from stoker import _core
+from stoker.backends.native.encode import core_arguments
+from stoker.backends.native.handoff import planes_of
+from stoker.cache.recorded import RecordedCache
+from stoker.frontend.pillow.hooks import plain_pillow
+from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
+
+# Any other primitive is cheap and keeps the size, so storing after it would gain nothing.
+_WORTH_STORING_AFTER = Crop, AddBorder, Resample, Warp, BoxBlur
+# Up to this many pixels, a copy is quicker than setting up a view.
+_MOST_PIXELS_PACKED = 1 << 14
+
+
+@cache
+def levels_output(mode: str, interleaved: bool) -> _core.Output:
+    return _core.Output.of_bytes(CHANNELS[mode], interleaved, np.empty(0, np.uint8))
+
+
+class NodeRenderer:
+    def __init__(self, stored: RecordedCache, memory: _core.Recycler) -> None:
+        self._memory = memory
+        self.has_cache = stored.keeps_pixels
+        self._stored = stored
+        # How the files' decodes went: see `Counters`.
+        self.hits = self.misses = self.own_entropy = self.sought = 0
+        # How far below its file the last sample's views parted, and the node kept on that guess.
+        self._branch_depth: int | None = None
+        self._guess: Node | None = None
+
+    def accept(self, root: Node) -> bool:
+        file = root.file
+        assert file is not None
+        if self._stored.has_seen(file) or file.cannot_fail():
+            return True
+        # Only decoding tells whether all the scans of a progressive file are sound.
+        planes = self._memory.planes(root.shape)
+        if _core.render(file, [], levels_output(root.mode, False), planes.address, root.byte_count):
+            root.keep(planes)
+        return root.pixels is not None
+
+    def borrow(self, image: Image.Image) -> _core.Planes:
+        width, height = image.size
+        if width * height > _MOST_PIXELS_PACKED:
+            return _core.Planes.borrow(planes_of(image))
+        image.load()
+        shape, encoder = (
+            (len(image.mode), height, width),
+            _imaging.raw_encoder(image.mode, image.mode),
+        )
+        encoder.setimage(image.im, (0, 0, width, height))
+        return _core.Planes.packed(encoder.encode(3 * width * height)[2], shape)
+
+    def planes(self, node: Node) -> _core.Planes:
+        if node.pixels is None:
+            path = self._shorten(node)
+            return node.pixels or self._keep(path)
+        return node.pixels
+
+    def copy(self, node: Node) -> _core.Planes:
+        return self._render_planes([node])
+
+    def packed(self, node: Node) -> bytes:
+        packed, address = _core.allocate_bytes(size := node.byte_count)
+        self.write(node, levels_output(node.mode, True), address, size)
+        return packed
+
+    def write(self, node: Node, output: _core.Output, address: int, size: int) -> None:
+        self._render(self._shorten(node), output, address, size)
+
+    def _shorten(self, node: Node) -> list[Node]:
+        """The path that is left to render once stored and shared pixels are in place."""
+        path = node.path()
+        is_first = not path[0].uses
+        shared = None if is_first and path[0].file is None else self._find_branch(path)
+        for own in path:
+            own.uses += 1
+        if shared is None and not (self.has_cache and path[0].file):
+            return path
+        # A later view that begins at random can only use the decode, which is in memory by now.
+        may_be_stored = is_first or path[min(1, len(path) - 1)].precedes_draws
+        if self.has_cache and path[0].file is not None and may_be_stored:
+            self._use_cache(path, is_first)
+        if shared is not None and shared.pixels is None and shared in (path := node.path()):
+            self._keep(path[: path.index(shared) + 1])
+        return node.path()
+
+    def _find_branch(self, path: list[Node]) -> Node | None:
+        """The last node that another result has needed too, or is likely to."""
+        shared = next((node for node in reversed(path) if node.uses), None)
+        if path[0].file is None or path[0].pixels is not None:
+            return shared
+        if shared is not None:
+            # This sample decodes twice. The next will probably have the same views.
+            self._branch_depth = path.index(shared)
+            return shared
+        if self._guess is not None and self._guess.uses < 2:
+            self._branch_depth = None
+        depth = self._branch_depth
+        self._guess = path[depth] if depth is not None and depth < len(path) else None
+        return self._guess
+
+    def _use_cache(self, path: list[Node], is_first: bool) -> None:
+        file, stored = path[0].file, self._stored
+        assert file is not None
+        keys = file.prefix_keys(_steps_of(path))
+        found, pixels = stored.recall(file, keys, self._memory)
+        if pixels is not None:
+            path[found].keep(pixels)
+        if is_first:
+            self.hits += pixels is not None
+            self.misses += pixels is None
+        sizes = {
+            depth: node.byte_count
+            for depth, node in enumerate(path[: len(keys)])
+            if not depth or isinstance(node.primitive, _WORTH_STORING_AFTER)
+        }
+        undrawn = sum(node.precedes_draws for node in path)
+        point = stored.choose_point(file, path[0].uses, keys, sizes, undrawn, found)
+        if point is not None:
+            stored.keep(file, keys[point], path[point].pixels or self._keep(path[point].path()))
+
+    def _keep(self, path: list[Node]) -> _core.Planes:
+        path[-1].keep(planes := self._render_planes(path))
+        return planes
+
+    def _render_planes(self, path: list[Node]) -> _core.Planes:
+        node = path[-1]
+        planes = self._memory.planes(node.shape)
+        self._render(path, levels_output(node.mode, False), planes.address, node.byte_count)
+        return planes
+
+    def _render(self, path: list[Node], output: _core.Output, address: int, size: int) -> None:
+        source, steps = path[0], _steps_of(path)
+        pixels, file = source.pixels, source.file
+        if pixels is None and file is not None:
+            # Seek points help only a decode that leaves something out.
+            seeks = self._stored.seek_points_for(file) if steps else ()
+            if _core.render(file, steps, output, address, size, *seeks):
+                self.own_entropy += file.own_entropy
+                self.sought += file.sought
+                return
+            # The scan is complete but damaged, and what that looks like is up to Pillow.
+            with plain_pillow():
+                source.keep(pixels := self.borrow(JpegImageFile(io.BytesIO(file.contents))))
+        elif pixels is None:
+            levels = np.array(source.levels, np.uint8)[:, None, None]
+            pixels = _core.Planes.borrow(np.broadcast_to(levels, source.shape))
+        _core.render(pixels, steps, output, address, size)
+
+
+def _steps_of(path: list[Node]) -> list[tuple[Any, ...]]:
+    steps, before = [], Size(*path[0].size[::-1])
+    for node in path[1:]:
+        assert node.primitive is not None
+        after = Size(*node.size[::-1])
+        steps.append(core_arguments(node.primitive, before, after))
+        before = after
+    return steps

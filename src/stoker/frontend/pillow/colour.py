@@ -1,0 +1,204 @@
+"""Rules for the calls that change or count colours. `ImageOps` and `ImageEnhance` end in these."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from PIL import Image, ImageEnhance, ImageFilter, ImageStat, _imaging
+from torchvision.transforms import _functional_pil
+
+from stoker._core import Adjustment
+from stoker.frontend.pillow import rounding
+from stoker.frontend.pillow.arguments import reals
+from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.frontend.pillow.recorder import BLANK, Recorder, make_real
+from stoker.ir.primitives import Adjust, Blend, BoxBlur, Grey, LookUp, Primitive, RepeatChannel
+from stoker.ir.semantics import Semantics
+
+_PILLOW = Semantics(on_tensor=False, v2=False, channels=3)
+_FUSED = replace(_PILLOW, fused=True)
+_TO_GREY, _TO_COLOUR = Grey(1, _PILLOW), RepeatChannel()
+# With no share of the image itself, these give the smoothed image and a plain one of its mean.
+_SMOOTH = Adjust(int(Adjustment.SHARPNESS), 0.0, _PILLOW)
+_MEAN = Adjust(int(Adjustment.CONTRAST), 0.0, _PILLOW)
+_SMOOTH_KERNEL = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
+# The core's time grows with the radius, and Pillow's does not.
+_WIDEST_BLUR = 40
+_LEVELS = 256
+_RAMPS = {
+    mode: bytes(level for level in range(_LEVELS) for _ in range(count))
+    for mode, count in CHANNELS.items()
+}
+
+
+def _in_mode(recorder: Recorder, node: Node, mode: str) -> Node:
+    if mode == node.mode:
+        return node
+    if mode == "RGB" and node.levels is not None:
+        plain = recorder.root(mode, node.size)
+        plain.levels = node.levels * 3
+        return plain
+    return recorder.apply(node, _TO_GREY if mode == "L" else _TO_COLOUR, mode=mode)
+
+
+@records("convert", (Image.Image, "convert"))
+def _convert(
+    recorder: Recorder,
+    self: Image.Image,
+    mode: Any,
+    matrix: Any,
+    dither: Any,
+    palette: Any,
+    colors: Any,
+) -> Any:
+    if mode not in ("L", "RGB") or matrix is not None or dither is not None:
+        return NotImplemented
+    if (node := recorder.node_of(self)) is None or "transparency" in self.info:
+        return NotImplemented
+    return recorder.defer("convert", self, _in_mode(recorder, node, mode))
+
+
+@records("point", (Image.Image, "point"))
+def _point(recorder: Recorder, self: Image.Image, lut: Any, mode: Any) -> Any:
+    if mode is not None or isinstance(lut, Image.ImagePointHandler):
+        return NotImplemented
+    if (node := recorder.adopt(self)) is None:
+        return NotImplemented
+    return recorder.defer("point", self, recorder.apply(node, LookUp(_table_of(lut, node.mode))))
+
+
+def _table_of(lut: Any, mode: str) -> bytes:
+    channels = CHANNELS[mode]
+    if type(lut) is list and len(lut) == channels * _LEVELS:
+        with suppress(TypeError, ValueError):
+            return bytes(lut)
+    # Pillow calls a function, rounds, clips and complains as it would have for the image.
+    ramp = BLANK._new(make_real(mode, (_LEVELS, 1), _RAMPS[mode]))
+    packed = ramp.point(lut).tobytes()
+    return b"".join(packed[channel::channels] for channel in range(channels))
+
+
+@records("histogram", (Image.Image, "histogram"))
+def _histogram(recorder: Recorder, self: Image.Image, mask: Any, extrema: Any) -> Any:
+    if mask is not None or (node := recorder.node_of(self)) is None:
+        return NotImplemented
+    recorder.recorded["histogram"] += 1
+    return recorder.renderer.planes(node).histogram()
+
+
+@records(
+    "contrast",
+    (ImageEnhance.Contrast, "__init__"),
+    (Image.Image, "convert"),
+    (Image.Image, "histogram"),
+    (ImageStat, "Stat"),
+    (ImageStat.Stat, "mean"),
+    (Image, "new"),
+)
+def _contrast(recorder: Recorder, self: Any, image: Any) -> Any:
+    """The constructor reads the image's mean. Left to the core, that needs no pixels yet."""
+    if not isinstance(image, Image.Image) or "transparency" in image.info:
+        return NotImplemented
+    if (node := recorder.node_of(image)) is None:
+        return NotImplemented
+    self.image = image
+    self.degenerate = recorder.defer("contrast", BLANK, recorder.apply(node, _MEAN))
+    return None
+
+
+@records("blend", (Image, "blend"), (_imaging, "blend"), is_fused=rounding.fuses_blends)
+def _blend(recorder: Recorder, im1: Any, im2: Any, alpha: Any) -> Any:
+    if not (isinstance(im1, Image.Image) and isinstance(im2, Image.Image)):
+        return NotImplemented
+    if (factor := reals((alpha,), 1)) is None or (im1.mode, im1.size) != (im2.mode, im2.size):
+        return NotImplemented
+    if (base := recorder.adopt(im1)) is None or (node := recorder.adopt(im2)) is None:
+        return NotImplemented
+    if base is not node:
+        node = recorder.apply(node, _blend_of(recorder, base, node, factor[0]))
+    return recorder.defer("blend", im1, node)
+
+
+def _blend_of(recorder: Recorder, base: Node, node: Node, factor: float) -> Primitive:
+    """The core has the bases of `ImageEnhance` built in, so only any other is rendered now."""
+    fused, parent = recorder.fused["blend"], base.parent
+    if base.levels is not None:
+        return Blend(factor, fused, base.levels)
+    if base.primitive is _SMOOTH and parent is node:
+        kind = Adjustment.SHARPNESS
+    elif base.primitive is _MEAN and parent is node:
+        kind = Adjustment.CONTRAST
+    elif (
+        base.primitive is _TO_COLOUR
+        and parent is not None
+        and parent.primitive is _TO_GREY
+        and parent.parent is node
+    ):
+        kind = Adjustment.SATURATION
+    else:
+        return Blend(factor, fused, (recorder.renderer.planes(base),))
+    return Adjust(int(kind), factor, _FUSED if fused else _PILLOW)
+
+
+@records(
+    "filter",
+    (Image.Image, "filter"),
+    *((kind, "filter") for kind in (ImageFilter.GaussianBlur, ImageFilter.BoxBlur)),
+    (ImageFilter.SMOOTH, "filter"),
+    is_fused=rounding.fuses_blurs,
+)
+def _filter(recorder: Recorder, self: Image.Image, filter: Any) -> Any:
+    primitive = _primitive_of(filter, recorder.fused["filter"])
+    if primitive is None or (node := recorder.adopt(self)) is None:
+        return NotImplemented
+    return recorder.defer("filter", self, recorder.apply(node, primitive))
+
+
+def _primitive_of(filter: Any, fused: bool) -> Primitive | None:
+    kinds = ImageFilter.GaussianBlur, ImageFilter.BoxBlur, ImageFilter.SMOOTH
+    if any(filter is kind for kind in kinds[::2]):
+        filter = filter()
+    if type(filter) not in kinds or "filter" in vars(filter):
+        return None
+    if type(filter) is ImageFilter.SMOOTH:
+        return _SMOOTH if filter.filterargs == _SMOOTH_KERNEL else None
+    radius = filter.radius
+    radii = reals((radius, radius) if isinstance(radius, int | float) else radius, 2)
+    if radii is None or min(radii) < 0 or max(radii) > _WIDEST_BLUR:
+        return None
+    return BoxBlur(radii[0], radii[1], type(filter) is ImageFilter.GaussianBlur, fused)
+
+
+# torchvision leaves Pillow for NumPy halfway through the next two. Their results have no metadata.
+_THROUGH_NUMPY = (Image.Image, "convert"), (Image.Image, "tobytes"), (Image, "fromarray")
+
+
+@records(
+    "hue",
+    (_functional_pil, "adjust_hue"),
+    *_THROUGH_NUMPY,
+    (Image.Image, "split"),
+    (Image, "merge"),
+)
+def _adjust_hue(recorder: Recorder, img: Any, hue_factor: Any) -> Any:
+    if not (isinstance(hue_factor, float) and -0.5 <= hue_factor <= 0.5):
+        return NotImplemented
+    if (
+        not isinstance(img, Image.Image)
+        or img.mode != "RGB"
+        or (node := recorder.adopt(img)) is None
+    ):
+        return NotImplemented
+    node = recorder.apply(node, Adjust(int(Adjustment.HUE), hue_factor, _PILLOW))
+    return recorder.defer("hue", BLANK, node)
+
+
+@records("grey", (_functional_pil, "to_grayscale"), *_THROUGH_NUMPY)
+def _to_grayscale(recorder: Recorder, img: Any, num_output_channels: Any) -> Any:
+    if num_output_channels != 3 or not isinstance(img, Image.Image) or "transparency" in img.info:
+        return NotImplemented
+    if (node := recorder.adopt(img)) is None:
+        return NotImplemented
+    grey = _in_mode(recorder, _in_mode(recorder, node, "L"), "RGB")
+    return recorder.defer("grey", BLANK, grey)

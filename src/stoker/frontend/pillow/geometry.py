@@ -1,0 +1,243 @@
+"""Rules for the calls that move pixels."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from torchvision.transforms import _functional_pil
+
+from stoker._core import Border
+from stoker.frontend.pillow import rounding
+from stoker.frontend.pillow.arguments import integers, levels_of, reals, size_of
+from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, LONGEST_SIDE, Recorder
+from stoker.frontend.pipeline import PatchedError
+from stoker.ir.primitives import (
+    AddBorder,
+    Crop,
+    Flip,
+    Primitive,
+    Resample,
+    ResampleBox,
+    Transpose,
+    Warp,
+)
+from stoker.ir.semantics import WARP_ORDERS, Padding, Resampling, Semantics, Warping
+
+_FILTERS = {int(member): name.lower() for name, member in Image.Resampling.__members__.items()}
+_KNOWN_FILTERS = "nearest", "box", "bilinear", "hamming", "bicubic", "lanczos", "mks2013", "mks2021"
+_BORDERS = {border.name.lower(): border for border in Border}
+_MIRROR, _FLIP, _SWAP = Flip(left_right=True), Flip(left_right=False), Transpose()
+_TRANSPOSES: dict[int, tuple[Primitive, ...]] = {
+    Image.Transpose.FLIP_LEFT_RIGHT: (_MIRROR,),
+    Image.Transpose.FLIP_TOP_BOTTOM: (_FLIP,),
+    Image.Transpose.ROTATE_90: (_SWAP, _FLIP),
+    Image.Transpose.ROTATE_180: (_MIRROR, _FLIP),
+    Image.Transpose.ROTATE_270: (_SWAP, _MIRROR),
+    Image.Transpose.TRANSPOSE: (_SWAP,),
+    Image.Transpose.TRANSVERSE: (_SWAP, _MIRROR, _FLIP),
+}
+# The core's nearest-neighbour warp has only Pillow's fixed-point form, which reaches this far.
+_FIXED_POINT_RANGE = 31000
+# A call that may read little of a real picture is not worth a copy this many times its result.
+_MOST_COPIED_PER_PIXEL = 16
+
+
+def _window(
+    recorder: Recorder,
+    node: Node,
+    left: int,
+    top: int,
+    size: tuple[int, int],
+    fill: tuple[int, ...],
+) -> Node:
+    """The box of that size and corner. Where it leaves the image, it shows `fill`."""
+    right, bottom = left + size[0] - node.size[0], top + size[1] - node.size[1]
+    if min(left, top) >= 0 and max(right, bottom) <= 0:
+        return (
+            node if size == node.size else recorder.apply(node, Crop(top, left, *size[::-1]), size)
+        )
+    padding = Padding(Border.CONSTANT, fill, on_tensor=False)
+    return recorder.apply(node, AddBorder(-left, -top, right, bottom, padding), size)
+
+
+@records("crop", (Image.Image, "crop"), (Image.Image, "_crop"))
+def _crop(recorder: Recorder, self: Image.Image, box: Any) -> Any:
+    held: object = self._im
+    if held is not None and type(held) is not Node:
+        return NotImplemented
+    try:
+        corners = integers([*map(round, box)], 4) if type(box) in (tuple, list) else None
+    except (TypeError, ValueError, OverflowError):
+        return NotImplemented
+    if corners is None:
+        return NotImplemented
+    left, top, right, bottom = corners
+    size, most = (right - left, bottom - top), Image.MAX_IMAGE_PIXELS
+    if min(size) < 1 or (most is not None and size[0] * size[1] > most):
+        return NotImplemented
+    if (node := recorder.node_of(self)) is None:
+        return NotImplemented
+    return recorder.defer("crop", self, _window(recorder, node, left, top, size, ()))
+
+
+@records("paste", (Image.Image, "paste"))
+def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
+    """Onto a plain canvas, which is how `ImageOps` and most letterboxes pad."""
+    if type(self._im) is not Node or mask is not None or not isinstance(im, Image.Image):
+        return NotImplemented
+    canvas = recorder.node_of(self)
+    if canvas is None or canvas.levels is None or im.mode != self.mode or self.readonly:
+        return NotImplemented
+    box = (0, 0) if box is None else box
+    if type(box) is not tuple or (box := integers(box, 2) or integers(box, 4)) is None:
+        return NotImplemented
+    if box[2:] not in ((), (box[0] + im.width, box[1] + im.height)):
+        return NotImplemented
+    if (node := recorder.adopt(im, math.prod(self.size))) is None:
+        return NotImplemented
+    self._im = _window(recorder, node, -box[0], -box[1], self.size, canvas.levels)
+    recorder.recorded["paste"] += 1
+    return None
+
+
+@records(
+    "pad",
+    (_functional_pil, "pad"),
+    (ImageOps, "expand"),
+    (Image, "new"),
+    (Image.Image, "paste"),
+)
+def _pad(recorder: Recorder, img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
+    """torchvision's, which is much of the time of a small image, and uses NumPy to mirror."""
+    if not isinstance(img, Image.Image) or "transparency" in img.info or img._im is None:
+        return NotImplemented
+    sides = (padding,) * 4 if type(padding) is int else integers(padding, 4)
+    if sides is None or min(sides) < 0 or type(fill) is not int or not 0 <= fill <= 255:
+        return NotImplemented
+    border, (width, height) = _BORDERS.get(padding_mode), img.size
+    # NumPy's way of mirroring more than once has changed between versions.
+    if border is None or max(sides) >= (min(width, height) if border else LONGEST_SIDE):
+        return NotImplemented
+    if (node := recorder.node_of(img)) is None or (border and node.mode == "L"):
+        return NotImplemented
+    size = sides[0] + width + sides[2], sides[1] + height + sides[3]
+    primitive = AddBorder(sides[0], sides[1], sides[2], sides[3], _padding(border, fill))
+    return recorder.defer("pad", BLANK, recorder.apply(node, primitive, size))
+
+
+@cache
+def _padding(border: Border, fill: int) -> Padding:
+    return Padding(border, (fill,) * 3, on_tensor=False)
+
+
+@records("transpose", (Image.Image, "transpose"))
+def _transpose(recorder: Recorder, self: Image.Image, method: Any) -> Any:
+    primitives = _TRANSPOSES.get(method) if isinstance(method, int) else None
+    if primitives is None or (node := recorder.node_of(self)) is None:
+        return NotImplemented
+    for primitive in primitives:
+        node = recorder.apply(node, primitive, node.size[::-1] if primitive is _SWAP else None)
+    return recorder.defer("transpose", self, node)
+
+
+@cache
+def _resampling(name: str, mode: str, fused: bool) -> Resampling:
+    semantics = Semantics(False, False, CHANNELS[mode])
+    return Resampling(name, None, semantics, rounding.pass_order(), is_native=True, fused=fused)
+
+
+def _filter_of(resample: Any) -> str | None:
+    return _FILTERS.get(resample) if isinstance(resample, int) else None
+
+
+@records("resize", (Image.Image, "resize"), is_fused=lambda: rounding.fuses_resizing("bicubic"))
+def _resize(
+    recorder: Recorder, self: Image.Image, size: Any, resample: Any, box: Any, reducing_gap: Any
+) -> Any:
+    name = "bicubic" if resample is None else _filter_of(resample)
+    if name not in _KNOWN_FILTERS or reducing_gap is not None or (size := size_of(size)) is None:
+        return NotImplemented
+    how = _resampling(name, self.mode, recorder.fused["resize"]) if self.mode in CHANNELS else None
+    if how is None or (box is None and size == self.size):
+        return NotImplemented
+    if box is not None:
+        node = _resize_box(recorder, self, size, how, box)
+    elif (node := _source(recorder, self, size, is_cheap=name == "nearest")) is not None:
+        node = recorder.apply(node, Resample(size[1], size[0], how), size)
+    return NotImplemented if node is None else recorder.defer("resize", self, node)
+
+
+def _source(
+    recorder: Recorder, image: Image.Image, size: tuple[int, int], is_cheap: bool
+) -> Node | None:
+    """`is_cheap` says that Pillow's time depends on the result's size, and not on the image's."""
+    pixels = size[0] * size[1]
+    if is_cheap and (
+        pixels < FEWEST_PIXELS or image.width * image.height > _MOST_COPIED_PER_PIXEL * pixels
+    ):
+        return recorder.node_of(image)
+    return recorder.adopt(image, pixels)
+
+
+def _resize_box(
+    recorder: Recorder, image: Image.Image, size: tuple[int, int], how: Resampling, box: Any
+) -> Node | None:
+    if (box := reals(box, 4)) is None:
+        return None
+    # Pillow holds the box, and works out its sides, in 32-bit floats.
+    corners = np.array(box, np.float32)
+    (left, top, right, bottom), sides = corners.tolist(), (corners[2:] - corners[:2]).tolist()
+    if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
+        return None
+    if (node := _source(recorder, image, size, is_cheap=True)) is None:
+        return None
+    if left.is_integer() and top.is_integer() and tuple(sides) == size:
+        return _window(recorder, node, int(left), int(top), size, ())
+    if how.interpolation != "nearest":
+        return recorder.apply(node, ResampleBox(*size[::-1], how, (left, top, right, bottom)), size)
+    matrix = sides[0] / size[0], 0, left, 0, sides[1] / size[1], top
+    warping = Warping("nearest", (), how.semantics)
+    return recorder.apply(node, Warp(size[1], size[0], *matrix, warping), size)
+
+
+def _fuses_warps() -> bool:
+    if (fused := rounding.fuses_warps("bilinear")) != rounding.fuses_warps("bicubic"):
+        raise PatchedError("this build of Pillow rounds its two smooth warps in different ways")
+    return fused
+
+
+@records("transform", (Image.Image, "transform"), is_fused=_fuses_warps)
+def _transform(
+    recorder: Recorder,
+    self: Image.Image,
+    size: Any,
+    method: Any,
+    data: Any,
+    resample: Any,
+    fill: Any,
+    fillcolor: Any,
+) -> Any:
+    """The affine kind, in which `rotate` ends too."""
+    is_affine = isinstance(method, int) and method == Image.Transform.AFFINE
+    if not is_affine or self.mode not in CHANNELS or type(size) is not tuple:
+        return NotImplemented
+    size, matrix, name = size_of(size), reals(data, 6), _filter_of(resample)
+    if size is None or matrix is None or name not in WARP_ORDERS:
+        return NotImplemented
+    (a, b, c, d, e, f), (width, height) = matrix, size
+    reach = max(
+        abs(a) * width + abs(b) * height + abs(c), abs(d) * width + abs(e) * height + abs(f)
+    )
+    if reach > _FIXED_POINT_RANGE or max(self.size) > _FIXED_POINT_RANGE:
+        return NotImplemented
+    levels = () if fillcolor is None else levels_of(self.mode, fillcolor)
+    if (node := _source(recorder, self, size, is_cheap=True)) is None:
+        return NotImplemented
+    semantics = Semantics(False, False, CHANNELS[self.mode])
+    warping = Warping(name, levels, semantics, recorder.fused["transform"])
+    warp = Warp(height, width, a, b, c, d, e, f, warping)
+    return recorder.defer("transform", self, recorder.apply(node, warp, size))

@@ -1,0 +1,214 @@
+"""The recorder: defers images while a batch is made, and gives real pixels to whoever asks."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from PIL import Image, _imaging
+
+from stoker import _core
+from stoker.frontend.pillow import hooks
+from stoker.frontend.pillow.callers import describe_caller
+from stoker.frontend.pillow.calls import BoundCall
+from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.ir.primitives import Primitive
+from stoker.ir.spec import Scaling
+from stoker.rng.draws import GlobalDraws
+from stoker.rng.generators import has_drawn
+
+# Pillow is done with a smaller image before its call could be recorded.
+FEWEST_PIXELS = 64 * 64
+# The core's limit on a side is twice this, which leaves room for offsets.
+LONGEST_SIDE = 1 << 23
+# A copy of a larger picture could take more memory than the process has to spare.
+_MOST_PIXELS_COPIED = 1 << 26
+# Each primitive of a program needs memory until the last has run.
+_DEEPEST = 32
+# Loading a file of any other format may change its size or mode.
+_SETTLED_FORMATS = frozenset((None, "JPEG", "MPO", "PNG", "WEBP", "BMP"))
+# The model for a result that has no metadata.
+BLANK = Image.Image()
+_OUTLIVED = "an image that outlived its batch's making"
+
+# One for each channel.
+Moments = tuple[float, ...]
+
+
+class Renderer(Protocol):
+    """What the recorder needs of a back end."""
+
+    has_cache: bool
+
+    def accept(self, root: Node) -> bool:
+        """Whether the root's file is certain to decode."""
+
+    def borrow(self, image: Image.Image) -> _core.Planes:
+        """A real image's pixels, which last only until it is changed."""
+
+    def planes(self, node: Node) -> _core.Planes:
+        """Its pixels, which the node keeps."""
+
+    def copy(self, node: Node) -> _core.Planes: ...
+
+    def packed(self, node: Node) -> bytes: ...
+
+    def levels(self, node: Node) -> torch.Tensor: ...
+
+    def floats(
+        self, node: Node, is_array: bool, means: Moments = (), deviations: Moments = ()
+    ) -> torch.Tensor: ...
+
+    def to_float(self, levels: torch.Tensor, scaling: Scaling) -> torch.Tensor: ...
+
+    def normalize(
+        self,
+        image: torch.Tensor,
+        means: Moments,
+        deviations: Moments,
+        inplace: bool,
+    ) -> torch.Tensor: ...
+
+
+class Recorder:
+    """Between `begin` and `end`, this thread's calls go to their rules.
+
+    A deferred image is an ordinary instance of Pillow's class that holds a node in place of its C
+    image. Pillow reaches that only through the property `im`, whose hook puts real pixels there. So
+    a call that has no rule is slow, and never wrong.
+    """
+
+    def __init__(
+        self, calls: Sequence[BoundCall], fused: Mapping[str, bool], renderer: Renderer
+    ) -> None:
+        self.renderer = renderer
+        # By call, whether Pillow fuses multiply-adds in it.
+        self.fused = fused
+        self.draws = GlobalDraws()
+        # How often each call was recorded, and how often each line needed real pixels.
+        self.recorded: defaultdict[str, int] = defaultdict(int)
+        self.forced: defaultdict[str, int] = defaultdict(int)
+        self._hooks = [bound.hook for bound in calls if not bound.call.can_wait]
+        self._later_hooks = [bound.hook for bound in calls if bound.call.can_wait]
+        # Through a proxy, the rules do not form a cycle that would keep the renderer's memory.
+        own = weakref.proxy(self)
+        self._rules = {bound.call.name: _bind_rule(bound, own) for bound in calls}
+        self._outer_rules: hooks.Rules = {}
+        self._deferred: list[weakref.ref[Image.Image]] = []
+
+    def begin(self) -> None:
+        hooks.install(self._hooks)
+        self._outer_rules, hooks.thread.rules = hooks.thread.rules, self._rules
+
+    def end(self) -> None:
+        """Images that are still alive get their pixels, since nothing watches them afterwards."""
+        hooks.thread.rules = self._outer_rules
+        hooks.remove(self._hooks)
+        if deferred := self._deferred:
+            self._deferred = []
+            for reference in deferred:
+                if (image := reference()) is not None:
+                    self.force(image, _OUTLIVED)
+            # After an interrupt these stay, for the sake of the images that are left.
+            hooks.remove(self._later_hooks)
+
+    def watch(self, image: Image.Image) -> None:
+        """Call it before the image gets a node."""
+        if not self._deferred:
+            hooks.install(self._later_hooks)
+        self._deferred.append(weakref.ref(image))
+
+    def defer(self, name: str, like: Image.Image, node: Node) -> Image.Image:
+        """The result of the call `name`: a new image with the metadata of `like`."""
+        self.recorded[name] += 1
+        image = like._new(node)  # type: ignore[arg-type]
+        self.watch(image)
+        return image
+
+    def root(self, mode: str, size: tuple[int, int]) -> Node:
+        return Node(mode, size, self.force)
+
+    def apply(
+        self,
+        parent: Node,
+        primitive: Primitive,
+        size: tuple[int, int] | None = None,
+        mode: str = "",
+    ) -> Node:
+        if parent.depth >= _DEEPEST:
+            self.renderer.planes(parent)
+        node = Node(mode or parent.mode, size or parent.size, self.force)
+        node.parent, node.primitive, node.depth = parent, primitive, parent.depth + 1
+        if parent.precedes_draws:
+            node.precedes_draws = not has_drawn()
+        return node
+
+    def node_of(self, image: Image.Image) -> Node | None:
+        """Returns None unless the image is deferred. It loads a file, as Pillow's calls do."""
+        node: Any = image._im
+        if node is None and image.format == "JPEG":
+            image.load()
+            node = image._im
+        if type(node) is Node and node.mode == image.mode and node.size == image.size:
+            return None if image.palette else node
+        return None
+
+    def adopt(self, image: Image.Image, result_pixels: int = 0) -> Node | None:
+        """Like `node_of`, for costly calls, which are worth a copy of a real image's pixels."""
+        if (node := self.node_of(image)) is not None:
+            return node
+        pixels = image.size[0] * image.size[1]
+        if max(pixels, result_pixels) < FEWEST_PIXELS or (node := self.borrow(image)) is None:
+            return None
+        node.pixels = self.renderer.copy(node)
+        return node
+
+    def borrow(self, image: Image.Image) -> Node | None:
+        """A node over a real image's own pixels, to be rendered at once."""
+        width, height = size = image.size
+        if image.mode not in CHANNELS or image.palette or image.format not in _SETTLED_FORMATS:
+            return None
+        if not 0 < width * height <= _MOST_PIXELS_COPIED or max(size) > LONGEST_SIDE:
+            return None
+        node = self.root(image.mode, size)
+        node.pixels = self.renderer.borrow(image)
+        return node
+
+    def force(self, image: Image.Image, cause: str = "") -> None:
+        """Gives a deferred image its real pixels. Any thread may call it."""
+        node: Any = image._im
+        if type(node) is not Node:
+            return
+        if node.levels is not None:
+            colour = node.levels if len(node.levels) > 1 else node.levels[0]
+            real = _imaging.fill(node.mode, node.size, colour)
+        else:
+            self.forced[cause or describe_caller()] += 1
+            real = make_real(node.mode, node.size, self.renderer.packed(node))
+        # Another thread may have come first, and drawn on its pixels already.
+        if image._im is node:
+            image._im = real
+
+
+def make_real(mode: str, size: tuple[int, int], packed: bytes) -> Any:
+    """Pillow's C image of these pixels, made without any function that may have been replaced."""
+    real, decoder = _imaging.new(mode, size), _imaging.raw_decoder(mode, mode)
+    decoder.setimage(real, (0, 0, *size))
+    decoder.decode(packed)
+    return real
+
+
+def _bind_rule(bound: BoundCall, recorder: Recorder) -> Callable[..., Any]:
+    rule, skipped = bound.call.rule, bound.skipped
+    if not skipped:
+        return partial(rule, recorder)
+    owners, names = zip(*bound.call.skips, strict=True)
+
+    def guarded(*arguments: Any) -> Any:
+        # A dataset can replace a part of a library between any two calls.
+        is_intact = [*map(getattr, owners, names)] == skipped
+        return rule(recorder, *arguments) if is_intact else NotImplemented
+
+    return guarded

@@ -1,0 +1,192 @@
+"""Rules for the end of a pipeline, where an image becomes an array or a normalised tensor.
+
+These run at once and return real objects. A placeholder for a tensor would end up in datasets' own
+caches, and send `is_tensor` the wrong way.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.overrides import has_torch_function_unary
+from torchvision import transforms
+from torchvision.transforms import _functional_tensor, functional
+from torchvision.transforms.v2.functional import _misc
+
+from stoker import _core
+from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.nodes import Node
+from stoker.frontend.pillow.recorder import LONGEST_SIDE, Moments, Recorder
+from stoker.frontend.unpatched import has_hooks
+from stoker.ir.spec import Scaling
+
+_THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Image, "tobytes")
+# Within these, a mean or a deviation is an ordinary float32.
+_SMALLEST, _LARGEST = 1e-30, 1e30
+_NUMBERS = float, int
+
+
+@records("np.array", (Image.Image, "tobytes"))
+def _tobytes(recorder: Recorder, self: Image.Image, encoder_name: Any, *args: Any) -> Any:
+    """NumPy gets an image's pixels from here, and so do pickles."""
+    if args or encoder_name != "raw" or (node := recorder.node_of(self)) is None:
+        return NotImplemented
+    recorder.recorded["np.array"] += 1
+    return recorder.renderer.packed(node)
+
+
+def _node_of(recorder: Recorder, picture: Any) -> Node | None:
+    """A single line of pixels fits several layouts, so torch is left to pick one."""
+    if not isinstance(picture, Image.Image) or min(picture.size) < 2:
+        return None
+    if type(picture).__array_interface__ is not Image.Image.__array_interface__:
+        return None
+    return recorder.node_of(picture) or recorder.borrow(picture)
+
+
+def _node_of_array(recorder: Recorder, array: Any) -> Node | None:
+    # A single channel would keep its stride, whatever NumPy has made that.
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)):
+        return None
+    height, width = array.shape[:2]
+    # torch refuses negative strides, and warns of a read-only array.
+    if min(array.strides) <= 0 or not array.flags.writeable:
+        return None
+    if not (1 < height < LONGEST_SIDE and 1 < width < LONGEST_SIDE):
+        return None
+    node = recorder.root("L" if array.ndim == 2 else "RGB", (width, height))
+    node.pixels = _core.Planes.borrow(array[None] if array.ndim == 2 else array.transpose(2, 0, 1))
+    return node
+
+
+def _node_for_floats(recorder: Recorder, picture: Any) -> Node | None:
+    if torch.get_default_dtype() is not torch.float32:
+        return None
+    return (_node_of_array if type(picture) is np.ndarray else _node_of)(recorder, picture)
+
+
+@records("to_tensor", (functional, "to_tensor"), *_THROUGH_NUMPY)
+def _to_tensor(recorder: Recorder, pic: Any) -> Any:
+    if (node := _node_for_floats(recorder, pic)) is None:
+        return NotImplemented
+    recorder.recorded["to_tensor"] += 1
+    return recorder.renderer.floats(node, type(pic) is np.ndarray)
+
+
+@records("pil_to_tensor", (functional, "pil_to_tensor"), *_THROUGH_NUMPY)
+def _pil_to_tensor(recorder: Recorder, pic: Any) -> Any:
+    if (node := _node_of(recorder, pic)) is None:
+        return NotImplemented
+    recorder.recorded["pil_to_tensor"] += 1
+    return recorder.renderer.levels(node)
+
+
+def _is_dense_image(image: Any, dtype: torch.dtype) -> bool:
+    """Whether it is a plain tensor of one image, whose values lie side by side in either layout."""
+    if type(image) is not torch.Tensor or image.dtype is not dtype or not image.is_cpu:
+        return False
+    if image.requires_grad or image.layout is not torch.strided or image.is_nested:
+        return False
+    # A tracer or a mode must see torch's own operations.
+    if has_torch_function_unary(image) or torch._C._is_tracing() or image.ndim != 3:
+        return False
+    channels, height, width = image.shape
+    if not (1 < height < LONGEST_SIDE and 1 < width < LONGEST_SIDE):
+        return False
+    strides = image.stride()
+    return channels in (1, 3) and strides in (
+        (height * width, width, 1),
+        (1, channels * width, channels),
+    )
+
+
+def _to_float(recorder: Recorder, image: Any, dtype: Any, scaling: Scaling, name: str) -> Any:
+    if dtype is not torch.float32 or not _is_dense_image(image, torch.uint8):
+        return NotImplemented
+    recorder.recorded[name] += 1
+    return recorder.renderer.to_float(image, scaling)
+
+
+@records("convert_image_dtype", (_functional_tensor, "convert_image_dtype"))
+def _convert_image_dtype(recorder: Recorder, image: Any, dtype: Any) -> Any:
+    return _to_float(recorder, image, dtype, Scaling.DIVIDED, "convert_image_dtype")
+
+
+@records("to_dtype", (_misc, "to_dtype_image"))
+def _to_dtype(recorder: Recorder, image: Any, dtype: Any, scale: Any) -> Any:
+    scaling = Scaling.MULTIPLIED if scale else Scaling.NONE
+    return _to_float(recorder, image, dtype, scaling, "to_dtype")
+
+
+def _per_channel(values: Any, channels: int, least: float) -> Moments | None:
+    if type(values) is np.ndarray or (type(values) is torch.Tensor and not values.requires_grad):
+        values = values.tolist()
+    values = tuple(values) if type(values) in (tuple, list) else (values,)
+    for value in values:
+        if not (isinstance(value, _NUMBERS) and least <= abs(value) < _LARGEST):
+            return None
+    return values if len(values) == channels else values * channels if len(values) == 1 else None
+
+
+def _normalize(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any, name: str) -> Any:
+    if not _is_dense_image(image, torch.float32):
+        return NotImplemented
+    channels = image.shape[0]
+    means, deviations = _per_channel(mean, channels, 0), _per_channel(std, channels, _SMALLEST)
+    if means is None or deviations is None or (inplace and image.is_inference()):
+        return NotImplemented
+    recorder.recorded[name] += 1
+    return recorder.renderer.normalize(image, means, deviations, bool(inplace))
+
+
+@records("normalize", (_functional_tensor, "normalize"))
+def _normalize_v1(recorder: Recorder, tensor: Any, mean: Any, std: Any, inplace: Any) -> Any:
+    return _normalize(recorder, tensor, mean, std, inplace, "normalize")
+
+
+@records("v2.normalize", (_misc, "normalize_image"))
+def _normalize_v2(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any) -> Any:
+    return _normalize(recorder, image, mean, std, inplace, "v2.normalize")
+
+
+_TAIL = (
+    (transforms.ToTensor, "__call__"),
+    (transforms.Normalize, "__call__"),
+    (transforms.Normalize, "forward"),
+    (functional, "to_tensor"),
+    (functional, "normalize"),
+    (_functional_tensor, "normalize"),
+)
+
+
+@records("ToTensor+Normalize", (transforms.Compose, "__call__"), *_TAIL, *_THROUGH_NUMPY)
+def _compose(recorder: Recorder, self: Any, img: Any) -> Any:
+    """Nobody can see the floats between these two steps, so they need not be written."""
+    steps, number = self.transforms, 0
+    if type(steps) is not list:
+        return NotImplemented
+    while number < len(steps):
+        step, number = steps[number], number + 1
+        is_pair = type(step) is transforms.ToTensor and number < len(steps)
+        if is_pair and (result := _finish(recorder, img, steps[number])) is not None:
+            img, number = result, number + 1
+        else:
+            img = step(img)
+    return img
+
+
+def _finish(recorder: Recorder, picture: Any, step: Any) -> torch.Tensor | None:
+    if type(step) is not transforms.Normalize or has_hooks(step) or "forward" in vars(step):
+        return None
+    if (node := _node_for_floats(recorder, picture)) is None:
+        return None
+    channels = len(node.mode)
+    means, deviations = (
+        _per_channel(step.mean, channels, 0),
+        _per_channel(step.std, channels, _SMALLEST),
+    )
+    if means is None or deviations is None:
+        return None
+    recorder.recorded["ToTensor+Normalize"] += 1
+    return recorder.renderer.floats(node, type(picture) is np.ndarray, means, deviations)

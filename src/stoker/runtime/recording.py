@@ -1,0 +1,56 @@
+"""Has an executor's batches made with their Pillow calls recorded."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stoker.backends.buffers import BufferPool
+from stoker.backends.native.tensors import TensorRenderer
+from stoker.cache.recorded import RecordedCache
+from stoker.cache.stores import RecordedFiles, troubles_of
+from stoker.frontend.pillow.recorder import Recorder
+from stoker.runtime.counters import Counters
+from stoker.runtime.selfcheck.recorded import check_calls
+from stoker.runtime.workers.batch_memory import BatchMemory
+
+
+class Recording:
+    def __init__(
+        self,
+        counters: Counters,
+        files: RecordedFiles,
+        buffers: BufferPool,
+        batch_memory: BatchMemory | None = None,
+    ) -> None:
+        checked = check_calls()
+        self.is_on_disk = any(file.path for file in files.files)
+        self.batch_memory = batch_memory
+        self._counters = counters
+        self._cache = RecordedCache(files)
+        self._renderer = TensorRenderer(self._cache, buffers.samples, batch_memory)
+        self._recorder = Recorder(checked.calls, checked.fused, self._renderer)
+
+    def run(self, task: Callable[[], Any]) -> Any:
+        recorder = self._recorder
+        recorder.begin()
+        try:
+            return task()
+        finally:
+            recorder.end()
+            if self.batch_memory is not None:
+                self.batch_memory.end_batch()
+            if recorder.recorded or recorder.forced:
+                self._count()
+
+    def troubles(self) -> list[str]:
+        return troubles_of(self._cache.stores)
+
+    def _count(self) -> None:
+        counters, recorder, renderer = self._counters, self._recorder, self._renderer
+        counters.add_calls(recorder.recorded, recorder.forced)
+        recorder.recorded.clear()
+        recorder.forced.clear()
+        counters.cache_hits += renderer.hits
+        counters.cache_misses += renderer.misses
+        counters.own_entropy += renderer.own_entropy
+        counters.sought += renderer.sought
+        renderer.hits = renderer.misses = renderer.own_entropy = renderer.sought = 0
