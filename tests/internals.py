@@ -6,6 +6,7 @@ from stoker.cache import file, limits
 from stoker.frontend.pillow import rounding
 from stoker.io import concurrency, remote
 from stoker.per_sample import segments
+from stoker.runtime.selfcheck import recorded
 
 
 def counters_of(loader):
@@ -47,6 +48,10 @@ def pixel_files_of(loader):
 
 def seek_file_of(loader):
     return cache_of(loader).stores.seeks
+
+
+def recorded_files_of(loader):
+    return cache_of(loader).stores.recorded
 
 
 def download_files_of(loader):
@@ -111,6 +116,15 @@ def forget_verified_steps(monkeypatch):
     monkeypatch.setattr(segments, "_is_verified", {})
 
 
+def forget_checked_calls(monkeypatch):
+    monkeypatch.setattr(recorded, "_passed", {})
+
+
 def forget_rounding():
-    for probe in (rounding.fuses_blends, rounding.fuses_warps, rounding._fuses_weights):
+    for probe in (
+        rounding.fuses_blends,
+        rounding.fuses_blurs,
+        rounding.fuses_warps,
+        rounding._fuses_weights,
+    ):
         probe.cache_clear()
