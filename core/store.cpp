@@ -13,6 +13,7 @@ namespace stoker {
 namespace {
 
 constexpr size_t kCounters = 64, kTable = 4096, kAlignment = 16;
+constexpr size_t kShort = 512;
 constexpr size_t kMostProbes = 256, kLongestNote = 1 << 20, kMostReadAhead = 1 << 20;
 
 size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
@@ -155,7 +156,8 @@ std::optional<uint64_t> Store::reserve(size_t bytes) {
 void Store::put(uint64_t key, uint64_t stamp, Bytes note, Bytes payload) {
   if (!options_.is_writable || write_error_ || note.size() > kLongestNote) return;
   key = salted(key);
-  const bool is_checked = options_.is_on_disk || options_.rewrites;
+  // A short payload may differ from the last under its key, and only a digest would show that.
+  const bool is_checked = options_.is_on_disk || options_.rewrites || payload.size() <= kShort;
   Head head{0, key, stamp, is_checked ? digest(payload) : 0, payload.size(), note.size()};
   head.digest = digest(note, digest(bytes_of(head).subspan(sizeof head.digest)));
   std::vector<uint8_t> front(aligned(sizeof head + note.size()));
