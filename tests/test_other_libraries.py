@@ -1,4 +1,4 @@
-"""Pipelines of other libraries give right results through the Python path."""
+"""Pipelines of other libraries give right results, and their Pillow calls run natively."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,15 @@ from torchvision.transforms import v2
 
 import stoker
 from tests.internals import counters_of
-from tests.support import REAL_DATA, assert_obeys_rule, assert_same, needs_real_data
+from tests.support import (
+    REAL_DATA,
+    assert_native,
+    assert_obeys_rule,
+    assert_same,
+    jpeg_bytes,
+    needs_real_data,
+    picture,
+)
 
 
 class Coco(data.Dataset):
@@ -34,8 +42,7 @@ def assert_right_with_any_workers(dataset, **options):
         stoker.DataLoader(dataset, 4, True, seed=1, num_workers=n, **options) for n in (0, 2)
     ]
     assert_same(*map(list, loaders))
-    for loader in loaders:
-        assert_obeys_rule(loader)
+    return [assert_obeys_rule(loader) for loader in loaders]
 
 
 @needs_real_data
@@ -78,22 +85,47 @@ def test_albumentations_is_reseeded_for_each_sample():
     assert not torch.equal(first["image"], second["image"])
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"is_training": False},
-        {
-            "is_training": True,
-            "auto_augment": "rand-m9-mstd0.5",
-            "re_prob": 0.5,
-            "re_mode": "pixel",
-        },
-    ],
-)
-def test_timm(photo_root, options):
+@pytest.mark.parametrize("recipe", ["rand-m9-mstd0.5-inc1", "augmix-m5-w3", "original", "3a", None])
+def test_timms_training_recipes(photo_root, recipe):
     from timm.data import create_transform
 
-    assert_right_with_any_workers(datasets.ImageFolder(photo_root, create_transform(64, **options)))
+    steps = create_transform(
+        72,
+        is_training=True,
+        auto_augment=recipe,
+        interpolation="random",
+        re_prob=0.5,
+        re_mode="pixel",
+    )
+    for counters in assert_right_with_any_workers(datasets.ImageFolder(photo_root, steps)):
+        assert (counters.recorded["resize"], counters.recorded["normalize"]) == (20, 20)
+        assert not counters.forced
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_timms_own_dataset_and_collation(photo_root, is_training):
+    from timm.data import ImageDataset, create_transform
+    from timm.data.loader import fast_collate
+
+    steps = create_transform(72, is_training=is_training, use_prefetcher=True)
+    dataset = ImageDataset(str(photo_root), transform=steps)
+    for counters in assert_right_with_any_workers(dataset, collate_fn=fast_collate):
+        assert (counters.recorded["open"], counters.recorded["pil_to_tensor"]) == (20, 20)
+        assert not counters.forced
+
+
+@pytest.mark.parametrize("use_prefetcher", [False, True])
+def test_timms_evaluation_steps_are_all_known(photo_root, use_prefetcher, monkeypatch):
+    from timm.data import create_transform
+
+    steps = create_transform(64, use_prefetcher=use_prefetcher)
+    assert_native(stoker.DataLoader(datasets.ImageFolder(photo_root, steps), 4))
+    kind = type(steps.transforms[2])
+    original = kind.__call__
+    monkeypatch.setattr(kind, "__call__", lambda step, image: original(step, image).flip(0))
+    loader = stoker.DataLoader(datasets.ImageFolder(photo_root, steps), 4)
+    assert not loader.explain().native
+    assert_obeys_rule(loader)
 
 
 @pytest.fixture
@@ -122,7 +154,41 @@ def test_a_hugging_face_dataset_fetches_whole_batches_under_the_batchs_seed(
             expected.append(loaders[0].collate_fn([dataset[index] for index, _ in draws]))
     for loader in loaders:
         assert_same(list(loader), expected)
-    assert counters_of(loaders[1]).fused == 20
+        counters = counters_of(loader)
+        assert (counters.recorded["ToTensor+Normalize"], counters.own_entropy) == (20, 20)
+        assert not counters.forced
+
+
+def test_hugging_face_images_stay_deferred_when_exif_turns_them():
+    import datasets as hf
+
+    def encode(orientation):
+        exif = Image.Exif()
+        exif[274] = orientation
+        return {"bytes": jpeg_bytes(picture(40, 60, orientation), exif=exif), "path": None}
+
+    table = hf.Dataset.from_dict({"image": list(map(encode, range(1, 9)))})
+    dataset = table.cast_column("image", hf.Image()).with_transform(
+        lambda rows: {"pixels": [np.array(image.resize((9, 9))) for image in rows["image"]]}
+    )
+    counters = assert_obeys_rule(stoker.DataLoader(dataset, 4))
+    assert (counters.recorded["transpose"], counters.own_entropy, counters.forced) == (7, 8, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "call"), [("ViTImageProcessor", "np.array"), ("ViTImageProcessorPil", "resize")]
+)
+def test_the_image_processors_of_transformers(hugging_face, name, call):
+    import transformers
+
+    processor = getattr(transformers, name)(size={"height": 32, "width": 32})
+    dataset = hugging_face.with_transform(
+        lambda rows: processor([x.convert("RGB") for x in rows["image"]], return_tensors="pt")
+    )
+    loader = stoker.DataLoader(dataset, 4)
+    assert_same(list(loader), list(data.DataLoader(dataset, 4)))
+    counters = counters_of(loader)
+    assert (counters.recorded[call] >= 20, counters.own_entropy, counters.forced) == (True, 20, {})
 
 
 def test_a_hugging_face_stream_shards_itself_over_workers(hugging_face):

@@ -68,14 +68,17 @@ void check_geometry() {
 }
 
 void check_resampling() {
-  for_each_of({"box", "bilinear", "hamming", "bicubic", "lanczos"}, [](auto name, double filter) {
-    for_each_of({", as Pillow", ", as torch", ", as a fused Pillow"}, [&](auto whose, double who) {
-      check("resample, " + name + whose, [=](Dice& d) -> Instruction {
-        return {Opcode::kResample,
-                {side(d), side(d), filter, coin(d), 1.0 * (who == 1), 1.0 * (who == 2)}};
+  for_each_of(
+      {"box", "bilinear", "hamming", "bicubic", "lanczos", "mks2013", "mks2021"},
+      [](auto name, double filter) {
+        for_each_of(
+            {", as Pillow", ", as torch", ", as a fused Pillow"}, [&](auto whose, double who) {
+              check("resample, " + name + whose, [=](Dice& d) -> Instruction {
+                return {Opcode::kResample,
+                        {side(d), side(d), filter, coin(d), 1.0 * (who == 1), 1.0 * (who == 2)}};
+              });
+            });
       });
-    });
-  });
 }
 
 void check_warps(const std::string& rounding, double fused) {
@@ -95,6 +98,15 @@ void check_warps(const std::string& rounding, double fused) {
       });
     });
   }
+}
+
+void check_blurs_and_blends(const std::string& rounding, double fused) {
+  check("blur" + rounding, [=](Dice& d) -> Instruction {
+    return {Opcode::kBlur, {d.real(0, 5), d.real(0, 5), coin(d), fused}};
+  });
+  check("blend" + rounding, [=](Dice& d) -> Instruction {
+    return {Opcode::kBlend, {whole(d, -10, 20) / 10, fused, level(d), level(d), level(d)}};
+  });
 }
 
 double amount_of(Adjustment kind, Dice& dice) {
@@ -130,6 +142,7 @@ void check_primitives() {
   check_geometry();
   check_resampling();
   for_each_of({"", ", fused"}, check_warps);
+  for_each_of({"", ", fused"}, check_blurs_and_blends);
   for_each_of({", as Pillow", ", as torch", ", as a fused Pillow"}, check_colours);
   check("moments", [](Dice&) -> Instruction { return {Opcode::kMoments, {}}; });
 }

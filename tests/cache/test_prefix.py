@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
-from tests.internals import cache_files_of, counters_of, pixel_files_of
+from tests.internals import cache_files_of, counters_of, pixel_files_of, recorded_files_of
 from tests.messages import assert_names, cache_notes
 from tests.pipelines import moves, pipelines, recipes, resizes, sizes
 from tests.support import hits, settle
@@ -113,10 +113,10 @@ def test_random_pipelines(tmp_path, first, rest, shapes, kind):
         assert counters_of(loader).cache_hits == len(paths) == made[0]
 
 
-def test_unknown_datasets_are_never_cached():
+def test_the_samples_of_an_unknown_dataset_are_never_cached():
     loader = stoker.DataLoader(support.Noisy(), 4, cache="1GB")
     assert [hits(loader), hits(loader)] == [0, 0]
-    assert "unknown code" in cache_notes(loader)
+    assert recorded_files_of(loader).pixels.records == 0
 
 
 @pytest.mark.parametrize(

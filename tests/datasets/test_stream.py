@@ -154,11 +154,11 @@ def test_draws_while_reading_are_seeded_for_each_file_and_spare_the_loops_genera
     assert random.getstate() == before
 
 
-def test_workers_use_stand_ins_for_the_transform(train_transform):
+def test_the_transform_is_recorded(train_transform):
     stream = stoker.Stream([picture(300, 320, n) for n in range(6)], transform=train_transform)
     loader = stoker.DataLoader(stream, 3, seed=1, num_workers=1)
     assert_same(list(loader), list(stoker.DataLoader(stream, 3, seed=1)))
-    assert counters_of(loader).fused == 6
+    assert counters_of(loader).recorded["ToTensor+Normalize"] == 6
 
 
 @pytest.mark.parametrize("kind", ["files", "function"])

@@ -23,8 +23,8 @@ from stoker.frontend.torchvision.steps import search_of
 from stoker.runtime.counters import Counters
 from stoker.tools.doctor.hooks import Hooks
 from tests import support
+from tests.handwritten import Photos
 from tests.internals import counters_of
-from tests.runtime.test_stand_ins import in_this_process
 from tests.support import assert_native, assert_obeys_rule, assert_same, hits, picture
 
 COUNT = 8
@@ -222,7 +222,8 @@ def test_the_cache_neither_hides_a_replacement_nor_keeps_its_pixels(root, tmp_pa
     kept = loader()
     assert (hits(kept), hits(kept)) == (0, COUNT)
     with patched:
-        assert (hits(kept), hits(loader())) == (0, 0)
+        # The dataset makes each sample, although its recorded calls have a cache of their own.
+        assert [assert_obeys_rule(own).core for own in (kept, loader())] == [0, 0]
 
 
 def test_a_replacement_made_during_a_pass_leaves_nothing_in_the_cache(root, monkeypatch):
@@ -256,18 +257,18 @@ def test_stats_measure_what_a_replacement_gives(root, monkeypatch):
     assert stoker.stats(dataset).mean == pytest.approx(pixels.mean(1).tolist())
 
 
-@pytest.mark.filterwarnings("ignore:.* replaced")
-def test_a_stand_in_gives_way_for_as_long_as_a_replacement_lasts(monkeypatch):
-    steps = T.Compose([T.Resize((32, 32)), T.RandomApply([T.RandomInvert(1)], 1)])
-    (stand_in, counters), image = in_this_process(steps), picture(100, 100)
-    for _ in range(3):
-        stand_in(image)
-    with monkeypatch.context() as patch:
-        patch.setattr(ImageOps, "invert", lambda image: image)
-        assert_same(stand_in(image), steps(image))
-    assert counters.fused == 3
-    assert_same(stand_in(image), steps(image))
-    assert counters.fused == 4
+def test_recorded_calls_give_way_for_as_long_as_a_replacement_lasts(photo_root, monkeypatch):
+    steps = T.Compose([T.Resize((32, 32)), T.RandomInvert(1), T.ToTensor()])
+
+    def make(image):
+        with monkeypatch.context() as patch:
+            patch.setattr(ImageOps, "invert", lambda image: image)
+            patch.setattr(Image.Image, "tobytes", lambda image: bytes(3 * 32 * 32))
+            patched = steps(image)
+        return patched, steps(image)
+
+    recorded = assert_obeys_rule(stoker.DataLoader(Photos(photo_root, make), 4)).recorded
+    assert (recorded["resize"], recorded["point"], recorded["to_tensor"]) == (40, 20, 20)
 
 
 def test_a_replacement_made_before_the_import_or_in_a_worker_runs(root):

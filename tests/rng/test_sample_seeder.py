@@ -128,6 +128,16 @@ def test_numpys_bit_generator_may_be_replaced_during_a_batch(numpy_bits, public_
     assert public_calls.call_count == (4 if kind is np.random.MT19937 else 9)
 
 
+def test_no_spare_normal_value_outlives_a_seed_with_another_bit_generator(numpy_bits):
+    np.random.set_bit_generator(np.random.PCG64(0))
+    draws = []
+    with RngSnapshot():
+        for _ in range(2):
+            generators.reseed(5)
+            draws.append(np.random.standard_normal())
+    assert len(set(draws)) == 1
+
+
 def test_nothing_is_copied_while_another_thread_holds_numpys_lock():
     writer, written = SampleSeeder()._current_writer(), []
     writer.assign([1])

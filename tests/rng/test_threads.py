@@ -207,7 +207,7 @@ def test_workers_forked_beside_a_drawing_loop_are_like_any_others(dataset):
     loader = make()
     batches, _ = load_beside_a_drawing_loop(after_seeing_the_loop_draw())
     assert_same(batches, list(make()))
-    assert counters_of(loader).fused == 8
+    assert counters_of(loader).recorded["fromarray"] == 8
 
 
 def test_beside_a_busy_loop_that_draws_nothing_the_batches_are_the_same():

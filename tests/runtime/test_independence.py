@@ -1,14 +1,12 @@
-"""No loader or stand-in waits for a lock that another one holds."""
+"""No loader waits for a lock that another one holds."""
 
 import threading
 from collections import Counter
 
 import pytest
-from torch.utils.data import Dataset
-from torchvision import transforms as T
 
 import stoker
-from tests.support import assert_obeys_rule, jpeg_bytes, picture
+from tests.support import jpeg_bytes, picture
 
 PATIENCE = 20
 
@@ -41,23 +39,3 @@ def test_a_loader_that_waits_for_its_storage_holds_up_no_other(photos, monkeypat
     finally:
         may_go_on.set()
         waiting.join()
-
-
-class SharesAStep(Dataset):
-    """It holds one step both by itself and inside its transform."""
-
-    def __init__(self):
-        self.jitter = T.ColorJitter(0.4, 0.4)
-        steps = [T.Resize((100, 100)), T.RandomApply([self.jitter], p=1), T.ToTensor()]
-        self.transform = T.Compose(steps)
-
-    def __len__(self):
-        return 6
-
-    def __getitem__(self, index):
-        return self.transform(picture(60, 70, index))
-
-
-def test_the_check_of_a_stand_in_runs_the_originals_of_those_inside_it():
-    loader = stoker.DataLoader(SharesAStep(), 3, num_workers=1, timeout=PATIENCE)
-    assert assert_obeys_rule(loader).fused == 6

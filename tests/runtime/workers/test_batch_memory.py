@@ -1,0 +1,155 @@
+"""Workers write samples and stacks into the batch's shared memory, and nobody can tell."""
+
+import random
+
+import pytest
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import transforms as T
+
+import stoker
+from tests import support
+from tests.support import assert_obeys_rule, assert_same
+
+# Large enough for a sample to be worth placing.
+SIDE = 80
+to_tensor, normalize = T.ToTensor(), T.Normalize(0.5, 0.2)
+
+
+def is_shared(tensor):
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if "memfd:stoker " in line]
+    return any(int(begin, 16) <= tensor.data_ptr() < int(end, 16) for begin, end in spans)
+
+
+class Made(data.Dataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __len__(self):
+        return 22
+
+    def __getitem__(self, index):
+        return self.make(Image.fromarray(support.noise(SIDE, SIDE, 3, seed=index)))
+
+
+def loader_of(make, **options):
+    return stoker.DataLoader(Made(make), 4, True, seed=0, num_workers=1, **options)
+
+
+MAKERS = {
+    "one": lambda image: [to_tensor(image)],
+    "after a temporary": lambda image: [normalize(to_tensor(image))],
+    "in place": lambda image: [to_tensor(image).mul_(2)],
+    "views": lambda image: [to_tensor(image), to_tensor(image.resize((90, 70))), to_tensor(image)],
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_samples_are_made_in_place_from_the_second_batch_on(make):
+    def note_place(image):
+        tensors = make(image)
+        return tensors, all(map(is_shared, tensors))
+
+    batches = list(loader_of(note_place))
+    assert [places.tolist() for _, places in batches] == [
+        [False] * 4,
+        *[[True] * 4] * 4,
+        [True] * 2,
+    ]
+    assert_same([tensors for tensors, _ in batches], list(loader_of(make)))
+    assert_obeys_rule(loader_of(make), same_strides=True)
+
+
+def sometimes_twice(image):
+    return [to_tensor(image.rotate(90 * turn)) for turn in range(random.choice([1, 2]))][-1]
+
+
+IRREGULAR = {
+    "a varying number": sometimes_twice,
+    "sometimes a copy": lambda image: T.RandomErasing()(to_tensor(image)),
+    "in a varying order": lambda x: random.sample([to_tensor(x), to_tensor(x.rotate(90))], 2),
+    "a view": lambda image: to_tensor(image)[:, :70],
+    "turned": lambda image: to_tensor(image).transpose(1, 2),
+    "another shape": lambda image: to_tensor(image).view(SIDE, 3, SIDE),
+    "another dtype": lambda image: to_tensor(image).view(torch.int32),
+}
+
+
+@pytest.mark.parametrize("make", IRREGULAR.values(), ids=IRREGULAR)
+def test_a_wrong_guess_is_only_slower(make):
+    assert_obeys_rule(loader_of(make))
+
+
+def test_one_tensor_in_two_fields_gives_two_stacks():
+    for first, second in loader_of(lambda image: [to_tensor(image)] * 2):
+        first += 1
+        assert torch.equal(first, second + 1)
+
+
+def test_a_dataset_that_keeps_its_tensors_and_the_loop_cannot_reach_each_other():
+    kept = []
+
+    def make(image):
+        kept.append((tensor := to_tensor(image), tensor.clone()))
+        is_intact = all(torch.equal(*pair) for pair in kept)
+        if len(kept) > 8:
+            for own in kept[-9]:
+                own.zero_()
+        return tensor, is_intact
+
+    expected = list(loader_of(to_tensor))
+    for (batch, are_intact), wanted in zip(loader_of(make), expected, strict=True):
+        assert torch.equal(batch, wanted)
+        assert are_intact.all()
+        batch.fill_(7)
+
+
+def test_a_skipped_sample_shifts_the_rows():
+    def make(image):
+        tensor = to_tensor(image)
+        if random.random() < 0.3:
+            raise ValueError("broken")
+        return tensor
+
+    with pytest.warns(UserWarning, match="skipping"):
+        ours, alone = (
+            list(stoker.DataLoader(Made(make), 4, seed=0, num_workers=n, on_error="skip"))
+            for n in (1, 0)
+        )
+    assert_same(ours, alone)
+
+
+def test_the_stack_of_a_collate_fn_is_written_into_shared_memory_and_is_its_own():
+    original = torch.stack
+
+    def collate(samples):
+        stacked = torch.stack(samples, dim=0).mul_(2)
+        others = torch.stack(samples, 1), torch.stack(tensors=samples), samples[0].clone()
+        return stacked, others, is_shared(stacked)
+
+    def make(image):
+        assert torch.stack is original
+        return to_tensor(image)
+
+    loader = loader_of(make, collate_fn=collate)
+    for batch, draws in zip(list(loader), loader_of(make).schedule(), strict=True):
+        assert_same(batch[:2], support.expected_batch(loader, draws)[:2], same_strides=True)
+        assert batch[2]
+
+
+def test_a_collate_fn_that_keeps_its_last_stack():
+    def mixing():
+        last = []
+
+        def collate(samples):
+            last.append(torch.stack(samples))
+            before = last.pop(0).mul_(2)[:, 0, 0].clone() if len(last) > 1 else None
+            return last[-1], before
+
+        return collate
+
+    alone = stoker.DataLoader(Made(to_tensor), 4, True, seed=0, collate_fn=mixing())
+    expected = [(stacked.clone(), before) for stacked, before in alone]
+    assert_same(list(loader_of(to_tensor, collate_fn=mixing())), expected)
