@@ -1,8 +1,8 @@
 """Columns: one value for each sample of a program.
 
-A column is an array, or a plain number where all samples agree. The same code therefore plans a
-batch with NumPy and a single sample without it, which is many times faster for one. Arrays in
-columns are shared, so nobody writes to them.
+A column is an array, or a plain number where all samples agree. The same code therefore serves a
+batch with NumPy and a single recorded sample without it. Arrays in columns are shared, so nobody
+writes to them.
 """
 
 import math

@@ -105,7 +105,6 @@ class MemoryState:
 
     def advance(self, instruction: Instruction) -> None:
         primitive, rows, before, after = instruction
-        # The commonest come first, since a single sample pays for every case that is tried.
         match primitive:
             case Crop():
                 pass

@@ -2,5 +2,5 @@
 
 It guards against a torchvision or Pillow that has changed, and never runs the user's code.
 `compare` says what counts as the same. `leaves` and `device` apply that to a loader's plan, and
-stand-ins and `PerSample` apply it to their own steps.
+`PerSample` applies it to its own steps. `recorded` has a trial for each recorded call.
 """
