@@ -13,12 +13,11 @@ from torchvision.transforms import v2
 import stoker
 from stoker import _core
 from stoker._core import Adjustment, Filter, Opcode
-from stoker.backends.native.handoff import planes_of
 from stoker.backends.torch import pillow
-from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.pillow import rounding
-from stoker.runtime.fused import BlockAllocator, FusedSteps, spec_of
+from stoker.frontend.pipeline import PatchedError
 from tests import support
+from tests.frontend.pillow.recording import recording
 from tests.frontend.torchvision import pillow_model
 from tests.frontend.torchvision.pillow_model import EVERYWHERE, Model
 from tests.internals import forget_rounding, plan_of
@@ -115,19 +114,29 @@ def test_native_steps_follow_a_fused_pillow(kernels, install, name, t, make):
     assert not torch.equal(fused, unfused)
 
 
-@pytest.mark.parametrize("name", [*STEPS, "resize"])
-def test_stand_ins_follow_a_fused_pillow(install, name):
+RECORDED = {
+    **{name: (make(T), "blend") for name, make in STEPS.items()},
+    **{name: (STEPS[name](T), "transform") for name in ("bilinear", "bicubic", "shears")},
+    "resize": (T.Resize((1, WIDTH), BICUBIC), "resize"),
+}
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_recorded_calls_follow_a_fused_pillow(install, name):
+    step, call = RECORDED[name]
+    pixels = ROW if name == "resize" else support.noise(21, 37, 3)
+
+    def run():
+        with stoker.seeded(0):
+            return [step(Image.fromarray(pixels)).tobytes() for _ in range(6)]
+
+    install(NOWHERE)
+    unfused = run()
     install(EVERYWHERE)
-    if name == "resize":
-        step, image = T.Resize((1, WIDTH), BICUBIC), Image.fromarray(ROW)
-    else:
-        step, image = STEPS[name](T), Image.fromarray(support.noise(21, 37, 3))
-    run = FusedSteps.of([step], spec_of(image))
-    for seed in range(6):
-        with stoker.seeded(seed):
-            ours = run.apply(image, planes_of(image), BlockAllocator())
-        with stoker.seeded(seed):
-            support.assert_same(ours, step(image))
+    with recording() as counters:
+        ours = run()
+    assert ours == run() != unfused
+    assert counters.recorded[call]
 
 
 @pytest.mark.parametrize(
