@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tests.frontend.pillow.recording import recording
 from torchvision import transforms as T
 from torchvision.transforms import functional as F
 from torchvision.transforms import v2
@@ -17,7 +18,6 @@ from stoker.backends.torch import pillow
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import PatchedError
 from tests import support
-from tests.frontend.pillow.recording import recording
 from tests.frontend.torchvision import pillow_model
 from tests.frontend.torchvision.pillow_model import EVERYWHERE, Model
 from tests.internals import forget_rounding, plan_of
