@@ -73,7 +73,7 @@ def _place(
         return
     if leaf_plan is None and leaf.steps and not (leaf.obstacle or leaf.off_python):
         yield Placement(name, Runs.PYTHON, "it hands deferred images to an unknown step")
-        yield from _place_in_python(leaf.steps)
+        yield from _place_in_python(leaf, leaf.steps)
         return
     if leaf_plan is None or leaf.source is None:
         yield Placement(name, Runs.PYTHON, str(leaf.obstacle or _DIFFERED))
@@ -91,16 +91,16 @@ def _place(
     for position, step in enumerate(leaf_plan.thread_steps):
         reason = "it follows such a step" if position else str(step.obstacle)
         yield Placement(step.name, Runs.THREADS, f"torchvision's own code: {reason}")
-    yield from _place_in_python(leaf_plan.python_steps)
-    if leaf.target_transform is not None:
-        name = f"target_transform={name_of(leaf.target_transform)}"
-        yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
+    yield from _place_in_python(leaf, leaf_plan.python_steps)
 
 
-def _place_in_python(steps: tuple[Step, ...]) -> Iterator[Placement]:
+def _place_in_python(leaf: LeafDataset, steps: tuple[Step, ...]) -> Iterator[Placement]:
     for position, step in enumerate(steps):
         reason = "it follows a Python step" if position else _why_in_python(step)
         yield Placement(step.name, Runs.PYTHON, reason)
+    if leaf.target_transform is not None:
+        name = f"target_transform={name_of(leaf.target_transform)}"
+        yield Placement(name, Runs.PYTHON, "unknown code", touches_pixels=False)
 
 
 def _share_with_device(leaf_plan: LeafPlan, native: list[Placement]) -> Iterator[Placement]:
