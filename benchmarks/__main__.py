@@ -1,6 +1,5 @@
-"""Runs the workloads, all contenders in turns, and prints a Markdown table."""
+"""Runs the workloads, all contenders in turns, and prints Markdown tables."""
 
-import argparse
 import importlib.util
 import os
 import shutil
@@ -8,12 +7,17 @@ import statistics
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from benchmarks import pipeline_table
 from benchmarks.feed import Entry
+from benchmarks.figures import figure, span
 from benchmarks.inputs import Inputs
+from benchmarks.pipelines import PIPELINES
 from benchmarks.process import FFCV_PYTHON, Contender
 from benchmarks.workloads import WORKLOADS
 
@@ -31,32 +35,57 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="stoker-benchmarks-") as name:
         scratch = Path(name)
         inputs = Inputs(options.photos, options.table, scratch)
-        print(_HEADER, flush=True)
-        for workload in options.workload or WORKLOADS:
-            spec, started = WORKLOADS[workload], time.perf_counter()
-            if spec.reads == "table" and options.table is None:
-                print("No --table given: that workload is left out.", file=sys.stderr)
-                continue
-            wanted = (n for n in spec.contenders if n.startswith(tuple(options.only or [""])))
-            if not (names := [n for n in wanted if _is_installed(n.partition(",")[0])]):
-                continue
-            folder = inputs.folder(spec.reads, spec.paths(options.paths))
-            entries = [Entry(n, workload, folder, scratch) for n in names]
-            print("\n".join(_rows(_measure(entries, options.rounds, options.workers))), flush=True)
-            for disk_cache in scratch.glob("cache-*"):
-                shutil.rmtree(disk_cache)
-            print(f"{workload} took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
+        # A pipeline's row needs both loaders, so --only leaves out those that are not named.
+        asked = options.workload or [*WORKLOADS, *([] if options.only else PIPELINES)]
+        if workloads := [workload for workload in asked if workload in WORKLOADS]:
+            print(_HEADER, flush=True)
+            _run_each(workloads, partial(_run_workload, inputs, scratch, options))
+        if pipelines := pipeline_table.chosen(asked):
+            print(f"\n{pipeline_table.HEADER}" if workloads else pipeline_table.HEADER, flush=True)
+            _run_each(pipelines, partial(_run_pipeline, inputs, scratch, options))
 
 
-def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+def _run_each(names: list[str], run: Callable[[str], None]) -> None:
+    for name in names:
+        started = time.perf_counter()
+        run(name)
+        print(f"{name} took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
+
+
+def _run_workload(inputs: Inputs, scratch: Path, options: Namespace, workload: str) -> None:
+    spec = WORKLOADS[workload]
+    if spec.reads == "table" and options.table is None:
+        print("No --table given: that workload is left out.", file=sys.stderr)
+        return
+    wanted = (n for n in spec.contenders if n.startswith(tuple(options.only or [""])))
+    if not (names := [n for n in wanted if _is_installed(n.partition(",")[0])]):
+        return
+    folder = inputs.folder(spec.reads, spec.paths(options.paths))
+    entries = [Entry(n, workload, folder, scratch) for n in names]
+    print("\n".join(_rows(_measure(entries, options.rounds, options.workers))), flush=True)
+    for disk_cache in scratch.glob("cache-*"):
+        shutil.rmtree(disk_cache)
+
+
+def _run_pipeline(inputs: Inputs, scratch: Path, options: Namespace, pipeline: str) -> None:
+    for entry in pipeline_table.entries(pipeline, inputs, options.paths, scratch):
+        print(pipeline_table.measure(entry, options.rounds), flush=True)
+
+
+def _parse() -> Namespace:
+    parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
     parser.add_argument(
         "--table", type=Path, help="a folder with images/ and labels.csv (fname,labels)"
     )
     parser.add_argument("--paths", type=int, default=5120, help="distinct paths to link them under")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument(
+        "--workload",
+        action="append",
+        choices=[*WORKLOADS, pipeline_table.GROUP, *PIPELINES],
+        help=f"default: all. '{pipeline_table.GROUP}' is all that follow it, the second table",
+    )
     parser.add_argument("--only", action="append", help="only loaders whose name starts so")
     parser.add_argument("--workers", type=int, help="skip the search for the best worker count")
     return parser.parse_args()
@@ -116,18 +145,14 @@ def _rows(contenders: list[Contender]) -> list[str]:
     for contender in contenders:
         entry, speeds = contender.entry, contender.speeds
         median = statistics.median(speeds)
-        ratio = f"{_figure(median / stock[0])}x" if stock else ""
+        ratio = f"{figure(median / stock[0])}x" if stock else ""
         remark = f"{entry.workers} workers" if entry.name in _USE_WORKERS else contender.remark
         rows.append(
-            f"| {entry.workload} | {entry.name}{remark and f' ({remark})'} | {_figure(median)} "
-            f"| {_figure(min(speeds))} to {_figure(max(speeds))} | {ratio} "
+            f"| {entry.workload} | {entry.name}{remark and f' ({remark})'} | {figure(median)} "
+            f"| {span(speeds)} | {ratio} "
             f"| {contender.first_batch_seconds:.2f} | {contender.peak_bytes / 1e6:,.0f} |"
         )
     return rows
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.{(value < 10) + (value < 100)}f}"
 
 
 if __name__ == "__main__":

@@ -7,10 +7,11 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import shards
+from benchmarks import pipeline_table, shards
 from benchmarks.feed import Entry
 from benchmarks.inputs import Inputs
-from benchmarks.process import ROOT, Contender
+from benchmarks.pipelines import PIPELINES
+from benchmarks.process import ROOT, Contender, start_checkout, take_turns
 from benchmarks.workloads import WORKLOADS
 
 _HEADER = (
@@ -18,7 +19,8 @@ _HEADER = (
 )
 # Many short turns tell a few percent apart on a noisy machine, where a few long ones do not.
 _WINDOW_SECONDS = 0.25
-_CHOICES = *WORKLOADS, "shards"
+_ALL = *WORKLOADS, "shards", pipeline_table.GROUP
+_CHOICES = *_ALL, *PIPELINES
 
 
 def main() -> None:
@@ -27,9 +29,12 @@ def main() -> None:
         scratch = Path(name)
         inputs = Inputs(options.photos, options.table, scratch)
         print(_HEADER, flush=True)
-        for workload in options.workload or _CHOICES:
+        for workload in options.workload or _ALL:
             if workload == "shards":
                 _compare_shards(inputs.folder("photos", options.paths), scratch, options)
+                continue
+            if workload not in WORKLOADS:
+                _compare_pipelines(workload, inputs, scratch, options)
                 continue
             spec = WORKLOADS[workload]
             if spec.reads == "table" and options.table is None:
@@ -65,18 +70,25 @@ def _compare_shards(photos: Path, scratch: Path, options: argparse.Namespace) ->
             print(_compare(entry, options.other, options.rounds), flush=True)
 
 
-def _compare(entry: Entry, checkout: Path, rounds: int) -> str:
+def _compare_pipelines(
+    workload: str, inputs: Inputs, scratch: Path, options: argparse.Namespace
+) -> None:
+    for pipeline in pipeline_table.chosen([workload]):
+        for entry in pipeline_table.entries(pipeline, inputs, options.paths, scratch):
+            if entry.name.startswith(tuple(options.only or [""])):
+                remark = f" ({entry.workers} workers)"
+                print(_compare(entry, options.other, options.rounds, remark), flush=True)
+
+
+def _compare(entry: Entry, checkout: Path, rounds: int, remark: str = "") -> str:
     """The ratio is the median of each round's, which a slow spell of the machine disturbs least."""
-    other, this = pair = Contender(entry, checkout.resolve()), Contender(entry, ROOT)
-    for number in range(rounds):
-        for contender in pair[:: -1 if number % 2 else 1]:
-            contender.time(_WINDOW_SECONDS)
-    for contender in pair:
-        contender.close()
+    processes = start_checkout(checkout.resolve()), start_checkout(ROOT)
+    other, this = pair = [Contender(entry, process) for process in processes]
+    take_turns(pair, rounds, _WINDOW_SECONDS)
     ratios = [ours / theirs for ours, theirs in zip(this.speeds, other.speeds, strict=True)]
     speeds = " | ".join(f"{statistics.median(contender.speeds):,.0f}" for contender in pair)
     return (
-        f"| {entry.workload} | {entry.name} | {speeds} | {statistics.median(ratios):.2f} "
+        f"| {entry.workload} | {entry.name}{remark} | {speeds} | {statistics.median(ratios):.2f} "
         f"| {min(ratios):.2f} to {max(ratios):.2f} |"
     )
 

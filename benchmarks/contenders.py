@@ -1,7 +1,8 @@
 """From a contender's name to its loader. FFCV is not here: it has its own interpreter."""
 
-from benchmarks import dali, gather, mlx, ours, shard_feeds, stock
+from benchmarks import dali, gather, mlx, ours, pipeline_feeds, shard_feeds, stock
 from benchmarks.feed import Entry, Feed
+from benchmarks.pipelines import PIPELINES
 from benchmarks.workloads import WORKLOADS
 
 _BUILDERS = {
@@ -16,6 +17,8 @@ _BUILDERS = {
 
 
 def build(entry: Entry) -> Feed:
+    if entry.workload in PIPELINES:
+        return pipeline_feeds.build(entry)
     spec = WORKLOADS[entry.workload]
     family = entry.name.partition(",")[0]
     return _BUILDERS[family](entry, spec.dataset(entry.folder), spec.batch_size)

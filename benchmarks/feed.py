@@ -1,9 +1,10 @@
 """What a contender is told, and what it must offer in order to be timed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -31,6 +32,10 @@ class Feed:
     rest: Callable[[], None] = lambda: None
     # Shown after the loader's name.
     remark: Callable[[], str] = str
+    # It follows the warm-up, and raises if that gave wrong batches. Its memory is not counted.
+    check: Callable[[], None] = lambda: None
+    # Loaders that are each given a recipe of their own must at least end in float32 NCHW.
+    has_float_images: bool = True
 
 
 def first(count: int, epoch: Batches) -> Batches:
@@ -41,6 +46,12 @@ def repeated(times: int, epoch: Batches) -> Batches:
     return lambda: (batch for _ in range(times) for batch in epoch())
 
 
-def images_of(loader: torch.utils.data.DataLoader) -> Iterator[torch.Tensor]:
+def images_of(batches: Iterable[Any]) -> Iterator[torch.Tensor]:
     """Of several views, the first stands for the sample."""
-    return (batch[0][0] if isinstance(batch[0], list) else batch[0] for batch in loader)
+    return (_first_tensor(batch) for batch in batches)
+
+
+def _first_tensor(batch: Any) -> torch.Tensor:
+    while not isinstance(batch, torch.Tensor):
+        batch = next(iter(batch.values())) if isinstance(batch, dict) else batch[0]
+    return batch

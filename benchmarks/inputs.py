@@ -1,6 +1,7 @@
-"""The folders that the workloads read: a few real images, each linked under many paths."""
+"""The folders that the workloads read: a few real images, each put under many paths."""
 
 import csv
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from PIL import Image
 from stoker.tools.bench.photos import AnyFolder, generate
 
 _CAMERA_SIZE = 4000, 3000
+_JPEG_START, _JPEG_COMMENT = b"\xff\xd8\xff", b"\xff\xfe"
 
 
 class Inputs:
@@ -28,6 +30,10 @@ class Inputs:
         match kind:
             case "photos":
                 _link(self._photos, folder, paths)
+            case "distinct":
+                _link(self._photos, folder, paths, _copy_with_comment)
+                # Writing back later would slow whoever is being timed then.
+                os.sync()
             case "camera":
                 _link(self._converted(_as_camera_file, ".jpg", 12), folder, paths)
             case "png":
@@ -68,11 +74,29 @@ def _as_camera_file(photo: Image.Image, path: Path) -> None:
     grainy.save(path, quality=92, subsampling=subsampling, restart_marker_rows=1)
 
 
-def _link(files: list[Path], folder: Path, count: int) -> None:
+def _link(
+    files: list[Path],
+    folder: Path,
+    count: int,
+    repeat: Callable[[Path, Path], None] = Path.symlink_to,
+) -> None:
+    """`repeat` makes a file's second and later paths."""
     for number, file in zip(range(count), cycle(files)):
         link = folder / str(number % 10) / f"{number}{file.suffix}"
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file)
+        (Path.symlink_to if number < len(files) else repeat)(link, file)
+
+
+def _copy_with_comment(path: Path, original: Path) -> None:
+    """Recorded calls find a JPEG's pixels and seek points by its contents, which links share."""
+    contents = original.read_bytes()
+    if contents.startswith(_JPEG_START):
+        # JFIF and EXIF each want to be the first segment, so the comment comes second.
+        at = 4 + int.from_bytes(contents[4:6], "big")
+        text = path.stem.encode()
+        comment = _JPEG_COMMENT + (len(text) + 2).to_bytes(2, "big") + text
+        contents = contents[:at] + comment + contents[at:]
+    path.write_bytes(contents)
 
 
 def _link_table(source: Path, folder: Path, count: int) -> None:

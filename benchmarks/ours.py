@@ -65,11 +65,8 @@ def _fresh(make: Callable[[], stoker.DataLoader]) -> Feed:
 
 
 def _kept(loader: stoker.DataLoader, untimed_epochs: int) -> Feed:
-    def remark() -> str:
-        return f"{hits:g}% from its cache" if (hits := _hit_percent(loader)) else ""
-
     epoch = partial(images_of, loader)
-    return Feed(epoch, repeated(untimed_epochs, epoch), remark=remark)
+    return Feed(epoch, repeated(untimed_epochs, epoch), remark=partial(cache_remark, loader))
 
 
 def _cached(loader: stoker.DataLoader) -> Feed:
@@ -86,6 +83,10 @@ def _cached(loader: stoker.DataLoader) -> Feed:
             raise RuntimeError(f"not every image came from the cache:\n{loader.explain()}")
 
     return Feed(epoch, warm_up, check)
+
+
+def cache_remark(loader: stoker.DataLoader) -> str:
+    return f"{hits:g}% from its cache" if (hits := _hit_percent(loader)) else ""
 
 
 def _hit_percent(loader: stoker.DataLoader) -> float:

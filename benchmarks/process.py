@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -32,19 +32,27 @@ serve(Connection(int(sys.argv[2])), build)
 """
 
 
+class Process(NamedTuple):
+    """It waits to be told which contender it is."""
+
+    pipe: Connection
+    pid: int
+    join: Callable[[], object]
+    is_forked: bool = False
+
+
 class Contender:
     """Starting one runs its warm-up, during which its first batch and memory are measured."""
 
-    def __init__(self, entry: Entry, checkout: Path | None = None) -> None:
-        """With `checkout`, stoker is imported from there."""
+    def __init__(self, entry: Entry, process: Process | None = None) -> None:
         self.entry = entry
         self.speeds: list[float] = []
         self.remark = ""
-        self._pipe, theirs = multiprocessing.Pipe()
         self._shared_before = _shared_memory()
-        start = _start_ffcv if entry.name.startswith("FFCV") else _start
-        self._pid, self._join = _start_in(checkout, theirs) if checkout else start(theirs)
-        theirs.close()
+        if process is None:
+            is_ffcv = entry.name.startswith("FFCV")
+            process = start_module("benchmarks.ffcv", FFCV_PYTHON) if is_ffcv else _fork()
+        self._pipe, self._pid, self._join, self._is_forked = process
         # When one contender fails, the others must end too: Python waits for them at exit.
         atexit.register(self._pipe.close)
         self._pipe.send(entry)
@@ -53,6 +61,8 @@ class Contender:
         self.peak_bytes = self._memory()
         while not self._pipe.poll(0.1):
             self.peak_bytes = max(self.peak_bytes, self._memory())
+        self._answer()
+        self._pipe.send(None)
         self._answer()
 
     def time(self, seconds: float = 2.0) -> float:
@@ -77,35 +87,54 @@ class Contender:
 
     def _memory(self) -> int:
         """All its processes together. File pages are left out: other contenders share them."""
-        # The main process counts in full, imports included, and its workers for what they add.
-        total = _fields(f"/proc/{self._pid}/smaps_rollup")["Anonymous:"]
+        # A forked contender shares its imports with others, so it counts in full, and its workers
+        # for what they add. In a new interpreter the proportional sizes add up to the whole.
+        own = _fields(f"/proc/{self._pid}/smaps_rollup")
+        total = own["Anonymous:" if self._is_forked else "Pss_Anon:"]
         for worker in psutil.Process(self._pid).children(recursive=True):
             with suppress(ProcessLookupError, FileNotFoundError):
                 fields = _fields(f"/proc/{worker.pid}/smaps_rollup")
-                total += min(fields["Private_Dirty:"], fields["Pss_Anon:"])
+                share = fields["Pss_Anon:"]
+                total += min(fields["Private_Dirty:"], share) if self._is_forked else share
         # Batches on their way from a worker are mapped by nobody, so only the system sees them.
         return total + _shared_memory() - self._shared_before
 
 
-def _start(pipe: Connection) -> tuple[int, Callable[[], object]]:
+def take_turns(contenders: list[Contender], rounds: int, seconds: float) -> None:
+    """Times them, in an order that is reversed for each round, and closes them."""
+    for number in range(rounds):
+        for contender in contenders[:: -1 if number % 2 else 1]:
+            contender.time(seconds)
+    for contender in contenders:
+        contender.close()
+
+
+def start_module(module: str, python: Path | str = sys.executable) -> Process:
+    return _start_interpreter(python, "-m", module)
+
+
+def start_checkout(checkout: Path) -> Process:
+    """It imports stoker from there."""
+    return _start_interpreter(sys.executable, "-c", _SERVE, checkout / "src")
+
+
+def _start_interpreter(*command: Path | str) -> Process:
+    pipe, theirs = multiprocessing.Pipe()
+    with theirs:
+        number = theirs.fileno()
+        process = subprocess.Popen([*command, str(number)], cwd=ROOT, pass_fds=[number])
+    return Process(pipe, process.pid, process.wait)
+
+
+def _fork() -> Process:
     # Importing torch once for all contenders saves minutes.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.contenders"])
-    process = context.Process(target=serve, args=(pipe, build))
-    process.start()
-    return process.pid, process.join
-
-
-def _start_ffcv(pipe: Connection) -> tuple[int, Callable[[], object]]:
-    command = [FFCV_PYTHON, "-m", "benchmarks.ffcv", str(pipe.fileno())]
-    process = subprocess.Popen(command, cwd=ROOT, pass_fds=[pipe.fileno()])
-    return process.pid, process.wait
-
-
-def _start_in(checkout: Path, pipe: Connection) -> tuple[int, Callable[[], object]]:
-    command = [sys.executable, "-c", _SERVE, str(checkout / "src"), str(pipe.fileno())]
-    process = subprocess.Popen(command, cwd=ROOT, pass_fds=[pipe.fileno()])
-    return process.pid, process.wait
+    pipe, theirs = multiprocessing.Pipe()
+    with theirs:
+        process = context.Process(target=serve, args=(theirs, build))
+        process.start()
+    return Process(pipe, process.pid, process.join, is_forked=True)
 
 
 def _shared_memory() -> int:

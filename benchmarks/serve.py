@@ -27,6 +27,10 @@ def serve(
     feed = build(entry)
     _warm_up(feed, lambda: pipe.send(time.perf_counter() - started))
     pipe.send(None)
+    # The answer comes once the memory has been measured.
+    pipe.recv()
+    feed.check()
+    pipe.send(None)
     while seconds := _next_window(pipe):
         pipe.send((_speed(feed, seconds), feed.remark()))
 
@@ -42,9 +46,13 @@ def _warm_up(feed: Feed, on_first_batch: Callable[[], None]) -> None:
     for number, batch in enumerate(feed.warm_up()):
         if number == 0:
             on_first_batch()
-        if batch.dtype != torch.float32 or batch.ndim != 4 or batch.shape[1] not in (1, 3):
+        if feed.has_float_images and not _is_float_images(batch):
             raise TypeError(f"a batch must be float32 NCHW, but is {batch.dtype} {batch.shape}")
     feed.rest()
+
+
+def _is_float_images(batch: torch.Tensor) -> bool:
+    return batch.dtype == torch.float32 and batch.ndim == 4 and batch.shape[1] in (1, 3)
 
 
 def _speed(feed: Feed, shortest: float) -> float:

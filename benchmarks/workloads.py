@@ -38,7 +38,6 @@ class Workload:
     # From torchvision's v1 or v2 module to the steps before and after conversion to float.
     steps: Callable[[Any], tuple[list[Any], list[Any]]] | None
     contenders: tuple[str, ...]
-    views: int = 1
     # The kind of folder that inputs.py makes for it, and its share of --paths.
     reads: str = "photos"
     share: float = 1
@@ -51,8 +50,6 @@ class Workload:
         if self.steps is not None:
             before, after = self.steps(v1)
             dataset.transform = v1.Compose([*before, v1.ToTensor(), *after])
-            if self.views == 2:
-                dataset.transform = TwoViews(dataset.transform)
         return dataset
 
 
@@ -92,27 +89,6 @@ class Unknown(torch.utils.data.Dataset):
         return sample, index
 
 
-class HandWritten(torch.utils.data.Dataset):
-    def __init__(self, photos: Path) -> None:
-        self.paths = sorted(photos.glob("*/*"))
-        self.labels = [len(path.parent.name) for path in self.paths]
-        self.transform: Any = None
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self.transform(Image.open(self.paths[index]).convert("RGB")), self.labels[index]
-
-
-class TwoViews:
-    def __init__(self, transform: Any) -> None:
-        self.transform = transform
-
-    def __call__(self, image: Any) -> list[Any]:
-        return [self.transform(image), self.transform(image)]
-
-
 class FromCsv(torch.utils.data.Dataset):
     """Multi-label photos as people load them by hand, with pandas and Pillow."""
 
@@ -140,12 +116,6 @@ def _heavy(t: Any) -> tuple[list[Any], list[Any]]:
     before, after = _train(t)
     policy = t.TrivialAugmentWide(interpolation=v1.InterpolationMode.BILINEAR)
     return [*before, policy], [*after, t.RandomErasing(0.1)]
-
-
-def _simclr(t: Any) -> tuple[list[Any], list[Any]]:
-    before, after = _train(t)
-    jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
-    return [*before, jitter, t.RandomGrayscale(0.2)], after
 
 
 def _cifar_heavy(t: Any) -> tuple[list[Any], list[Any]]:
@@ -179,7 +149,6 @@ _DECODING = "stoker, first epoch", "stoker, later epochs"
 _CACHED = "stoker, cached", "stoker, cached on disk"
 _IMAGENET = *_PEERS, _FFCV_JPEG, _FFCV_RAW, *_DECODING, *_CACHED
 _ARRAYS = *_PEERS, _FFCV_RAW, "gather", "stoker, later epochs"
-_WITH_WORKERS = "stock", "stoker, workers"
 
 WORKLOADS = {
     "imagenet-train": Workload(
@@ -205,8 +174,6 @@ WORKLOADS = {
     "cifar-heavy": Workload(128, cifar, _cifar_heavy, ("stock", "stoker, later epochs")),
     "fashion": Workload(128, fashion, _fashion, _ARRAYS),
     "table": Workload(64, FromCsv, _multilabel, ("stock", "stoker, from_table"), reads="table"),
-    "hand-written": Workload(64, HandWritten, _train, _WITH_WORKERS),
-    "two views": Workload(64, HandWritten, _simclr, _WITH_WORKERS, views=2, share=1 / 2),
-    "unknown": Workload(32, Unknown, None, _WITH_WORKERS),
+    "unknown": Workload(32, Unknown, None, ("stock", "stoker, workers")),
     "unknown, no workers": Workload(32, Unknown, None, ("stock, no workers", "stoker, defaults")),
 }
