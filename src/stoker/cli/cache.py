@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from stoker.cache.disk import ListedCache, list_caches
-from stoker.cache.format import CacheLabel
+from stoker.cache.file import PIXELS
+from stoker.cache.format import CacheHeader, CacheLabel
 from stoker.cache.settings import format_size
 from stoker.cli.arguments import Commands
 from stoker.cli.output import ExitCode, print_json
@@ -73,8 +74,8 @@ def _row(entry: ListedCache) -> tuple[str, ...]:
         return *start, "", "private to another user", ""
     if entry.header is None:
         return *start, "", "damaged, or from a later stoker", ""
-    label = entry.header.label
-    return *start, f"{entry.header.counters.records:,}", _contents_text(label), label.source
+    label, count = entry.header.label, _count_samples(entry.header)
+    return *start, "" if count is None else f"{count:,}", _contents_text(label), label.source
 
 
 def _as_json(entry: ListedCache) -> dict[str, Any]:
@@ -83,11 +84,18 @@ def _as_json(entry: ListedCache) -> dict[str, Any]:
         "path": str(entry.path.absolute()),
         "bytes": entry.size,
         "written": datetime.fromtimestamp(entry.modified, UTC).isoformat(timespec="seconds"),
-        "samples": header.counters.records if header else None,
+        "samples": _count_samples(header) if header else None,
         "holds": _contents_text(header.label) if header else None,
         "source": header.label.source if header else None,
     }
 
 
+def _count_samples(header: CacheHeader) -> int | None:
+    """None under recording, where a sample has any number of records."""
+    is_recorded = (header.label.kind, header.label.steps) == (PIXELS, "recorded calls")
+    return None if is_recorded else header.counters.records
+
+
 def _contents_text(label: CacheLabel) -> str:
-    return f"{label.kind} after {label.steps}" if label.steps else label.kind
+    has_steps = label.steps and label.kind == PIXELS
+    return f"{label.kind} after {label.steps}" if has_steps else label.kind

@@ -42,6 +42,7 @@ from stoker.runtime.executors.factory import create_executor
 from stoker.runtime.finish import finish_batch, pin_tensors
 from stoker.runtime.iterator import PassIterator, PendingPass, RunningPass
 from stoker.runtime.planner import plan_dataset
+from stoker.runtime.recording import Recording
 from stoker.runtime.settings import LoaderSettings
 from stoker.runtime.waits import Waits
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings
@@ -166,7 +167,8 @@ class DryRun:
             batching=replace(self._settings.batching, shuffle=None),
             reported_length=None,
         )
-        engine = replace(self._engine, counters=Counters(), skipped={})
+        # A warning that this pass swallows must still be given by a real one.
+        engine = replace(self._engine, counters=Counters(), skipped={}, _warned=set())
         return closing(PassBuilder(engine, settings, self.plan, stores, Epochs()).start(pass_))
 
     def prepare_stores(self) -> Stores:
@@ -259,11 +261,13 @@ def make_batches(
     held: Held | None = None,
     *,
     buffers: BufferPool | None = None,
+    counters: Counters | None = None,
     run_ahead: bool = False,
 ) -> Iterator[Iterator[Any]]:
     """Gives collated batches from the plan's executor, in this process and before any device."""
-    buffers = buffers or BufferPool()
-    resources = Resources(Counters(), buffers, buffers.allocate, stores or Stores())
+    buffers, counters, stores = buffers or BufferPool(), counters or Counters(), stores or Stores()
+    recording = Recording(counters, stores.recorded, buffers) if plan.has_python else None
+    resources = Resources(counters, buffers, buffers.allocate, stores, recording=recording)
     order = ListedOrder(chunks if run_ahead else single_batches(ListedOrder(chunks)))
     with closing(create_executor(plan, resources, held)) as executor:
         yield (executor.run(task).unwrap() for task in executor.tasks(order, run_ahead))

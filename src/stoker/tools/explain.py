@@ -1,22 +1,34 @@
 """What `loader.explain()` returns: a table of what runs where, and notes on caches and devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stoker.backends.torch.windows import Place
 from stoker.cache.file import CacheFile
 from stoker.cache.format import empty_size
 from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import format_size
-from stoker.cache.sizing import RECORD_OVERHEAD
-from stoker.cache.stores import RecordedFiles, Stores
+from stoker.cache.stores import Stores
 from stoker.errors import printable
+from stoker.frontend.patches import label_of
+from stoker.frontend.pillow import draws
+from stoker.frontend.pillow.calls import CALLS
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DevicePlan
-from stoker.tools.text import table
+from stoker.tools.text import counted, table
 
 _BYTES_A_WINDOW = 8 * len(Place)
 _MOST_CAUSES = 4
+_MOST_BYTES_OF_CALLS = 384
+# For the recorded calls whose hooked function is not the one that a user knows.
+_CALL_NAMES = {
+    "open": "JPEG decoding",
+    "np.array": "conversion to an array",
+    "contrast": "ImageEnhance.Contrast",
+    "to_dtype": "to_dtype",
+    "v2.normalize": "normalize",
+    "ToTensor+Normalize": "ToTensor with Normalize",
+}
 
 
 class Explanation:
@@ -70,52 +82,69 @@ def _worker_notes(plan: Plan) -> Iterator[str]:
 
 
 def _counter_notes(counters: Counters) -> Iterator[str]:
-    if counters.core or counters.pillow or counters.python:
-        yield (
-            f"Samples so far: {counters.core:,} read natively, {counters.pillow:,} decoded by "
-            f"Pillow for the native steps, {counters.python:,} made by the dataset itself."
-        )
+    makers = (
+        (counters.core, "read natively"),
+        (counters.pillow, "decoded by Pillow for the native steps"),
+        (counters.python, "made by the dataset itself"),
+    )
+    if counts := [f"{count:,} {how}" for count, how in makers if count]:
+        yield f"Samples so far: {', '.join(counts)}."
 
 
 def _recording_notes(plan: Plan, counters: Counters) -> Iterator[str]:
-    if counters.recorded:
-        calls = (f"{name} {count:,}" for name, count in counters.recorded.items())
-        yield f"Calls recorded in Python code and run natively: {', '.join(calls)}."
-    elif not counters.forced and not counters.python and plan.has_python:
-        yield "Pillow calls in Python code will run natively. After an epoch they are listed here."
+    if calls := _list_calls(counters.recorded):
+        yield f"Recorded in Python code and run natively: {calls}."
+    elif plan.opens_files_in_python and counters == Counters() and not counters.forced:
+        yield "Calls in Python code that run natively are listed here after peek() or a batch."
     causes = sorted(counters.forced.items(), key=lambda pair: -pair[1])
     for cause, count in causes[:_MOST_CAUSES]:
-        yield f"Pillow needed real pixels {count:,} times for {printable(cause)}."
+        yield f"Pillow needed real pixels {counted(count, 'time')}, for {printable(cause)}."
     if rest := causes[_MOST_CAUSES:]:
-        times = sum(count for _, count in rest)
-        yield f"It needed them {times:,} times in {len(rest):,} other places."
+        times = counted(sum(count for _, count in rest), "time")
+        yield f"It needed them {times} in {counted(len(rest), 'other place')}."
+    if causes:
+        yield "profile() shows what that costs."
 
 
-def _recorded_cache_notes(files: RecordedFiles, counters: Counters) -> Iterator[str]:
-    assert files.pixels is not None
-    file = files.pixels
-    if file.size > empty_size(file.slots) + files.count * RECORD_OVERHEAD or counters.cache_hits:
-        yield (
-            f"Cache: the pixels after the recorded calls that repeat, {_location(file)}. It holds "
-            f"{format_size(file.size)}.{_shortage_text(file, file.records + 1)}"
+def _list_calls(names: Iterable[str]) -> str:
+    """Names each by its library's function. A rule that only makes draws is left out."""
+    by_library: dict[str, dict[str, None]] = {"Pillow": {}, "torchvision": {}}
+    for call in map(CALLS.__getitem__, names):
+        if call.rule.__module__ != draws.__name__:
+            owner, function = call.place
+            library = "Pillow" if label_of(owner).startswith("PIL.") else "torchvision"
+            by_library[library][_CALL_NAMES.get(call.name, function)] = None
+    return "; ".join(f"{own}'s {', '.join(calls)}" for own, calls in by_library.items() if calls)
+
+
+def _recorded_cache_text(file: CacheFile, is_all_or_nothing: bool, counters: Counters) -> str:
+    shortage = _shortage_text(file, file.records + 1)
+    if counters.cache_hits or _holds_pixels(file):
+        return (
+            f"the pixels after the recorded calls that are the same in every epoch, "
+            f"{_location(file)}. It holds {format_size(file.size)}.{shortage}"
         )
-    elif not counters.cache_misses:
-        yield f"Cache: empty. JPEGs that Python code opens are kept {_location(file)} if they fit."
-    else:
-        yield (
-            f"Cache: few or no pixels are stored. It keeps what repeats from epoch to epoch, in up "
-            f"to {format_size(file.limit)}"
-            + (
-                ', if all of that fits. To keep a part, pass a size such as cache="8GB".'
-                if files.is_all_or_nothing
-                else "."
+    if not counters.cache_misses:
+        if any(cause.startswith("decoding") for cause in counters.forced):
+            return (
+                "nothing is stored. Of the files that a dataset opens itself it keeps only JPEGs, "
+                "but it keeps any format for stoker.Images."
             )
-        )
+        return "nothing is stored so far."
+    room = f"It keeps what is the same in every epoch, in up to {format_size(file.limit)}"
+    if is_all_or_nothing:
+        room += ', if all of that fits. To keep a part, pass a size such as cache="8GB"'
+    return f"no pixels are stored. {room}.{shortage}"
+
+
+def _holds_pixels(file: CacheFile) -> bool:
+    """Besides pixels, the file has a small record of each JPEG's calls."""
+    return file.size > empty_size(file.slots) + file.records * _MOST_BYTES_OF_CALLS
 
 
 def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
-    if cache.stores.recorded.pixels is not None:
-        yield from _recorded_cache_notes(cache.stores.recorded, counters)
+    if file := (recorded := cache.stores.recorded).pixels:
+        yield f"Cache: {_recorded_cache_text(file, recorded.is_all_or_nothing, counters)}"
     elif not cache.stores.pixel_caches:
         yield f"Cache: no pixels are stored, because {cache.why_no_pixels}."
         return

@@ -17,9 +17,17 @@ from stoker.frontend.pipeline import Step
 from stoker.frontend.torchvision.registry import RULES
 from stoker.order.stream.source import StreamSource
 from stoker.system import resources
-from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource, time_text, total
+from stoker.tools.profile.costs import (
+    OWN_COLLATE,
+    REAL_PIXELS,
+    Cost,
+    Phase,
+    Resource,
+    time_text,
+    total,
+)
 from stoker.tools.profile.measure import Measurements
-from stoker.tools.profile.model import TimeModel, idle_seconds
+from stoker.tools.profile.model import RowFilter, TimeModel, idle_seconds
 from stoker.tools.text import counted
 
 # A loop that waits for a smaller share of its time needs nothing.
@@ -28,11 +36,15 @@ _LEAST_GAIN = 1.1
 # About what it takes the loop to get a batch from a worker.
 _ROUND_TRIP_SECONDS = 1e-3
 _CACHE_MARGIN = 1.1
+# The size of recorded calls' pixels is known from few samples only.
+_RECORDED_MARGIN = 1.4
 _READERS_A_CPU = 4
 # Native code takes about this part of the time that Pillow and torchvision take.
 _NATIVE_FACTOR = 0.25
 # What rewriting a slow function is assumed to leave of its time. A sure gain thus comes first.
 _REWRITE_FACTOR = 0.6
+# What is left of the time to make a large image's pixels, if the core may make it small at once.
+_UNFORCED_FACTOR = 0.5
 # Up to this share of the time, the rest of a `__getitem__` is taken for glue that `Images` spares.
 _GLUE_SHARE = 0.25
 _CONVERSIONS = "ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "Normalize"
@@ -105,7 +117,8 @@ def _advise_nothing(measured: Measurements, model: TimeModel) -> Advice:
     largest = max(model.costs, key=lambda cost: cost.seconds)
     share = model.share(largest.__eq__)
     basis = f"The largest part is {largest.name}, with {share:.0%} of the time."
-    if largest.phase is Phase.DECODE:
+    is_decoding = largest.phase is Phase.RECORDED and measured.steps.recorded_size > 0
+    if is_decoding or largest.phase is Phase.DECODE:
         basis += " Smaller files would decode faster, but are other pixels."
     cpus = counted(model.cpus, "CPU")
     change = f"nothing in the loader. It would be much faster only on over {cpus}"
@@ -117,10 +130,11 @@ def _advise_nothing(measured: Measurements, model: TimeModel) -> Advice:
 
 def _enlarge_cache(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     estimates, steps = measured.cache.estimates, measured.steps
-    if not estimates or measured.will_be_cached:
+    size = sum(estimate.size for estimate in estimates) + steps.recorded_size
+    if not size or measured.will_be_cached:
         return
-    size = sum(estimate.size for estimate in estimates)
     room = _CACHE_MARGIN * sum(estimate.safe_size for estimate in estimates) + (1 << 20)
+    room += _RECORDED_MARGIN * steps.recorded_size
     unit, name = (1e9, "GB") if room >= 5e9 else (1e6, "MB")
     arguments = {"cache": f"{math.ceil(room / unit)}{name}"}
     basis = (
@@ -147,7 +161,7 @@ def _add_threads(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
 def _add_workers(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     if not measured.plan.has_python or model.workers >= model.cpus:
         return
-    share = model.share(lambda c: c.resource is Resource.PYTHON and c.phase is not Phase.SAVING)
+    share = model.share(lambda c: c.resource is Resource.PYTHON)
     workers = counted(model.workers, "worker")
     where = f"in {workers}" if model.workers else "on the loop's own thread"
     basis = f"Python steps take {share:.0%} of the time, {where}, and {model.cpus} CPUs are usable."
@@ -174,7 +188,7 @@ def _overlap_waiting(measured: Measurements, model: TimeModel) -> Iterator[Remed
         f"Waiting takes {time_text(seconds)} for each image, {seconds / model.whole:.0%} of the "
         "time. It needs no processor, so it pays to have more readers than CPUs."
     )
-    if longest.phase in (Phase.READ, Phase.DECODE):
+    if longest.phase in (Phase.READ, Phase.OPEN, Phase.DECODE):
         basis += " So does a copy of the files on a local disk."
         advice = Advice("storage", "the storage is slow, so read more files at once", basis)
     else:
@@ -214,22 +228,31 @@ def _use_images(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     if not measured.steps.suits_images:
         return
     steps = [cost for cost in model.costs if cost.phase in (Phase.STEP, Phase.INLINE)]
-    has_native_steps = not steps or any(_is_known(c) or c.name == "Image.resize" for c in steps)
+    # From the first step that has no native form, Images runs in Python as this dataset does.
+    native = list(takewhile(lambda cost: _has_native_form(cost, measured), steps))
+    is_all_native = len(native) == len(steps)
+    if measured.steps.caching and not is_all_native:
+        return
+    has_native_steps = is_all_native or any(cost.name != "Image.convert" for cost in native)
     is_glue = model.share(lambda cost: cost.phase is Phase.REST) <= _GLUE_SHARE
 
     def is_replaced(cost: Cost) -> bool:
-        is_step = cost.phase is Phase.INLINE or _is_known(cost)
         is_around = cost.name == "collate" or (is_glue and cost.phase is Phase.REST)
-        is_loading = cost.phase in (Phase.READ, Phase.DECODE)
-        return is_loading or (has_native_steps and (is_step or is_around))
+        is_loading = cost.phase in (Phase.READ, Phase.OPEN, Phase.DECODE)
+        return is_loading or cost in native or (is_all_native and is_around)
+
+    def is_moved(cost: Cost) -> bool:
+        return is_all_native and cost.phase is Phase.RECORDED
 
     basis = (
-        f"{model.share(is_replaced):.0%} of the time goes to work that Images does on native "
-        "threads, or caches. Give it the paths or the array, the targets, and a transform with "
-        "all that __getitem__ does to an image. Its samples are (image, target) pairs."
+        f"{model.share(is_replaced):.0%} of the time goes to work that Images spares, caches or "
+        "does on native threads. Give it the paths or the array, the targets, and a transform "
+        "with all that __getitem__ does to an image. Its samples are (image, target) pairs."
     )
     change = "replace the hand-written dataset with stoker.Images"
     after = model.with_native(is_replaced, _NATIVE_FACTOR if has_native_steps else 1)
+    # The core's work takes as long as before, but on its own threads.
+    after = after.with_native(is_moved, 1)
     yield Advice("images", change, basis, "your-data.md"), after
 
 
@@ -303,10 +326,34 @@ def _shrink_files(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     yield advice, model.with_faster(is_spared, _NATIVE_FACTOR)
 
 
+def _avoid_real_pixels(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
+    for name, call in measured.steps.forcing_calls.items():
+        is_making, is_step = _is_named(name), _is_named(name.removeprefix(REAL_PIXELS))
+        basis = (
+            "That call is not recorded, so the core makes the image for it and Pillow does the "
+            f"rest. Those take {model.share(is_making):.0%} and {model.share(is_step):.0%} of the "
+            "time. "
+        )
+        if call.gets_large_images:
+            basis += (
+                "Make the call after the step that makes the image small, or use a recorded one."
+            )
+            after = model.with_faster(is_making, _UNFORCED_FACTOR)
+        else:
+            basis += "Use a recorded call, or rewrite it for whole batches as the batch_transform."
+            after = model
+        change = (
+            f"move or replace {call.text}" if call.gets_large_images else f"replace {call.text}"
+        )
+        advice = Advice("real-pixels", change, basis, "transforms.md")
+        yield advice, after.with_faster(is_step, _REWRITE_FACTOR)
+
+
 def _rewrite_code(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
-    has_stand_ins = any(cost.phase is Phase.SAVING for cost in model.costs)
     for cost in model.costs:
-        is_native = cost.resource is Resource.NATIVE or (has_stand_ins and _is_known(cost))
+        # A library's recorded call leaves nothing to gain. One's own step may do more besides.
+        is_recorded = cost.is_recorded and _has_native_form(cost, measured)
+        is_native = cost.resource is Resource.NATIVE or is_recorded
         if not is_native and (advice := _advise_rewrite(cost)):
             advice = replace(advice, basis=f"{_describe_cost(cost, model)} {advice.basis}")
             yield advice, model.with_faster(cost.__eq__, _REWRITE_FACTOR)
@@ -343,9 +390,14 @@ def _describe_cost(cost: Cost, model: TimeModel) -> str:
     return f"It takes {time_text(cost.seconds)} for each image, {share:.0%} of the time."
 
 
-def _is_known(cost: Cost) -> bool:
-    """Whether the row is that of a transform with a native form."""
-    name = cost.name.partition("(")[0]
+def _is_named(name: str) -> RowFilter:
+    return lambda cost: cost.name == name
+
+
+def _has_native_form(cost: Cost, measured: Measurements) -> bool:
+    if cost.phase is Phase.INLINE:
+        return REAL_PIXELS + cost.name not in measured.steps.forcing_calls
+    name = cost.name.partition("(")[0].partition(" + ")[0]
     return cost.phase is Phase.STEP and any(known.__name__ == name for known in RULES)
 
 
@@ -364,5 +416,6 @@ _REMEDIES = (
     _fix_collate,
     _move_step,
     _shrink_files,
+    _avoid_real_pixels,
     _rewrite_code,
 )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 # How the row of the user's own collate_fn begins.
 OWN_COLLATE = "collate_fn="
+# How a row of `Phase.FORCED` begins. The name of the step's own row follows.
+REAL_PIXELS = "real pixels for "
 
 
 class Phase(enum.IntEnum):
@@ -15,6 +17,8 @@ class Phase(enum.IntEnum):
     # The source of a Stream without files. Like a sampler, it runs on the loop's own thread.
     SOURCE = enum.auto()
     READ = enum.auto()
+    # Pillow reading a file's header, and handing a JPEG's bytes to the core.
+    OPEN = enum.auto()
     DECODE = enum.auto()
     # Finding a sample in an array or in the cache.
     LOOKUP = enum.auto()
@@ -25,8 +29,10 @@ class Phase(enum.IntEnum):
     STEP = enum.auto()
     # Whatever else the dataset's own code does.
     REST = enum.auto()
-    # What stand-ins take off the rows above. Its time is negative.
-    SAVING = enum.auto()
+    # The core making a deferred image's pixels for a call that is not recorded.
+    FORCED = enum.auto()
+    # The core's other work for recorded calls. Like the above, it is done on the calling thread.
+    RECORDED = enum.auto()
     COLLATE = enum.auto()
     TRANSFER = enum.auto()
     DEVICE_STEPS = enum.auto()
@@ -56,6 +62,8 @@ class Cost:
     waiting: float = 0
     # Tells apart two members of a Compose that have the same name.
     position: int = 0
+    # Whether the step leaves its pixels to the core, so that this is only the time of its calls.
+    is_recorded: bool = False
 
     def scaled(self, factor: float) -> "Cost":
         return replace(self, seconds=self.seconds * factor, waiting=self.waiting * factor)
@@ -93,4 +101,4 @@ def time_text(seconds: float) -> str:
 
 
 def microseconds(seconds: float) -> str:
-    return f"{seconds * 1e6:,.{int(abs(seconds) < 1e-5)}f}"
+    return f"{seconds * 1e6:,.{int(seconds < 1e-5)}f}"

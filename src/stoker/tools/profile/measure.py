@@ -3,8 +3,8 @@
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,13 +38,19 @@ from stoker.tools.profile import timing
 from stoker.tools.profile.costs import Cost, Phase, Resource, merge, processor_total, scale
 from stoker.tools.profile.native_runs import read_only
 from stoker.tools.profile.native_steps import NativeCosts, measure_native
-from stoker.tools.profile.python_steps import DefaultCollate, PythonCosts, PythonJob, measure_python
+from stoker.tools.profile.python_steps import (
+    FULL_CACHE,
+    DefaultCollate,
+    ForcingCall,
+    PythonCosts,
+    PythonJob,
+    RecordedCaching,
+    measure_python,
+)
 from stoker.tools.profile.samples import TimingSamples, choose_samples, rebatch
 from stoker.trees import map_leaves
 
 _GATHERED_BATCHES = 16
-# A cache with room for every sample is called full from this share of hits on.
-_FULL_CACHE = 0.9
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,13 @@ class Breakdown:
     hit_share: float = 0
     suits_images: bool = False
     default_collate: DefaultCollate | None = None
+    forcing_calls: Mapping[str, ForcingCall] = field(default_factory=dict)
+    caching: RecordedCaching | None = None
+
+    @property
+    def recorded_size(self) -> int:
+        """The bytes that caching all recorded calls would take. It is 0 once they are cached."""
+        return self.caching.size if self.caching else 0
 
     def with_rows(self, rows: list[Cost]) -> "Breakdown":
         return replace(self, costs=merge(self.costs + rows), cached=merge(self.cached + rows))
@@ -90,12 +103,15 @@ class Measurements:
     @property
     def will_be_cached(self) -> bool:
         """Whether the cache has room for every sample."""
-        room = sum(pixels.file.limit for pixels in self.cache.stores.pixel_caches)
-        return room >= sum(estimate.size for estimate in self.cache.estimates) > 0
+        stores, recorded = self.cache.stores, self.steps.recorded_size
+        room = sum(pixels.file.limit for pixels in stores.pixel_caches)
+        size = sum(estimate.size for estimate in self.cache.estimates)
+        recorded_room = stores.recorded.pixels.limit if stores.recorded.pixels else 0
+        return room >= size and recorded_room >= recorded and size + recorded > 0
 
     @property
     def is_cache_filling(self) -> bool:
-        return self.will_be_cached and self.steps.hit_share < _FULL_CACHE
+        return self.will_be_cached and self.steps.hit_share < FULL_CACHE
 
 
 def measure(dry_run: DryRun, waits: Waits | None) -> Measurements:
@@ -178,27 +194,31 @@ def _measure_steps(dry_run: DryRun, stores: Stores) -> Breakdown:
         native = measure_native(plan, chosen.spread, stores, estimates, timeout)
     is_written_in_place = plan.gathers or plan.stacked is not None
     if plan.has_python or not is_written_in_place:
-        python = measure_python(dry_run, PythonJob(plan.options, chosen, size, coming.seed))
+        job = PythonJob(plan.options, chosen, size, coming.seed, stores.recorded)
+        python = measure_python(dry_run, job)
         if not python.count:
             raise ValueError("there is nothing to profile: the dataset gave no sample.")
-    rows, batch, images = python.costs, python.batch, size
+    batch, images = python.batch, size
     if chosen and is_written_in_place:
         # Only targets go through Python.
-        rows = [cost for cost in rows if cost.phase is Phase.STEP]
-        native, batch = _add_collating(plan, stores, chosen, native, processor_total(rows), held)
+        python = replace(python, costs=[cost for cost in python.costs if cost.phase is Phase.STEP])
+        in_python = processor_total(python.costs)
+        native, batch = _add_collating(plan, stores, chosen, native, in_python, held)
         images = min(size, native.count)
 
-    rows += scale(_time_finishing(dry_run, batch, held is not None), 1 / images)
+    rows = scale(_time_finishing(dry_run, batch, held is not None), 1 / images)
     if chosen and chosen.sampler:
         rows.append(chosen.sampler)
     return Breakdown(
-        native.now,
-        native.cached,
+        native.now + python.costs,
+        native.cached + python.cached,
         size,
         max(native.count, python.count),
-        native.hit_share,
+        python.caching.hit_share if python.caching and not native.count else native.hit_share,
         python.suits_images,
         python.default_collate,
+        python.forcing_calls,
+        python.caching,
     ).with_rows(rows)
 
 

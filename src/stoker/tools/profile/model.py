@@ -57,20 +57,18 @@ class TimeModel:
 
     @property
     def whole(self) -> float:
-        """What shares are shares of: all the rows but the stand-ins' saving."""
-        return total(cost for cost in self.costs if cost.seconds > 0)
+        return total(self.costs)
 
     def share(self, is_meant: RowFilter) -> float:
         return total(filter(is_meant, self.costs)) / self.whole if self.whole else 0
 
     def with_native(self, is_meant: RowFilter, factor: float) -> "TimeModel":
-        """If the core did those rows in `factor` of the time. Stand-ins would then save nothing."""
+        """If the core did those rows in `factor` of the time."""
         costs = [
             replace(c.scaled(1 if c.phase is Phase.READ else factor), resource=Resource.NATIVE)
             if is_meant(c)
             else c
             for c in self.costs
-            if c.phase is not Phase.SAVING
         ]
         return replace(self, costs=costs)
 

@@ -37,8 +37,18 @@ def read_only(stores: Stores) -> Stores:
         replace(pixel_cache, file=twin(pixel_cache.file)) for pixel_cache in stores.pixel_caches
     )
     downloads = tuple(replace(kept, file=twin(kept.file)) for kept in stores.downloads)
-    seeks = twin(stores.seeks) if stores.seeks else None
-    return replace(stores, pixel_caches=pixel_caches, downloads=downloads, seeks=seeks)
+    seeks, own = stores.seeks and twin(stores.seeks), stores.recorded
+    recorded = replace(
+        own, pixels=own.pixels and twin(own.pixels), seeks=own.seeks and twin(own.seeks)
+    )
+    return replace(
+        stores, pixel_caches=pixel_caches, downloads=downloads, seeks=seeks, recorded=recorded
+    )
+
+
+def create_scratch_cache(records: int) -> CacheFile:
+    label = CacheLabel(key_of("profile"), PIXELS, "profile")
+    return create_in_memory(label, slots_for(4 * records), _SCRATCH_BYTES)
 
 
 @dataclass
@@ -72,8 +82,7 @@ class NativeRunner:
         self, leaf_plans: LeafPlans, prefix: Prefix, channels: int, real: Stores
     ) -> Stores:
         """Returns `real` with a scratch cache of the chunk's samples in place of the loader's."""
-        label = CacheLabel(key_of("profile"), PIXELS, "profile")
-        file = create_in_memory(label, slots_for(4 * len(self.chunk)), _SCRATCH_BYTES)
+        file = create_scratch_cache(len(self.chunk))
         leaves = tuple(number for number, leaf_plan in enumerate(leaf_plans) if leaf_plan)
         stores = replace(real, pixel_caches=(PixelCache(leaves, prefix, channels, file),))
         self.run(leaf_plans, stores)

@@ -2,8 +2,10 @@
 
 import copy
 import inspect
+import math
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +18,8 @@ from torch.utils.data import default_convert
 
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.pending import PendingRows
+from stoker.cache.format import empty_size
+from stoker.cache.stores import RecordedFiles, Stores
 from stoker.collate import collate, collate_into, is_default
 from stoker.frontend.nesting import locate
 from stoker.frontend.pipeline import Pipeline
@@ -28,22 +32,37 @@ from stoker.order.stream.lanes import Cursor, Lanes, Reading, interleave
 from stoker.order.stream.source import StreamSource
 from stoker.plan import Plan, PlanOptions
 from stoker.rng.generators import seeded
+from stoker.runtime.counters import Counters
 from stoker.runtime.dry_run import DryRun, make_batches, plan_variant
 from stoker.runtime.executors.python import SampleLoader
+from stoker.runtime.recording import Recording
 from stoker.tools.inspect.batch import contents_of_sample
 from stoker.tools.inspect.dataset import layers_of
 from stoker.tools.inspect.fields import fields_of
-from stoker.tools.inspect.sample import have_equal_tensors
+from stoker.tools.inspect.sample import have_equal_tensors, images_in
 from stoker.tools.profile import timing
 from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource
+from stoker.tools.profile.native_runs import create_scratch_cache, read_only
 from stoker.tools.profile.samples import TimingSamples, rebatch
 from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
 
-# The first samples pay for imports, for a stand-in's checks and for filling a stream's buffer.
+# The samples that each turn has made, and their number.
+Turns = Generator[tuple[Any, int], None, None]
+
+# A cache with room for every sample is called full from this share of hits on.
+FULL_CACHE = 0.9
+# The first samples pay for imports, for fresh memory and for filling a stream's buffer.
 _WARM_UP_SAMPLES = 2
 # So many samples are looked into, to tell whether `Images` could make them.
 _INSPECTED_SAMPLES = 4
 _NATIVE_AT_ONCE = 4
+# So many samples are put into a scratch cache. Each may store several files and views.
+_CACHED_SAMPLES, _RECORDS_A_SAMPLE = 48, 16
+# An iterable's turns grow towards a whole batch until one takes this long.
+_TURN_SECONDS = 0.015
+# An image is large if it has this many times the pixels of the sample that is made of it.
+_LARGE = 2
+_CORES_WORK = Phase.FORCED, Phase.RECORDED
 _GETITEM = RowKey(Phase.REST, "rest of __getitem__")
 _GETITEMS = RowKey(Phase.REST, "rest of __getitems__")
 _ITER = RowKey(Phase.REST, "rest of __iter__")
@@ -60,6 +79,23 @@ class DefaultCollate(NamedTuple):
     gives_the_same: bool
 
 
+class ForcingCall(NamedTuple):
+    """The call that most often needed real pixels in a step, with its line."""
+
+    text: str
+    # Whether later steps make its images much smaller.
+    gets_large_images: bool
+
+
+class RecordedCaching(NamedTuple):
+    """What the cache does for the JPEGs that the dataset opens itself."""
+
+    hit_share: float
+    # The core's rows if every sample were cached, and the bytes which that would take.
+    rows: list[Cost]
+    size: int
+
+
 @dataclass
 class PythonCosts:
     costs: list[Cost] = field(default_factory=list)
@@ -69,6 +105,17 @@ class PythonCosts:
     # Whether the dataset is a hand-written one of the kind that `Images` can replace.
     suits_images: bool = False
     default_collate: DefaultCollate | None = None
+    # By the name of each row of `Phase.FORCED`.
+    forcing_calls: dict[str, ForcingCall] = field(default_factory=dict)
+    # None if no JPEG was deferred.
+    caching: RecordedCaching | None = None
+
+    @property
+    def cached(self) -> list[Cost]:
+        """Only the core's rows change. The dataset's own caches may have sped up the others."""
+        if self.caching is None:
+            return self.costs
+        return [cost for cost in self.costs if cost.phase not in _CORES_WORK] + self.caching.rows
 
 
 @dataclass(frozen=True)
@@ -78,18 +125,20 @@ class PythonJob:
     chosen: TimingSamples | None
     batch_size: int
     seed: int
+    # They must be read-only.
+    files: RecordedFiles
 
 
 def measure_python(dry_run: DryRun, job: PythonJob) -> PythonCosts:
     """With workers, the dataset may rely on `worker_init_fn`, or on never being read here."""
     if dry_run.plan.workers:
         return PythonCosts(*dry_run.call_in_worker(partial(_measure_in_worker, job), job.seed))
-    return _PythonTimer(dry_run.plan.pipeline.dataset, job).measure(in_worker=False)
+    return _PythonTimer(dry_run.plan.pipeline.dataset, job).measure()
 
 
 def _measure_in_worker(job: PythonJob, dataset: Any) -> tuple[Any, ...]:
     """Returns a tuple, which travels from a worker as any batch does."""
-    return tuple(vars(_PythonTimer(dataset, job).measure(in_worker=True)).values())
+    return tuple(vars(_PythonTimer(dataset, job).measure()).values())
 
 
 def _leave_uncollated(samples: Any) -> Any:
@@ -100,38 +149,77 @@ class _PythonTimer:
     def __init__(self, dataset: Any, job: PythonJob) -> None:
         self._dataset = dataset
         self._job = job
-        self._buffers = BufferPool()
+        self._buffers, self._counters = BufferPool(), Counters()
+        self._recording = Recording(self._counters, job.files, self._buffers)
         # Samples are wanted one by one, so that collating them can be timed apart.
-        options = replace(job.options, collate_fn=_leave_uncollated, threads=1, destination=None)
-        self._plan = plan_variant(dataset, options)
+        options = replace(job.options, collate_fn=_leave_uncollated, destination=None)
+        # The number of threads has a say in what is recorded, so it changes only after planning.
+        self._plan = replace(plan_variant(dataset, options), options=replace(options, threads=1))
         self._fetches_batches = job.options.batched and has_own_batch_fetch(dataset)
-        self._classifier = _make_classifier(self._plan)
+        # A function is recognised by its code, which recording may swap.
+        self._classifier: CallClassifier = self._recording.run(lambda: _make_classifier(self._plan))
         self._tracer = Tracer(self._classifier)
         # For each inspected sample, whether `Images` could make it.
         self._suit_images: list[bool] = []
 
-    def measure(self, in_worker: bool) -> PythonCosts:
+    def measure(self) -> PythonCosts:
         job, limits = self._job, timing.LIMITS
         most = limits.python_samples if job.chosen else limits.iterable_items
         with seeded(job.seed), timing.one_torch_thread():
-            loaded, costs, count = self._trace(limits.python_seconds, most)
+            loaded, costs, count = self._trace(self._load_turns(), most)
             if not count:
                 return PythonCosts()
             suits_images = set(self._suit_images) == {True}
             is_one = self._fetches_batches or not job.options.batched
             samples = loaded[0] if is_one else list(islice(cycle(loaded), job.batch_size))
-            collating, batch, default = _time_collate(job.options, samples, job.batch_size)
-        return PythonCosts([*costs, collating], count, batch, suits_images, default)
+            forcing, caching = self._find_forcing_calls(loaded), self._try_cache(costs, count)
+            collating, batch, default = self._recording.run(
+                partial(_time_collate, job.options, samples, job.batch_size)
+            )
+        costs.append(collating)
+        return PythonCosts(costs, count, batch, suits_images, default, forcing, caching)
 
-    def _trace(self, seconds: float, most: int) -> tuple[list[Any], list[Cost], int]:
+    def _find_forcing_calls(self, loaded: list[Any]) -> dict[str, ForcingCall]:
+        if not self._classifier.forced:
+            return {}
+        made = max((math.prod(image.shape[-2:]) for image in images_in(loaded[0])), default=0)
+        return {
+            name: ForcingCall(
+                own.causes.most_common(1)[0][0], 0 < _LARGE * made < own.pixels / own.causes.total()
+            )
+            for name, own in self._classifier.forced.items()
+        }
+
+    def _try_cache(self, costs: list[Cost], count: int) -> RecordedCaching | None:
+        """Makes some of the samples twice more: to fill a scratch cache, and then from it."""
+        counters, chosen, files = self._counters, self._job.chosen, self._job.files
+        if not counters.recorded.get("open"):
+            return None
+        hit_share = counters.cache_hits / max(counters.cache_hits + counters.cache_misses, 1)
+        if chosen is None or hit_share >= FULL_CACHE:
+            return RecordedCaching(hit_share, [c for c in costs if c.phase in _CORES_WORK], 0)
+        some = chosen.spread.part(0, min(count, _CACHED_SAMPLES, len(chosen.spread)))
+        chunks = list(rebatch(some, 1).batches())
+        scratch = create_scratch_cache(_RECORDS_A_SAMPLE * len(some))
+        stores = Stores(recorded=RecordedFiles(scratch, count=len(some)))
+        with make_batches(self._plan, chunks, stores, buffers=self._buffers) as batches:
+            deque(batches, maxlen=0)
+        # The seeds are the same again, so a cache that could would now store the random steps too.
+        _, cached, _ = self._trace(self._load_samples(chunks, read_only(stores)), len(some))
+        size = (scratch.size - empty_size(scratch.slots)) * files.count // len(some)
+        return RecordedCaching(hit_share, [c for c in cached if c.phase in _CORES_WORK], size)
+
+    def _trace(self, turns: Turns, most: int) -> tuple[list[Any], list[Cost], int]:
         """Up to a batch of samples, the costs, and the number of samples that those are from."""
         loaded: list[Any] = []
         warm_up_costs: list[Cost] = []
+        seconds = timing.LIMITS.python_seconds
         warm_up_count, count, deadline = 0, 0, time.perf_counter() + seconds
-        with closing(self._load_turns()) as turns:
+        with closing(turns):
             for samples, size in turns:
                 if len(loaded) < self._job.batch_size:
-                    loaded += [samples] if self._fetches_batches else samples
+                    # With copies kept, the samples' memory is used again, as in a real pass.
+                    loaded += map(_try_to_copy, [samples] if self._fetches_batches else samples)
                 self._tracer.end_turn(size)
                 count, now = count + size, time.perf_counter()
                 if not warm_up_count and (count >= _WARM_UP_SAMPLES or now > deadline):
@@ -143,16 +231,20 @@ class _PythonTimer:
         # A tiny dataset has no samples left after the warm-up.
         return (loaded, costs, count) if count else (loaded, warm_up_costs, warm_up_count)
 
-    def _load_turns(self) -> Generator[tuple[Any, int], None, None]:
-        """Loads under the tracer, and yields each turn's samples with their number."""
-        chosen, is_batched = self._job.chosen, self._job.options.batched
+    def _load_turns(self) -> Turns:
+        """Loads under the tracer, and under recording wherever a real pass would."""
+        chosen, dataset = self._job.chosen, self._dataset
         if chosen is None:
-            yield from self._load_items()
-            return
-        size = _NATIVE_AT_ONCE if self._plan.uses_core and is_batched else 1
-        singles = rebatch(chosen.spread, size).batches()
-        chunks, to_make = tee(chosen.batches if self._fetches_batches else singles)
-        with make_batches(self._plan, to_make, buffers=self._buffers) as batches:
+            return self._load_stream() if isinstance(dataset, StreamSource) else self._load_items()
+        size = _NATIVE_AT_ONCE if self._plan.uses_core and self._job.options.batched else 1
+        chunks = chosen.batches if self._fetches_batches else rebatch(chosen.spread, size).batches()
+        return self._load_samples(chunks, Stores(recorded=self._job.files))
+
+    def _load_samples(self, chunks: Iterable[Chunk], stores: Stores) -> Turns:
+        is_batched, (chunks, to_make) = self._job.options.batched, tee(chunks)
+        with make_batches(
+            self._plan, to_make, stores, buffers=self._buffers, counters=self._counters
+        ) as batches:
             for chunk in chunks:
                 self._classifier.opened.clear()
                 samples = self._tracer.run(batches.__next__)
@@ -163,19 +255,33 @@ class _PythonTimer:
                     self._suit_images.append(_suits_images(pipeline, chunk, samples[0], files))
                 yield samples, len(chunk)
 
-    def _load_items(self) -> Iterator[tuple[Any, int]]:
+    def _load_items(self) -> Turns:
+        """Turns grow, because an image that the iterator holds on to is forced after each."""
+        items, size = iter(self._dataset), 1
+        while True:
+            started = time.perf_counter()
+            if not (samples := self._run_recorded(partial(list, islice(items, size)), _ITER)):
+                return
+            if time.perf_counter() - started < _TURN_SECONDS:
+                size = min(2 * size, self._job.batch_size)
+            self._classifier.opened.clear()
+            yield samples, len(samples)
+
+    def _load_stream(self) -> Turns:
         """A Stream's source and transform are timed apart, since different processes run them."""
-        dataset = self._dataset
-        if isinstance(dataset, StreamSource):
-            items, transform = _read_stream(dataset, self._job.seed), dataset.transform
-            row = _STREAM_READ if dataset.read else _STREAM_SOURCE
-        else:
-            items, transform, row = iter(dataset), None, _ITER
+        stream = self._dataset
+        items = _read_stream(stream, self._job.seed)
+        row = _STREAM_READ if stream.read else _STREAM_SOURCE
         while samples := self._tracer.run(lambda: list(islice(items, 1)), row):
-            if transform is not None:
-                samples = [self._tracer.run(partial(transform, samples[0]), _STREAM_TRANSFORM)]
+            if stream.transform is not None:
+                transform = partial(stream.transform, samples[0])
+                samples = [self._run_recorded(transform, _STREAM_TRANSFORM)]
             self._classifier.opened.clear()
             yield samples, 1
+
+    def _run_recorded(self, function: Callable[[], Any], row: RowKey) -> Any:
+        """Starting and ending a recording is paid once a batch, so the row leaves that out."""
+        return self._tracer.run(partial(self._recording.run, self._tracer.charged(function, row)))
 
 
 def _read_stream(stream: StreamSource, seed: int) -> Iterator[Any]:

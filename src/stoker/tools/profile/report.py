@@ -36,7 +36,7 @@ def _unit(measured: Measurements) -> str:
 
 def _table(measured: Measurements) -> str:
     costs = measured.steps.costs
-    whole = total(cost for cost in costs if cost.seconds > 0) or 1
+    whole = total(costs) or 1
     waiting = sum(cost.waiting for cost in costs)
     rows = [["step", "runs", f"us/{_unit(measured)}", "waiting", "share", ""]]
     for cost in costs:
@@ -85,13 +85,21 @@ def _notes(measured: Measurements) -> Iterator[str]:
     method = f"Times are one thread's, from {steps.sample_count:,} samples."
     if Phase.NATIVE_STEP in phases:
         method += " Native steps are fused: each has the time that it adds to those before it."
+    if Phase.RECORDED in phases:
+        method += " A recorded call only notes what to do, and the core makes the pixels later"
+        method += ", decoding included." if steps.caching else "."
     yield method
-    if stores.pixel_caches:
+    for call in steps.forcing_calls.values():
+        yield f"Pillow needed real pixels for {call.text}."
+    if stores.pixel_caches or (steps.caching and stores.recorded.pixels):
         note = f"The cache has {steps.hit_share:.0%} of the samples."
         if measured.is_cache_filling:
             note += f" When it is full, the total is {time_text(total(steps.cached))}."
         yield note
-    if Phase.DECODE in phases and stores.seeks and not stores.seeks.records:
+    seeks = stores.seeks if Phase.DECODE in phases else None
+    if steps.recorded_size and not measured.will_be_cached:
+        seeks = seeks or stores.recorded.seeks
+    if seeks and not seeks.records:
         yield "No seek points are known yet. With them, later epochs decode crops faster."
 
 

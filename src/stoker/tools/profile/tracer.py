@@ -8,21 +8,27 @@ import enum
 import functools
 import inspect
 import io
+import math
 import os
 import statistics
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torchvision import transforms
 
+from stoker.backends.native.tensors import TensorRenderer
+from stoker.frontend.pillow import tail
+from stoker.frontend.pillow.callers import describe_caller
+from stoker.frontend.pillow.recorder import Recorder, make_real
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.frontend.walk import attributes_of
 from stoker.tools.profile import timing
-from stoker.tools.profile.costs import Cost, Phase, Resource
+from stoker.tools.profile.costs import REAL_PIXELS, Cost, Phase, Resource
 
 T = TypeVar("T")
 
@@ -36,11 +42,29 @@ class RowKey(NamedTuple):
 
 _IGNORED = RowKey(None, "")
 _READ = RowKey(Phase.READ, "read")
+_OPEN = RowKey(Phase.OPEN, "open")
 _DECODE = RowKey(Phase.DECODE, "decode")
 _READ_AND_DECODE = RowKey(Phase.DECODE, "read and decode")
+_RECORDED = RowKey(Phase.RECORDED, "pixels of recorded calls")
+_FUSED_TAIL = RowKey(Phase.STEP, "ToTensor + Normalize")
 
 # Calls inside these phases get no rows of their own.
-_UNDIVIDED = None, Phase.READ, Phase.SOURCE
+_UNDIVIDED = None, Phase.READ, Phase.SOURCE, Phase.FORCED, Phase.RECORDED
+_USERS_CODE = Phase.INLINE, Phase.STEP, Phase.REST
+# The ways into the core's work for recorded calls. `borrow` is none, since Pillow may decode in it.
+_RENDERING = frozenset(
+    function.__code__
+    for function in (
+        TensorRenderer.accept,
+        TensorRenderer.planes,
+        TensorRenderer.copy,
+        TensorRenderer.packed,
+        TensorRenderer.levels,
+        TensorRenderer.floats,
+        TensorRenderer.to_float,
+        TensorRenderer.normalize,
+    )
+)
 _STORAGE = {"fsspec", "s3fs", "gcsfs", "botocore", "requests", "urllib", "urllib3", "http", "h5py"}
 _NOT_TRANSFORMS = {*sys.stdlib_module_names, "numpy", "pandas", "pyarrow", "torch", "stoker"}
 _FILE_TYPES = io.BufferedReader, io.BufferedRandom, io.FileIO, io.TextIOWrapper
@@ -62,15 +86,29 @@ class _Role(enum.Enum):
 
     NONE = enum.auto()
     READS = enum.auto()
-    # Pillow's `open`, `load` and `convert`.
+    # Pillow's `open` and `load`.
     OPENS = enum.auto()
     LOADS = enum.auto()
-    CONVERTS = enum.auto()
     # Another library's decoder.
     DECODES = enum.auto()
     EDITS = enum.auto()
     # A `__call__` method, whose object decides.
     CALLS_OBJECT = enum.auto()
+    # The recorder's own functions.
+    DEFERS = enum.auto()
+    FUSES_TAIL = enum.auto()
+
+
+_OWN_ROLES = {Recorder.defer.__code__: _Role.DEFERS, tail._finish.__code__: _Role.FUSES_TAIL}
+
+
+@dataclass
+class ForcedImages:
+    """The deferred images that one step has needed the pixels of."""
+
+    # How often each call was the cause, by its name and line.
+    causes: Counter[str] = field(default_factory=Counter)
+    pixels: int = 0
 
 
 class CallClassifier:
@@ -78,8 +116,11 @@ class CallClassifier:
         """Calls are ignored until one of `entries` is made, which lead into the user's code."""
         # The image files that the dataset's own code has opened.
         self.opened: set[str] = set()
+        # The rows in which a call was recorded, and by name those of `Phase.FORCED`.
+        self.recorded: set[RowKey] = set()
+        self.forced: dict[str, ForcedImages] = defaultdict(ForcedImages)
         self._entries = entries or {}
-        self._roles: dict[CodeType, _Role] = {}
+        self._roles = dict(_OWN_ROLES)
         # By the id of an object or of a function's code. Each is kept, so no id is used again.
         self._steps: dict[int, tuple[RowKey, Any]] = {}
         self._containers: dict[int, Any] = {}
@@ -97,6 +138,8 @@ class CallClassifier:
 
     def classify_frame(self, frame: FrameType, current: RowKey) -> RowKey:
         code = frame.f_code
+        if code in _RENDERING or code is make_real.__code__:
+            return self._classify_rendering(frame, current)
         if current.phase in _UNDIVIDED:
             return self._entries.get(code, current)
         if step := self._steps.get(id(code)):
@@ -115,6 +158,8 @@ class CallClassifier:
             name in _READING_BUILTINS and function.__module__ in _READING_MODULES
         ):
             return _READ
+        if current.phase is Phase.OPEN and type(function.__self__).__name__ == "ImagingDecoder":
+            return _DECODE
         if current.phase is not Phase.REST:
             return current
         if step:
@@ -127,14 +172,37 @@ class CallClassifier:
             return _READ_AND_DECODE
         return _DECODE if name == "imdecode" else RowKey(Phase.INLINE, f"cv2.{name}")
 
+    def _classify_rendering(self, frame: FrameType, current: RowKey) -> RowKey:
+        """A deferred image's pixels are made in whichever step needs them, but are not its work."""
+        if current.phase is Phase.FORCED:
+            return current
+        caller = frame.f_back
+        is_forced = caller is not None and caller.f_code is Recorder.force.__code__
+        if not (is_forced and current.phase in _USERS_CODE):
+            return _RECORDED
+        row = RowKey(Phase.FORCED, REAL_PIXELS + current.name, current.position)
+        if frame.f_code is make_real.__code__:
+            forced = self.forced[row.name]
+            forced.causes[describe_caller()] += 1
+            forced.pixels += math.prod(frame.f_locals["size"])
+        return row
+
     def _classify_role(self, role: _Role, frame: FrameType, current: RowKey) -> RowKey:
         if role is _Role.CALLS_OBJECT:
             return self._classify_object(_first_argument(frame), current)
+        if role is _Role.DEFERS:
+            self.recorded.add(current)
+            return current
+        if role is _Role.FUSES_TAIL:
+            return _FUSED_TAIL if type(frame.f_locals["step"]) is transforms.Normalize else current
         if role is _Role.READS:
             return _READ
         if role is _Role.LOADS:
             # Pillow decodes when pixels are first needed, which is often inside a transform.
-            return current if current == self._opening_step else _DECODE
+            if current == self._opening_step:
+                return current
+            # A JPEG is left to the core, unless Pillow's decoder is seen to run.
+            return _OPEN if getattr(_first_argument(frame), "format", None) == "JPEG" else _DECODE
         if current.phase is not Phase.REST:
             if role is _Role.OPENS and current.phase is Phase.STEP:
                 self._opening_step = current
@@ -142,9 +210,7 @@ class CallClassifier:
         name = frame.f_code.co_name
         if role in (_Role.OPENS, _Role.DECODES):
             self._note_file(_first_argument(frame))
-            return _READ if name == "read_file" else _DECODE
-        if role is _Role.CONVERTS:
-            return _DECODE
+            return _OPEN if role is _Role.OPENS else _READ if name == "read_file" else _DECODE
         module = str(frame.f_globals["__name__"])
         owner = "functional" if module.startswith("torchvision.") else module.removeprefix("PIL.")
         return RowKey(Phase.INLINE, f"{owner}.{name}")
@@ -179,8 +245,8 @@ def _role_of(code: CodeType, module: str) -> _Role:
     if package == "PIL":
         if name == "load" and (module == "PIL.ImageFile" or module.endswith("Plugin")):
             return _Role.LOADS
-        if module == "PIL.Image" and name in ("open", "convert"):
-            return _Role.OPENS if name == "open" else _Role.CONVERTS
+        if module == "PIL.Image" and name == "open":
+            return _Role.OPENS
         return _Role.NONE if is_helper or name in _ACCESSORS else _Role.EDITS
     if module == "torchvision.io.image" or package in ("imageio", "tifffile", "pydicom"):
         return _Role.DECODES if "read" in name or "decode" in name else _Role.NONE
@@ -246,6 +312,15 @@ class Tracer:
             if hasattr(previous, "enable"):
                 previous.enable()
 
+    def charged(self, function: Callable[[], T], row: RowKey) -> Callable[[], T]:
+        """Wraps a function that a run will call, so that its time goes to `row`."""
+
+        def call() -> T:
+            self._stack[-1] = row
+            return function()
+
+        return call
+
     def end_turn(self, images: int) -> None:
         """`images` were made by the runs since the last turn."""
         self._hooked_images += images * self.is_hooked
@@ -255,11 +330,13 @@ class Tracer:
     def take_costs(self) -> list[Cost]:
         """The costs of the turns so far, less the hook's own. The tracer then starts afresh."""
         overhead, costs = self._overhead(), []
-        for (phase, name, position), spent in self._totals.items():
+        for row, spent in self._totals.items():
+            phase, name, position = row
             if phase is not None and self._hooked_images:
                 resource = Resource.LOOP if phase is Phase.SOURCE else Resource.PYTHON
                 seconds = max(spent.seconds - spent.events * overhead, spent.waiting)
-                cost = Cost(phase, name, resource, seconds, spent.waiting, position)
+                is_recorded = row in self._classifier.recorded or row == _FUSED_TAIL
+                cost = Cost(phase, name, resource, seconds, spent.waiting, position, is_recorded)
                 costs.append(cost.scaled(1 / self._hooked_images))
         self._totals.clear()
         self._hooked_images, self._hooked, self._unhooked = 0, [], []
