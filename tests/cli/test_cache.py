@@ -1,7 +1,9 @@
 from datetime import datetime
 
 import stoker
+from stoker import _core
 from tests.commands import as_json
+from tests.support import files
 
 
 def test_json_lists_and_clears(photos, tmp_path):
@@ -20,3 +22,13 @@ def test_json_lists_and_clears(photos, tmp_path):
     }
     assert as_json("cache", tmp_path, "--clear") == {"caches": [cache], "cleared": True}
     assert as_json("cache", tmp_path) == {"caches": [], "cleared": False}
+
+
+def test_the_files_of_recorded_calls_are_listed_and_cleared(photo_root, tmp_path):
+    dataset = files(sorted(photo_root.glob("*/*")), lambda image: image.resize((9, 9)).tobytes())
+    list(stoker.DataLoader(dataset, 8, threads=1, cache_dir=tmp_path))
+    listed = {own["holds"]: own["samples"] for own in as_json("cache", tmp_path)["caches"]}
+    assert listed.pop("pixels after recorded calls") is None
+    assert list(listed) == ([] if _core.why_no_seek_points() else ["seek points"])
+    as_json("cache", tmp_path, "--clear")
+    assert not list(tmp_path.iterdir())

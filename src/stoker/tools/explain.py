@@ -20,6 +20,7 @@ from stoker.tools.text import counted, table
 _BYTES_A_WINDOW = 8 * len(Place)
 _MOST_CAUSES = 4
 _MOST_BYTES_OF_CALLS = 384
+_NOT_YET_RECORDED = "After peek() or a batch, this lists the calls in Python that ran natively."
 # For the recorded calls whose hooked function is not the one that a user knows.
 _CALL_NAMES = {
     "open": "JPEG decoding",
@@ -43,7 +44,8 @@ class Explanation:
             "",
             *_worker_notes(plan),
             *_counter_notes(counters),
-            *_recording_notes(plan, counters),
+            *(_recording_notes(counters) if plan.has_python else ()),
+            *([_NOT_YET_RECORDED] if not self.native and counters == Counters() else ()),
             *_pixel_cache_notes(cache, counters),
             *_seek_point_notes(cache, counters),
             *_download_notes(cache.stores),
@@ -91,11 +93,9 @@ def _counter_notes(counters: Counters) -> Iterator[str]:
         yield f"Samples so far: {', '.join(counts)}."
 
 
-def _recording_notes(plan: Plan, counters: Counters) -> Iterator[str]:
+def _recording_notes(counters: Counters) -> Iterator[str]:
     if calls := _list_calls(counters.recorded):
         yield f"Recorded in Python code and run natively: {calls}."
-    elif plan.opens_files_in_python and counters == Counters() and not counters.forced:
-        yield "Calls in Python code that run natively are listed here after peek() or a batch."
     causes = sorted(counters.forced.items(), key=lambda pair: -pair[1])
     for cause, count in causes[:_MOST_CAUSES]:
         yield f"Pillow needed real pixels {counted(count, 'time')}, for {printable(cause)}."
@@ -107,10 +107,10 @@ def _recording_notes(plan: Plan, counters: Counters) -> Iterator[str]:
 
 
 def _list_calls(names: Iterable[str]) -> str:
-    """Names each by its library's function. A rule that only makes draws is left out."""
+    """Names each by its library's function. It leaves out draws, and the core's own hand-over."""
     by_library: dict[str, dict[str, None]] = {"Pillow": {}, "torchvision": {}}
     for call in map(CALLS.__getitem__, names):
-        if call.rule.__module__ != draws.__name__:
+        if call.rule.__module__ != draws.__name__ and call.name != "frombytes":
             owner, function = call.place
             library = "Pillow" if label_of(owner).startswith("PIL.") else "torchvision"
             by_library[library][_CALL_NAMES.get(call.name, function)] = None

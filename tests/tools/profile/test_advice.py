@@ -4,17 +4,18 @@ import re
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 from torch.utils import data
-from torchvision import datasets, transforms
+from torchvision import transforms
 
 import stoker
 from stoker.runtime.waits import Waits
 from stoker.tools.profile import advice as advising
 from stoker.tools.profile.costs import Cost, Phase, Resource
 from stoker.tools.profile.measure import Breakdown, Measurements, Pace
-from stoker.tools.profile.python_steps import DefaultCollate
+from stoker.tools.profile.python_steps import DefaultCollate, ForcingCall, RecordedCaching
 from stoker.tools.profile.report import Profile
-from tests.internals import dry_run_of
+from tests.internals import dry_run_of, measurements_of
 from tests.messages import advised_changes, assert_names
 from tests.support import ROOT, Noisy, assert_obeys_rule, cifar, settle
 
@@ -115,6 +116,60 @@ def test_images_comes_first_on_many_cpus_but_not_before_a_slower_collate_fn():
     assert_advises(advice, "collate", "remove", "collate_fn=f")
 
 
+def recorded(name, milliseconds):
+    return replace(python(Phase.STEP, name, milliseconds), is_recorded=True)
+
+
+PIXELS = python(Phase.RECORDED, "pixels of recorded calls", 0.6)
+OF_JPEGS = {"suits_images": True, "caching": RecordedCaching(1, [], 0)}
+
+
+def test_images_is_not_advised_for_jpegs_that_it_would_only_record_too():
+    loader, opening = stoker.DataLoader(Noisy(), num_workers=4), python(Phase.OPEN, "open", 0.3)
+    for name, code in (("RandomResizedCrop(8x8)", "images"), ("TheirCrop", "more-cpus")):
+        costs = opening, recorded(name, 0.1), recorded("ToTensor + Normalize", 0.01), PIXELS
+        assert advise(made_up(loader, *costs, **OF_JPEGS)).code == code
+
+
+def test_a_librarys_step_is_not_to_be_replaced_once_it_is_recorded():
+    loader, step = stoker.DataLoader(Noisy(), num_workers=4), recorded("ColorJitter", 1)
+    assert advise(made_up(loader, step, PIXELS)).code == "more-cpus"
+    assert advise(made_up(loader, replace(step, is_recorded=False), PIXELS)).code == "replace-step"
+
+
+@pytest.mark.parametrize(
+    ("is_large", "milliseconds", "code"),
+    [(True, 0.01, "real-pixels"), (False, 3, "real-pixels"), (False, 0.01, "more-cpus")],
+)
+def test_the_line_that_needs_real_pixels_is_named_where_changing_it_gains(
+    is_large, milliseconds, code
+):
+    costs = python(Phase.STEP, "f", milliseconds), python(Phase.FORCED, "real pixels for f", 2)
+    calls = {"real pixels for f": ForcingCall("ImageDraw.Draw at a.py:7", is_large)}
+    advice = advise(made_up(stoker.DataLoader(Noisy(), num_workers=4), *costs, forcing_calls=calls))
+    assert (advice.code, "a.py:7" in advice.change) == (code, code == "real-pixels")
+
+
+def test_the_advised_cache_holds_the_pixels_of_all_recorded_calls(photo_root):
+    class Photos(data.Dataset):
+        paths = sorted(photo_root.glob("*/*"))
+
+        def __len__(self):
+            return len(self.paths)
+
+        def __getitem__(self, index):
+            return transforms.ToTensor()(Image.open(self.paths[index]).resize((200, 200)))
+
+    caching = measurements_of(stoker.DataLoader(Photos(), 4, cache=False).profile()).steps.caching
+    times = {"cached": [PIXELS.scaled(0.1)], "caching": caching}
+    loader = stoker.DataLoader(Photos(), num_workers=4, cache=False)
+    loader = followed(advise(made_up(loader, PIXELS, **times)), Photos())
+    list(loader)
+    assert assert_obeys_rule(loader).cache_hits == 20
+    loader.num_workers = 4
+    assert advise(made_up(loader, PIXELS, **times)).code == "cache-filling"
+
+
 def test_where_images_cannot_help_the_files_are_resized_once():
     costs = python(Phase.DECODE, "decode", 6), python(Phase.INLINE, "Image.resize", 3)
     assert advise(made_up(stoker.DataLoader(Noisy(), num_workers=4), *costs)).code == "shrink"
@@ -176,9 +231,9 @@ def test_work_on_the_loops_thread_is_named_because_no_worker_can_take_it():
         assert advise(made_up(loader, Cost(phase, "f", Resource.LOOP, 0.02, 0.018))).code == code
 
 
-def test_moving_a_step_makes_those_it_passes_native(photo_root):
+def test_moving_a_step_makes_those_it_passes_native():
     steps = [transforms.Lambda(lambda x: x), transforms.RandomResizedCrop(8), transforms.ToTensor()]
-    dataset = datasets.ImageFolder(photo_root, transforms.Compose(steps))
+    dataset = cifar(transforms.Compose(steps))
     loader = stoker.DataLoader(dataset, num_workers=4)
     advice = advise(made_up(loader, python(Phase.STEP, "RandomResizedCrop(8x8)", 5), DECODE))
     assert_advises(advice, "move-step", "Lambda(<lambda>)", "after", "RandomResizedCrop(8x8)")

@@ -11,19 +11,21 @@ import fsspec
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch.utils import data
 from torchvision import datasets, transforms
-from torchvision.transforms import v2
+from torchvision.transforms import functional, v2
 
 import stoker
+from stoker import _core
 from stoker.runtime.device.stream import DeviceStream
 from stoker.tools.profile.costs import Phase, Resource, total
-from tests.internals import counters_of, measurements_of
+from tests.internals import counters_of, measurements_of, recorded_files_of
 from tests.messages import assert_names
 from tests.support import Noisy, assert_obeys_rule, assert_same, cifar, files, noise, settle
 
 NAP = 0.004
+RECORDED = "pixels of recorded calls"
 SMALL = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
 
 
@@ -34,7 +36,7 @@ def nap(value):
 
 def rows_of(loader):
     costs = measurements_of(loader.profile()).steps.costs
-    assert all(cost.seconds >= 0 for cost in costs if cost.phase is not Phase.SAVING)
+    assert all(cost.seconds >= 0 for cost in costs)
     return {cost.name: cost for cost in costs}
 
 
@@ -84,10 +86,11 @@ def test_a_hand_written_dataset_comes_apart(photo_root):
     steps = ["nap", "ColorJitter", "Resize(16x16)", "ToTensor"]
     assert list(rows) == [
         "read",
-        "decode",
+        "open",
         "Image.resize",
         *steps,
         "rest of __getitem__",
+        RECORDED,
         "collate",
     ]
     assert_napped(rows["nap"])
@@ -201,6 +204,102 @@ def test_images_is_considered_for_rows_of_an_array_but_not_for_known_datasets(ph
     known = stoker.Images.from_folder(photo_root, transform=unknown_step)
     for dataset, suits in ((rows, True), (known, False)):
         assert measurements_of(stoker.DataLoader(dataset, 2).profile()).steps.suits_images == suits
+
+
+@pytest.fixture
+def slow_core(monkeypatch):
+    render = _core.render
+    monkeypatch.setattr(_core, "render", lambda *arguments: nap(render(*arguments)))
+
+
+def jpegs(root, load):
+    return Own(sorted(root.glob("*/*")), load)
+
+
+@pytest.mark.parametrize("kind", ["map", "worker", "iterable", "stream", "known"])
+def test_the_core_has_its_own_row_and_each_recorded_step_keeps_one(photo_root, kind, request):
+    steps = [lambda image: image.convert("RGB"), *SMALL.transforms, transforms.Normalize(0.5, 0.5)]
+    transform = transforms.Compose(steps)
+    dataset = jpegs(photo_root, lambda path: transform(Image.open(path)))
+
+    class Iterable(data.IterableDataset):
+        def __iter__(self):
+            return map(dataset.load, dataset.paths)
+
+    given, options = {
+        "map": (dataset, {}),
+        "worker": (dataset, {"num_workers": 1}),
+        "iterable": (Iterable(), {}),
+        "stream": (stoker.Stream(dataset.paths, transform=dataset.load), {}),
+        "known": (datasets.ImageFolder(photo_root, transform), {"threads": 1}),
+    }[kind]
+    loader = stoker.DataLoader(given, 2, **options)
+    loader.explain()
+    request.getfixturevalue("slow_core")
+    rows = rows_of(loader)
+    assert_napped(rows[RECORDED])
+    assert rows["Resize(16x16)"].is_recorded
+    assert {"<lambda>", "ToTensor + Normalize"} <= rows.keys()
+    assert not {"decode", "ToTensor"} & rows.keys()
+
+
+def test_a_hooked_function_as_a_step_keeps_its_row():
+    transform = transforms.Compose([transforms.RandomCrop(8), functional.to_tensor])
+    assert "to_tensor" in rows_of(stoker.DataLoader(cifar(transform), 2))
+
+
+def test_the_core_decodes_ahead_in_the_profile_where_it_does_in_a_pass(photo_root):
+    dataset = datasets.ImageFolder(photo_root, transforms.Compose([lambda x: x, SMALL]))
+    rows = rows_of(stoker.DataLoader(dataset, 2, threads=2))
+    assert rows["decode"].resource is Resource.NATIVE
+    assert "hand-over to Python" in rows
+    assert "open" not in rows
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.jpg", "CMYK")])
+def test_what_pillow_decodes_itself_has_a_row_and_is_not_cached(tmp_path, name, mode):
+    Image.fromarray(noise(70, 70, 3)).convert(mode).save(tmp_path / name)
+    steps = measurements_of(stoker.DataLoader(Own([tmp_path / name] * 4, small), 2).profile()).steps
+    assert "decode" in [cost.name for cost in steps.costs]
+    assert steps.caching is None
+
+
+@pytest.mark.parametrize("is_large", [True, False])
+def test_a_call_that_needs_real_pixels_has_a_row_and_is_named_with_its_line(photo_root, is_large):
+    def load(path):
+        image = Image.open(path)
+        image = image.convert("RGB") if is_large else image.resize((16, 16))
+        ImageDraw.Draw(image).point((0, 0))
+        return SMALL(image)
+
+    profile = stoker.DataLoader(jpegs(photo_root, load), 2, num_workers=is_large).profile()
+    steps, name = measurements_of(profile).steps, "real pixels for ImageDraw.Draw"
+    place = f"{__file__}:{load.__code__.co_firstlineno + 3}"
+    assert [cost.name for cost in steps.costs if cost.phase is Phase.FORCED] == [name]
+    assert steps.forcing_calls == {name: (f"ImageDraw.Draw at {place}", is_large)}
+    assert place in repr(profile)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_no_dry_run_adds_to_the_cache_of_recorded_calls(photo_root, tmp_path, on_disk):
+    options = {"cache_dir": tmp_path / "cache", "num_workers": 1} if on_disk else {}
+    loader = stoker.DataLoader(jpegs(photo_root, small), 4, **options)
+    loader.explain()
+    before = [file.header() for file in recorded_files_of(loader).files]
+    measured = measurements_of(loader.profile())
+    loader.peek(), loader.show(tmp_path / "batch.png")
+    assert [file.header() for file in recorded_files_of(loader).files] == before
+    assert (measured.steps.hit_share, measured.is_cache_filling) == (0, True)
+    assert 1 < measured.steps.recorded_size / (20 * 3 * 16 * 16) < 2
+    assert assert_obeys_rule(loader).cache_hits == 0
+    measured = measurements_of(loader.profile())
+    assert (measured.steps.hit_share, measured.is_cache_filling) == (1, False)
+
+
+def test_the_scratch_cache_keeps_no_random_step(photo_root, train_transform):
+    dataset = jpegs(photo_root, lambda path: train_transform(Image.open(path).resize((99, 99))))
+    steps = measurements_of(stoker.DataLoader(dataset, 4, cache=False).profile()).steps
+    assert 1 < steps.recorded_size / (20 * 3 * 99 * 99) < 1.1
 
 
 def test_a_dataset_of_unlike_parts_is_profiled(photo_root):

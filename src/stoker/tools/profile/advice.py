@@ -291,15 +291,22 @@ def _move_step(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     def is_freed(cost: Cost) -> bool:
         return cost.phase is Phase.STEP and cost.name in passed
 
+    # The core does their pixels already, but on the calling thread.
+    are_recorded = any(cost.is_recorded for cost in filter(is_freed, model.costs))
+
+    def is_moved(cost: Cost) -> bool:
+        return are_recorded and cost.phase is Phase.RECORDED
+
+    share = model.share(lambda c: is_freed(c) or is_moved(c) or c.phase is Phase.HAND_OVER)
     basis = (
-        f"It is unknown code, so the steps after it run in Python too, where those that it can "
-        f"follow take {model.share(is_freed):.0%} of the time. Before it they are native. Check "
+        "It is unknown code, so the whole image is handed to Python, which calls the steps after "
+        f"it too. That takes {share:.0%} of the time. Before it they run on native threads. Check "
         "that the new order means the same, or drop the step if it changes nothing."
     )
     advice = Advice("move-step", f"move {tail[0].name} after {passed[-1]}", basis, "transforms.md")
     # Whole decoded images are no longer handed to Python, either.
     freed = model.with_faster(lambda cost: cost.phase is Phase.HAND_OVER, _NATIVE_FACTOR)
-    yield advice, freed.with_native(is_freed, _NATIVE_FACTOR)
+    yield advice, freed.with_native(is_freed, _NATIVE_FACTOR).with_native(is_moved, 1)
 
 
 def _shrink_files(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
@@ -322,7 +329,7 @@ def _shrink_files(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
         "and then need neither."
     )
     change = "resize the files once, and read the copies"
-    advice = Advice("shrink", change, basis, "transforms.md#hand-written-datasets")
+    advice = Advice("shrink", change, basis, "inspecting.md#the-one-change")
     yield advice, model.with_faster(is_spared, _NATIVE_FACTOR)
 
 
@@ -345,7 +352,7 @@ def _avoid_real_pixels(measured: Measurements, model: TimeModel) -> Iterator[Rem
         change = (
             f"move or replace {call.text}" if call.gets_large_images else f"replace {call.text}"
         )
-        advice = Advice("real-pixels", change, basis, "transforms.md")
+        advice = Advice("real-pixels", change, basis, "recording.md#what-needs-real-pixels")
         yield advice, after.with_faster(is_step, _REWRITE_FACTOR)
 
 
