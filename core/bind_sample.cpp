@@ -226,6 +226,7 @@ void bind_sample(nb::module_& m) {
       .def(nb::init<>())
       .def("levels", &BoundRecycler::array<uint8_t>, "shape"_a, "strides"_a)
       .def("floats", &BoundRecycler::array<float>, "shape"_a, "strides"_a)
+      .def("trim", [](BoundRecycler& own) { own.recycler->trim(); })
       .def("planes", &Planes::allocate, "shape"_a);
   nb::class_<Planes>(m, "Planes")
       .def_static("borrow", &Planes::borrow, "array"_a)

@@ -1,12 +1,19 @@
 #include "recycler.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 namespace stoker {
 namespace {
 
-constexpr size_t kAlignment = 64, kSizesPerDoubling = 8, kLargestKept = 64 << 20;
+constexpr size_t kAlignment = 64, kSizesPerDoubling = 8;
+// malloc could hold on to a larger block that is freed, so those come from the system.
+constexpr size_t kLargestFromHeap = 256 << 10;
+// Idle blocks may take this much, which spares faults where only some batches need them.
+constexpr size_t kMostIdle = 2 << 20;
 
 // Nearly equal sizes share their blocks, so that ragged samples find one too.
 size_t rounded(size_t size) {
@@ -16,39 +23,47 @@ size_t rounded(size_t size) {
 
 }  // namespace
 
+void Recycler::Release::operator()(uint8_t* bytes) const {
+  if (size <= kLargestFromHeap) return std::free(bytes);
+  munmap(bytes, size);
+}
+
 Recycler::Block Recycler::find_or_allocate(size_t size) {
-  if (std::vector<Block>& alike = spare_[size]; !alike.empty()) {
-    Block block = std::move(alike.back());
-    alike.pop_back();
-    spare_bytes_ -= size;
+  // Not a much larger one, which a sample that the user keeps would hold on to.
+  for (auto at = spares_.lower_bound(size); at != spares_.end() && at->first <= 2 * size; ++at) {
+    auto& [blocks, idle] = at->second;
+    if (blocks.empty()) continue;
+    Block block = std::move(blocks.back());
+    blocks.pop_back();
+    idle = std::min(idle, blocks.size());
     return block;
   }
-  most_used_ = std::max(most_used_, used_bytes_ + size);
-  for (auto& [other, blocks] : spare_) {
-    while (!blocks.empty() && used_bytes_ + size + spare_bytes_ > most_used_ + most_used_ / 4) {
-      blocks.pop_back();
-      spare_bytes_ -= other;
-    }
-  }
-  Block block(static_cast<uint8_t*>(std::aligned_alloc(kAlignment, size)));
-  if (!block) throw std::bad_alloc();
-  return block;
+  void* const bytes = size <= kLargestFromHeap ? std::aligned_alloc(kAlignment, size)
+                                               : mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!bytes || bytes == MAP_FAILED) throw std::bad_alloc();
+  return {static_cast<uint8_t*>(bytes), Release{size}};
 }
 
 std::shared_ptr<uint8_t> Recycler::take(size_t size) {
-  size = rounded(size);
-  uint8_t* const bytes = find_or_allocate(size).release();
-  used_bytes_ += size;
+  Block taken = find_or_allocate(rounded(size));
+  const Release release = taken.get_deleter();
   // A sample that the user keeps must not keep all the spare blocks alive.
-  return {bytes, [size, owner = weak_from_this()](uint8_t* returned) {
-            Block block(returned);
-            const std::shared_ptr<Recycler> self = owner.lock();
-            if (!self) return;
-            self->used_bytes_ -= size;
-            if (size > kLargestKept) return;
-            self->spare_[size].push_back(std::move(block));
-            self->spare_bytes_ += size;
+  return {taken.release(), [release, owner = weak_from_this()](uint8_t* bytes) {
+            Block block(bytes, release);
+            if (const auto self = owner.lock())
+              self->spares_[release.size].blocks.push_back(std::move(block));
           }};
+}
+
+void Recycler::trim() {
+  size_t room = kMostIdle;
+  for (auto& [size, spares] : spares_) {
+    const size_t kept = std::min(spares.idle, room / size);
+    room -= kept * size;
+    spares.blocks.erase(spares.blocks.begin(), spares.blocks.begin() + (spares.idle - kept));
+    spares.idle = spares.blocks.size();
+  }
 }
 
 }  // namespace stoker

@@ -25,8 +25,9 @@ class Recording:
         self.is_on_disk = any(file.path for file in files.files)
         self.batch_memory = batch_memory
         self._counters = counters
+        self._memory = buffers.samples
         self._cache = RecordedCache(files)
-        self._renderer = TensorRenderer(self._cache, buffers.samples, batch_memory)
+        self._renderer = TensorRenderer(self._cache, self._memory, batch_memory)
         self._recorder = Recorder(checked.calls, checked.fused, self._renderer)
 
     def run(self, task: Callable[[], Any]) -> Any:
@@ -40,6 +41,7 @@ class Recording:
                 self.batch_memory.end_batch()
             if recorder.recorded or recorder.forced:
                 self._count()
+                self._memory.trim()
 
     def troubles(self) -> list[str]:
         return troubles_of(self._cache.stores)
