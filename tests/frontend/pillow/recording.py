@@ -1,0 +1,31 @@
+"""Runs a test's own code as the samples of a batch run."""
+
+from contextlib import contextmanager
+
+from stoker import _core
+from stoker.backends.native.tensors import TensorRenderer
+from stoker.cache.recorded import RecordedCache
+from stoker.cache.stores import RecordedFiles
+from stoker.frontend.pillow.recorder import Recorder
+from stoker.runtime.counters import Counters
+from stoker.runtime.selfcheck.recorded import check_calls
+
+
+@contextmanager
+def recording():
+    """Records the body's calls, without a cache.
+
+    `recorded` and `forced` of the counters are always current, and the rest once the body is done.
+    Images that are alive by then get their pixels, which counts as forcing.
+    """
+    checked = check_calls()
+    renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
+    recorder = Recorder(checked.calls, checked.fused, renderer)
+    counters = Counters(recorded=recorder.recorded, forced=recorder.forced)
+    recorder.begin()
+    try:
+        yield counters
+    finally:
+        recorder.end()
+        counters.recorded, counters.forced = dict(recorder.recorded), dict(recorder.forced)
+        counters.own_entropy = renderer.own_entropy
