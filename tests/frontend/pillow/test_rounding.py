@@ -5,8 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from tests.frontend.pillow.recording import recording
+from PIL import Image, ImageFilter
 from torchvision import transforms as T
 from torchvision.transforms import functional as F
 from torchvision.transforms import v2
@@ -18,6 +17,7 @@ from stoker.backends.torch import pillow
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import PatchedError
 from tests import support
+from tests.frontend.pillow.recording import recording
 from tests.frontend.torchvision import pillow_model
 from tests.frontend.torchvision.pillow_model import EVERYWHERE, Model
 from tests.internals import forget_rounding, plan_of
@@ -50,6 +50,7 @@ def answers():
         rounding.fuses_warps("bicubic"),
         rounding.fuses_resizing("bicubic"),
         rounding.fuses_resizing("hamming"),
+        rounding.fuses_blurs(),
     ]
 
 
@@ -71,7 +72,7 @@ def test_the_installed_pillow_rounds_in_one_of_the_two_ways():
 @pytest.mark.parametrize("fused", [NOWHERE, EVERYWHERE], ids=["twice", "once"])
 def test_each_way_of_rounding_is_recognised(kernels, install, fused):
     install(fused)
-    assert answers() == [bool(fused)] * 5
+    assert answers() == [bool(fused)] * 6
 
 
 @pytest.mark.parametrize(
@@ -116,15 +117,19 @@ def test_native_steps_follow_a_fused_pillow(kernels, install, name, t, make):
 
 RECORDED = {
     **{name: (make(T), "blend") for name, make in STEPS.items()},
-    **{name: (STEPS[name](T), "transform") for name in ("bilinear", "bicubic", "shears")},
+    **{name: (STEPS[name](T), "transform") for name in ("bilinear", "shears")},
+    "bicubic": (lambda image: image.rotate(0, Image.BICUBIC, translate=(0, 2 / 3)), "transform"),
     "resize": (T.Resize((1, WIDTH), BICUBIC), "resize"),
+    "blur": (lambda image: image.filter(ImageFilter.GaussianBlur((1.7917, 0))), "filter"),
 }
 
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_recorded_calls_follow_a_fused_pillow(install, name):
     step, call = RECORDED[name]
-    pixels = ROW if name == "resize" else support.noise(21, 37, 3)
+    # These have pixels that fusing changes. Only a large image is deferred from a grey array.
+    rows = {"resize": ROW, "blur": np.tile(np.uint8([235, 182, 212, 88, 34]), (900, 1))}
+    pixels = rows.get(name, support.noise(85, 149, 3))
 
     def run():
         with stoker.seeded(0):

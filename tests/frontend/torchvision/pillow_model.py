@@ -1,4 +1,4 @@
-"""Pillow's blend, affine warp and resizing in NumPy, with a choice of which multiply-adds fuse.
+"""Pillow's blend, warp, resizing and blur in NumPy, with a choice of which multiply-adds fuse.
 
 Put in the place of the real functions, it stands for a Pillow from another compiler.
 """
@@ -6,9 +6,10 @@ Put in the place of the real functions, it stands for a Pillow from another comp
 import functools
 import math
 from dataclasses import dataclass
+from types import FunctionType
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from tests.support import as_shipped
 
@@ -17,7 +18,7 @@ PLACES = ("column", "row")
 BILINEAR = ("across", "down")
 BICUBIC = tuple(f"{axis} {power}" for axis in BILINEAR for power in (1, 2, 3))
 WEIGHTS = ("near 1", "near 2", "far 1", "far 2")
-EVERYWHERE = frozenset((*BLENDS, *PLACES, *BILINEAR, *BICUBIC, *WEIGHTS, "hamming"))
+EVERYWHERE = frozenset((*BLENDS, *PLACES, *BILINEAR, *BICUBIC, *WEIGHTS, "hamming", "radius"))
 
 _transform, _resize = Image.Image.transform, Image.Image.resize
 
@@ -47,12 +48,46 @@ def _sum_and_error(a, b):
     return total, a - (total - share) + (b - share)
 
 
-def _levels(values):
-    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
+def _levels(values, like):
+    image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
+    image.info = like.info.copy()
+    return image
 
 
-def _shipped(method):
-    return as_shipped(lambda *arguments, **keywords: method(*arguments, **keywords), Image)
+# A function that is to be recorded needs Pillow's signature, and can have no closure.
+def blend(im1, im2, alpha):
+    return MODEL.blend(im1, im2, alpha)
+
+
+def transform(self, size, method, data=None, resample=0, fill=1, fillcolor=None):
+    return MODEL.transform(self, size, method, data, resample, fill, fillcolor)
+
+
+def resize(self, size, resample=None, box=None, reducing_gap=None):
+    return MODEL.resize(self, size, resample, box, reducing_gap)
+
+
+def filter(self, image):
+    return MODEL.blur(image, self.radius)
+
+
+MODEL = None
+
+
+@functools.cache
+def _functions_of(fused):
+    """Each model has its own copies, since the check of recorded calls goes by the function."""
+    places = (
+        (Image, blend),
+        (Image.Image, transform),
+        (Image.Image, resize),
+        (ImageFilter.GaussianBlur, filter),
+    )
+    names = {"MODEL": Model(fused)}
+    return [
+        (owner, as_shipped(FunctionType(own.__code__, names, None, own.__defaults__), Image))
+        for owner, own in places
+    ]
 
 
 @dataclass(frozen=True)
@@ -60,17 +95,17 @@ class Model:
     fused: frozenset
 
     def install(self, monkeypatch):
-        for owner, name in (Image, "blend"), (Image.Image, "transform"), (Image.Image, "resize"):
-            monkeypatch.setattr(owner, name, _shipped(getattr(self, name)))
+        for owner, function in _functions_of(self.fused):
+            monkeypatch.setattr(owner, function.__name__, function)
 
     def multiply_add(self, site, a, b, c, dtype=np.float64):
         a, b, c = (np.asarray(value, dtype) for value in (a, b, c))
         return fma(a, b, c) if site in self.fused else a * b + c
 
-    def blend(self, base, image, factor):
-        base, image = np.asarray(base, int), np.asarray(image, int)
+    def blend(self, first, second, factor):
+        base, image = np.asarray(first, int), np.asarray(second, int)
         site = BLENDS[factor > 1]
-        return _levels(self.multiply_add(site, factor, image - base, base, np.float32))
+        return _levels(self.multiply_add(site, factor, image - base, base, np.float32), first)
 
     def transform(self, image, size, method, data, resample=0, fill=1, fillcolor=None):
         if resample == Image.Resampling.NEAREST:
@@ -90,7 +125,7 @@ class Model:
         ]
         result = np.array(Image.new(image.mode, size, fillcolor or 0), float)
         np.atleast_3d(result)[inside] = mix("down", rows - top, *lines).T
-        return _levels(result)
+        return _levels(result, image)
 
     def _linear(self, axis, t, first, second):
         return self.multiply_add(axis, second - first, t, first)
@@ -100,11 +135,24 @@ class Model:
         total = self.multiply_add(f"{axis} 2", t, total, -v1 + v3)
         return self.multiply_add(f"{axis} 1", t, total, v2)
 
-    def resize(self, image, size, resample=Image.Resampling.BICUBIC):
+    def resize(self, image, size, resample, box, gap):
         """Only the bicubic stretching of grey rows is modelled."""
-        if resample != Image.Resampling.BICUBIC or size[1] != image.height or image.mode != "L":
-            return _resize(image, size, resample)
-        return _levels(self.stretch(np.asarray(image), size[0], "bicubic", range(size[0])))
+        is_stretch = size[0] > image.width and size[1] == image.height and box is None
+        if resample != Image.Resampling.BICUBIC or image.mode != "L" or not is_stretch:
+            return _resize(image, size, resample, box, gap)
+        return _levels(self.stretch(np.asarray(image), size[0], "bicubic", range(size[0])), image)
+
+    def blur(self, pixels, deviations):
+        """Three passes of a box along each axis. It takes and gives Pillow's C images."""
+        across, down = map(self._box_radius, np.broadcast_to(np.float32(deviations), 2))
+        return pixels.box_blur((across, down), 3)
+
+    def _box_radius(self, deviation):
+        variance = deviation * deviation / np.float32(3)
+        length = np.float32(math.sqrt(12.0 * float(variance) + 1))
+        whole = np.float32(math.floor((float(length) - 1) / 2))
+        excess = self.multiply_add("radius", -3, variance, whole * (whole + 1), np.float32)
+        return float(whole + (2 * whole + 1) * excess / (6 * (variance - (whole + 1) ** 2)))
 
     def stretch(self, rows, width, name, outputs):
         inputs, weights = _weights(self.fused, rows.shape[1], width, name, outputs)

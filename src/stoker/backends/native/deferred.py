@@ -1,18 +1,16 @@
 """Renders deferred images on the calling thread, through the cache and with shared decodes."""
 
-import io
 from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import Image, _imaging
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import Image, ImageFile, _imaging
 
 from stoker import _core
 from stoker.backends.native.encode import core_arguments
 from stoker.backends.native.handoff import planes_of
 from stoker.cache.recorded import RecordedCache
-from stoker.frontend.pillow.hooks import plain_pillow
+from stoker.frontend.patches import is_library_code
 from stoker.frontend.pillow.nodes import CHANNELS, Node
 from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
 
@@ -20,6 +18,8 @@ from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
 _WORTH_STORING_AFTER = Crop, AddBorder, Resample, Warp, BoxBlur
 # Up to this many pixels, a copy is quicker than setting up a view.
 _MOST_PIXELS_PACKED = 1 << 14
+# The user may have replaced it by the time that a file is rendered.
+_JPEG_DECODER = _imaging.jpeg_decoder
 
 
 @cache
@@ -38,6 +38,10 @@ class NodeRenderer:
         self._branch_depth: int | None = None
         self._guess: Node | None = None
 
+    def end_batch(self) -> None:
+        """A node would keep its pixels, and its recorder, which has this renderer."""
+        self._judge_guess()
+
     def accept(self, root: Node) -> bool:
         file = root.file
         assert file is not None
@@ -50,16 +54,13 @@ class NodeRenderer:
         return root.pixels is not None
 
     def borrow(self, image: Image.Image) -> _core.Planes:
-        width, height = image.size
-        if width * height > _MOST_PIXELS_PACKED:
-            return _core.Planes.borrow(planes_of(image))
         image.load()
-        shape, encoder = (
-            (len(image.mode), height, width),
-            _imaging.raw_encoder(image.mode, image.mode),
-        )
-        encoder.setimage(image.im, (0, 0, width, height))
-        return _core.Planes.packed(encoder.encode(3 * width * height)[2], shape)
+        real = image.im
+        is_large = real.mode == "RGB" and image.width * image.height > _MOST_PIXELS_PACKED
+        # Where Pillow lends no view, `planes_of` calls `tobytes`, which must then be Pillow's.
+        if is_large and is_library_code(Image.Image.tobytes):
+            return _core.Planes.borrow(planes_of(image._new(real)))
+        return _pack(real)
 
     def planes(self, node: Node) -> _core.Planes:
         if node.pixels is None:
@@ -104,11 +105,15 @@ class NodeRenderer:
             # This sample decodes twice. The next will probably have the same views.
             self._branch_depth = path.index(shared)
             return shared
-        if self._guess is not None and self._guess.uses < 2:
-            self._branch_depth = None
+        self._judge_guess()
         depth = self._branch_depth
-        self._guess = path[depth] if depth is not None and depth < len(path) else None
-        return self._guess
+        self._guess = guess = path[depth] if depth is not None and depth < len(path) else None
+        return guess
+
+    def _judge_guess(self) -> None:
+        guess, self._guess = self._guess, None
+        if guess is not None and guess.uses < 2:
+            self._branch_depth = None
 
     def _use_cache(self, path: list[Node], is_first: bool) -> None:
         file, stored = path[0].file, self._stored
@@ -151,12 +156,36 @@ class NodeRenderer:
                 self.sought += file.sought
                 return
             # The scan is complete but damaged, and what that looks like is up to Pillow.
-            with plain_pillow():
-                source.keep(pixels := self.borrow(JpegImageFile(io.BytesIO(file.contents))))
+            source.keep(pixels := _pack(_decode_with_pillow(source, file.contents)))
         elif pixels is None:
             levels = np.array(source.levels, np.uint8)[:, None, None]
             pixels = _core.Planes.borrow(np.broadcast_to(levels, source.shape))
         _core.render(pixels, steps, output, address, size)
+
+
+def _pack(real: Any) -> _core.Planes:
+    """A copy of the pixels of one of Pillow's C images."""
+    (width, height), encoder = real.size, _imaging.raw_encoder(real.mode, real.mode)
+    encoder.setimage(real, (0, 0, width, height))
+    packed = encoder.encode(real.bands * width * height)[2]
+    return _core.Planes.packed(packed, (real.bands, height, width))
+
+
+def _decode_with_pillow(root: Node, contents: bytes) -> Any:
+    """Opening the file again would repeat its warnings, and run whatever is patched by now."""
+    real, decoder = _imaging.new(root.mode, root.size), _JPEG_DECODER(root.mode, root.mode, "")
+    decoder.setimage(real, (0, 0, *root.size))
+    pending = b""
+    for start in range(0, len(contents), ImageFile.MAXBLOCK):
+        pending += contents[start : start + ImageFile.MAXBLOCK]
+        used, status = decoder.decode(pending)
+        if used < 0:
+            break
+        pending = pending[used:]
+    decoder.cleanup()
+    if used >= 0 or status < 0:
+        raise OSError(f"Pillow cannot decode a JPEG of size {root.size} that seemed complete")
+    return real
 
 
 def _steps_of(path: list[Node]) -> list[tuple[Any, ...]]:

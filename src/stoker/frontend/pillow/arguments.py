@@ -6,43 +6,58 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from stoker.frontend.pillow.recorder import LONGEST_SIDE
+from stoker.frontend.pillow.recorder import LONGEST_SIDE, MOST_PIXELS
 
 # Larger factors and coefficients overflow somewhere, and differently in each build.
 _LARGEST = 1e6
-_NUMBERS = float, int, np.floating, np.integer
+_NUMBERS, _NUMPY_NUMBERS = (float, int), (np.floating, np.integer)
+SEQUENCES = tuple, list
+INTEGERS = int, np.integer
+# Pillow adds to these in Python, where a narrower type would overflow.
+_WIDE_INTEGERS = frozenset((int, np.int64, np.int32))
+
+
+def is_pillows(image: object) -> bool:
+    """Whether it is an image of one of Pillow's classes. Others may override what a rule skips."""
+    return isinstance(image, Image.Image) and type(image).__module__.startswith("PIL.")
+
+
+def is_unreadable(image: Image.Image) -> bool:
+    """Its file was closed before it was loaded. NumPy makes an error of its own out of Pillow's."""
+    return bool(getattr(image, "tile", None)) and getattr(image, "fp", None) is None
 
 
 def integers(values: Any, count: int) -> tuple[int, ...] | None:
-    if type(values) not in (tuple, list) or len(values) != count:
+    if not isinstance(values, SEQUENCES) or len(values) != count:
         return None
-    try:
-        numbers = tuple(map(index, values))
-    except TypeError:
+    if not _WIDE_INTEGERS.issuperset(map(type, values)):
         return None
+    numbers = tuple(map(int, values))
     return numbers if min(numbers) > -LONGEST_SIDE and max(numbers) < LONGEST_SIDE else None
 
 
 def size_of(values: Any, fewest_pixels: int = 1) -> tuple[int, int] | None:
-    if type(values) not in (tuple, list) or len(values) != 2:
+    if not isinstance(values, SEQUENCES) or len(values) != 2:
         return None
     try:
         width, height = index(values[0]), index(values[1])
     except TypeError:
         return None
-    is_usable = (
-        0 < width < LONGEST_SIDE and height < LONGEST_SIDE and width * height >= fewest_pixels
-    )
-    return (width, height) if is_usable else None
+    fits = 0 < width < LONGEST_SIDE and height < LONGEST_SIDE
+    return (width, height) if fits and fewest_pixels <= width * height <= MOST_PIXELS else None
 
 
 def reals(values: Any, count: int) -> list[float] | None:
-    if type(values) not in (tuple, list) or len(values) != count:
+    if not isinstance(values, SEQUENCES) or len(values) != count:
         return None
+    numbers = []
     for value in values:
-        if not (isinstance(value, _NUMBERS) and -_LARGEST < value < _LARGEST):
+        # NumPy would warn of comparing one of its narrow floats with the limit.
+        number = float(value) if isinstance(value, _NUMPY_NUMBERS) else value
+        if not (isinstance(number, _NUMBERS) and -_LARGEST < number < _LARGEST):
             return None
-    return list(map(float, values))
+        numbers.append(float(number))
+    return numbers
 
 
 def levels_of(mode: str, colour: Any) -> tuple[int, ...]:

@@ -26,7 +26,9 @@ def describe_caller(action: str = "") -> str:
         file, name = frame.f_code.co_filename, frame.f_code.co_qualname
         if file.startswith(_PILLOW):
             # The outermost is the one that the caller knows.
-            call = name if "." in name else f"{os.path.basename(file)[:-3]}.{name}"
+            owner, _, function = name.rpartition(".")
+            is_public = owner and not owner.startswith("_")
+            call = name if is_public else f"{os.path.basename(file)[:-3]}.{function}"
         elif not file.startswith(_LIBRARIES):
             break
         elif name == "Executor.run":

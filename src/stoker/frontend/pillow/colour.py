@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from operator import countOf
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFilter, ImageStat, _imaging
@@ -9,10 +10,10 @@ from torchvision.transforms import _functional_pil
 
 from stoker._core import Adjustment
 from stoker.frontend.pillow import rounding
-from stoker.frontend.pillow.arguments import reals
+from stoker.frontend.pillow.arguments import is_pillows, reals
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.frontend.pillow.recorder import BLANK, Recorder, make_real
+from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, Recorder, make_real
 from stoker.ir.primitives import Adjust, Blend, BoxBlur, Grey, LookUp, Primitive, RepeatChannel
 from stoker.ir.semantics import Semantics
 
@@ -23,8 +24,16 @@ _TO_GREY, _TO_COLOUR = Grey(1, _PILLOW), RepeatChannel()
 _SMOOTH = Adjust(int(Adjustment.SHARPNESS), 0.0, _PILLOW)
 _MEAN = Adjust(int(Adjustment.CONTRAST), 0.0, _PILLOW)
 _SMOOTH_KERNEL = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
+# They are looked up once, because a class of the user's may be put in their place.
+_GAUSSIAN, _, _SMOOTHING = _FILTERS = (
+    ImageFilter.GaussianBlur,
+    ImageFilter.BoxBlur,
+    ImageFilter.SMOOTH,
+)
 # The core's time grows with the radius, and Pillow's does not.
 _WIDEST_BLUR = 40
+# What an image holds that is deferred, or has yet to be loaded.
+_PENDING: tuple[type, ...] = Node, type(None)
 _LEVELS = 256
 _RAMPS = {
     mode: bytes(level for level in range(_LEVELS) for _ in range(count))
@@ -42,7 +51,7 @@ def _in_mode(recorder: Recorder, node: Node, mode: str) -> Node:
     return recorder.apply(node, _TO_GREY if mode == "L" else _TO_COLOUR, mode=mode)
 
 
-@records("convert", (Image.Image, "convert"))
+@records("convert", (Image.Image, "convert"), (Image.Image, "copy"))
 def _convert(
     recorder: Recorder,
     self: Image.Image,
@@ -59,7 +68,8 @@ def _convert(
     return recorder.defer("convert", self, _in_mode(recorder, node, mode))
 
 
-@records("point", (Image.Image, "point"))
+# The rule calls these two itself, which must not run a replacement.
+@records("point", (Image.Image, "point"), (Image.Image, "point"), (Image.Image, "tobytes"))
 def _point(recorder: Recorder, self: Image.Image, lut: Any, mode: Any) -> Any:
     if mode is not None or isinstance(lut, Image.ImagePointHandler):
         return NotImplemented
@@ -70,8 +80,8 @@ def _point(recorder: Recorder, self: Image.Image, lut: Any, mode: Any) -> Any:
 
 def _table_of(lut: Any, mode: str) -> bytes:
     channels = CHANNELS[mode]
-    if type(lut) is list and len(lut) == channels * _LEVELS:
-        with suppress(TypeError, ValueError):
+    if type(lut) is list and len(lut) == countOf(map(type, lut), int) == channels * _LEVELS:
+        with suppress(ValueError):
             return bytes(lut)
     # Pillow calls a function, rounds, clips and complains as it would have for the image.
     ramp = BLANK._new(make_real(mode, (_LEVELS, 1), _RAMPS[mode]))
@@ -98,7 +108,7 @@ def _histogram(recorder: Recorder, self: Image.Image, mask: Any, extrema: Any) -
 )
 def _contrast(recorder: Recorder, self: Any, image: Any) -> Any:
     """The constructor reads the image's mean. Left to the core, that needs no pixels yet."""
-    if not isinstance(image, Image.Image) or "transparency" in image.info:
+    if not is_pillows(image) or "transparency" in image.info:
         return NotImplemented
     if (node := recorder.node_of(image)) is None:
         return NotImplemented
@@ -113,7 +123,9 @@ def _blend(recorder: Recorder, im1: Any, im2: Any, alpha: Any) -> Any:
         return NotImplemented
     if (factor := reals((alpha,), 1)) is None or (im1.mode, im1.size) != (im2.mode, im2.size):
         return NotImplemented
-    if (base := recorder.adopt(im1)) is None or (node := recorder.adopt(im2)) is None:
+    # However small a real image is, a copy of it costs less than forcing the other one.
+    worth = FEWEST_PIXELS if type(im1._im) in _PENDING or type(im2._im) in _PENDING else 0
+    if (base := recorder.adopt(im1, worth)) is None or (node := recorder.adopt(im2, worth)) is None:
         return NotImplemented
     if base is not node:
         node = recorder.apply(node, _blend_of(recorder, base, node, factor[0]))
@@ -144,8 +156,7 @@ def _blend_of(recorder: Recorder, base: Node, node: Node, factor: float) -> Prim
 @records(
     "filter",
     (Image.Image, "filter"),
-    *((kind, "filter") for kind in (ImageFilter.GaussianBlur, ImageFilter.BoxBlur)),
-    (ImageFilter.SMOOTH, "filter"),
+    *((kind, "filter") for kind in _FILTERS),
     is_fused=rounding.fuses_blurs,
 )
 def _filter(recorder: Recorder, self: Image.Image, filter: Any) -> Any:
@@ -156,18 +167,18 @@ def _filter(recorder: Recorder, self: Image.Image, filter: Any) -> Any:
 
 
 def _primitive_of(filter: Any, fused: bool) -> Primitive | None:
-    kinds = ImageFilter.GaussianBlur, ImageFilter.BoxBlur, ImageFilter.SMOOTH
-    if any(filter is kind for kind in kinds[::2]):
+    if filter is _GAUSSIAN or filter is _SMOOTHING:
         filter = filter()
-    if type(filter) not in kinds or "filter" in vars(filter):
+    if type(filter) not in _FILTERS or "filter" in vars(filter):
         return None
-    if type(filter) is ImageFilter.SMOOTH:
+    if type(filter) is _SMOOTHING:
         return _SMOOTH if filter.filterargs == _SMOOTH_KERNEL else None
     radius = filter.radius
-    radii = reals((radius, radius) if isinstance(radius, int | float) else radius, 2)
+    # Pillow 13 fails on one of NumPy's floats.
+    radii = reals((radius, radius) if type(radius) in (int, float) else radius, 2)
     if radii is None or min(radii) < 0 or max(radii) > _WIDEST_BLUR:
         return None
-    return BoxBlur(radii[0], radii[1], type(filter) is ImageFilter.GaussianBlur, fused)
+    return BoxBlur(radii[0], radii[1], type(filter) is _GAUSSIAN, fused)
 
 
 # torchvision leaves Pillow for NumPy halfway through the next two. Their results have no metadata.
@@ -184,11 +195,7 @@ _THROUGH_NUMPY = (Image.Image, "convert"), (Image.Image, "tobytes"), (Image, "fr
 def _adjust_hue(recorder: Recorder, img: Any, hue_factor: Any) -> Any:
     if not (isinstance(hue_factor, float) and -0.5 <= hue_factor <= 0.5):
         return NotImplemented
-    if (
-        not isinstance(img, Image.Image)
-        or img.mode != "RGB"
-        or (node := recorder.adopt(img)) is None
-    ):
+    if not is_pillows(img) or img.mode != "RGB" or (node := recorder.adopt(img)) is None:
         return NotImplemented
     node = recorder.apply(node, Adjust(int(Adjustment.HUE), hue_factor, _PILLOW))
     return recorder.defer("hue", BLANK, node)
@@ -196,7 +203,7 @@ def _adjust_hue(recorder: Recorder, img: Any, hue_factor: Any) -> Any:
 
 @records("grey", (_functional_pil, "to_grayscale"), *_THROUGH_NUMPY)
 def _to_grayscale(recorder: Recorder, img: Any, num_output_channels: Any) -> Any:
-    if num_output_channels != 3 or not isinstance(img, Image.Image) or "transparency" in img.info:
+    if num_output_channels != 3 or not is_pillows(img) or "transparency" in img.info:
         return NotImplemented
     if (node := recorder.adopt(img)) is None:
         return NotImplemented

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _device
-from torchvision import transforms
-from torchvision.transforms import functional, v2
+from torchvision.transforms import transforms, v2
 from torchvision.transforms.v2 import _geometry
 
 from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.observers import are_draws_usual
 from stoker.frontend.pillow.recorder import LONGEST_SIDE, Recorder
 from stoker.ir.primitives import Size
 from stoker.ops.resize import BoxSearch, draw_resized_crop
@@ -21,11 +20,8 @@ from stoker.ops.resize import BoxSearch, draw_resized_crop
 _RAND, _RANDINT, _EMPTY = (torch, "rand"), (torch, "randint"), (torch, "empty")
 _BOX_DRAWS = _EMPTY, _RANDINT, (torch, "exp")
 _ADJUSTMENTS = "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue"
-
-
-def _are_defaults_usual() -> bool:
-    """Another default dtype or device would change the draws."""
-    return torch.get_default_dtype() is torch.float32 and _device.CURRENT_DEVICE is None
+# It is looked up once, because a class of the user's may be put in its place.
+_JITTER = transforms.ColorJitter
 
 
 def _range_of(bounds: Any) -> tuple[float, float] | None:
@@ -57,15 +53,15 @@ def _draw_box(
 
 @records("RandomResizedCrop", (transforms.RandomResizedCrop, "get_params"), *_BOX_DRAWS)
 def _resized_crop(recorder: Recorder, img: Any, scale: Any, ratio: Any) -> Any:
-    if not _are_defaults_usual():
+    if not are_draws_usual():
         return NotImplemented
-    size = Size(*functional.get_dimensions(img)[1:])
+    size = Size(*transforms.F.get_dimensions(img)[1:])
     return _draw_box(recorder, "RandomResizedCrop", size, scale, ratio) or NotImplemented
 
 
 @records("v2.RandomResizedCrop", (v2.RandomResizedCrop, "make_params"), *_BOX_DRAWS)
 def _resized_crop_v2(recorder: Recorder, self: Any, flat_inputs: Any) -> Any:
-    if not _are_defaults_usual() or type(self._log_ratio) is not torch.Tensor:
+    if not are_draws_usual() or type(self._log_ratio) is not torch.Tensor:
         return NotImplemented
     size = Size(*_geometry.query_size(flat_inputs))
     box = _draw_box(recorder, "v2.RandomResizedCrop", size, self.scale, self.ratio, self._log_ratio)
@@ -76,8 +72,8 @@ def _resized_crop_v2(recorder: Recorder, self: Any, flat_inputs: Any) -> Any:
 
 @records("RandomCrop", (transforms.RandomCrop, "get_params"), _RANDINT)
 def _crop(recorder: Recorder, img: Any, output_size: Any) -> Any:
-    _, height, width = functional.get_dimensions(img)
-    if type(output_size) not in (tuple, list) or _device.CURRENT_DEVICE is not None:
+    _, height, width = transforms.F.get_dimensions(img)
+    if type(output_size) not in (tuple, list) or not are_draws_usual():
         return NotImplemented
     new_height, new_width = output_size
     if type(new_height) is not int or type(new_width) is not int:
@@ -99,7 +95,7 @@ def _as_float32(probability: float) -> float:
 def _limit_of(recorder: Recorder, name: str, probability: Any) -> float | None:
     if type(probability) not in (float, int) or not 0 <= probability <= 1:
         return None
-    if not _are_defaults_usual():
+    if not are_draws_usual():
         return None
     recorder.recorded[name] += 1
     return _as_float32(probability)
@@ -109,7 +105,7 @@ def _limit_of(recorder: Recorder, name: str, probability: Any) -> float | None:
 def _flip(recorder: Recorder, self: Any, img: Any) -> Any:
     if (limit := _limit_of(recorder, "RandomHorizontalFlip", self.p)) is None:
         return NotImplemented
-    return functional.hflip(img) if recorder.draws.rand() < limit else img
+    return transforms.F.hflip(img) if recorder.draws.rand() < limit else img
 
 
 @records("RandomApply", (transforms.RandomApply, "forward"), _RAND)
@@ -125,21 +121,21 @@ def _apply(recorder: Recorder, self: Any, img: Any) -> Any:
 def _grayscale(recorder: Recorder, self: Any, img: Any) -> Any:
     if (limit := _limit_of(recorder, "RandomGrayscale", self.p)) is None:
         return NotImplemented
-    channels = functional.get_dimensions(img)[0]
+    channels = transforms.F.get_dimensions(img)[0]
     if recorder.draws.rand() < limit:
-        return functional.rgb_to_grayscale(img, num_output_channels=channels)
+        return transforms.F.rgb_to_grayscale(img, num_output_channels=channels)
     return img
 
 
 @records(
     "ColorJitter",
-    (transforms.ColorJitter, "forward"),
-    (transforms.ColorJitter, "get_params"),
+    (_JITTER, "forward"),
+    (_JITTER, "get_params"),
     (torch, "randperm"),
     _EMPTY,
 )
 def _jitter(recorder: Recorder, self: Any, img: Any) -> Any:
-    if self.get_params is not transforms.ColorJitter.get_params or not _are_defaults_usual():
+    if self.get_params is not _JITTER.get_params or not are_draws_usual():
         return NotImplemented
     ranges = self.brightness, self.contrast, self.saturation, self.hue
     if not all(bounds is None or _range_of(bounds) for bounds in ranges):
@@ -149,5 +145,5 @@ def _jitter(recorder: Recorder, self: Any, img: Any) -> Any:
     amounts = [bounds and recorder.draws.uniform(*bounds) for bounds in ranges]
     for number in order:
         if amounts[number] is not None:
-            img = getattr(functional, _ADJUSTMENTS[number])(img, amounts[number])
+            img = getattr(transforms.F, _ADJUSTMENTS[number])(img, amounts[number])
     return img

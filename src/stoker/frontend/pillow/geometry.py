@@ -1,7 +1,7 @@
 """Rules for the calls that move pixels."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,25 @@ from torchvision.transforms import _functional_pil
 
 from stoker._core import Border
 from stoker.frontend.pillow import rounding
-from stoker.frontend.pillow.arguments import integers, levels_of, reals, size_of
+from stoker.frontend.pillow.arguments import (
+    INTEGERS,
+    SEQUENCES,
+    integers,
+    is_pillows,
+    is_unreadable,
+    levels_of,
+    reals,
+    size_of,
+)
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, LONGEST_SIDE, Recorder
+from stoker.frontend.pillow.recorder import (
+    BLANK,
+    FEWEST_PIXELS,
+    LONGEST_SIDE,
+    MOST_PIXELS,
+    Recorder,
+)
 from stoker.frontend.pipeline import PatchedError
 from stoker.ir.primitives import (
     AddBorder,
@@ -42,6 +57,8 @@ _TRANSPOSES: dict[int, tuple[Primitive, ...]] = {
 }
 # The core's nearest-neighbour warp has only Pillow's fixed-point form, which reaches this far.
 _FIXED_POINT_RANGE = 31000
+# No two corners within this reach are too far apart for the core.
+_FARTHEST = LONGEST_SIDE // 2
 # A call that may read little of a real picture is not worth a copy this many times its result.
 _MOST_COPIED_PER_PIXEL = 16
 
@@ -70,14 +87,13 @@ def _crop(recorder: Recorder, self: Image.Image, box: Any) -> Any:
     if held is not None and type(held) is not Node:
         return NotImplemented
     try:
-        corners = integers([*map(round, box)], 4) if type(box) in (tuple, list) else None
+        left, top, right, bottom = map(int, map(round, box if isinstance(box, SEQUENCES) else ()))
     except (TypeError, ValueError, OverflowError):
         return NotImplemented
-    if corners is None:
+    if not (-_FARTHEST < left < right < _FARTHEST and -_FARTHEST < top < bottom < _FARTHEST):
         return NotImplemented
-    left, top, right, bottom = corners
     size, most = (right - left, bottom - top), Image.MAX_IMAGE_PIXELS
-    if min(size) < 1 or (most is not None and size[0] * size[1] > most):
+    if (pixels := size[0] * size[1]) > MOST_PIXELS or (most is not None and pixels > most):
         return NotImplemented
     if (node := recorder.node_of(self)) is None:
         return NotImplemented
@@ -92,6 +108,9 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
     canvas = recorder.node_of(self)
     if canvas is None or canvas.levels is None or im.mode != self.mode or self.readonly:
         return NotImplemented
+    # What `load` has returned must show the paste.
+    if any(reference() for reference in canvas.accesses):
+        return NotImplemented
     box = (0, 0) if box is None else box
     if type(box) is not tuple or (box := integers(box, 2) or integers(box, 4)) is None:
         return NotImplemented
@@ -99,6 +118,7 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
         return NotImplemented
     if (node := recorder.adopt(im, math.prod(self.size))) is None:
         return NotImplemented
+    recorder.watch(self)  # Another thread's recorder may have made the canvas.
     self._im = _window(recorder, node, -box[0], -box[1], self.size, canvas.levels)
     recorder.recorded["paste"] += 1
     return None
@@ -110,33 +130,54 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
     (ImageOps, "expand"),
     (Image, "new"),
     (Image.Image, "paste"),
+    (Image.Image, "tobytes"),
+    (Image, "fromarray"),
 )
 def _pad(recorder: Recorder, img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
     """torchvision's, which is much of the time of a small image, and uses NumPy to mirror."""
-    if not isinstance(img, Image.Image) or "transparency" in img.info or img._im is None:
+    if not is_pillows(img) or "transparency" in img.info or type(padding_mode) is not str:
         return NotImplemented
-    sides = (padding,) * 4 if type(padding) is int else integers(padding, 4)
-    if sides is None or min(sides) < 0 or type(fill) is not int or not 0 <= fill <= 255:
+    sides = (padding,) * 4 if type(padding) is int else _sides_of(padding)
+    levels = (fill,) * 3 if type(fill) is int and 0 <= fill <= 255 else _fill_of(fill, img.mode)
+    if sides is None or min(sides) < 0 or levels is None:
         return NotImplemented
     border, (width, height) = _BORDERS.get(padding_mode), img.size
     # NumPy's way of mirroring more than once has changed between versions.
-    if border is None or max(sides) >= (min(width, height) if border else LONGEST_SIDE):
-        return NotImplemented
-    if (node := recorder.node_of(img)) is None or (border and node.mode == "L"):
+    if border is None or max(sides) >= (min(width, height) if border else _FARTHEST // 2):
         return NotImplemented
     size = sides[0] + width + sides[2], sides[1] + height + sides[3]
-    primitive = AddBorder(sides[0], sides[1], sides[2], sides[3], _padding(border, fill))
+    # A grey result would share the memory of NumPy's array, and so be read-only.
+    if size[0] * size[1] > MOST_PIXELS or (border and (img.mode == "L" or is_unreadable(img))):
+        return NotImplemented
+    if (node := recorder.node_of(img)) is None:
+        return NotImplemented
+    primitive = AddBorder(sides[0], sides[1], sides[2], sides[3], _padding(border, levels))
     return recorder.defer("pad", BLANK, recorder.apply(node, primitive, size))
 
 
-@cache
-def _padding(border: Border, fill: int) -> Padding:
-    return Padding(border, (fill,) * 3, on_tensor=False)
+def _sides_of(padding: Any) -> tuple[int, ...] | None:
+    count = len(padding) if type(padding) in SEQUENCES else 0
+    # torchvision takes a single side only as Python's own integer.
+    is_known = count in (2, 4) or (count == 1 and type(padding[0]) is int)
+    sides = integers(padding, count) if is_known else None
+    return sides and sides * (4 // count)
+
+
+def _fill_of(fill: Any, mode: str) -> tuple[int, ...] | None:
+    if fill is None:
+        return 0, 0, 0
+    levels = integers(fill, 3) if mode == "RGB" else None
+    return levels if levels and min(levels) >= 0 and max(levels) <= 255 else None
+
+
+@lru_cache(maxsize=64)
+def _padding(border: Border, levels: tuple[int, ...]) -> Padding:
+    return Padding(border, levels, on_tensor=False)
 
 
 @records("transpose", (Image.Image, "transpose"))
 def _transpose(recorder: Recorder, self: Image.Image, method: Any) -> Any:
-    primitives = _TRANSPOSES.get(method) if isinstance(method, int) else None
+    primitives = _TRANSPOSES.get(int(method)) if isinstance(method, INTEGERS) else None
     if primitives is None or (node := recorder.node_of(self)) is None:
         return NotImplemented
     for primitive in primitives:
@@ -151,7 +192,7 @@ def _resampling(name: str, mode: str, fused: bool) -> Resampling:
 
 
 def _filter_of(resample: Any) -> str | None:
-    return _FILTERS.get(resample) if isinstance(resample, int) else None
+    return _FILTERS.get(int(resample)) if isinstance(resample, INTEGERS) else None
 
 
 @records("resize", (Image.Image, "resize"), is_fused=lambda: rounding.fuses_resizing("bicubic"))
@@ -159,7 +200,10 @@ def _resize(
     recorder: Recorder, self: Image.Image, size: Any, resample: Any, box: Any, reducing_gap: Any
 ) -> Any:
     name = "bicubic" if resample is None else _filter_of(resample)
-    if name not in _KNOWN_FILTERS or reducing_gap is not None or (size := size_of(size)) is None:
+    size = size_of(size.tolist() if type(size) is np.ndarray and size.dtype.kind == "i" else size)
+    if name not in _KNOWN_FILTERS or size is None:
+        return NotImplemented
+    if reducing_gap is not None and _may_reduce(self, size, reducing_gap):
         return NotImplemented
     how = _resampling(name, self.mode, recorder.fused["resize"]) if self.mode in CHANNELS else None
     if how is None or (box is None and size == self.size):
@@ -169,6 +213,13 @@ def _resize(
     elif (node := _source(recorder, self, size, is_cheap=name == "nearest")) is not None:
         node = recorder.apply(node, Resample(size[1], size[0], how), size)
     return NotImplemented if node is None else recorder.defer("resize", self, node)
+
+
+def _may_reduce(image: Image.Image, size: tuple[int, int], gap: Any) -> bool:
+    """Whether Pillow may begin with `reduce`. It does so if a side shrinks by twice the gap."""
+    if type(gap) not in (float, int) or not 1 <= gap < LONGEST_SIDE:
+        return True
+    return bool(max(image.width / size[0], image.height / size[1]) > 1.99 * gap)
 
 
 def _source(
@@ -210,7 +261,7 @@ def _fuses_warps() -> bool:
     return fused
 
 
-@records("transform", (Image.Image, "transform"), is_fused=_fuses_warps)
+@records("transform", (Image.Image, "transform"), (Image, "new"), is_fused=_fuses_warps)
 def _transform(
     recorder: Recorder,
     self: Image.Image,
@@ -225,7 +276,12 @@ def _transform(
     is_affine = isinstance(method, int) and method == Image.Transform.AFFINE
     if not is_affine or self.mode not in CHANNELS or type(size) is not tuple:
         return NotImplemented
-    size, matrix, name = size_of(size), reals(data, 6), _filter_of(resample)
+    is_array = type(data) is np.ndarray and data.dtype.kind == "f" and data.ndim == 1
+    size, matrix, name = (
+        size_of(size),
+        reals([*data] if is_array else data, 6),
+        _filter_of(resample),
+    )
     if size is None or matrix is None or name not in WARP_ORDERS:
         return NotImplemented
     (a, b, c, d, e, f), (width, height) = matrix, size

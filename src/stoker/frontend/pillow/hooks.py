@@ -9,9 +9,10 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
+
+import torch
 
 from stoker.system.forks import register_at_fork
 
@@ -20,18 +21,28 @@ from stoker.system.forks import register_at_fork
 Rules = Mapping[str, Callable[..., Any]]
 
 _UNUSUAL = inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
-# The strings in braces become the objects that they name.
+# The strings in braces become the objects that they name. `torch.compile` fails on such constants,
+# so it is turned aside before it meets one, by two names that are added to the function's module.
+# Where it runs the hook without tracing it, it would go on to compile the rule, so that is turned
+# aside too.
 _TEMPLATE = (
-    "def hook({0}): return _result if (_rule := '{{thread}}'.rules.get('{{name}}')) is not None "
+    "def hook({0}): return __stoker_to_compile__[{1}]({0}) "
+    "if __stoker_is_compiling__() or (_compiler := '{{compiler}}')() else "
+    "_result if (_rule := '{{thread}}'.rules.get('{{name}}')) is not None "
     "and (_result := _rule({0})) is not NotImplemented else (_own := '{{original}}')({0})"
 )
 
 # These apply on a thread that is not recording.
 DEFAULT_RULES: dict[str, Callable[..., Any]] = {}
+# What `torch.compile` is given in place of each hook.
+_to_compile: dict[int, Callable[..., Any]] = {}
 
 
 class _ThreadRules(threading.local):
     rules: Rules = DEFAULT_RULES
+
+    def __deepcopy__(self, memo: object) -> "_ThreadRules":
+        return self  # `torch.compile` copies a hook's instructions.
 
 
 thread = _ThreadRules()
@@ -50,13 +61,21 @@ class Hook:
     __slots__ = ("function", "hooked_code", "own_code", "users")
 
     def __init__(self, function: FunctionType, name: str) -> None:
-        self.function, self.own_code, self.users = function, function.__code__, 0
+        self.function, self.own_code = function, function.__code__
+        # Unlike a count, a set stays right when a call that was interrupted is made again.
+        self.users: set[object] = set()
         self.hooked_code = _diverting_code(function, name)
 
 
-@cache
+_hooks: dict[FunctionType, Hook] = {}
+
+
 def hook_for(function: FunctionType, name: str) -> Hook:
-    return Hook(function, name)
+    """A function has one hook, or a second could take the first one's code for its own."""
+    with _lock:
+        if function not in _hooks:
+            _hooks[function] = Hook(function, name)
+        return _hooks[function]
 
 
 def parameters_of(function: Any) -> tuple[str, ...] | None:
@@ -69,19 +88,19 @@ def parameters_of(function: Any) -> tuple[str, ...] | None:
     return (*names, f"*{code.co_varnames[len(names)]}") if has_more else names
 
 
-def install(hooks: Sequence[Hook]) -> None:
-    """Each call needs a call of `remove`. Code that somebody else has swapped in is left alone."""
+def install(hooks: Sequence[Hook], user: object) -> None:
+    """They stay until each user has removed them. Code that others swapped in is left alone."""
     with _lock:
         for hook in hooks:
-            hook.users += 1
+            hook.users.add(user)
             if hook.function.__code__ is hook.own_code:
                 hook.function.__code__ = hook.hooked_code
 
 
-def remove(hooks: Sequence[Hook]) -> None:
+def remove(hooks: Sequence[Hook], user: object) -> None:
     with _lock:
         for hook in hooks:
-            hook.users -= 1
+            hook.users.discard(user)
             if not hook.users and hook.function.__code__ is hook.hooked_code:
                 hook.function.__code__ = hook.own_code
 
@@ -100,13 +119,17 @@ def _diverting_code(function: FunctionType, name: str) -> CodeType:
     """It has the function's signature and place, which `inspect` and TorchScript go by."""
     own, parameters = function.__code__, parameters_of(function)
     assert parameters is not None
-    module = compile(_TEMPLATE.format(", ".join(parameters)), own.co_filename, "exec")
+    original = FunctionType(own, function.__globals__, own.co_name)
+    _to_compile[id(function)] = _after_default_rule(original, name)
+    function.__globals__.update(
+        __stoker_to_compile__=_to_compile,
+        __stoker_is_compiling__=torch.compiler.is_dynamo_compiling,
+    )
+    source = _TEMPLATE.format(", ".join(parameters), id(function))
+    module = compile(source, own.co_filename, "exec")
     code = next(constant for constant in module.co_consts if type(constant) is CodeType)
-    objects = {
-        "{thread}": thread,
-        "{name}": name,
-        "{original}": FunctionType(own, function.__globals__, own.co_name),
-    }
+    compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
+    objects = {"{thread}": thread, "{name}": name, "{original}": original, "{compiler}": compiler}
     # The search for patches reads the names in a function's code, and in the code that it holds.
     constants = (*(objects.get(constant, constant) for constant in code.co_consts), own)
     return code.replace(
@@ -115,3 +138,16 @@ def _diverting_code(function: FunctionType, name: str) -> CodeType:
         co_qualname=own.co_qualname,
         co_firstlineno=own.co_firstlineno,
     )
+
+
+def _after_default_rule(original: FunctionType, name: str) -> Callable[..., Any]:
+    """Compiled code behaves as a thread that is not recording does."""
+    if name not in DEFAULT_RULES:
+        return original
+    rule: Callable[..., Any] = torch.compiler.disable(DEFAULT_RULES[name])
+
+    def run(*arguments: Any) -> Any:
+        result = rule(*arguments)
+        return original(*arguments) if result is NotImplemented else result
+
+    return run

@@ -30,6 +30,8 @@ class Node:
     uses = 0
     # Whether the sample had yet to draw anything, so that the next epoch is likely to repeat it.
     precedes_draws = False
+    # Weak references to what `load` has returned for the images that hold it.
+    accesses: tuple[Callable[[], Any], ...] = ()
 
     def __init__(self, mode: str, size: tuple[int, int], force: Callable[[Any], None]) -> None:
         """`force` gives real pixels to an image that holds the node."""

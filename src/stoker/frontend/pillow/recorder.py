@@ -23,6 +23,8 @@ from stoker.rng.generators import has_drawn
 FEWEST_PIXELS = 64 * 64
 # The core's limit on a side is twice this, which leaves room for offsets.
 LONGEST_SIDE = 1 << 23
+# Pillow may find no memory for a larger image, and that error belongs on the line that makes it.
+MOST_PIXELS = 1 << 28
 # A copy of a larger picture could take more memory than the process has to spare.
 _MOST_PIXELS_COPIED = 1 << 26
 # Each primitive of a program needs memory until the last has run.
@@ -41,6 +43,8 @@ class Renderer(Protocol):
     """What the recorder needs of a back end."""
 
     has_cache: bool
+
+    def end_batch(self) -> None: ...
 
     def accept(self, root: Node) -> bool:
         """Whether the root's file is certain to decode."""
@@ -94,30 +98,45 @@ class Recorder:
         self._later_hooks = [bound.hook for bound in calls if bound.call.can_wait]
         # Through a proxy, the rules do not form a cycle that would keep the renderer's memory.
         own = weakref.proxy(self)
-        self._rules = {bound.call.name: _bind_rule(bound, own) for bound in calls}
-        self._outer_rules: hooks.Rules = {}
+        rules = {bound.call.name: _bind_rule(bound, own) for bound in calls}
+        self._rules = hooks.DEFAULT_RULES | rules
+        self._outer_rules: hooks.Rules = hooks.DEFAULT_RULES
+        # Nearly every rule skips a call of this.
+        self._load = Image.Image.load
         self._deferred: list[weakref.ref[Image.Image]] = []
 
     def begin(self) -> None:
-        hooks.install(self._hooks)
-        self._outer_rules, hooks.thread.rules = hooks.thread.rules, self._rules
+        self._outer_rules = hooks.thread.rules
+        try:
+            hooks.install(self._hooks, self)
+            hooks.thread.rules = self._rules
+        except BaseException:
+            self._end()
+            raise
 
     def end(self) -> None:
         """Images that are still alive get their pixels, since nothing watches them afterwards."""
+        try:
+            self._end()
+        except BaseException:
+            self._end()  # Ctrl-C can come at any point, and each step may be repeated.
+            raise
+
+    def _end(self) -> None:
         hooks.thread.rules = self._outer_rules
-        hooks.remove(self._hooks)
-        if deferred := self._deferred:
-            self._deferred = []
-            for reference in deferred:
-                if (image := reference()) is not None:
-                    self.force(image, _OUTLIVED)
-            # After an interrupt these stay, for the sake of the images that are left.
-            hooks.remove(self._later_hooks)
+        hooks.remove(self._hooks, self)
+        for reference in self._deferred:
+            if (image := reference()) is not None:
+                self.force(image, _OUTLIVED)
+        # If an image cannot be given its pixels these stay, and try again when they are read.
+        hooks.remove(self._later_hooks, self)
+        self._deferred.clear()
+        self.renderer.end_batch()
 
     def watch(self, image: Image.Image) -> None:
         """Call it before the image gets a node."""
         if not self._deferred:
-            hooks.install(self._later_hooks)
+            hooks.install(self._later_hooks, self)
         self._deferred.append(weakref.ref(image))
 
     def defer(self, name: str, like: Image.Image, node: Node) -> Image.Image:
@@ -152,7 +171,7 @@ class Recorder:
             image.load()
             node = image._im
         if type(node) is Node and node.mode == image.mode and node.size == image.size:
-            return None if image.palette else node
+            return None if image.palette or Image.Image.load is not self._load else node
         return None
 
     def adopt(self, image: Image.Image, result_pixels: int = 0) -> Node | None:
@@ -161,6 +180,8 @@ class Recorder:
             return node
         pixels = image.size[0] * image.size[1]
         if max(pixels, result_pixels) < FEWEST_PIXELS or (node := self.borrow(image)) is None:
+            return None
+        if node.mode == "L" and _has_palette(image):
             return None
         node.pixels = self.renderer.copy(node)
         return node
@@ -190,6 +211,18 @@ class Recorder:
         # Another thread may have come first, and drawn on its pixels already.
         if image._im is node:
             image._im = real
+            for reference in node.accesses:
+                if (access := reference()) is not None:
+                    access.follow(image, real)
+
+
+def _has_palette(image: Image.Image) -> bool:
+    """A grey image that `point` made of a palette image has one, which its results inherit."""
+    try:
+        image.im.getpalettemode()
+    except ValueError:
+        return False
+    return True
 
 
 def make_real(mode: str, size: tuple[int, int], packed: bytes) -> Any:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.overrides import has_torch_function_unary
 from torchvision import transforms
 from torchvision.transforms import _functional_tensor, functional
 from torchvision.transforms.v2.functional import _misc
 
 from stoker import _core
+from stoker.frontend.pillow.arguments import is_pillows, is_unreadable
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.nodes import Node
+from stoker.frontend.pillow.observers import is_observed
 from stoker.frontend.pillow.recorder import LONGEST_SIDE, Moments, Recorder
 from stoker.frontend.unpatched import has_hooks
 from stoker.ir.spec import Scaling
@@ -25,9 +26,12 @@ _THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Ima
 # Within these, a mean or a deviation is an ordinary float32.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _NUMBERS = float, int
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+# They are looked up once, because a class of the user's may be put in their place.
+_TO_TENSOR, _NORMALIZE = transforms.ToTensor, transforms.Normalize
 
 
-@records("np.array", (Image.Image, "tobytes"))
+@records("np.array", (Image.Image, "tobytes"), (Image, "_getencoder"))
 def _tobytes(recorder: Recorder, self: Image.Image, encoder_name: Any, *args: Any) -> Any:
     """NumPy gets an image's pixels from here, and so do pickles."""
     if args or encoder_name != "raw" or (node := recorder.node_of(self)) is None:
@@ -38,9 +42,7 @@ def _tobytes(recorder: Recorder, self: Image.Image, encoder_name: Any, *args: An
 
 def _node_of(recorder: Recorder, picture: Any) -> Node | None:
     """A single line of pixels fits several layouts, so torch is left to pick one."""
-    if not isinstance(picture, Image.Image) or min(picture.size) < 2:
-        return None
-    if type(picture).__array_interface__ is not Image.Image.__array_interface__:
+    if not is_pillows(picture) or min(picture.size) < 2 or is_unreadable(picture):
         return None
     return recorder.node_of(picture) or recorder.borrow(picture)
 
@@ -61,7 +63,7 @@ def _node_of_array(recorder: Recorder, array: Any) -> Node | None:
 
 
 def _node_for_floats(recorder: Recorder, picture: Any) -> Node | None:
-    if torch.get_default_dtype() is not torch.float32:
+    if torch.get_default_dtype() is not torch.float32 or is_observed():
         return None
     return (_node_of_array if type(picture) is np.ndarray else _node_of)(recorder, picture)
 
@@ -76,7 +78,7 @@ def _to_tensor(recorder: Recorder, pic: Any) -> Any:
 
 @records("pil_to_tensor", (functional, "pil_to_tensor"), *_THROUGH_NUMPY)
 def _pil_to_tensor(recorder: Recorder, pic: Any) -> Any:
-    if (node := _node_of(recorder, pic)) is None:
+    if is_observed() or (node := _node_of(recorder, pic)) is None:
         return NotImplemented
     recorder.recorded["pil_to_tensor"] += 1
     return recorder.renderer.levels(node)
@@ -88,8 +90,7 @@ def _is_dense_image(image: Any, dtype: torch.dtype) -> bool:
         return False
     if image.requires_grad or image.layout is not torch.strided or image.is_nested:
         return False
-    # A tracer or a mode must see torch's own operations.
-    if has_torch_function_unary(image) or torch._C._is_tracing() or image.ndim != 3:
+    if is_observed() or image.ndim != 3:
         return False
     channels, height, width = image.shape
     if not (1 < height < LONGEST_SIDE and 1 < width < LONGEST_SIDE):
@@ -120,7 +121,16 @@ def _to_dtype(recorder: Recorder, image: Any, dtype: Any, scale: Any) -> Any:
 
 
 def _per_channel(values: Any, channels: int, least: float) -> Moments | None:
-    if type(values) is np.ndarray or (type(values) is torch.Tensor and not values.requires_grad):
+    if type(values) is np.ndarray:
+        # torch refuses negative strides and some dtypes, and warns of a read-only array.
+        if (
+            values.dtype not in _FLOATS
+            or not values.flags.writeable
+            or min((1, *values.strides)) < 1
+        ):
+            return None
+        values = values.tolist()
+    elif type(values) is torch.Tensor and values.is_cpu and not values.requires_grad:
         values = values.tolist()
     values = tuple(values) if type(values) in (tuple, list) else (values,)
     for value in values:
@@ -137,6 +147,8 @@ def _normalize(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any
     if means is None or deviations is None or (inplace and image.is_inference()):
         return NotImplemented
     recorder.recorded[name] += 1
+    if inplace:
+        torch.autograd.graph.increment_version(image)
     return recorder.renderer.normalize(image, means, deviations, bool(inplace))
 
 
@@ -151,9 +163,10 @@ def _normalize_v2(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: 
 
 
 _TAIL = (
-    (transforms.ToTensor, "__call__"),
-    (transforms.Normalize, "__call__"),
-    (transforms.Normalize, "forward"),
+    (_TO_TENSOR, "__call__"),
+    (_NORMALIZE, "__call__"),
+    (_NORMALIZE, "forward"),
+    (transforms.transforms, "F"),
     (functional, "to_tensor"),
     (functional, "normalize"),
     (_functional_tensor, "normalize"),
@@ -168,7 +181,7 @@ def _compose(recorder: Recorder, self: Any, img: Any) -> Any:
         return NotImplemented
     while number < len(steps):
         step, number = steps[number], number + 1
-        is_pair = type(step) is transforms.ToTensor and number < len(steps)
+        is_pair = type(step) is _TO_TENSOR and number < len(steps)
         if is_pair and (result := _finish(recorder, img, steps[number])) is not None:
             img, number = result, number + 1
         else:
@@ -177,7 +190,7 @@ def _compose(recorder: Recorder, self: Any, img: Any) -> Any:
 
 
 def _finish(recorder: Recorder, picture: Any, step: Any) -> torch.Tensor | None:
-    if type(step) is not transforms.Normalize or has_hooks(step) or "forward" in vars(step):
+    if type(step) is not _NORMALIZE or has_hooks(step) or "forward" in vars(step):
         return None
     if (node := _node_for_floats(recorder, picture)) is None:
         return None

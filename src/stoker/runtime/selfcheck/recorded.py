@@ -22,15 +22,17 @@ from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
 from stoker.errors import list_some
 from stoker.frontend.pillow import colour, draws, geometry, lifetime, tail  # noqa: F401
-from stoker.frontend.pillow.calls import CALLS, BoundCall
+from stoker.frontend.pillow.calls import CALLS, BoundCall, Call
 from stoker.frontend.pillow.hooks import plain_pillow
 from stoker.frontend.pillow.nodes import CHANNELS
+from stoker.frontend.pillow.observers import are_draws_usual, is_observed
 from stoker.frontend.pillow.recorder import Recorder, make_real
 from stoker.frontend.pipeline import PatchedError
 from stoker.rng.private import RedirectTorchDraws
 from stoker.runtime.selfcheck.compare import make_images
 
 _SIZE = 72, 60
+_LARGEST_CROP = 95 * 61
 # Without these two, no image can be deferred.
 _BASICS = "im", "load"
 _MEANS, _DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -56,13 +58,18 @@ def check_calls() -> CheckedCalls:
     fused: dict[str, bool] = {}
     causes: dict[str, list[str]] = {}
     with plain_pillow():
-        for name in dict.fromkeys((*_BASICS, *CALLS)):
+        # A call comes after those that its trial uses.
+        for name in dict.fromkeys((*_BASICS, *_HELPERS["blend"], "blend", *CALLS)):
             if name == "open" and _core.jpeg_library() is None:
                 continue
+            # Only a deferred canvas is pasted onto, and the warning about `new` says enough.
+            if name == "paste" and "new" not in calls:
+                continue
+            helpers = [calls[own] for own in (*_BASICS, *_HELPERS.get(name, ())) if own in calls]
             try:
                 bound = CALLS[name].bind()
-                fused[name] = _check(bound, [calls[basic] for basic in _BASICS if basic in calls])
-                calls[name] = bound
+                if (flag := _check(bound, helpers, fused)) is not None:
+                    calls[name], fused[name] = bound, flag
             except PatchedError as cause:
                 if name in _BASICS:
                     return CheckedCalls([], {}, [_complain(str(cause), "any call")])
@@ -75,13 +82,18 @@ def _complain(cause: str, names: str) -> str:
     return f"{cause}, so stoker does not record {names}. Batches stay exact but come more slowly."
 
 
-def _check(bound: BoundCall, basics: list[BoundCall]) -> bool:
-    """Returns whether Pillow fuses in this call, and raises if the rule gives something else."""
-    key = bound.hook, *bound.skipped
+def _check(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -> bool | None:
+    """Returns whether Pillow fuses in this call, or None if it cannot be tried now.
+
+    It raises if the rule gives something else than the call does.
+    """
+    key = bound.hook, *bound.skipped, *(helper.hook for helper in helpers)
     if key not in _passed:
+        if not _can_try(bound.call):
+            return None
         try:
-            fused = bound.call.is_fused()
-            agrees = all(_agrees(bound, basics, fused, mode) for mode in CHANNELS)
+            flags = flags | {bound.call.name: bound.call.is_fused()}
+            agrees = _agrees(bound, helpers, flags)
         except PatchedError:
             raise
         except Exception:
@@ -91,26 +103,36 @@ def _check(bound: BoundCall, basics: list[BoundCall]) -> bool:
                 f"a native call does not give what torchvision {torchvision.__version__} and "
                 f"Pillow {PIL.__version__} give"
             )
-        _passed[key] = fused
+        _passed[key] = flags[bound.call.name]
     return _passed[key]
 
 
-def _agrees(bound: BoundCall, basics: list[BoundCall], fused: bool, mode: str) -> bool:
+def _can_try(call: Call) -> bool:
+    """Under some settings a rule stands aside, so that its trial would prove nothing."""
+    if call.name == "crop":
+        return Image.MAX_IMAGE_PIXELS is None or Image.MAX_IMAGE_PIXELS >= _LARGEST_CROP
+    uses_torch = call.name != "np.array" and call.rule.__module__ in (draws.__name__, tail.__name__)
+    return not uses_torch or (are_draws_usual() and not is_observed())
+
+
+def _agrees(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -> bool:
     name, trial = bound.call.name, _TRIALS[bound.call.name]
-    # The trials of paste and blend need a deferred canvas or base.
-    helpers = [CALLS[helper].bind() for helper in _HELPERS.get(name, ())]
     renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
-    flags = {helper.call.name: helper.call.is_fused() for helper in helpers} | {name: fused}
-    recorder = Recorder([*basics, *helpers, bound], flags, renderer)
-    expected = _run(trial, _make_image(mode))
-    image = _make_image(mode)
-    recorder.begin()
-    try:
-        node = recorder.adopt(image)
-        assert node is not None
-        return _run(trial, recorder.defer("", image, node)) == expected
-    finally:
-        recorder.end()
+    recorder = Recorder([*helpers, bound], flags, renderer)
+    for mode in CHANNELS:
+        expected = _run(trial, _make_image(mode))
+        image = _make_image(mode)
+        recorder.begin()
+        try:
+            node = recorder.adopt(image)
+            assert node is not None
+            if _run(trial, recorder.defer("", image, node)) != expected:
+                return False
+        finally:
+            recorder.end()
+    # A trial that never reached its rule has compared the library with itself. The basic rules
+    # count nothing, but their trials have only a deferred image to work on.
+    return name in recorder.recorded or name in _BASICS
 
 
 def _run(trial: Callable[[Any], Any], image: Image.Image) -> list[Any]:
@@ -118,7 +140,8 @@ def _run(trial: Callable[[Any], Any], image: Image.Image) -> list[Any]:
     generator = torch.Generator().manual_seed(0)
     # The rules for tensors step aside under a mode such as this, so only draws get it.
     with RedirectTorchDraws(generator) if trial in _DRAWING.values() else nullcontext():
-        return list(map(_describe, (*trial(image), generator.get_state())))
+        results = list(map(_describe, [*trial(image)]))
+    return [*results, generator.get_state().numpy().tobytes()]
 
 
 @cache
@@ -150,9 +173,9 @@ def _open(image: Image.Image) -> Iterator[Any]:
         image.save(file := io.BytesIO(), "JPEG", subsampling=subsampling, progressive=progressive)
         file.seek(0)
         opened = JpegImageFile(file)
-        opened.load()
+        access: Any = opened.load()
         yield from (opened.tile, opened.fp, opened.readonly, file.closed, sorted(vars(opened)))
-        yield opened
+        yield from (opened, access[3, 4])
 
 
 def _resize(image: Image.Image) -> Iterator[Any]:
@@ -170,8 +193,7 @@ def _transform(image: Image.Image) -> Iterator[Any]:
 
 def _paste(image: Image.Image) -> Iterator[Any]:
     canvas = Image.new(image.mode, (80, 70), "teal")
-    canvas.paste(image, (-4, 7))
-    yield canvas
+    yield from (canvas.paste(image, (-4, 7)), canvas)  # type: ignore[func-returns-value]
 
 
 def _blend(image: Image.Image) -> Iterator[Any]:
@@ -187,7 +209,8 @@ def _filter(image: Image.Image) -> Iterator[Any]:
         ImageFilter.GaussianBlur((3, 0)),
         ImageFilter.BoxBlur(1.5),
     )
-    return map(image.filter, (*blurs, ImageFilter.SMOOTH()))
+    yield from map(image.filter, blurs)
+    yield image.filter(ImageFilter.SMOOTH)
 
 
 def _array(image: Image.Image) -> Any:
@@ -245,6 +268,7 @@ _DRAWING: dict[str, Callable[[Any], Any]] = {
     "RandomGrayscale": partial(_repeat, lambda: transforms.RandomGrayscale(0.5), "forward"),
     "ColorJitter": partial(_repeat, lambda: transforms.ColorJitter(0.4, 0, 0.4, 0.1), "forward"),
 }
+# By call, the others that defer its trial's canvas or base.
 _HELPERS = {"paste": ("new",), "contrast": ("blend",), "blend": ("new", "convert", "filter")}
 # By call, what makes a list of results from an image.
 _TRIALS: dict[str, Callable[[Any], Any]] = {
@@ -254,6 +278,7 @@ _TRIALS: dict[str, Callable[[Any], Any]] = {
     "fromarray": lambda image: [Image.fromarray(_array(image)[::-1])],
     "frombytes": lambda image: [Image.frombytes(image.mode, _SIZE, _noise(image.mode))],
     "new": lambda image: [Image.new(image.mode, _SIZE, "teal")],
+    "getpalette": lambda image: [image.getpalette()],
     "copy": lambda image: [image.copy()],
     "crop": lambda image: [image.crop((2, 3.5, 40.5, 50)), image.crop((-5, 9, 90, 70))],
     "paste": _paste,
