@@ -77,7 +77,11 @@ def advise(measured: Measurements) -> Advice:
         for advice, after in remedy(measured, model)
     ]
     gain, advice = max(gains, key=lambda pair: pair[0], default=(0, None))
-    return advice if advice and gain >= _LEAST_GAIN else _advise_nothing(measured, model)
+    if advice is None or gain < _LEAST_GAIN:
+        return _advise_nothing(measured, model)
+    if measured.is_cache_filling:
+        return replace(advice, basis=f"{advice.basis} These figures are for a full cache.")
+    return advice
 
 
 def _advise_from_waits(measured: Measurements) -> Advice | None:
