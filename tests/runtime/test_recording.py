@@ -228,6 +228,12 @@ def test_an_edit_in_the_middle_of_a_sample_is_followed(photo_root, edit):
     recorded(data.Subset(Photos(photo_root, make), range(5)))
 
 
+def test_images_that_come_after_much_else_are_soon_recorded(photo_root):
+    photos = Photos(photo_root, T.ToTensor())
+    loader = stoker.DataLoader(data.ConcatDataset([support.Noisy(40), photos]), collate_fn=list)
+    assert assert_obeys_rule(loader).recorded["open"] == 12
+
+
 def test_two_loaders_on_two_threads(photo_root):
     steps = T.Compose([T.Resize((70, 70)), T.ToTensor()])
     dataset, results = Photos(photo_root, steps), {}

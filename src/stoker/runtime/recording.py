@@ -12,6 +12,10 @@ from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
 from stoker.runtime.workers.batch_memory import BatchMemory
 
+# The hooks cost as much as a few cheap samples. So if this many batches have had no use for them,
+# only one batch in this many gets them, until one has.
+_IDLE_BATCHES = 16
+
 
 class Recording:
     def __init__(
@@ -29,8 +33,14 @@ class Recording:
         self._cache = RecordedCache(files)
         self._renderer = TensorRenderer(self._cache, self._memory, batch_memory)
         self._recorder = Recorder(checked.calls, checked.fused, self._renderer)
+        # How many batches have been made, while none has had a call to record.
+        self._idle_batches: int | None = 0
 
     def run(self, task: Callable[[], Any]) -> Any:
+        if (idle := self._idle_batches) is not None:
+            self._idle_batches = idle + 1
+            if idle > _IDLE_BATCHES and idle % _IDLE_BATCHES:
+                return task()
         recorder = self._recorder
         recorder.begin()
         try:
@@ -40,6 +50,7 @@ class Recording:
             if self.batch_memory is not None:
                 self.batch_memory.end_batch()
             if recorder.recorded or recorder.forced:
+                self._idle_batches = None
                 self._count()
                 self._memory.trim()
 

@@ -33,7 +33,7 @@ class Resources:
     pin: Callable[[Any], Any] | None = None
     timeout: float = 0
     # In a worker, this says whether the loop has left the pass.
-    is_abandoned: Callable[[], bool] = bool
+    is_abandoned: Callable[[], bool] | None = None
     # Without this, the user's code runs on plain Pillow.
     recording: Recording | None = None
 

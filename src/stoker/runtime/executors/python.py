@@ -69,7 +69,8 @@ class SampleLoader:
             self._allocate == resources.buffers.allocate and not plan.options.channels_last
         )
         self._least_allocated = _LEAST_RECYCLED_BYTES if only_recycles else 0
-        self._is_abandoned = resources.is_abandoned
+        self._is_abandoned = resources.is_abandoned or bool
+        self._may_be_abandoned = resources.is_abandoned is not None
         # Samples are made planar, so they could never lie in a channels-last stack.
         recording = None if plan.options.channels_last else resources.recording
         self._memory = None if recording is None else recording.batch_memory
@@ -100,18 +101,26 @@ class SampleLoader:
         seeded = self._seeder.each(indices, seeds)
         if self._generators.has_any_for_samples:
             seeded = self._seed_owned(seeded, seeds)
-        dataset, is_abandoned, counters = self._pipeline.dataset, self._is_abandoned, self.counters
-        for index in seeded:
-            if is_abandoned():
-                raise PassAbandonedError
-            counters.python += 1
-            try:
-                samples.append(dataset[index])
-            except Exception as error:
-                if not self._try_to_skip(error, index):
-                    raise
-                samples.append(SKIPPED)
+        if self._may_be_abandoned:
+            seeded = self._stop_if_abandoned(seeded)
+        dataset, count = self._pipeline.dataset, len(samples)
+        try:
+            for index in seeded:
+                try:
+                    samples.append(dataset[index])
+                except Exception as error:
+                    samples.append(SKIPPED)
+                    if not self._try_to_skip(error, index):
+                        raise
+        finally:
+            self.counters.python += len(samples) - count
         return samples
+
+    def _stop_if_abandoned(self, indices: Iterator[Any]) -> Iterator[Any]:
+        for index in indices:
+            if self._is_abandoned():
+                raise PassAbandonedError
+            yield index
 
     def _seed_owned(self, indices: Iterator[Any], seeds: list[int]) -> Iterator[Any]:
         for index, seed in zip(indices, seeds, strict=True):
