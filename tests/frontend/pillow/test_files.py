@@ -10,9 +10,10 @@ import pytest
 from PIL import Image, ImageFile
 from torchvision.transforms import functional as F
 
+import stoker
 from tests.frontend.pillow.outcomes import assert_invisible, outcome
 from tests.frontend.pillow.recording import recording
-from tests.support import REAL_DATA, jpeg_bytes, needs_real_data, noise, picture
+from tests.support import REAL_DATA, assert_obeys_rule, jpeg_bytes, needs_real_data, noise, picture
 
 EXAMPLES = 2 * int(os.environ.get("STOKER_EXAMPLES", 75))
 IMAGE = picture(56, 72)
@@ -68,6 +69,28 @@ def test_a_damaged_file_gives_pillows_error_or_pixels(monkeypatch, kind, allows_
         counters = assert_invisible(lambda contents=contents: sample(io.BytesIO(contents)))
         deferred += "open" in counters.recorded
     assert 0 < deferred < EXAMPLES
+
+
+class Damaged:
+    def __init__(self):
+        pick, sound = random.Random(0), jpeg_bytes(picture(240, 200), quality=95)
+        self.files = [damage(sound, pick) for _ in range(EXAMPLES // 3)]
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, index):
+        left, top = random.randrange(170), random.randrange(210)
+        image = io.BytesIO(self.files[index])
+        return repr(outcome(lambda: Image.open(image).crop((left, top, left + 30, top + 30))))
+
+
+@pytest.mark.parametrize("cache", [False, "64MB", "200kB"])
+def test_parts_of_damaged_files_are_pillows_in_every_epoch(monkeypatch, cache):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200_000)
+    loader = stoker.DataLoader(Damaged(), 10, cache=cache, seed=0)
+    for _ in range(3):
+        assert assert_obeys_rule(loader).recorded["crop"]
 
 
 def test_a_large_damaged_scan_is_decoded_as_by_pillow_and_warns_once():

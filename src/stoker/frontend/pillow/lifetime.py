@@ -5,6 +5,7 @@ import math
 import os
 import struct
 import weakref
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class _LazyPixelAccess:
 
     def __init__(self, image: Image.Image, node: Node) -> None:
         self._image, self._node, self._access = image, node, None
-        node.accesses = *(own for own in node.accesses if own()), weakref.ref(self)
+        node.accesses = *filter(call, node.accesses), weakref.ref(self)
 
     def __getitem__(self, xy: Any) -> Any:
         return (self._access or self._open())[xy]
