@@ -192,9 +192,7 @@ def test_the_views_of_an_image_share_its_decode():
     def views():
         return [[*map(crop, [opened().convert("RGB")] * 6)] for _ in range(samples)]
 
-    with recording() as single:
-        crop(opened())
-    assert assert_invisible(views).own_entropy == (samples + 1) * single.own_entropy
+    assert assert_invisible(views).own_entropy == samples + 1
 
 
 def test_a_long_chain_of_calls_is_rendered_in_parts():
@@ -215,6 +213,21 @@ def test_very_long_images_are_resized_as_by_pillow(shape, resample):
         lambda: [fromarray(pixels).resize((37, 41), resample, own) for own in (None, box)]
     )
     assert counters.recorded["resize"] == 2
+
+
+def test_the_spare_byte_of_a_colour_pixel_shows_in_no_result():
+    """Pillow's own calls leave 0 or 255 in it, and forced pixels always have 255."""
+
+    def run():
+        image, files = opened().resize((70, 70)).crop((-9, 0, 60, 70)), []
+        for kind in ("WEBP", "TIFF", "GIF", "PPM"):
+            image.save(file := io.BytesIO(), kind)
+            files.append(file.getvalue())
+        converted = [image.convert(mode) for mode in ("RGBX", "RGBA", "CMYK", "YCbCr", "P", "I")]
+        quantized = [image.quantize(9, way) for way in range(3)]
+        return files, converted, quantized, image.getcolors(9999), image.getbbox()
+
+    assert assert_invisible(run).recorded["crop"]
 
 
 def test_a_grey_image_keeps_the_palette_that_point_left_in_it():
