@@ -15,11 +15,13 @@ namespace {
 using Shape = std::array<int, 3>;
 
 // Python may keep images of any thread, so the scratch memory is the thread's and not theirs.
+thread_local Scratch own_scratch;
+
 template <typename Work>
 void with_scratch(Work work) {
   constexpr size_t kMostKept = 64 << 20;
   without_gil([&] {
-    thread_local Scratch scratch;
+    Scratch& scratch = own_scratch;
     scratch.rewind();
     work(scratch);
     scratch.free_above(kMostKept);
@@ -27,6 +29,13 @@ void with_scratch(Work work) {
 }
 
 struct BoundRecycler {
+  // Whether it has freed scratch memory, of which one large photo would otherwise leave a lot.
+  bool trim() {
+    constexpr size_t kMostBetweenBatches = 6 << 20;
+    recycler->trim();
+    return own_scratch.free_above(kMostBetweenBatches);
+  }
+
   // The strides, in values, must leave no gaps.
   template <typename Value>
   auto array(Shape shape, Shape strides) {
@@ -226,7 +235,7 @@ void bind_sample(nb::module_& m) {
       .def(nb::init<>())
       .def("levels", &BoundRecycler::array<uint8_t>, "shape"_a, "strides"_a)
       .def("floats", &BoundRecycler::array<float>, "shape"_a, "strides"_a)
-      .def("trim", [](BoundRecycler& own) { own.recycler->trim(); })
+      .def("trim", &BoundRecycler::trim)
       .def("planes", &Planes::allocate, "shape"_a);
   nb::class_<Planes>(m, "Planes")
       .def_static("borrow", &Planes::borrow, "array"_a)

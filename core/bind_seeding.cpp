@@ -77,15 +77,18 @@ struct PythonTwister {
 // Seeds all generators for a sample in one call.
 class StateWriter {
  public:
-  StateWriter(Array<uint64_t> torch_seed, Array<uint64_t> torch_words, nb::callable set_torch,
-              const Place& python, const Place& numpy, const Place& spare, nb::bytes no_spare)
-      : torch_seed_(torch_seed),
+  // `torch` is its generator's memory from the seed on, and `fresh_torch` what seeding leaves
+  // there.
+  StateWriter(Array<uint8_t> torch, nb::bytes fresh_torch, size_t torch_words, const Place& python,
+              const Place& numpy, const Place& spare, nb::bytes no_spare)
+      : torch_(torch),
+        fresh_torch_(fresh_torch.c_str(), fresh_torch.size()),
         torch_words_(torch_words),
-        set_torch_(set_torch),
         python_{{python, kTwisterBytes}, StartStates(KeyTail{})},
         numpy_(numpy, kTwisterBytes),
         no_spare_(spare, no_spare) {
-    require(torch_seed.size() == 1 && torch_words.size() == kTwisterWords,
+    require(fresh_torch.size() == torch.size() && torch_words >= sizeof(uint64_t) &&
+                torch_words + sizeof(TwisterWords) <= torch.size(),
             "torch's state has one seed and 624 words");
   }
 
@@ -127,14 +130,19 @@ class StateWriter {
   }
 
   void write_torch(const TwisterWords& words) {
-    *torch_seed_.data() = words[0];
-    std::ranges::copy(words, torch_words_.data());
-    set_torch_();
+    char* const to = reinterpret_cast<char*>(torch_.data());
+    const uint64_t seed = words[0];
+    const size_t end = torch_words_ + sizeof words;
+    std::memcpy(to, fresh_torch_.data(), torch_words_);
+    std::memcpy(to, &seed, sizeof seed);
+    copy_words(words, to + torch_words_);
+    std::memcpy(to + end, fresh_torch_.data() + end, fresh_torch_.size() - end);
   }
 
   StartStates for_torch_{std::nullopt}, for_numpy_{std::nullopt};
-  Array<uint64_t> torch_seed_, torch_words_;
-  nb::callable set_torch_;
+  Array<uint8_t> torch_;
+  std::string fresh_torch_;
+  size_t torch_words_;
   PythonTwister python_;
   std::vector<PythonTwister> others_;
   Field numpy_;
@@ -162,10 +170,9 @@ nb::object make_lookup(nb::dict known, nb::callable otherwise) {
 
 void bind_seeding(nb::module_& m) {
   nb::class_<StateWriter>(m, "StateWriter")
-      .def(nb::init<Array<uint64_t>, Array<uint64_t>, nb::callable, Place, Place, Place,
-                    nb::bytes>(),
-           "torch_seed"_a.noconvert(), "torch_words"_a.noconvert(), "set_torch"_a, "python"_a,
-           "numpy"_a, "spare"_a, "no_spare"_a)
+      .def(nb::init<Array<uint8_t>, nb::bytes, size_t, Place, Place, Place, nb::bytes>(),
+           "torch"_a.noconvert(), "fresh_torch"_a, "torch_words"_a, "python"_a, "numpy"_a,
+           "spare"_a, "no_spare"_a)
       .def("add_guard", &StateWriter::add_guard)
       .def("add_python", &StateWriter::add_python)
       .def("assign", &StateWriter::assign)

@@ -64,8 +64,10 @@ class Scratch {
 
   void rewind() { used_ = 0; }
   // Gives the memory back if there is more of it than `most`. Nothing taken may be in use.
-  void free_above(size_t most) {
-    if (capacity_ > most) *this = {};
+  bool free_above(size_t most) {
+    const bool is_above = capacity_ > most;
+    if (is_above) *this = {};
+    return is_above;
   }
 
   // Uninitialised room for `count` items, valid until rewind().

@@ -159,7 +159,7 @@ class Pool:
 class Recycler:
     def levels(self, shape: Sequence[int], strides: Sequence[int]) -> _Bytes: ...
     def floats(self, shape: Sequence[int], strides: Sequence[int]) -> _Floats: ...
-    def trim(self) -> None: ...
+    def trim(self) -> bool: ...
     def planes(self, shape: tuple[int, int, int]) -> Planes:
         """Room for dense planes, which `render` must fill."""
 
@@ -216,9 +216,9 @@ def trim_heap() -> None: ...
 class StateWriter:
     def __init__(
         self,
-        torch_seed: NDArray[np.uint64],
-        torch_words: NDArray[np.uint64],
-        set_torch: Callable[[], object],
+        torch: _Bytes,
+        fresh_torch: bytes,
+        torch_words: int,
         python: tuple[object, int],
         numpy: tuple[object, int],
         spare: tuple[object, int],

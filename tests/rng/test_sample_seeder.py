@@ -79,7 +79,7 @@ def test_copied_states_equal_those_of_the_public_calls(kernels, public_calls, co
     assert public_calls.call_count == 0
 
 
-@pytest.mark.parametrize("probe", ["python_offset", "numpy_offsets", "torch_is_known"])
+@pytest.mark.parametrize("probe", ["python_offset", "numpy_offsets", "torch_offsets"])
 def test_an_unknown_layout_falls_back_to_the_public_calls(monkeypatch, public_calls, probe):
     caches = python_state.global_memory, numpy_state._memory_of
     monkeypatch.setattr(layouts, probe, lambda: None)

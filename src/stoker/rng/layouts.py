@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 # All three libraries use a twister with this many 32-bit words.
 WORDS = 624
@@ -25,6 +26,8 @@ SPARE = struct.Struct("i4xd")
 TORCH_SEED, TORCH_WORDS = slice(0, 1), slice(3, 3 + WORDS)
 # Every object starts with its reference count and its type.
 _HEADER = object.__basicsize__
+# torch's generator has its twister within so many bytes, and its spare normal values in so many.
+_TORCH_HEAD, _TORCH_SPARES = 256, 24
 
 
 class NumpyOffsets(NamedTuple):
@@ -85,6 +88,48 @@ def torch_is_known() -> bool:
     state: Any = sampler.get_state()
     first[TORCH_SEED], first[TORCH_WORDS] = 2, state[1]
     return np.array_equal(first, second)
+
+
+class TorchOffsets(NamedTuple):
+    """In the C++ object behind a `torch.Generator`."""
+
+    seed: int
+    words: int
+    # Where the bytes end that drawing changes. Spare normal values come after the words.
+    end: int
+
+
+def torch_memory(generator: torch.Generator, begin: int, end: int) -> NDArray[np.uint8]:
+    memory: Any = (ctypes.c_char * (end - begin)).from_address(generator._cdata + begin)
+    memory.owner = generator
+    return np.frombuffer(memory, np.uint8)
+
+
+@functools.cache
+def torch_offsets() -> TorchOffsets | None:
+    """The object's size is not known, so each read is justified by what the one before found."""
+    generator, seed = torch.Generator(), 0x5EED5EED
+    if not torch_is_known() or not hasattr(generator, "_cdata"):
+        return None
+    state = generator.manual_seed(seed).get_state()
+    words = state.numpy().view(np.uint64)[TORCH_WORDS].astype(np.uint32).tobytes()
+    head = torch_memory(generator, 0, _TORCH_HEAD).tobytes()
+    begin, first = head.find(struct.pack("Q", seed)), head.find(words[:16])
+    if not 0 <= begin < first:
+        return None
+    memory = torch_memory(generator, begin, first + len(words) + _TORCH_SPARES)
+    fresh = memory.copy()
+    if not fresh[first - begin :].tobytes().startswith(words):
+        return None
+    for dtype in (torch.float32, torch.float64):
+        torch.empty(1, dtype=dtype, device="cpu").normal_(generator=generator)
+    count = int(np.flatnonzero(memory != fresh).max(initial=0)) + 1
+    if count < first - begin + len(words):
+        return None
+    # Those bytes must be all that there is to a state.
+    memory[:count] = fresh[:count]
+    is_whole = torch.equal(generator.get_state(), state)
+    return TorchOffsets(begin, first, begin + count) if is_whole else None
 
 
 def _find(expected: bytes, generator: object) -> int | None:

@@ -8,7 +8,6 @@ import random
 import struct
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -96,17 +95,17 @@ def _make_writer(bits: np.random.BitGenerator) -> _core.StateWriter | None:
     """Returns None unless the layouts of all three global generators are known."""
     python, numpy = layouts.python_offset(), layouts.numpy_offsets()
     sampler = np.random.mtrand._rand
-    if python is None or numpy is None or not layouts.torch_is_known():
+    if python is None or numpy is None or (in_torch := layouts.torch_offsets()) is None:
         return None
     if not numpy_state.has_known_types(sampler, bits):
         return None
-    torch_state = torch.Generator().manual_seed(0).get_state()
-    numbers = torch_state.numpy().view(np.uint64)
+    fresh = layouts.torch_memory(torch.Generator().manual_seed(0), in_torch.seed, in_torch.end)
     writer = _core.StateWriter(
-        torch_seed=numbers[layouts.TORCH_SEED],
-        torch_words=numbers[layouts.TORCH_WORDS],
-        # This takes torch's lock, and also forgets its spare normal values.
-        set_torch=partial(torch.default_generator.set_state, torch_state),
+        # This bypasses torch's lock. A thread that draws meanwhile gets other numbers than it would
+        # have, as it does from any seeding, and no mix of two positions leads outside the words.
+        torch=layouts.torch_memory(torch.default_generator, in_torch.seed, in_torch.end),
+        fresh_torch=fresh.tobytes(),
+        torch_words=in_torch.words - in_torch.seed,
         python=(python_state.GLOBAL, python),
         numpy=(bits, numpy.twister),
         spare=(sampler, numpy.spare),
