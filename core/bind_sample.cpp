@@ -29,11 +29,11 @@ void with_scratch(Work work) {
 }
 
 struct BoundRecycler {
-  // Whether it has freed scratch memory, of which one large photo would otherwise leave a lot.
-  bool trim() {
-    constexpr size_t kMostBetweenBatches = 6 << 20;
+  // It frees scratch memory too, of which one large photo would otherwise leave a lot.
+  void trim() {
+    constexpr size_t kMostBetweenBatches = 10 << 20;
     recycler->trim();
-    return own_scratch.free_above(kMostBetweenBatches);
+    own_scratch.free_above(kMostBetweenBatches);
   }
 
   // The strides, in values, must leave no gaps.

@@ -64,10 +64,8 @@ class Scratch {
 
   void rewind() { used_ = 0; }
   // Gives the memory back if there is more of it than `most`. Nothing taken may be in use.
-  bool free_above(size_t most) {
-    const bool is_above = capacity_ > most;
-    if (is_above) *this = {};
-    return is_above;
+  void free_above(size_t most) {
+    if (capacity_ > most) *this = {};
   }
 
   // Uninitialised room for `count` items, valid until rewind().

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from stoker import _core
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
@@ -53,8 +52,7 @@ class Recording:
             if recorder.recorded or recorder.forced:
                 self._idle_batches = None
                 self._count()
-                if self._memory.trim():
-                    _core.trim_heap()
+                self._memory.trim()
 
     def troubles(self) -> list[str]:
         return troubles_of(self._cache.stores)

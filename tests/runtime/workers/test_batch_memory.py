@@ -62,6 +62,15 @@ def test_samples_are_made_in_place_from_the_second_batch_on(make):
     assert_obeys_rule(loader_of(make), same_strides=True)
 
 
+def test_a_short_last_batch_does_not_cost_the_next_epoch_its_first():
+    def make(image):
+        return (tensor := to_tensor(image)), is_shared(tensor)
+
+    loader = loader_of(make, persistent_workers=True)
+    list(loader)
+    assert all(places.all() for _, places in loader)
+
+
 def sometimes_twice(image):
     return [to_tensor(image.rotate(90 * turn)) for turn in range(random.choice([1, 2]))][-1]
 

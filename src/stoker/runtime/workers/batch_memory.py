@@ -78,10 +78,15 @@ class BatchMemory:
         return torch.from_numpy(self._stacks.pop(numbers[0])[: len(samples)])
 
     def end_batch(self) -> None:
+        # A stack that is left over was not what the batch needed.
         if self._places:
             self._misses = self._misses + 1 if self._stacks else 0
-        is_useful = self._misses < _MOST_MISSES and self._segments.may_lend
-        self._places, self._next_places = self._next_places if is_useful else {}, {}
+        if self._misses >= _MOST_MISSES or not self._segments.may_lend:
+            self._places = {}
+        elif self._stacks or not self._next_places.keys() < self._places.keys():
+            # An epoch's short last batch is no model for the next epoch's first.
+            self._places = self._next_places
+        self._next_places = {}
         self._stacks, self._numbers, self._count = {}, {}, 0
 
     def collate(self, collate_fn: Callable[[Any], Any], samples: Any) -> Any:
