@@ -1,7 +1,8 @@
 """Finds where the three libraries keep a Mersenne Twister's state.
 
 None of them documents it. So each probe draws from a private generator, and compares its bytes with
-what the public API reports. It reads nothing outside that object, and gives None if they differ.
+what the public API reports. It gives None if they differ. It reads only that generator's own
+memory, which for torch is a C++ object behind the Python one.
 """
 
 import ctypes
@@ -100,7 +101,8 @@ class TorchOffsets(NamedTuple):
 
 
 def torch_memory(generator: torch.Generator, begin: int, end: int) -> NDArray[np.uint8]:
-    memory: Any = (ctypes.c_char * (end - begin)).from_address(generator._cdata + begin)
+    address = generator._cdata  # type: ignore[attr-defined]
+    memory: Any = (ctypes.c_char * (end - begin)).from_address(address + begin)
     memory.owner = generator
     return np.frombuffer(memory, np.uint8)
 
