@@ -66,7 +66,9 @@ def test_the_model_rounds_once():
 
 
 def test_the_installed_pillow_rounds_in_one_of_the_two_ways():
-    assert len(set(answers())) == 1
+    *others, blurs = answers()
+    # A blur's radius subtracts two products. GCC fuses the exact one, which changes nothing.
+    assert set(others) == {True} or {*others, blurs} == {False}
 
 
 @pytest.mark.parametrize("fused", [NOWHERE, EVERYWHERE], ids=["twice", "once"])
