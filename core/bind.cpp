@@ -41,7 +41,8 @@ void bind_vocabulary(nb::module_& m) {
       .value("MOMENTS", Opcode::kMoments)
       .value("LOOK_UP", Opcode::kLookUp)
       .value("BLEND", Opcode::kBlend)
-      .value("BLUR", Opcode::kBlur);
+      .value("BLUR", Opcode::kBlur)
+      .value("PERMUTE", Opcode::kPermute);
   nb::enum_<Adjustment>(m, "Adjustment", nb::is_arithmetic())
       .value("NONE", Adjustment::kNone)
       .value("BRIGHTNESS", Adjustment::kBrightness)

@@ -1,6 +1,7 @@
 // Primitives that move pixels without mixing them.
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 
 #include "primitive.h"
 
@@ -164,45 +165,79 @@ Image run_fill(const Instruction& step, Size, const Image& image, Rect wanted, S
 
 Image unchanged(const Instruction&, Size, const Image& image, Rect, Scratch&) { return image; }
 
-// Calls visit(i, source) for each wanted output. Pillow adds up the step instead of multiplying,
-// and the rounding errors decide ties, so this must start from the first output too.
+// Calls visit(i, source) for each wanted output. Rounding errors decide ties: torch multiplies in
+// floats, and Pillow adds up its step, so that must start from the first output here too.
 template <typename Visit>
-void walk_nearest(int extent, int new_extent, Span wanted, Visit visit) {
+void walk_nearest(int extent, int new_extent, bool on_tensor, Span wanted, Visit visit) {
+  const auto show = [&](int i, int source) {
+    visit(i - wanted.begin, std::min(source, extent - 1));
+  };
+  if (on_tensor) {
+    const float step = static_cast<float>(extent) / new_extent;
+    for (int i = wanted.begin; i < wanted.end; ++i) show(i, i * step);
+    return;
+  }
   const double step = static_cast<double>(extent) / new_extent;
   double position = step * 0.5;
   for (int i = 0; i < wanted.end; ++i, position += step) {
-    if (i >= wanted.begin)
-      visit(i - wanted.begin, std::min(static_cast<int>(position), extent - 1));
+    if (i >= wanted.begin) show(i, position);
   }
 }
 
-Span nearest_span(int extent, int new_extent, Span wanted) {
+Span nearest_span(int extent, int new_extent, bool on_tensor, Span wanted) {
   Span hull;
-  walk_nearest(extent, new_extent, wanted,
+  walk_nearest(extent, new_extent, on_tensor, wanted,
                [&](int i, int source) { hull = {i == 0 ? source : hull.begin, source + 1}; });
   return hull;
 }
 
 Rect nearest_needs(const Instruction& step, Size input, Rect wanted) {
-  return {nearest_span(input.height, step.integer(0), wanted.rows),
-          nearest_span(input.width, step.integer(1), wanted.columns)};
+  return {nearest_span(input.height, step.integer(0), step.integer(2), wanted.rows),
+          nearest_span(input.width, step.integer(1), step.integer(2), wanted.columns)};
+}
+
+void gather(const uint8_t* from, const ptrdiff_t* offsets, int count, uint8_t* __restrict to) {
+#pragma GCC unroll 8
+  for (int x = 0; x < count; ++x) to[x] = from[offsets[x]];
 }
 
 Image run_nearest(const Instruction& step, Size input, const Image& from, Rect wanted,
                   Scratch& scratch) {
   const Image to = scratch.image(from.channels, wanted);
   const int width = to.width();
+  const bool on_tensor = step.integer(2);
   auto* columns = scratch.take<ptrdiff_t>(width);
-  walk_nearest(input.width, step.integer(1), wanted.columns, [&](int x, int source) {
+  walk_nearest(input.width, step.integer(1), on_tensor, wanted.columns, [&](int x, int source) {
     columns[x] = (source - from.area.columns.begin) * from.column_stride;
   });
-  walk_nearest(input.height, step.integer(0), wanted.rows, [&](int y, int source) {
-    for (int c = 0; c < to.channels; ++c) {
-      const uint8_t* in = from.row(c, source - from.area.rows.begin);
-      uint8_t* out = to.row(c, y);
-      for (int x = 0; x < width; ++x) out[x] = in[columns[x]];
-    }
-  });
+  // Masks have long runs of equal rows, and enlarging repeats rows in any image.
+  const bool can_compare = from.column_stride == 1;
+  walk_nearest(input.height, step.integer(0), on_tensor, wanted.rows,
+               [&, last = -1](int y, int source) mutable {
+                 const int row = source - from.area.rows.begin;
+                 for (int c = 0; c < to.channels; ++c) {
+                   const uint8_t* in = from.row(c, row);
+                   uint8_t* out = to.row(c, y);
+                   if (row == last ||
+                       (y && can_compare && !std::memcmp(in, from.row(c, last), from.width()))) {
+                     std::memcpy(out, to.row(c, y - 1), width);
+                   } else {
+                     gather(in, columns, width, out);
+                   }
+                 }
+                 last = row;
+               });
+  return to;
+}
+
+Image run_permute(const Instruction& step, Size, const Image& image, Rect wanted,
+                  Scratch& scratch) {
+  const Image from = planar(image, scratch), to = scratch.image(kMaxChannels, wanted);
+  for (int c = 0; c < to.channels; ++c) {
+    const int source = step.integer(c);
+    if (source < 0 || source >= from.channels) throw std::invalid_argument("no such channel");
+    for (int y = 0; y < to.height(); ++y) copy_row(to.row(c, y), from.row(source, y), to.width());
+  }
   return to;
 }
 
@@ -214,5 +249,6 @@ const Primitive kTranspose{transposed_size, transpose_needs, run_transpose};
 const Primitive kFill{same_size, same_part, run_fill};
 const Primitive kPaint{same_size, same_part, unchanged};
 const Primitive kNearest{size_in_arguments, nearest_needs, run_nearest};
+const Primitive kPermute{same_size, same_part, run_permute};
 
 }  // namespace stoker

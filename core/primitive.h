@@ -14,7 +14,7 @@ namespace stoker {
 enum class Opcode : int {
   kWindow,    // top, left, height, width, Border, a fill level for each channel
   kFlip,      // 1 for left-right, 0 for top-bottom
-  kNearest,   // height, width
+  kNearest,   // height, width, 1 for the pixels that torch picks
   kResample,  // height, width, Filter, 1 for the vertical pass first, 1 for torch's weights, fused,
   // and optionally the input's left, top, right and bottom
   kGrey,  // channels out, 1 for a tensor's arithmetic
@@ -27,6 +27,7 @@ enum class Opcode : int {
   kLookUp,   // none, but a table with 256 levels for each channel
   kBlend,    // factor, fused, and a level for each channel or another image: what factor 0 gives
   kBlur,     // horizontal and vertical radius, 1 if those are a Gaussian's deviations, fused
+  kPermute,  // for each of three channels, the input's channel that it shows
 };
 
 enum class Adjustment : int {
@@ -81,12 +82,12 @@ inline Rect same_part(const Instruction&, Size, Rect wanted) { return wanted; }
 inline Rect whole_input(const Instruction&, Size input, Rect) { return Rect::of(input); }
 
 extern const Primitive kWindow, kFlip, kNearest, kResample, kGrey, kTranspose, kAdjust, kWarp,
-    kFill, kPaint, kMoments, kLookUp, kBlend, kBlur;
+    kFill, kPaint, kMoments, kLookUp, kBlend, kBlur, kPermute;
 
 inline const Primitive& primitive(Opcode opcode) {
   static constexpr std::array table{&kWindow,    &kFlip,   &kNearest, &kResample, &kGrey,
                                     &kTranspose, &kAdjust, &kWarp,    &kFill,     &kPaint,
-                                    &kMoments,   &kLookUp, &kBlend,   &kBlur};
+                                    &kMoments,   &kLookUp, &kBlend,   &kBlur,     &kPermute};
   return *table.at(static_cast<size_t>(opcode));
 }
 

@@ -172,6 +172,15 @@ class RepeatChannel(Primitive):
 
 
 @dataclass(frozen=True)
+class Permute(Primitive):
+    """Each of three channels shows the input's channel that has this number."""
+
+    first: Column
+    second: Column
+    third: Column
+
+
+@dataclass(frozen=True)
 class Blur(Primitive):
     sigma: Column
     # Its width and height.

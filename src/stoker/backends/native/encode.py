@@ -24,6 +24,7 @@ from stoker.ir.primitives import (
     Layout,
     LookUp,
     Moments,
+    Permute,
     Primitive,
     RepeatChannel,
     Resample,
@@ -175,7 +176,7 @@ def core_arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Col
             return Opcode.FLIP, primitive.left_right
         case Resample():
             if (kernel := _FILTERS.get((how := primitive.resampling).interpolation)) is None:
-                return Opcode.NEAREST, *after
+                return Opcode.NEAREST, *after, how.semantics.on_tensor
             order = how.order.is_vertical_first(*before, *after)
             box = primitive.box if isinstance(primitive, ResampleBox) else ()
             return Opcode.RESAMPLE, *after, kernel, order, how.semantics.on_tensor, how.fused, *box
@@ -196,6 +197,8 @@ def core_arguments(primitive: Primitive, before: Size, after: Size) -> tuple[Col
             return Opcode.GREY, 3
         case Fill(top, left, height, width, values, over_output):
             return Opcode.PAINT if over_output else Opcode.FILL, top, left, height, width, *values
+        case Permute(first, second, third):
+            return Opcode.PERMUTE, first, second, third
         case Transpose():
             return (Opcode.TRANSPOSE,)
         case LookUp(table):
