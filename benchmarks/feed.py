@@ -47,11 +47,13 @@ def repeated(times: int, epoch: Batches) -> Batches:
 
 
 def images_of(batches: Iterable[Any]) -> Iterator[torch.Tensor]:
-    """Of several views, the first stands for the sample."""
-    return (_first_tensor(batch) for batch in batches)
+    """Of several views, the first stands for the sample. Images of mixed sizes stay a tuple."""
+    return (_first_images(batch) for batch in batches)
 
 
-def _first_tensor(batch: Any) -> torch.Tensor:
+def _first_images(batch: Any) -> Any:
     while not isinstance(batch, torch.Tensor):
         batch = next(iter(batch.values())) if isinstance(batch, dict) else batch[0]
+        if type(batch) is tuple and getattr(batch[0], "ndim", 0) == 3:
+            break
     return batch

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.annotations import write_mask
 from stoker.tools.bench.photos import AnyFolder, generate
 
 _CAMERA_SIZE = 4000, 3000
@@ -30,8 +31,10 @@ class Inputs:
         match kind:
             case "photos":
                 _link(self._photos, folder, paths)
-            case "distinct":
+            case "distinct" | "masked":
                 _link(self._photos, folder, paths, _copy_with_comment)
+                for photo in folder.glob("*/*") if kind == "masked" else ():
+                    write_mask(photo)
                 # Writing back later would slow whoever is being timed then.
                 os.sync()
             case "camera":

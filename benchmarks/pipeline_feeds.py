@@ -87,7 +87,10 @@ class FirstBatches:
 def _digest(batch: Any) -> Any:
     """Two are equal if the containers, types, shapes and bytes are."""
     if isinstance(batch, torch.Tensor):
-        return batch.dtype, batch.shape, hashlib.sha256(batch.contiguous().numpy()).digest()
+        contents = hashlib.sha256(batch.contiguous().numpy()).digest()
+        return type(batch), vars(batch), batch.dtype, batch.shape, contents
+    if isinstance(batch, int):
+        return batch
     parts = batch.items() if isinstance(batch, dict) else enumerate(batch)
     return type(batch), [(key, _digest(part)) for key, part in parts]
 

@@ -28,7 +28,7 @@ def chosen(workloads: list[str]) -> list[str]:
 def entries(pipeline: str, inputs: Inputs, paths: int, scratch: Path) -> Iterator[Entry]:
     """stoker's entry for each of the pipeline's rows."""
     spec = PIPELINES[pipeline]
-    folder = inputs.folder("distinct", count) if (count := spec.paths(paths)) else scratch
+    folder = inputs.folder(spec.reads, count) if (count := spec.paths(paths)) else scratch
     for setting in spec.settings:
         name = pipeline_feeds.DEFAULTS if setting.caches else pipeline_feeds.UNCACHED
         yield Entry(name, pipeline, folder, scratch, setting.workers)

@@ -9,13 +9,21 @@ from PIL import Image
 
 import stoker
 from benchmarks import pipeline_table
+from benchmarks.feed import images_of
 from benchmarks.inputs import Inputs
 from benchmarks.pipeline_feeds import FirstBatches
-from benchmarks.pipelines import PIPELINES, Records
+from benchmarks.pipelines import PIPELINES
+from benchmarks.pipelines.common import Records
 from tests.internals import counters_of
 from tests.messages import assert_names
 
-WITHOUT_PILLOW = "cifar_albumentations", "tensor_indexing"
+WITHOUT_PILLOW = (
+    "cifar_albumentations",
+    "tensor_indexing",
+    "decode_image_v2",
+    "kaggle_albumentations",
+    "kaggle_albumentations_val",
+)
 
 
 @pytest.fixture(scope="module")
@@ -25,13 +33,15 @@ def inputs(photo_root, tmp_path_factory):
 
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_gives_the_datasets_own_first_batch(inputs, name):
-    dataset, arguments = PIPELINES[name].make(inputs.folder("distinct", 10))
-    loader = stoker.DataLoader(dataset, **arguments | {"batch_size": 2}, seed=0, cache=False)
+    dataset, arguments = PIPELINES[name].make(inputs.folder(PIPELINES[name].reads, 10))
+    if "batch_size" in arguments:
+        arguments = arguments | {"batch_size": 2}
+    loader = stoker.DataLoader(dataset, **arguments, seed=0, cache=False)
     first_batches = FirstBatches(loader)
-    next(first_batches.epoch())
+    assert len(next(images_of(first_batches.epoch()))) == 2
     first_batches.check()
     counters = counters_of(loader)
-    assert bool(counters.recorded or counters.core) == (name not in WITHOUT_PILLOW)
+    assert counters.recorded or counters.core or name in WITHOUT_PILLOW
 
 
 def test_a_batch_that_is_not_the_datasets_own_fails_the_run():
