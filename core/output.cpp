@@ -52,14 +52,46 @@ void interleave(const Image& image, T* __restrict to, Convert convert) {
   }
 }
 
+// Columns must be adjacent.
+template <int kChannels, typename T>
+void join_row(const T* from, ptrdiff_t plane_stride, ptrdiff_t count, T* __restrict to) {
+  for (ptrdiff_t x = 0; x < count; ++x) {
+    for (int c = 0; c < kChannels; ++c) to[kChannels * x + c] = from[c * plane_stride + x];
+  }
+}
+
+// For the two bytes of a 16-bit value, and for colours with alpha.
+template <int kChannels>
+void join_planes(const Image& image, uint8_t* to) {
+  for (int y = 0; y < image.height(); ++y, to += ptrdiff_t{kChannels} * image.width()) {
+    join_row<kChannels>(image.row(0, y), image.plane_stride, image.width(), to);
+  }
+}
+
+// The vector kernel works on planes, so a band of rows that stays in the cache goes through that.
+void join_floats(const Image& image, const FloatLevels* levels, float* to, Scratch& scratch) {
+  constexpr int kBandPixels = 1536;
+  const int rows = std::max(kBandPixels / image.width(), 1);
+  const ptrdiff_t plane = static_cast<ptrdiff_t>(rows) * image.width();
+  float* planes = scratch.take<float>(kMaxChannels * plane);
+  const auto [all, columns] = image.area;
+  for (int top = all.begin; top < all.end; top += rows, to += kMaxChannels * plane) {
+    const Image band = image.part({{top, std::min(top + rows, all.end)}, columns});
+    for (int c = 0; c < kMaxChannels; ++c) {
+      kernels().to_float(band, c, levels[c], planes + c * plane, false);
+    }
+    join_row<kMaxChannels>(planes, plane, band.height() * band.width(), to);
+  }
+}
+
 }  // namespace
 
 Output::Output(int channels, bool interleaved, std::span<const uint8_t> table)
     : channels_(channels),
       interleaved_(interleaved && channels > 1),
       byte_table_(table.begin(), table.end()) {
-  if (interleaved_ && channels != kMaxChannels) {
-    throw std::invalid_argument("only three channels can be interleaved");
+  if (interleaved_ && channels != kMaxChannels && (channels > 4 || !table.empty())) {
+    throw std::invalid_argument("these channels cannot be interleaved");
   }
   if (channels < 1 || (!table.empty() && std::ssize(table) != channels * kLevels)) {
     throw std::invalid_argument("a table needs 256 entries for each channel");
@@ -68,6 +100,9 @@ Output::Output(int channels, bool interleaved, std::span<const uint8_t> table)
 
 Output::Output(bool interleaved, std::span<const float> table, std::span<const Formula> formulas)
     : Output(static_cast<int>(formulas.size()), interleaved, {}) {
+  if (interleaved_ && channels_ != kMaxChannels) {
+    throw std::invalid_argument("only three channels of floats can be interleaved");
+  }
   if (table.size() != formulas.size() * kLevels) {
     throw std::invalid_argument("a table needs 256 entries for each formula");
   }
@@ -89,7 +124,7 @@ void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch
   }
   if (image.channels == 1) image = image.repeated(channels_);
   if (image.channels != channels_) throw std::invalid_argument("wrong number of channels");
-  if (interleaved_) return write_interleaved(image, to);
+  if (interleaved_) return write_interleaved(image, to, scratch);
   const size_t plane = static_cast<size_t>(image.height()) * image.width();
   for (int c = 0; c < channels_; ++c) {
     if (float_levels_.empty()) {
@@ -101,8 +136,13 @@ void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch
   }
 }
 
-void Output::write_interleaved(const Image& image, uint8_t* to) const {
-  if (const FloatLevels* levels = float_levels_.data(); !float_levels_.empty()) {
+void Output::write_interleaved(const Image& image, uint8_t* to, Scratch& scratch) const {
+  if (channels_ == 2) return join_planes<2>(image, to);
+  if (channels_ == 4) return join_planes<4>(image, to);
+  const FloatLevels* levels = float_levels_.data();
+  if (!float_levels_.empty() && std::abs(image.column_stride) == 1) {
+    join_floats(image, levels, reinterpret_cast<float*>(to), scratch);
+  } else if (!float_levels_.empty()) {
     interleave(image, reinterpret_cast<float*>(to),
                [=](int c, uint8_t level) { return levels[c].table[level]; });
   } else if (const uint8_t* table = byte_table_.data(); !byte_table_.empty()) {

@@ -31,7 +31,7 @@ class Output {
   void paint(Size size, Rect box, const double* values, uint8_t* to) const;
 
  private:
-  void write_interleaved(const Image& image, uint8_t* to) const;
+  void write_interleaved(const Image& image, uint8_t* to, Scratch& scratch) const;
   void write_bytes(const Image& image, int channel, uint8_t* to) const;
 
   int channels_;
