@@ -27,8 +27,8 @@ SIGNATURES = {
     "DataLoader.show": "(self, path=None, *, index=None, epochs=None)",
     "DataLoader.skipped": "property",
     "DataLoader.state_dict": "(self)",
-    "Images": "(images, targets=None, *, classes=None, transform=None, target_transform=None, "
-    "mode=None, layout=None, exif=True, bits=None)",
+    "Images": "(images, targets=None, *, masks=None, classes=None, transform=None, "
+    "target_transform=None, mode=None, layout=None, exif=True, bits=None)",
     "Images.from_folder": "(root, *, classes=None, **same)",
     "Images.from_table": "(table, root=None, *, image=None, labels=None, separator=None, "
     "values=None, encoding=None, classes=None, **same)",

@@ -31,7 +31,7 @@ def make_pixels(
             "Images.from_table or Images.from_tar, or put the path in a list."
         )
     if not isinstance(images, PackedStrings):
-        if (array := _as_array(images)) is not None:
+        if (array := as_array(images)) is not None:
             return _arrange_array(array, mode, layout)
         _check_sequence(images)
         images = PackedStrings.of(_check_path(entry, row) for row, entry in enumerate(images))
@@ -49,10 +49,10 @@ def _check_mode(mode: str | None) -> None:
         ) from None
 
 
-def _as_array(images: Any) -> NDArray[Any] | None:
+def as_array(images: Any, name: str = "images") -> NDArray[Any] | None:
     if isinstance(images, torch.Tensor):
         if not images.is_cpu:
-            raise ValueError(f"the images are on {images.device}. Pass images.cpu() instead.")
+            raise ValueError(f"the {name} are on {images.device}. Pass {name}.cpu() instead.")
         is_unknown_to_numpy = images.dtype == torch.bfloat16
         return (images.float() if is_unknown_to_numpy else images).detach().numpy()
     if hasattr(images, "__array__"):
@@ -108,7 +108,7 @@ def _arrange_array(array: NDArray[Any], mode: str | None, layout: str | None) ->
             f"mode={mode!r} needs Pillow, which cannot hold {array.shape[1]} channels of "
             f"{array.dtype}. Leave mode out, and convert in the transform."
         )
-    return _wrap_array(array)
+    return wrap_array(array)
 
 
 def _infer_layout(shape: tuple[int, ...]) -> str:
@@ -146,7 +146,7 @@ class _MappedPixels(ArrayPixels):
         return ArrayPixels, (np.asarray(self.images), self.chosen)
 
 
-def _wrap_array(images: NDArray[Any]) -> ArrayPixels:
+def wrap_array(images: NDArray[Any]) -> ArrayPixels:
     place = _find_place(images)
     plain = np.asarray(images)
     return ArrayPixels(plain) if place is None else _MappedPixels(plain, place=place)

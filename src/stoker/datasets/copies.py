@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets.vision import StandardTransform
 
-Transform = Callable[[Any], Any]
+Transform = Callable[..., Any]
 
 _TRANSFORM_FIELDS = ("transform", "target_transform", "transforms")
 

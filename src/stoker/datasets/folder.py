@@ -59,7 +59,7 @@ Tree = list[tuple[Folders, list[str]]]
 
 
 def list_folder(root: StrPath, classes: Sequence[Any] | None) -> Listing:
-    root = _check_folder(root)
+    root = check_folder(root)
     names = class_list(classes)
     scan = RemoteFolderScan(root) if is_url(root) else FolderScan(root)
     loose, tops = scan.entries(root)
@@ -92,6 +92,14 @@ def list_folder(root: StrPath, classes: Sequence[Any] | None) -> Listing:
     paths = PackedStrings.of(image for _, images in filled for image in images)
     listing = Listing(paths, labels, names or None, notes=(f"folder: {strip_secrets(root)}",))
     return _add_split_column(listing, filled, layout) if layout.splits else listing
+
+
+def list_images(root: StrPath) -> list[str]:
+    """All the images in a folder and in those below it."""
+    root = check_folder(root)
+    scan = RemoteFolderScan(root) if is_url(root) else FolderScan(root)
+    loose, tops = scan.entries(root)
+    return loose + [image for top in tops for _, images in scan.tree(top) for image in images]
 
 
 def _choose_classes(
@@ -130,7 +138,7 @@ def _repeat_for_images(numbers: list[int], filled: Tree) -> Ints:
     return np.repeat(np.array(numbers, np.int64), [len(images) for _, images in filled])
 
 
-def _check_folder(root: StrPath) -> str:
+def check_folder(root: StrPath) -> str:
     if is_url(folder := make_absolute(root)):
         return folder
     if not os.path.exists(folder):

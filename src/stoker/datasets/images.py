@@ -14,11 +14,13 @@ from stoker.datasets.columns import Columns, Listing
 from stoker.datasets.copies import Transform, check_transform, copy_transform
 from stoker.datasets.folder import list_folder
 from stoker.datasets.labels import class_list, encode
+from stoker.datasets.masks import make_masks
 from stoker.datasets.shards.read import read_shards
 from stoker.datasets.table.cells import Options
 from stoker.datasets.table.read import read_table
 from stoker.errors import printable
 from stoker.frontend.torchvision.transforms import name_of
+from stoker.io.paired import check_takes_pair
 from stoker.io.sources.dataset import BaseImages
 from stoker.io.sources.pixels import FilePixels, Pixels, wrap_if_remote
 from stoker.io.sources.readers import StrPath
@@ -29,9 +31,14 @@ from stoker.rng.draws import Ints
 class Images(BaseImages):
     """Images from paths or an array. A sample is `(image, target)`, or the image if there are none.
 
+    With masks, a sample is `(image, mask)` or `(image, mask, target)`.
+
     Args:
         images: Paths, URLs, or an array or tensor of shape NHW, NHWC or NCHW. It is not copied.
         targets: For each image a class id, a class name, a list of names, a number or a row.
+        masks: For each image a path, a URL or an array of ids, or a folder in which each image has
+            a mask of its own name. The transform then gets the image and a `tv_tensors.Mask`, and
+            returns both. A file's mask has the shape [1, H, W], and an array keeps its shape.
         classes: The class names, in the order of their ids. Sorted from the targets by default.
         transform: Gets a PIL image, or a tensor if the array holds floats. Without one, samples
             are float32 tensors in [0, 1], and floats stay as they are.
@@ -48,6 +55,7 @@ class Images(BaseImages):
         images: Any,
         targets: Any = None,
         *,
+        masks: Any = None,
         classes: Sequence[Any] | None = None,
         transform: Transform | None = None,
         target_transform: Transform | None = None,
@@ -60,6 +68,7 @@ class Images(BaseImages):
         bits = check_bits(bits, mode)
         self._pixels = _open_pixels(listing.paths if listing else images, mode, layout, exif, bits)
         self._array_mode, self._array_bits = mode, bits
+        self._masks = None if masks is None else make_masks(masks, self._pixels, exif)
         self._labels = listing.labels if listing else None
         self.classes = listing.classes if listing else class_list(classes)
         self._columns = listing.columns if listing else Columns()
@@ -71,7 +80,7 @@ class Images(BaseImages):
                     f"there are {len(self):,} images but {len(self._labels):,} targets. Give one "
                     "target for each image."
                 )
-        self.transform = check_transform("transform", transform)
+        self.transform = self._check_transform(transform)
         self.target_transform = check_transform("target_transform", target_transform)
 
     @classmethod
@@ -140,7 +149,7 @@ class Images(BaseImages):
     def with_transform(self, transform: Transform | None) -> Self:
         """The same samples with another transform. This dataset keeps its own."""
         clone = copy.copy(self)
-        clone.transform = check_transform("transform", transform)
+        clone.transform = self._check_transform(transform)
         clone.target_transform = copy_transform(self.target_transform)
         return clone
 
@@ -148,9 +157,15 @@ class Images(BaseImages):
         """The samples whose table row has these values, or one of them where a list is given."""
         return self._select(self._columns.matching(columns))
 
+    def _check_transform(self, transform: Transform | None) -> Transform | None:
+        if check_transform("transform", transform) is not None and self._masks is not None:
+            check_takes_pair(transform)
+        return transform
+
     def _select(self, rows: Ints) -> Self:
         part = self.with_transform(copy_transform(self.transform))
         part._pixels = self._pixels.select(rows)
+        part._masks = None if self._masks is None else self._masks.select(rows)
         part._labels = None if self._labels is None else self._labels.select(rows)
         part._columns = self._columns.select(rows)
         return part
@@ -162,6 +177,7 @@ class Images(BaseImages):
         else:
             size = "x".join(map(str, pixels.images.shape[1:]))
             what = f"{len(self):,} images of {size} {pixels.images.dtype}"
+        what += "" if self._masks is None else " with masks"
         lines = [f"Images: {what}, {self._describe_targets()}", *self._notes]
         if self.transform is not None:
             lines.append(f"transform: {name_of(self.transform)}")

@@ -224,9 +224,11 @@ def _celeba(dataset: Any) -> _Contents:
     return pixels, _side_by_side(chosen)
 
 
-@_reads(BaseImages, "_pixels", "_labels", "_array_mode")
+@_reads(BaseImages, "_pixels", "_labels", "_masks", "_array_mode")
 def _stored(dataset: Any) -> _Contents:
     pixels = dataset._pixels
+    if dataset._masks is not None:
+        raise UnsupportedError("it has masks")
     dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
     if dtype != np.uint8 or pixels.channels not in (1, 3):
         held = f"{pixels.channels} channels of {dtype}"

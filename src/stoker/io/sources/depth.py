@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from stoker.io.sources import tiff
 
@@ -94,8 +94,8 @@ def is_deep_colour(image: Image.Image) -> bool:
     if image.format == "TIFF":
         return tiff.can_read(_tags(image))
     if image.format == "PNG":
-        return _decoder_arguments(image) in _LOW_BYTES
-    return image.format == "PPM" and _decoder_arguments(image) == ("RGB", FULL_WHITE)
+        return decoder_arguments(image) in _LOW_BYTES
+    return image.format == "PPM" and decoder_arguments(image) == ("RGB", FULL_WHITE)
 
 
 def read_deep(image: Image.Image, file: IO[bytes]) -> DeepImage:
@@ -136,12 +136,12 @@ def _tags(image: Any) -> Any:
     return image.tag_v2
 
 
-def _decoder_arguments(image: Any) -> Any:
+def decoder_arguments(image: Any) -> Any:
     return image.tile[0][3] if image.tile else None
 
 
 def _maxval(image: Image.Image) -> int:
-    arguments = _decoder_arguments(image)
+    arguments = decoder_arguments(image)
     return int(arguments[1]) if isinstance(arguments, tuple) else FULL_WHITE
 
 
@@ -153,7 +153,7 @@ def _read_tiff(image: Image.Image, file: IO[bytes]) -> DeepImage:
         return DeepImage(np.asarray(image)[..., None], white, is_white_zero)
     planes = tiff.read_values(tags, file).transpose(2, 0, 1)
     orientation = tags.get(ExifTags.Base.Orientation, 1)
-    values = np.dstack([_turn_upright(plane, orientation) for plane in planes])
+    values = np.dstack([turn_upright(plane, orientation) for plane in planes])
     if image.mode != "RGBA":
         return DeepImage(values[..., :3], white, is_white_zero)
     colours, alpha = values[..., :3], values[..., 3]
@@ -163,16 +163,17 @@ def _read_tiff(image: Image.Image, file: IO[bytes]) -> DeepImage:
     return DeepImage(np.rint(colours).astype(np.uint16), white, alpha=alpha)
 
 
-def _turn_upright(plane: NDArray[np.uint16], orientation: int) -> NDArray[np.uint16]:
-    image = Image.fromarray(plane)
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    return np.asarray(ImageOps.exif_transpose(image))
+def turn_upright(plane: NDArray[Any], orientation: object) -> NDArray[Any]:
+    """A view that undoes an EXIF orientation."""
+    plane = plane.T if orientation in (5, 6, 7, 8) else plane
+    plane = plane[:, ::-1] if orientation in (2, 3, 6, 7) else plane
+    return plane[::-1] if orientation in (3, 4, 7, 8) else plane
 
 
 def _png_values(image: Image.Image, file: IO[bytes]) -> Any:
     high = np.asarray(image)
     again: Any = Image.open(file)
-    raw_mode = _decoder_arguments(again)
+    raw_mode = decoder_arguments(again)
     again.tile = [again.tile[0]._replace(args=_LOW_BYTES[raw_mode])]
     low = np.asarray(again)
     if raw_mode == "LA;16B":
