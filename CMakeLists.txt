@@ -3,6 +3,7 @@ project(stoker LANGUAGES C CXX)
 
 option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
 option(STOKER_SEEK_POINTS "Decode baseline JPEG with stoker's entropy stage and seek points" ON)
+option(STOKER_PNG "Decode PNG with libdeflate" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -11,6 +12,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(JPEG)
+# Older versions of libdeflate have no CMake package.
+find_path(DEFLATE_INCLUDE_DIR libdeflate.h)
+find_library(DEFLATE_LIBRARY deflate)
 
 if(JPEG_FOUND)
   # Plain IJG libjpeg can neither crop nor give Pillow's pixels.
@@ -52,6 +56,14 @@ if(JPEG_FOUND AND STOKER_JPEG_IS_TURBO)
   target_compile_definitions(_core PRIVATE STOKER_HAS_JPEG)
 else()
   message(WARNING "libjpeg-turbo's headers were not found: Pillow will decode JPEG, more slowly.")
+endif()
+
+if(STOKER_PNG AND DEFLATE_INCLUDE_DIR AND DEFLATE_LIBRARY)
+  target_include_directories(_core SYSTEM PRIVATE ${DEFLATE_INCLUDE_DIR})
+  target_link_libraries(_core PRIVATE ${DEFLATE_LIBRARY})
+  target_compile_definitions(_core PRIVATE STOKER_HAS_PNG)
+else()
+  message(WARNING "Building without libdeflate: Pillow will decode PNG, more slowly.")
 endif()
 
 if(why_no_seek_points)

@@ -26,6 +26,12 @@ auto arrow_pixels(nb::capsule capsule, size_t height, size_t width) {
   return nb::ndarray<nb::numpy, const uint8_t>(bytes->buffers[1], {height, width, 4}, capsule);
 }
 
+template <const char* (*kAsk)()>
+std::optional<std::string> text_or_none() {
+  if (const char* text = kAsk()) return text;
+  return std::nullopt;
+}
+
 void bind_vocabulary(nb::module_& m) {
   nb::enum_<Opcode>(m, "Opcode")
       .value("WINDOW", Opcode::kWindow)
@@ -70,7 +76,11 @@ void bind_vocabulary(nb::module_& m) {
       .value("MKS2021", Filter::kMks2021);
   nb::enum_<Hint>(m, "Hint", nb::is_arithmetic())
       .value("MAY_BE_TURNED", kMayBeTurned)
-      .value("IS_GREY", kIsGrey);
+      .value("IS_GREY", kIsGrey)
+      .value("IS_PNG", kIsPng)
+      .value("HAS_PALETTE", kHasPalette)
+      .value("HAS_ALPHA", kHasAlpha)
+      .value("IS_DEEP", kIsDeep);
   nb::enum_<Status>(m, "Status", nb::is_arithmetic())
       .value("LEFT_OUT", Status::kLeftOut)
       .value("READY", Status::kReady)
@@ -136,14 +146,9 @@ NB_MODULE(_core, m) {
   stoker::bind_sample(m);
   stoker::bind_draws(m);
   stoker::bind_seeding(m);
-  m.def("jpeg_library", []() -> std::optional<std::string> {
-    if (const char* version = stoker::jpeg_library()) return version;
-    return std::nullopt;
-  });
-  m.def("why_no_seek_points", []() -> std::optional<std::string> {
-    if (const char* reason = stoker::why_no_seek_points()) return reason;
-    return std::nullopt;
-  });
+  m.def("jpeg_library", stoker::text_or_none<stoker::jpeg_library>);
+  m.def("png_library", stoker::text_or_none<stoker::png::library>);
+  m.def("why_no_seek_points", stoker::text_or_none<stoker::why_no_seek_points>);
   m.def("arrow_pixels", stoker::arrow_pixels, "capsule"_a, "height"_a, "width"_a);
   m.def("available_kernels", stoker::available_kernels);
   m.def("kernels_in_use", [] { return stoker::kernels().name; });

@@ -63,7 +63,7 @@ void without_gil(Work work) {
 template <int kDimensions>
 Image view_of(const Pixels<kDimensions>& array) {
   constexpr int c = kDimensions - 3, y = c + 1, x = c + 2;
-  require(array.shape(c) == 1 || array.shape(c) == kMaxChannels, "images have 1 or 3 channels");
+  require(array.shape(c) >= 1 && array.shape(c) <= kMaxPlanes, "images have 1 to 4 planes");
   require(array.shape(y) <= INT32_MAX && array.shape(x) <= INT32_MAX, "the image is too large");
   const Size size{static_cast<int>(array.shape(y)), static_cast<int>(array.shape(x))};
   return {const_cast<uint8_t*>(array.data()),

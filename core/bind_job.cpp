@@ -29,6 +29,19 @@ struct BoundRoom {
   std::shared_ptr<FileRoom> room;
 };
 
+// It keeps its tables alive.
+struct BoundPngOptions {
+  BoundPngOptions(int planes, nb::bytes deep_levels, nb::bytes matte, bool wants_metadata)
+      : options{planes, span_of(deep_levels), span_of(matte), wants_metadata},
+        tables{deep_levels, matte} {
+    require(planes >= 0 && planes <= kMaxPlanes, "images have 1 to 4 planes");
+    require(!matte.size() || matte.size() == kLevels * kLevels, "each alpha needs 256 levels");
+  }
+
+  png::Options options;
+  std::array<nb::bytes, 2> tables;
+};
+
 struct BoundJob : Job {
   using Job::Job;
   BoundJob(const BoundJob&) = delete;
@@ -58,6 +71,11 @@ struct BoundJob : Job {
   void supply_bytes(size_t row, nb::bytes bytes) {
     borrowed.push_back(bytes);
     supply(row, span_of(bytes));
+  }
+
+  void decode_pngs(Rows rows, const BoundPngOptions& bound) {
+    borrowed.push_back(nb::find(bound));
+    for (size_t i = 0; i < rows.size(); ++i) decode_png(rows(i), &bound.options);
   }
 
   void set_array(Rows rows, Pixels<4> images, Rows indices) {
@@ -198,6 +216,10 @@ void bind_job(nb::module_& m) {
   nb::class_<BoundRoom>(m, "FileRoom")
       .def(nb::init<int, int, size_t>(), "low"_a, "high"_a, "size"_a)
       .def("close_tars", [](BoundRoom& bound) { bound.room->close_tars(); });
+  nb::class_<BoundPngOptions>(m, "PngOptions")
+      .def(nb::init<int, nb::bytes, nb::bytes, bool>(), "planes"_a = 0,
+           "deep_levels"_a = nb::bytes("", 0), "matte"_a = nb::bytes("", 0),
+           "wants_metadata"_a = false);
   // Hints, sizes and statuses are views, which are not valid after a split.
   nb::class_<Job>(m, "_Job");
   nb::class_<BoundJob, Job>(m, "Job")
@@ -206,6 +228,7 @@ void bind_job(nb::module_& m) {
       .def("set_members", &BoundJob::set_members, "rows"_a, "paths"_a, "places"_a)
       .def("set_fetched", &BoundJob::set_fetched, "rows"_a, "keys"_a, "stamps"_a)
       .def("supply", &BoundJob::supply_bytes, "row"_a, "contents"_a)
+      .def("decode_pngs", &BoundJob::decode_pngs, "rows"_a, "options"_a)
       .def("recall_unfetched", &Job::recall_unfetched, "row"_a)
       .def(
           "hold_files", [](BoundJob& job, BoundRoom& bound) { job.hold_files(bound.room); },

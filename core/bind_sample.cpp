@@ -87,20 +87,81 @@ struct Planes {
   nb::object owner{};
 };
 
-struct Jpeg {
-  explicit Jpeg(nb::bytes file) : contents(file), header(parse_header(span_of(file))) {
+// A JPEG or a PNG file, which renders as the values that it stores.
+struct Encoded {
+  explicit Encoded(nb::bytes file) : contents(file), header(parse_header(span_of(file))) {
     // The key alone would let two of a few billion files pass for each other.
     const Bytes ending = bytes.last(std::min<size_t>(bytes.size(), 1024));
-    key = digest(bytes);
+    key = file_key = digest(bytes);
     stamp = digest(ending, bytes.size()) | 1;
   }
 
-  int channels() const { return header.hints & kIsGrey ? 1 : kMaxChannels; }
+  bool is_jpeg() const { return header.is_plain_jpeg && jpeg_library(); }
+  bool is_png() const { return png::can_decode(header, {.planes = kMaxPlanes}); }
+  const char* format() const { return is_jpeg() ? "JPEG" : is_png() ? "PNG" : ""; }
+
+  const char* mode() const {
+    if (!*format()) return "";
+    if (is_in_colour) return "RGB";
+    return header.hints & kHasPalette ? "P" : std::array{"L", "I;16", "RGB", "RGBA"}[planes() - 1];
+  }
+
+  int planes() const { return is_in_colour ? kMaxChannels : planes_of(header); }
+
+  std::tuple<int, int, int> shape() const {
+    const Size size = *format() ? header.size : Size{};
+    return {planes(), size.height, size.width};
+  }
+
+  Encoded in_colour() const {
+    require(is_png() && header.hints & (kHasPalette | kHasAlpha), "it has no palette or alpha");
+    Encoded coloured = *this;
+    coloured.is_in_colour = true;
+    coloured.key = digest(bytes_of(file_key));
+    return coloured;
+  }
+
+  std::vector<nb::bytes> chunk_names() const {
+    std::vector<nb::bytes> names;
+    png::Chunks chunks(is_png() ? bytes : Bytes{});
+    while (const auto chunk = chunks.next()) names.emplace_back(chunk->name.data(), 4);
+    return names;
+  }
+
+  // Where the body of the last IDAT chunk ends.
+  size_t data_end() const {
+    size_t end = 0;
+    png::Chunks chunks(is_png() ? bytes : Bytes{});
+    while (const auto chunk = chunks.next()) {
+      if (chunk->name == "IDAT") end = chunk->body.data() + chunk->body.size() - bytes.data();
+    }
+    return end;
+  }
+
+  // Only inflating tells it of a PNG, so the rows are kept.
+  bool cannot_fail(BoundRecycler& memory) {
+    if (!is_png()) return jpeg_cannot_fail(bytes, header);
+    const size_t size = png::scanline_bytes(header, bytes.size());
+    if (lines || !size) return lines.has_value();
+    const std::shared_ptr<uint8_t> block = memory.recycler->take(size);
+    std::optional<png::Scanlines> inflated;
+    with_scratch([&](Scratch& scratch) {
+      inflated = png::inflate_rows(bytes, header, std::nullopt, block.get(), scratch);
+    });
+    if (inflated && !lines) lines = inflated, lines_block = block;
+    return lines.has_value();
+  }
 
   std::optional<Image> decode(Rect needed, const SeekMemo& seeks, Scratch& scratch) {
+    if (is_png()) {
+      const png::Options options{.planes = is_in_colour ? 0 : planes()};
+      if (!lines) return seeks.decode(file_key, stamp, bytes, header, needed, options, scratch);
+      if (!seeks.is_sound(file_key, stamp)) seeks.note_sound(file_key, stamp, bytes);
+      return png::unfilter(*lines, header, options, needed, scratch);
+    }
     SeekIndex index;
     auto image = seeks.decode(key, stamp, bytes, header, needed, index, scratch);
-    if (image) image->channels = channels();
+    if (image) image->channels = planes();
     own_entropy = index.own_entropy;
     sought = index.sought;
     return image;
@@ -109,8 +170,12 @@ struct Jpeg {
   nb::bytes contents;
   Bytes bytes = span_of(contents);
   Header header;
-  uint64_t key, stamp;
-  // How the latest decode went.
+  // The first is for the pixels, and the second for the file.
+  uint64_t key, file_key, stamp;
+  bool is_in_colour = false;
+  std::optional<png::Scanlines> lines;
+  std::shared_ptr<uint8_t> lines_block;
+  // How the latest decode of a JPEG went.
   bool own_entropy = false, sought = false;
 };
 
@@ -135,21 +200,21 @@ std::vector<Stage> stages_of(nb::list steps) {
   return stages;
 }
 
-// False if the JPEG turns out to be irregular.
+// False if the file turns out to be irregular.
 bool render(nb::handle source, nb::list steps, const Output& output, uintptr_t to, size_t size,
             Store* seeks, double share) {
-  Jpeg* const jpeg = nb::isinstance<Jpeg>(source) ? nb::cast<Jpeg*>(source) : nullptr;
-  const Image whole = jpeg ? Image{} : nb::cast<const Planes&>(source).image;
-  require(!jpeg || jpeg->header.is_plain_jpeg, "the core cannot decode the file");
+  Encoded* const file = nb::isinstance<Encoded>(source) ? nb::cast<Encoded*>(source) : nullptr;
+  const Image whole = file ? Image{} : nb::cast<const Planes&>(source).image;
+  require(!file || *file->format(), "the core cannot decode the file");
   std::vector<Stage> stages = stages_of(steps);
   const Size result =
-      measure(stages, jpeg ? jpeg->header.size : Size{whole.height(), whole.width()});
+      measure(stages, file ? file->header.size : Size{whole.height(), whole.width()});
   require(output.bytes(result) == size, "the sample does not have the size that was planned");
   if (seeks && seeks->is_on_disk()) Mapping::renew_guard();
   std::optional<Image> image;
   with_scratch([&](Scratch& scratch) {
     const Rect needed = trace(stages, result);
-    image = jpeg ? jpeg->decode(needed, {seeks, share}, scratch) : whole.part(needed);
+    image = file ? file->decode(needed, {seeks, share}, scratch) : whole.part(needed);
     if (!image) return;
     output.write(run(stages, *image, scratch), reinterpret_cast<uint8_t*>(to), false, scratch);
   });
@@ -157,8 +222,8 @@ bool render(nb::handle source, nb::list steps, const Output& output, uintptr_t t
 }
 
 // One for the file and one for each step, up to a step that takes a second image.
-std::vector<uint64_t> prefix_keys(const Jpeg& jpeg, nb::list steps) {
-  std::vector<uint64_t> keys{jpeg.key};
+std::vector<uint64_t> prefix_keys(const Encoded& file, nb::list steps) {
+  std::vector<uint64_t> keys{file.key};
   for (const Stage& stage : stages_of(steps)) {
     const Instruction& step = stage.instruction;
     if (step.other) break;
@@ -243,19 +308,25 @@ void bind_sample(nb::module_& m) {
       .def("histogram", &Planes::histogram)
       .def_prop_ro("address",
                    [](const Planes& own) { return reinterpret_cast<uintptr_t>(own.image.data); });
-  nb::class_<Jpeg>(m, "Jpeg")
+  nb::class_<Encoded>(m, "Encoded")
       .def(nb::init<nb::bytes>(), "contents"_a)
-      .def_ro("contents", &Jpeg::contents)
-      .def_ro("key", &Jpeg::key)
-      .def_ro("stamp", &Jpeg::stamp)
-      .def_ro("own_entropy", &Jpeg::own_entropy)
-      .def_ro("sought", &Jpeg::sought)
-      .def_prop_ro("shape",
-                   [](const Jpeg& own) {
-                     const Size size = own.header.is_plain_jpeg ? own.header.size : Size{};
-                     return std::tuple(own.channels(), size.height, size.width);
-                   })
-      .def("cannot_fail", [](const Jpeg& own) { return jpeg_cannot_fail(own.bytes, own.header); })
+      .def_ro("contents", &Encoded::contents)
+      .def_ro("key", &Encoded::key)
+      .def_ro("stamp", &Encoded::stamp)
+      .def_ro("own_entropy", &Encoded::own_entropy)
+      .def_ro("sought", &Encoded::sought)
+      .def_prop_ro("format", &Encoded::format)
+      .def_prop_ro("mode", &Encoded::mode)
+      .def_prop_ro("shape", &Encoded::shape)
+      .def_prop_ro("depth", [](const Encoded& own) { return own.header.depth; })
+      .def_prop_ro("has_transparency",
+                   [](const Encoded& own) { return own.header.has_transparency; })
+      .def_prop_ro("may_be_turned",
+                   [](const Encoded& own) -> bool { return own.header.hints & kMayBeTurned; })
+      .def_prop_ro("chunk_names", &Encoded::chunk_names)
+      .def_prop_ro("data_end", &Encoded::data_end)
+      .def("in_colour", &Encoded::in_colour)
+      .def("cannot_fail", &Encoded::cannot_fail, "memory"_a)
       .def("prefix_keys", prefix_keys, "steps"_a);
   m.def("render", render, "source"_a, "steps"_a, "output"_a, "to"_a, "size"_a,
         "seeks"_a.none() = nb::none(), "share"_a = 0.0);

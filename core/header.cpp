@@ -4,6 +4,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "png_chunks.h"
+
 namespace stoker {
 namespace {
 
@@ -99,20 +101,17 @@ Header parse_jpeg(Bytes bytes) {
   }
 }
 
-// The size alone saves Pillow from parsing the header twice.
-Header parse_png(Bytes bytes) {
-  if (bytes.size() < 24 || read_16(bytes, 16) || read_16(bytes, 20)) return {};
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  const bool has_exif = text.substr(0, text.find("IDAT")).find("eXIf") != text.npos;
-  return {.size = {read_16(bytes, 22), read_16(bytes, 18)},
-          .hints = static_cast<uint8_t>(has_exif ? kMayBeTurned : 0)};
-}
-
 }  // namespace
+
+int planes_of(const Header& header) {
+  if (header.hints & kIsDeep) return 2;
+  if (header.hints & (kIsGrey | kHasPalette)) return 1;
+  return header.hints & kHasAlpha ? kMaxPlanes : kMaxChannels;
+}
 
 Header parse_header(Bytes bytes) {
   if (starts_with(bytes, "\xff\xd8\xff"sv)) return parse_jpeg(bytes);
-  if (starts_with(bytes, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR"sv)) return parse_png(bytes);
+  if (starts_with(bytes, png::kStart)) return png::parse_header(bytes);
   return {};
 }
 

@@ -7,9 +7,14 @@ namespace stoker {
 
 // What some datasets treat differently from a plain decode to RGB.
 enum Hint : uint8_t {
-  // For a JPEG, unset only if the metadata certainly gives no orientation other than upright.
+  // Unset only if the metadata before the pixels certainly gives no orientation but upright.
   kMayBeTurned = 1,
   kIsGrey = 2,
+  kIsPng = 4,
+  kHasPalette = 8,
+  kHasAlpha = 16,
+  // It has 16 bits a value.
+  kIsDeep = 32,
 };
 
 struct Header {
@@ -17,14 +22,22 @@ struct Header {
   Size size;
   // An 8-bit Huffman JPEG with one or three components and nothing odd before its first scan.
   bool is_plain_jpeg = false;
-  // Where that scan's data begins.
+  // Where that scan's data begins, or that of a PNG's first IDAT chunk.
   size_t scan_offset = 0;
   // When the bytes ran out: how many it takes to go on.
   size_t bytes_wanted = 0;
   uint8_t hints = 0;
   // The decoder then keeps the coefficients of the whole picture.
   bool is_progressive = false;
+  // A still PNG without interlacing, of a kind that the core knows.
+  bool is_plain_png = false;
+  // Its bits a value, and whether it has a tRNS chunk.
+  uint8_t depth = 8;
+  bool has_transparency = false;
 };
+
+// How many planes the stored values fill.
+int planes_of(const Header& header);
 
 Header parse_header(Bytes bytes);
 

@@ -11,6 +11,8 @@
 namespace stoker {
 
 constexpr int kMaxChannels = 3;
+// Steps that only move bytes also take the two planes of 16-bit values, and colours with alpha.
+constexpr int kMaxPlanes = 4;
 constexpr int kLevels = 256;
 
 struct Size {

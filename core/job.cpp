@@ -118,6 +118,12 @@ uint64_t Job::stamp(size_t row, Scratch& scratch) const noexcept {
   }
 }
 
+bool Job::can_decode(size_t row, const Header& header) const {
+  const png::Options* options = readings_[row].png;
+  if (header.is_plain_jpeg) return jpeg_library() && !(options && options->planes);
+  return options && png::can_decode(header, *options);
+}
+
 void Job::probe(size_t row, Scratch& scratch) noexcept {
   const Sample& sample = samples_[row];
   try {
@@ -142,10 +148,12 @@ void Job::probe(size_t row, Scratch& scratch) noexcept {
     const Header header = read_header(*file, scratch);
     sizes_[row] = header.size;
     hints_[row] = header.hints;
-    if (header.is_plain_jpeg && jpeg_library()) statuses_[row] = Status::kReady;
-    // The file, its scan without stuffing, and two bytes for each coefficient.
+    if (can_decode(row, header)) statuses_[row] = Status::kReady;
+    // The file, its scan without stuffing or chunks, and the rows or two bytes for each
+    // coefficient.
     readings_[row].overhead =
-        2 * file->size() + (header.is_progressive ? 2 * bytes_in(Rect::of(header.size)) : 0);
+        2 * file->size() + (header.is_plain_png ? png::scanline_bytes(header, file->size()) : 0) +
+        (header.is_progressive ? 2 * bytes_in(Rect::of(header.size)) : 0);
     hold(row, file, file->size());
   } catch (const std::bad_alloc&) {
     statuses_[row] = Status::kLeftOut;
@@ -187,15 +195,20 @@ Size Job::measure(size_t row, std::span<Stage> stages) const {
 
 std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scratch& scratch) {
   const Source& source = files_[samples_[row].file];
-  const std::shared_ptr<File> file = open(samples_[row].owner, source);
+  const size_t owner = samples_[row].owner;
+  const std::shared_ptr<File> file = open(owner, source);
   const Bytes bytes = file->head(file->size(), scratch);
   const Header header = parse_header(bytes);
   // The file may have been replaced since it was probed.
-  if (!header.is_plain_jpeg || header.size != sizes_[row]) return std::nullopt;
-  SeekIndex index;
+  if (!can_decode(owner, header) || header.size != sizes_[row]) return std::nullopt;
   const SeekMemo seeks = is_last_time ? SeekMemo{} : seeks_;
-  const std::optional<Image> image = seeks.decode(source.key(), seeks.store ? digest(bytes) : 0,
-                                                  bytes, header, needed, index, scratch);
+  const uint64_t key = source.key(), stamp = seeks.store ? digest(bytes) : 0;
+  if (header.is_plain_png) {
+    return seeks.decode(key, stamp, bytes, header, needed, *readings_[owner].png, scratch);
+  }
+  SeekIndex index;
+  const std::optional<Image> image =
+      seeks.decode(key, stamp, bytes, header, needed, index, scratch);
   if (image && index.own_entropy) ++events_[kOwnEntropy];
   if (image && index.sought) ++events_[kSought];
   return image;

@@ -38,6 +38,9 @@ class Job {
   void set_file(size_t row, Source source);
   // Gives a row whose source is fetched its bytes.
   void supply(size_t row, Bytes bytes);
+  // Without options, which must outlive the job, a row's PNG is foreign. With options that ask for
+  // the stored values, any other file is.
+  void decode_png(size_t row, const png::Options* options) { readings_.at(row).png = options; }
   void set_pixels(size_t row, const Image& pixels);
   // The arguments are not copied, and must outlive the job.
   void append(size_t row, Opcode opcode, std::span<const double> arguments);
@@ -109,6 +112,7 @@ class Job {
   // What the probe leaves for decoding a row's file.
   struct Reading {
     std::shared_ptr<File> file;
+    const png::Options* png = nullptr;
     bool wants_header = false;
     // The memory that decoding takes, apart from the pixels that it gives.
     size_t overhead = 0;
@@ -121,6 +125,7 @@ class Job {
   };
 
   bool has_store(size_t row) const { return row < memos_.size() && memos_[row].pixels.store; }
+  bool can_decode(size_t row, const Header& header) const;
   bool recall(size_t row, uint64_t stamp);
   void hold(size_t row, std::shared_ptr<File> file, size_t count);
   // The held file if it has not changed, or else a newly opened one.

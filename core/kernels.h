@@ -65,6 +65,24 @@ constexpr int kBoxBits = 24, kWidestBox = 128;
 constexpr size_t kPattern = 24;
 using Pattern = std::array<float, kPattern>;
 
+// What a PNG has subtracted from the bytes of a row.
+enum RowFilter : uint8_t { kUnfiltered, kSub, kUp, kAverage, kPaeth, kRowFilters };
+
+// Successive rows of a PNG. However few they are, kernels may read kRows of them and a margin after
+// the last, and may write kRows of them with a margin on either side of each.
+struct Band {
+  static constexpr int kRows = 32, kMargin = 192;
+
+  // Each row begins with its RowFilter.
+  const uint8_t* from;
+  ptrdiff_t from_stride;
+  // The finished row above the band lies before the first.
+  uint8_t* to;
+  ptrdiff_t to_stride;
+  // The bytes that are wanted of a row, and those of a pixel: 1 to 4.
+  int rows, count, pixel;
+};
+
 struct Kernels {
   const char* name;
   // `from` has adjacent columns and slack; `to` is a scratch image.
@@ -82,6 +100,7 @@ struct Kernels {
   // JPEG's colour conversion. May read and write up to the next multiple of 32.
   void (*ycc_to_rgb)(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
                      uint8_t* red, uint8_t* green, uint8_t* blue);
+  void (*unfilter)(const Band&);
   // Reads backwards from `last`.
   void (*mirror)(const uint8_t* last, int count, uint8_t* to);
   // May read and write up to the next multiple of 32.

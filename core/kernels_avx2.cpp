@@ -125,6 +125,7 @@ const Kernels* avx2_kernels() {
       .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
+      .unfilter = unfilter,
       .mirror = vectorised<loops::mirror>,
       .look_up = look_up,
       .luma = vectorised<loops::luma>,

@@ -83,6 +83,48 @@ void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int c
   }
 }
 
+// Of the three, the nearest to left + above - corner. This form of it needs no branches.
+int paeth(int left, int above, int corner) {
+  const int low = std::min(left, above), high = std::max(left, above);
+  const int pivot = 3 * corner - left - above, unless_high = high <= pivot ? low : corner;
+  return pivot <= low ? high : unless_high;
+}
+
+// The neighbours stay in registers, because each pixel waits for the one before it.
+template <int kPixel, typename Predict>
+void add_predictions(const uint8_t* from, const uint8_t* above, int count, uint8_t* __restrict to,
+                     Predict predict) {
+  uint8_t left[kPixel] = {}, corner[kPixel] = {};
+  for (ptrdiff_t x = 0; x < count; x += kPixel) {
+    for (int c = 0; c < kPixel; ++c) {
+      to[x + c] = left[c] = from[x + c] + predict(left[c], above[x + c], corner[c]);
+      corner[c] = above[x + c];
+    }
+  }
+}
+
+template <int kPixel>
+void unfilter_rows(const Band& band) {
+  for (int r = 0; r < band.rows; ++r) {
+    const uint8_t* from = band.from + r * band.from_stride;
+    uint8_t* to = band.to + r * band.to_stride;
+    const auto add = [&](auto predict) {
+      add_predictions<kPixel>(from + 1, to - band.to_stride, band.count, to, predict);
+    };
+    if (*from == kUnfiltered) std::memcpy(to, from + 1, band.count);
+    if (*from == kSub) add([](int left, int, int) { return left; });
+    if (*from == kUp) add([](int, int above, int) { return above; });
+    if (*from == kAverage) add([](int left, int above, int) { return (left + above) / 2; });
+    if (*from == kPaeth) add([](auto... neighbours) { return paeth(neighbours...); });
+  }
+}
+
+void unfilter(const Band& band) {
+  constexpr std::array by_pixel{unfilter_rows<1>, unfilter_rows<2>, unfilter_rows<3>,
+                                unfilter_rows<4>};
+  by_pixel[band.pixel - 1](band);
+}
+
 void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t* to) {
   for (int x = 0; x < count; ++x) to[x] = table[from[x]];
 }
@@ -107,6 +149,7 @@ const Kernels& portable_kernels() {
       .copy_until = copy_until,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
+      .unfilter = unfilter,
       .mirror = loops::mirror,
       .look_up = look_up,
       .luma = loops::luma,

@@ -43,7 +43,8 @@ void PixelMemo::look_up() {
   std::memcpy(&shape, found->note.data(), sizeof shape);
   const auto [height, width] = shape.size;
   const ptrdiff_t plane = static_cast<ptrdiff_t>(height) * width;
-  const bool is_whole = height > 0 && width > 0 && (shape.channels == 1 || shape.channels == 3) &&
+  const bool is_whole = height > 0 && width > 0 && shape.channels > 0 &&
+                        shape.channels <= kMaxPlanes &&
                         (shape.planes == 1 || shape.planes == shape.channels) &&
                         static_cast<size_t>(plane) * shape.planes == found->payload.size();
   // Damage that is found only after drawing sends a sample to Python, which is slow.
@@ -95,6 +96,24 @@ std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
   const std::optional<Image> image = decode_jpeg(bytes, header, wanted, index, scratch);
   if (image && index.grew) store->put(key, stamp, {}, index.room.first(index.size));
   return image;
+}
+
+std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
+                                      const Header& header, Rect wanted,
+                                      const png::Options& options, Scratch& scratch) const {
+  const size_t size = png::scanline_bytes(header, bytes.size());
+  if (!size) return std::nullopt;
+  std::optional<int> sound_rows;
+  if (is_sound(key, stamp)) sound_rows = png::rows_needed(header, options, wanted);
+  const auto lines =
+      png::inflate_rows(bytes, header, sound_rows, scratch.take<uint8_t>(size), scratch);
+  if (!lines) return std::nullopt;
+  if (!sound_rows) note_sound(key, stamp, bytes);
+  return png::unfilter(*lines, header, options, wanted, scratch);
+}
+
+void SeekMemo::note_sound(uint64_t key, uint64_t stamp, Bytes bytes) const {
+  if (store && share * bytes.size() > kBookkeeping) store->put(key, stamp, {}, {});
 }
 
 }  // namespace stoker

@@ -5,6 +5,7 @@
 
 #include "file.h"
 #include "jpeg.h"
+#include "png.h"
 #include "store.h"
 
 namespace stoker {
@@ -41,6 +42,11 @@ struct SeekMemo {
   // wrong pixels, so the key or the stamp must come from the bytes, and not from the file's dates.
   std::optional<Image> decode(uint64_t key, uint64_t stamp, Bytes bytes, const Header& header,
                               Rect wanted, SeekIndex& index, Scratch& scratch) const;
+  // A PNG has no seek points. An empty record says that it is sound, so that inflating may stop.
+  std::optional<Image> decode(uint64_t key, uint64_t stamp, Bytes bytes, const Header& header,
+                              Rect wanted, const png::Options& options, Scratch& scratch) const;
+  bool is_sound(uint64_t key, uint64_t stamp) const { return store && store->find(key, stamp); }
+  void note_sound(uint64_t key, uint64_t stamp, Bytes bytes) const;
 };
 
 }  // namespace stoker

@@ -27,13 +27,13 @@ class RecordedCache:
         # The files that have been mapped.
         self.stores: dict[CacheFile, _core.Store] = {}
 
-    def has_seen(self, file: _core.Jpeg) -> bool:
+    def has_seen(self, file: _core.Encoded) -> bool:
         """Whether it has been decoded before, and so will be again."""
         if self._pixels is not None and self._pixels.expect(_calls_key(file, 1), file.stamp):
             return True
         return self._seeks is not None and self._seeks.expect(file.key, file.stamp)
 
-    def seek_points_for(self, file: _core.Jpeg) -> tuple[_core.Store, float] | tuple[()]:
+    def seek_points_for(self, file: _core.Encoded) -> tuple[_core.Store, float] | tuple[()]:
         """The store, and the share of the file's size that its points may take."""
         if self._seeks is None or (seeks := self._files.seeks) is None:
             return ()
@@ -41,7 +41,7 @@ class RecordedCache:
         return self._seeks, min(SEEK_SHARE, seeks.limit / self._files.count / len(file.contents))
 
     def recall(
-        self, file: _core.Jpeg, keys: list[int], memory: _core.Recycler
+        self, file: _core.Encoded, keys: list[int], memory: _core.Recycler
     ) -> tuple[int, _core.Planes | None]:
         """The longest prefix that is stored, and its pixels. It is -1 if there is none."""
         for depth in reversed(range(len(keys) if self._pixels else 0)):
@@ -52,7 +52,7 @@ class RecordedCache:
 
     def choose_point(
         self,
-        file: _core.Jpeg,
+        file: _core.Encoded,
         view: int,
         keys: list[int],
         sizes: dict[int, int],
@@ -77,12 +77,12 @@ class RecordedCache:
         fits = self._may_fit(self._wanted_bytes // self._wanted_count)
         return point if fits and store.has_room(sizes[point]) else None
 
-    def keep(self, file: _core.Jpeg, key: int, pixels: _core.Planes) -> None:
+    def keep(self, file: _core.Encoded, key: int, pixels: _core.Planes) -> None:
         assert self._pixels is not None
         _core.keep(self._pixels, key, file.stamp, pixels)
 
     def _count_fixed(
-        self, store: _core.Store, file: _core.Jpeg, view: int, keys: list[int], undrawn: int
+        self, store: _core.Store, file: _core.Encoded, view: int, keys: list[int], undrawn: int
     ) -> int:
         """How many leading keys will come again. A small record notes a file's earlier calls."""
         key = _calls_key(file, view)
@@ -118,5 +118,5 @@ class RecordedCache:
         return MemoryWatch.of(self._mapped)
 
 
-def _calls_key(file: _core.Jpeg, view: int) -> int:
+def _calls_key(file: _core.Encoded, view: int) -> int:
     return (file.key + view) % 2**64

@@ -11,7 +11,7 @@ from stoker.backends.native.encode import core_arguments
 from stoker.backends.native.handoff import planes_of
 from stoker.cache.recorded import RecordedCache
 from stoker.frontend.patches import is_library_code
-from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.frontend.pillow.nodes import PLANES, Node
 from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
 
 # Any other primitive is cheap and keeps the size, so storing after it would gain nothing.
@@ -24,7 +24,7 @@ _JPEG_DECODER = _imaging.jpeg_decoder
 
 @cache
 def levels_output(mode: str, interleaved: bool) -> _core.Output:
-    return _core.Output.of_bytes(CHANNELS[mode], interleaved, np.empty(0, np.uint8))
+    return _core.Output.of_bytes(PLANES[mode], interleaved, np.empty(0, np.uint8))
 
 
 class NodeRenderer:
@@ -45,8 +45,10 @@ class NodeRenderer:
     def accept(self, root: Node) -> bool:
         file = root.file
         assert file is not None
-        if self._stored.has_seen(file) or file.cannot_fail():
+        if self._stored.has_seen(file) or file.cannot_fail(self._memory):
             return True
+        if file.format == "PNG":
+            return False
         # Only decoding tells whether all the scans of a progressive file are sound.
         planes = self._memory.planes(root.shape)
         if _core.render(file, [], levels_output(root.mode, False), planes.address, root.byte_count):

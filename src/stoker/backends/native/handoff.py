@@ -55,6 +55,8 @@ def with_strides(tensor: torch.Tensor, strides: Strides) -> torch.Tensor:
 def planes_of(picture: Image.Image) -> NDArray[np.uint8]:
     """A picture's pixels as the core takes them: channel, row, column."""
     picture.load()
+    if picture.mode == "I;16":
+        return np.asarray(picture)[..., None].view(np.uint8).transpose(2, 0, 1)
     if picture.mode == "RGB" and not picture.readonly and _can_borrow():
         # A picture that is too large for one block of Pillow's memory cannot be borrowed.
         with contextlib.suppress(ValueError):

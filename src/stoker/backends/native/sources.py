@@ -36,6 +36,8 @@ class SourcePart(NamedTuple):
     indices: Ints
     # Whether Python will get a Pillow image of each, and so needs its file's metadata.
     wants_metadata: bool = False
+    # For masks, whose stored values are wanted and not their colours: the bytes of a value.
+    value_planes: int = 0
 
 
 class IndexedSource:
@@ -118,7 +120,7 @@ class IndexedSource:
         return self._pixel_caches.get(self.leaf(row))
 
     def _bind(self, part: SourcePart) -> bool:
-        leaf, pixels, rows, indices, _ = part
+        leaf, pixels, rows, indices, *_ = part
         try:
             if isinstance(pixels, RemotePixels | TarPixels) and pixels.is_remote:
                 self._fetcher.begin(leaf, pixels, rows, indices)
@@ -128,6 +130,8 @@ class IndexedSource:
             # A malformed entry, which the dataset will report when it gets there.
             return False
         self._leaves[rows], self._indices[rows] = leaf, indices
+        if part.value_planes and isinstance(pixels, FilePixels) and len(rows):
+            self.core.decode_pngs(rows, _core.PngOptions(part.value_planes))
         if (cache := self._pixel_caches.get(leaf)) and not pixels.is_remote:
             places = indices if isinstance(pixels, FilePixels) else pixels.places(indices)
             self.core.use_pixel_store(rows, cache.store, leaf << 48 | places)
@@ -145,7 +149,9 @@ class IndexedSource:
             for row in self._files(areas > Image.MAX_IMAGE_PIXELS):
                 statuses[row], sizes[row] = Status.FOREIGN, 0
         turning = {}
-        for row, (reader, file) in self._files(hints != 0).items():
+        for row, (reader, file) in self._files(
+            hints & (Hint.IS_GREY | Hint.MAY_BE_TURNED) != 0
+        ).items():
             if isinstance(reader, UnconvertedReader) and hints[row] & Hint.IS_GREY:
                 statuses[row] = Status.LEFT_OUT
             elif (

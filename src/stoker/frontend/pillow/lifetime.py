@@ -110,7 +110,7 @@ def _load_file(recorder: Recorder, self: Any) -> Any:
         return _leave_to_pillow(recorder, "a JPEG in another mode or as a draft")
     root = recorder.root(self.mode, self.size)
     try:
-        root.file = _core.Jpeg(_read(self, 2 * root.byte_count + _MOST_METADATA_BYTES))
+        root.file = _core.Encoded(_read(self, 2 * root.byte_count + _MOST_METADATA_BYTES))
     except (ValueError, IndexError, struct.error):
         # Pillow has an error of its own for a file that was closed or that ends too soon.
         return NotImplemented

@@ -7,6 +7,8 @@ from stoker import _core
 from stoker.ir.primitives import Primitive
 
 CHANNELS = {"L": 1, "RGB": 3}
+# The core only moves the bytes of the other modes. It keeps the two of a 16-bit value apart.
+PLANES = CHANNELS | {"P": 1, "I;16": 2, "RGBA": 4}
 
 
 class Node:
@@ -20,7 +22,7 @@ class Node:
     # A root has no parent, but a file, a plain colour or pixels.
     parent: "Node | None" = None
     primitive: Primitive | None = None
-    file: _core.Jpeg | None = None
+    file: _core.Encoded | None = None
     levels: tuple[int, ...] | None = None
     # Any node gets these once they are worth keeping.
     pixels: _core.Planes | None = None
@@ -39,11 +41,11 @@ class Node:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return CHANNELS[self.mode], self.size[1], self.size[0]
+        return PLANES[self.mode], self.size[1], self.size[0]
 
     @property
     def byte_count(self) -> int:
-        return CHANNELS[self.mode] * self.size[0] * self.size[1]
+        return PLANES[self.mode] * self.size[0] * self.size[1]
 
     def path(self) -> list["Node"]:
         """The nodes from the nearest source down to this one."""
