@@ -14,7 +14,12 @@ from stoker.plan.options import Machine
 
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
 _BATCHED = "batched, with each sample's own draws"
-_DECODING = "JPEGs are decoded only where needed; Pillow reads the rest"
+_DECODING = "JPEGs and PNGs are decoded only where needed; Pillow reads the rest"
+_NO_LIBDEFLATE = (
+    "JPEGs are decoded only where needed. Pillow reads the rest, PNGs too, because stoker was "
+    "built without libdeflate. For full speed, install its headers (libdeflate-dev, "
+    "libdeflate-devel or libdeflate) and reinstall stoker with pip's --no-cache-dir"
+)
 _NO_LIBJPEG = (
     "Pillow decodes whole files, because stoker was built without libjpeg-turbo. For full speed, "
     "install its headers (libjpeg-dev, libjpeg-turbo-devel or jpeg-turbo) and reinstall stoker "
@@ -81,7 +86,8 @@ def _place(
     if not isinstance(leaf.source.pixels, FilePixels):
         yield Placement(name, Runs.NATIVE, "read in place")
     else:
-        yield Placement(name, Runs.NATIVE, _DECODING if machine.decodes_jpeg else _NO_LIBJPEG)
+        decoding = _DECODING if machine.decodes_png else _NO_LIBDEFLATE
+        yield Placement(name, Runs.NATIVE, decoding if machine.decodes_jpeg else _NO_LIBJPEG)
     native = [
         _place_ops(step.name, ops)
         for step, (ops, _) in zip(leaf.steps, leaf.lowered, strict=False)

@@ -25,7 +25,8 @@ def plan_dataset(
     pipeline = lower(dataset)
     complaints = check_leaves(pipeline, verdicts, options.threads)
     stacked = torch.stack([tv_tensors.Image(torch.empty(1, 1, 1, device="cpu"))])
-    machine = Machine(_core.jpeg_library() is not None, type(stacked) is torch.Tensor)
+    has_jpeg, has_png = _core.jpeg_library() is not None, _core.png_library() is not None
+    machine = Machine(has_jpeg, has_png, type(stacked) is torch.Tensor)
     plan = make_plan(pipeline, options, machine, verdicts)
     if warn is not None:
         # Checking before workers are forked spares them the check. Where a step's complaint names

@@ -97,7 +97,7 @@ class RgbReader:
             return image.height, image.width
 
     def metadata(self, path: File) -> Metadata:
-        """A decoded JPEG's `info`, from the header alone."""
+        """The `info` of a file that the core decodes, from the header alone."""
         with open_undecoded(path) as image:
             return dict(image.info)
 
@@ -151,12 +151,14 @@ class CarefulReader:
 
     def metadata(self, path: File) -> Metadata:
         with open_undecoded(path, open_image) as image:
-            turned = self._pending_orientation(image) in _TRANSPOSES
+            if image.has_transparency_data or image.mode in DEEP_MODES:
+                return {}  # `decode` makes a new picture of these.
+            turned = self._pending_orientation(_header_of(image)) in _TRANSPOSES
             return _without_orientation(image.info) if turned else dict(image.info)
 
     def orientation(self, path: File) -> int:
         with open_undecoded(path) as image:
-            return self._pending_orientation(image)
+            return self._pending_orientation(_header_of(image))
 
     def _pending_orientation(self, image: Image.Image) -> int:
         """The orientation that is left to apply. Pillow turns a TIFF by itself, wanted or not."""
@@ -185,6 +187,15 @@ def open_undecoded(
 ) -> Iterator[Image.Image]:
     with open_file(file) as stream:
         yield (open_with or Image.open)(stream)
+
+
+def _header_of(image: Image.Image) -> Image.Image:
+    """Pillow would decode a PNG to look for EXIF after its pixels. The core refuses such a file."""
+    if image.format != "PNG":
+        return image
+    header = Image.Image()
+    header.info = image.info
+    return header
 
 
 def _loads_as(image: Image.Image, mode: str) -> bool:
