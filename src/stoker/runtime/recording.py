@@ -7,6 +7,7 @@ from stoker.backends.buffers import BufferPool
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles, troubles_of
+from stoker.frontend.pillow.calls import is_imported
 from stoker.frontend.pillow.recorder import Recorder
 from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
@@ -25,18 +26,25 @@ class Recording:
         buffers: BufferPool,
         batch_memory: BatchMemory | None = None,
     ) -> None:
-        checked = check_calls()
         self.is_on_disk = any(file.path for file in files.files)
         self.batch_memory = batch_memory
         self._counters = counters
         self._memory = buffers.samples
         self._cache = RecordedCache(files)
         self._renderer = TensorRenderer(self._cache, self._memory, batch_memory)
+        self._bind_calls()
+
+    def _bind_calls(self) -> None:
+        checked = check_calls()
         self._recorder = Recorder(checked.calls, checked.fused, self._renderer)
+        self._awaited = checked.awaited
         # How many batches have been made, while none has had a call to record.
         self._idle_batches: int | None = 0
 
     def run(self, task: Callable[[], Any]) -> Any:
+        # A dataset may import a library only as it makes its first sample.
+        if any(map(is_imported, self._awaited)):
+            self._bind_calls()
         if (idle := self._idle_batches) is not None:
             self._idle_batches = idle + 1
             if idle > _IDLE_BATCHES and idle % _IDLE_BATCHES:

@@ -9,7 +9,6 @@ from stoker.cache.policy import CachePolicy
 from stoker.cache.settings import format_size
 from stoker.cache.stores import Stores
 from stoker.errors import printable
-from stoker.frontend.patches import label_of
 from stoker.frontend.pillow import draws
 from stoker.frontend.pillow.calls import CALLS
 from stoker.plan import Plan, Runs
@@ -111,9 +110,8 @@ def _list_calls(names: Iterable[str]) -> str:
     by_library: dict[str, dict[str, None]] = {"Pillow": {}, "torchvision": {}}
     for call in map(CALLS.__getitem__, names):
         if call.rule.__module__ != draws.__name__ and call.name != "frombytes":
-            owner, function = call.place
-            library = "Pillow" if label_of(owner).startswith("PIL.") else "torchvision"
-            by_library[library][_CALL_NAMES.get(call.name, function)] = None
+            library = {"PIL": "Pillow", "cv2": "OpenCV"}.get(call.package, call.package)
+            by_library.setdefault(library, {})[_CALL_NAMES.get(call.name, call.place[1])] = None
     return "; ".join(f"{own}'s {', '.join(calls)}" for own, calls in by_library.items() if calls)
 
 

@@ -6,9 +6,13 @@ from stoker import _core
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
+from stoker.frontend.pillow.calls import CALLS
 from stoker.frontend.pillow.recorder import Recorder
 from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
+
+# The calls whose libraries stoker imports itself.
+USUAL_CALLS = {name: call for name, call in CALLS.items() if call.module is None}
 
 
 @contextmanager

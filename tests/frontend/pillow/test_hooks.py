@@ -28,11 +28,10 @@ from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
 from stoker.frontend.patches import unwrap
 from stoker.frontend.pillow import hooks
-from stoker.frontend.pillow.calls import CALLS
 from stoker.frontend.pillow.recorder import Recorder
 from stoker.runtime.selfcheck.recorded import check_calls
 from tests.frontend.pillow.outcomes import assert_invisible, describe
-from tests.frontend.pillow.recording import recording
+from tests.frontend.pillow.recording import USUAL_CALLS, recording
 from tests.internals import counters_of
 from tests.support import MEAN_AND_STD, assert_same, jpeg_bytes, picture
 
@@ -41,7 +40,7 @@ TAIL = T.Compose([T.ToTensor(), T.Normalize(*MEAN_AND_STD)])
 
 
 def codes():
-    return [unwrap(getattr(*call.place)).__code__ for call in CALLS.values()]
+    return [unwrap(getattr(*call.place)).__code__ for call in USUAL_CALLS.values()]
 
 
 OWN_CODES = codes()
@@ -252,7 +251,7 @@ def test_a_recorder_and_its_images_are_freed_without_the_collector():
 
 
 def test_a_hooked_function_keeps_its_signature_and_source():
-    functions = [unwrap(getattr(*call.place)) for call in CALLS.values()]
+    functions = [unwrap(getattr(*call.place)) for call in USUAL_CALLS.values()]
 
     def looks():
         return [(inspect.signature(own), inspect.getsourcelines(own)) for own in functions]

@@ -12,6 +12,7 @@ import stoker
 from stoker.errors import StokerWarning
 from stoker.frontend.pillow.calls import CALLS
 from stoker.runtime.selfcheck.recorded import check_calls
+from tests.frontend.pillow.recording import USUAL_CALLS
 from tests.internals import forget_checked_calls
 from tests.messages import naming
 from tests.support import as_shipped, assert_obeys_rule, jpeg_bytes, picture
@@ -21,7 +22,7 @@ TRANSPOSE, FILTER = Image.Image.transpose, Image.Image.filter
 
 
 def calls_left_off():
-    return set(CALLS) - {bound.call.name for bound in check_calls().calls}
+    return set(USUAL_CALLS) - {bound.call.name for bound in check_calls().calls}
 
 
 def replace_rule(monkeypatch, name, change):
@@ -44,7 +45,7 @@ def test_each_calls_trial_notices_a_rule_that_fails_it(monkeypatch, fault):
 
     # The second group's trials use the first group's calls, so they are spoiled in turn.
     helpers = {"new", "convert", "filter", "blend"}
-    for names in (helpers, set(CALLS) - helpers - {"im", "load"}):
+    for names in (helpers, set(USUAL_CALLS) - helpers - {"im", "load"}):
         with monkeypatch.context() as patches:
             forget_checked_calls(patches)
             for name in names:

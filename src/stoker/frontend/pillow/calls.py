@@ -1,14 +1,19 @@
 """The table of recorded calls: which function each rule stands for, and what that skips."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from stoker.frontend.patches import is_library_code, label_of, unwrap
 from stoker.frontend.pillow.hooks import Hook, hook_for, parameters_of
 from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.unpatched import package_folders
 
-# A module or a class, and a name in it.
+# A module or a class, and a name in it. One that stoker must not import is given as text, such as
+# "package.module" or "package.module:Class".
 Place = tuple[Any, str]
 RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 
@@ -26,24 +31,51 @@ class Call:
     # Whether the hook can wait until an image has been deferred.
     can_wait: bool
 
-    def bind(self) -> "BoundCall":
-        """Finds the function as it is now. Raises PatchedError if the rule cannot stand for it."""
-        for owner, name in (self.place, *self.skips):
-            if not hasattr(owner, name) or not is_library_code(getattr(owner, name)):
-                raise PatchedError(f"{label_of(owner)}.{name} has been replaced")
-        owner, name = self.place
-        function = unwrap(getattr(owner, name))
+    @property
+    def module(self) -> str | None:
+        """The module that the program must import first, if the function's library is optional."""
+        owner = self.place[0]
+        return owner.partition(":")[0] if isinstance(owner, str) else None
+
+    @property
+    def package(self) -> str:
+        return (self.module or label_of(self.place[0])).partition(".")[0]
+
+    def bind(self) -> "BoundCall | None":
+        """Finds the function as it is now, or returns None if the program does not have it.
+
+        Raises PatchedError if the rule cannot stand for it.
+        """
+        place, *skips = [(_find(owner), name) for owner, name in (self.place, *self.skips)]
+        if self.module and not hasattr(*place):
+            return None
+        for (owner, name), (given, _) in zip(
+            (place, *skips), (self.place, *self.skips), strict=True
+        ):
+            if not hasattr(owner, name) or not self._is_own(getattr(owner, name)):
+                raise PatchedError(f"{_label(given, name)} has been replaced")
+        function = unwrap(getattr(*place))
         known = parameters_of(self.rule) or ()
-        if getattr(function, "__name__", None) != name or parameters_of(function) != known[1:]:
-            raise PatchedError(f"{label_of(owner)}.{name} is not the function that stoker knows")
-        return BoundCall(
-            self, hook_for(function, self.name), [getattr(*place) for place in self.skips]
-        )
+        if getattr(function, "__name__", None) != place[1] or parameters_of(function) != known[1:]:
+            raise PatchedError(f"{_label(*self.place)} is not the function that stoker knows")
+        skipped = [getattr(*skip) for skip in skips]
+        return BoundCall(self, hook_for(function, self.name), skips, skipped)
+
+    def _is_own(self, value: Any) -> bool:
+        if value is None or not self.module or is_library_code(value):
+            return is_library_code(value)
+        if not isinstance(function := unwrap(value), FunctionType):
+            return str(getattr(function, "__module__", "")).partition(".")[0] == self.package
+        folders = package_folders(sys.modules[self.package])
+        wrapped = vars(function).get("__wrapped__")
+        return function.__code__.co_filename.startswith(folders) and self._is_own(wrapped)
 
 
 class BoundCall(NamedTuple):
     call: Call
     hook: Hook
+    # The call's `skips` with their owners found, and what they held.
+    skips: list[Place]
     skipped: list[Any]
 
 
@@ -64,3 +96,21 @@ def records(
         return rule
 
     return register
+
+
+def is_imported(module: str) -> bool:
+    """False while another thread is still running the module's code."""
+    found = sys.modules.get(module)
+    return found is not None and not getattr(getattr(found, "__spec__", None), "_initializing", 0)
+
+
+def _find(owner: Any) -> Any:
+    if not isinstance(owner, str):
+        return owner
+    module, _, path = owner.partition(":")
+    found = sys.modules[module] if is_imported(module) else None
+    return reduce(lambda own, name: getattr(own, name, None), filter(None, path.split(".")), found)
+
+
+def _label(owner: Any, name: str) -> str:
+    return f"{owner.replace(':', '.') if isinstance(owner, str) else label_of(owner)}.{name}"

@@ -20,16 +20,18 @@ from stoker.system.forks import register_at_fork
 # and returns NotImplemented to have the function run after all.
 Rules = Mapping[str, Callable[..., Any]]
 
-_UNUSUAL = inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_UNUSUAL = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 # The strings in braces become the objects that they name. `torch.compile` fails on such constants,
 # so it is turned aside before it meets one, by two names that are added to the function's module.
 # Where it runs the hook without tracing it, it would go on to compile the rule, so that is turned
-# aside too.
+# aside too. The outer lambda and the dead branch give it the function's free variables.
 _TEMPLATE = (
-    "def hook({0}): return __stoker_to_compile__[{1}]({0}) "
+    "lambda {free}: lambda {parameters}: [{free}] if False else "
+    "__stoker_to_compile__[{key}]({passed}) "
     "if __stoker_is_compiling__() or (_compiler := '{{compiler}}')() else "
     "_result if (_rule := '{{thread}}'.rules.get('{{name}}')) is not None "
-    "and (_result := _rule({0})) is not NotImplemented else (_own := '{{original}}')({0})"
+    "and (_result := _rule({passed})) is not NotImplemented "
+    "else (_own := '{{original}}')({passed})"
 )
 
 # These apply on a thread that is not recording.
@@ -79,13 +81,15 @@ def hook_for(function: FunctionType, name: str) -> Hook:
 
 
 def parameters_of(function: Any) -> tuple[str, ...] | None:
-    """Their names, with a star for a variable one. None if the function cannot be hooked."""
-    code = function.__code__
-    if code.co_flags & _UNUSUAL or code.co_kwonlyargcount or code.co_freevars:
+    """Their names and stars, as a `def` lists them. None if the function cannot be hooked."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_flags & _UNUSUAL:
         return None
-    names: tuple[str, ...] = code.co_varnames[: code.co_argcount]
-    has_more = code.co_flags & inspect.CO_VARARGS
-    return (*names, f"*{code.co_varnames[len(names)]}") if has_more else names
+    named = code.co_argcount + code.co_kwonlyargcount
+    keywords, variable = code.co_varnames[code.co_argcount : named], iter(code.co_varnames[named:])
+    more = [f"*{next(variable)}"] if code.co_flags & inspect.CO_VARARGS else ["*"] * bool(keywords)
+    last = [f"**{next(variable)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    return (*code.co_varnames[: code.co_argcount], *more, *keywords, *last)
 
 
 def install(hooks: Sequence[Hook], user: object) -> None:
@@ -119,15 +123,21 @@ def _diverting_code(function: FunctionType, name: str) -> CodeType:
     """It has the function's signature and place, which `inspect` and TorchScript go by."""
     own, parameters = function.__code__, parameters_of(function)
     assert parameters is not None
-    original = FunctionType(own, function.__globals__, own.co_name)
+    original = FunctionType(own, function.__globals__, own.co_name, None, function.__closure__)
     _to_compile[id(function)] = _after_default_rule(original, name)
     function.__globals__.update(
         __stoker_to_compile__=_to_compile,
         __stoker_is_compiling__=torch.compiler.is_dynamo_compiling,
     )
-    source = _TEMPLATE.format(", ".join(parameters), id(function))
-    module = compile(source, own.co_filename, "exec")
-    code = next(constant for constant in module.co_consts if type(constant) is CodeType)
+    keywords = own.co_varnames[own.co_argcount :][: own.co_kwonlyargcount]
+    passed = (f"{word}={word}" if word in keywords else word for word in parameters if word != "*")
+    source = _TEMPLATE.format(
+        free=", ".join(own.co_freevars),
+        parameters=", ".join(parameters),
+        passed=", ".join(passed),
+        key=id(function),
+    )
+    code = _inner_code(_inner_code(compile(source, own.co_filename, "eval")))
     compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
     objects = {"{thread}": thread, "{name}": name, "{original}": original, "{compiler}": compiler}
     # The search for patches reads the names in a function's code, and in the code that it holds.
@@ -138,6 +148,10 @@ def _diverting_code(function: FunctionType, name: str) -> CodeType:
         co_qualname=own.co_qualname,
         co_firstlineno=own.co_firstlineno,
     )
+
+
+def _inner_code(code: CodeType) -> CodeType:
+    return next(constant for constant in code.co_consts if type(constant) is CodeType)
 
 
 def _after_default_rule(original: FunctionType, name: str) -> Callable[..., Any]:

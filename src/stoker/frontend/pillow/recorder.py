@@ -237,11 +237,11 @@ def _bind_rule(bound: BoundCall, recorder: Recorder) -> Callable[..., Any]:
     rule, skipped = bound.call.rule, bound.skipped
     if not skipped:
         return partial(rule, recorder)
-    owners, names = zip(*bound.call.skips, strict=True)
+    owners, names = zip(*bound.skips, strict=True)
 
-    def guarded(*arguments: Any) -> Any:
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
         # A dataset can replace a part of a library between any two calls.
         is_intact = [*map(getattr, owners, names)] == skipped
-        return rule(recorder, *arguments) if is_intact else NotImplemented
+        return rule(recorder, *arguments, **keywords) if is_intact else NotImplemented
 
     return guarded

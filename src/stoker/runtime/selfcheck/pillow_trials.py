@@ -16,9 +16,10 @@ from torchvision.transforms.v2.functional import _misc
 from stoker.frontend.pillow.nodes import CHANNELS
 from stoker.frontend.pillow.recorder import make_real
 from stoker.runtime.selfcheck.compare import make_images
+from stoker.runtime.selfcheck.trial import Run, add_trials, is_torch_plain
 
 _SIZE = 72, 60
-LARGEST_CROP = 95 * 61
+_LARGEST_CROP = 95 * 61
 _MEANS, _DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PADDINGS = "constant", "edge", "reflect", "symmetric"
 _SMOOTH_FILTERS = Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
@@ -130,7 +131,15 @@ def _draw_resized_crops(image: Image.Image) -> list[Any]:
     return [transforms.RandomResizedCrop.get_params(image, scale, (0.75, 1.1)) for scale in scales]
 
 
-DRAWING: dict[str, Callable[[Any], Any]] = {
+def _crop(image: Image.Image) -> list[Any]:
+    return [image.crop((2, 3.5, 40.5, 50)), image.crop((-5, 9, 90, 70))]
+
+
+def _may_crop() -> bool:
+    return Image.MAX_IMAGE_PIXELS is None or Image.MAX_IMAGE_PIXELS >= _LARGEST_CROP
+
+
+_OF_DRAWS: dict[str, Run] = {
     "RandomResizedCrop": _draw_resized_crops,
     "v2.RandomResizedCrop": partial(_repeat, lambda: v2.RandomResizedCrop(4), "make_params"),
     "RandomCrop": lambda image: [transforms.RandomCrop.get_params(image, (60, 9))],
@@ -139,10 +148,7 @@ DRAWING: dict[str, Callable[[Any], Any]] = {
     "RandomGrayscale": partial(_repeat, lambda: transforms.RandomGrayscale(0.5), "forward"),
     "ColorJitter": partial(_repeat, lambda: transforms.ColorJitter(0.4, 0, 0.4, 0.1), "forward"),
 }
-# By call, the others that defer its trial's canvas or base.
-HELPERS = {"paste": ("new",), "contrast": ("blend",), "blend": ("new", "convert", "filter")}
-# By call, what makes a list of results from an image.
-TRIALS: dict[str, Callable[[Any], Any]] = {
+_OF_IMAGES: dict[str, Run] = {
     "im": lambda image: [image],
     "load": lambda image: [image.load()[3, 4]],
     "open": _open,
@@ -151,8 +157,6 @@ TRIALS: dict[str, Callable[[Any], Any]] = {
     "new": lambda image: [Image.new(image.mode, _SIZE, "teal")],
     "getpalette": lambda image: [image.getpalette()],
     "copy": lambda image: [image.copy()],
-    "crop": lambda image: [image.crop((2, 3.5, 40.5, 50)), image.crop((-5, 9, 90, 70))],
-    "paste": _paste,
     "pad": lambda image: [_functional_pil.pad(image, [1, 2, 3, 0], 9, way) for way in _PADDINGS],
     "transpose": lambda image: [image.transpose(method) for method in Image.Transpose],
     "resize": _resize,
@@ -160,12 +164,12 @@ TRIALS: dict[str, Callable[[Any], Any]] = {
     "convert": lambda image: [image.convert(mode) for mode in CHANNELS],
     "point": lambda image: [image.point(lambda level: 1.3 * level - 20.5)],
     "histogram": lambda image: [image.histogram()],
-    "contrast": _contrast,
-    "blend": _blend,
     "filter": _filter,
     "hue": lambda image: [_functional_pil.adjust_hue(image, turn) for turn in (-0.31, 0.07)],
     "grey": lambda image: [_functional_pil.to_grayscale(image, 3)],
     "np.array": lambda image: [image.tobytes()],
+}
+_OF_TENSORS: dict[str, Run] = {
     "to_tensor": lambda image: map(functional.to_tensor, (image, _array(image))),
     "pil_to_tensor": lambda image: [functional.pil_to_tensor(image)],
     "convert_image_dtype": lambda image: [
@@ -179,5 +183,11 @@ TRIALS: dict[str, Callable[[Any], Any]] = {
     "normalize": partial(_normalize, _functional_tensor, "normalize"),
     "v2.normalize": partial(_normalize, _misc, "normalize_image"),
     "ToTensor+Normalize": _finish,
-    **DRAWING,
 }
+add_trials(_OF_IMAGES)
+add_trials({"crop": _crop}, can_try=_may_crop)
+add_trials({"paste": _paste}, helpers=("new",))
+add_trials({"blend": _blend}, helpers=("new", "convert", "filter"))
+add_trials({"contrast": _contrast}, helpers=("blend",))
+add_trials(_OF_TENSORS, can_try=is_torch_plain)
+add_trials(_OF_DRAWS, can_try=is_torch_plain, draws=True)

@@ -1,9 +1,11 @@
 """Tries each recorded call beside the installed library's, so that one that differs is left off."""
 
-from collections.abc import Callable, Hashable
+import sys
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import PIL
 import torch
 import torchvision
@@ -15,20 +17,13 @@ from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
 from stoker.errors import list_some
 from stoker.frontend.pillow import colour, draws, geometry, lifetime, tail  # noqa: F401
-from stoker.frontend.pillow.calls import CALLS, BoundCall, Call
+from stoker.frontend.pillow.calls import CALLS, BoundCall, Call, is_imported
 from stoker.frontend.pillow.hooks import plain_pillow
-from stoker.frontend.pillow.nodes import CHANNELS
-from stoker.frontend.pillow.observers import are_draws_usual, is_observed
 from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pipeline import PatchedError
 from stoker.rng.private import RedirectTorchDraws
-from stoker.runtime.selfcheck.pillow_trials import (
-    DRAWING,
-    HELPERS,
-    LARGEST_CROP,
-    TRIALS,
-    make_image,
-)
+from stoker.runtime.selfcheck.pillow_trials import make_image
+from stoker.runtime.selfcheck.trial import TRIALS, Trial
 
 # Without these two, no image can be deferred.
 _BASICS = "im", "load"
@@ -40,6 +35,8 @@ class CheckedCalls(NamedTuple):
     fused: dict[str, bool]
     # What the user should be told about the calls that are off.
     complaints: list[str]
+    # The modules that have rules, and that the program has not imported so far.
+    awaited: set[str]
 
 
 # The calls that have passed, as they were bound then. One that failed is tried again.
@@ -51,25 +48,32 @@ def check_calls() -> CheckedCalls:
     calls: dict[str, BoundCall] = {}
     fused: dict[str, bool] = {}
     causes: dict[str, list[str]] = {}
+    modules = {call.module for call in CALLS.values()}
+    awaited = {module for module in modules if module and not is_imported(module)}
     with plain_pillow():
-        # A call comes after those that its trial uses.
-        for name in dict.fromkeys((*_BASICS, *HELPERS["blend"], "blend", *CALLS)):
+        for name in dict.fromkeys(_after_helpers((*_BASICS, *CALLS))):
             if name == "open" and _core.jpeg_library() is None:
                 continue
             # Only a deferred canvas is pasted onto, and the warning about `new` says enough.
             if name == "paste" and "new" not in calls:
                 continue
-            helpers = [calls[own] for own in (*_BASICS, *HELPERS.get(name, ())) if own in calls]
+            helpers = [calls[own] for own in (*_BASICS, *TRIALS[name].helpers) if own in calls]
             try:
                 bound = CALLS[name].bind()
-                if (flag := _check(bound, helpers, fused)) is not None:
+                if bound and (flag := _check(bound, helpers, fused)) is not None:
                     calls[name], fused[name] = bound, flag
             except PatchedError as cause:
                 if name in _BASICS:
-                    return CheckedCalls([], {}, [_complain(str(cause), "any call")])
+                    return CheckedCalls([], {}, [_complain(str(cause), "any call")], set())
                 causes.setdefault(str(cause), []).append(name)
     complaints = [_complain(cause, list_some(names, 6)) for cause, names in causes.items()]
-    return CheckedCalls(list(calls.values()), fused, complaints)
+    return CheckedCalls(list(calls.values()), fused, complaints, awaited)
+
+
+def _after_helpers(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        yield from _after_helpers(TRIALS[name].helpers)
+        yield name
 
 
 def _complain(cause: str, names: str) -> str:
@@ -83,7 +87,7 @@ def _check(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -
     """
     key = bound.hook, *bound.skipped, *(helper.hook for helper in helpers)
     if key not in _passed:
-        if not _can_try(bound.call):
+        if not TRIALS[bound.call.name].can_try():
             return None
         try:
             flags = flags | {bound.call.name: bound.call.is_fused()}
@@ -93,27 +97,22 @@ def _check(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -
         except Exception:
             agrees = False
         if not agrees:
-            raise PatchedError(
-                f"a native call does not give what torchvision {torchvision.__version__} and "
-                f"Pillow {PIL.__version__} give"
-            )
+            raise PatchedError(f"a native call does not give what {_versions(bound.call)}")
         _passed[key] = flags[bound.call.name]
     return _passed[key]
 
 
-def _can_try(call: Call) -> bool:
-    """Under some settings a rule stands aside, so that its trial would prove nothing."""
-    if call.name == "crop":
-        return Image.MAX_IMAGE_PIXELS is None or Image.MAX_IMAGE_PIXELS >= LARGEST_CROP
-    uses_torch = call.name != "np.array" and call.rule.__module__ in (draws.__name__, tail.__name__)
-    return not uses_torch or (are_draws_usual() and not is_observed())
+def _versions(call: Call) -> str:
+    if call.module is None:
+        return f"torchvision {torchvision.__version__} and Pillow {PIL.__version__} give"
+    return f"{call.package} {getattr(sys.modules[call.package], '__version__', '')} gives"
 
 
 def _agrees(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -> bool:
     name, trial = bound.call.name, TRIALS[bound.call.name]
     renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
     recorder = Recorder([*helpers, bound], flags, renderer)
-    for mode in CHANNELS:
+    for mode in trial.modes:
         expected = _run(trial, make_image(mode))
         image = make_image(mode)
         recorder.begin()
@@ -129,12 +128,12 @@ def _agrees(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) 
     return name in recorder.recorded or name in _BASICS
 
 
-def _run(trial: Callable[[Any], Any], image: Image.Image) -> list[Any]:
+def _run(trial: Trial, image: Image.Image) -> list[Any]:
     # The global generator is avoided, because other threads may be drawing from it.
     generator = torch.Generator().manual_seed(0)
     # The rules for tensors step aside under a mode such as this, so only draws get it.
-    with RedirectTorchDraws(generator) if trial in DRAWING.values() else nullcontext():
-        results = list(map(_describe, [*trial(image)]))
+    with RedirectTorchDraws(generator) if trial.draws else nullcontext():
+        results = list(map(_describe, [*trial.run(image)]))
     return [*results, generator.get_state().numpy().tobytes()]
 
 
@@ -143,5 +142,7 @@ def _describe(value: Any) -> Any:
         # Reading `im` makes the pixels real, and so keeps the other rules out of this.
         return type(value), value.im.mode, value.im.size, value.size, value.info, value.tobytes()
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.stride(), value.numpy().tobytes()
+        return type(value), value.stride(), _describe(value.numpy())
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.strides, value.flags.writeable, value.tobytes()
     return value
