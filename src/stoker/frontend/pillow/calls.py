@@ -1,5 +1,6 @@
 """The table of recorded calls: which function each rule stands for, and what that skips."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Call:
             if not hasattr(owner, name) or not self._is_own(getattr(owner, name)):
                 raise PatchedError(f"{_label(given, name)} has been replaced")
         function = unwrap(getattr(*place))
-        known = parameters_of(self.rule) or ()
+        known = parameters_of(inspect.unwrap(self.rule)) or ()
         if getattr(function, "__name__", None) != place[1] or parameters_of(function) != known[1:]:
             raise PatchedError(f"{_label(*self.place)} is not the function that stoker knows")
         skipped = [getattr(*skip) for skip in skips]
