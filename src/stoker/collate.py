@@ -34,7 +34,9 @@ def collate_into(
 ) -> Any:
     """Does `collate`, with stacks of at least `least_bytes` in memory from `allocate`."""
     rules = dict(torch_collate.default_collate_fn_map)
-    if rules.get(torch.Tensor) is torch_collate.collate_tensor_fn:
+    rule = rules.get(torch.Tensor)
+    # In a worker, a hook stands in for torch's rule while the user's collate_fn runs.
+    if getattr(rule, "__wrapped__", rule) is torch_collate.collate_tensor_fn:
         rules[torch.Tensor] = partial(
             _stack, allocate=allocate, least_bytes=least_bytes, find_stacked=find_stacked
         )
@@ -68,6 +70,23 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def unwrap_alike(batch: Sequence[Any]) -> Sequence[torch.Tensor] | None:
+    """Returns tensors of one dtype as plain ones, if their stack would be plain. Otherwise None."""
+    if len(kinds := set(map(type, batch))) != 1:
+        return None
+    if (kind := kinds.pop()) is not torch.Tensor:
+        is_torchvisions = kind.__module__.startswith("torchvision.tv_tensors.")
+        # `tv_tensors.set_return_type` says whether any result keeps the class.
+        if not (
+            is_torchvisions
+            and issubclass(kind, torch.Tensor)
+            and type(batch[0][...]) is torch.Tensor
+        ):
+            return None
+        batch = [tensor.as_subclass(torch.Tensor) for tensor in batch]
+    return batch if len(set(map(_dtype_of, batch))) == 1 else None
+
+
 class _MatchesNoContainer(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return not isinstance(instance, Mapping | Sequence)
@@ -88,14 +107,12 @@ def _stack(
     first = batch[0]
     if not is_plain(first):
         return torch_collate.collate_tensor_fn(batch)
-    if find_stacked is not None and (stacked := find_stacked(batch)) is not None:
-        return stacked
     try:
         if allocate is None:
             return torch.stack(tuple(batch))
         if first.nbytes * len(batch) < least_bytes:
             return torch.stack(tuple(batch)).contiguous()
-        return _stack_into(batch, allocate)
+        return _stack_into(batch, allocate, find_stacked)
     except (RuntimeError, TypeError):
         # Comparing all shapes would take as long as stacking small tensors, so it waits until now.
         if not all(isinstance(item, torch.Tensor) for item in batch):
@@ -107,13 +124,16 @@ def _stack(
         raise
 
 
-def _stack_into(batch: Sequence[torch.Tensor], allocate: Allocate) -> torch.Tensor:
-    first = batch[0]
-    if set(map(type, batch)) == {torch.Tensor} and len(set(map(_dtype_of, batch))) == 1:
-        memory = allocate((len(batch), *first.shape), first.dtype)
+def _stack_into(
+    batch: Sequence[torch.Tensor], allocate: Allocate, find_stacked: FindStacked | None
+) -> torch.Tensor:
+    if (tensors := unwrap_alike(batch)) is not None:
+        if find_stacked is not None and (stacked := find_stacked(tensors)) is not None:
+            return stacked
+        memory = allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
         # It refuses `out` for tensors that need gradients. Any other error comes again below.
         with contextlib.suppress(RuntimeError):
-            return torch.stack(tuple(batch), out=memory)
+            return torch.stack(tuple(tensors), out=memory)
     return torch.stack(tuple(batch))
 
 

@@ -31,7 +31,8 @@ def tensor_over(
     """A tensor that keeps `memory` alive for as long as any view of it exists."""
     if dtype is torch.uint8:
         return torch.from_numpy(memory.reshape(shape))
-    return torch.frombuffer(memory, dtype=dtype).view(shape)
+    # A view would refuse `detach_`, which a new tensor allows.
+    return torch.frombuffer(memory, dtype=dtype).resize_(shape)
 
 
 class OutputBuffer:

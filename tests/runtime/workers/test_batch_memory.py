@@ -7,20 +7,16 @@ import torch
 from PIL import Image
 from torch.utils import data
 from torchvision import transforms as T
+from torchvision import tv_tensors
 
 import stoker
 from tests import support
+from tests.shared_memory import is_shared, locate
 from tests.support import assert_obeys_rule, assert_same
 
 # Large enough for a sample to be worth placing.
 SIDE = 80
 to_tensor, normalize = T.ToTensor(), T.Normalize(0.5, 0.2)
-
-
-def is_shared(tensor):
-    with open("/proc/self/maps") as maps:
-        spans = [line.split()[0].split("-") for line in maps if "memfd:stoker " in line]
-    return any(int(begin, 16) <= tensor.data_ptr() < int(end, 16) for begin, end in spans)
 
 
 class Made(data.Dataset):
@@ -42,33 +38,63 @@ MAKERS = {
     "one": lambda image: [to_tensor(image)],
     "after a temporary": lambda image: [normalize(to_tensor(image))],
     "in place": lambda image: [to_tensor(image).mul_(2)],
+    "as a tv_tensor": lambda image: [tv_tensors.Image(to_tensor(image))],
+    "reshaped": lambda image: [to_tensor(image).view(SIDE, 3, SIDE).view(torch.int32)],
     "views": lambda image: [to_tensor(image), to_tensor(image.resize((90, 70))), to_tensor(image)],
 }
 
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
-def test_samples_are_made_in_place_from_the_second_batch_on(make):
+def test_samples_are_made_in_their_stacks_from_the_second_batch_on(make):
     def note_place(image):
         tensors = make(image)
-        return tensors, all(map(is_shared, tensors))
+        return tensors, [str(locate(tensor)) for tensor in tensors]
 
     batches = list(loader_of(note_place))
-    assert [places.tolist() for _, places in batches] == [
-        [False] * 4,
-        *[[True] * 4] * 4,
-        [True] * 2,
-    ]
+    for stacks, places in batches[1:]:
+        assert [[str(locate(row)) for row in stack] for stack in stacks] == [*map(list, places)]
     assert_same([tensors for tensors, _ in batches], list(loader_of(make)))
     assert_obeys_rule(loader_of(make), same_strides=True)
 
 
+RAGGED = {
+    "planar": to_tensor,
+    "after a temporary": lambda image: normalize(to_tensor(image)),
+    "a view": lambda image: tv_tensors.Image(to_tensor(image)[:, 2:, 3:]),
+    "an array": lambda image: to_tensor(image).numpy(),
+}
+
+
+@pytest.mark.parametrize("make", RAGGED.values(), ids=RAGGED)
+def test_samples_of_mixed_sizes_arrive_where_they_were_made(make):
+    def resized(image):
+        return make(image.resize((random.randint(80, 200), random.randint(80, 200))))
+
+    def collate(samples):
+        return samples, [locate(sample) for sample in samples]
+
+    for samples, places in loader_of(resized, collate_fn=collate):
+        assert None not in places
+        assert [locate(sample) for sample in samples] == places
+    assert_obeys_rule(loader_of(resized, collate_fn=list), same_strides=True)
+
+
+def test_two_storages_over_one_sample_arrive_apart_as_from_torch():
+    def make(image):
+        return (tensor := to_tensor(image)), torch.from_numpy(tensor.numpy())
+
+    for first, second in next(iter(loader_of(make, collate_fn=list))):
+        first += 1
+        assert torch.equal(first, second + 1)
+
+
 def test_a_short_last_batch_does_not_cost_the_next_epoch_its_first():
     def make(image):
-        return (tensor := to_tensor(image)), is_shared(tensor)
+        return (tensor := to_tensor(image)), str(locate(tensor))
 
     loader = loader_of(make, persistent_workers=True)
     list(loader)
-    assert all(places.all() for _, places in loader)
+    assert all(str(locate(stack)) == places[0] for stack, places in loader)
 
 
 def sometimes_twice(image):
@@ -81,8 +107,6 @@ IRREGULAR = {
     "in a varying order": lambda x: random.sample([to_tensor(x), to_tensor(x.rotate(90))], 2),
     "a view": lambda image: to_tensor(image)[:, :70],
     "turned": lambda image: to_tensor(image).transpose(1, 2),
-    "another shape": lambda image: to_tensor(image).view(SIDE, 3, SIDE),
-    "another dtype": lambda image: to_tensor(image).view(torch.int32),
 }
 
 
@@ -97,7 +121,8 @@ def test_one_tensor_in_two_fields_gives_two_stacks():
         assert torch.equal(first, second + 1)
 
 
-def test_a_dataset_that_keeps_its_tensors_and_the_loop_cannot_reach_each_other():
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_a_dataset_that_keeps_its_tensors_and_the_loop_cannot_reach_each_other(is_ragged):
     kept = []
 
     def make(image):
@@ -109,10 +134,13 @@ def test_a_dataset_that_keeps_its_tensors_and_the_loop_cannot_reach_each_other()
         return tensor, is_intact
 
     expected = list(loader_of(to_tensor))
-    for (batch, are_intact), wanted in zip(loader_of(make), expected, strict=True):
-        assert torch.equal(batch, wanted)
-        assert are_intact.all()
-        batch.fill_(7)
+    collate = (lambda samples: [*zip(*samples, strict=True)]) if is_ragged else None
+    loader = loader_of(make, collate_fn=collate)
+    for (batch, are_intact), wanted in zip(loader, expected, strict=True):
+        assert_same([*batch], [*wanted])
+        assert all(are_intact)
+        for sample in batch:
+            sample.fill_(7)
 
 
 def test_a_skipped_sample_shifts_the_rows():
@@ -143,9 +171,10 @@ def test_the_stack_of_a_collate_fn_is_written_into_shared_memory_and_is_its_own(
         return to_tensor(image)
 
     loader = loader_of(make, collate_fn=collate)
-    for batch, draws in zip(list(loader), loader_of(make).schedule(), strict=True):
+    batches = list(loader)
+    for batch, draws in zip(batches, loader_of(make).schedule(), strict=True):
         assert_same(batch[:2], support.expected_batch(loader, draws)[:2], same_strides=True)
-        assert batch[2]
+    assert all(batch[2] for batch in batches[1:])
 
 
 def test_a_collate_fn_that_keeps_its_last_stack():

@@ -5,31 +5,29 @@ and the loader would wait for ever.
 """
 
 import dataclasses
-import io
-import os
 import pickle
 import traceback
 import weakref
 from collections.abc import Callable, Mapping
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from stoker.backends.buffers import SMALL_BYTES
 from stoker.errors import add_context
 from stoker.runtime.batch import Batch
 from stoker.runtime.counters import Counters
-from stoker.runtime.workers.shared_memory import SegmentPool, SegmentReceiver
+from stoker.runtime.workers.packing import Stored, pack, pickle_without_tensors, unpack
+from stoker.runtime.workers.shared_memory import SegmentPool, SegmentReceiver, Shipment
 
-# Each segment holds a file descriptor. A user who keeps more batches than this gets copies.
-_MOST_SEGMENTS_HELD = 32
+# A block keeps its whole segment and a file descriptor. A user who keeps more batches than this
+# gets copies.
+_MOST_BATCHES_HELD = 32
 
 # The receiver of each running pool, by the pool's number.
 RECEIVERS: "weakref.WeakValueDictionary[int, SegmentReceiver]" = weakref.WeakValueDictionary()
-_held: "weakref.WeakValueDictionary[int, NDArray[np.uint8]]" = weakref.WeakValueDictionary()
+# The blocks of each batch that this process may still hold.
+_held: list[list["weakref.ref[NDArray[np.uint8]]"]] = []
 
 
 class WorkerTraceback(Exception):
@@ -48,7 +46,8 @@ class PackedResult:
         pin: Callable[[Any], Any],
     ) -> None:
         """The batch's value or error is moved into a payload, and the rest travels beside that."""
-        payload, trace = b"", None
+        payload: Stored = b""
+        trace = None
         if batch.error is None and not batch.is_end:
             try:
                 payload = _pack(batch.value, segments)
@@ -59,8 +58,7 @@ class PackedResult:
             segments.discard()
             trace = "".join(traceback.format_exception(batch.error))
             payload, batch.error = _pack_error(batch.error), None
-        lent = os.getpid(), *segments.send()
-        self._contents = batch, counters, payload, trace, pool_id, lent, pin
+        self._contents = batch, counters, payload, trace, pool_id, segments.send(), pin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerResult, self._contents
@@ -73,17 +71,17 @@ class WorkerResult:
         self,
         batch: Batch,
         counters: Counters,
-        payload: bytes,
+        payload: Stored,
         trace: str | None,
         pool_id: int,
-        lent: tuple[Any, ...],
+        shipment: Shipment,
         pin: Callable[[Any], Any],
     ) -> None:
         self.counters = counters
         self._batch = batch
         self._payload = payload
         self._trace = trace
-        self._segments = RECEIVERS[pool_id].receive(*lent)
+        self._blocks = RECEIVERS[pool_id].receive(shipment)
         self._pin = pin
         self._is_unpacked = False
 
@@ -101,9 +99,10 @@ class WorkerResult:
         batch, self._batch = self._batch, Batch(is_end=self.is_empty)
         try:
             if self._trace is not None:
+                assert isinstance(self._payload, bytes)
                 batch.error = _unpack_error(self._payload, self._trace)
             elif not (self.is_empty or self._is_unpacked):
-                batch.value = self._unpack()
+                batch.value = self._unpack(will_pin=False)
         except Exception as error:
             batch.error = error
         return batch
@@ -111,119 +110,32 @@ class WorkerResult:
     def pin_memory(self) -> "WorkerResult":
         """torch's pinning thread calls this."""
         if not (self.has_failed or self.is_empty):
-            self._batch.value = self._pin(self._unpack())
+            self._batch.value = self._pin(self._unpack(will_pin=True))
         return self
 
-    def _unpack(self) -> Any:
-        segments, self._segments, self._is_unpacked = self._segments, [], True
-        if len(_held) + len(segments) > _MOST_SEGMENTS_HELD:
-            segments = [segment.copy() for segment in segments]
+    def _unpack(self, will_pin: bool) -> Any:
+        blocks, self._blocks, self._is_unpacked = self._blocks, [], True
+        _held[:] = [held for held in _held if any(block() is not None for block in held)]
+        if len(_held) >= _MOST_BATCHES_HELD:
+            blocks = [block.copy() for block in blocks]
         else:
-            _held.update({id(segment): segment for segment in segments})
-        return _Unpacker(self._payload, segments).load()
+            _held.append([weakref.ref(block) for block in blocks])
+        return unpack(self._payload, blocks, will_pin)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Stored:
-    """Where a tensor's bytes are: a segment's position and an offset into it, or right here."""
-
-    place: tuple[int, int] | bytes
-    size: int
-
-
-class _Packer(ForkingPickler):
-    def __init__(self, file: io.BytesIO, segments: SegmentPool) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._segments = segments
-
-    def persistent_id(self, item: object) -> Any:
-        return (item.place, item.size) if type(item) is _Stored else None
-
-    def reducer_override(self, item: object) -> Any:
-        if not isinstance(item, torch.Tensor) or not _is_just_bytes(item):
-            return NotImplemented
-        tensor = item.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
-        if not (tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)):
-            tensor = tensor.clone()  # Dense, with the axes in the same order in memory.
-        layout = tensor.dtype, tuple(tensor.shape), tensor.stride()
-        return _rebuild, (self._store(tensor), *layout, type(item), item.requires_grad, vars(item))
-
-    def _store(self, tensor: torch.Tensor) -> _Stored:
-        place: tuple[int, int] | bytes | None = self._segments.find(tensor.data_ptr())
-        if place is None:
-            values = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
-            if len(values) < SMALL_BYTES:
-                return _Stored(values.tobytes(), len(values))
-            room = self._segments.reserve(len(values))
-            room[:] = values
-            place = self._segments.find(room.ctypes.data)
-            assert place is not None
-        return _Stored(place, tensor.nbytes)
-
-
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, payload: bytes, segments: list[NDArray[np.uint8]]) -> None:
-        super().__init__(io.BytesIO(payload))
-        self._segments = segments
-
-    def persistent_load(self, stored: Any) -> Any:
-        place, size = stored
-        if isinstance(place, bytes):
-            memory = torch.empty(size, dtype=torch.uint8, device="cpu")
-            memory.numpy()[:] = np.frombuffer(place, np.uint8)
-            return memory
-        return torch.from_numpy(self._segments[place[0]][place[1] : place[1] + size])
-
-
-def _is_just_bytes(tensor: torch.Tensor) -> bool:
-    kind = type(tensor)
-    return (
-        tensor.is_cpu
-        and tensor.layout == torch.strided
-        and tensor.numel() > 0
-        and not (tensor.is_quantized or tensor.is_nested)
-        and kind.__reduce_ex__ is torch.Tensor.__reduce_ex__
-        and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    )
-
-
-def _rebuild(
-    memory: torch.Tensor,
-    dtype: torch.dtype,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    kind: type[torch.Tensor],
-    requires_grad: bool,
-    attributes: dict[str, Any],
-) -> torch.Tensor:
-    tensor = memory.view(dtype).as_strided(shape, strides)
-    if kind is not torch.Tensor:
-        tensor = tensor.as_subclass(kind)
-    vars(tensor).update(attributes)
-    if requires_grad:
-        tensor.requires_grad = True
-    return tensor
-
-
-def _pack(batch: Any, segments: SegmentPool) -> bytes:
+def _pack(batch: Any, segments: SegmentPool) -> Stored:
     try:
-        return _dumps(batch, segments)
+        return pack(batch, segments)
     except Exception as error:
         add_context(
             error,
-            f"cannot send {_find_unpicklable(batch, 'batch', segments)} from a worker",
+            f"cannot send {_find_unpicklable(batch, 'batch')} from a worker",
             "Return plain data in that field, or use num_workers=0.",
         )
         raise
 
 
-def _dumps(item: Any, segments: SegmentPool) -> bytes:
-    file = io.BytesIO()
-    _Packer(file, segments).dump(item)
-    return file.getvalue()
-
-
-def _find_unpicklable(item: Any, path: str, segments: SegmentPool, depth: int = 8) -> str:
+def _find_unpicklable(item: Any, path: str, depth: int = 8) -> str:
     """Returns the path to the innermost part of `item` that cannot be pickled."""
     if isinstance(item, Mapping):
         parts = [(f"[{key!r}]", value) for key, value in item.items()]
@@ -236,9 +148,9 @@ def _find_unpicklable(item: Any, path: str, segments: SegmentPool, depth: int = 
         parts = [(f".{name}", value) for name, value in getattr(item, "__dict__", {}).items()]
     for suffix, value in parts if depth else ():
         try:
-            _dumps(value, segments)
+            pickle_without_tensors(value)
         except Exception:
-            return _find_unpicklable(value, path + suffix, segments, depth - 1)
+            return _find_unpicklable(value, path + suffix, depth - 1)
     return f"{path}, a {type(item).__name__},"
 
 

@@ -1,10 +1,11 @@
 """Shared memory that carries batches from workers, and is used again once they have been dropped.
 
 torch makes a fresh segment for every tensor, which costs page faults on both sides and a file
-descriptor for as long as the batch is kept. Here a worker lends a large segment to the loader, and
-the segment's first byte says when it is free again.
+descriptor for as long as the batch is kept. Here a worker cuts blocks of any size out of a few
+large segments, and a byte before each block says when the loader has finished with it.
 """
 
+import bisect
 import enum
 import itertools
 import math
@@ -13,7 +14,7 @@ import os
 import weakref
 from dataclasses import dataclass
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,52 +26,73 @@ from stoker.system.forks import register_at_fork
 
 # Pages that are never touched cost nothing.
 _SMALLEST_SEGMENT = 64 << 20
+# A segment is given up once so many batches have needed less than this share of its pages.
+_MOST_IDLE_BATCHES, _LEAST_SHARE_USED = 32, 1 / 4
+# The user's code is lent no more while it keeps this much of earlier batches.
+_MOST_BYTES_KEPT = 32 << 20
+# Looking whether a block has come back takes less than a tenth as long as filling this much.
+_BYTES_PER_LOOK = 16 << 10
 
 
-class _SegmentState(enum.IntEnum):
-    """A segment's first byte."""
+class _BlockState(enum.IntEnum):
+    """The byte before a block that has been sent."""
 
     FREE = 0
-    LENT = 1
-    # The segment is not used again, because a forked process may still be reading it.
+    SENT = 1
+    # A forked process may still be reading the block, so its segment is not used again.
     RETIRED = 2
 
 
-@dataclass(frozen=True)
-class SegmentRef:
-    serial: int
-    used: int
-    size: int
-    # The file descriptor is sent with the segment's first batch only.
-    descriptor: Any
+class Shipment(NamedTuple):
+    """Tells the loader where one batch's blocks are."""
+
+    worker: int
+    # Each is its segment's serial, its offset and its size.
+    blocks: list[tuple[int, int, int]]
+    # By serial, the file descriptors of segments that the loader has not seen before.
+    descriptors: dict[int, Any]
+    # The serials of all segments that the worker still has.
+    serials: list[int]
 
 
 class _Segment:
     _serials = itertools.count()
+    unsent_descriptor: int | None = None
 
     def __init__(self, size: int) -> None:
         self.serial = next(self._serials)
-        self.unsent_descriptor: int | None = _create_nameless_file()
+        self.unsent_descriptor = _create_nameless_file()
         os.ftruncate(self.unsent_descriptor, size)
         self.memory = mmap.mmap(self.unsent_descriptor, size)
-        self.bytes = np.frombuffer(self.memory, np.uint8)
-        self.used = ALIGNMENT
-        # The parts of it that the user's code has been given.
-        self.loans: list[weakref.ref[NDArray[np.uint8]]] = []
+        self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
+        # Where each free stretch begins and ends, in order.
+        self.gaps = [(0, size)]
+        # No page from here on has been used.
+        self.untouched = 0
+        self.used = self.idle_batches = 0
 
-    def is_in_use(self) -> bool:
-        """Whether the user's code in this process still holds a part of it."""
-        self.loans = [loan for loan in self.loans if loan() is not None]
-        return bool(self.loans)
-
-    def send(self) -> SegmentRef:
-        self.memory[0] = _SegmentState.LENT
-        descriptor = None
+    def __del__(self) -> None:
         if self.unsent_descriptor is not None:
-            descriptor = reduction.DupFd(self.unsent_descriptor)
             os.close(self.unsent_descriptor)
-            self.unsent_descriptor = None
-        return SegmentRef(self.serial, self.used, len(self.memory), descriptor)
+
+    def take(self, gap: int, size: int) -> int:
+        begin, end = self.gaps[gap]
+        self.gaps[gap : gap + 1] = [(begin + size, end)] if begin + size < end else []
+        self.untouched = max(self.untouched, begin + size)
+        self.used += size
+        if self.used >= _LEAST_SHARE_USED * self.untouched:
+            self.idle_batches = 0
+        return begin
+
+    def release(self, begin: int, end: int) -> None:
+        self.used -= end - begin
+        gaps = self.gaps
+        first = last = bisect.bisect(gaps, (begin, end))
+        if first and gaps[first - 1][1] == begin:
+            first, begin = first - 1, gaps[first - 1][0]
+        if last < len(gaps) and gaps[last][0] == end:
+            last, end = last + 1, gaps[last][1]
+        gaps[first:last] = [(begin, end)]
 
 
 def _create_nameless_file() -> int:
@@ -81,80 +103,169 @@ def _create_nameless_file() -> int:
         return create_temporary_file()
 
 
+def _room_for(size: int) -> int:
+    """A block's state comes first, and its bytes are aligned after that."""
+    return ALIGNMENT + -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(eq=False, slots=True)
+class _Block:
+    segment: _Segment
+    offset: int
+    size: int
+    # The array that it was lent as, which every tensor in it keeps alive.
+    loan: "weakref.ref[NDArray[np.uint8]] | None" = None
+
+    @property
+    def address(self) -> int:
+        return self.segment.address + self.offset
+
+    def view(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.segment.memory, np.uint8, self.size, self.offset)
+
+    def release(self) -> None:
+        begin = self.offset - ALIGNMENT
+        self.segment.release(begin, begin + _room_for(self.size))
+
+
 class SegmentPool:
-    """A worker's segments. It fills them with one batch at a time."""
+    """A worker's shared memory. A block is free, lent to code in the worker, outgoing or sent."""
 
     def __init__(self) -> None:
+        # New blocks come from these. Others last until their blocks are gone.
         self._segments: list[_Segment] = []
-        self._filling: list[_Segment] = []
-        # This is False once the user's code has kept what it was lent.
+        self._all_segments: weakref.WeakSet[_Segment] = weakref.WeakSet()
+        # By the identity of their loans. Any thread may add a loan that has ended to the list.
+        self._lent: dict[int, _Block] = {}
+        self._ended_loans: list[weakref.ref[NDArray[np.uint8]]] = []
+        # The blocks of the batch that is being packed, with their positions.
+        self._outgoing: dict[_Block, int] = {}
+        self._sent: list[_Block] = []
+        self._bytes_since_look = 0
         self.may_lend = True
 
     def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALL_BYTES:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        return tensor_over(self.reserve(size), shape, dtype)
-
-    def reserve(self, size: int) -> NDArray[np.uint8]:
-        segment, begin = self._take(size)
-        return segment.bytes[begin : begin + size]
+        return tensor_over(self.lend(size), shape, dtype)
 
     def lend(self, size: int) -> NDArray[np.uint8]:
-        """Like `reserve`, for memory that the user's code may hold on to."""
-        segment, begin = self._take(size)
-        loan = np.frombuffer(segment.memory, np.uint8, size, begin)
-        segment.loans.append(weakref.ref(loan))
+        """Memory that is used again once nothing refers to it, unless it has been sent."""
+        block = self._take(size)
+        loan = block.view()
+        block.loan = weakref.ref(loan, self._ended_loans.append)
+        self._lent[id(block.loan)] = block
         return loan
 
-    def _take(self, size: int) -> tuple[_Segment, int]:
-        segment = next((s for s in self._filling if s.used + size <= len(s.memory)), None)
-        if segment is None:
-            segment = self._free_segment(size + ALIGNMENT)
-            self._filling.append(segment)
-        begin = segment.used
-        segment.used += -(-size // ALIGNMENT) * ALIGNMENT
-        return segment, begin
+    def adopt(self, spans: list[tuple[int, int]]) -> list[tuple[int, int] | None]:
+        """Has the blocks that hold these addresses and sizes sent with the batch.
 
-    def find(self, address: int) -> tuple[int, int] | None:
-        """Says which of this batch's segments holds the address, and how far in."""
-        for position, segment in enumerate(self._filling):
-            offset = address - segment.bytes.ctypes.data
-            if 0 <= offset < segment.used:
-                return position, offset
-        return None
+        It gives a block's position and an offset for each span, or None if that must be copied.
+        """
+        blocks = sorted(self._lent.values(), key=lambda block: block.address)
+        addresses = [block.address for block in blocks]
+        places: list[tuple[int, int] | None] = [None] * len(spans)
+        # Spans that overlap here must not do so in the loader's process.
+        taken = 0
+        for (address, size), number in sorted(zip(spans, itertools.count())):
+            at = bisect.bisect(addresses, address) - 1
+            if at >= 0 and taken <= address and address + size <= addresses[at] + blocks[at].size:
+                self._lent.pop(id(blocks[at].loan), None)
+                position = self._outgoing.setdefault(blocks[at], len(self._outgoing))
+                places[number], taken = (position, address - addresses[at]), address + size
+        return places
 
-    def send(self) -> tuple[list[SegmentRef], list[int]]:
-        """Lends this batch's segments. It also returns the serials of all that still exist."""
-        for position, segment in enumerate(self._filling):
-            if segment.is_in_use():
-                # Otherwise the worker's code and the loop could each change what the other sees.
-                self._filling[position] = copy = self._free_segment(segment.used)
-                copy.used, self.may_lend = segment.used, False
-                copy.bytes[ALIGNMENT : copy.used] = segment.bytes[ALIGNMENT : copy.used]
-        lent = [segment.send() for segment in self._filling]
-        self._filling = []
-        return lent, [segment.serial for segment in self._segments]
+    def reserve(self, size: int) -> tuple[int, NDArray[np.uint8]]:
+        """A new block that is sent with the batch, and its position."""
+        block = self._take(size)
+        return self._outgoing.setdefault(block, len(self._outgoing)), block.view()
+
+    def send(self) -> Shipment:
+        """Call it once the batch has been dropped."""
+        blocks, descriptors = [], {}
+        for block in map(self._copy_if_kept, self._outgoing):
+            segment = block.segment
+            segment.memory[block.offset - 1] = _BlockState.SENT
+            self._sent.append(block)
+            blocks.append((segment.serial, block.offset, block.size))
+            if (descriptor := segment.unsent_descriptor) is not None:
+                descriptors[segment.serial] = reduction.DupFd(descriptor)
+                segment.unsent_descriptor = None
+                os.close(descriptor)
+        self._outgoing = {}
+        self._end_batch()
+        serials = [segment.serial for segment in self._all_segments]
+        return Shipment(os.getpid(), blocks, descriptors, serials)
 
     def discard(self) -> None:
-        self._filling = []
+        """Sends none of the blocks that were to go with the batch."""
+        for block in self._outgoing:
+            if self._loan_again(block) is None:
+                block.release()
+        self._outgoing = {}
 
-    def _free_segment(self, size: int) -> _Segment:
-        self._segments = [
-            segment for segment in self._segments if segment.memory[0] != _SegmentState.RETIRED
+    def _copy_if_kept(self, block: _Block) -> _Block:
+        """Otherwise the worker's code and the loop could each change what the other sees."""
+        if (kept := self._loan_again(block)) is None:
+            return block
+        copy = self._take(block.size)
+        copy.view()[:] = kept
+        return copy
+
+    def _loan_again(self, block: _Block) -> NDArray[np.uint8] | None:
+        """An outgoing block that the worker's code still refers to counts as lent again."""
+        if block.loan is None or (kept := block.loan()) is None:
+            return None
+        self._lent[id(block.loan)] = block
+        return kept
+
+    def _end_batch(self) -> None:
+        self._release_ended_loans()
+        self._release_returned()
+        self.may_lend = sum(block.size for block in self._lent.values()) < _MOST_BYTES_KEPT
+        for segment in self._segments:
+            segment.idle_batches += 1
+        self._segments = [s for s in self._segments if s.idle_batches <= _MOST_IDLE_BATCHES]
+
+    def _take(self, size: int) -> _Block:
+        self._release_ended_loans()
+        self._bytes_since_look += size
+        if self._bytes_since_look >= _BYTES_PER_LOOK * len(self._sent):
+            self._release_returned()
+        room = _room_for(size)
+        # The best gap needs the fewest fresh pages, and then leaves the least over.
+        fitting = [
+            (max(begin + room - segment.untouched, 0), end - begin, position, gap)
+            for position, segment in enumerate(self._segments)
+            for gap, (begin, end) in enumerate(segment.gaps)
+            if end - begin >= room
         ]
-        free = [
-            s
-            for s in self._segments
-            if s.memory[0] == _SegmentState.FREE and s not in self._filling and not s.is_in_use()
-        ]
-        segment = next((segment for segment in free if len(segment.memory) >= size), None)
-        if segment is None:
-            outgrown = [segment for segment in free if segment.unsent_descriptor is None]
-            segment = _Segment(max(_SMALLEST_SEGMENT, 2 * size))
-            self._segments = [*(kept for kept in self._segments if kept not in outgrown), segment]
-        segment.used = ALIGNMENT
-        return segment
+        if fitting:
+            *_, position, gap = min(fitting)
+            segment = self._segments[position]
+        else:
+            segment, gap = _Segment(max(_SMALLEST_SEGMENT, _room_for(size + size // 2))), 0
+            self._all_segments.add(segment)
+            # An empty segment has been outgrown.
+            self._segments = [*(kept for kept in self._segments if kept.used), segment]
+        return _Block(segment, segment.take(gap, room) + ALIGNMENT, size)
+
+    def _release_ended_loans(self) -> None:
+        while self._ended_loans:
+            if (block := self._lent.pop(id(self._ended_loans.pop()), None)) is not None:
+                block.release()
+
+    def _release_returned(self) -> None:
+        sent, self._sent, self._bytes_since_look = self._sent, [], 0
+        for block in sent:
+            state = block.segment.memory[block.offset - 1]
+            if state == _BlockState.SENT:
+                self._sent.append(block)
+            elif state == _BlockState.FREE:
+                block.release()
+            elif block.segment in self._segments:
+                self._segments.remove(block.segment)
 
 
 class SegmentReceiver:
@@ -163,20 +274,18 @@ class SegmentReceiver:
     def __init__(self) -> None:
         self._mappings: dict[int, dict[int, mmap.mmap]] = {}
 
-    def receive(
-        self, worker: int, lent: list[SegmentRef], alive: list[int]
-    ) -> list[NDArray[np.uint8]]:
-        """Each segment goes back to its worker once nothing refers to the returned array."""
-        known = self._mappings.get(worker, {})
-        mappings = self._mappings[worker] = {n: known[n] for n in alive if n in known}
+    def receive(self, shipment: Shipment) -> list[NDArray[np.uint8]]:
+        """Each block goes back to its worker once nothing refers to the returned array."""
+        mappings = self._mappings.get(shipment.worker, {})
+        for serial, descriptor in shipment.descriptors.items():
+            with open(descriptor.detach(), "r+b") as file:
+                mappings[serial] = mmap.mmap(file.fileno(), 0)
         loans = []
-        for segment in lent:
-            if segment.descriptor is not None:
-                with open(segment.descriptor.detach(), "r+b") as file:
-                    mappings[segment.serial] = mmap.mmap(file.fileno(), segment.size)
-            loan = np.frombuffer(mappings[segment.serial], np.uint8, segment.used)
-            weakref.finalize(loan, _give_back, mappings[segment.serial], _forks[0]).atexit = False
-            loans.append(loan)
+        for serial, offset, size in shipment.blocks:
+            loans.append(loan := np.frombuffer(mappings[serial], np.uint8, size, offset))
+            weakref.finalize(loan, _give_back, mappings[serial], offset, _forks[0]).atexit = False
+        alive = mappings.keys() & shipment.serials
+        self._mappings[shipment.worker] = {serial: mappings[serial] for serial in alive}
         return loans
 
 
@@ -191,5 +300,5 @@ def _count_fork() -> None:
 register_at_fork(before=_count_fork)
 
 
-def _give_back(memory: mmap.mmap, forks_before: int) -> None:
-    memory[0] = _SegmentState.FREE if _forks[0] == forks_before else _SegmentState.RETIRED
+def _give_back(memory: mmap.mmap, offset: int, forks_before: int) -> None:
+    memory[offset - 1] = _BlockState.FREE if _forks[0] == forks_before else _BlockState.RETIRED

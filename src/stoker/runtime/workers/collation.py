@@ -1,0 +1,172 @@
+"""Has the large tensors that a worker's `collate_fn` makes put in the shared memory at once.
+
+Such a function stacks the samples, or pastes them onto a blank canvas. Left alone, torch would
+fill fresh memory for that, which is slow and would then have to be copied.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as torch_collate
+
+from stoker.backends.buffers import SMALL_BYTES
+from stoker.collate import is_plain, unwrap_alike
+from stoker.frontend.pillow.observers import is_observed
+from stoker.runtime.workers.shared_memory import SegmentPool
+
+# A hook that has been of no use yet is tried on only one batch in this many.
+_TRIAL_INTERVAL = 16
+# torch can refuse more memory than there is. Shared memory would only fail once it was filled.
+_MOST_VALUES = 1 << 30
+_FACTORIES = "zeros", "ones", "full", "empty"
+
+# Given the real function and a call's arguments, it returns the result, or None to decline.
+_Rule = Callable[[Any, tuple[Any, ...], dict[str, Any]], torch.Tensor | None]
+
+
+class _CollationHook:
+    """Stands in for one of torch's functions, on the thread that installs it."""
+
+    def __init__(
+        self, original: Any, put: Callable[[Any], None], get: Callable[[], Any], rule: _Rule
+    ) -> None:
+        self.is_useful = False
+        self._original, self._put, self._get = original, put, get
+        self._thread: int | None = None
+
+        @wraps(original)
+        def stand_in(*arguments: Any, **keywords: Any) -> Any:
+            if threading.get_ident() != self._thread:
+                return original(*arguments, **keywords)
+            # A subclass or a mode may compare the function that it is given with torch's.
+            self.remove()
+            try:
+                if is_observed() or (result := rule(original, arguments, keywords)) is None:
+                    return original(*arguments, **keywords)
+                self.is_useful = True
+                return result
+            finally:
+                self.install()
+
+        self._stand_in = stand_in
+
+    def install(self) -> None:
+        """A function that somebody else has replaced is left alone."""
+        if self._get() is self._original:
+            self._thread = threading.get_ident()
+            self._put(self._stand_in)
+
+    def remove(self) -> None:
+        self._thread = None
+        if self._get() is self._stand_in:
+            self._put(self._original)
+
+
+class CollationHooks:
+    def __init__(self, segments: SegmentPool) -> None:
+        self._segments = segments
+        self._batches = 0
+        functions = {"stack": self._stack} | {
+            name: partial(self._fill, name) for name in _FACTORIES
+        }
+        methods = "new", *(f"new_{name}" for name in _FACTORIES)
+        rules, key = torch_collate.default_collate_fn_map, torch.Tensor
+        self._hooks = [
+            *(
+                _hook_attribute(torch, torch._C._VariableFunctions, *pair)
+                for pair in functions.items()
+            ),
+            *(
+                _hook_attribute(torch.Tensor, torch._C.TensorBase, name, partial(self._fill, name))
+                for name in methods
+            ),
+            _CollationHook(
+                torch_collate.collate_tensor_fn,
+                partial(rules.__setitem__, key),
+                partial(rules.get, key),
+                self._collate,
+            ),
+        ]
+
+    def call(self, collate_fn: Callable[[Any], Any], samples: Any) -> Any:
+        # The first batch gets no hooks. It may import modules, which would keep or compile them.
+        is_trial = self._batches % _TRIAL_INTERVAL == 1
+        self._batches += 1
+        hooks = [hook for hook in self._hooks if is_trial or hook.is_useful]
+        try:
+            for hook in hooks if self._segments.may_lend else ():
+                hook.install()
+            return collate_fn(samples)
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def _stack(self, stack: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        dim = keywords.get("dim", arguments[1] if len(arguments) == 2 else 0)
+        is_usual = len(arguments) + len(keywords) in (1, 2) and keywords.keys() <= {"dim"}
+        if not (arguments and is_usual and type(dim) is int and dim == 0):
+            return None
+        if (tensors := _stackable(arguments[0])) is None:
+            return None
+        # From four axes on, a stack's layout follows that of its tensors.
+        if tensors[0].ndim > 3 and not all(tensor.is_contiguous() for tensor in tensors):
+            return None
+        return (
+            self._stack_into(tensors) if len(tensors) * tensors[0].nbytes >= SMALL_BYTES else None
+        )
+
+    def _collate(self, _: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """torch's `default_collate` would open and map a new file for each stack, however small."""
+        tensors = _stackable(arguments[0]) if arguments else None
+        return None if tensors is None else self._stack_into(tensors)
+
+    def _stack_into(self, tensors: Any) -> torch.Tensor:
+        memory = self._segments.allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
+        return torch.stack(tensors, out=memory)
+
+    def _fill(
+        self, name: str, make: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """The real function makes one value, which shows the dtype and the device, or the error."""
+        before = arguments[: name.startswith("new")]
+        shape, after = arguments[len(before) :], ()
+        # To `new`, a list is the values themselves.
+        if name != "new" and shape and type(shape[0]) in (tuple, list, torch.Size):
+            shape, after = shape[0], shape[1:]
+        elif name.endswith("full"):
+            return None
+        if not all(type(length) is int and length > 0 for length in shape):
+            return None
+        if not SMALL_BYTES <= math.prod(shape) <= _MOST_VALUES or len(after) > name.endswith(
+            "full"
+        ):
+            return None
+        if not keywords.keys() <= {"dtype", "device", "fill_value"}:
+            return None
+        value = make(*before, 1 if name == "new" else (1,), *after, **keywords)
+        if type(value) is not torch.Tensor or not is_plain(value):
+            return None
+        memory = self._segments.allocate(tuple(shape), value.dtype)
+        # In deterministic mode, torch fills empty tensors too.
+        is_blank = (
+            name.endswith(("new", "empty")) and not torch.are_deterministic_algorithms_enabled()
+        )
+        return memory if is_blank else memory.copy_(value)
+
+
+def _hook_attribute(owner: Any, source: Any, name: str, rule: _Rule) -> _CollationHook:
+    """`source` has torch's own function of that name."""
+    put, get = partial(setattr, owner, name), partial(getattr, owner, name)
+    return _CollationHook(getattr(source, name), put, get, rule)
+
+
+def _stackable(tensors: Any) -> Any:
+    """Returns them as plain tensors if they have one shape and dtype, or else None."""
+    if type(tensors) not in (list, tuple) or (tensors := unwrap_alike(tensors)) is None:
+        return None
+    is_alike = all(is_plain(tensor) and tensor.shape == tensors[0].shape for tensor in tensors)
+    return tensors if is_alike else None
