@@ -97,6 +97,8 @@ void bind_output(nb::module_& m) {
           },
           "channels"_a, "interleaved"_a, "table"_a)
       .def_static(
+          "of_integers", [](int size) { return Output(size); }, "size"_a)
+      .def_static(
           "of_floats",
           [](bool interleaved, Array<const float> table, Array<const double, 2> formulas) {
             require(formulas.shape(1) == 3, "a formula is a scale, a shift and a divisor");

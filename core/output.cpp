@@ -84,6 +84,20 @@ void join_floats(const Image& image, const FloatLevels* levels, float* to, Scrat
   }
 }
 
+template <typename Integer>
+void widen(const Image& image, uint8_t* bytes) {
+  const ptrdiff_t width = image.width();
+  Integer* __restrict to = reinterpret_cast<Integer*>(bytes);
+  for (int y = 0; y < image.height(); ++y, to += width) {
+    const uint8_t *low = image.row(0, y), *high = image.row(image.channels - 1, y);
+    if (image.channels == 1) {
+      std::copy_n(low, width, to);
+    } else {
+      for (ptrdiff_t x = 0; x < width; ++x) to[x] = low[x] | high[x] << 8;
+    }
+  }
+}
+
 }  // namespace
 
 Output::Output(int channels, bool interleaved, std::span<const uint8_t> table)
@@ -111,12 +125,23 @@ Output::Output(bool interleaved, std::span<const float> table, std::span<const F
   }
 }
 
+Output::Output(int integer_bytes) : Output(1, false, {}) {
+  if (integer_bytes != 2 && integer_bytes != 4 && integer_bytes != 8) {
+    throw std::invalid_argument("an integer has 2, 4 or 8 bytes");
+  }
+  integer_bytes_ = integer_bytes;
+}
+
 size_t Output::bytes(Size size) const {
-  const size_t item = float_levels_.empty() ? 1 : sizeof(float);
+  const size_t item = float_levels_.empty() ? integer_bytes_ : sizeof(float);
   return item * channels_ * size.height * size.width;
 }
 
 void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const {
+  if (integer_bytes_ > 1) {
+    constexpr std::array by_bytes{widen<uint16_t>, widen<uint32_t>, widen<uint64_t>};
+    return by_bytes[integer_bytes_ / 4](planar(image, scratch), to);
+  }
   const bool joins = interleaved_ && float_levels_.empty() && byte_table_.empty();
   if (joins ? image.column_stride != 1 && !is_packed(image)
             : std::abs(image.column_stride) != 1 && !interleaved_) {

@@ -22,6 +22,9 @@ class Output {
   Output(int channels, bool interleaved, std::span<const uint8_t> table);
   // Floats, from a table with 256 entries and a formula for each channel.
   Output(bool interleaved, std::span<const float> table, std::span<const Formula> formulas);
+  // One channel of integers with this many bytes. The image has their low bytes, and perhaps a
+  // second plane with the next ones.
+  explicit Output(int integer_bytes);
 
   int channels() const { return channels_; }
   size_t bytes(Size size) const;
@@ -36,6 +39,7 @@ class Output {
 
   int channels_;
   bool interleaved_;
+  int integer_bytes_ = 1;
   std::vector<uint8_t> byte_table_;
   std::vector<FloatLevels> float_levels_;
 };
