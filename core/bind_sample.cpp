@@ -92,12 +92,12 @@ struct Encoded {
   explicit Encoded(nb::bytes file) : contents(file), header(parse_header(span_of(file))) {
     // The key alone would let two of a few billion files pass for each other.
     const Bytes ending = bytes.last(std::min<size_t>(bytes.size(), 1024));
-    key = file_key = digest(bytes);
+    key = digest(bytes);
     stamp = digest(ending, bytes.size()) | 1;
   }
 
   bool is_jpeg() const { return header.is_plain_jpeg && jpeg_library(); }
-  bool is_png() const { return png::can_decode(header, {.planes = kMaxPlanes}); }
+  bool is_png() const { return png::can_decode(header, {.planes = planes_of(header)}); }
   const char* format() const { return is_jpeg() ? "JPEG" : is_png() ? "PNG" : ""; }
 
   const char* mode() const {
@@ -117,7 +117,6 @@ struct Encoded {
     require(is_png() && header.hints & (kHasPalette | kHasAlpha), "it has no palette or alpha");
     Encoded coloured = *this;
     coloured.is_in_colour = true;
-    coloured.key = digest(bytes_of(file_key));
     return coloured;
   }
 
@@ -128,14 +127,14 @@ struct Encoded {
     return names;
   }
 
-  // Where the body of the last IDAT chunk ends.
-  size_t data_end() const {
+  // From the start of the first IDAT chunk's body to the end of the last one's.
+  std::pair<size_t, size_t> data_range() const {
     size_t end = 0;
     png::Chunks chunks(is_png() ? bytes : Bytes{});
     while (const auto chunk = chunks.next()) {
       if (chunk->name == "IDAT") end = chunk->body.data() + chunk->body.size() - bytes.data();
     }
-    return end;
+    return {header.scan_offset, end};
   }
 
   // Only inflating tells it of a PNG, so the rows are kept.
@@ -155,8 +154,8 @@ struct Encoded {
   std::optional<Image> decode(Rect needed, const SeekMemo& seeks, Scratch& scratch) {
     if (is_png()) {
       const png::Options options{.planes = is_in_colour ? 0 : planes()};
-      if (!lines) return seeks.decode(file_key, stamp, bytes, header, needed, options, scratch);
-      if (!seeks.is_sound(file_key, stamp)) seeks.note_sound(file_key, stamp, bytes);
+      if (!lines) return seeks.decode(key, stamp, bytes, header, needed, options, sought, scratch);
+      if (!seeks.is_sound(key, stamp)) seeks.note_sound(key, stamp, bytes);
       return png::unfilter(*lines, header, options, needed, scratch);
     }
     SeekIndex index;
@@ -170,12 +169,11 @@ struct Encoded {
   nb::bytes contents;
   Bytes bytes = span_of(contents);
   Header header;
-  // The first is for the pixels, and the second for the file.
-  uint64_t key, file_key, stamp;
+  uint64_t key, stamp;
   bool is_in_colour = false;
   std::optional<png::Scanlines> lines;
   std::shared_ptr<uint8_t> lines_block;
-  // How the latest decode of a JPEG went.
+  // How the latest decode went.
   bool own_entropy = false, sought = false;
 };
 
@@ -223,7 +221,7 @@ bool render(nb::handle source, nb::list steps, const Output& output, uintptr_t t
 
 // One for the file and one for each step, up to a step that takes a second image.
 std::vector<uint64_t> prefix_keys(const Encoded& file, nb::list steps) {
-  std::vector<uint64_t> keys{file.key};
+  std::vector<uint64_t> keys{file.is_in_colour ? digest(bytes_of(file.key)) : file.key};
   for (const Stage& stage : stages_of(steps)) {
     const Instruction& step = stage.instruction;
     if (step.other) break;
@@ -324,7 +322,7 @@ void bind_sample(nb::module_& m) {
       .def_prop_ro("may_be_turned",
                    [](const Encoded& own) -> bool { return own.header.hints & kMayBeTurned; })
       .def_prop_ro("chunk_names", &Encoded::chunk_names)
-      .def_prop_ro("data_end", &Encoded::data_end)
+      .def_prop_ro("data_range", &Encoded::data_range)
       .def("in_colour", &Encoded::in_colour)
       .def("cannot_fail", &Encoded::cannot_fail, "memory"_a)
       .def("prefix_keys", prefix_keys, "steps"_a);

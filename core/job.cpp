@@ -203,12 +203,11 @@ std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scr
   if (!can_decode(owner, header) || header.size != sizes_[row]) return std::nullopt;
   const SeekMemo seeks = is_last_time ? SeekMemo{} : seeks_;
   const uint64_t key = source.key(), stamp = seeks.store ? digest(bytes) : 0;
-  if (header.is_plain_png) {
-    return seeks.decode(key, stamp, bytes, header, needed, *readings_[owner].png, scratch);
-  }
   SeekIndex index;
   const std::optional<Image> image =
-      seeks.decode(key, stamp, bytes, header, needed, index, scratch);
+      header.is_plain_png ? seeks.decode(key, stamp, bytes, header, needed, *readings_[owner].png,
+                                         index.sought, scratch)
+                          : seeks.decode(key, stamp, bytes, header, needed, index, scratch);
   if (image && index.own_entropy) ++events_[kOwnEntropy];
   if (image && index.sought) ++events_[kSought];
   return image;

@@ -100,7 +100,8 @@ std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
 
 std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
                                       const Header& header, Rect wanted,
-                                      const png::Options& options, Scratch& scratch) const {
+                                      const png::Options& options, bool& sought,
+                                      Scratch& scratch) const {
   const size_t size = png::scanline_bytes(header, bytes.size());
   if (!size) return std::nullopt;
   std::optional<int> sound_rows;
@@ -108,6 +109,7 @@ std::optional<Image> SeekMemo::decode(uint64_t key, uint64_t stamp, Bytes bytes,
   const auto lines =
       png::inflate_rows(bytes, header, sound_rows, scratch.take<uint8_t>(size), scratch);
   if (!lines) return std::nullopt;
+  sought = lines->is_partial;
   if (!sound_rows) note_sound(key, stamp, bytes);
   return png::unfilter(*lines, header, options, wanted, scratch);
 }

@@ -44,7 +44,8 @@ struct SeekMemo {
                               Rect wanted, SeekIndex& index, Scratch& scratch) const;
   // A PNG has no seek points. An empty record says that it is sound, so that inflating may stop.
   std::optional<Image> decode(uint64_t key, uint64_t stamp, Bytes bytes, const Header& header,
-                              Rect wanted, const png::Options& options, Scratch& scratch) const;
+                              Rect wanted, const png::Options& options, bool& sought,
+                              Scratch& scratch) const;
   bool is_sound(uint64_t key, uint64_t stamp) const { return store && store->find(key, stamp); }
   void note_sound(uint64_t key, uint64_t stamp, Bytes bytes) const;
 };

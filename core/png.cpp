@@ -42,12 +42,7 @@ class RowWriter {
   RowWriter(const Header& header, const Options& options, Rect area, Scratch& scratch)
       : header_(header),
         options_(options),
-        image_(scratch.image(count_planes(header, options), area)) {
-    const int stored = planes_of(header);
-    if (image_.channels > stored) {
-      std::memset(image_.row(stored, 0), 0, (image_.channels - stored) * image_.plane_stride);
-    }
-  }
+        image_(scratch.image(count_planes(header, options), area)) {}
 
   // Returns false if the options refuse a value.
   bool write(const uint8_t* row, int y) const {
@@ -136,7 +131,7 @@ Image look_up(const Image& indices, Bytes palette, Scratch& scratch) {
 
 bool can_decode(const Header& header, const Options& options) {
   if (!header.is_plain_png || !library()) return false;
-  if (options.planes) return planes_of(header) <= options.planes;
+  if (options.planes) return planes_of(header) == options.planes;
   return !header.has_transparency && !(header.hints & kIsDeep && options.deep_levels.empty());
 }
 
@@ -152,8 +147,9 @@ std::optional<Scanlines> inflate_rows(Bytes bytes, const Header& header,
                                       Scratch& scratch) {
   const auto contents = read_chunks(bytes, header, sound_rows.has_value(), scratch);
   if (!contents) return std::nullopt;
-  const Scanlines lines{memory, contents->palette, contents->has_late_metadata};
-  if (sound_rows && inflate_beginning(contents->stream, header, *sound_rows, memory)) return lines;
+  Scanlines lines{memory, contents->palette, contents->has_late_metadata};
+  lines.is_partial = sound_rows && inflate_beginning(contents->stream, header, *sound_rows, memory);
+  if (lines.is_partial) return lines;
   const size_t stride = stride_of(header), size = stride * header.size.height;
   if (inflate(contents->stream, {memory, size}) != size) return std::nullopt;
   for (size_t at = 0; at < size; at += stride) {

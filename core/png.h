@@ -8,7 +8,7 @@ namespace stoker::png {
 // What becomes of the stored values.
 struct Options {
   // Zero gives red, green and blue. Any other number gives the values themselves: a plane for each
-  // channel, or for the low and the high byte of 16 bits. Planes that the file lacks are zero.
+  // channel, or for the low and the high byte of 16 bits. The file must have that many.
   int planes = 0;
   // The grey level of each 16-bit value. A picture with a value past its end is refused.
   Bytes deep_levels{};
@@ -25,6 +25,8 @@ struct Scanlines {
   const uint8_t* data;
   Bytes palette;
   bool has_late_metadata;
+  // Whether inflating stopped before the last row.
+  bool is_partial = false;
 };
 
 // The memory that `inflate_rows` needs. Zero if the header claims more than the file could hold.

@@ -1,4 +1,4 @@
-// Pillow's affine transform. Its nearest-neighbour form has two kinds of rounding of its own.
+// Pillow's affine transform. Its nearest-neighbour form has three kinds of rounding of its own.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -19,19 +19,17 @@ struct Line {
   }
 };
 
-// Calls visit(x, y, column, row) for each output pixel, with the input pixel that it shows.
-template <typename Visit>
-void walk_scaled(Line across, Line down, Size size, Scratch& scratch, Visit visit) {
-  const auto floor = [](double at) {
-    return static_cast<int>(std::clamp(std::floor(at), -1., 1e9));
-  };
-  int* columns = scratch.take<int>(size.width);
-  double position = across.offset + across.per_x * 0.5;
-  for (int x = 0; x < size.width; ++x, position += across.per_x) columns[x] = floor(position);
-  position = down.offset + down.per_y * 0.5;
-  for (int y = 0; y < size.height; ++y, position += down.per_y) {
-    for (int x = 0, row = floor(position); x < size.width; ++x) visit(x, y, columns[x], row);
+int floor_of(double at) { return at < 0 ? -1 : static_cast<int>(std::min(at, 1e9)); }
+
+// The input pixels that a span of outputs shows, along an axis that is only scaled and shifted.
+const int* scale_axis(double step, double offset, Span span, bool adds_up, Scratch& scratch) {
+  int* shown = scratch.take<int>(span.length());
+  double sum = offset + step * 0.5;
+  for (int i = 0; i < span.end; ++i, sum += step) {
+    if (i >= span.begin)
+      shown[i - span.begin] = floor_of(adds_up ? sum : step * (i + 0.5) + offset);
   }
+  return shown;
 }
 
 // A line in 16.16 fixed point.
@@ -53,17 +51,46 @@ struct FixedLine {
   int64_t per_x, per_y, offset;
 };
 
-void warp_nearest(const Image& from, Line across, Line down, const Image& to, Scratch& scratch) {
-  const Size size{to.height(), to.width()};
-  const auto visit = [from, to, height = from.height(), width = from.width()](int x, int y,
-                                                                              int column, int row) {
-    if (column < 0 || column >= width || row < 0 || row >= height) return;
-    for (int c = 0; c < to.channels; ++c) to.row(c, y)[x] = from.row(c, row)[column];
-  };
-  if (across.per_y == 0 && down.per_x == 0) return walk_scaled(across, down, size, scratch, visit);
-  const FixedLine columns(across, size), rows(down, size);
-  for (int y = 0; y < size.height; ++y) {
-    for (int x = 0; x < size.width; ++x) visit(x, y, columns.at(x, y), rows.at(x, y));
+// Calls locate(x, y) for the column and the row that each pixel of `to` shows.
+template <typename Locate>
+void pick(const Image& from, const Image& to, Locate locate) {
+  const unsigned height = from.height(), width = from.width();
+  const ptrdiff_t stride = from.row_stride;
+  for (int c = 0; c < to.channels; ++c) {
+    const uint8_t* in = from.row(c, 0);
+    for (int y = 0; y < to.height(); ++y) {
+      uint8_t* __restrict out = to.row(c, y);
+      for (int x = 0, count = to.width(); x < count; ++x) {
+        const std::array<int, 2> at = locate(x, y);
+        const unsigned column = at[0], row = at[1];
+        if (column < width && row < height) out[x] = in[row * stride + column];
+      }
+    }
+  }
+}
+
+// Makes only the area of `to`, which is a part of `size`.
+void warp_nearest(const Image& from, Line across, Line down, Size size, bool fused, const Image& to,
+                  Scratch& scratch) {
+  // For 16-bit values Pillow takes no short cuts, and works out each position in doubles.
+  const bool is_deep = from.channels == 2;
+  const int left = to.area.columns.begin, top = to.area.rows.begin;
+  if (across.per_y == 0 && down.per_x == 0) {
+    const int* columns =
+        scale_axis(across.per_x, across.offset, to.area.columns, !is_deep, scratch);
+    const int* rows = scale_axis(down.per_y, down.offset, to.area.rows, !is_deep, scratch);
+    pick(from, to, [=](int x, int y) { return std::array{columns[x], rows[y]}; });
+  } else if (is_deep) {
+    pick(from, to, [=](int x, int y) {
+      const double right = left + x + 0.5, below = top + y + 0.5;
+      return std::array{floor_of(across.at(right, below, fused)),
+                        floor_of(down.at(right, below, fused))};
+    });
+  } else {
+    const FixedLine columns(across, size), rows(down, size);
+    pick(from, to, [=](int x, int y) {
+      return std::array{columns.at(left + x, top + y), rows.at(left + x, top + y)};
+    });
   }
 }
 
@@ -117,12 +144,12 @@ Image run_warp(const Instruction& step, Size, const Image& image, Rect wanted, S
   const Line across{a[2], a[3], a[4]}, down{a[5], a[6], a[7]};
   const int order = step.integer(8);
   const Image from = planar(image, scratch);
-  const Image to = scratch.image(image.channels, Rect::of(size_in_arguments(step, {})));
+  const Size size = size_in_arguments(step, {});
+  const Image to = scratch.image(image.channels, order ? Rect::of(size) : wanted);
   for (int c = 0; c < to.channels; ++c)
     std::memset(to.row(c, 0), step.integer(10 + c), to.plane_stride);
   if (order == 0) {
-    // Pillow multiplies only by powers of two here, so fusing changes nothing.
-    warp_nearest(from, across, down, to, scratch);
+    warp_nearest(from, across, down, size, step.integer(9), to, scratch);
   } else if (step.integer(9)) {
     warp_smoothly<true>(from, across, down, order == 3, to, scratch);
   } else {

@@ -207,9 +207,9 @@ class Encoded:
     depth: int
     has_transparency: bool
     may_be_turned: bool
-    # Of a PNG: all its chunks, and the offset at which the last IDAT's body ends.
+    # Of a PNG: all its chunks, and the offsets between which its pixels lie.
     chunk_names: list[bytes]
-    data_end: int
+    data_range: tuple[int, int]
     def __init__(self, contents: bytes) -> None: ...
     def in_colour(self) -> Encoded:
         """A PNG in the mode P or RGBA, as `convert("RGB")` gives it."""

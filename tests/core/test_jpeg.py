@@ -136,4 +136,4 @@ def test_formats_are_told_by_content(tmp_path):
     image.save(tmp_path / "jpeg.png", "JPEG")
     image.save(tmp_path / "bitmap.jpg", "BMP")
     dataset = support.files(tmp_path.iterdir(), T.Compose(WORKLOADS["train"]))
-    support.assert_native(decoding(dataset, 4), by_pillow=3)
+    support.assert_native(decoding(dataset, 4), by_pillow=2)

@@ -102,7 +102,7 @@ def test_pillows_pixel_limit_holds(tmp_path, train_transform, monkeypatch, suffi
     with pytest.warns(Image.DecompressionBombWarning):
         support.assert_native(loader, by_pillow=1)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
-    support.assert_native(loader, by_pillow=int(suffix == "png"))
+    support.assert_native(loader)
 
 
 def test_a_huge_image_is_refused_from_its_header(tmp_path):

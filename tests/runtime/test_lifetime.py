@@ -171,7 +171,7 @@ def test_exit_in_the_middle_of_a_pass(photo_root, options):
 
 def test_a_thread_that_outlives_the_main_one_and_an_exit_handler_get_their_batches(tmp_path):
     (tmp_path / "class").mkdir()
-    support.picture(30, 40).save(tmp_path / "class" / "decoded by Pillow.png")
+    support.picture(30, 40).save(tmp_path / "class" / "decoded by Pillow.bmp")
     before_stokers_own = """
     import atexit
     atexit.register(lambda: count("handler"))"""

@@ -132,7 +132,7 @@ def test_files_that_cannot_be_held_are_opened_again(mixed, monkeypatch):
     monkeypatch.setattr(open_files, "_MOST_BYTES", 0)
     monkeypatch.setattr(open_files, "_MOST_DESCRIPTORS", 0)
     dataset = stoker.Images.from_folder(mixed, transform=STEPS["native"])
-    assert_native(stoker.DataLoader(dataset, 4), by_pillow=10)
+    assert_native(stoker.DataLoader(dataset, 4), by_pillow=6)
 
 
 def test_an_abandoned_pass_closes_its_files(many):

@@ -42,7 +42,7 @@ def test_other_formats_and_orientations_are_as_in_files(tmp_path, train_transfor
     for same in ({}, {"exif": False, "mode": "L"}):
         packed = Images.from_tar(shard, **same)
         assert_same(list(packed), list(Images([tmp_path / name for name in members], **same)))
-    assert_native(DataLoader(Images.from_tar(shard, transform=train_transform), 4), by_pillow=3)
+    assert_native(DataLoader(Images.from_tar(shard, transform=train_transform), 4), by_pillow=2)
 
 
 def test_pixels_are_cached_across_runs_until_the_shard_changes(tmp_path, train_transform):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from stoker import _core
 from stoker._core import Hint, Status
+from stoker.backends.native import png
 from stoker.backends.native.fetching import RemoteFetcher
 from stoker.backends.native.threads import BYTES_A_DECODED_PIXEL, Threads
 from stoker.cache.stores import OpenPixelCache, OpenStores
@@ -25,6 +26,7 @@ from stoker.io.sources.readers import (
 from stoker.rng.draws import Ints, Mask
 
 _UNBOUND = -1
+_NOT_RGB = Hint.IS_GREY | Hint.HAS_PALETTE | Hint.HAS_ALPHA
 
 
 class SourcePart(NamedTuple):
@@ -130,8 +132,9 @@ class IndexedSource:
             # A malformed entry, which the dataset will report when it gets there.
             return False
         self._leaves[rows], self._indices[rows] = leaf, indices
-        if part.value_planes and isinstance(pixels, FilePixels) and len(rows):
-            self.core.decode_pngs(rows, _core.PngOptions(part.value_planes))
+        if isinstance(pixels, FilePixels) and png.accepts_usual_text():
+            options = png.options_for(pixels.reader, part.value_planes, part.wants_metadata)
+            self.core.decode_pngs(rows, options)
         if (cache := self._pixel_caches.get(leaf)) and not pixels.is_remote:
             places = indices if isinstance(pixels, FilePixels) else pixels.places(indices)
             self.core.use_pixel_store(rows, cache.store, leaf << 48 | places)
@@ -148,17 +151,13 @@ class IndexedSource:
             # Pillow warns about these or refuses them, from the header alone.
             for row in self._files(areas > Image.MAX_IMAGE_PIXELS):
                 statuses[row], sizes[row] = Status.FOREIGN, 0
+        for part in self.parts:
+            reader, rows = getattr(part.pixels, "reader", None), part.rows
+            if isinstance(reader, UnconvertedReader):
+                statuses[rows[hints[rows] & _NOT_RGB != 0]] = Status.LEFT_OUT
         turning = {}
-        for row, (reader, file) in self._files(
-            hints & (Hint.IS_GREY | Hint.MAY_BE_TURNED) != 0
-        ).items():
-            if isinstance(reader, UnconvertedReader) and hints[row] & Hint.IS_GREY:
-                statuses[row] = Status.LEFT_OUT
-            elif (
-                isinstance(reader, CarefulReader)
-                and reader.exif
-                and hints[row] & Hint.MAY_BE_TURNED
-            ):
+        for row, (reader, file) in self._files(hints & Hint.MAY_BE_TURNED != 0).items():
+            if isinstance(reader, CarefulReader) and reader.exif:
                 if statuses[row] == Status.READY:
                     turning[row] = threads.submit(reader.orientation, file)
                 else:
