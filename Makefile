@@ -59,7 +59,7 @@ oldest: .venv/tools
 fused: .venv/built
 	sh scripts/fused.sh $(ARGS)
 
-.venv/tools: requirements-build.txt
+.venv/tools: requirements-build.txt scripts/system-packages.sh
 	PYTHON="$(PYTHON)" sh scripts/system-packages.sh
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -r requirements-build.txt

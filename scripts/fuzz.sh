@@ -35,7 +35,7 @@ compile="clang++ -c -std=c++20 -gline-tables-only $sanitize -fno-sanitize-covera
 rm -f $out/core/*.o
 # The target replaces a function of this file, which must therefore not be inlined.
 $compile -O0 core/image.cpp -o $out/core/image.o
-printf '%s\n' core/kernels*.cpp fuzz/jpeg.cpp core/jpeg*.cpp core/header.cpp core/file.cpp |
+printf '%s\n' core/kernels*.cpp fuzz/jpeg.cpp core/jpeg*.cpp core/png_chunks.cpp core/header.cpp core/file.cpp |
   xargs -P "$(nproc)" -I % $compile -O1 % -o $out/%.o
 clang++ $sanitize $out/fuzz/*.o $out/core/*.o -Wl,--allow-multiple-definition -ljpeg -o $out/jpeg
 

@@ -1,4 +1,4 @@
-"""Builds an sdist, and from it a wheel that carries its JPEG library and needs no compiler."""
+"""Builds an sdist, and from it a wheel that carries its image libraries and needs no compiler."""
 
 import argparse
 import os
@@ -11,8 +11,15 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# Where Debian, Ubuntu and Fedora keep libjpeg-turbo's licence.
-_JPEG_NOTICES = "share/doc/libjpeg*turbo*/copyright", "share/licenses/libjpeg-turbo/*"
+# By library: the option that names its licence, and where Debian, Ubuntu and Fedora keep that.
+_LIBRARIES = {
+    "libjpeg-turbo": (
+        "jpeg",
+        "share/doc/libjpeg*turbo*/copyright",
+        "share/licenses/libjpeg-turbo/*",
+    ),
+    "libdeflate": ("deflate", "share/doc/libdeflate0/copyright", "share/licenses/libdeflate/*"),
+}
 _LICENCES = "MIT AND BSD-3-Clause AND IJG AND Zlib"
 _IJG_CREDIT = "This software is based in part on the work of the Independent JPEG Group.\n\n"
 
@@ -20,11 +27,11 @@ _IJG_CREDIT = "This software is based in part on the work of the Independent JPE
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist/")
-    parser.add_argument(
-        "--jpeg-notice", type=Path, help="libjpeg-turbo's licence (default: the system's copy)"
-    )
+    for library, (option, *_) in _LIBRARIES.items():
+        about = f"{library}'s licence (default: the system's copy)"
+        parser.add_argument(f"--{option}-notice", dest=library, type=Path, help=about)
     options = parser.parse_args()
-    notices = _notices(options.jpeg_notice)
+    notices = _notices(vars(options))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         _run("build", "--outdir", scratch, ROOT)
@@ -51,21 +58,28 @@ def _one(folder: Path, pattern: str) -> Path:
     return found
 
 
-def _notices(given: Path | None) -> dict[str, str]:
-    """For the code of others that the wheel holds, from the packages that it was built with."""
-    found = [given] if given else [p for n in _JPEG_NOTICES for p in sorted(Path("/usr").glob(n))]
+def _licence_of(library: str, given: Path | None) -> str:
+    option, *places = _LIBRARIES[library]
+    found = [given] if given else [p for own in places for p in sorted(Path("/usr").glob(own))]
     if not found or not found[0].is_file():
-        sys.exit("libjpeg-turbo's licence was not found. Name its file with --jpeg-notice.")
+        sys.exit(f"{library}'s licence was not found. Name its file with --{option}-notice.")
+    return "\n".join(dict.fromkeys(path.read_text() for path in found))
+
+
+def _notices(given: dict[str, Path | None]) -> dict[str, str]:
+    """For the code of others that the wheel holds, from the packages that it was built with."""
     nanobind = {file.name: file for file in metadata.files("nanobind") or ()}
     return {
-        "libjpeg-turbo": _IJG_CREDIT + "\n".join(dict.fromkeys(p.read_text() for p in found)),
+        "libjpeg-turbo": _IJG_CREDIT + _licence_of("libjpeg-turbo", given["libjpeg-turbo"]),
+        "libdeflate": _licence_of("libdeflate", given["libdeflate"]),
         "nanobind": nanobind["LICENSE"].read_text(),
         "robin-map": nanobind["robin_map.h"].read_text().partition("#ifndef")[0],
     }
 
 
 def _require_full_speed(wheel: Path) -> None:
-    ask = "import _core; print(_core.why_no_seek_points() or '', end='')"
+    no_png = "'' if _core.png_library() else 'built without libdeflate'"
+    ask = f"import _core; print(_core.why_no_seek_points() or ({no_png}), end='')"
     command = [sys.executable, "-B", "-c", ask]
     if reason := subprocess.check_output(command, cwd=wheel / "stoker", text=True):
         sys.exit(f"This wheel would decode slowly, so nothing was released: {reason}.")

@@ -98,25 +98,35 @@ def test_the_released_wheel_installs_without_a_compiler_and_runs_the_main_job(re
         assert {"stoker/py.typed", "stoker/_core.pyi"} <= files <= set(contents.namelist())
         (notice,) = (name for name in contents.namelist() if name.endswith(".libjpeg-turbo"))
         assert contents.read(notice).count(b"Independent JPEG Group") > 1
+        (notice,) = (name for name in contents.namelist() if name.endswith(".libdeflate"))
+        assert b"Eric Biggers" in contents.read(notice)
 
     clean = CleanEnvironment(tmp_path / "clean")
     clean.install("--no-index", wheel, env=os.environ | {"PATH": str(clean.python.parent)})
     printed = clean.main_job()
-    assert "JPEGs are decoded only where needed" in printed
+    assert "JPEGs and PNGs are decoded only where needed" in printed
     assert "Batches identical" in printed
     assert "stoker.libs/libjpeg-" in printed
+    assert "stoker.libs/libdeflate-" in printed
     assert "/libjpeg.so" not in printed
+    assert "/libdeflate.so" not in printed
 
 
 @pytest.mark.slow
-def test_an_install_from_git_without_libjpeg_works_and_says_how_to_get_the_speed(
-    repository, tmp_path
+@pytest.mark.parametrize(
+    ("option", "library", "package"),
+    [
+        ("CMAKE_DISABLE_FIND_PACKAGE_JPEG=ON", "libjpeg-turbo", "libjpeg-dev"),
+        ("STOKER_PNG=OFF", "libdeflate", "libdeflate-dev"),
+    ],
+)
+def test_an_install_from_git_without_a_library_works_and_says_how_to_get_the_speed(
+    repository, tmp_path, option, library, package
 ):
-    no_jpeg = "-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_JPEG=ON"
-    unoptimised = "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+    options = f"-Ccmake.define.{option}", "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
     clean = CleanEnvironment(tmp_path / "clean")
-    clean.install("--no-deps", "--no-cache-dir", no_jpeg, unoptimised, f"git+{repository.as_uri()}")
+    clean.install("--no-deps", "--no-cache-dir", *options, f"git+{repository.as_uri()}")
     printed = clean.main_job()
-    assert "built without libjpeg-turbo" in printed
-    assert "libjpeg-dev" in printed
+    assert f"built without {library}" in printed
+    assert package in printed
     assert "Batches identical" in printed
