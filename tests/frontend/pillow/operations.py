@@ -32,7 +32,7 @@ from tests.support import noise
 FILTERS = list(Image.Resampling)
 WARP_FILTERS = Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
 INTERPOLATIONS = [T.InterpolationMode[member.name] for member in WARP_FILTERS]
-MODES = "RGB", "RGB", "RGB", "L", "L", "RGBA", "P", "1", "HSV", "F", "LA", "CMYK"
+MODES = "RGB", "RGB", "RGB", "L", "L", "RGBA", "P", "1", "HSV", "F", "LA", "CMYK", "I;16"
 
 
 class Picker(random.Random):
@@ -284,6 +284,17 @@ def _set_info(image, pick):
     image.info[pick.one("note", "note", "transparency")] = pick.one(3, [1], (1, 2, 3))
 
 
+def _putpalette(image, pick):
+    colours = pick.rarely(pick.randbytes(pick.one(768, 24)), pick.other().palette, b"", bytes(999))
+    image.putpalette(colours, pick.rarely("RGB", "RGBA", "BGR", "L", "none"))
+
+
+def _edit_palette(image, pick):
+    """Pillow's C image has a palette of its own, which follows this one only if told to."""
+    image.palette.getcolor((1, 2, pick.randrange(256)), image)
+    image.palette.dirty = pick.one(0, 1)
+
+
 def _enter(image, pick):
     with image as entered:
         return entered.convert("RGB")
@@ -308,8 +319,8 @@ METHODS = {
     "convert": _convert,
     "crop": lambda image, pick: image.crop(pick.box(image)),
     "draft": lambda image, pick: image.draft(pick.one(None, "L", "RGB"), pick.size(image)),
-    # Any other distance draws from the C library's generator.
-    "effect_spread": lambda image, pick: image.effect_spread(0),
+    # Any other distance draws from the C library's generator. It writes only half a 16-bit row.
+    "effect_spread": lambda image, pick: image.mode == "I;16" or image.effect_spread(0),
     "filter": lambda image, pick: image.filter(pick.filter()),
     "frombytes": lambda image, pick: image.frombytes(pick.like(image).tobytes()),
     "get_flattened_data": lambda image, pick: image.get_flattened_data()[:99],
@@ -325,7 +336,7 @@ METHODS = {
     "point": lambda image, pick: image.point(pick.table(image), pick.rarely(None, "L", "F")),
     "putalpha": lambda image, pick: image.putalpha(pick.one(99, pick.other())),
     "putdata": lambda image, pick: image.putdata([pick.randrange(256)]),
-    "putpalette": lambda image, pick: image.putpalette(pick.randbytes(768)),
+    "putpalette": _putpalette,
     "putpixel": lambda image, pick: image.putpixel(pick.place(image), pick.randrange(256)),
     "quantize": lambda image, pick: image.quantize(8, Image.Quantize.FASTOCTREE),
     "reduce": lambda image, pick: image.reduce(pick.randint(1, 3)),
@@ -513,6 +524,8 @@ OPERATIONS = {
     "ImageStat": _statistics,
     "pixel access": _use_access,
     "info": _set_info,
+    "palette": _edit_palette,
+    "palette as stored": lambda image, pick: image.getpalette(pick.one(None, "RGBA", "none")),
     "with": _enter,
     "pickle": lambda image, pick: pickle.loads(pickle.dumps(image)),
     "copy.copy": lambda image, pick: copy.copy(image),
@@ -533,4 +546,9 @@ FAVOURITES = [
     *("Image.blend", "Image.new", "Image.fromarray", "Image.frombytes", "ImageEnhance"),
     *("v1.pad", "v1.adjust_hue", "v1.rgb_to_grayscale", "v1.to_tensor", "np.array", "pickle"),
     *("ImageEnhance", "to float", "normalize", "ToTensor, Normalize", *["random step"] * 4),
+]
+MASK_FAVOURITES = [
+    *("convert", "crop", "paste", "resize", "rotate", "transform", "transpose", "copy", "load"),
+    *("v1.pad", "v2.pad", "ImageOps.expand", "v1.resize", "v1.affine", "v1.pil_to_tensor"),
+    *("np.array", "putpalette", "palette", "palette as stored", "pixel access", "info", "pickle"),
 ]

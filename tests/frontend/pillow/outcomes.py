@@ -21,7 +21,7 @@ def describe(value, with_pixels=True):
     if isinstance(value, Image.Image):
         names = "tile", "filename", "decoderconfig", "format"
         facts = [type(value), value.mode, value.size, repr(value.info), sorted(vars(value))]
-        facts += [*(getattr(value, name, None) for name in names), value.palette is None]
+        facts += [*(getattr(value, name, None) for name in names), _palette_of(value)]
         facts += [getattr(value, name, None) is None for name in ("fp", "map")]
         facts += [outcome(lambda: bool(value.readonly))]
         return [*facts, outcome(lambda: _pixels_of(value))] if with_pixels else facts
@@ -37,6 +37,12 @@ def describe(value, with_pixels=True):
     if type(value) in (list, tuple):
         return type(value), [describe(item, with_pixels) for item in value]
     return type(value), digest(value) if type(value) is bytes else repr(value)
+
+
+def _palette_of(image):
+    if (palette := image.palette) is None:
+        return None
+    return palette.mode, palette.rawmode, palette.dirty, describe(palette.palette)
 
 
 def _pixels_of(image):

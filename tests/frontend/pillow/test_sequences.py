@@ -6,14 +6,16 @@ import os
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageChops, ImageFile, ImageOps
 
 import stoker
 from stoker.runtime.selfcheck.recorded import check_calls
+from tests import pngs
 from tests.frontend.pillow import operations
-from tests.frontend.pillow.operations import FAVOURITES, OPERATIONS, Picker
+from tests.frontend.pillow.operations import FAVOURITES, MASK_FAVOURITES, OPERATIONS, Picker
 from tests.frontend.pillow.outcomes import digest, outcome
 from tests.frontend.pillow.recording import USUAL_CALLS, recording
 from tests.support import assert_obeys_rule, noise, picture, settle
@@ -39,10 +41,22 @@ def paths(tmp_path_factory):
         "colour.png": (image, {}),
         "grey.png": (image.convert("L"), {"transparency": 7}),
         "palette.png": (image.convert("P"), {}),
+        "alpha.png": (Image.merge("RGBA", (*image.split(), image.convert("L"))), {"exif": exif}),
     }
+    masks = {
+        "mask-grey.png": (image.convert("L"), {}),
+        "mask-palette.png": (image.quantize(200), {"transparency": 7}),
+        "mask-4-bits.png": (image.quantize(11), {"transparency": bytes(range(9)), "bits": 4}),
+        "mask-deep.png": (Image.fromarray(noise(70, 2 * 93).view(np.uint16)), {}),
+    }
+    files |= masks
     for name, (own, options) in files.items():
         own.save(folder / name, **options)
     (folder / "cut.jpg").write_bytes((folder / "420.jpg").read_bytes()[:-300])
+    for name in ("colour.png", "mask-palette.png", "mask-deep.png"):
+        whole = (folder / name).read_bytes()
+        (folder / f"{name}-text.png").write_bytes(pngs.add_late(whole, b"tEXt", b"note\0late"))
+    (folder / "cut.png").write_bytes((folder / "colour.png").read_bytes()[:-300])
     settle()
     return sorted(folder.iterdir())
 
@@ -64,6 +78,7 @@ def make_source(pick, paths, files):
         lambda: Image.open(Pipe(path)),
         lambda: Image.fromarray(noise(pick.one(32, 70), pick.one(32, 70), 3)),
         lambda: Image.new(pick.one("L", "RGB"), (70, 64), "teal"),
+        lambda: Image.new(pick.one("P", "I;16"), (70, 64), pick.one(9, 300)),
     )
     return pick.choice(sources)()
 
@@ -79,14 +94,14 @@ def take_step(pick, name):
     return result
 
 
-def play(seed, paths, context=nullcontext):
+def play(seed, paths, context=nullcontext, favourites=FAVOURITES):
     """Returns what each step gave, what the images hold in the end, and the context's value."""
     pick, log = Picker(seed), []
     torch.default_generator.manual_seed(seed)
     with ExitStack() as files, context() as counters:
         pick.images += [make_source(pick, paths, files) for _ in range(2)]
         for _ in range(STEPS):
-            name = pick.choice(pick.one(NAMES, FAVOURITES))
+            name = pick.choice(pick.one(NAMES, favourites))
             # To look at a result's pixels changes what is shared, so that is not always done.
             own = outcome(lambda name=name: take_step(pick, name), pick.random() < 0.3)
             log.append((name, own, digest(torch.get_rng_state().numpy().tobytes())))
@@ -103,16 +118,29 @@ def test_the_self_check_leaves_every_call_on():
     assert {bound.call.name for bound in checked.calls} >= set(USUAL_CALLS)
 
 
-def test_random_sequences_are_the_same_when_recorded(kernels, paths):
+def compare_sequences(seeds, paths, favourites=FAVOURITES):
+    """Returns how often each call was recorded."""
     recorded, failures = Counter(), []
-    first = 0 if kernels == "avx2" else 10**6
-    for seed in range(first, first + EXAMPLES):
-        (expected, _), (actual, counters) = play(seed, paths), play(seed, paths, recording)
+    for seed in seeds:
+        expected, _ = play(seed, paths, nullcontext, favourites)
+        actual, counters = play(seed, paths, recording, favourites)
         recorded.update(counters.recorded)
         differences = [pair for pair in zip(actual, expected, strict=False) if pair[0] != pair[1]]
         failures += [f"seed {seed}:\n{ours}\n{theirs}" for ours, theirs in differences[:1]]
     assert not failures, "\n".join(failures[:12])
+    return recorded
+
+
+def test_random_sequences_are_the_same_when_recorded(kernels, paths):
+    first = 0 if kernels == "avx2" else 10**6
+    recorded = compare_sequences(range(first, first + EXAMPLES), paths)
     assert set(recorded) == set(USUAL_CALLS) - {"im", "load"}
+
+
+def test_random_sequences_on_masks_are_the_same_when_recorded(paths):
+    masks = [path for path in paths if path.name.startswith("mask") and "grey" not in path.name]
+    recorded = compare_sequences(range(EXAMPLES), masks, MASK_FAVOURITES)
+    assert set(recorded) >= {"open", "crop", "resize", "transform", "paste", "convert", "np.array"}
 
 
 class Sequences(torch.utils.data.Dataset):

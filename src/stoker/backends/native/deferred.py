@@ -12,6 +12,7 @@ from stoker.backends.native.handoff import planes_of
 from stoker.cache.recorded import RecordedCache
 from stoker.frontend.patches import is_library_code
 from stoker.frontend.pillow.nodes import PLANES, Node
+from stoker.frontend.pillow.recorder import pack
 from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
 
 # Any other primitive is cheap and keeps the size, so storing after it would gain nothing.
@@ -157,6 +158,7 @@ class NodeRenderer:
                 self.own_entropy += file.own_entropy
                 self.sought += file.sought
                 return
+            assert file.format == "JPEG", "a PNG is accepted only once it is known to be sound"
             # The scan is complete but damaged, and what that looks like is up to Pillow.
             source.keep(pixels := _pack(_decode_with_pillow(source, file.contents)))
         elif pixels is None:
@@ -167,10 +169,7 @@ class NodeRenderer:
 
 def _pack(real: Any) -> _core.Planes:
     """A copy of the pixels of one of Pillow's C images."""
-    (width, height), encoder = real.size, _imaging.raw_encoder(real.mode, real.mode)
-    encoder.setimage(real, (0, 0, width, height))
-    packed = encoder.encode(real.bands * width * height)[2]
-    return _core.Planes.packed(packed, (real.bands, height, width))
+    return _core.Planes.packed(pack(real), (real.bands, *real.size[::-1]))
 
 
 def _decode_with_pillow(root: Node, contents: bytes) -> Any:

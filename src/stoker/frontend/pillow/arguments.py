@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from stoker.frontend.pillow.nodes import MOVABLE
 from stoker.frontend.pillow.recorder import LONGEST_SIDE, MOST_PIXELS
 
 # Larger factors and coefficients overflow somewhere, and differently in each build.
@@ -63,6 +64,11 @@ def reals(values: Any, count: int) -> list[float] | None:
 def levels_of(mode: str, colour: Any) -> tuple[int, ...]:
     """What Pillow makes of a colour. It raises Pillow's error for a wrong one."""
     if type(colour) is int and 0 <= colour <= 255:
-        return (colour,) if mode == "L" else (colour, 0, 0)
+        return (colour, 0, 0)[: MOVABLE[mode]]
     level = Image.new(mode, (1, 1), colour).im.getpixel((0, 0))
-    return level if isinstance(level, tuple) else (level,)
+    return level if isinstance(level, tuple) else (*int(level).to_bytes(MOVABLE[mode], "little"),)
+
+
+def adds_to_palette(mode: str, colour: Any) -> bool:
+    """Whether Pillow may have to find an index for the colour."""
+    return mode == "P" and not (colour is None or isinstance(colour, INTEGERS))

@@ -12,8 +12,15 @@ from stoker._core import Adjustment
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pillow.arguments import is_pillows, reals
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, Recorder, make_real
+from stoker.frontend.pillow.nodes import CHANNELS, PLANES, Node
+from stoker.frontend.pillow.recorder import (
+    BLANK,
+    FEWEST_PIXELS,
+    Recorder,
+    make_real,
+    make_stand_in,
+    pack,
+)
 from stoker.ir.primitives import Adjust, Blend, BoxBlur, Grey, LookUp, Primitive, RepeatChannel
 from stoker.ir.semantics import Semantics
 
@@ -37,8 +44,11 @@ _PENDING: tuple[type, ...] = Node, type(None)
 _LEVELS = 256
 _RAMPS = {
     mode: bytes(level for level in range(_LEVELS) for _ in range(count))
-    for mode, count in CHANNELS.items()
+    for mode, count in PLANES.items()
 }
+_CONVERTIBLE = *CHANNELS, "P", "RGBA"
+# It is looked up once, because a replacement must not run a second time.
+_CONVERT = Image.Image.convert
 
 
 def _in_mode(recorder: Recorder, node: Node, mode: str) -> Node:
@@ -63,13 +73,41 @@ def _convert(
 ) -> Any:
     if mode not in ("L", "RGB") or matrix is not None or dither is not None:
         return NotImplemented
-    if (node := recorder.node_of(self)) is None or "transparency" in self.info:
+    if (node := recorder.node_of(self, _CONVERTIBLE)) is None:
         return NotImplemented
-    return recorder.defer("convert", self, _in_mode(recorder, node, mode))
+    # Pillow would look for a transparent colour's index among the image's own pixels.
+    if node.mode == "P" and type(self.info.get("transparency", 0)) not in (int, bytes):
+        return NotImplemented
+    like = self
+    if node.mode == "P" or "transparency" in self.info:
+        # Pillow looks the indices up, converts the transparent colour and warns, all on a ramp.
+        ramp = make_real(node.mode, (_LEVELS, 1), _RAMPS[node.mode], node.palette)
+        like = _CONVERT(make_stand_in(self, ramp), mode)
+    if node.mode == "P":
+        node = recorder.apply(node, _TO_COLOUR, mode=mode) if mode == "RGB" else node
+        node = recorder.apply(node, LookUp(_table_in(like)), mode=mode)
+    elif node.mode == "RGBA":
+        node = _without_alpha(recorder, node)
+    return recorder.defer("convert", like, _in_mode(recorder, node, mode))
 
 
-# The rule calls these two itself, which must not run a replacement.
-@records("point", (Image.Image, "point"), (Image.Image, "point"), (Image.Image, "tobytes"))
+def _without_alpha(recorder: Recorder, root: Node) -> Node:
+    """Another source on the same file, so that alpha is neither unpacked nor stored."""
+    assert root.file is not None
+    if root.colours is None:
+        root.colours = recorder.root("RGB", root.size)
+        root.colours.file, root.colours.precedes_draws = root.file.in_colour(), root.precedes_draws
+    return root.colours
+
+
+def _table_in(ramp: Image.Image) -> bytes:
+    """The levels that a call has made of a ramp, one channel after another."""
+    packed, channels = pack(ramp.im), CHANNELS[ramp.mode]
+    return b"".join(packed[channel::channels] for channel in range(channels))
+
+
+# The rule calls `point` itself, which must not run a replacement a second time.
+@records("point", (Image.Image, "point"), (Image.Image, "point"))
 def _point(recorder: Recorder, self: Image.Image, lut: Any, mode: Any) -> Any:
     if mode is not None or isinstance(lut, Image.ImagePointHandler):
         return NotImplemented
@@ -85,8 +123,7 @@ def _table_of(lut: Any, mode: str) -> bytes:
             return bytes(lut)
     # Pillow calls a function, rounds, clips and complains as it would have for the image.
     ramp = BLANK._new(make_real(mode, (_LEVELS, 1), _RAMPS[mode]))
-    packed = ramp.point(lut).tobytes()
-    return b"".join(packed[channel::channels] for channel in range(channels))
+    return _table_in(ramp.point(lut))
 
 
 @records("histogram", (Image.Image, "histogram"))

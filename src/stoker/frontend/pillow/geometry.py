@@ -13,6 +13,7 @@ from stoker.frontend.pillow import rounding
 from stoker.frontend.pillow.arguments import (
     INTEGERS,
     SEQUENCES,
+    adds_to_palette,
     integers,
     is_pillows,
     is_unreadable,
@@ -21,7 +22,7 @@ from stoker.frontend.pillow.arguments import (
     size_of,
 )
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.frontend.pillow.nodes import CHANNELS, MOVABLE, Node
 from stoker.frontend.pillow.recorder import (
     BLANK,
     FEWEST_PIXELS,
@@ -55,6 +56,8 @@ _TRANSPOSES: dict[int, tuple[Primitive, ...]] = {
     Image.Transpose.TRANSPOSE: (_SWAP,),
     Image.Transpose.TRANSVERSE: (_SWAP, _MIRROR, _FLIP),
 }
+# It is looked up once, because a replacement must not run a second time.
+_TRANSFORM = Image.Image.transform
 # The core's nearest-neighbour warp has only Pillow's fixed-point form, which reaches this far.
 _FIXED_POINT_RANGE = 31000
 # No two corners within this reach are too far apart for the core.
@@ -95,7 +98,7 @@ def _crop(recorder: Recorder, self: Image.Image, box: Any) -> Any:
     size, most = (right - left, bottom - top), Image.MAX_IMAGE_PIXELS
     if (pixels := size[0] * size[1]) > MOST_PIXELS or (most is not None and pixels > most):
         return NotImplemented
-    if (node := recorder.node_of(self)) is None:
+    if (node := recorder.node_of(self, MOVABLE)) is None:
         return NotImplemented
     return recorder.defer("crop", self, _window(recorder, node, left, top, size, ()))
 
@@ -105,7 +108,7 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
     """Onto a plain canvas, which is how `ImageOps` and most letterboxes pad."""
     if type(self._im) is not Node or mask is not None or not isinstance(im, Image.Image):
         return NotImplemented
-    canvas = recorder.node_of(self)
+    canvas = recorder.node_of(self, MOVABLE)
     if canvas is None or canvas.levels is None or im.mode != self.mode or self.readonly:
         return NotImplemented
     # What `load` has returned must show the paste.
@@ -116,10 +119,12 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
         return NotImplemented
     if box[2:] not in ((), (box[0] + im.width, box[1] + im.height)):
         return NotImplemented
-    if (node := recorder.adopt(im, math.prod(self.size))) is None:
+    node = recorder.node_of(im, MOVABLE) or recorder.adopt(im, math.prod(self.size))
+    if node is None:
         return NotImplemented
     recorder.watch(self)  # Another thread's recorder may have made the canvas.
-    self._im = _window(recorder, node, -box[0], -box[1], self.size, canvas.levels)
+    pasted = _window(recorder, node, -box[0], -box[1], self.size, canvas.levels)
+    self._im = pasted.with_palette(canvas.palette)
     recorder.recorded["paste"] += 1
     return None
 
@@ -178,7 +183,7 @@ def _padding(border: Border, levels: tuple[int, ...]) -> Padding:
 @records("transpose", (Image.Image, "transpose"))
 def _transpose(recorder: Recorder, self: Image.Image, method: Any) -> Any:
     primitives = _TRANSPOSES.get(int(method)) if isinstance(method, INTEGERS) else None
-    if primitives is None or (node := recorder.node_of(self)) is None:
+    if primitives is None or (node := recorder.node_of(self, MOVABLE)) is None:
         return NotImplemented
     for primitive in primitives:
         node = recorder.apply(node, primitive, node.size[::-1] if primitive is _SWAP else None)
@@ -187,12 +192,19 @@ def _transpose(recorder: Recorder, self: Image.Image, method: Any) -> Any:
 
 @cache
 def _resampling(name: str, mode: str, fused: bool) -> Resampling:
-    semantics = Semantics(False, False, CHANNELS[mode])
+    semantics = Semantics(False, False, MOVABLE[mode])
     return Resampling(name, None, semantics, rounding.pass_order(), is_native=True, fused=fused)
 
 
 def _filter_of(resample: Any) -> str | None:
     return _FILTERS.get(int(resample)) if isinstance(resample, INTEGERS) else None
+
+
+def _filter_in_mode(name: str, mode: str) -> str | None:
+    """The filter that Pillow uses, if the core has it. Pillow never mixes a palette's indices."""
+    if mode in CHANNELS:
+        return name
+    return "nearest" if mode == "P" or (mode == "I;16" and name == "nearest") else None
 
 
 @records("resize", (Image.Image, "resize"), is_fused=lambda: rounding.fuses_resizing("bicubic"))
@@ -205,9 +217,11 @@ def _resize(
         return NotImplemented
     if reducing_gap is not None and _may_reduce(self, size, reducing_gap):
         return NotImplemented
-    how = _resampling(name, self.mode, recorder.fused["resize"]) if self.mode in CHANNELS else None
-    if how is None or (box is None and size == self.size):
+    if (name := _filter_in_mode(name, self.mode)) is None or (box is None and size == self.size):
         return NotImplemented
+    how = _resampling(name, self.mode, recorder.fused["resize"])
+    if box is None and self.mode == "I;16":
+        box = (0, 0, *self.size)  # Only the core's warp rounds as Pillow does in this mode.
     if box is not None:
         node = _resize_box(recorder, self, size, how, box)
     elif (node := _source(recorder, self, size, is_cheap=name == "nearest")) is not None:
@@ -227,10 +241,9 @@ def _source(
 ) -> Node | None:
     """`is_cheap` says that Pillow's time depends on the result's size, and not on the image's."""
     pixels = size[0] * size[1]
-    if is_cheap and (
-        pixels < FEWEST_PIXELS or image.width * image.height > _MOST_COPIED_PER_PIXEL * pixels
-    ):
-        return recorder.node_of(image)
+    is_mostly_unread = image.width * image.height > _MOST_COPIED_PER_PIXEL * pixels
+    if image.mode not in CHANNELS or (is_cheap and (pixels < FEWEST_PIXELS or is_mostly_unread)):
+        return recorder.node_of(image, MOVABLE)
     return recorder.adopt(image, pixels)
 
 
@@ -274,7 +287,7 @@ def _transform(
 ) -> Any:
     """The affine kind, in which `rotate` ends too."""
     is_affine = isinstance(method, int) and method == Image.Transform.AFFINE
-    if not is_affine or self.mode not in CHANNELS or type(size) is not tuple:
+    if not is_affine or type(size) is not tuple or adds_to_palette(self.mode, fillcolor):
         return NotImplemented
     is_array = type(data) is np.ndarray and data.dtype.kind == "f" and data.ndim == 1
     size, matrix, name = (
@@ -284,6 +297,8 @@ def _transform(
     )
     if size is None or matrix is None or name not in WARP_ORDERS:
         return NotImplemented
+    if (name := _filter_in_mode(name, self.mode)) is None:
+        return NotImplemented
     (a, b, c, d, e, f), (width, height) = matrix, size
     reach = max(
         abs(a) * width + abs(b) * height + abs(c), abs(d) * width + abs(e) * height + abs(f)
@@ -291,9 +306,20 @@ def _transform(
     if reach > _FIXED_POINT_RANGE or max(self.size) > _FIXED_POINT_RANGE:
         return NotImplemented
     levels = () if fillcolor is None else levels_of(self.mode, fillcolor)
+    if self._im is None and self.format == "PNG":
+        return _transform_unloaded(recorder, self, size, method, data, resample, fill, fillcolor)
     if (node := _source(recorder, self, size, is_cheap=True)) is None:
         return NotImplemented
-    semantics = Semantics(False, False, CHANNELS[self.mode])
+    semantics = Semantics(False, False, MOVABLE[self.mode])
     warping = Warping(name, levels, semantics, recorder.fused["transform"])
     warp = Warp(height, width, a, b, c, d, e, f, warping)
     return recorder.defer("transform", self, recorder.apply(node, warp, size))
+
+
+def _transform_unloaded(recorder: Recorder, file: Image.Image, *arguments: Any) -> Image.Image:
+    """Pillow copies `info` before it loads the file, so the result lacks a PNG's last texts."""
+    info = file._new(recorder.root("L", (1, 1))).info  # type: ignore[arg-type]
+    file.load()
+    result = _TRANSFORM(file, *arguments)
+    result.info = info
+    return result

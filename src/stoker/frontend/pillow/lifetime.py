@@ -1,34 +1,23 @@
 """Rules for how an image comes to be deferred, and for how it stops."""
 
-import io
-import math
-import os
-import struct
 import weakref
 from operator import call
 from typing import Any
 
 import numpy as np
 import PIL
-from PIL import Image, ImageFile, _imaging
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import Image
 
 from stoker import _core
-from stoker.frontend.pillow.arguments import levels_of, size_of
-from stoker.frontend.pillow.callers import describe_caller
+from stoker.frontend.pillow.arguments import adds_to_palette, levels_of, size_of
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.hooks import DEFAULT_RULES
-from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, MOST_PIXELS, Recorder
-from stoker.rng.generators import has_drawn
+from stoker.frontend.pillow.nodes import MOVABLE, PLANES, Node
+from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, Recorder, make_stand_in
 
-# Beyond twice its pixels and this much metadata, a stream holds more than the picture.
-_MOST_METADATA_BYTES = 4 << 20
 # Pillow 11.3 warns of any mode that `fromarray` is given.
 _ARRAY_MODES = (None,) if PIL.__version__.startswith("11.3") else (None, "RGB")
 _ARRAYS, _LEVELS = (np.ndarray, np.memmap), np.dtype(np.uint8)
-# With the second, `draft` has found nothing to leave out, as it often does for `thumbnail`.
-_FULL_SIZE = (), (1, 0)
 
 
 def _give_pixels(image: Image.Image) -> Any:
@@ -76,90 +65,35 @@ class _LazyPixelAccess:
 
 
 @records("load", (Image.Image, "load"), can_wait=True)
-def _load(recorder: Recorder, self: Image.Image) -> Any:
+def _load(recorder: Recorder, self: Any) -> Any:
     node: Any = self._im
-    if type(node) is not Node or self.palette or self.readonly:
+    if type(node) is not Node or self.readonly or (self.palette and node.mode != "P"):
         return NotImplemented
+    if self.palette and self.palette.dirty:
+        # What `load` has returned must go on showing this image.
+        if any(map(call, node.accesses)):
+            return NotImplemented
+        recorder.load(stand_in := make_stand_in(self, node.palette.copy()))
+        self._im = node = node.with_palette(stand_in.im)
     return _LazyPixelAccess(self, node)
 
 
 @records("getpalette", (Image.Image, "getpalette"))
 def _getpalette(recorder: Recorder, self: Image.Image, rawmode: Any) -> Any:
-    """Pickles, deep copies and comparisons ask for it."""
-    if recorder.node_of(self) is None:
+    """Pickles, deep copies and comparisons ask for it, and so does padding."""
+    if (node := recorder.node_of(self, PLANES)) is None:
         return NotImplemented
     recorder.recorded["getpalette"] += 1
-    return None
+    if node.palette is None:
+        return None
+    mode = node.palette.getpalettemode()
+    return list(node.palette.getpalette(mode, mode if rawmode is None else rawmode))
 
 
-@records(
-    "open",
-    (ImageFile.ImageFile, "load"),
-    *((JpegImageFile, name) for name in ("load_read", "load_prepare", "load_end")),
-    (Image, "_getdecoder"),
-    (_imaging, "jpeg_decoder"),
-)
-def _load_file(recorder: Recorder, self: Any) -> Any:
-    """Takes the file's bytes where Pillow would decode them, and closes what Pillow would."""
-    if not self.tile or self.fp is None:
-        return NotImplemented
-    kind: type = type(self)
-    if kind is not JpegImageFile:
-        return _leave_to_pillow(recorder, f"a {self.format} file")
-    if self.mode not in CHANNELS or not _is_untouched(self):
-        return _leave_to_pillow(recorder, "a JPEG in another mode or as a draft")
-    root = recorder.root(self.mode, self.size)
-    try:
-        root.file = _core.Encoded(_read(self, 2 * root.byte_count + _MOST_METADATA_BYTES))
-    except (ValueError, IndexError, struct.error):
-        # Pillow has an error of its own for a file that was closed or that ends too soon.
-        return NotImplemented
-    if root.file.shape != root.shape or not recorder.renderer.accept(root):
-        return _leave_to_pillow(recorder, "an irregular JPEG")
-    # Bytes without a name may have been encoded at random just now, as an augmentation.
-    has_name = hasattr(self.fp, "name")
-    root.precedes_draws = recorder.renderer.has_cache and (has_name or not has_drawn())
-    recorder.watch(self)
-    self.map, self._im, self.tile, self.readonly = None, root, [], 0
-    if self._exclusive_fp and self._close_exclusive_fp_after_loading:
-        self.fp.close()
-    self.fp = None
-    recorder.recorded["open"] += 1
-    return Image.Image.load(self)
-
-
-def _leave_to_pillow(recorder: Recorder, what: str) -> Any:
-    recorder.forced[describe_caller(f"decoding {what}")] += 1
-    return NotImplemented
-
-
-def _is_untouched(file: Any) -> bool:
-    """Whether Pillow would decode the whole picture in its usual way."""
-    if file._im is not None or file.decoderconfig not in _FULL_SIZE or "jpeg" in Image.DECODERS:
-        return False
-    if math.prod(file.size) > MOST_PIXELS:
-        return False
-    is_whole: bool = file.tile == [("jpeg", (0, 0, *file.size), 0, (file.mode, ""))]
-    return is_whole and vars(file).keys().isdisjoint(("load_read", "load_prepare", "load_end"))
-
-
-def _read(file: Any, most: int) -> bytes:
-    """Returns nothing if there is more than `most`."""
-    stream, blocks = file.fp, []
-    # These tell their size at no cost, which spares joining blocks.
-    size = 0
-    if type(stream) is io.BytesIO:
-        size = stream.seek(0, io.SEEK_END)
-    elif type(stream) is io.BufferedReader and type(stream.raw) is io.FileIO:
-        size = os.fstat(stream.fileno()).st_size
-    stream.seek(0)
-    if size:
-        return bytes(stream.read(size)) if size <= most else b""
-    while block := stream.read(file.decodermaxblock):
-        if (most := most - len(block)) < 0:
-            return b""
-        blocks.append(block)
-    return b"".join(blocks)
+@records("copy", (Image.Image, "copy"))
+def _copy(recorder: Recorder, self: Image.Image) -> Any:
+    node = recorder.node_of(self, PLANES)
+    return NotImplemented if node is None else recorder.defer("copy", self, node)
 
 
 def _defer_packed(
@@ -202,14 +136,10 @@ def _frombytes(
 # The rule calls `new` itself, which must not run a replacement a second time.
 @records("new", (Image, "new"), (Image, "new"))
 def _new(recorder: Recorder, mode: Any, size: Any, color: Any) -> Any:
-    if mode not in ("L", "RGB") or (size := size_of(size, FEWEST_PIXELS)) is None:
+    if type(mode) is not str or mode not in MOVABLE or adds_to_palette(mode, color):
+        return NotImplemented
+    if (size := size_of(size, FEWEST_PIXELS)) is None:
         return NotImplemented
     root = recorder.root(mode, size)
     root.levels = levels_of(mode, color)
     return recorder.defer("new", BLANK, root)
-
-
-@records("copy", (Image.Image, "copy"))
-def _copy(recorder: Recorder, self: Image.Image) -> Any:
-    node = recorder.node_of(self)
-    return NotImplemented if node is None else recorder.defer("copy", self, node)

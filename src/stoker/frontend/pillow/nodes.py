@@ -1,14 +1,17 @@
 """What a deferred image holds in place of pixels: a source, and the primitives applied since."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from stoker import _core
 from stoker.ir.primitives import Primitive
 
 CHANNELS = {"L": 1, "RGB": 3}
-# The core only moves the bytes of the other modes. It keeps the two of a 16-bit value apart.
-PLANES = CHANNELS | {"P": 1, "I;16": 2, "RGBA": 4}
+# Masks have two more modes, whose bytes are only moved. Those of a 16-bit value lie in two planes.
+MOVABLE = CHANNELS | {"P": 1, "I;16": 2}
+# A file with alpha stays deferred only until it is converted.
+PLANES = MOVABLE | {"RGBA": 4}
 
 
 class Node:
@@ -26,6 +29,10 @@ class Node:
     levels: tuple[int, ...] | None = None
     # Any node gets these once they are worth keeping.
     pixels: _core.Planes | None = None
+    # In the mode P: a C image of one pixel, with the palette that the real one would have.
+    palette: Any = None
+    # In the mode RGBA: the source that `convert` has made of the same file.
+    colours: "Node | None" = None
     # How many primitives lie between it and a source.
     depth = 0
     # How many rendered results have depended on it.
@@ -54,6 +61,14 @@ class Node:
             path.append(node := parent)
         path.reverse()
         return path
+
+    def with_palette(self, palette: Any) -> "Node":
+        """The same pixels. Other images that hold this node keep their palette."""
+        if palette is self.palette:
+            return self
+        node = copy(self)
+        node.palette, node.accesses = palette, ()
+        return node
 
     def keep(self, pixels: _core.Planes) -> None:
         """Makes it a source. The order matters to another thread that is walking the path."""

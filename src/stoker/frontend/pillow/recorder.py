@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -33,6 +33,8 @@ _DEEPEST = 32
 _SETTLED_FORMATS = frozenset((None, "JPEG", "MPO", "PNG", "WEBP", "BMP"))
 # The model for a result that has no metadata.
 BLANK = Image.Image()
+# A C image in the mode P has a palette from the start.
+_NEW_PALETTE = _imaging.new("P", (1, 1))
 _OUTLIVED = "an image that outlived its batch's making"
 
 # One for each channel.
@@ -102,7 +104,7 @@ class Recorder:
         self._rules = hooks.DEFAULT_RULES | rules
         self._outer_rules: hooks.Rules = hooks.DEFAULT_RULES
         # Nearly every rule skips a call of this.
-        self._load = Image.Image.load
+        self.load = Image.Image.load
         self._deferred: list[weakref.ref[Image.Image]] = []
 
     def begin(self) -> None:
@@ -147,7 +149,10 @@ class Recorder:
         return image
 
     def root(self, mode: str, size: tuple[int, int]) -> Node:
-        return Node(mode, size, self.force)
+        root = Node(mode, size, self.force)
+        if mode == "P":
+            root.palette = _NEW_PALETTE
+        return root
 
     def apply(
         self,
@@ -160,19 +165,29 @@ class Recorder:
             self.renderer.planes(parent)
         node = Node(mode or parent.mode, size or parent.size, self.force)
         node.parent, node.primitive, node.depth = parent, primitive, parent.depth + 1
+        if node.mode == "P":
+            node.palette = parent.palette
         if parent.precedes_draws:
             node.precedes_draws = not has_drawn()
         return node
 
-    def node_of(self, image: Image.Image) -> Node | None:
-        """Returns None unless the image is deferred. It loads a file, as Pillow's calls do."""
+    def node_of(self, image: Image.Image, modes: Container[str] = CHANNELS) -> Node | None:
+        """Returns None unless the image is deferred and has one of these modes.
+
+        As Pillow's calls do, it loads a file and a new palette.
+        """
+        if (mode := image.mode) not in modes:
+            return None
         node: Any = image._im
-        if node is None and image.format == "JPEG":
+        is_unloaded = node is None and image.format in ("JPEG", "PNG")
+        if is_unloaded or (type(node) is Node and mode == "P" and _is_dirty(image.palette)):
             image.load()
             node = image._im
-        if type(node) is Node and node.mode == image.mode and node.size == image.size:
-            return None if image.palette or Image.Image.load is not self._load else node
-        return None
+        if type(node) is not Node or node.mode != mode or node.size != image.size:
+            return None
+        return (
+            None if (image.palette and mode != "P") or Image.Image.load is not self.load else node
+        )
 
     def adopt(self, image: Image.Image, result_pixels: int = 0) -> Node | None:
         """Like `node_of`, for costly calls, which are worth a copy of a real image's pixels."""
@@ -203,17 +218,20 @@ class Recorder:
         if type(node) is not Node:
             return
         if node.levels is not None:
-            colour = node.levels if len(node.levels) > 1 else node.levels[0]
-            real = _imaging.fill(node.mode, node.size, colour)
+            real = _make_plain(node, node.levels)
         else:
             self.forced[cause or describe_caller()] += 1
-            real = make_real(node.mode, node.size, self.renderer.packed(node))
+            real = make_real(node.mode, node.size, self.renderer.packed(node), node.palette)
         # Another thread may have come first, and drawn on its pixels already.
         if image._im is node:
             image._im = real
             for reference in node.accesses:
                 if (access := reference()) is not None:
                     access.follow(image, real)
+
+
+def _is_dirty(palette: Any) -> bool:
+    return bool(palette and palette.dirty)
 
 
 def _has_palette(image: Image.Image) -> bool:
@@ -225,12 +243,40 @@ def _has_palette(image: Image.Image) -> bool:
     return True
 
 
-def make_real(mode: str, size: tuple[int, int], packed: bytes) -> Any:
-    """Pillow's C image of these pixels, made without any function that may have been replaced."""
-    real, decoder = _imaging.new(mode, size), _imaging.raw_decoder(mode, mode)
+def _make_plain(node: Node, levels: tuple[int, ...]) -> Any:
+    colour = levels if node.mode == "RGB" else int.from_bytes(levels, "little")
+    if node.palette is None:
+        return _imaging.fill(node.mode, node.size, colour)
+    real = node.palette.crop(box := (0, 0, *node.size))
+    real.paste(colour, box)
+    return real
+
+
+def make_real(mode: str, size: tuple[int, int], packed: bytes, palette: Any = None) -> Any:
+    """Pillow's C image of these pixels, made without any function that may have been replaced.
+
+    `palette` is another C image. A crop of it has a full copy of its palette.
+    """
+    real = _imaging.new(mode, size) if palette is None else palette.crop((0, 0, *size))
+    decoder = _imaging.raw_decoder(mode, mode)
     decoder.setimage(real, (0, 0, *size))
     decoder.decode(packed)
     return real
+
+
+def pack(real: Any) -> bytes:
+    """The pixels of one of Pillow's C images, in the mode L or RGB."""
+    (width, height), encoder = real.size, _imaging.raw_encoder(real.mode, real.mode)
+    encoder.setimage(real, (0, 0, width, height))
+    packed: bytes = encoder.encode(real.bands * width * height)[2]
+    return packed
+
+
+def make_stand_in(image: Image.Image, real: Any) -> Image.Image:
+    """A small real image with the very metadata of `image`, for Pillow's own code to work on."""
+    stand_in = BLANK._new(real)
+    stand_in.palette, stand_in.info = image.palette, image.info
+    return stand_in
 
 
 def _bind_rule(bound: BoundCall, recorder: Recorder) -> Callable[..., Any]:

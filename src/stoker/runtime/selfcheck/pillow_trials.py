@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile, PngInfo
 from torchvision import transforms
 from torchvision.transforms import _functional_pil, _functional_tensor, functional, v2
 from torchvision.transforms.v2.functional import _misc
 
-from stoker.frontend.pillow.nodes import CHANNELS
+from stoker.frontend.pillow.nodes import CHANNELS, PLANES
 from stoker.frontend.pillow.recorder import make_real
 from stoker.runtime.selfcheck.compare import make_images
 from stoker.runtime.selfcheck.trial import Run, add_trials, is_torch_plain
@@ -40,14 +41,68 @@ def make_image(mode: str) -> Image.Image:
     return image
 
 
+@cache
+def _png(mode: str) -> bytes:
+    """It has a chunk after its pixels, and any palette is too short for the indices."""
+    packed = (_noise("RGB") + _noise("L"))[: PLANES[mode] * _SIZE[0] * _SIZE[1]]
+    image = Image.Image()._new(make_real(mode, _SIZE, packed))
+    options: dict[str, Any] = {"compress_level": 0, "pnginfo": PngInfo()}
+    options["pnginfo"].add(b"stOk", b"read by load", after_idat=True)
+    if mode == "P":
+        image.putpalette(packed[:600])
+        options["transparency"] = 7
+    image.save(file := io.BytesIO(), "PNG", **options)
+    return file.getvalue()
+
+
 def _open(image: Image.Image) -> Iterator[Any]:
+    files: list[tuple[Any, io.BytesIO]] = []
     for subsampling, progressive in ((0, False), (2, False), (2, True)):
         image.save(file := io.BytesIO(), "JPEG", subsampling=subsampling, progressive=progressive)
+        files.append((JpegImageFile, file))
+    if image.mode == "L":
+        files += [(PngImageFile, io.BytesIO(_png(mode))) for mode in PLANES]
+    for kind, file in files:
         file.seek(0)
-        opened = JpegImageFile(file)
+        opened = kind(file)
         access: Any = opened.load()
         yield from (opened.tile, opened.fp, opened.readonly, file.closed, sorted(vars(opened)))
-        yield from (opened, access[3, 4])
+        yield from (opened, access[3, 4], getattr(opened, "private_chunks", None))
+
+
+def _with_pngs(
+    trial: Callable[[Any], Any],
+    png_trial: Callable[[Any], Any] | None = None,
+    modes: tuple[str, ...] = ("P", "I;16"),
+) -> Callable[[Any], Any]:
+    """Adds a trial on PNG files, which alone bring the modes beyond L and RGB."""
+
+    def run(image: Image.Image) -> Iterator[Any]:
+        yield from trial(image)
+        for mode in modes if image.mode == "L" else ():
+            for result in (png_trial or trial)(PngImageFile(io.BytesIO(_png(mode)))):
+                yield result
+                if isinstance(result, Image.Image) and result.palette:
+                    yield result.palette.tobytes(), result.getpalette()
+
+    return run
+
+
+def _resize_mask(mask: Image.Image) -> Iterator[Any]:
+    # Pillow rounds these sizes in one way for 16 bits and in another for 8.
+    yield mask.resize((132, 70), Image.Resampling.NEAREST)
+    yield mask.resize((40, 9), Image.Resampling.NEAREST, (3.3, 2.5, 70.1, 51))
+    if mask.mode == "P":
+        yield mask.resize((7, 5), Image.Resampling.BICUBIC)
+
+
+def _expand(mask: Image.Image) -> Iterator[Any]:
+    yield ImageOps.expand(mask, (1, 2, 3, 0), 255)
+
+
+def _transform_mask(mask: Image.Image) -> Iterator[Any]:
+    yield mask.rotate(17, fillcolor=255)
+    yield mask.transform((50, 40), Image.Transform.AFFINE, (1.2, 0, -3, 0, 0.7, 9))
 
 
 def _resize(image: Image.Image) -> Iterator[Any]:
@@ -155,19 +210,12 @@ _OF_IMAGES: dict[str, Run] = {
     "fromarray": lambda image: [Image.fromarray(_array(image)[::-1])],
     "frombytes": lambda image: [Image.frombytes(image.mode, _SIZE, _noise(image.mode))],
     "new": lambda image: [Image.new(image.mode, _SIZE, "teal")],
-    "getpalette": lambda image: [image.getpalette()],
-    "copy": lambda image: [image.copy()],
     "pad": lambda image: [_functional_pil.pad(image, [1, 2, 3, 0], 9, way) for way in _PADDINGS],
-    "transpose": lambda image: [image.transpose(method) for method in Image.Transpose],
-    "resize": _resize,
-    "transform": _transform,
-    "convert": lambda image: [image.convert(mode) for mode in CHANNELS],
     "point": lambda image: [image.point(lambda level: 1.3 * level - 20.5)],
     "histogram": lambda image: [image.histogram()],
     "filter": _filter,
     "hue": lambda image: [_functional_pil.adjust_hue(image, turn) for turn in (-0.31, 0.07)],
     "grey": lambda image: [_functional_pil.to_grayscale(image, 3)],
-    "np.array": lambda image: [image.tobytes()],
 }
 _OF_TENSORS: dict[str, Run] = {
     "to_tensor": lambda image: map(functional.to_tensor, (image, _array(image))),
@@ -184,9 +232,21 @@ _OF_TENSORS: dict[str, Run] = {
     "v2.normalize": partial(_normalize, _misc, "normalize_image"),
     "ToTensor+Normalize": _finish,
 }
+_OF_PNGS_TOO = {
+    "getpalette": _with_pngs(lambda image: [image.getpalette()]),
+    "copy": _with_pngs(lambda image: [image.copy()]),
+    "transpose": _with_pngs(lambda image: [image.transpose(method) for method in Image.Transpose]),
+    "resize": _with_pngs(_resize, _resize_mask),
+    "transform": _with_pngs(_transform, _transform_mask),
+    "convert": _with_pngs(
+        lambda image: [image.convert(mode) for mode in CHANNELS], modes=("P", "RGBA")
+    ),
+    "np.array": _with_pngs(lambda image: [image.tobytes()], modes=("P", "I;16", "RGBA")),
+}
 add_trials(_OF_IMAGES)
-add_trials({"crop": _crop}, can_try=_may_crop)
-add_trials({"paste": _paste}, helpers=("new",))
+add_trials(_OF_PNGS_TOO, helpers=("open",))
+add_trials({"crop": _with_pngs(_crop)}, helpers=("open",), can_try=_may_crop)
+add_trials({"paste": _with_pngs(_paste, _expand)}, helpers=("open", "new", "getpalette"))
 add_trials({"blend": _blend}, helpers=("new", "convert", "filter"))
 add_trials({"contrast": _contrast}, helpers=("blend",))
 add_trials(_OF_TENSORS, can_try=is_torch_plain)

@@ -16,7 +16,7 @@ from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
 from stoker.errors import list_some
-from stoker.frontend.pillow import colour, draws, geometry, lifetime, tail  # noqa: F401
+from stoker.frontend.pillow import colour, draws, files, geometry, lifetime, tail  # noqa: F401
 from stoker.frontend.pillow.calls import CALLS, BoundCall, Call, is_imported
 from stoker.frontend.pillow.hooks import plain_pillow
 from stoker.frontend.pillow.recorder import Recorder

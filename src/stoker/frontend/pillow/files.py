@@ -1,0 +1,132 @@
+"""The rule for loading a file: the core takes its bytes where Pillow would decode them."""
+
+import io
+import math
+import os
+import struct
+from typing import Any
+
+from PIL import Image, ImageFile, _imaging
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+
+from stoker import _core
+from stoker.frontend.pillow.callers import describe_caller
+from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.nodes import CHANNELS
+from stoker.frontend.pillow.recorder import MOST_PIXELS, Recorder
+from stoker.rng.generators import has_drawn
+
+# Beyond twice its pixels and this much metadata, a stream holds more than the picture.
+_MOST_METADATA_BYTES = 4 << 20
+# With the second, `draft` has found nothing to leave out, as it often does for `thumbnail`.
+_FULL_SIZE = (), (1, 0)
+_LOADING = "load_read", "load_prepare", "load_end"
+# By Pillow's name for how a PNG stores its values: their mode, and their bits.
+_PNG_KINDS = {
+    **{mode: (mode, 8) for mode in ("L", "RGB", "RGBA", "P")},
+    **{f"P;{bits}": ("P", bits) for bits in (1, 2, 4)},
+    "I;16B": ("I;16", 16),
+}
+_WORD = 4
+
+
+@records(
+    "open",
+    (ImageFile.ImageFile, "load"),
+    *((kind, name) for kind in (JpegImageFile, PngImageFile) for name in _LOADING),
+    (Image, "_getdecoder"),
+    (_imaging, "jpeg_decoder"),
+    (_imaging, "zip_decoder"),
+)
+def _load_file(recorder: Recorder, self: Any) -> Any:
+    """It leaves the image and its file as Pillow would."""
+    if not self.tile or self.fp is None:
+        return NotImplemented
+    if obstacle := _find_obstacle(self):
+        return _leave_to_pillow(recorder, obstacle)
+    root, is_png = recorder.root(self.mode, self.size), self.format == "PNG"
+    try:
+        root.file = file = _core.Encoded(_read(self, 2 * root.byte_count + _MOST_METADATA_BYTES))
+    except (ValueError, IndexError, struct.error):
+        # Pillow has an error of its own for a file that was closed or that ends too soon.
+        return NotImplemented
+    # The file may have changed since Pillow read its header.
+    is_same = (file.format, file.mode, file.shape) == (self.format, self.mode, root.shape)
+    if not (
+        is_same and (not is_png or _has_same_data(self, file)) and recorder.renderer.accept(root)
+    ):
+        return _leave_to_pillow(recorder, f"an irregular {self.format}")
+    # Bytes without a name may have been encoded at random just now, as an augmentation.
+    has_name = hasattr(self.fp, "name")
+    root.precedes_draws = recorder.renderer.has_cache and (has_name or not has_drawn())
+    recorder.watch(self)
+    self.map, self._im, self.tile, self.readonly = None, root, [], 0
+    if is_png:
+        # Pillow's own code reads the chunks that follow the pixels.
+        self.fp.seek(file.data_range[1])
+        self._PngImageFile__idat = 0
+        self.load_end()
+    if self._exclusive_fp and self._close_exclusive_fp_after_loading:
+        self.fp.close()
+    self.fp = None
+    recorder.recorded["open"] += 1
+    return Image.Image.load(self)
+
+
+def _leave_to_pillow(recorder: Recorder, what: str) -> Any:
+    recorder.forced[describe_caller(f"decoding {what}")] += 1
+    return NotImplemented
+
+
+def _find_obstacle(image: Any) -> str | None:
+    """What the file is, if the core need not even be shown it."""
+    if type(image) is JpegImageFile:
+        is_plain = image.mode in CHANNELS and _is_whole(image, "jpeg", 0, (image.mode, ""))
+        return None if is_plain else "a JPEG in another mode or as a draft"
+    if type(image) is not PngImageFile:
+        return f"a {image.format} file"
+    if _core.png_library() is None:
+        return "a PNG, in a build without libdeflate"
+    if image.info.get("interlace") or image.custom_mimetype:
+        return "an interlaced or animated PNG"
+    *_, offset, kind = image.tile[0]
+    is_plain = kind in [*_PNG_KINDS] and not image.decoderconfig
+    return None if is_plain and _is_whole(image, "zip", offset, kind) else "a PNG in another mode"
+
+
+def _is_whole(image: Any, codec: str, offset: int, arguments: object) -> bool:
+    """Whether Pillow would decode the whole picture in its usual way."""
+    if image._im is not None or image.decoderconfig not in _FULL_SIZE or codec in Image.DECODERS:
+        return False
+    if math.prod(image.size) > MOST_PIXELS or not vars(image).keys().isdisjoint(_LOADING):
+        return False
+    return bool(image.tile == [(codec, (0, 0, *image.size), offset, arguments)])
+
+
+def _has_same_data(image: Any, file: _core.Encoded) -> bool:
+    """Whether Pillow would look for the pixels where they are, and read them as they are stored."""
+    *_, offset, kind = image.tile[0]
+    if offset != file.data_range[0] or _PNG_KINDS[kind] != (file.mode, file.depth):
+        return False
+    length = int.from_bytes(file.contents[offset - 2 * _WORD : offset - _WORD])
+    return bool(length == vars(image).get("_PngImageFile__prepare_idat"))
+
+
+def _read(file: Any, most: int) -> bytes:
+    """Returns nothing if there is more than `most`."""
+    stream, blocks = file.fp, []
+    # These tell their size at no cost, which spares joining blocks.
+    size = 0
+    if type(stream) is io.BytesIO:
+        size = stream.seek(0, io.SEEK_END)
+    elif type(stream) is io.BufferedReader and type(stream.raw) is io.FileIO:
+        size = os.fstat(stream.fileno()).st_size
+    stream.seek(0)
+    if size:
+        return bytes(stream.read(size)) if size <= most else b""
+    while block := stream.read(file.decodermaxblock):
+        if (most := most - len(block)) < 0:
+            return b""
+        blocks.append(block)
+    return b"".join(blocks)
