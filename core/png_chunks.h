@@ -8,6 +8,8 @@
 
 namespace stoker::png {
 
+// The signature, and the beginning of the first chunk.
+constexpr size_t kSignatureBytes = 8;
 constexpr std::string_view kStart{"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16};
 
 // libdeflate's version, or null in a build without it.
@@ -28,8 +30,7 @@ class Chunks {
 
  private:
   Bytes bytes_;
-  // The signature comes first.
-  size_t at_ = 8;
+  size_t at_ = kSignatureBytes;
 };
 
 // The bytes must begin with kStart.

@@ -4,27 +4,16 @@
 #include <algorithm>
 #include <csetjmp>
 #include <cstdio>
-#include <cstdlib>
-#include <numeric>
-#include <random>
 // jpeglib.h needs FILE to be declared first.
 #include <jpeglib.h>
 
-#include "kernels.h"
+#include "support.h"
 
 namespace stoker {
 namespace {
 
 constexpr int64_t kMostPixels = 1 << 16;
 constexpr int kCrops = 4;
-
-std::vector<std::unique_ptr<void, decltype(&std::free)>> taken;
-
-void require(bool holds, const char* what) {
-  if (holds) return;
-  std::fprintf(stderr, "expected: %s\n", what);
-  std::abort();
-}
 
 // The whole picture by the library's default settings. Like Pillow, it goes on after a warning.
 class Reference {
@@ -80,19 +69,17 @@ class Reference {
   std::jmp_buf escape_;
 };
 
-// Crops, room and kernels follow from the input, so a finding is just a JPEG file.
 class Trial {
  public:
   Trial(Bytes bytes, const Header& header)
       : bytes_(bytes),
         header_(header),
         reference_(bytes, header.size),
-        random_(std::accumulate(bytes.begin(), bytes.end(), 1u)),
+        choices_(bytes),
         room_(below(2) ? below(64) : below(2048)) {}
 
   void run() {
-    const std::vector<std::string> names = available_kernels();
-    use_kernels(names[below(names.size())]);
+    choices_.pick_kernels();
     for (int i = 0; i < kCrops; ++i) compare(crop());
     if (compare(Rect::of(header_.size)).own_entropy) {
       require(reference_.is_regular(), "a file that draws a warning is left to the library");
@@ -104,14 +91,9 @@ class Trial {
   }
 
  private:
-  int below(size_t limit) { return random_() % limit; }
+  int below(size_t limit) { return choices_.below(limit); }
 
-  Span span(int extent) {
-    const int one = below(extent), other = below(4) ? below(extent) : extent - 1;
-    return {std::min(one, other), std::max(one, other) + 1};
-  }
-
-  Rect crop() { return {span(header_.size.height), span(header_.size.width)}; }
+  Rect crop() { return choices_.crop(header_.size); }
 
   std::optional<Image> decode(Rect wanted, SeekIndex& index) {
     taken.clear();
@@ -137,8 +119,7 @@ class Trial {
   void spoil_index() {
     if (room_.empty()) return;
     if (!size_ || !below(4)) size_ = 1 + below(room_.size());
-    for (int i = below(size_); i >= 0; i -= 4)
-      room_[below(size_)] = below(2) ? random_() : below(4);
+    for (int i = below(size_); i >= 0; i -= 4) room_[below(size_)] = below(below(2) ? kLevels : 4);
     room_ = {room_.begin(), room_.begin() + size_};
     room_.shrink_to_fit();
   }
@@ -146,21 +127,13 @@ class Trial {
   Bytes bytes_;
   Header header_;
   Reference reference_;
-  std::minstd_rand random_;
+  Choices choices_;
   std::vector<uint8_t> room_;
   size_t size_ = 0;
   Scratch scratch_;
 };
 
 }  // namespace
-
-// Linked in place of the real one, whose spare room would hide overruns from the sanitizer.
-uint8_t* Scratch::take_bytes(size_t count) {
-  void* bytes = nullptr;
-  require(!posix_memalign(&bytes, kAlignment, count), "enough memory");
-  taken.emplace_back(bytes, std::free);
-  return static_cast<uint8_t*>(bytes);
-}
 
 }  // namespace stoker
 
