@@ -148,6 +148,7 @@ NB_MODULE(_core, m) {
   stoker::bind_sample(m);
   stoker::bind_draws(m);
   stoker::bind_seeding(m);
+  stoker::bind_hooks(m);
   m.def("jpeg_library", stoker::text_or_none<stoker::jpeg_library>);
   m.def("png_library", stoker::text_or_none<stoker::png::library>);
   m.def("why_no_seek_points", stoker::text_or_none<stoker::why_no_seek_points>);

@@ -79,5 +79,6 @@ void bind_job(nb::module_& m);
 void bind_pool(nb::module_& m);
 void bind_sample(nb::module_& m);
 void bind_seeding(nb::module_& m);
+void bind_hooks(nb::module_& m);
 
 }  // namespace stoker

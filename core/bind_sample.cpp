@@ -120,6 +120,14 @@ struct Encoded {
     return coloured;
   }
 
+  Encoded in_grey() const {
+    require(is_jpeg(), "only a JPEG has luma");
+    Encoded grey = *this;
+    grey.header.hints |= kIsGrey;
+    grey.key = digest(bytes_of(key));
+    return grey;
+  }
+
   std::vector<nb::bytes> chunk_names() const {
     std::vector<nb::bytes> names;
     png::Chunks chunks(is_png() ? bytes : Bytes{});
@@ -323,6 +331,7 @@ void bind_sample(nb::module_& m) {
                    [](const Encoded& own) -> bool { return own.header.hints & kMayBeTurned; })
       .def_prop_ro("chunk_names", &Encoded::chunk_names)
       .def_prop_ro("data_range", &Encoded::data_range)
+      .def("in_grey", &Encoded::in_grey)
       .def("in_colour", &Encoded::in_colour)
       .def("cannot_fail", &Encoded::cannot_fail, "memory"_a)
       .def("prefix_keys", prefix_keys, "steps"_a);

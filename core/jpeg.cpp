@@ -75,6 +75,7 @@ class Decoder {
     if (setjmp(escape_)) return std::nullopt;
     open(bytes);
     if (!jpeg::is_baseline(info_)) return std::nullopt;
+    if (header.hints & kIsGrey) info_.out_color_space = JCS_GRAYSCALE;
     info_.raw_data_out = TRUE;
     jpeg_start_decompress(&info_);
     return jpeg::decode_baseline(info_, bytes.subspan(header.scan_offset), wanted, index, scratch);
@@ -94,6 +95,7 @@ class Decoder {
 
   bool start(Bytes bytes, const Header& header) {
     open(bytes);
+    if (header.hints & kIsGrey) info_.out_color_space = JCS_GRAYSCALE;
     // With several scans, starting reads the whole file and so finds a missing end by itself.
     if (!jpeg_has_multiple_scans(&info_) && !scan_ends_image(bytes, header)) return false;
     jpeg_start_decompress(&info_);

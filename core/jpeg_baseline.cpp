@@ -62,7 +62,9 @@ Span in_units_of(Span span, int unit) { return {span.begin / unit, (span.end + u
 class Canvas {
  public:
   Canvas(jpeg_decompress_struct& info, Rect wanted, Scratch& scratch)
-      : info_(info), image_(scratch.image(info.num_components, wanted)), y_(wanted.rows.begin) {
+      : info_(info),
+        image_(scratch.image(info.out_color_components, wanted)),
+        y_(wanted.rows.begin) {
     const Size picture{static_cast<int>(info.image_height), static_cast<int>(info.image_width)};
     for (int c = 0; c < image_.channels; ++c) {
       const jpeg_component_info& component = info.comp_info[c];

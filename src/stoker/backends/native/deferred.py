@@ -1,5 +1,6 @@
 """Renders deferred images on the calling thread, through the cache and with shared decodes."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -13,12 +14,15 @@ from stoker.cache.recorded import RecordedCache
 from stoker.frontend.patches import is_library_code
 from stoker.frontend.pillow.nodes import PLANES, Node
 from stoker.frontend.pillow.recorder import pack
-from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Resample, Size, Warp
+from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Primitive, Resample, Size, Warp
+from stoker.rng.generators import has_drawn
 
 # Any other primitive is cheap and keeps the size, so storing after it would gain nothing.
 _WORTH_STORING_AFTER = Crop, AddBorder, Resample, Warp, BoxBlur
 # Up to this many pixels, a copy is quicker than setting up a view.
 _MOST_PIXELS_PACKED = 1 << 14
+# Under a file's own key may lie what Pillow made of damage that another library would refuse.
+_NOT_FROM_PILLOW = 1 << 63
 # The user may have replaced it by the time that a file is rendered.
 _JPEG_DECODER = _imaging.jpeg_decoder
 
@@ -55,6 +59,40 @@ class NodeRenderer:
         if _core.render(file, [], levels_output(root.mode, False), planes.address, root.byte_count):
             root.keep(planes)
         return root.pixels is not None
+
+    def decode(
+        self, file: _core.Encoded, steps: list[Primitive], mode: str, address: int, has_name: bool
+    ) -> bool:
+        """The steps only reorder values. Unlike `write`, it never turns to Pillow."""
+        size = Size(*file.shape[1:])
+        source = self._whole_picture(file, has_name) if self.has_cache else file
+        arguments = [core_arguments(step, size, size) for step in steps]
+        count = PLANES[mode] * size.height * size.width
+        if source is None or not _core.render(
+            source, arguments, levels_output(mode, True), address, count
+        ):
+            return False
+        self.own_entropy += file.own_entropy
+        return True
+
+    def _whole_picture(
+        self, file: _core.Encoded, has_name: bool
+    ) -> _core.Planes | _core.Encoded | None:
+        """Its pixels if they are stored or worth storing, and None if decoding those fails."""
+        stored, key = self._stored, file.prefix_keys([])[0] ^ _NOT_FROM_PILLOW
+        if (pixels := stored.recall(file, [key], self._memory)[1]) is not None:
+            self.hits += 1
+            return pixels
+        self.misses += 1
+        # Bytes without a name may have been encoded at random just now, as an augmentation.
+        undrawn, count = int(has_name or not has_drawn()), math.prod(file.shape)
+        if stored.choose_point(file, -1, [key], {0: count}, undrawn, -1) is None:
+            return file
+        pixels = self._memory.planes(file.shape)
+        if not _core.render(file, [], levels_output(file.mode, False), pixels.address, count):
+            return None
+        stored.keep(file, key, pixels)
+        return pixels
 
     def borrow(self, image: Image.Image) -> _core.Planes:
         image.load()

@@ -51,6 +51,11 @@ class Renderer(Protocol):
     def accept(self, root: Node) -> bool:
         """Whether the root's file is certain to decode."""
 
+    def decode(
+        self, file: _core.Encoded, steps: list[Primitive], mode: str, address: int, has_name: bool
+    ) -> bool:
+        """Writes the whole picture, interleaved, for another library. False if it is irregular."""
+
     def borrow(self, image: Image.Image) -> _core.Planes:
         """A real image's pixels, which last only until it is changed."""
 
