@@ -98,6 +98,7 @@ class IterableReader:
         self._batching = batching
         self._seeding = seeding
         self._allocate = resources.allocate_batch
+        self._memory = None if resources.recording is None else resources.recording.batch_memory
         self._counters = resources.counters
         self._saved = report or {}
         self._generators = OwnedGenerators(lower(dataset), batching.collate_fn).search()
@@ -128,9 +129,11 @@ class IterableReader:
             seed_batch(seed, self._generators.of_collate)
             if size is None:
                 return collate_fn(items[0])
-            return (
-                collate_into(items, self._allocate) if collate_fn is collate else collate_fn(items)
-            )
+            if collate_fn is collate:
+                return collate_into(items, self._allocate)
+            if self._memory is None:
+                return collate_fn(items)
+            return self._memory.collate(collate_fn, items)
 
     def report(self, most_bytes: float = math.inf) -> bytes | None:
         """Says where the reader is, if the dataset or its iterator keeps a state.
