@@ -14,6 +14,16 @@ N, T = "native", "threads"
 ROWS = [
     ("Resize", [{"size": 20}, {"size": (70, 9), "interpolation": Mode.BICUBIC}], N, N, T),
     ("RandomResizedCrop", [{"size": 24}, {"size": 80, "interpolation": Mode.BICUBIC}], N, N, T),
+    ("RandomResize", [{"min_size": 9, "max_size": 70}], N, N, T),
+    ("RandomShortestSize", [{"min_size": [9, 37, 60], "max_size": 70}, {"min_size": 20}], N, N, T),
+    (
+        "ScaleJitter",
+        [{"target_size": (40, 25)}, {"target_size": (30, 70), "interpolation": Mode.NEAREST}],
+        N,
+        N,
+        T,
+    ),
+    ("RandomZoomOut", [{}, {"side_range": (1, 1.05), "p": 1}], N, N, N),
     ("CenterCrop", [{"size": 9}, {"size": (20, 70)}], N, N, N),
     (
         "RandomCrop",
@@ -57,6 +67,8 @@ ROWS = [
         N,
         T,
     ),
+    ("RandomPhotometricDistort", [{}, {"p": 0.9, "hue": (-0.5, 0.5)}], N, N, T),
+    ("RandomChannelPermutation", [{}], N, N, T),
     ("RandomInvert", [{}], N, N, T),
     ("RandomPosterize", [{"bits": 1}, {"bits": 5}, {"bits": 8}], N, N, T),
     ("RandomSolarize", [{"threshold": 0.5}, {"threshold": 1}], N, N, T),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms
 
 import stoker
@@ -33,6 +34,10 @@ def readers_folder(photo_root, tmp_path, monkeypatch, train_transform):
     shutil.copytree(photo_root, "held-out")
     np.save("images.npy", noise(20, 9, 9, 3))
     paths = sorted(photo_root.glob("*/*"))
+    shutil.copytree(photo_root / "cat", "scenes/images")
+    (masks := tmp_path / "scenes" / "masks").mkdir()
+    for path in photo_root.glob("cat/*"):
+        Image.open(path).convert("1").save(masks / f"{path.stem}.png")
     frame = pandas.DataFrame({"path": paths, "breed": [path.parent.name for path in paths]})
     listed = pandas.DataFrame(
         {"fname": [f"{p.parent.name}/{p.name}" for p in paths], "labels": frame["breed"]}

@@ -39,7 +39,7 @@ def samples_of(tree, images):
         for column in tree.take_targets(INDICES)
     ]
     rows = zip(*columns, strict=True)
-    return [tree.sample(image, row) for image, row in zip(images, rows, strict=True)]
+    return [tree.sample([image], row) for image, row in zip(images, rows, strict=True)]
 
 
 @each_tree
@@ -58,16 +58,16 @@ def test_a_batch_of_collated_fields_is_what_torch_makes_of_the_samples(root, mak
 @each_tree
 def test_samples_are_collated_around_a_finished_batch_of_images(root, make):
     tree = FieldTree(root)
-    batch = tree.collate_around(IMAGES, samples_of(tree, [object()] * 2), default_collate)
+    batch = tree.collate_around([IMAGES], samples_of(tree, [object()] * 2), default_collate)
     assert_same(batch, default_collate(expected_samples(make)))
 
 
 def test_a_function_gets_its_whole_part_and_may_change_its_structure():
     tree = FieldTree((IMAGE, Mapped((NUMBER, NAME), lambda pair: {pair[1]: pair[0]})))
-    assert tree.sample("image", [None, 1, "a"]) == ("image", {"a": 1})
-    assert tree.sample("image", [None, 1, "a"], calls_functions=False) == ("image", (1, "a"))
-    samples = [tree.sample(None, [None, number, "a"]) for number in (1, 2)]
-    batch = tree.collate_around(IMAGES, samples, default_collate)
+    assert tree.sample(["image"], [None, 1, "a"]) == ("image", {"a": 1})
+    assert tree.sample(["image"], [None, 1, "a"], calls_functions=False) == ("image", (1, "a"))
+    samples = [tree.sample([None], [None, number, "a"]) for number in (1, 2)]
+    batch = tree.collate_around([IMAGES], samples, default_collate)
     assert_same(batch, [IMAGES, {"a": torch.tensor([1, 2])}])
 
 
@@ -86,5 +86,7 @@ def test_each_tree_finds_its_own_targets_among_merged_columns():
         (np.array([row]), tree.take_targets(np.array([row]))) for row, tree in enumerate(trees)
     ]
     _, numbers, names = merge_columns(3, parts)
-    samples = [tree.sample("x", [None, numbers[row], names[row]]) for row, tree in enumerate(trees)]
+    samples = [
+        tree.sample(["x"], [None, numbers[row], names[row]]) for row, tree in enumerate(trees)
+    ]
     assert samples == ["x", ("x", (11, "b")), ("x", 12)]

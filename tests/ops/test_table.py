@@ -81,7 +81,7 @@ def test_equals_torchvision(kernels, t, name, variants, kind, place):
             assert loader.explain().native, loader.explain()
             counters = support.assert_obeys_rule(loader, same_strides=True)
             # The contrast of a flat uint8 tensor can hang on how torch rounds: it is left to torch.
-            has_contrast = name == "ColorJitter" or "Augment" in name
+            has_contrast = name in ("ColorJitter", "RandomPhotometricDistort") or "Augment" in name
             flat = count // 6 if has_contrast and (t, kind) == (v2, "uint8") else 0
             assert counters.core >= count - flat
             if t is v2 or kind == "pil":

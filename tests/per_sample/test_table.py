@@ -28,6 +28,7 @@ MORE = {
     "Normalize": [{"mean": (0.1, 0.2, 0.3), "std": (0.3, 0.2, 0.7), "inplace": True}],
     "ToDtype": [{"dtype": torch.float64, "scale": True}],
 }
+GIVE_MANY_SIZES = "RandomResize", "RandomShortestSize", "ScaleJitter", "RandomZoomOut"
 REFUSED_BY_V1 = "ToTensor", "PILToTensor"
 NEED_BYTES_IN_V1 = "Posterize", "Equalize", "Augment"
 
@@ -46,8 +47,9 @@ def cases():
 
 
 def transform_of(t, name, arguments):
-    if callable(arguments):
-        return t.Compose([getattr(t, name)(**arguments(t)), t.CenterCrop(28)])
+    if callable(arguments) or name in GIVE_MANY_SIZES:
+        step = getattr(t, name)(**arguments(t) if callable(arguments) else arguments)
+        return t.Compose([step, t.CenterCrop(28)])
     with warnings.catch_warnings(action="ignore"):  # v2.ToTensor is deprecated.
         return getattr(t, name)(**arguments)
 

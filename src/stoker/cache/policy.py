@@ -20,7 +20,7 @@ from stoker.cache.stores import Downloads, PixelCache, RecordedFiles, Stores
 from stoker.io.sources.pixels import FilePixels, TarPixels
 from stoker.io.urls import common_start, strip_secrets
 from stoker.io.versions import ObjectVersions, location_key
-from stoker.plan import ExecutorKind, Plan
+from stoker.plan import ExecutorKind, Plan, with_masks
 from stoker.plan.leaf import decoders
 
 # The bytes that a cache file spends on a remote file, besides its contents.
@@ -171,7 +171,7 @@ def _subject(plan: Plan) -> Hashable:
     """A value that changes when the estimates must be made again. None if nothing is cacheable."""
     leaves = tuple(
         (number, leaf.prefix, leaf.pixels.outline())
-        for number, leaf in enumerate(plan.leaves)
+        for number, leaf in enumerate(with_masks(plan.leaves))
         if leaf and leaf.may_cache
     )
     return (plan.pipeline.root.length, leaves) if leaves else None
@@ -198,7 +198,7 @@ class _RemoteFiles:
 
     @classmethod
     def of(cls, plan: Plan) -> "_RemoteFiles":
-        every = {number: leaf.pixels for number, leaf in enumerate(plan.leaves) if leaf}
+        every = {number: leaf.pixels for number, leaf in enumerate(with_masks(plan.leaves)) if leaf}
         files = {n: p for n, p in every.items() if isinstance(p, FilePixels) and len(p)}
         return cls({number: pixels for number, pixels in files.items() if pixels.is_remote})
 

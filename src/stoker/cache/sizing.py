@@ -17,7 +17,7 @@ from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.urls import common_start, is_url, strip_secrets
 from stoker.ir.columns import expand
 from stoker.ops.crop import start_upright
-from stoker.plan import CachePoint, LeafPlan, Plan, Prefix
+from stoker.plan import CachePoint, LeafPlan, Plan, Prefix, with_masks
 from stoker.rng.draws import Ints
 
 _MEASURED = 256
@@ -66,12 +66,12 @@ class SizeEstimate:
 def estimate_sizes(
     plan: Plan, read_headers: HeaderReader, stores: OpenStores
 ) -> list[SizeEstimate]:
-    leaves = {number: leaf for number, leaf in enumerate(plan.leaves) if leaf and leaf.may_cache}
+    leaves = {n: leaf for n, leaf in enumerate(with_masks(plan.leaves)) if leaf and leaf.may_cache}
     reached = {number: np.zeros(len(leaf.pixels), bool) for number, leaf in leaves.items()}
     root = plan.pipeline.root
     for number, _, indices in locate(root, np.arange(root.length)):
-        if number in reached:
-            reached[number][indices] = True
+        for own in reached.keys() & {number, len(plan.leaves) + number}:
+            reached[own][indices] = True
     alike: dict[Prefix, list[_Member]] = {}
     for number, leaf in leaves.items():
         if reached[number].any():

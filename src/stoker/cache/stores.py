@@ -12,7 +12,7 @@ from stoker.cache.format import empty_size
 from stoker.cache.limits import MemoryWatch
 from stoker.errors import printable
 from stoker.io.versions import NO_VERSIONS, ObjectVersions
-from stoker.plan import LeafPlan, Prefix
+from stoker.plan import LeafPlan, Prefix, with_masks
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Stores:
         A worker's transforms may differ from those that were planned, so a pixel cache is used only
         where its own prefix still leads to that one.
         """
-        prefixes = [plan.prefix if plan else None for plan in leaves]
+        prefixes = [plan.prefix if plan else None for plan in with_masks(leaves)]
         stores = {file: store for file in self.files if (store := file.store())}
         pixel_caches = {
             leaf: OpenPixelCache(

@@ -8,7 +8,7 @@ from concurrent import futures
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -19,6 +19,8 @@ from stoker.io.sources.depth import FULL_BITS, FULL_WHITE
 from stoker.io.sources.pixels import ArrayPixels, FilePixels
 from stoker.io.sources.readers import CarefulReader
 from stoker.io.sources.strings import PackedStrings
+
+T = TypeVar("T")
 
 _SAMPLED = 16
 # Remote files are fetched whole, so more are fetched only if one of these is too dark.
@@ -71,7 +73,7 @@ def check_array(pixels: ArrayPixels, bits: int | None) -> None:
             f"bits= is for 16-bit images, but these are {pixels.images.dtype}. Leave it out."
         )
     if bits is None and is_deep:
-        rows = _sample_rows(len(pixels))
+        rows = sample_rows(len(pixels))
         _infer_bits(_collect_dark(_measure(f"image {row}", pixels.image(row)) for row in rows), "")
 
 
@@ -84,17 +86,14 @@ def fit_reader(pixels: FilePixels) -> FilePixels:
         return pixels
     bits, formats = reader.bits, set[str | None]()
     if bits is None:
-        rows = [
-            row for row in _sample_rows(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))
-        ]
-        look = partial(_inspect_file, pixels, formats)
-        seen = _inspect_remote(look, rows) if pixels.is_remote else map(look, rows)
+        rows = [row for row in sample_rows(len(pixels)) if not _NEVER_DEEP.search(pixels.name(row))]
+        seen = look_at(pixels, rows, partial(_inspect_file, pixels, formats))
         bits = _infer_bits(_collect_dark(seen), ', or mode="I" for the stored values')
     has_tiffs = "TIFF" in formats or bool(_TIFF.search(pixels.entries.text))
     return replace(pixels, reader=replace(reader, bits=bits, has_tiffs=has_tiffs))
 
 
-def _sample_rows(count: int) -> list[int]:
+def sample_rows(count: int) -> list[int]:
     return random.Random(0).sample(range(count), min(count, _SAMPLED))
 
 
@@ -151,9 +150,11 @@ def _inspect_file(pixels: FilePixels, formats: set[str | None], row: int) -> _De
     return None
 
 
-def _inspect_remote(
-    look: Callable[[int], _DeepImage | None], rows: list[int]
-) -> Iterator[_DeepImage | None]:
+def look_at(pixels: FilePixels, rows: list[int], look: Callable[[int], T]) -> Iterator[T]:
+    """Remote files are fetched a few at a time, until none of those few is of interest."""
+    if not pixels.is_remote:
+        yield from map(look, rows)
+        return
     for some in (rows[:_FETCHED_FIRST], rows[_FETCHED_FIRST:]):
         fetches = RequestGroup()
         try:
@@ -162,6 +163,6 @@ def _inspect_remote(
         finally:
             fetches.cancel()
         seen = [future.result() for future in asked if not future.exception()]
-        if not any(seen):
+        if all(own is None for own in seen):
             return
         yield from seen

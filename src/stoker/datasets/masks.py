@@ -1,23 +1,28 @@
 """The `masks` argument of `Images`: paths, arrays, or a folder in which each image has its own."""
 
+import contextlib
 import os
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.datasets.arrays import as_array, wrap_array
+from stoker.datasets.bits import look_at, sample_rows
 from stoker.datasets.folder import list_images
 from stoker.datasets.labels import class_key
 from stoker.errors import list_some, printable
-from stoker.io.sources.masks import MaskReader
+from stoker.io.sources.masks import MaskReader, count_id_bytes
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels, wrap_if_remote
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.urls import decode_location, format_location, make_absolute, strip_secrets
 
+_MEASURED = 4
 _PATHS = str, bytes, os.PathLike
 # What the names of public datasets' files add to the stem that an image and its mask share.
 _IMAGE_ENDING = re.compile(r"[._-](image|img|rgb|sat|leftImg8bit)$", re.IGNORECASE)
@@ -49,10 +54,30 @@ def _open_masks(masks: Any, exif: bool) -> Pixels:
     entries = list(masks)
     if all(isinstance(entry, _PATHS) for entry in entries):
         paths = PackedStrings.of(map(decode_location, entries))
-        return wrap_if_remote(FilePixels(paths, reader=MaskReader("L", bool(exif))))
+        return _fit_reader(wrap_if_remote(FilePixels(paths, reader=MaskReader("L", bool(exif)))))
     has_paths = any(isinstance(entry, _PATHS) for entry in entries)
     arrays = (_check_entry(entry, row, has_paths) for row, entry in enumerate(entries))
     return ArrayPixels(np.fromiter((own for own in arrays if own is not None), object))
+
+
+def _fit_reader(files: FilePixels) -> FilePixels:
+    """Tells the reader how deep most of a few masks are, so that plans can expect that."""
+    reader = files.reader
+    assert isinstance(reader, MaskReader)
+
+    def measure(row: int) -> int | None:
+        # A broken file is reported when its sample is read, and a pipe would wait for ever.
+        with contextlib.suppress(Exception):
+            if files.is_remote or files.size(row):
+                return count_id_bytes(reader.read_ids(files.path(row)))
+        return None
+
+    depths = [
+        own
+        for own in look_at(files, sample_rows(len(files))[:_MEASURED], measure)
+        if own is not None
+    ]
+    return replace(files, reader=replace(reader, id_bytes=statistics.mode(depths or [1])))
 
 
 def _check_entry(entry: Any, row: int, has_paths: bool) -> NDArray[Any] | None:

@@ -1,16 +1,18 @@
 """From any dataset to a `Pipeline`."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
 
 from stoker.frontend.nesting import Leaf, lower_nesting
-from stoker.frontend.pipeline import LeafDataset, Pipeline, Step, UnsupportedError
-from stoker.frontend.sources import lower_source
+from stoker.frontend.pipeline import LeafDataset, Pipeline, Source, Step, UnsupportedError
+from stoker.frontend.sources import lower_source, mask_source
 from stoker.frontend.torchvision.transforms import lower_transform
 from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
-from stoker.ir.fields import FieldTree, TensorField
+from stoker.io.paired import check_takes_pair
+from stoker.ir.fields import FieldTree, ImageField, TensorField
 from stoker.ir.spec import ImageSpec
 
 _ANY_LENGTH = 2**62
@@ -36,7 +38,10 @@ def lower(dataset: Any) -> Pipeline:
             tree = FieldTree(tuple(map(TensorField, tensors)))
             return LeafDataset(own, tree), min(map(len, tensors))
         tree, source, transform = lower_source(own)
-        return LeafDataset(own, tree, source, steps_of(transform, source.spec)), len(source.pixels)
+        leaf = LeafDataset(own, tree, source, steps_of(transform, source.spec))
+        if (masks := mask_source(tree, source)) is not None:
+            leaf = _add_masks(leaf, masks, transform)
+        return leaf, len(source.pixels)
 
     def lower_leaf(own: Any) -> Leaf:
         if id(own) not in nodes:
@@ -50,6 +55,21 @@ def lower(dataset: Any) -> Pipeline:
 
     root = lower_nesting(dataset, lower_leaf)
     return Pipeline(dataset, root, tuple(leaves))
+
+
+def _add_masks(leaf: LeafDataset, source: Source, transform: Any) -> LeafDataset:
+    """A step is native only if it is for both. No other runs on threads, which take one image."""
+    try:
+        check_takes_pair(transform)
+    except TypeError:
+        raise UnsupportedError("its transform does not take a mask") from None
+    own = [replace(step, is_thread_safe=False) for step in lower_transform(transform, source.spec)]
+    steps = (
+        replace(for_mask, lowered=for_mask.lowered and for_image.lowered)
+        for for_image, for_mask in zip(leaf.steps, own, strict=True)
+    )
+    masks = LeafDataset(leaf.dataset, FieldTree(ImageField(source.pixels)), source, tuple(own))
+    return replace(leaf, steps=tuple(steps), masks=masks)
 
 
 def _tensors_of(dataset: Any) -> tuple[torch.Tensor, ...]:

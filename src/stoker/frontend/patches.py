@@ -180,7 +180,7 @@ class PatchSearch:
         if function not in registry:
             return
         kernels = self._reads_of(registry).get(function)
-        for kind in _IMAGE_TYPES:
+        for kind in (*_IMAGE_TYPES, tv_tensors.Mask):
             kernel = self._reads_of(kernels).get(kind)
             if not is_library_code(kernel):
                 self.replaced = f"the kernel of {function.__name__} for {label_of(kind)}"

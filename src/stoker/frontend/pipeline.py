@@ -12,7 +12,7 @@ from stoker.ir.fields import FieldTree, TensorField
 from stoker.ir.spec import ImageSpec
 from stoker.ops.base import Op
 
-Transform = Callable[[Any], Any]
+Transform = Callable[..., Any]
 # The ops that stand for a transform, and what the sample is after them.
 Lowered = tuple[tuple[Op, ...], ImageSpec]
 
@@ -69,6 +69,8 @@ class LeafDataset:
     source: Source | None = None
     steps: tuple[Step, ...] = ()
     obstacle: UnsupportedError | None = None
+    # The images' masks, as a dataset whose steps are the same transforms and take both.
+    masks: "LeafDataset | None" = None
 
     def __post_init__(self) -> None:
         """A patched source is an obstacle. It is kept, since it still names the files."""
@@ -105,7 +107,8 @@ class LeafDataset:
             return None
         kinds = tuple(type(step.transform) for step in self.steps[: self.off_python])
         source, reader = self.source, getattr(self.source.pixels, "reader", None)
-        return source.model, reader, source.replaced, source.prelude, self.lowered, kinds
+        masks = self.masks and self.masks.signature
+        return source.model, reader, source.replaced, source.prelude, self.lowered, kinds, masks
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,19 +27,22 @@ from stoker.frontend.pipeline import (
     Transform,
     UnsupportedError,
 )
+from stoker.frontend.torchvision.masks import require_writable
 from stoker.frontend.unpatched import has_plain_fields, is_unpatched
 from stoker.io.sources.dataset import TO_FLOAT, BaseImages
+from stoker.io.sources.masks import MaskArrays, MaskReader, count_id_bytes, workable_dtype
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import UnconvertedReader
 from stoker.io.sources.targets import IntegerTargets, ObjectTargets, Targets
 from stoker.ir.fields import FieldTree, ImageField, Mapped, TargetField
 from stoker.ir.semantics import Semantics
-from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.ops.colour import Grayscale, ToRgb
 
 # A tuple of targets is for a dataset whose target is a tuple.
 _Contents = tuple[Pixels, Targets | tuple[Targets, ...] | None]
 _Read = Callable[[Any], _Contents]
+_MASKS_READ = 4
 _READERS: dict[type, tuple[_Read, tuple[str, ...]]] = {}
 
 
@@ -58,24 +62,54 @@ def lower_source(dataset: Any) -> tuple[FieldTree, Source, Transform | None]:
             if any(len(column) < len(pixels) for column in columns):
                 raise UnsupportedError("it has fewer targets than images")
             reference = partial(_reference, model, dataset)
-            prelude, replaced = _prelude(dataset, pixels), _replaced(model, pixels)
+            masks = dataset._masks if model is BaseImages else None
+            images = (pixels,) if masks is None else (pixels, masks)
+            replaced = next(filter(None, (_replaced(model, own) for own in images)), None)
             transform, target_transform = _transforms(dataset, model)
-            tree = _field_tree(pixels, targets, target_transform)
-            return tree, Source(pixels, model, reference, prelude, replaced), transform
+            source = Source(pixels, model, reference, _prelude(dataset, pixels), replaced)
+            return _field_tree(images, targets, target_transform), source, transform
     raise UnsupportedError("its __getitem__ is unknown code")
 
 
+def mask_source(tree: FieldTree, images: Source) -> Source | None:
+    """Where the tree's second image comes from, if it has one."""
+    _, *others = (field.pixels for field in tree.fields if isinstance(field, ImageField))
+    if not others:
+        return None
+    (pixels,) = others
+    if isinstance(pixels, FilePixels):
+        assert isinstance(pixels.reader, MaskReader)
+        id_bytes, is_flat = pixels.reader.id_bytes, False
+        dtype = torch.uint8 if id_bytes == 1 else torch.int32
+    else:
+        pixels = MaskArrays(pixels.images, pixels.chosen)
+        # Plans expect what a few of the masks are like, and the dataset makes any others.
+        some = [pixels.image(row) for row in range(0, len(pixels), len(pixels) // _MASKS_READ + 1)]
+        id_bytes = min(map(count_id_bytes, some), default=0)
+        first = some[0] if some else np.empty(0)
+        is_flat, dtype = (
+            first.ndim == 2,
+            getattr(torch, workable_dtype(first.dtype).name, torch.bool),
+        )
+    if not id_bytes:
+        raise UnsupportedError("the core takes one mask an image, with ids from 0 to 65,535")
+    require_writable(dtype, id_bytes)
+    spec = MaskSpec(ImageType.MASK, 1, dtype, id_bytes=id_bytes, is_flat=is_flat, image=images.spec)
+    return replace(images, pixels=pixels, prelude=((), spec))
+
+
 def _field_tree(
-    pixels: Pixels, targets: Targets | tuple[Targets, ...] | None, transform: Transform | None
+    images: tuple[Pixels, ...],
+    targets: Targets | tuple[Targets, ...] | None,
+    transform: Transform | None,
 ) -> FieldTree:
+    fields = tuple(map(ImageField, images))
     if targets is None:
-        return FieldTree(ImageField(pixels))
+        return FieldTree(fields if len(fields) > 1 else fields[0])
     target = (
         tuple(map(TargetField, targets)) if isinstance(targets, tuple) else TargetField(targets)
     )
-    return FieldTree(
-        (ImageField(pixels), target if transform is None else Mapped(target, transform))
-    )
+    return FieldTree((*fields, target if transform is None else Mapped(target, transform)))
 
 
 def _replaced(model: type, pixels: Pixels) -> str | None:
@@ -227,8 +261,6 @@ def _celeba(dataset: Any) -> _Contents:
 @_reads(BaseImages, "_pixels", "_labels", "_masks", "_array_mode")
 def _stored(dataset: Any) -> _Contents:
     pixels = dataset._pixels
-    if dataset._masks is not None:
-        raise UnsupportedError("it has masks")
     dtype = pixels.images.dtype if isinstance(pixels, ArrayPixels) else np.uint8
     if dtype != np.uint8 or pixels.channels not in (1, 3):
         held = f"{pixels.channels} channels of {dtype}"

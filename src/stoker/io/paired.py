@@ -1,7 +1,7 @@
 """Calls a transform on an image and its mask, and explains it if the transform does not fit."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from torchvision.transforms import v2
@@ -32,16 +32,24 @@ def _steps_in(transform: Any) -> Iterator[Callable[..., Any]]:
             yield from _steps_in(step)
 
 
+def run_steps(steps: Iterable[Callable[..., Any]], parts: Any) -> Sequence[Any]:
+    """Takes an image, or an image and its mask, through the steps as `Compose` would."""
+    is_pair = len(parts) == 2
+    for step in steps:
+        parts = step(*parts) if is_pair else (step(*parts),)
+    return _check_pair(parts) if is_pair else parts
+
+
 def transform_pair(transform: Callable[..., Any], image: Any, mask: Any) -> tuple[Any, Any]:
     try:
-        return check_pair(transform(image, mask))
+        return _check_pair(transform(image, mask))
     except TypeError:
         # The transform may have been set or edited since the dataset was made.
         check_takes_pair(transform)
         raise
 
 
-def check_pair(result: Any) -> tuple[Any, Any]:
+def _check_pair(result: Any) -> tuple[Any, Any]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         count = f" of {len(result)}" if isinstance(result, tuple | list) else ""
         raise TypeError(

@@ -90,3 +90,8 @@ def round_even(column: Column) -> Column:
 
 def truncate(column: Column) -> Column:
     return column.astype(np.int64) if isinstance(column, np.ndarray) else int(column)
+
+
+def as_float32(column: Column) -> Column:
+    """For arithmetic that torchvision does on tensors, which round each operand and result."""
+    return np.asarray(column, np.float32)

@@ -14,7 +14,7 @@ from stoker.rng.draws import Ints
 
 @dataclass(frozen=True, eq=False)
 class ImageField:
-    """Pixels that go through a program."""
+    """Pixels that go through a program: an image, or the mask that follows it in the tree."""
 
     pixels: Pixels
 
@@ -64,19 +64,22 @@ class FieldTree:
         return _outline(self.root)
 
     def take_targets(self, indices: Ints) -> list[BatchTargets | None]:
-        """A column for each of `fields`, with None at the image's place. A bad target raises."""
+        """A column for each of `fields`, with None for the images. A bad target raises."""
         return [
             field.targets.take(indices) if isinstance(field, TargetField) else None
             for field in self.fields
         ]
 
-    def sample(self, image: Any, targets: Sequence[Any], calls_functions: bool = True) -> Any:
-        """`targets` has a value for each of `fields`, and the image replaces its field's.
+    def sample(
+        self, images: Sequence[Any], targets: Sequence[Any], calls_functions: bool = True
+    ) -> Any:
+        """`targets` has a value for each of `fields`, and `images` replace those of their fields.
 
         Further values are ignored. They belong to a larger tree in the same ConcatDataset.
         """
         values = list(targets[: len(self.fields)])
-        values[self._image_place] = image
+        for place, image in zip(self._image_places, images, strict=True):
+            values[place] = image
         if self._is_flat:
             return tuple(values)
         return _assemble(self.root, iter(values), tuple, calls_functions)
@@ -86,13 +89,14 @@ class FieldTree:
         return values if self._is_flat else _assemble(self.root, iter(values), list, False)
 
     def collate_around(
-        self, images: Any, samples: list[Any], collate: Callable[[tuple[Any, ...]], Any]
+        self, images: Sequence[Any], samples: list[Any], collate: Callable[[tuple[Any, ...]], Any]
     ) -> Any:
-        """Collates samples whose images are in a batch already, whatever stands in their place."""
+        """Collates samples whose images are in batches already, whatever stands in their place."""
+        batches = iter(images)
 
         def visit(node: FieldNode, parts: tuple[Any, ...]) -> Any:
             if isinstance(node, ImageField):
-                return images
+                return next(batches)
             if isinstance(node, tuple) and any(isinstance(own, ImageField) for own in _walk(node)):
                 return list(map(visit, node, zip(*parts, strict=True)))
             return collate(parts)
@@ -100,9 +104,8 @@ class FieldTree:
         return visit(self.root, tuple(samples))
 
     @cached_property
-    def _image_place(self) -> int:
-        (place,) = (n for n, field in enumerate(self.fields) if isinstance(field, ImageField))
-        return place
+    def _image_places(self) -> list[int]:
+        return [n for n, field in enumerate(self.fields) if isinstance(field, ImageField)]
 
     @cached_property
     def _is_flat(self) -> bool:

@@ -26,6 +26,7 @@ from stoker.ir.primitives import (
     Instruction,
     Layout,
     Moments,
+    Permute,
     Primitive,
     RepeatChannel,
     Resample,
@@ -127,7 +128,7 @@ class MemoryState:
                 self._keep_metadata(rows, channels == 1)
             case RepeatChannel() | Affine() | Rotate():
                 self._allocate(rows, after, _PLANAR)
-            case Blur():
+            case Blur() | Permute():
                 self._allocate(rows, after, _PLANAR)
                 self._keep_metadata(rows, False)
             case Fill():

@@ -17,6 +17,7 @@ class ImageType(enum.Enum):
     PIL = enum.auto()
     TENSOR = enum.auto()
     TV_IMAGE = enum.auto()
+    MASK = enum.auto()
 
 
 class Scaling(enum.IntEnum):
@@ -56,6 +57,11 @@ class ImageSpec:
         return cls(kind, images.shape[-3], images.dtype, holds_values=True)
 
     @property
+    def planes(self) -> int:
+        """How many planes of bytes the core holds it in."""
+        return self.channels
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.is_floating_point
 
@@ -68,3 +74,23 @@ class ImageSpec:
         if not self.table:
             return np.tile(LEVELS, (self.channels, 1))
         return np.frombuffer(self.table, self.numpy_dtype).reshape(self.channels, len(LEVELS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskSpec(ImageSpec):
+    """One channel of ids. It never has a table, since a conversion only changes its dtype."""
+
+    # The core keeps the low and the high bytes of 16-bit ids in planes of their own.
+    id_bytes: int
+    # Whether it lacks the channel's axis.
+    is_flat: bool
+    # What its image is at the same step, on which the draws can depend.
+    image: ImageSpec
+
+    @property
+    def planes(self) -> int:
+        return self.id_bytes
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(self.dtype).removeprefix("torch."))

@@ -32,7 +32,7 @@ class Op:
 
     @property
     def keeps_size(self) -> bool:
-        """Whether it emits only Flip, Grey, RepeatChannel, Adjust, Fill and Copy."""
+        """Whether it emits only Flip, Grey, RepeatChannel, Permute, Adjust, Fill and Copy."""
         return False
 
     @property
@@ -90,6 +90,19 @@ class Convert(Op):
 
     def emit(self, program: ProgramBuilder, parameters: None) -> None:
         program.add(Copy(self.layout))
+
+
+@dataclass(frozen=True)
+class DrawOnly(Op):
+    """Leaves a mask alone, and its generator where a step on its image's colours leaves it."""
+
+    op: Op
+
+    random = True
+    keeps_size = True
+
+    def write(self, program: ProgramBuilder, draws: Draws) -> None:
+        self.op.write(ProgramBuilder.start(len(program), program.size), draws)
 
 
 def write_ops(ops: Iterable[Op], program: ProgramBuilder, draws: Draws) -> None:

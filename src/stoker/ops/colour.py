@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stoker._core import Adjustment
-from stoker.ir.columns import Column, choose
-from stoker.ir.primitives import Adjust, Blur, Grey, RepeatChannel, Size
+from stoker.ir.columns import Column, any_of, choose, put
+from stoker.ir.primitives import Adjust, Blur, Copy, Grey, Layout, Permute, RepeatChannel, Size
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Semantics
 from stoker.ops.base import Op
@@ -87,6 +87,45 @@ class ColorJitter(Op):
     @cached_property
     def _kinds(self) -> list[int]:
         return [Adjustment.BRIGHTNESS + n if own else 0 for n, own in enumerate(self.ranges)]
+
+
+@dataclass(frozen=True)
+class PermuteChannels(Op):
+    channels: int
+
+    keeps_size = True
+
+    def draw(self, draws: Draws, size: Size) -> list[Column]:
+        return draws.permutation(self.channels)
+
+    def emit(self, program: ProgramBuilder, parameters: list[Column]) -> None:
+        program.add(Permute(*parameters) if self.channels == 3 else Copy(Layout.PLANAR))
+
+
+@dataclass(frozen=True)
+class PhotometricDistort(ColorJitter):
+    """It decides for each adjustment whether to make it, and makes contrast second or last."""
+
+    probability: float
+
+    def draw(self, draws: Draws, size: Size) -> Any:
+        kinds, amounts = [], []
+        for kind, bounds in zip(self._kinds, self.ranges, strict=True):
+            assert bounds is not None
+            is_made = draws.rand() < np.float32(self.probability)
+            drawn = draws.only(is_made).uniform(*bounds) if any_of(is_made) else 0.0
+            kinds.append(is_made * kind)
+            amounts.append(put(0.0, np.flatnonzero(is_made), drawn, len(is_made)))
+        is_contrast_early = draws.rand() < 0.5
+        brightness, contrast, saturation, hue = zip(kinds, amounts, strict=True)
+        early, late = (
+            (contrast[0] * own, contrast[1]) for own in (is_contrast_early, ~is_contrast_early)
+        )
+        return brightness, early, saturation, hue, late
+
+    def emit(self, program: ProgramBuilder, parameters: Any) -> None:
+        for kinds, amounts in parameters:
+            emit_adjustments(program, kinds, amounts, self.semantics)
 
 
 @dataclass(frozen=True)

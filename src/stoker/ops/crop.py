@@ -1,4 +1,4 @@
-"""Crops of a fixed size, padding, and turning photos upright."""
+"""Crops of a fixed size, padding, zooming out, and turning photos upright."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,11 +7,12 @@ import numpy as np
 
 from stoker._core import Border
 from stoker.io.sources.headers import Headers
-from stoker.ir.columns import Column, any_of, maximum, round_even, take
+from stoker.ir.columns import Column, any_of, as_float32, maximum, round_even, take, truncate
 from stoker.ir.primitives import AddBorder, Crop, Flip, Size, Transpose
 from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Padding
 from stoker.ops.base import Op
+from stoker.ops.resize import draw_factor
 from stoker.rng.draws import Draws
 
 # Left, top, right, bottom.
@@ -64,6 +65,25 @@ class Pad(Op):
             program.add(Crop(max(-top, 0), max(-left, 0), height, width))
             left, top, right, bottom = (max(side, 0) for side in self.sides)
         _pad(program, (left, top, right, bottom), self.padding)
+
+
+@dataclass(frozen=True)
+class RandomZoomOut(Op):
+    side_range: tuple[float, float]
+    padding: Padding
+
+    geometric = True
+
+    def draw(self, draws: Draws, size: Size) -> Sides:
+        factor = draw_factor(draws, *self.side_range)
+        rows, columns = (truncate(as_float32(side) * factor) - side for side in size)
+        left, top = (
+            truncate(as_float32(own) * as_float32(draws.rand())) for own in (columns, rows)
+        )
+        return left, top, columns - left, rows - top
+
+    def emit(self, program: ProgramBuilder, parameters: Sides) -> None:
+        _pad(program, parameters, self.padding)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from stoker.ir.columns import (
     Column,
     any_of,
+    as_float32,
     maximum,
     minimum,
     negate,
@@ -42,6 +45,10 @@ class Resizing(Op):
         changes = (size.height != height) | (size.width != width)
         program.add(Resample(height, width, self.resampling), where=changes)
 
+    def _resize_sides(self, program: ProgramBuilder, short: Column, long: Column) -> None:
+        is_upright = program.size.width <= program.size.height
+        self._resize(program, where(is_upright, long, short), where(is_upright, short, long))
+
 
 @dataclass(frozen=True)
 class Resize(Resizing):
@@ -67,8 +74,52 @@ class ResizeKeepingRatio(Resizing):
             is_capped = (long > self.longest) | (self.short_side is None)
             short = where(is_capped, truncate(self.longest * short / long), short)
             long = where(is_capped, self.longest, long)
-        is_upright = width <= height
-        self._resize(program, where(is_upright, long, short), where(is_upright, short, long))
+        self._resize_sides(program, short, long)
+
+
+@dataclass(frozen=True)
+class RandomResize(Resizing):
+    # The short side is at least the first, and less than the second.
+    sides: tuple[int, int]
+
+    def draw(self, draws: Draws, size: Size) -> Column:
+        return self.sides[0] + draws.below(self.sides[1] - self.sides[0])
+
+    def emit(self, program: ProgramBuilder, parameters: Column) -> None:
+        short, long = minimum(*program.size), maximum(*program.size)
+        self._resize_sides(program, parameters, truncate(parameters * long / short))
+
+
+@dataclass(frozen=True)
+class RandomShortestSize(Resizing):
+    short_sides: tuple[int, ...]
+    longest: int | None
+
+    def draw(self, draws: Draws, size: Size) -> Column:
+        factor = np.take(self.short_sides, draws.below(len(self.short_sides))) / minimum(*size)
+        return factor if self.longest is None else minimum(factor, self.longest / maximum(*size))
+
+    def emit(self, program: ProgramBuilder, parameters: Column) -> None:
+        self._resize(program, *(truncate(side * parameters) for side in program.size))
+
+
+@dataclass(frozen=True)
+class ScaleJitter(Resizing):
+    height: int
+    width: int
+    scale: tuple[float, float]
+
+    def draw(self, draws: Draws, size: Size) -> Column:
+        fitting = minimum(self.height / size.height, self.width / size.width)
+        return as_float32(fitting) * draw_factor(draws, *self.scale)
+
+    def emit(self, program: ProgramBuilder, parameters: Column) -> None:
+        self._resize(program, *(truncate(as_float32(side) * parameters) for side in program.size))
+
+
+def draw_factor(draws: Draws, low: float, high: float) -> Column:
+    """`low + torch.rand(1) * (high - low)`, which rounds otherwise than `uniform_`."""
+    return as_float32(low) + as_float32(draws.rand()) * as_float32(high - low)
 
 
 @dataclass(frozen=True)

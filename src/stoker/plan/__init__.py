@@ -2,7 +2,15 @@
 
 from stoker.plan.dataset import ExecutorKind, Plan, make_plan
 from stoker.plan.device import DeviceWork
-from stoker.plan.leaf import SOURCE_DIFFERS, CachePoint, LeafPlan, Prefix, Verdicts, plan_leaf
+from stoker.plan.leaf import (
+    SOURCE_DIFFERS,
+    CachePoint,
+    LeafPlan,
+    Prefix,
+    Verdicts,
+    plan_leaf,
+    with_masks,
+)
 from stoker.plan.options import Destination, Machine, PlanOptions
 from stoker.plan.placement import Placement, Runs
 
@@ -22,4 +30,5 @@ __all__ = [
     "Verdicts",
     "make_plan",
     "plan_leaf",
+    "with_masks",
 ]

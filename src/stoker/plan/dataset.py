@@ -13,7 +13,7 @@ from stoker.frontend.pipeline import LeafDataset, Pipeline
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
 from stoker.ir.fields import FieldTree
-from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.ops.base import Convert
 from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
@@ -77,7 +77,7 @@ class Plan:
     def only_converts(self) -> bool:
         """Whether a batch is small images of one array, whose pixels no step moves or mixes."""
         leaf_plan = self.leaves[0] if len(self.leaves) == 1 else None
-        if leaf_plan is None or self.stacked is None or leaf_plan.has_python:
+        if leaf_plan is None or self.stacked is None or leaf_plan.has_python or leaf_plan.masks:
             return False
         pixels = leaf_plan.pixels
         is_small = not isinstance(pixels, FilePixels) and pixels.images[:1].size <= _SMALL_IMAGE
@@ -158,10 +158,16 @@ def _is_library_code(collate_fn: object) -> bool:
 
 def _common_spec(leaf_plans: tuple[LeafPlan | None, ...], machine: Machine) -> ImageSpec | None:
     specs = [own.spec for own in leaf_plans if own and not (own.python_steps or own.thread_steps)]
-    allowed = {ImageType.TENSOR, *[ImageType.TV_IMAGE] * machine.stack_unwraps}
+    masks = [own.masks.spec for own in leaf_plans if own and own.masks]
+    allowed = {ImageType.TENSOR, *[ImageType.TV_IMAGE, ImageType.MASK] * machine.stack_unwraps}
     alike = len({(spec.channels, spec.is_float) for spec in specs}) == 1
     alike &= len({leaf_plan.tree.outline for leaf_plan in leaf_plans if leaf_plan}) == 1
-    if len(specs) == len(leaf_plans) and alike and all(spec.kind in allowed for spec in specs):
+    alike &= (
+        len({(own.dtype, own.planes, own.is_flat) for own in masks if isinstance(own, MaskSpec)})
+        < 2
+    )
+    is_allowed = all(spec.kind in allowed for spec in specs + masks)
+    if len(specs) == len(leaf_plans) and alike and is_allowed:
         return specs[0]
     return None
 

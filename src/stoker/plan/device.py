@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import torch
+
 from stoker.frontend.pipeline import Lowered
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Convert, Op
@@ -17,6 +19,8 @@ class DeviceWork:
     ops: tuple[Op, ...]
     # The spec of the result. The device applies its table too.
     spec: ImageSpec
+    # What it widens the ids of the images' masks to, if they have any.
+    mask_dtype: torch.dtype = torch.uint8
 
     @property
     def levels(self) -> ImageSpec:
@@ -25,7 +29,10 @@ class DeviceWork:
     def before(self, leaf_plan: LeafPlan) -> LeafPlan:
         """The part of the plan that is left for the core."""
         ops = leaf_plan.ops[: len(leaf_plan.ops) - len(self.ops)]
-        return replace(leaf_plan, ops=ops, spec=self.levels)
+        if (masks := leaf_plan.masks) is not None:
+            narrowest = torch.uint8 if masks.spec.planes == 1 else torch.int32
+            masks = replace(masks, spec=replace(masks.spec, dtype=narrowest))
+        return replace(leaf_plan, ops=ops, spec=self.levels, masks=masks)
 
     def windows(self, leaf_plan: LeafPlan) -> tuple[Op, ...] | None:
         """The core's ops after the fixed ones, if a gather from stored images could do them."""
@@ -90,4 +97,5 @@ def _suits_device(step: Lowered, is_held: bool) -> bool:
 def _work_of(leaf_plan: LeafPlan, is_held: bool) -> DeviceWork:
     count = first_on_device(leaf_plan, is_held)
     ops = tuple(op for own, _ in leaf_plan.leaf.lowered[count:] for op in own)
-    return DeviceWork(specs_of(leaf_plan)[count].channels, ops, leaf_plan.spec)
+    work = DeviceWork(specs_of(leaf_plan)[count].channels, ops, leaf_plan.spec)
+    return replace(work, mask_dtype=leaf_plan.masks.spec.dtype) if leaf_plan.masks else work

@@ -1,6 +1,6 @@
 """The core's part in making one leaf dataset's samples."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from PIL import ImageFile
 
 from stoker import _core
 from stoker.frontend.pipeline import LeafDataset, Step
+from stoker.io.sources.masks import MaskArrays
 from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.sources.readers import Reader
 from stoker.ir.fields import FieldTree
@@ -67,6 +68,7 @@ class LeafPlan:
     # torchvision's own transforms that follow on threads, and then those on the calling thread.
     thread_steps: tuple[Step, ...] = ()
     python_steps: tuple[Step, ...] = ()
+    masks: "LeafPlan | None" = None
 
     @property
     def tree(self) -> FieldTree:
@@ -87,14 +89,14 @@ class LeafPlan:
         """The source, and each native step that changes levels before the first random one."""
         assert self.leaf.source is not None
         ops, spec = self.leaf.source.prelude
-        points = [CachePoint((), ops, spec.channels)]
+        points = [CachePoint((), ops, spec.planes)]
         native = len(self.leaf.steps) - len(self.thread_steps) - len(self.python_steps)
         for step, (own, spec) in zip(self.leaf.steps[:native], self.leaf.lowered, strict=False):
             if any(op.random for op in own):
                 break
             ops += own
             if not all(isinstance(op, Convert) for op in own):
-                points.append(CachePoint((*points[-1].steps, step.name), ops, spec.channels))
+                points.append(CachePoint((*points[-1].steps, step.name), ops, spec.planes))
         return tuple(points)
 
     @cached_property
@@ -107,7 +109,8 @@ class LeafPlan:
 
     @property
     def may_cache(self) -> bool:
-        return self.prefix.saves_work and len(self.pixels) > 0
+        is_read_in_place = isinstance(self.pixels, MaskArrays)
+        return self.prefix.saves_work and len(self.pixels) > 0 and not is_read_in_place
 
 
 def plan_leaf(leaf: LeafDataset, trusted_steps: int) -> LeafPlan | None:
@@ -117,7 +120,13 @@ def plan_leaf(leaf: LeafDataset, trusted_steps: int) -> LeafPlan | None:
     lowered = (leaf.source.prelude, *leaf.lowered[:trusted_steps])
     ops = tuple(op for step_ops, _ in lowered for op in step_ops)
     thread_steps = leaf.steps[len(lowered) - 1 : trusted_steps]
-    return LeafPlan(leaf, ops, lowered[-1][1], thread_steps, leaf.steps[trusted_steps:])
+    masks = plan_leaf(leaf.masks, trusted_steps) if leaf.masks else None
+    return LeafPlan(leaf, ops, lowered[-1][1], thread_steps, leaf.steps[trusted_steps:], masks)
+
+
+def with_masks(leaves: Sequence[LeafPlan | None]) -> tuple[LeafPlan | None, ...]:
+    """To the caches, the masks of leaf dataset n are a dataset numbered `len(leaves) + n`."""
+    return *leaves, *(leaf and leaf.masks for leaf in leaves)
 
 
 def is_better_recorded(leaf: LeafDataset, options: PlanOptions) -> bool:

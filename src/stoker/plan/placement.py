@@ -66,7 +66,8 @@ def _name_with_size(name: str, group: list[LeafDataset]) -> str:
     if not pixels:
         return name
     unit = "files" if isinstance(pixels[0], FilePixels) else "images"
-    return f"{name} ({sum(map(len, pixels)):,} {unit})"
+    masks = " with masks" if group[0].masks else ""
+    return f"{name} ({sum(map(len, pixels)):,} {unit}{masks})"
 
 
 def _place(
@@ -88,9 +89,10 @@ def _place(
     else:
         decoding = _DECODING if machine.decodes_png else _NO_LIBDEFLATE
         yield Placement(name, Runs.NATIVE, decoding if machine.decodes_jpeg else _NO_LIBJPEG)
+    of_masks = leaf.masks.lowered if leaf.masks else leaf.lowered
     native = [
-        _place_ops(step.name, ops)
-        for step, (ops, _) in zip(leaf.steps, leaf.lowered, strict=False)
+        _place_ops(step.name, ops + mask_ops)
+        for step, (ops, _), (mask_ops, _) in zip(leaf.steps, leaf.lowered, of_masks, strict=False)
         if step not in leaf_plan.python_steps
     ]
     yield from _share_with_device(leaf_plan, native) if has_device else native

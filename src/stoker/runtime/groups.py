@@ -6,6 +6,7 @@ The loader, its self-check, the cache, `stats` and the tools all make native sam
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,13 +22,13 @@ from stoker.frontend.pipeline import Step
 from stoker.io.sources.headers import Headers
 from stoker.io.sources.targets import as_list
 from stoker.ir.fields import merge_columns
-from stoker.ir.primitives import Store
-from stoker.ir.program import Program
-from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ir.primitives import Size, Store
+from stoker.ir.program import Program, ProgramBuilder
+from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.ops.base import Op, write_ops
 from stoker.ops.crop import start_upright
 from stoker.order.chunks import Chunk
-from stoker.plan import LeafPlan, Plan
+from stoker.plan import LeafPlan, Plan, with_masks
 from stoker.rng.draws import BatchDraws, Mask
 from stoker.rng.private import RedirectTorchDraws
 from stoker.rng.streams import RngStreams
@@ -43,6 +44,7 @@ class _Recipe(NamedTuple):
     pixel_cache: OpenPixelCache | None
     thread_steps: tuple[Step, ...]
     has_more_steps: bool
+    is_paired: bool
 
 
 class Group:
@@ -70,9 +72,16 @@ class Group:
                 # The dataset will report the malformed target when it gets there.
                 continue
             wants_metadata = leaf.spec.kind is ImageType.PIL
-            parts.append(SourcePart(number, leaf.pixels, rows, indices, wants_metadata))
+            id_bytes = leaf.spec.id_bytes if isinstance(leaf.spec, MaskSpec) else 0
+            parts.append(SourcePart(number, leaf.pixels, rows, indices, wants_metadata, id_bytes))
         self.targets = merge_columns(len(chunk), targets)
         self.source = IndexedSource(len(chunk), parts, threads, stores, holds_files)
+        # The masks are a group of their own. It has the same seeds, and so makes the same draws.
+        self._masks: Group | None = None
+        if paired := [
+            (len(leaves) + n, rows, own) for n, rows, own in located if _has_masks(leaves[n])
+        ]:
+            self._masks = Group(chunk, paired, with_masks(leaves), threads, stores, False)
 
     @property
     def has_set_sizes(self) -> bool:
@@ -93,13 +102,28 @@ class Group:
 
     def render(self, is_stacked: bool, channels_last: bool = False) -> Job:
         """Draws each sample's parameters and gives the program to the core. Call it only once."""
+        program, masks = start_upright(self.source.headers), None
+        if self._masks is not None:
+            own = self._masks._start_masks(program.size)
+            masks = self._masks._render(own, is_stacked, False, None)
+        return self._render(program, is_stacked, channels_last, masks)
+
+    def _start_masks(self, size: Size) -> ProgramBuilder:
+        """A mask that lacks its image's size is left to the dataset, which reports it."""
+        program = start_upright(self.source.headers)
+        program.refuse((program.size.height != size.height) | (program.size.width != size.width))
+        return program
+
+    def _render(
+        self, program: ProgramBuilder, is_stacked: bool, channels_last: bool, masks: Job | None
+    ) -> Job:
         recipes = self._find_recipes()
         outputs = [
-            SampleOutput(mask, recipe.spec, self._finisher(recipe), recipe.has_more_steps)
-            for recipe, mask in recipes.items()
+            SampleOutput(mask, own.spec, self._finisher(own), own.has_more_steps, own.is_paired)
+            for own, mask in recipes.items()
         ]
-        batches = BatchOutputs(outputs, self.chunk.bounds, is_stacked, channels_last)
-        return render(self.source, self._build_program(recipes), batches)
+        batches = BatchOutputs(outputs, self.chunk.bounds, is_stacked, channels_last, masks)
+        return render(self.source, self._write_ops(program, recipes), batches)
 
     def _leaf_plan(self, number: int) -> LeafPlan:
         leaf = self._leaves[number]
@@ -112,12 +136,13 @@ class Group:
         for part in self.source.parts:
             leaf, cache = self._leaf_plan(part.leaf), self._pixel_caches.get(part.leaf)
             has_more_steps = bool(leaf.thread_steps or leaf.python_steps)
-            recipe = _Recipe(leaf.ops, leaf.spec, cache, leaf.thread_steps, has_more_steps)
+            recipe = _Recipe(
+                leaf.ops, leaf.spec, cache, leaf.thread_steps, has_more_steps, _has_masks(leaf)
+            )
             masks[recipe][part.rows] = is_usable[part.rows]
         return {recipe: mask for recipe, mask in masks.items() if mask.any()}
 
-    def _build_program(self, recipes: dict[_Recipe, Mask]) -> Program:
-        whole = start_upright(self.source.headers)
+    def _write_ops(self, whole: ProgramBuilder, recipes: dict[_Recipe, Mask]) -> Program:
         for (ops, _, cache, *_), mask in recipes.items():
             program, draws = whole.only(mask), BatchDraws(self.streams, np.flatnonzero(mask))
             if cache is not None:
@@ -130,6 +155,10 @@ class Group:
     def _finisher(self, recipe: _Recipe) -> "partial[Any] | None":
         steps = recipe.thread_steps
         return partial(_run_on_thread, steps, self.streams) if steps else None
+
+
+def _has_masks(leaf: LeafPlan | None) -> bool:
+    return leaf is not None and leaf.masks is not None
 
 
 def _run_on_thread(steps: tuple[Step, ...], streams: RngStreams, row: int, image: Any) -> Any:
@@ -147,5 +176,6 @@ def read_headers(
 ) -> Headers:
     """Reads the headers of `count` samples, for the cache's estimates."""
     chunk = Chunk(np.arange(count), np.zeros(count, np.uint32), [0, count])
+    leaves = [leaf and replace(leaf, masks=None) for leaf in with_masks(plan.leaves)]
     with closing(Threads(plan.options.threads, timeout)) as threads:
-        return Group(chunk, located, plan.leaves, threads, stores, holds_files=False).source.headers
+        return Group(chunk, located, leaves, threads, stores, holds_files=False).source.headers

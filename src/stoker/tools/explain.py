@@ -11,6 +11,7 @@ from stoker.cache.stores import Stores
 from stoker.errors import printable
 from stoker.frontend.pillow import draws
 from stoker.frontend.pillow.calls import CALLS
+from stoker.io.sources.masks import MaskReader
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DevicePlan
@@ -150,7 +151,10 @@ def _pixel_cache_notes(cache: CachePolicy, counters: Counters) -> Iterator[str]:
     for pixels in cache.stores.pixel_caches:
         estimate, file = estimates[pixels.leaves], pixels.file
         steps = estimate.steps
-        what = f"the pixels after {printable(steps[-1])}" if steps else "decoded images"
+        are_masks = isinstance(pixels.prefix.reader, MaskReader)
+        what = "decoded masks" if are_masks else "decoded images"
+        if steps:
+            what = f"the {'masks' if are_masks else 'pixels'} after {printable(steps[-1])}"
         yield (
             f"Cache: {what}, {_location(file)}. It holds {file.records:,} samples in "
             f"{format_size(file.size)}. {_room_text(file, estimate.count, estimate.size)}"

@@ -9,12 +9,13 @@ from stoker._core import Status
 from stoker.backends.buffers import ALIGNMENT
 from stoker.backends.native.encode import core_output, encode
 from stoker.backends.native.handoff import is_written_interleaved
+from stoker.backends.native.masks import mask_output
 from stoker.backends.native.sources import IndexedSource
 from stoker.ir.columns import expand
 from stoker.ir.primitives import Layout
 from stoker.ir.program import Program
 from stoker.ir.shapes import MemoryState
-from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.rng.draws import Ints, Mask
 
 
@@ -27,6 +28,8 @@ class SampleOutput(NamedTuple):
     finish: Callable[[int, Any], Any] | None = None
     # Whether more steps follow, here or on the calling thread.
     has_more_steps: bool = False
+    # Whether the sample is complete only with its row in the masks' job.
+    is_paired: bool = False
 
 
 class BatchOutputs(NamedTuple):
@@ -36,6 +39,8 @@ class BatchOutputs(NamedTuple):
     # Whether each batch's samples lie side by side as one tensor, which hides their own strides.
     is_stacked: bool
     channels_last: bool = False
+    # It makes the masks of the same rows.
+    masks: "Job | None" = None
 
 
 class Job:
@@ -91,7 +96,7 @@ class Job:
         """Returns each sample's size in bytes. Refused samples get 0, and are left out."""
         sizes, areas = np.zeros(self.program.count, np.int64), self.heights * self.widths
         refused = self.program.refused() | self.memory.is_unknown
-        for mask, spec, _, has_more_steps in self.outputs.samples:
+        for mask, spec, _, has_more_steps, _ in self.outputs.samples:
             sizes += mask * areas * (spec.channels * spec.dtype.itemsize)
             if has_more_steps and self.source.holds_files:
                 # To hand over such a picture takes more copies of it than the dataset makes.
@@ -118,10 +123,12 @@ class Job:
         return [divmod(c, 1 << 32) if c else None for c in (lowest * (lowest == highest)).tolist()]
 
     def _place(self, output: SampleOutput) -> None:
-        interleaved = is_written_interleaved(self.memory.layout, output.spec)
+        spec = output.spec
+        interleaved = is_written_interleaved(self.memory.layout, spec)
         for choice in (False, True):
             if len(rows := np.flatnonzero(output.mask & (interleaved == choice))):
-                written_as = core_output(output.spec, choice)
+                is_mask = isinstance(spec, MaskSpec)
+                written_as = mask_output(spec.dtype) if is_mask else core_output(spec, choice)
                 self.source.core.place(rows, written_as, self.begins[rows], self.ends[rows])
 
 

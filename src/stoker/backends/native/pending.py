@@ -14,8 +14,9 @@ from stoker.backends.buffers import OutputBuffer
 from stoker.backends.native.ahead import BYTES_IN_A_BUFFER
 from stoker.backends.native.fallback import FallbackResult, PythonFallback
 from stoker.backends.native.job import Job
+from stoker.backends.native.masks import mask_of
 from stoker.collate import Allocate
-from stoker.ir.spec import ImageSpec
+from stoker.ir.spec import MaskSpec
 
 _FILES_IN_A_BUFFER = 32
 # A sample that the core has resized or cropped to this is about as large as the loop will get it.
@@ -45,6 +46,9 @@ class PendingRows:
         )
         self._fall_back(foreign, None)
         self._fall_back([row for row in ready if job.output(row).finish], self._ticket)
+        masks = job.outputs.masks
+        self._masks = masks and PendingRows(masks, rows, allocate, falls_back)
+        self.size += self._masks.size if self._masks else 0
 
     def wait(self) -> set[int]:
         """Returns the rows that are left for the dataset to make."""
@@ -56,26 +60,42 @@ class PendingRows:
             results = {row: threads.result(future) for row, future in self._futures.items()}
             self._results = {row: result for row, result in results.items() if result}
             failed = results.keys() - self._results.keys()
-            self._left_out = {*failed, *core.unfinished(self.rows.start, self.rows.stop)}
+            masks = self._masks.wait() if self._masks else ()
+            unpaired = (row for row in masks if self.job.output(row).is_paired)
+            self._left_out = {*failed, *unpaired, *core.unfinished(self.rows.start, self.rows.stop)}
         return self._left_out
 
     def count_makers(self, rows: range) -> tuple[int, int]:
         """How many of these rows the core made from the start, and how many Pillow decoded."""
         left_out = self.wait()
-        if not (self._results or left_out):
+        results = [*self._results.items(), *(self._masks._results.items() if self._masks else ())]
+        if not (results or left_out):
             return len(rows), 0
-        by_pillow = sum(self._results.get(row, _NO_FALLBACK).metadata is not None for row in rows)
+        decoded = {row for row, result in results if result.metadata is not None} - left_out
+        by_pillow = len(decoded.intersection(rows))
         return len(rows) - by_pillow - len(left_out.intersection(rows)), by_pillow
 
-    def stack(self, first_row: int, shape: tuple[int, ...], spec: ImageSpec) -> torch.Tensor:
-        """The finished batch of a stacked job that begins with that row."""
-        offset = self.job.begins.item(first_row) - self._origin
-        return self._buffer.view(offset, shape, spec, self.job.outputs.channels_last)(slice(None))
+    def stacks(self, rows: range) -> list[torch.Tensor]:
+        """A finished batch of a stacked job: its images, and its masks if it has any."""
+        job, first = self.job, rows.start
+        spec, offset = job.output(first).spec, job.begins.item(first) - self._origin
+        shape = job.shape(first)[isinstance(spec, MaskSpec) and spec.is_flat :]
+        cut = self._buffer.view(offset, (len(rows), *shape), spec, job.outputs.channels_last)
+        return [cut(slice(None)), *(self._masks.stacks(rows) if self._masks else ())]
 
     def image(self, row: int) -> Any:
         """A finished row as the real steps would have returned it, or None if only they can."""
         result = self._results.get(row, _NO_FALLBACK)
-        return self._fallback.image(row, result.metadata) if result.image is None else result.image
+        image = self._fallback.image(row, result.metadata) if result.image is None else result.image
+        spec = self.job.output(row).spec
+        return mask_of(image, spec) if isinstance(spec, MaskSpec) else image
+
+    def images(self, row: int) -> list[Any] | None:
+        """The row's image, and its mask if it has one."""
+        if (image := self.image(row)) is None:
+            return None
+        is_paired = self.job.output(row).is_paired
+        return [image, self._masks.image(row)] if self._masks and is_paired else [image]
 
     def written(self, row: int | None = None) -> NDArray[np.uint8]:
         """The bytes of a finished row, or of all the rows."""

@@ -21,6 +21,7 @@ from stoker.ir.primitives import (
     Grey,
     Normalize,
     Paste,
+    Permute,
     Primitive,
     RepeatChannel,
     Resample,
@@ -53,6 +54,8 @@ def pack_arguments(primitive: Primitive, count: int) -> NDArray[np.float64]:
     match primitive:
         case Adjust(_, amount):
             columns = [amount]
+        case Permute(first, second, third):
+            columns = [first, second, third]
         case Fill(top, left, height, width, values):
             columns = [top, left, height, width, *values]
         case _:
@@ -73,6 +76,9 @@ def run_batched(primitive: Primitive, images: Tensor, packed: Tensor, may_write:
             return pillow.grey(images, channels)
         case RepeatChannel():
             return images.expand(-1, 3, -1, -1)
+        case Permute():
+            order = upload(packed, images.device, torch.int64)
+            return images.gather(1, order[..., None, None].expand(images.shape))
         case Flip(left_right):
             return images.flip(3 if left_right else 2)
         case Fill():

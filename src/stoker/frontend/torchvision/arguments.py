@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
@@ -95,16 +96,20 @@ def fill_of(transform: Any, spec: ImageSpec) -> Any:
         return transform.fill
     # v2 can be given a fill for each type of input.
     by_type = transform._fill
-    if set(by_type) != {"others"}:
-        if spec.kind is not ImageType.TV_IMAGE:
+    if spec.kind is ImageType.PIL:
+        # The class of a Pillow image is not always `Image` itself.
+        if any(isinstance(key, type) and issubclass(key, Image.Image) for key in by_type):
             raise UnsupportedError("its fill depends on the image's class")
-        if tv_tensors.Image in by_type:
-            return by_type[tv_tensors.Image]
-    return by_type["others"]
+        return by_type.get("others")
+    kind = tv_tensors.Image if spec.kind is ImageType.TV_IMAGE else torch.Tensor
+    return by_type.get(kind, by_type.get("others"))
 
 
 def padding_of(transform: Any, spec: ImageSpec) -> Padding:
-    border, fill = _BORDERS[transform.padding_mode], fill_of(transform, spec)
+    border, fill = (
+        _BORDERS[getattr(transform, "padding_mode", "constant")],
+        fill_of(transform, spec),
+    )
     on_tensor = spec.kind is not ImageType.PIL
     if on_tensor and isinstance(fill, list | tuple):
         is_taken = is_v2(transform) and (border == Border.CONSTANT or len(fill) == 1)
@@ -157,5 +162,7 @@ def resampling_of(transform: Any, spec: ImageSpec) -> Resampling:
     # Only v2 resizes uint8 tensors in integers, and bilinearly only where torch has vector code.
     has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     in_integers = mode in ("bicubic", "lanczos") or (mode == "bilinear" and has_vectors)
-    is_native = semantics.v2 and in_integers and transform.antialias is True
+    is_native = semantics.v2 and (
+        mode == "nearest" or (in_integers and transform.antialias is True)
+    )
     return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native)

@@ -13,7 +13,15 @@ from stoker.frontend.torchvision.registry import is_v2, lowers
 from stoker.ir.semantics import Semantics
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.choice import Comparison, Maybe
-from stoker.ops.colour import ColorJitter, FixedAdjustment, GaussianBlur, Grayscale, ToRgb
+from stoker.ops.colour import (
+    ColorJitter,
+    FixedAdjustment,
+    GaussianBlur,
+    Grayscale,
+    PermuteChannels,
+    PhotometricDistort,
+    ToRgb,
+)
 from stoker.ops.erase import RandomErasing
 
 # Each transform's adjustment, and the attribute that holds its amount.
@@ -87,6 +95,24 @@ def _adjust(transform: Any, spec: ImageSpec) -> Lowered:
 
 @lowers("ColorJitter")
 def _color_jitter(transform: Any, spec: ImageSpec) -> Lowered:
+    return (_jitter_of(transform, spec),), spec
+
+
+@lowers("RandomPhotometricDistort")
+def _photometric_distort(transform: Any, spec: ImageSpec) -> Lowered:
+    jitter, probability = _jitter_of(transform, spec), arguments.probability(transform)
+    if None in jitter.ranges:
+        raise UnsupportedError("one of its ranges is None")
+    permute = Maybe(((PermuteChannels(spec.channels),),), probability)
+    return (PhotometricDistort(jitter.ranges, jitter.semantics, probability), permute), spec
+
+
+@lowers("RandomChannelPermutation")
+def _channel_permutation(transform: Any, spec: ImageSpec) -> Lowered:
+    return (PermuteChannels(_colour_semantics(transform, spec).channels),), spec
+
+
+def _jitter_of(transform: Any, spec: ImageSpec) -> ColorJitter:
     arguments.require_float32_draws()
     factors = transform.brightness, transform.contrast, transform.saturation
     ranges = [None if bounds is None else arguments.interval(bounds, 0, 1e4) for bounds in factors]
@@ -94,7 +120,7 @@ def _color_jitter(transform: Any, spec: ImageSpec) -> Lowered:
     semantics = _colour_semantics(transform, spec)
     if transform.contrast is not None or transform.saturation is not None:
         semantics = arguments.for_blending(semantics)
-    return (ColorJitter(tuple(ranges), semantics),), spec
+    return ColorJitter(tuple(ranges), semantics)
 
 
 @lowers("GaussianBlur")

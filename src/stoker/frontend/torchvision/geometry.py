@@ -14,8 +14,18 @@ from stoker.ir.semantics import Padding
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.base import Fixed
 from stoker.ops.choice import Maybe
-from stoker.ops.crop import CenterCrop, Pad, RandomCrop
-from stoker.ops.resize import BoxSearch, RandomResizedCrop, Resize, ResizeKeepingRatio
+from stoker.ops.crop import CenterCrop, Pad, RandomCrop, RandomZoomOut
+from stoker.ops.resize import (
+    BoxSearch,
+    RandomResize,
+    RandomResizedCrop,
+    RandomShortestSize,
+    Resize,
+    ResizeKeepingRatio,
+    ScaleJitter,
+)
+
+_MOST_ENLARGED = 64
 
 
 @lowers("Resize")
@@ -30,6 +40,30 @@ def _resize(transform: Any, spec: ImageSpec) -> Lowered:
     if len(size) != 1 or (longest is not None and longest <= size[0]):
         raise UnsupportedError("its size and max_size contradict each other")
     return (ResizeKeepingRatio(resampling, arguments.integer(size[0], 1), longest),), spec
+
+
+@lowers("RandomResize")
+def _random_resize(transform: Any, spec: ImageSpec) -> Lowered:
+    least = arguments.integer(transform.min_size, 1)
+    sides = least, arguments.integer(transform.max_size, least + 1)
+    return (RandomResize(arguments.resampling_of(transform, spec), sides),), spec
+
+
+@lowers("RandomShortestSize")
+def _random_shortest_size(transform: Any, spec: ImageSpec) -> Lowered:
+    if not (sides := tuple(arguments.integer(side, 1) for side in transform.min_size)):
+        raise UnsupportedError("it has no sizes to choose from")
+    longest = None if transform.max_size is None else arguments.integer(transform.max_size, 1)
+    return (RandomShortestSize(arguments.resampling_of(transform, spec), sides, longest),), spec
+
+
+@lowers("ScaleJitter")
+def _scale_jitter(transform: Any, spec: ImageSpec) -> Lowered:
+    arguments.require_float32_draws()
+    # torchvision takes the first for the width.
+    width, height = arguments.height_and_width(transform.target_size)
+    scale = arguments.interval(transform.scale_range, 0, _MOST_ENLARGED)
+    return (ScaleJitter(arguments.resampling_of(transform, spec), height, width, scale),), spec
 
 
 @lowers("RandomResizedCrop")
@@ -59,6 +93,13 @@ def _center_crop(transform: Any, spec: ImageSpec) -> Lowered:
 @lowers("Pad")
 def _pad(transform: Any, spec: ImageSpec) -> Lowered:
     return (Pad(arguments.sides_of(transform.padding, spec), _read_padding(transform, spec)),), spec
+
+
+@lowers("RandomZoomOut")
+def _random_zoom_out(transform: Any, spec: ImageSpec) -> Lowered:
+    side_range = arguments.interval(transform.side_range, 1, _MOST_ENLARGED)
+    op = RandomZoomOut(side_range, _read_padding(transform, spec))
+    return (Maybe(((op,),), arguments.probability(transform)),), spec
 
 
 @lowers("RandomCrop")

@@ -9,9 +9,10 @@ from torchvision.transforms import v2
 
 from stoker.frontend.patches import PatchSearch, find_patches
 from stoker.frontend.pipeline import Lowered, PatchedError, UnknownCodeError, UnsupportedError
+from stoker.frontend.torchvision.masks import lower_for_mask
 from stoker.frontend.torchvision.registry import RULES
 from stoker.frontend.unpatched import find_replaced_method, has_hooks, is_unpatched
-from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.ops.base import Op
 
 SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
@@ -56,6 +57,8 @@ def lower_step(transform: Any, spec: ImageSpec) -> Lowered:
     if spec.kind is ImageType.TV_IMAGE and is_v1 and not spec.holds_values:
         raise UnsupportedError("v1 transforms have no native form on a tv_tensor")
     try:
+        if isinstance(spec, MaskSpec) and not hasattr(transform, "transforms"):
+            return lower_for_mask(transform, lower_step(transform, spec.image), spec)
         return RULES[type(transform)](transform, spec)
     except (
         AttributeError,

@@ -1,5 +1,6 @@
 """How `stoker.Images` reads a mask's ids."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
-# The search for patches would take names that are imported from it for the user's.
-from stoker import errors
+# The search for patches would take a function imported from `errors` for the user's.
+from stoker import _core, errors
 from stoker.io.sources import depth
-from stoker.io.sources.pixels import FilePixels, Pixels
+from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels
 from stoker.io.sources.readers import CarefulReader, File, open_file
+from stoker.rng.draws import Ints
 
 # Pillow stretches grey values of two and four bits to 255 by these factors.
 _STRETCHES = {"L;2": 85, "L;4": 17}
@@ -26,6 +28,16 @@ _COLOUR_MODES = ("RGB", "RGBA", "LA")
 class MaskReader(CarefulReader):
     """Gives the stored numbers of a file, which for a palette are its indices."""
 
+    # How many bytes an id has in the few files that were looked at, or 0 if that is not 1 or 2.
+    id_bytes: int = 1
+
+    def decode(self, path: File, *, copies: bool = True) -> Image.Image:
+        """The ids for the core, which takes only those that it expects."""
+        ids = self.read_ids(path)
+        if count_id_bytes(ids) != self.id_bytes:
+            raise ValueError("its ids have another depth than those of the other masks")
+        return Image.fromarray(ids.astype(f"u{self.id_bytes}", copy=False))
+
     def read_ids(self, path: File) -> NDArray[Any]:
         """Its axes are row and column. It holds uint8, or int32 or float32 for a deeper file."""
         with open_file(path) as file:
@@ -33,6 +45,35 @@ class MaskReader(CarefulReader):
             ids = _read_stored(image, file)
             orientation = self._pending_orientation(image)
         return _copy_workable(depth.turn_upright(ids, orientation))
+
+
+@dataclass(frozen=True, eq=False)
+class MaskArrays(ArrayPixels):
+    """`images` has a mask in each row, or is an array of objects with one in each."""
+
+    def outline(self) -> Hashable:
+        return len(self)
+
+    def bind(self, job: _core.Job, rows: Ints, indices: Ints) -> None:
+        """The core reads the low bytes in place. A mask that is unlike the first is left out."""
+        first, only = self.image(0), np.zeros(1, np.int64)
+        for row, index in zip(rows.tolist(), indices.tolist(), strict=True):
+            ids = self.image(index)
+            is_alike = (ids.dtype, ids.shape[:-2]) == (first.dtype, first.shape[:-2])
+            if is_alike and (count := count_id_bytes(ids)):
+                values = ids.reshape(ids.shape[-2:])[None, ..., None].view(np.uint8)
+                job.set_array(only + row, values.transpose(0, 3, 1, 2)[:, :count], only)
+
+
+def count_id_bytes(ids: NDArray[Any]) -> int:
+    """In how many planes the core can hold these ids: 1 for bytes, 2 for wider types, or 0."""
+    if ids.dtype.kind == "f" or ids.dtype.str[0] == ">" or ids.shape[:-2] not in ((), (1,)):
+        return 0
+    if ids.dtype == np.uint8:
+        return 1
+    # As unsigned numbers, negative ids are the largest.
+    most = 1 if ids.dtype.kind == "b" else min(np.iinfo(ids.dtype).max, depth.FULL_WHITE)
+    return min(ids.itemsize, 2) if ids.view(f"u{ids.itemsize}").max(initial=0) <= most else 0
 
 
 def _read_stored(image: Image.Image, file: IO[bytes]) -> NDArray[Any]:
@@ -71,10 +112,15 @@ def _colour_error(finding: str) -> ValueError:
     )
 
 
+def workable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(_WORKABLE_TYPES.get(dtype.str[1:], dtype.newbyteorder("=")))
+
+
 def _copy_workable(ids: NDArray[Any]) -> NDArray[Any]:
-    dtype = _WORKABLE_TYPES.get(ids.dtype.str[1:], ids.dtype.newbyteorder("="))
     # Pillow's bools are the bytes 0 and 255, which a cast would keep.
-    return np.array(ids != 0 if ids.dtype.kind == "b" else ids, dtype, order="C")
+    return np.array(
+        ids != 0 if ids.dtype.kind == "b" else ids, workable_dtype(ids.dtype), order="C"
+    )
 
 
 def load_mask(masks: Pixels, images: Pixels, index: int, size: tuple[int, ...]) -> tv_tensors.Mask:

@@ -40,6 +40,20 @@ class DeferredRows(Deferred):
 
 
 @dataclass(eq=False)
+class DeferredMasks(Deferred):
+    """Ids that cross in the narrowest type that holds them."""
+
+    ids: Tensor
+    dtype: torch.dtype
+
+    def pin_memory(self) -> "DeferredMasks":
+        return self if self.ids.is_pinned() else replace(self, ids=pinned_copy(self.ids))
+
+    def make(self, stream: DeviceStream) -> Tensor:
+        return stream.upload(self.ids).to(self.dtype)
+
+
+@dataclass(eq=False)
 class DeferredImages(Deferred):
     # An 8-bit batch on the CPU or, if there are windows, flat pixels that the device holds.
     pixels: Tensor

@@ -128,5 +128,5 @@ class HeldDatasetPath:
             raise DeclinedError("a target is malformed") from None
         columns = merge_columns(len(chunk), parts)
         return lambda begin, end: self.python.collate_fields(
-            plan.tree, images(begin, end), columns, chunk, range(begin, end)
+            plan.tree, [images(begin, end)], columns, chunk, range(begin, end)
         )

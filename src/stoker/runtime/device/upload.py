@@ -72,6 +72,8 @@ class DatasetUpload:
         if plan.on_device is None:
             raise DeclinedError("its batches are finished on the CPU")
         leaves = [leaf for leaf in plan.leaves if leaf]
+        if any(leaf.masks for leaf in leaves):
+            raise DeclinedError("its masks are made on the CPU")
         if (work := device_work(plan.leaves, is_held=True)) is None:
             raise DeclinedError("its parts end in different steps")
         variants = {(work.windows(leaf), leaf.cache_points[-1].channels) for leaf in leaves}

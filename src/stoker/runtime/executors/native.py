@@ -28,11 +28,11 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.ir.program import ProgramBuilder
 from stoker.ops.base import write_ops
 from stoker.order.chunks import Chunk, Order, single_batches
-from stoker.plan import Plan
+from stoker.plan import Plan, with_masks
 from stoker.rng.draws import BatchDraws
 from stoker.rng.generators import RngSnapshot
 from stoker.runtime.counters import Counters
-from stoker.runtime.device.deferred import DeferredImages
+from stoker.runtime.device.deferred import DeferredImages, DeferredMasks
 from stoker.runtime.device.resident import Held, HeldDatasetPath
 from stoker.runtime.device.stream import DeviceStream
 from stoker.runtime.executors.arrays import ArrayPath
@@ -121,7 +121,7 @@ class GroupRenderer:
             self._without_device = GroupRenderer(on_cpu, threads, stores, python, uncounted)
 
     def tasks(self, order: Order) -> Iterator[Task]:
-        every = [leaf.pixels for leaf in self._plan.leaves if leaf]
+        every = [leaf.pixels for leaf in with_masks(self._plan.leaves) if leaf]
         files = [pixels for pixels in every if isinstance(pixels, FilePixels)]
         holds_files = any(not pixels.is_remote for pixels in files)
         # To look an array's image up in the cache is to read it, as a file's header is read.
@@ -181,10 +181,9 @@ class GroupRenderer:
         if isinstance(work, PendingPieces):
             return self._collate_samples(group, rows, map(self._wait_for_piece, work))
         left_out = self._wait(work, rows)
-        spec, size = self._plan.stacked, work.job.common_sizes[batch]
-        if spec and size and not (left_out and left_out.intersection(rows)):
-            images = work.stack(rows.start, (len(rows), spec.channels, *size), spec)
-            return self._collate_around(self._defer(images, started, rows), group, rows)
+        is_stacked = self._plan.stacked and work.job.common_sizes[batch]
+        if is_stacked and not (left_out and left_out.intersection(rows)):
+            return self._collate_around(self._defer(work.stacks(rows), started, rows), group, rows)
         if self._without_device is None:
             return self._collate_samples(group, rows, [work])
         # A sample that the dataset makes is finished, so the batch's others must be too.
@@ -201,32 +200,38 @@ class GroupRenderer:
         self._wait(piece, piece.rows)
         return piece
 
-    def _defer(self, images: torch.Tensor, started: _StartedBatches, rows: range) -> Any:
+    def _defer(
+        self, stacks: list[torch.Tensor], started: _StartedBatches, rows: range
+    ) -> list[Any]:
         """Joins 8-bit images with the work that a device will do on them, if there is any."""
         if (work := self._device_work) is None:
-            return images
+            return stacks
+        images, *masks = stacks
         passes = cut_passes(started.device_passes, rows.start, rows.stop)
-        return DeferredImages(
-            images, None, tuple(images.shape), passes, work.spec, self._channels_last
-        )
+        return [
+            DeferredImages(
+                images, None, tuple(images.shape), passes, work.spec, self._channels_last
+            ),
+            *(DeferredMasks(ids, work.mask_dtype) for ids in masks),
+        ]
 
-    def _collate_around(self, images: Any, group: Group, rows: range) -> Any:
-        """Adds the other fields to a finished batch of images."""
+    def _collate_around(self, images: list[Any], group: Group, rows: range) -> Any:
+        """Adds the other fields to a finished batch of images, and to that of their masks."""
         tree = self._plan.tree
         if not self._plan.finishes_in_python:
             return self._python.collate_fields(tree, images, group.targets, group.chunk, rows)
         chunk = group.chunk.part(rows.start, rows.stop)
         with RngSnapshot():
             samples = [
-                self._finish(group, row, draw, values, _STACKED)
+                self._finish(group, row, draw, values, [_STACKED] * len(images))
                 for row, draw, values in _each_sample(group, rows)
             ]
             if all(sample is not SKIPPED for sample in samples):
                 return tree.collate_around(images, samples, partial(self._python.collate, chunk))
-            if isinstance(images, DeferredImages):
-                images = images.make(DeviceStream(torch.device("cpu")))
-            both = zip(samples, images, strict=True)
-            return self._python.collate(chunk, [_with_image(*pair) for pair in both])
+            if self._device_work is not None:
+                images = [own.make(DeviceStream(torch.device("cpu"))) for own in images]
+            each = zip(samples, *images, strict=True)
+            return self._python.collate(chunk, [_with_images(s, iter(own)) for s, *own in each])
 
     def _collate_samples(self, group: Group, rows: range, finished: Iterable[PendingRows]) -> Any:
         with RngSnapshot():
@@ -238,20 +243,20 @@ class GroupRenderer:
         left_out, samples = work.wait(), []
         rows = range(max(rows.start, work.rows.start), min(rows.stop, work.rows.stop))
         for row, draw, values in _each_sample(group, rows):
-            if row in left_out or (image := work.image(row)) is None:
+            if row in left_out or (images := work.images(row)) is None:
                 samples.append(self._python.sample(*draw))
             else:
-                samples.append(self._finish(group, row, draw, values, image))
-            image = None  # A large one must be gone before the next is made.
+                samples.append(self._finish(group, row, draw, values, images))
+            images = None  # A large one must be gone before the next is made.
         return samples
 
     def _finish(
-        self, group: Group, row: int, draw: tuple[Any, int], values: list[Any], image: Any
+        self, group: Group, row: int, draw: tuple[Any, int], values: list[Any], images: list[Any]
     ) -> Any:
         leaf = group.leaf(row)
         if leaf.has_python:
-            return self._python.finish(leaf, draw, group.streams.position(row), image, values)
-        return leaf.tree.sample(image, values)
+            return self._python.finish(leaf, draw, group.streams.position(row), images, values)
+        return leaf.tree.sample(images, values)
 
 
 def _each_sample(group: Group, rows: range) -> Iterator[tuple[int, tuple[Any, int], list[Any]]]:
@@ -260,7 +265,7 @@ def _each_sample(group: Group, rows: range) -> Iterator[tuple[int, tuple[Any, in
     return zip(rows, draws, group.targets_by_row(rows), strict=True)
 
 
-def _with_image(sample: Any, image: Any) -> Any:
+def _with_images(sample: Any, images: Iterator[Any]) -> Any:
     if type(sample) is tuple:
-        return tuple(_with_image(part, image) for part in sample)
-    return image if sample is _STACKED else sample
+        return tuple(_with_images(part, images) for part in sample)
+    return next(images) if sample is _STACKED else sample

@@ -14,6 +14,7 @@ from stoker.frontend.nesting import locate
 from stoker.frontend.owned_generators import OwnedGenerators
 from stoker.frontend.sources import path_in
 from stoker.frontend.unpatched import has_own_batch_fetch
+from stoker.io.paired import run_steps
 from stoker.io.sources.targets import BatchTargets
 from stoker.ir.fields import FieldTree
 from stoker.order.chunks import Chunk, Order, single_batches
@@ -142,15 +143,14 @@ class SampleLoader:
         leaf: LeafPlan,
         draw: tuple[Any, int],
         at: DrawPosition,
-        image: Any,
+        images: list[Any],
         targets: list[Any],
     ) -> Any:
         """Runs the steps after the native ones, with the generators where those left them."""
         self._begin(draw[1], draw[0], at)
         try:
-            for step in leaf.python_steps:
-                image = step.transform(image)
-            return leaf.tree.sample(image, targets)
+            steps = (step.transform for step in leaf.python_steps)
+            return leaf.tree.sample(run_steps(steps, images), targets)
         except Exception as error:
             if self._try_to_skip(error, draw[0]):
                 return SKIPPED
@@ -159,16 +159,16 @@ class SampleLoader:
     def collate_fields(
         self,
         tree: FieldTree,
-        images: Any,
+        images: list[Any],
         columns: list[BatchTargets | None],
         chunk: Chunk,
         rows: range,
     ) -> Any:
         """Makes the batch of the chunk's `rows` from its finished images and the targets."""
-        values = []
+        values, batches = [], iter(images)
         for column in columns:
             if column is None:
-                values.append(images)
+                values.append(next(batches))
             elif isinstance(own := column[rows.start : rows.stop], list):
                 with RngSnapshot():
                     values.append(self.collate(chunk.part(rows.start, rows.stop), tuple(own)))

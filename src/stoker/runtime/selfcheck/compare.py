@@ -13,6 +13,7 @@ from PIL import Image
 from stoker import _core
 from stoker.backends.native.handoff import strips_of
 from stoker.frontend.pipeline import Transform
+from stoker.io.paired import run_steps
 from stoker.ir.spec import ImageSpec
 from stoker.rng.private import RedirectTorchDraws, redirect_python_draws
 from stoker.rng.seeds import python_generator
@@ -60,12 +61,11 @@ def run_real_steps(
     return outcomes
 
 
-def _apply_steps(steps: Sequence[Transform], python: random.Random, image: Any) -> Any:
+def _apply_steps(steps: Sequence[Transform], python: random.Random, *images: Any) -> Any:
     # Forks and other loaders' checks wait for the redirection to end, so it must not span a read.
     with redirect_python_draws(python):
-        for step in steps:
-            image = step(image)
-    return image
+        results = run_steps(steps, images)
+    return results if len(images) > 1 else results[0]
 
 
 def is_close(ours: NDArray[np.generic], expected: NDArray[np.generic], spec: ImageSpec) -> bool:

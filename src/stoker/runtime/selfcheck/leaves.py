@@ -86,8 +86,8 @@ def _agrees(leaf: LeafDataset, steps: int, threads: Threads) -> bool:
     def outcomes(piece: PendingRows) -> Iterator[tuple[int, Outcome]]:
         left_out, streams = piece.wait(), group.streams
         for row in piece.rows:
-            if row not in left_out and (image := piece.image(row)) is not None:
-                sample = leaf_plan.tree.sample(image, targets[row], calls_functions=False)
+            if row not in left_out and (images := piece.images(row)) is not None:
+                sample = leaf_plan.tree.sample(images, targets[row], calls_functions=False)
                 yield row, Outcome.of(sample, streams.torch_generator(row), streams.python(row))
 
     ours = dict(chain.from_iterable(map(outcomes, PendingPieces(job, 0, BufferPool().allocate))))
