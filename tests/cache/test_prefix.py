@@ -158,10 +158,10 @@ def test_in_place_steps_cannot_alter_what_is_stored(photo_root, place):
 def test_other_formats_are_decoded_once_and_keep_their_metadata(tmp_path, place):
     picture, text = support.picture(30, 40), PngImagePlugin.PngInfo()
     text.add_itxt("Title", "été", "fr")
-    picture.save(tmp_path / "0.png", dpi=(300, 300))
+    picture.convert("LA").save(tmp_path / "0.png", dpi=(300, 300))
     picture.convert("P").save(tmp_path / "1.gif")
     picture.save(tmp_path / "2.webp")
-    picture.save(tmp_path / "3.png", pnginfo=text)
+    picture.convert("LA").save(tmp_path / "3.png", pnginfo=text)
     settle()
     dataset = support.files(sorted(tmp_path.glob("*.*")), T.CenterCrop(20))
     loader = stoker.DataLoader(dataset, 4, collate_fn=list, **place)

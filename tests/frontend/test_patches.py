@@ -226,7 +226,12 @@ def test_the_cache_neither_hides_a_replacement_nor_keeps_its_pixels(root, tmp_pa
         assert [assert_obeys_rule(own).core for own in (kept, loader())] == [0, 0]
 
 
-def test_a_replacement_made_during_a_pass_leaves_nothing_in_the_cache(root, monkeypatch):
+def test_a_replacement_made_during_a_pass_leaves_nothing_in_the_cache(tmp_path, monkeypatch):
+    # Pillow decodes this kind of PNG, and the core does not.
+    for index in range(COUNT):
+        support.picture(30, 40, index).convert("LA").save(tmp_path / f"{index}.png")
+    support.settle()
+
     def sampler():
         yield 0
         monkeypatch.setattr(
@@ -242,7 +247,7 @@ def test_a_replacement_made_during_a_pass_leaves_nothing_in_the_cache(root, monk
             return iter(self.indices)
 
     order = Once()
-    loader = stoker.DataLoader(support.files(paths(root, "png"), PLAIN), sampler=order)
+    loader = stoker.DataLoader(support.files(sorted(tmp_path.iterdir()), PLAIN), sampler=order)
     list(loader)
     expected = [loader.dataset[index][0][None] for index in range(COUNT)]
     order.indices = range(COUNT)

@@ -138,7 +138,7 @@ def test_a_damaged_copy_is_fetched_again(web, urls, tmp_path, train_transform):
 def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
     exif = Image.Exif()
     exif[0x0112] = 6
-    for n, (kind, options) in enumerate([("PNG", {}), ("WEBP", {}), ("JPEG", {"exif": exif})]):
+    for n, (kind, options) in enumerate([("BMP", {}), ("WEBP", {}), ("JPEG", {"exif": exif})]):
         picture(40, 56).save(file := io.BytesIO(), kind, **options)
         (web.folder / f"{n}.jpg").write_bytes(file.getvalue())
     steps = transforms.Compose([transforms.Resize(20), lambda image: image.rotate(5)])

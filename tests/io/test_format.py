@@ -51,4 +51,4 @@ def test_a_stored_cache_spares_every_read(kind, tmp_path, monkeypatch):
         patch.setattr(remote, "read", lambda *request: reads.append(request))
         assert len(list(loader)) == 1
     assert reads == []
-    assert_native(loader, by_pillow=1)
+    assert_native(loader)

@@ -92,9 +92,9 @@ def test_the_cache_note_says_what_is_stored_or_why_nothing_is(photo_root, tmp_pa
     assert_names(cache_notes(after_epochs(dataset, 2)), "100%", 20, 20)
     large = Own(dataset.paths, lambda image: small(image.resize((400, 400)).rotate(rand())))
     assert_names(cache_notes(after_epochs(large, cache="20kB")), "no pixels", "20 kB")
-    picture(70, 70).save(tmp_path / "a.png")
+    picture(70, 70).save(tmp_path / "a.bmp")
     loader = after_epochs(Own(tmp_path.iterdir(), small))
-    assert_names(loader.explain(), "real pixels", "PNG", __file__)
+    assert_names(loader.explain(), "real pixels", "BMP", __file__)
     assert_names(cache_notes(loader), "nothing", "JPEGs", "stoker.Images")
 
 

@@ -28,7 +28,7 @@ from stoker.system import resources
 
 # This lets a few edited files be stored again.
 _HEADROOM, _HEADROOM_BYTES = 1.05, 1 << 20
-# With fewer bytes than this for each JPEG, the index would hold little but bookkeeping.
+# With fewer bytes than this for each file, the index would hold little but bookkeeping.
 _MIN_INDEX_BYTES = 160
 # A loader takes only this share, so that the next one has room for seek points too.
 _SHARE_OF_SEEK_ROOM = 0.75
@@ -75,10 +75,13 @@ class CacheAllocator:
         ]
 
     def allocate_seek_points(self, estimates: list[SizeEstimate]) -> tuple[CacheFile, float]:
-        """Returns the file, and the share of a JPEG's size that its seek points may take."""
-        count, jpeg_bytes = sum(e.count for e in estimates), sum(e.jpeg_bytes for e in estimates)
-        if SEEK_SHARE * jpeg_bytes < _MIN_INDEX_BYTES * count:
-            raise DeclinedError("the JPEGs are too small or too few to gain from them")
+        """Returns the file, and the share of an image file's size that its seek points may take."""
+        count, native_bytes = (
+            sum(e.count for e in estimates),
+            sum(e.native_bytes for e in estimates),
+        )
+        if SEEK_SHARE * native_bytes < _MIN_INDEX_BYTES * count:
+            raise DeclinedError("the files are too small or too few to gain from them")
         source = common_start([estimate.source for estimate in estimates])
         label = CacheLabel(key_of([FORMAT_VERSION, SEEK_POINTS, source]), SEEK_POINTS, source)
         if self.settings.folder is not None:
@@ -86,7 +89,7 @@ class CacheAllocator:
             try:
                 file = self._open_on_disk(label, total, slots_for(3 * total // 2), limit)
                 limits.set_memory_floor([file])
-                return file, min(SEEK_SHARE, limit / jpeg_bytes)
+                return file, min(SEEK_SHARE, limit / native_bytes)
             except OSError as error:
                 self._warn_of_failure(error)
         slots = slots_for(3 * count // 2)
@@ -94,14 +97,14 @@ class CacheAllocator:
         if available < _MIN_INDEX_BYTES * count:
             raise DeclinedError(f"only {format_size(available)} of memory is left for them")
         # The share is what bounds the index. The limit allows for a low estimate of the files.
-        limit = min(available, empty_size(slots) + int(2 * SEEK_SHARE * jpeg_bytes))
+        limit = min(available, empty_size(slots) + int(2 * SEEK_SHARE * native_bytes))
         try:
             file = create_in_memory(label, slots, limit)
         except OSError as error:
             raise DeclinedError(f"the system gave no memory for them ({error})") from None
         limits.claim(file, limit)
         limits.set_memory_floor([file])
-        return file, min(SEEK_SHARE, limit / jpeg_bytes)
+        return file, min(SEEK_SHARE, limit / native_bytes)
 
     def allocate_downloads(self, source: str, count: int, size: int, taken: int) -> CacheFile:
         """The file keeps what fits. `cache=False` is about pixels, so here it counts as "auto"."""

@@ -78,7 +78,7 @@ class CachePolicy:
         return self.stores
 
     def _open_recorded(self, plan: Plan, allocator: CacheAllocator) -> RecordedFiles:
-        if not plan.opens_files_in_python or _core.jpeg_library() is None:
+        if not plan.opens_files_in_python or not (_core.jpeg_library() or _core.png_library()):
             return RecordedFiles()
         dataset, kept = plan.pipeline.dataset, self.stores.recorded
         count = _length_of(dataset)
@@ -144,11 +144,11 @@ class CachePolicy:
     def _open_seek_points(
         self, pixel_caches: list[PixelCache], allocator: CacheAllocator
     ) -> tuple[CacheFile | None, float]:
-        """Only JPEGs whose pixels will not all be cached gain from seek points."""
+        """Only files that the core decodes, and whose pixels will not all be cached, gain."""
         limits = {
             cache.leaves: cache.file.limit for cache in pixel_caches if cache.file.is_writable
         }
-        missing = [e for e in self.estimates if e.jpeg_bytes and limits.get(e.leaves, 0) < e.size]
+        missing = [e for e in self.estimates if e.native_bytes and limits.get(e.leaves, 0) < e.size]
         try:
             if reason := _core.why_no_seek_points():
                 raise DeclinedError(reason if any(e.prefix.reader for e in self.estimates) else "")

@@ -58,7 +58,7 @@ class SizeEstimate:
     size: int
     safe_size: int
     # The estimated size of the files that the core decodes.
-    jpeg_bytes: int
+    native_bytes: int
     # The mean of all the files.
     file_size: int
 

@@ -22,8 +22,8 @@ from stoker.plan.options import PlanOptions
 Verdicts = Mapping[Hashable, int]
 # The verdict when even the untransformed sample differed.
 SOURCE_DIFFERS = -1
-# Only JPEGs are deferred, so recording suits a dataset whose files nearly all have such names.
-_NAMES_READ, _SHARE_OF_JPEGS = 64, 0.9
+# Only JPEGs and PNGs are deferred, so recording suits a dataset that has little else.
+_NAMES_READ, _SHARE_DEFERRED = 64, 0.9
 
 
 def decoders() -> tuple[object, ...]:
@@ -130,7 +130,7 @@ def with_masks(leaves: Sequence[LeafPlan | None]) -> tuple[LeafPlan | None, ...]
 
 
 def is_better_recorded(leaf: LeafDataset, options: PlanOptions) -> bool:
-    """Whether the dataset should open its JPEGs itself, under recording, although it is known.
+    """Whether the dataset should open its files itself, under recording, although it is known.
 
     Where the first step is unknown, the core could only decode whole pictures for it. Recorded
     calls decode and store just what that step keeps. But without workers they have one thread,
@@ -146,4 +146,5 @@ def is_better_recorded(leaf: LeafDataset, options: PlanOptions) -> bool:
         names = [pixels.name(index).lower() for index in range(0, len(pixels), step)]
     except Exception:
         return False  # The dataset reports a malformed entry when it gets there.
-    return sum(name.endswith((".jpg", ".jpeg")) for name in names) > _SHARE_OF_JPEGS * len(names)
+    endings = (".jpg", ".jpeg", ".png") if _core.png_library() else (".jpg", ".jpeg")
+    return sum(name.endswith(endings) for name in names) > _SHARE_DEFERRED * len(names)

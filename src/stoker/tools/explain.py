@@ -23,7 +23,7 @@ _MOST_BYTES_OF_CALLS = 384
 _NOT_YET_RECORDED = "After peek() or a batch, this lists the calls in Python that ran natively."
 # For the recorded calls whose hooked function is not the one that a user knows.
 _CALL_NAMES = {
-    "open": "JPEG decoding",
+    "open": "decoding",
     "np.array": "conversion to an array",
     "contrast": "ImageEnhance.Contrast",
     "to_dtype": "to_dtype",
@@ -126,8 +126,8 @@ def _recorded_cache_text(file: CacheFile, is_all_or_nothing: bool, counters: Cou
     if not counters.cache_misses:
         if any(cause.startswith("decoding") for cause in counters.forced):
             return (
-                "nothing is stored. Of the files that a dataset opens itself it keeps only JPEGs, "
-                "but it keeps any format for stoker.Images."
+                "nothing is stored. Of the files that a dataset opens itself it keeps only JPEGs "
+                "and PNGs, but it keeps any format for stoker.Images."
             )
         return "nothing is stored so far."
     room = f"It keeps what is the same in every epoch, in up to {format_size(file.limit)}"
@@ -137,7 +137,7 @@ def _recorded_cache_text(file: CacheFile, is_all_or_nothing: bool, counters: Cou
 
 
 def _holds_pixels(file: CacheFile) -> bool:
-    """Besides pixels, the file has a small record of each JPEG's calls."""
+    """Besides pixels, the file has a small record of each image's calls."""
     return file.size > empty_size(file.slots) + file.records * _MOST_BYTES_OF_CALLS
 
 

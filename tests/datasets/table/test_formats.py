@@ -159,7 +159,7 @@ def test_parquet_as_hugging_face_writes_it_takes_the_native_path(tmp_path, copie
     assert_pictures(dataset, contents)
     assert_pictures(pickle.loads(pickle.dumps(dataset.where(label=0))), contents[1::2])
     cropped = dataset.with_transform(T.Compose([T.RandomResizedCrop(16), T.ToTensor()]))
-    assert_native(DataLoader(cropped, batch_size=5, shuffle=True), by_pillow=4)
+    assert_native(DataLoader(cropped, batch_size=5, shuffle=True))
 
 
 def test_pictures_are_copied_once_and_again_when_they_change(tmp_path, copies):

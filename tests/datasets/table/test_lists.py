@@ -132,6 +132,6 @@ def test_an_image_with_several_captions_is_several_samples(load):
 
 def test_text_targets_go_through_the_loader_and_a_split(load):
     dataset = load(table("caption", *"abcdef"), transform=T.ToTensor())
-    assert_native(stoker.DataLoader(dataset, batch_size=4), by_pillow=6)
+    assert_native(stoker.DataLoader(dataset, batch_size=4))
     parts = stoker.split(dataset, [0.5, 0.5])
     assert sorted(part[i][1] for part in parts for i in range(3)) == list("abcdef")

@@ -256,7 +256,7 @@ def test_the_loader_and_its_cache_follow_bits(tmp_path):
     transform = T.Compose([T.Resize((8, 8)), T.RandomHorizontalFlip(), T.ToTensor()])
     for bits in (10, 12, 16):
         dataset = Images(paths, transform=transform, bits=bits)
-        assert_native(DataLoader(dataset, 2, cache=False), by_pillow=3)
+        assert_native(DataLoader(dataset, 2, cache=False), by_pillow=2)
         assert [hits(DataLoader(dataset, 2, cache_dir=tmp_path / "cache")) for _ in "12"] == [0, 4]
 
 
