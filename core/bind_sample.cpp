@@ -36,15 +36,11 @@ struct BoundRecycler {
     own_scratch.free_above(kMostBetweenBatches);
   }
 
-  // The strides, in values, must leave no gaps.
-  template <typename Value>
-  auto array(Shape shape, Shape strides) {
+  auto take(size_t size) {
     using Shared = std::shared_ptr<uint8_t>;
-    const size_t channels = shape[0], height = shape[1], width = shape[2];
-    auto* block = new Shared(recycler->take(channels * height * width * sizeof(Value)));
+    auto* block = new Shared(recycler->take(size));
     const nb::capsule owner(block, [](void* own) noexcept { delete static_cast<Shared*>(own); });
-    return nb::ndarray<nb::numpy, Value>(block->get(), {channels, height, width}, owner,
-                                         {strides[0], strides[1], strides[2]});
+    return nb::ndarray<nb::numpy, uint8_t>(block->get(), {size}, owner);
   }
 
   std::shared_ptr<Recycler> recycler = std::make_shared<Recycler>();
@@ -304,8 +300,7 @@ std::pair<nb::object, uintptr_t> allocate_bytes(size_t size) {
 void bind_sample(nb::module_& m) {
   nb::class_<BoundRecycler>(m, "Recycler")
       .def(nb::init<>())
-      .def("levels", &BoundRecycler::array<uint8_t>, "shape"_a, "strides"_a)
-      .def("floats", &BoundRecycler::array<float>, "shape"_a, "strides"_a)
+      .def("take", &BoundRecycler::take, "size"_a)
       .def("trim", &BoundRecycler::trim)
       .def("planes", &Planes::allocate, "shape"_a);
   nb::class_<Planes>(m, "Planes")

@@ -5,10 +5,13 @@ Cache keys are made of these classes' fields: see `cache/keys.py` before you cha
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from stoker._core import Adjustment, Border
 from stoker.ir.columns import Column
+from stoker.ir.spec import Scaling
 from stoker.rng.draws import torch_fuses
 
 # The interpolations that Pillow warps with, and the order of each.
@@ -80,6 +83,26 @@ class Resampling:
 
     def __str__(self) -> str:
         return f"{self.interpolation} as in {self.semantics}"
+
+
+def core_resizes_tensors(interpolation: str, antialias: object) -> bool:
+    """Whether the core has v2's arithmetic for a uint8 tensor."""
+    # v2 resizes in integers, but bilinearly only where torch has vector code.
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    in_integers = interpolation in ("bicubic", "lanczos") or (
+        interpolation == "bilinear" and has_vectors
+    )
+    return interpolation == "nearest" or (in_integers and antialias is True)
+
+
+class Conversion(NamedTuple):
+    """How a recorded image's levels become a tensor's values."""
+
+    dtype: torch.dtype = torch.uint8
+    scaling: Scaling = Scaling.NONE
+    # One for each channel, or none. They apply after the scaling.
+    means: tuple[float, ...] = ()
+    deviations: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

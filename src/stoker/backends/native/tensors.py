@@ -1,8 +1,9 @@
 """Writes single samples as tensors, in recycled memory."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,32 +13,44 @@ from stoker import _core
 from stoker.backends.buffers import SMALL_BYTES
 from stoker.backends.native.deferred import NodeRenderer, levels_output
 from stoker.cache.recorded import RecordedCache
-from stoker.frontend.pillow.nodes import Node
+from stoker.frontend.pillow.nodes import PLANES, Node
 from stoker.frontend.pillow.recorder import Moments
+from stoker.ir.primitives import Layout
+from stoker.ir.semantics import Conversion
 from stoker.ir.spec import LEVELS, Scaling
+
+_NUMPY_TYPES: dict[torch.dtype, np.dtype[Any]] = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int16", "int32", "int64", "float32")
+}
 
 
 @lru_cache(maxsize=64)
-def _floats_output(scaling: Scaling, means: Moments, deviations: Moments) -> _core.Output:
+def _output(conversion: Conversion, mode: str, interleaved: bool) -> _core.Output:
+    dtype, scaling, means, deviations = conversion
+    if dtype.itemsize == 1:
+        return levels_output(mode, interleaved)
+    if not dtype.is_floating_point:
+        return _core.Output.of_integers(dtype.itemsize)
     levels = LEVELS.astype(np.float32)
     if scaling is Scaling.DIVIDED:
         scale, values = 1 / 255, levels / np.float32(255)
     else:
         scale = float(np.float32(1 / 255)) if scaling is Scaling.MULTIPLIED else 1.0
         values = levels * np.float32(scale)
-    shifts, divisors = np.array([means, deviations], np.float32)
+    shifts, divisors = np.array(
+        [means or (0,) * PLANES[mode], deviations or (1,) * PLANES[mode]], np.float32
+    )
     with np.errstate(all="ignore"):
         table = (values - shifts[:, None]) / divisors[:, None]
     formulas = np.array([[scale] * len(shifts), shifts, divisors], np.float64).T.copy()
-    return _core.Output.of_floats(False, table.ravel(), formulas)
+    return _core.Output.of_floats(interleaved, table.ravel(), formulas)
 
 
 class Placer(Protocol):
-    """Knows where in a batch planar float images will end up."""
+    """Has memory from which a batch is sent without a copy."""
 
-    def place(self, shape: Sequence[int]) -> NDArray[np.float32] | None: ...
-
-    def note(self, tensor: torch.Tensor) -> None: ...
+    def allocate(self, size: int) -> NDArray[np.uint8] | None: ...
 
 
 class TensorRenderer(NodeRenderer):
@@ -49,31 +62,23 @@ class TensorRenderer(NodeRenderer):
         super().__init__(stored, memory)
         self._placer = placer
 
-    def levels(self, node: Node) -> torch.Tensor:
-        """Interleaved, as Pillow's are."""
-        channels, _, width = shape = node.shape
-        tensor = torch.from_numpy(self._memory.levels(shape, (1, channels * width, channels)))
-        self.write(node, levels_output(node.mode, True), tensor.data_ptr(), node.byte_count)
-        return tensor
-
-    def floats(
-        self, node: Node, is_array: bool, means: Moments = (), deviations: Moments = ()
+    def tensor(
+        self, nodes: Sequence[Node], shape: Sequence[int], layout: Layout, conversion: Conversion
     ) -> torch.Tensor:
-        """Planar, and divided by 255 before they are normalised."""
-        channels, height, width = shape = node.shape
-        # torchvision leaves a single channel with the stride that Pillow's layout gave it.
-        tensor = self._allocate(
-            shape, (height * width if channels > 1 or is_array else 1, width, 1)
-        )
-        output = _floats_output(
-            Scaling.DIVIDED, means or (0,) * channels, deviations or (1,) * channels
-        )
-        self.write(node, output, tensor.data_ptr(), 4 * channels * height * width)
+        is_interleaved = layout is Layout.INTERLEAVED
+        strides = layout.strides(*shape) if is_interleaved else None
+        tensor = self._allocate(shape, strides, conversion.dtype)
+        output = _output(conversion, nodes[0].mode, is_interleaved)
+        address, size = tensor.data_ptr(), nodes[0].byte_count * conversion.dtype.itemsize
+        for node in nodes:
+            self.write(node, output, address, size)
+            address += size
         return tensor
 
     def to_float(self, levels: torch.Tensor, scaling: Scaling) -> torch.Tensor:
         channels, height, width = shape = levels.shape
-        floats, output = self._allocate(shape, levels.stride()), _floats_output(scaling, (0,), (1,))
+        floats = self._allocate(shape, levels.stride(), torch.float32)
+        output = _output(Conversion(torch.float32, scaling), "L", False)
         _core.convert_levels(levels.data_ptr(), height, channels * width, output, floats.data_ptr())
         return floats
 
@@ -82,17 +87,20 @@ class TensorRenderer(NodeRenderer):
     ) -> torch.Tensor:
         _, height, width = shape = image.shape
         strides = image.stride()
-        result = image if inplace else self._allocate(shape, strides)
+        result = image if inplace else self._allocate(shape, strides, torch.float32)
         _core.normalize(
             image.data_ptr(), height * width, strides[2] > 1, means, deviations, result.data_ptr()
         )
         return result
 
-    def _allocate(self, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
-        placer, (channels, height, width) = self._placer, shape
-        if placer is None or strides[0] == 1 or 4 * channels * height * width < SMALL_BYTES:
-            return torch.from_numpy(self._memory.floats(shape, strides))
-        placed = placer.place(shape)
-        tensor = torch.from_numpy(self._memory.floats(shape, strides) if placed is None else placed)
-        placer.note(tensor)
-        return tensor
+    def _allocate(
+        self, shape: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        """The strides leave no gaps. Without them it is contiguous."""
+        item, memory = dtype.itemsize, None
+        if (size := math.prod(shape) * item) >= SMALL_BYTES and self._placer is not None:
+            memory = self._placer.allocate(size)
+        if memory is None:
+            memory = self._memory.take(size)
+        steps = strides and [stride * item for stride in strides]
+        return torch.from_numpy(np.ndarray(shape, _NUMPY_TYPES[dtype], memory, 0, steps))

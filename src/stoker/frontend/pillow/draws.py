@@ -24,7 +24,7 @@ _ADJUSTMENTS = "adjust_brightness", "adjust_contrast", "adjust_saturation", "adj
 _JITTER = transforms.ColorJitter
 
 
-def _range_of(bounds: Any) -> tuple[float, float] | None:
+def range_of(bounds: Any) -> tuple[float, float] | None:
     if type(bounds) not in (tuple, list) or len(bounds) != 2:
         return None
     low, high = bounds
@@ -41,10 +41,10 @@ def _logarithms(ratio: tuple[float, float]) -> tuple[float, float]:
 def _draw_box(
     recorder: Recorder, name: str, size: Size, scale: Any, ratio: Any, logarithms: Any = None
 ) -> Any:
-    scale, ratio = _range_of(scale), _range_of(ratio)
+    scale, ratio = range_of(scale), range_of(ratio)
     if scale is None or ratio is None or scale[0] < 0 or ratio[0] < 1e-6:
         return None
-    logarithms = _logarithms(ratio) if logarithms is None else _range_of(logarithms.tolist())
+    logarithms = _logarithms(ratio) if logarithms is None else range_of(logarithms.tolist())
     if logarithms is None or not (0 < size[0] < LONGEST_SIDE and 0 < size[1] < LONGEST_SIDE):
         return None
     recorder.recorded[name] += 1
@@ -87,18 +87,20 @@ def _crop(recorder: Recorder, img: Any, output_size: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _as_float32(probability: float) -> float:
+def as_float32(probability: float) -> float:
     """torch compares a draw with this, and not with the probability itself."""
     return float(np.float32(probability))
 
 
+def is_probability(value: Any) -> bool:
+    return type(value) in (float, int) and 0 <= value <= 1
+
+
 def _limit_of(recorder: Recorder, name: str, probability: Any) -> float | None:
-    if type(probability) not in (float, int) or not 0 <= probability <= 1:
-        return None
-    if not are_draws_usual():
+    if not is_probability(probability) or not are_draws_usual():
         return None
     recorder.recorded[name] += 1
-    return _as_float32(probability)
+    return as_float32(probability)
 
 
 @records("RandomHorizontalFlip", (transforms.RandomHorizontalFlip, "forward"), _RAND)
@@ -138,7 +140,7 @@ def _jitter(recorder: Recorder, self: Any, img: Any) -> Any:
     if self.get_params is not _JITTER.get_params or not are_draws_usual():
         return NotImplemented
     ranges = self.brightness, self.contrast, self.saturation, self.hue
-    if not all(bounds is None or _range_of(bounds) for bounds in ranges):
+    if not all(bounds is None or range_of(bounds) for bounds in ranges):
         return NotImplemented
     recorder.recorded["ColorJitter"] += 1
     order = torch.randperm(len(ranges)).tolist()

@@ -14,7 +14,8 @@ from stoker.frontend.pillow import hooks
 from stoker.frontend.pillow.callers import describe_caller
 from stoker.frontend.pillow.calls import BoundCall
 from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.ir.primitives import Primitive
+from stoker.ir.primitives import Layout, Primitive
+from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling
 from stoker.rng.draws import GlobalDraws
 from stoker.rng.generators import has_drawn
@@ -66,11 +67,10 @@ class Renderer(Protocol):
 
     def packed(self, node: Node) -> bytes: ...
 
-    def levels(self, node: Node) -> torch.Tensor: ...
-
-    def floats(
-        self, node: Node, is_array: bool, means: Moments = (), deviations: Moments = ()
-    ) -> torch.Tensor: ...
+    def tensor(
+        self, nodes: Sequence[Node], shape: Sequence[int], layout: Layout, conversion: Conversion
+    ) -> torch.Tensor:
+        """The nodes' planes, one after another. Only one node can be interleaved."""
 
     def to_float(self, levels: torch.Tensor, scaling: Scaling) -> torch.Tensor: ...
 

@@ -4,6 +4,7 @@ These run at once and return real objects. A placeholder for a tensor would end 
 caches, and send `is_tensor` the wrong way.
 """
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,22 @@ import torch
 from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import _functional_tensor, functional
-from torchvision.transforms.v2.functional import _misc
 
 from stoker import _core
 from stoker.frontend.pillow.arguments import is_pillows, is_unreadable
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import Node
+from stoker.frontend.pillow.nodes import CHANNELS, PLANES, Node
 from stoker.frontend.pillow.observers import is_observed
 from stoker.frontend.pillow.recorder import LONGEST_SIDE, Moments, Recorder
 from stoker.frontend.unpatched import has_hooks
+from stoker.ir.primitives import Layout
+from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling
 
-_THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Image, "tobytes")
+THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Image, "tobytes")
 # Within these, a mean or a deviation is an ordinary float32.
 _SMALLEST, _LARGEST = 1e-30, 1e30
+_OF_BYTES, _AS_LEVELS = (*CHANNELS, "P"), Conversion()
 _NUMBERS = float, int
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 # They are looked up once, because a class of the user's may be put in their place.
@@ -34,17 +37,17 @@ _TO_TENSOR, _NORMALIZE = transforms.ToTensor, transforms.Normalize
 @records("np.array", (Image.Image, "tobytes"), (Image, "_getencoder"))
 def _tobytes(recorder: Recorder, self: Image.Image, encoder_name: Any, *args: Any) -> Any:
     """NumPy gets an image's pixels from here, and so do pickles."""
-    if args or encoder_name != "raw" or (node := recorder.node_of(self)) is None:
+    if args or encoder_name != "raw" or (node := recorder.node_of(self, PLANES)) is None:
         return NotImplemented
     recorder.recorded["np.array"] += 1
     return recorder.renderer.packed(node)
 
 
-def _node_of(recorder: Recorder, picture: Any) -> Node | None:
+def _node_of(recorder: Recorder, picture: Any, modes: Container[str] = CHANNELS) -> Node | None:
     """A single line of pixels fits several layouts, so torch is left to pick one."""
     if not is_pillows(picture) or min(picture.size) < 2 or is_unreadable(picture):
         return None
-    return recorder.node_of(picture) or recorder.borrow(picture)
+    return recorder.node_of(picture, modes) or recorder.borrow(picture)
 
 
 def _node_of_array(recorder: Recorder, array: Any) -> Node | None:
@@ -62,29 +65,42 @@ def _node_of_array(recorder: Recorder, array: Any) -> Node | None:
     return node
 
 
-def _node_for_floats(recorder: Recorder, picture: Any) -> Node | None:
-    if torch.get_default_dtype() is not torch.float32 or is_observed():
-        return None
+def node_of_picture(recorder: Recorder, picture: Any) -> Node | None:
+    """For a Pillow image or an array with its channels last. It must be rendered before long."""
     return (_node_of_array if type(picture) is np.ndarray else _node_of)(recorder, picture)
 
 
-@records("to_tensor", (functional, "to_tensor"), *_THROUGH_NUMPY)
+def _node_for_floats(recorder: Recorder, picture: Any) -> Node | None:
+    if torch.get_default_dtype() is not torch.float32 or is_observed():
+        return None
+    return node_of_picture(recorder, picture)
+
+
+def _floats(recorder: Recorder, picture: Any, node: Node, *moments: Moments) -> torch.Tensor:
+    # torchvision leaves a single channel with the stride that Pillow's layout gave it.
+    is_planar = node.mode == "RGB" or type(picture) is np.ndarray
+    layout = Layout.PLANAR if is_planar else Layout.INTERLEAVED
+    conversion = Conversion(torch.float32, Scaling.DIVIDED, *moments)
+    return recorder.renderer.tensor((node,), node.shape, layout, conversion)
+
+
+@records("to_tensor", (functional, "to_tensor"), *THROUGH_NUMPY)
 def _to_tensor(recorder: Recorder, pic: Any) -> Any:
     if (node := _node_for_floats(recorder, pic)) is None:
         return NotImplemented
     recorder.recorded["to_tensor"] += 1
-    return recorder.renderer.floats(node, type(pic) is np.ndarray)
+    return _floats(recorder, pic, node)
 
 
-@records("pil_to_tensor", (functional, "pil_to_tensor"), *_THROUGH_NUMPY)
+@records("pil_to_tensor", (functional, "pil_to_tensor"), *THROUGH_NUMPY)
 def _pil_to_tensor(recorder: Recorder, pic: Any) -> Any:
-    if is_observed() or (node := _node_of(recorder, pic)) is None:
+    if is_observed() or (node := _node_of(recorder, pic, _OF_BYTES)) is None:
         return NotImplemented
     recorder.recorded["pil_to_tensor"] += 1
-    return recorder.renderer.levels(node)
+    return recorder.renderer.tensor((node,), node.shape, Layout.INTERLEAVED, _AS_LEVELS)
 
 
-def _is_dense_image(image: Any, dtype: torch.dtype) -> bool:
+def is_dense_image(image: Any, dtype: torch.dtype) -> bool:
     """Whether it is a plain tensor of one image, whose values lie side by side in either layout."""
     if type(image) is not torch.Tensor or image.dtype is not dtype or not image.is_cpu:
         return False
@@ -102,22 +118,12 @@ def _is_dense_image(image: Any, dtype: torch.dtype) -> bool:
     )
 
 
-def _to_float(recorder: Recorder, image: Any, dtype: Any, scaling: Scaling, name: str) -> Any:
-    if dtype is not torch.float32 or not _is_dense_image(image, torch.uint8):
-        return NotImplemented
-    recorder.recorded[name] += 1
-    return recorder.renderer.to_float(image, scaling)
-
-
 @records("convert_image_dtype", (_functional_tensor, "convert_image_dtype"))
 def _convert_image_dtype(recorder: Recorder, image: Any, dtype: Any) -> Any:
-    return _to_float(recorder, image, dtype, Scaling.DIVIDED, "convert_image_dtype")
-
-
-@records("to_dtype", (_misc, "to_dtype_image"))
-def _to_dtype(recorder: Recorder, image: Any, dtype: Any, scale: Any) -> Any:
-    scaling = Scaling.MULTIPLIED if scale else Scaling.NONE
-    return _to_float(recorder, image, dtype, scaling, "to_dtype")
+    if dtype is not torch.float32 or not is_dense_image(image, torch.uint8):
+        return NotImplemented
+    recorder.recorded["convert_image_dtype"] += 1
+    return recorder.renderer.to_float(image, Scaling.DIVIDED)
 
 
 def _per_channel(values: Any, channels: int, least: float) -> Moments | None:
@@ -139,27 +145,27 @@ def _per_channel(values: Any, channels: int, least: float) -> Moments | None:
     return values if len(values) == channels else values * channels if len(values) == 1 else None
 
 
-def _normalize(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any, name: str) -> Any:
-    if not _is_dense_image(image, torch.float32):
-        return NotImplemented
-    channels = image.shape[0]
+def moments_of(mean: Any, std: Any, channels: int) -> tuple[Moments, Moments] | None:
     means, deviations = _per_channel(mean, channels, 0), _per_channel(std, channels, _SMALLEST)
-    if means is None or deviations is None or (inplace and image.is_inference()):
+    return (means, deviations) if means and deviations else None
+
+
+def normalize_floats(
+    recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any, name: str
+) -> Any:
+    if not is_dense_image(image, torch.float32) or (inplace and image.is_inference()):
+        return NotImplemented
+    if (moments := moments_of(mean, std, image.shape[0])) is None:
         return NotImplemented
     recorder.recorded[name] += 1
     if inplace:
         torch.autograd.graph.increment_version(image)
-    return recorder.renderer.normalize(image, means, deviations, bool(inplace))
+    return recorder.renderer.normalize(image, *moments, bool(inplace))
 
 
 @records("normalize", (_functional_tensor, "normalize"))
-def _normalize_v1(recorder: Recorder, tensor: Any, mean: Any, std: Any, inplace: Any) -> Any:
-    return _normalize(recorder, tensor, mean, std, inplace, "normalize")
-
-
-@records("v2.normalize", (_misc, "normalize_image"))
-def _normalize_v2(recorder: Recorder, image: Any, mean: Any, std: Any, inplace: Any) -> Any:
-    return _normalize(recorder, image, mean, std, inplace, "v2.normalize")
+def _normalize(recorder: Recorder, tensor: Any, mean: Any, std: Any, inplace: Any) -> Any:
+    return normalize_floats(recorder, tensor, mean, std, inplace, "normalize")
 
 
 _TAIL = (
@@ -173,7 +179,7 @@ _TAIL = (
 )
 
 
-@records("ToTensor+Normalize", (transforms.Compose, "__call__"), *_TAIL, *_THROUGH_NUMPY)
+@records("ToTensor+Normalize", (transforms.Compose, "__call__"), *_TAIL, *THROUGH_NUMPY)
 def _compose(recorder: Recorder, self: Any, img: Any) -> Any:
     """Nobody can see the floats between these two steps, so they need not be written."""
     steps, number = self.transforms, 0
@@ -194,12 +200,7 @@ def _finish(recorder: Recorder, picture: Any, step: Any) -> torch.Tensor | None:
         return None
     if (node := _node_for_floats(recorder, picture)) is None:
         return None
-    channels = len(node.mode)
-    means, deviations = (
-        _per_channel(step.mean, channels, 0),
-        _per_channel(step.std, channels, _SMALLEST),
-    )
-    if means is None or deviations is None:
+    if (moments := moments_of(step.mean, step.std, CHANNELS[node.mode])) is None:
         return None
     recorder.recorded["ToTensor+Normalize"] += 1
-    return recorder.renderer.floats(node, type(picture) is np.ndarray, means, deviations)
+    return _floats(recorder, picture, node, *moments)

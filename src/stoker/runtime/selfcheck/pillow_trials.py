@@ -223,11 +223,6 @@ _OF_TENSORS: dict[str, Run] = {
     "convert_image_dtype": lambda image: [
         _functional_tensor.convert_image_dtype(levels, torch.float32) for levels in _levels(image)
     ],
-    "to_dtype": lambda image: [
-        _misc.to_dtype_image(levels, torch.float32, scale)
-        for levels in _levels(image)
-        for scale in (False, True)
-    ],
     "normalize": partial(_normalize, _functional_tensor, "normalize"),
     "v2.normalize": partial(_normalize, _misc, "normalize_image"),
     "ToTensor+Normalize": _finish,

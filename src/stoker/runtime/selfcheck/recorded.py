@@ -21,7 +21,9 @@ from stoker.frontend.pillow.calls import CALLS, BoundCall, Call, is_imported
 from stoker.frontend.pillow.hooks import plain_pillow
 from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.tensors import compose, parameters, processors  # noqa: F401
 from stoker.rng.private import RedirectTorchDraws
+from stoker.runtime.selfcheck import tensor_trials  # noqa: F401
 from stoker.runtime.selfcheck.pillow_trials import make_image
 from stoker.runtime.selfcheck.trial import TRIALS, Trial
 

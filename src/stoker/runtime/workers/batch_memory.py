@@ -52,13 +52,6 @@ class BatchMemory:
         self._keys[memory.ctypes.data] = key
         return memory
 
-    def place(self, shape: Sequence[int]) -> NDArray[np.float32] | None:
-        memory = self.allocate(4 * shape[0] * shape[1] * shape[2])
-        return None if memory is None else np.ndarray(shape, np.float32, memory)
-
-    def note(self, tensor: torch.Tensor) -> None:
-        pass
-
     def find_stacked(self, samples: Sequence[torch.Tensor]) -> torch.Tensor | None:
         """The stack of these plain tensors of one dtype, if they lie in one already."""
         shape, size = samples[0].shape, samples[0].nbytes

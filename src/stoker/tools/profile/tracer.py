@@ -59,8 +59,7 @@ _RENDERING = frozenset(
         TensorRenderer.planes,
         TensorRenderer.copy,
         TensorRenderer.packed,
-        TensorRenderer.levels,
-        TensorRenderer.floats,
+        TensorRenderer.tensor,
         TensorRenderer.to_float,
         TensorRenderer.normalize,
     )
