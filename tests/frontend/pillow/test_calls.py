@@ -125,7 +125,7 @@ CASES = {
         T.Compose([T.PILToTensor(), T.ConvertImageDtype(torch.float32)]),
     ),
     "ToImage": ("pil_to_tensor", v2.ToImage()),
-    "ToDtype": ("to_dtype", v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])),
+    "ToDtype": ("v2.to_dtype", v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])),
     "v2 Normalize": (
         "v2.normalize",
         v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize([0.5], [0.2])]),

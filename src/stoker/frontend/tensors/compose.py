@@ -165,6 +165,7 @@ class _Sample:
         if pending is not None and (pending.leading or kind is torch.Tensor):
             self._put(place, pending._replace(kind=kind))
         elif (pending := self._defer_picture(leaf, kind)) is not None:
+            self._recorder.recorded["pil_to_tensor"] += 1
             self._put(place, pending)
         else:
             self._leaves[place] = step.transform(self._render(place), {})
