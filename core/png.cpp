@@ -4,16 +4,15 @@
 #include <cstring>
 
 #include "kernels.h"
+#include "png_codes.h"
 
 namespace stoker::png {
 namespace {
 
 constexpr size_t kDeepValues = 1 << 16;
 
-int bytes_a_pixel(const Header& header) { return planes_of(header); }
-
 size_t row_bytes(const Header& header, int width) {
-  return header.depth < 8 ? (width * header.depth + 7) / 8 : width * bytes_a_pixel(header);
+  return header.depth < 8 ? (width * header.depth + 7) / 8 : width * planes_of(header);
 }
 
 // A row begins with the number of its filter.
@@ -47,7 +46,7 @@ class RowWriter {
   // Returns false if the options refuse a value.
   bool write(const uint8_t* row, int y) const {
     uint8_t* to = image_.row(0, y - image_.area.rows.begin);
-    const uint8_t* from = row + image_.area.columns.begin * bytes_a_pixel(header_);
+    const uint8_t* from = row + image_.area.columns.begin * planes_of(header_);
     if (header_.depth < 8) {
       unpack(row, to);
     } else if (header_.hints & kIsDeep) {
@@ -152,6 +151,7 @@ std::optional<Scanlines> inflate_rows(Bytes bytes, const Header& header,
   if (lines.is_partial) return lines;
   const size_t stride = stride_of(header), size = stride * header.size.height;
   if (inflate(contents->stream, {memory, size}) != size) return std::nullopt;
+  if (!sound_rows && !begins_strictly(contents->stream)) return std::nullopt;
   for (size_t at = 0; at < size; at += stride) {
     if (memory[at] >= kRowFilters) return std::nullopt;
   }
@@ -178,7 +178,7 @@ std::optional<Image> unfilter(const Scanlines& lines, const Header& header, cons
   for (; top < area.rows.end; top += Band::kRows) {
     const int rows = std::min(Band::kRows, area.rows.end - top);
     kernels().unfilter({lines.data + top * stride, stride, above + to_stride, to_stride, rows,
-                        static_cast<int>(count), bytes_a_pixel(header)});
+                        static_cast<int>(count), planes_of(header)});
     for (int y = std::max(top, area.rows.begin); y < top + rows; ++y) {
       if (!writer.write(above + (1 + y - top) * to_stride, y)) return std::nullopt;
     }

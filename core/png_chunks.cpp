@@ -214,7 +214,7 @@ std::optional<Contents> read_chunks(Bytes bytes, const Header& header, bool is_s
   if (!has_right_checksum(*chunks.next())) return std::nullopt;
   while (const std::optional<Chunk> chunk = chunks.next()) {
     if (chunk->name == "IEND") return checker.contents;
-    // Pillow ignores the checksums of IDAT, but libdeflate overlooks some damage that zlib finds.
+    // Pillow ignores the checksums of IDAT, but here they stand in for some of zlib's checks.
     if (!is_sound && !has_right_checksum(*chunk)) break;
     if (!checker.take(*chunk, bytes.size())) break;
   }

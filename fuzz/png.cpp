@@ -23,10 +23,8 @@ constexpr int kCrops = 3;
 // fuzz/png_oracle.py, in a process of its own. It describes the messages.
 class Oracle {
  public:
-  enum Verdict : uint8_t { kRefused, kInvalidCodes, kAccepted };
   struct Answer {
-    Verdict verdict;
-    bool has_late_metadata, has_orientation;
+    bool accepts, has_late_metadata, has_orientation;
     Buffer values, colours;
   };
 
@@ -50,8 +48,7 @@ class Oracle {
       require(write(socket_, part.data(), part.size()) == std::ssize(part), "the oracle listens");
     }
     const Buffer facts = receive();
-    return {static_cast<Verdict>(facts.at(0)), facts.at(1) != 0, facts.at(2) != 0, receive(),
-            receive()};
+    return {facts.at(0) != 0, facts.at(1) != 0, facts.at(2) != 0, receive(), receive()};
   }
 
  private:
@@ -91,8 +88,7 @@ void try_file(Bytes bytes, const Header& header) {
   std::optional<png::Scanlines> lines = size ? inflate(std::nullopt) : std::nullopt;
   if (!lines) return;
   const Oracle::Answer answer = oracle.ask(bytes);
-  require(answer.verdict != Oracle::kRefused, "Pillow accepts the file");
-  if (answer.verdict == Oracle::kInvalidCodes) return;
+  require(answer.accepts, "Pillow accepts the file");
   require(lines->has_late_metadata || !answer.has_late_metadata, "late metadata is noticed");
   require(header.hints & kMayBeTurned || !answer.has_orientation, "an orientation is noticed");
 

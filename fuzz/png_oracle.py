@@ -8,33 +8,9 @@ import contextlib
 import io
 import sys
 import warnings
-import zlib
 from collections import Counter
 
 from PIL import ExifTags, Image
-
-REFUSED, INVALID_CODES, ACCEPTED = range(3)
-# zlib's words for the Huffman codes that libdeflate gives a meaning to. See docs/png.md.
-CODE_ERRORS = (
-    "too many length or distance symbols",
-    "invalid bit length repeat",
-    "invalid code lengths set",
-    "invalid literal/length code",
-    "invalid distance code",
-)
-
-
-def find_code_error(contents: bytes) -> str | None:
-    stream, at = b"", 8
-    while (name := contents[at + 4 : at + 8]) != b"IEND":
-        end = at + 8 + int.from_bytes(contents[at : at + 4])
-        stream += contents[at + 8 : end] if name == b"IDAT" else b""
-        at = end + 4
-    try:
-        zlib.decompress(stream)
-    except zlib.error as error:
-        return next((words for words in CODE_ERRORS if str(error).endswith(words)), None)
-    return None
 
 
 def has_orientation(image: Image.Image) -> bool:
@@ -49,11 +25,10 @@ def answer(contents: bytes, counts: Counter[str]) -> tuple[bytes, bytes, bytes]:
         early, values = dict(image.info), image.tobytes()
         colours = b"" if "transparency" in image.info else image.convert("RGB").tobytes()
     except Exception as error:
-        words = find_code_error(contents) if "broken data stream" in str(error) else None
-        counts[f"refused for {words or repr(error)}"] += 1
-        return bytes([INVALID_CODES if words else REFUSED, False, False]), b"", b""
-    counts[f"compared in the mode {image.mode}"] += 1
-    return bytes([ACCEPTED, image.info != early, has_orientation(image)]), values, colours
+        print(f"Pillow refuses the file: {error!r}", file=sys.stderr)
+        return bytes(3), b"", b""
+    counts[image.mode] += 1
+    return bytes([True, image.info != early, has_orientation(image)]), values, colours
 
 
 def main() -> None:
@@ -63,8 +38,7 @@ def main() -> None:
         parts = answer(questions.read(size), counts)
         answers.write(b"".join(len(part).to_bytes(4, sys.byteorder) + part for part in parts))
         answers.flush()
-    for what, count in sorted(counts.items()):
-        print(f"Pillow: {count} {what}", file=sys.stderr)
+    print(f"Compared with Pillow, by mode: {dict(sorted(counts.items()))}", file=sys.stderr)
 
 
 if __name__ == "__main__":

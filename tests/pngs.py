@@ -52,3 +52,10 @@ def make(kind, height, width, seed=0, filters=range(5), level=1, **options):
 def add_late(contents, name, body):
     end = chunk(b"IEND")
     return contents.removesuffix(end) + chunk(name, body) + end
+
+
+def deflate_by_hand(rows, *fields):
+    """A zlib stream that claims to hold `rows`. Each field is a string of bits, first bit first."""
+    bits = "".join(fields).replace(" ", "")
+    body = int(bits[::-1], 2).to_bytes(-(-len(bits) // 8), "little")
+    return b"\x78\x01" + body + zlib.adler32(rows).to_bytes(4)

@@ -67,4 +67,5 @@ int main(int count, char** arguments) {
   arm64::check_outputs();
   arm64::check_twister();
   arm64::check_jpeg();
+  arm64::check_png();
 }

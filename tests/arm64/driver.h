@@ -64,5 +64,6 @@ void report(const std::string& name, const Digest& digest);
 void check_primitives();
 void check_outputs();
 void check_jpeg();
+void check_png();
 
 }  // namespace stoker::arm64

@@ -106,6 +106,35 @@ def test_a_damaged_png_behaves_as_in_the_dataset(tmp_path, kind, position, garba
     assert_behaves_as_dataset(decoding(support.files(paths * 2, CROP), seed=0))
 
 
+def dynamic_block(literals="10111", distances="00000", distance_lengths="0", distance="0"):
+    """A zero and a match of 258. Its code for lengths has 0 for 1, 10 for 2 and 11 for zeros."""
+    code_of_lengths = "0111", "000 000 010", "000" * 12, "010 000 100"
+    lengths = "0", "11 1111111", "11 0101011", "10", "11 1000100", "10", distance_lengths
+    return "1 01", literals, distances, *code_of_lengths, *lengths, "0 11", distance, "10"
+
+
+# Only the first two are valid, but libdeflate inflates them all, and all checksums are right.
+CODES = {
+    "fixed": ("1 10", "00110000", "11000101 00000", "0000000"),
+    "dynamic": dynamic_block(),
+    "length symbol 286": ("1 10", "00110000", "11000110 00000", "0000000"),
+    "unused distance code": dynamic_block(distance="1"),
+    "32 distance symbols": dynamic_block(distances="11111", distance_lengths="0 11 0010100"),
+    "too many zeros": dynamic_block(distances="10000", distance_lengths="0 11 0000000"),
+}
+
+
+@pytest.mark.parametrize("name", CODES)
+def test_codes_that_only_libdeflate_accepts_fail_as_in_pillow(tmp_path, name):
+    stream = pngs.deflate_by_hand(bytes(259), *CODES[name])
+    loader = decoding(support.files(write(tmp_path, [pngs.assemble("L", 1, 258, stream)]), CROP))
+    if name in ("fixed", "dynamic"):
+        assert_native(loader)
+    else:
+        with pytest.raises(OSError, match="broken data stream"):
+            list(loader)
+
+
 BOMB = zlib.compress(bytes(1 << 21))
 XMP = b'XML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="6"/>'
 # Each with whether the core takes the file, if the chunk is before the pixels and if after them.
