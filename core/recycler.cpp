@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <iterator>
 
 namespace stoker {
 namespace {
@@ -14,6 +15,8 @@ constexpr size_t kAlignment = 64, kSizesPerDoubling = 8;
 constexpr size_t kLargestFromHeap = 256 << 10;
 // Idle blocks may take this much, which spares faults where only some batches need them.
 constexpr size_t kMostIdle = 2 << 20;
+// Samples of mixed sizes need some blocks only now and then.
+constexpr size_t kBatchesPerTrim = 8;
 
 // Nearly equal sizes share their blocks, so that ragged samples find one too.
 size_t rounded(size_t size) {
@@ -28,16 +31,34 @@ void Recycler::Release::operator()(uint8_t* bytes) const {
   munmap(bytes, size);
 }
 
+Recycler::Block Recycler::Spares::pop() {
+  Block block = std::move(blocks.back());
+  blocks.pop_back();
+  idle = std::min(idle, blocks.size());
+  return block;
+}
+
+Recycler::Block Recycler::enlarge_spare([[maybe_unused]] size_t size) {
+#ifdef MREMAP_MAYMOVE
+  for (auto at = std::make_reverse_iterator(spares_.lower_bound(size));
+       at != spares_.rend() && at->first > std::max(size / 2, kLargestFromHeap); ++at) {
+    if (at->second.blocks.empty()) continue;
+    Block block = at->second.pop();
+    void* const bytes = mremap(block.get(), at->first, size, MREMAP_MAYMOVE);
+    if (bytes == MAP_FAILED) break;
+    block.release();
+    return {static_cast<uint8_t*>(bytes), Release{size}};
+  }
+#endif
+  return {nullptr, Release{0}};
+}
+
 Recycler::Block Recycler::find_or_allocate(size_t size) {
   // Not a much larger one, which a sample that the user keeps would hold on to.
   for (auto at = spares_.lower_bound(size); at != spares_.end() && at->first <= 2 * size; ++at) {
-    auto& [blocks, idle] = at->second;
-    if (blocks.empty()) continue;
-    Block block = std::move(blocks.back());
-    blocks.pop_back();
-    idle = std::min(idle, blocks.size());
-    return block;
+    if (!at->second.blocks.empty()) return at->second.pop();
   }
+  if (Block block = enlarge_spare(size)) return block;
   void* const bytes = size <= kLargestFromHeap ? std::aligned_alloc(kAlignment, size)
                                                : mmap(nullptr, size, PROT_READ | PROT_WRITE,
                                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -57,6 +78,7 @@ std::shared_ptr<uint8_t> Recycler::take(size_t size) {
 }
 
 void Recycler::trim() {
+  if (++batches_ % kBatchesPerTrim) return;
   size_t room = kMostIdle;
   for (auto& [size, spares] : spares_) {
     const size_t kept = std::min(spares.idle, room / size);

@@ -14,7 +14,7 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
  public:
   // Aligned as torch's tensors are. The block comes back when the last pointer to it is gone.
   std::shared_ptr<uint8_t> take(size_t size);
-  // Gives the system the blocks that have not been used since the last call, apart from a few.
+  // Call it after each batch. The system gets most blocks that the last few have not used.
   void trim();
 
  private:
@@ -24,6 +24,8 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   };
   using Block = std::unique_ptr<uint8_t, Release>;
   struct Spares {
+    Block pop();
+
     // The block that came back last is still in the processor's cache, so it goes first.
     std::vector<Block> blocks;
     // So many of the first have lain here since the last trim.
@@ -31,9 +33,12 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   };
 
   Block find_or_allocate(size_t size);
+  // Grows a somewhat smaller block, whose pages need no faults. Null if there is none.
+  Block enlarge_spare(size_t size);
 
   // By size.
   std::map<size_t, Spares> spares_;
+  size_t batches_ = 0;
 };
 
 }  // namespace stoker
