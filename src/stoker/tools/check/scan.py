@@ -31,6 +31,13 @@ ChannelMoments = NDArray[np.uint64]
 # For each level, what one pixel adds to a channel's count, sum and sum of squares.
 _POWERS = np.arange(256, dtype=np.uint64)[:, None] ** np.arange(3, dtype=np.uint64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+# What the core's hints say of a file. The first that applies counts.
+_MODES = {
+    Hint.IS_DEEP: ("I;16", Anomaly.DEEP | Anomaly.GREYSCALE),
+    Hint.IS_GREY: ("L", Anomaly.GREYSCALE),
+    Hint.HAS_PALETTE: ("P", Anomaly.PALETTE),
+    Hint.HAS_ALPHA: ("RGBA", Anomaly.ALPHA),
+}
 
 
 class FileScan:
@@ -106,7 +113,8 @@ class _ScannedFiles:
             else:
                 sizes[row], moments[row] = result.size, result.moments
                 # The core hands a plain JPEG back only when its data is not as it should be.
-                is_damaged = self._is_native[row] and source.statuses()[row] == Status.FOREIGN
+                is_jpeg = self._is_native[row] and not source.core.hints[row] & Hint.IS_PNG
+                is_damaged = is_jpeg and source.statuses()[row] == Status.FOREIGN
                 odd[row] = self._count(scan, row, result.encoding) | Anomaly.DAMAGED * is_damaged
             advance(1)
         odd[_are_blank(moments)] |= Anomaly.BLANK.value
@@ -117,10 +125,11 @@ class _ScannedFiles:
         return {row: source.threads.submit(_decode, source, row) for row in rows}
 
     def _native_encoding(self, row: int) -> Encoding:
-        odd = Anomaly.EXIF_TURNED if row in self._source.headers.orientations else Anomaly(0)
-        if int(self._source.core.hints[row]) & Hint.IS_GREY:
-            return Encoding("JPEG", "L", odd | Anomaly.GREYSCALE)
-        return Encoding("JPEG", "RGB", odd)
+        hints = int(self._source.core.hints[row])
+        mode, odd = next((own for hint, own in _MODES.items() if hints & hint), ("RGB", Anomaly(0)))
+        if row in self._source.headers.orientations:
+            odd |= Anomaly.EXIF_TURNED
+        return Encoding("PNG" if hints & Hint.IS_PNG else "JPEG", mode, odd)
 
     def _count(self, scan: FileScan, row: int, encoding: Encoding) -> int:
         """Returns what is odd about the encoding."""

@@ -9,7 +9,7 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
@@ -89,6 +89,10 @@ class ReadTrace:
     converted: list[tuple[str, float]] = field(default_factory=list)
 
 
+# It gets the trace and a call's arguments and keywords. It may return other arguments.
+Watcher = Callable[[ReadTrace, tuple[Any, ...], dict[str, Any]], Any]
+
+
 class Hooks:
     """Wraps library functions and a dataset's transforms, and fills in a `ReadTrace` from calls."""
 
@@ -127,7 +131,15 @@ class Hooks:
                         )
             yield
 
-    def _hook(self, undo: ExitStack, owner: Any, name: Any, watch: Callable[..., Any]) -> None:
+    @contextmanager
+    def watching(self, hooks: Iterable[tuple[Any, str, Watcher]]) -> Iterator[None]:
+        """Installs further hooks, each with its function's owner and name."""
+        with ExitStack() as undo:
+            for owner, name, watch in hooks:
+                self._hook(undo, owner, name, watch)
+            yield
+
+    def _hook(self, undo: ExitStack, owner: Any, name: Any, watch: Watcher) -> None:
         """Has `watch` see each call first, and perhaps replace its arguments.
 
         `name` is an attribute of `owner`, or a key if that is a dict.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils import data
@@ -178,13 +179,26 @@ class LoaderReader:
         reseed(seed)
         return self.finish(copies[0] if self.loader.batch_sampler is None else copies)
 
-    def deliver(self, sample: Any) -> BatchContents:
+    def deliver(self, sample: Any, seed: int = 0) -> BatchContents:
         """What the training loop would get of one sample."""
         if not self.has_batch_code:
             return contents_of_sample(sample)
         # Two of one sample: MixUp leaves those as they are, and some collate_fns need a pair.
         size = 1 if self.loader.batch_size == 1 else 2
-        return contents_of(self.make_batch([sample] * size, 0), size)
+        return contents_of(self.make_batch([sample] * size, seed), size)
+
+    def read_delivered(self, key: Any, seed: int, trace: ReadTrace) -> BatchContents:
+        """Reads a sample and delivers it, all under one trace. A stream's keys are positions.
+
+        The caller seeds the read. `seed` is for `collate_fn` and `batch_transform`.
+        """
+        with self._watch_read(self.locate(key), trace):
+            if not self.is_stream:
+                return self.deliver(self._fetch_one(key), seed)
+            items = iter(self.dataset)
+            for _ in islice(items, key):
+                trace.files.clear()
+            return self.deliver(next(items, None), seed)
 
     def finish(self, fetched: Any) -> Any:
         """Applies `collate_fn` and `batch_transform`."""

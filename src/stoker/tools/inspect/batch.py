@@ -14,12 +14,14 @@ from torchvision import tv_tensors
 
 from stoker.tools.inspect.fields import COLOUR_CHANNELS, BatchField, fields_of
 
-_MASK_NAME = re.compile(r"mask|seg|label|target|annot", re.IGNORECASE)
+_MASK_NAME = re.compile(r"masks?\W*$", re.IGNORECASE)
+_TARGET_NAME = re.compile(r"mask|seg|label|target|annot", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"label|target|class|categor|\by\b", re.IGNORECASE)
 _GEOMETRY_NAME = re.compile(r"box|point|landmark", re.IGNORECASE)
 # A matrix with a shorter side is taken for boxes or points.
 _SMALLEST_SIDE = 5
 _SMALLEST_FLATTENED_SIDE = 8
+_MOST_FLAT_VALUES, _FLAT_SHARE = 8, 0.85
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,9 @@ def _unflatten(field: BatchField) -> BatchImages | None:
 def _hints_at_mask(field: BatchImages) -> bool:
     dtype = field.images[0].dtype
     holds_ids = not dtype.is_floating_point and dtype != torch.uint8
-    is_named = bool(_MASK_NAME.search(field.path)) and len(field.images[0]) != 3
-    return holds_ids or is_named
+    # A target with three channels is a picture, and masks with three are of three objects.
+    is_target = bool(_TARGET_NAME.search(field.path)) and len(field.images[0]) != 3
+    return holds_ids or is_target or bool(_MASK_NAME.search(field.path))
 
 
 def _belongs_with(field: BatchImages, main: BatchImages) -> bool:
@@ -153,11 +156,21 @@ def _is_mask_of(field: BatchImages, main: BatchImages) -> bool:
         return len(first) != 3
     if len(first) != 1:
         return False
-    return first.dtype != main_first.dtype or (_is_binary(first) and not _is_binary(main_first))
+    return first.dtype != main_first.dtype or any(
+        test(first) and not test(main_first) for test in (_is_binary, _is_flat)
+    )
 
 
 def _is_binary(image: torch.Tensor) -> bool:
     return not image.is_meta and bool(((image == 0) | (image == 1)).all())
+
+
+def _is_flat(image: torch.Tensor) -> bool:
+    """Whether a few values fill nearly all of it, as they do a mask with soft edges too."""
+    if image.is_meta:
+        return False
+    counts = image[:, ::2, ::2].float().unique(return_counts=True)[1].sort().values
+    return bool(counts[-_MOST_FLAT_VALUES:].sum() > _FLAT_SHARE * counts.sum())
 
 
 def _choose_labels(fields: list[BatchField]) -> BatchField | None:
