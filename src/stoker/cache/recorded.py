@@ -18,7 +18,7 @@ SEEK_SHARE = 0.02
 
 
 class RecordedCache:
-    """The files in one process. They are mapped only once a JPEG is met."""
+    """The files in one process. They are mapped only once a JPEG or a PNG is met."""
 
     def __init__(self, files: RecordedFiles) -> None:
         self._files = files
