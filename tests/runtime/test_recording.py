@@ -92,7 +92,7 @@ def test_idle_threads_decode_ahead_for_an_unknown_first_step(photo_root):
 
 
 def test_files_that_cannot_be_deferred_stay_with_the_threads_and_their_cache(tmp_path):
-    paths = [tmp_path / f"{number}.png" for number in range(4)]
+    paths = [tmp_path / f"{number}.bmp" for number in range(4)]
     for path in paths:
         support.picture(70, 80).save(path)
     loader = stoker.DataLoader(support.files(paths, Views(simclr())), 2, num_workers=1)

@@ -47,7 +47,7 @@ class Executor(ABC, Generic[OrderT]):
         # These find the warnings that are sent along with each batch. A subclass may add to them.
         self._find_warnings: list[Callable[[], Sequence[str]]] = []
         self._recording = resources.recording
-        if self._recording is not None and self._recording.is_on_disk:
+        if self._recording is not None:
             self._find_warnings.append(self._recording.troubles)
         self._last_steps: list[Callable[[Any], Any]] = []
         if destination is not None:
