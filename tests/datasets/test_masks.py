@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import ExifTags, Image, ImageOps
@@ -229,6 +230,49 @@ def test_a_folder_that_lacks_or_doubles_a_mask_is_refused(tmp_path):
     (masks / "a.png").unlink()
     with pytest.raises(FileNotFoundError, match=naming(1, 3, images / "b.jpg", masks, "b.png")):
         stoker.Images.from_folder(images, masks=masks)
+
+
+def test_an_image_never_takes_the_mask_of_a_namesake(tmp_path):
+    images, masks = write_pairs(tmp_path, ["train/0", "val/0"])
+    (masks / "val" / "0.png").unlink()
+    with pytest.raises(FileNotFoundError, match=naming(images / "val" / "0.jpg")):
+        stoker.Images.from_folder(images, masks=masks)
+    (masks / "train" / "0.png").rename(masks / "0.png")
+    with pytest.raises(ValueError, match=naming(masks / "0.png", "train/0.jpg", "val/0.jpg")):
+        stoker.Images.from_folder(images, masks=masks)
+
+
+def test_a_column_of_a_table_can_name_the_masks(tmp_path):
+    write_pairs(tmp_path, "abc")
+
+    def read(*rows):
+        lines = [f"images/{image}.jpg,{mask},{label}" for image, mask, label in rows]
+        (tmp_path / "table.csv").write_text("\n".join(["image,outline,label", *lines]))
+        return stoker.Images.from_table(tmp_path / "table.csv", masks="outline")
+
+    rows = [("c", "masks/c.png", "cat"), ("a", "masks/a.png", "cat"), ("b", "masks/b.png", "dog")]
+    assert [(mask.max(), label) for _, mask, label in read(*rows)] == [(2, 0), (0, 0), (1, 1)]
+    merged = read(("a", "masks/a.png", "dog"), *rows)
+    assert [(mask.max(), labels.sum()) for _, mask, labels in merged] == [(0, 2), (2, 1), (1, 1)]
+    with pytest.raises(ValueError, match=naming("outline", "several masks")):
+        read(("a", "masks/b.png", "dog"), *rows)
+    with pytest.raises(FileNotFoundError, match=naming("masks/d.png")):
+        read(("a", "masks/d.png", "cat"), *rows)
+    with pytest.raises(ValueError, match=naming("outline", "the image itself")):
+        read(*((name, f"images/{name}.jpg", label) for name, _, label in rows))
+
+
+def test_a_parquet_file_can_hold_images_and_masks(tmp_path):
+    pytest.importorskip("pyarrow")
+    folders = zip(("image", "label"), write_pairs(tmp_path, "abc"), strict=True)
+    columns = {
+        name: [{"bytes": path.read_bytes(), "path": path.name} for path in sorted(folder.iterdir())]
+        for name, folder in folders
+    }
+    pandas.DataFrame(columns).to_parquet(tmp_path / "scenes.parquet")
+    dataset = stoker.Images.from_table(tmp_path / "scenes.parquet", masks="label")
+    assert [mask.max() for _, mask in dataset] == [0, 1, 2]
+    assert assert_obeys_rule(stoker.DataLoader(dataset, 2)).python == 0
 
 
 @pytest.mark.parametrize(

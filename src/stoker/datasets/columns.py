@@ -215,3 +215,4 @@ class Listing:
     columns: Columns = field(default_factory=Columns)
     # What was inferred, a phrase each. `repr` shows them.
     notes: tuple[str, ...] = ()
+    masks: PackedStrings | FilePixels | None = None

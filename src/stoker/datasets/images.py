@@ -68,6 +68,7 @@ class Images(BaseImages):
         bits = check_bits(bits, mode)
         self._pixels = _open_pixels(listing.paths if listing else images, mode, layout, exif, bits)
         self._array_mode, self._array_bits = mode, bits
+        masks = masks if listing is None or listing.masks is None else listing.masks
         self._masks = None if masks is None else make_masks(masks, self._pixels, exif)
         self._labels = listing.labels if listing else None
         self.classes = listing.classes if listing else class_list(classes)
@@ -133,9 +134,10 @@ class Images(BaseImages):
             separator: What stands between several labels in one cell; "" keeps cells whole.
             values: What cells mean, such as `{"-1": 0, "": 0}`.
             encoding: That of a text file, such as "cp1251". It is detected by default.
-            classes: As for `Images`, as are all further arguments.
+            classes: As for `Images`, as are all further arguments. `masks` can name a column too.
         """
-        options = Options(image, labels, separator, values, encoding, class_list(classes))
+        column = masks if isinstance(masks := same.get("masks"), str) else None
+        options = Options(image, labels, separator, values, encoding, class_list(classes), column)
         return cls(read_table(table, root, options), **same)
 
     @property

@@ -44,6 +44,9 @@ def make_masks(masks: Any, images: Pixels, exif: bool) -> Pixels:
 
 
 def _open_masks(masks: Any, exif: bool) -> Pixels:
+    reader = MaskReader("L", bool(exif))
+    if isinstance(masks, FilePixels):
+        return _fit_reader(masks, reader)
     if (array := as_array(masks, "masks")) is not None:
         return wrap_array(_check_ids(array, "the array of masks", leading=1))
     if isinstance(masks, Set | Mapping) or not isinstance(masks, Iterable):
@@ -54,16 +57,14 @@ def _open_masks(masks: Any, exif: bool) -> Pixels:
     entries = list(masks)
     if all(isinstance(entry, _PATHS) for entry in entries):
         paths = PackedStrings.of(map(decode_location, entries))
-        return _fit_reader(wrap_if_remote(FilePixels(paths, reader=MaskReader("L", bool(exif)))))
+        return _fit_reader(wrap_if_remote(FilePixels(paths)), reader)
     has_paths = any(isinstance(entry, _PATHS) for entry in entries)
     arrays = (_check_entry(entry, row, has_paths) for row, entry in enumerate(entries))
     return ArrayPixels(np.fromiter((own for own in arrays if own is not None), object))
 
 
-def _fit_reader(files: FilePixels) -> FilePixels:
+def _fit_reader(files: FilePixels, reader: MaskReader) -> FilePixels:
     """Tells the reader how deep most of a few masks are, so that plans can expect that."""
-    reader = files.reader
-    assert isinstance(reader, MaskReader)
 
     def measure(row: int) -> int | None:
         # A broken file is reported when its sample is read, and a pipe would wait for ever.
@@ -128,14 +129,21 @@ def _find_in_folder(folder: Any, images: Pixels) -> list[str]:
             f"{len(missing):,} of {len(names):,} images have no mask. The first is "
             f"{printable(missing[0])}, for which {where} has no file such as {expected}. {way_out}"
         )
-    return [found[0] for found in matches]
+    owners: dict[str, str] = {}
+    for name, (mask,) in zip(names, matches, strict=True):
+        if owners.setdefault(mask, name) != name:
+            raise ValueError(
+                f"{format_location(mask)} fits both {printable(owners[mask])} and "
+                f"{printable(name)}. Pass a list with the path of each image's mask."
+            )
+    return [mask for (mask,) in matches]
 
 
 def match_masks(images: Iterable[str], masks: Iterable[str]) -> list[list[str]]:
     """For each image, the masks whose names fit it best. More than one means that it is open.
 
     A mask has its image's stem, perhaps with an ending such as "_mask". Where stems repeat, the
-    names of the folders above decide.
+    names of the folders above decide, both among an image's masks and among a mask's images.
     """
     images, named = list(images), defaultdict[str, list[tuple[set[str], str]]](list)
     known = set(map(make_absolute, images))
@@ -151,14 +159,15 @@ def match_masks(images: Iterable[str], masks: Iterable[str]) -> list[list[str]]:
         for candidate in candidates if len(candidates) > 1 else ():
             for folder in candidate[0]:
                 in_folder[key, folder].append(candidate)
-    matches = []
+    matches, best = [], defaultdict[str, int](int)
     for folders, stem in map(_split_path, images):
         key = stem if stem in named else _IMAGE_ENDING.sub("", stem)
         near = filter(None, (in_folder.get((key, folder)) for folder in sorted(folders)))
         candidates = min(near, key=len, default=named.get(key, []))
         most = max((len(own & folders) for own, _ in candidates), default=0)
-        matches.append([mask for own, mask in candidates if len(own & folders) == most])
-    return matches
+        matches.append((most, [mask for own, mask in candidates if len(own & folders) == most]))
+        best.update((mask, max(best[mask], most)) for mask in matches[-1][1])
+    return [[mask for mask in found if best[mask] == most] for most, found in matches]
 
 
 def _split_path(location: str) -> tuple[set[str], str]:

@@ -23,7 +23,7 @@ _MOST_BYTES_OF_CALLS = 384
 _NOT_YET_RECORDED = "After peek() or a batch, this lists the calls in Python that ran natively."
 # For the recorded calls whose hooked function is not the one that a user knows.
 _CALL_NAMES = {
-    "open": "decoding",
+    "open": "JPEG and PNG decoding",
     "np.array": "conversion to an array",
     "contrast": "ImageEnhance.Contrast",
     "to_dtype": "to_dtype",
@@ -246,7 +246,8 @@ def _traffic_text(plan: Plan, device: DevicePlan) -> str:
     else:
         moved = f"{format_size(count * device.area * work.channels)} of uint8"
     what = f"A batch of {count:,}" if device.batch_size else "A sample"
-    return f"{what} moves {moved} and its targets, for {format_size(finished)} of finished images."
+    rest = "masks and targets" if any(leaf and leaf.masks for leaf in plan.leaves) else "targets"
+    return f"{what} moves {moved} and its {rest}, for {format_size(finished)} of finished images."
 
 
 def _why_finished_on_cpu(plan: Plan) -> str:

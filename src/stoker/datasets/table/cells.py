@@ -33,6 +33,8 @@ class Options:
     values: Mapping[Any, float] | None = None
     encoding: str | None = None
     classes: list[Any] | None = None
+    # The column with the masks' files, if there is one of that name.
+    masks: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.separator, str | None):

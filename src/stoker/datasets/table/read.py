@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,31 @@ from stoker.datasets.table.grid import Grid, TableColumn
 from stoker.datasets.table.roles import choose_image, choose_labels
 from stoker.datasets.table.targets import encode_targets
 from stoker.errors import printable
+from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
 from stoker.io.urls import decode_location, is_chain, is_url, parent_and_name, strip_secrets
 
 _MOST_SHOWN = 20
+_ROOT_OF_BOTH = "Pass a folder that holds both the images and the masks as root=."
 
 
 def read_table(table: Any, root: Any, options: Options) -> Listing:
     grid, finder = open_table(table, root, options)
-    image = choose_image(grid, options, finder)
-    source, chosen = image.source, choose_labels(grid, image, options)
+    mask = next((column for column in grid if column.name == options.masks), None)
+    listing = _list_images(grid, mask, finder, root, options)
+    if mask is None:
+        return listing
+    masks = _list_masks(listing, mask, finder, root)
+    return replace(listing, masks=masks, notes=tuple(mask.source.notes))
+
+
+def _list_images(
+    grid: Grid, mask: TableColumn | None, finder: Finder, root: Any, options: Options
+) -> Listing:
+    others = [column for column in grid if column is not mask] or grid
+    image = choose_image(others, options, finder)
+    source, chosen = image.source, choose_labels(others, image, options)
     targets, classes = encode_targets(chosen, options) if chosen else (None, options.classes)
     # The dataset keeps the columns without their line numbers.
     columns = Columns(tuple(column.select(slice(None)) for column in grid))
@@ -36,13 +51,7 @@ def read_table(table: Any, root: Any, options: Options) -> Listing:
         return Listing(copy_pictures(), targets, classes, columns, tuple(source.notes))
 
     # Files are looked for last, because on a network disk that is slow, and other faults are quick.
-    # URLs are fetched unless copies are beside the table. A chain could name more than an image.
-    are_urls = root is None and all(is_url(t) and not is_chain(t) for t in image.texts())
-    if are_urls and (is_url(finder.name) or not any(finder.find_all(image))):
-        source.note(f"images: the URLs in the column {quoted(image)}")
-        paths = image.pool
-    else:
-        paths = _find_files(image, finder)
+    paths = _locate(image, finder, root, "images")
     files = _identify_files(image, paths)
     if repeats := len(files) - np.count_nonzero(np.bincount(files)):
         merged = _merge_rows(grid, files, targets, len(classes or ()))
@@ -51,6 +60,22 @@ def read_table(table: Any, root: Any, options: Options) -> Listing:
             source.note(f"{repeats:,} rows repeat an image, and stay separate samples")
         paths = paths.select(image.entries[rows])
     return Listing(paths, targets, classes, columns, tuple(source.notes))
+
+
+def _list_masks(
+    listing: Listing, mask: TableColumn, finder: Finder, root: Any
+) -> PackedStrings | FilePixels:
+    if mask.name in listing.columns.varying:
+        raise mask.error(bool, "but the rows of one image name several masks. Join those.")
+    if copy_pictures := mask.source.pictures.get(mask.name):
+        if mask.has_empty():
+            raise mask.error("", "but others hold a mask. Remove such rows.")
+        mask.source.note(f"masks: the pictures in the column {quoted(mask)}")
+        return copy_pictures()
+    paths = _locate(mask, finder, root, "masks").select(listing.columns.named(mask.name).entries)
+    if isinstance(listing.paths, PackedStrings) and paths[0] == listing.paths[0]:
+        raise mask.error(mask[0], f"which leads to the image itself. {_ROOT_OF_BOTH}")
+    return paths
 
 
 def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
@@ -64,9 +89,17 @@ def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
     return read_file(path, finder, options) if is_path else read_frame(table), finder
 
 
-def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
-    """The path for each text of the column's pool."""
+def _locate(column: TableColumn, finder: Finder, root: Any, role: str) -> PackedStrings:
+    """The path or URL for each text of the column's pool."""
+    # URLs are fetched unless copies are beside the table. A chain could name more than an image.
+    are_urls = root is None and all(is_url(t) and not is_chain(t) for t in column.texts())
+    if are_urls and (is_url(finder.name) or not any(finder.find_all(column))):
+        column.source.note(f"{role}: the URLs in the column {quoted(column)}")
+        return column.pool
+    return _find_files(column, finder, role)
 
+
+def _find_files(image: TableColumn, finder: Finder, role: str) -> PackedStrings:
     def find_paths() -> Iterator[str]:
         for entry, found in enumerate(finder.find_all(image)):
             if len(found) > 1:
@@ -78,7 +111,7 @@ def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
     finder.corrections.clear()
     paths, source, name = PackedStrings.of(find_paths()), image.source, quoted(image)
     if not len(missing := np.flatnonzero((paths.starts == paths.ends)[image.entries])):
-        source.note(", ".join([f"images: column {name}", *sorted(finder.corrections)]))
+        source.note(", ".join([f"{role}: column {name}", *sorted(finder.corrections)]))
         return paths
     files = f"{len(missing):,} of the {len(image.lines):,} files in the column {name}"
     lines = [f"{source.name}: {files} cannot be found under {printable(finder.name)}:"]
@@ -90,6 +123,8 @@ def _find_files(image: TableColumn, finder: Finder) -> PackedStrings:
     way_out = "Restore those files, or remove those rows."
     if len(missing) == len(image.lines):
         way_out = "Pass the images' folder as root=, or the column that names them as image=."
+        if role == "masks":
+            way_out = _ROOT_OF_BOTH
     raise FileNotFoundError("\n".join([*lines, way_out]))
 
 

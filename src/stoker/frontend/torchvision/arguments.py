@@ -13,7 +13,7 @@ from stoker._core import Border
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import UnsupportedError
 from stoker.frontend.torchvision.registry import is_v2
-from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics
+from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics, core_resizes_tensors
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.crop import Sides
 
@@ -159,10 +159,5 @@ def resampling_of(transform: Any, spec: ImageSpec) -> Resampling:
         ):
             raise UnsupportedError(f"it cannot use {mode} interpolation on a tensor")
         return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native=False)
-    # Only v2 resizes uint8 tensors in integers, and bilinearly only where torch has vector code.
-    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    in_integers = mode in ("bicubic", "lanczos") or (mode == "bilinear" and has_vectors)
-    is_native = semantics.v2 and (
-        mode == "nearest" or (in_integers and transform.antialias is True)
-    )
+    is_native = semantics.v2 and core_resizes_tensors(mode, transform.antialias)
     return Resampling(mode, transform.antialias, semantics, PassOrder.NEVER, is_native)
