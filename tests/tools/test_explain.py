@@ -51,6 +51,8 @@ def test_recorded_calls_are_listed_by_library_once_they_have_run(
     loader.peek()
     text = str(loader.explain())
     assert_names(text, "Pillow", "JPEG", "convert", "crop", "resize", "torchvision", "Normalize")
+    # Hugging Face's processors do have a method named process_image.
+    text = text.replace("process_image", "")
     assert not any(word in text for word in ("peek()", "real pixels", "RandomResizedCrop"))
 
 

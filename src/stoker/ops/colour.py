@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from stoker.ir.program import ProgramBuilder
 from stoker.ir.semantics import Semantics
 from stoker.ops.base import Op
 from stoker.rng.draws import Draws
+
+# Each sample's kind of adjustment, or 0 for none, and its amount.
+_Adjustments = tuple[Column, Column]
 
 
 def emit_adjustments(
@@ -103,27 +106,38 @@ class PermuteChannels(Op):
 
 
 @dataclass(frozen=True)
-class PhotometricDistort(ColorJitter):
+class PhotometricDistort(Op):
     """It decides for each adjustment whether to make it, and makes contrast second or last."""
 
+    # For brightness, contrast, saturation and hue.
+    ranges: tuple[tuple[float, float], ...]
+    semantics: Semantics
     probability: float
 
-    def draw(self, draws: Draws, size: Size) -> Any:
-        kinds, amounts = [], []
-        for kind, bounds in zip(self._kinds, self.ranges, strict=True):
-            assert bounds is not None
+    costly = True
+    keeps_size = True
+
+    @property
+    def calls_torchvision(self) -> bool:
+        return not self.semantics.core_blends
+
+    def draw(self, draws: Draws, size: Size) -> list[_Adjustments]:
+        turns = []
+        for kind, bounds in enumerate(self.ranges, Adjustment.BRIGHTNESS):
             is_made = draws.rand() < np.float32(self.probability)
             drawn = draws.only(is_made).uniform(*bounds) if any_of(is_made) else 0.0
-            kinds.append(is_made * kind)
-            amounts.append(put(0.0, np.flatnonzero(is_made), drawn, len(is_made)))
-        is_contrast_early = draws.rand() < 0.5
-        brightness, contrast, saturation, hue = zip(kinds, amounts, strict=True)
-        early, late = (
-            (contrast[0] * own, contrast[1]) for own in (is_contrast_early, ~is_contrast_early)
-        )
-        return brightness, early, saturation, hue, late
+            turns.append((is_made * kind, put(0.0, np.flatnonzero(is_made), drawn, len(is_made))))
+        brightness, (kinds, amounts), saturation, hue = turns
+        is_early = draws.rand() < 0.5
+        return [
+            brightness,
+            (kinds * is_early, amounts),
+            saturation,
+            hue,
+            (kinds * ~is_early, amounts),
+        ]
 
-    def emit(self, program: ProgramBuilder, parameters: Any) -> None:
+    def emit(self, program: ProgramBuilder, parameters: list[_Adjustments]) -> None:
         for kinds, amounts in parameters:
             emit_adjustments(program, kinds, amounts, self.semantics)
 

@@ -27,7 +27,7 @@ _CALL_NAMES = {
     "np.array": "conversion to an array",
     "contrast": "ImageEnhance.Contrast",
     "to_dtype": "to_dtype",
-    "v2.normalize": "normalize",
+    "v2.permute_pillow": "permute_channels",
     "ToTensor+Normalize": "ToTensor with Normalize",
 }
 
@@ -110,10 +110,13 @@ def _list_calls(names: Iterable[str]) -> str:
     """Names each by its library's function. It leaves out draws, and the core's own hand-over."""
     by_library: dict[str, dict[str, None]] = {"Pillow": {}, "torchvision": {}}
     for call in map(CALLS.__getitem__, names):
-        if call.rule.__module__ != draws.__name__ and call.name != "frombytes":
+        is_draw = call.rule.__module__ == draws.__name__ or call.place[1] == "make_params"
+        if not is_draw and call.name != "frombytes":
             library = {"PIL": "Pillow", "cv2": "OpenCV"}.get(call.package, call.package)
-            by_library.setdefault(library, {})[_CALL_NAMES.get(call.name, call.place[1])] = None
-    return "; ".join(f"{own}'s {', '.join(calls)}" for own, calls in by_library.items() if calls)
+            name = call.name.removeprefix("v2.") if call.name.startswith("v2.") else call.place[1]
+            by_library.setdefault(library, {})[_CALL_NAMES.get(call.name, name)] = None
+    lists = (f"{own}'s {', '.join(calls)}" for own, calls in by_library.items() if calls)
+    return "; ".join(lists).replace("s's ", "s' ")
 
 
 def _recorded_cache_text(file: CacheFile, is_all_or_nothing: bool, counters: Counters) -> str:

@@ -71,7 +71,8 @@ def _list_masks(
         if mask.has_empty():
             raise mask.error("", "but others hold a mask. Remove such rows.")
         mask.source.note(f"masks: the pictures in the column {quoted(mask)}")
-        return copy_pictures()
+        pictures: FilePixels = copy_pictures()
+        return pictures
     paths = _locate(mask, finder, root, "masks").select(listing.columns.named(mask.name).entries)
     if isinstance(listing.paths, PackedStrings) and paths[0] == listing.paths[0]:
         raise mask.error(mask[0], f"which leads to the image itself. {_ROOT_OF_BOTH}")

@@ -101,10 +101,10 @@ def _color_jitter(transform: Any, spec: ImageSpec) -> Lowered:
 @lowers("RandomPhotometricDistort")
 def _photometric_distort(transform: Any, spec: ImageSpec) -> Lowered:
     jitter, probability = _jitter_of(transform, spec), arguments.probability(transform)
-    if None in jitter.ranges:
+    if len(ranges := tuple(filter(None, jitter.ranges))) < len(jitter.ranges):
         raise UnsupportedError("one of its ranges is None")
     permute = Maybe(((PermuteChannels(spec.channels),),), probability)
-    return (PhotometricDistort(jitter.ranges, jitter.semantics, probability), permute), spec
+    return (PhotometricDistort(ranges, jitter.semantics, probability), permute), spec
 
 
 @lowers("RandomChannelPermutation")
