@@ -1,7 +1,10 @@
 """Has an executor's batches made with their Pillow calls recorded."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from stoker.backends.buffers import BufferPool
 from stoker.backends.native.tensors import TensorRenderer
@@ -16,6 +19,18 @@ from stoker.runtime.workers.batch_memory import BatchMemory
 # The hooks cost as much as a few cheap samples. So if this many batches have had no use for them,
 # only one batch in this many gets them, until one has.
 _IDLE_BATCHES = 16
+# A larger block leaves glibc's limits as they are.
+_LARGE_BLOCK = 30 << 20
+
+
+def _let_heap_keep_pages() -> None:
+    """Spares the arrays of the user's code fresh pages, which cost a fifth of a typical sample.
+
+    glibc gives free memory back once there is twice as much as the largest block that it has freed.
+    So this does what any large temporary array does, and yields to the user's `MALLOC_` settings.
+    """
+    with suppress(MemoryError):
+        np.empty(_LARGE_BLOCK, np.uint8)
 
 
 class Recording:
@@ -26,18 +41,19 @@ class Recording:
         buffers: BufferPool,
         batch_memory: BatchMemory | None = None,
     ) -> None:
-        self.is_on_disk = any(file.path for file in files.files)
+        self._is_on_disk = any(file.path for file in files.files)
         self.batch_memory = batch_memory
         self._counters = counters
         self._memory = buffers.samples
         self._cache = RecordedCache(files)
         self._renderer = TensorRenderer(self._cache, self._memory, batch_memory)
         self._bind_calls()
+        _let_heap_keep_pages()
 
     def _bind_calls(self) -> None:
         checked = check_calls()
         self._recorder = Recorder(checked.calls, checked.fused, self._renderer)
-        self._awaited = checked.awaited
+        self._awaited, self._complaints = checked.awaited, checked.optional_complaints
         # How many batches have been made, while none has had a call to record.
         self._idle_batches: int | None = 0
 
@@ -63,7 +79,9 @@ class Recording:
                 self._memory.trim()
 
     def troubles(self) -> list[str]:
-        return troubles_of(self._cache.stores)
+        """The warnings that go along with a batch."""
+        complaints, self._complaints = self._complaints, []
+        return complaints + troubles_of(self._cache.stores) if self._is_on_disk else complaints
 
     def _count(self) -> None:
         counters, recorder, renderer = self._counters, self._recorder, self._renderer

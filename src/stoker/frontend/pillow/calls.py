@@ -4,8 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from stoker.frontend.patches import is_library_code, label_of, unwrap
@@ -14,9 +13,11 @@ from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.unpatched import package_folders
 
 # A module or a class, and a name in it. One that stoker must not import is given as text, such as
-# "package.module" or "package.module:Class".
+# "package.module" or "package.module:Class". An attribute that ends in "?" may be absent.
 Place = tuple[Any, str]
 RuleT = TypeVar("RuleT", bound=Callable[..., Any])
+# A built-in function does not tell its parameters, so a rule for one has these.
+_BUILTIN_RULE = "recorder", "function", "arguments", "keywords"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,25 +43,38 @@ class Call:
     def package(self) -> str:
         return (self.module or label_of(self.place[0])).partition(".")[0]
 
+    @property
+    def is_builtin(self) -> bool:
+        return parameters_of(self.rule) == _BUILTIN_RULE
+
+    def find(self) -> Any:
+        """What is in the function's place now, or None. A torch operator is called by `_op`."""
+        found = getattr(_find(self.place[0]), self.place[1], None)
+        return getattr(found, "_op", found) if self.is_builtin else found
+
     def bind(self) -> "BoundCall | None":
         """Finds the function as it is now, or returns None if the program does not have it.
 
         Raises PatchedError if the rule cannot stand for it.
         """
-        place, *skips = [(_find(owner), name) for owner, name in (self.place, *self.skips)]
-        if self.module and not hasattr(*place):
+        function = unwrap(self.find())
+        if self.module and function is None:
             return None
-        for (owner, name), (given, _) in zip(
-            (place, *skips), (self.place, *self.skips), strict=True
-        ):
-            if not hasattr(owner, name) or not self._is_own(getattr(owner, name)):
+        for given, name in (self.place, *self.skips):
+            if not hasattr(owner := _find(given), name) or not self._is_own(getattr(owner, name)):
                 raise PatchedError(f"{_label(given, name)} has been replaced")
-        function = unwrap(getattr(*place))
-        known = parameters_of(inspect.unwrap(self.rule)) or ()
-        if getattr(function, "__name__", None) != place[1] or parameters_of(function) != known[1:]:
+        if not self._fits(function):
             raise PatchedError(f"{_label(*self.place)} is not the function that stoker knows")
+        skips = [(_find(owner), name) for owner, name in self.skips]
         skipped = [getattr(*skip) for skip in skips]
         return BoundCall(self, hook_for(function, self.name), skips, skipped)
+
+    def _fits(self, function: Any) -> bool:
+        if self.is_builtin:
+            return isinstance(function, BuiltinFunctionType)
+        known = parameters_of(inspect.unwrap(self.rule)) or ()
+        has_name = getattr(function, "__name__", None) == self.place[1]
+        return has_name and parameters_of(function) == known[1:]
 
     def _is_own(self, value: Any) -> bool:
         if value is None or not self.module or is_library_code(value):
@@ -110,8 +124,11 @@ def _find(owner: Any) -> Any:
         return owner
     module, _, path = owner.partition(":")
     found = sys.modules[module] if is_imported(module) else None
-    return reduce(lambda own, name: getattr(own, name, None), filter(None, path.split(".")), found)
+    for name in filter(None, path.split(".")):
+        found = getattr(found, name.removesuffix("?"), found if name.endswith("?") else None)
+    return found
 
 
 def _label(owner: Any, name: str) -> str:
-    return f"{owner.replace(':', '.') if isinstance(owner, str) else label_of(owner)}.{name}"
+    is_text = isinstance(owner, str)
+    return f"{owner.replace(':', '.').replace('?', '') if is_text else label_of(owner)}.{name}"

@@ -1,19 +1,22 @@
-"""Diverts calls of a library's Python functions, on the threads that ask for it.
+"""Diverts calls of a library's functions, on the threads that ask for it.
 
 A hook swaps the function's code and leaves the function itself where it is. So it also catches the
 names that `from ... import` and torchvision's kernel tables hold, and nobody can keep a hook by
-accident. While no thread records, every function has its own code.
+accident. While no thread records, every function has its own code. A built-in function has no code,
+so the core swaps the pointer through which Python calls it, to the same effect.
 """
 
 import inspect
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 import torch
 
+from stoker import _core
 from stoker.system.forks import register_at_fork
 
 # By name, what a thread runs in place of a hooked function. A rule gets the function's arguments,
@@ -34,6 +37,7 @@ _TEMPLATE = (
     "else (_own := '{{original}}')({passed})"
 )
 
+_find_compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
 # These apply on a thread that is not recording.
 DEFAULT_RULES: dict[str, Callable[..., Any]] = {}
 # What `torch.compile` is given in place of each hook.
@@ -59,25 +63,47 @@ def _forget_recording() -> None:
 register_at_fork(after_in_child=_forget_recording)
 
 
-class Hook:
-    __slots__ = ("function", "hooked_code", "own_code", "users")
-
-    def __init__(self, function: FunctionType, name: str) -> None:
-        self.function, self.own_code = function, function.__code__
+class Hook(ABC):
+    def __init__(self, function: Any) -> None:
+        self.function = function
         # Unlike a count, a set stays right when a call that was interrupted is made again.
         self.users: set[object] = set()
-        self.hooked_code = _diverting_code(function, name)
+
+    @abstractmethod
+    def switch(self, is_on: bool) -> None:
+        """What others have swapped in is left alone."""
 
 
-_hooks: dict[FunctionType, Hook] = {}
+class _CodeHook(Hook):
+    def __init__(self, function: FunctionType, name: str) -> None:
+        super().__init__(function)
+        self._codes = function.__code__, _diverting_code(function, name)
+
+    def switch(self, is_on: bool) -> None:
+        if self.function.__code__ is self._codes[not is_on]:
+            self.function.__code__ = self._codes[is_on]
 
 
-def hook_for(function: FunctionType, name: str) -> Hook:
+class _BuiltinHook(Hook):
+    def __init__(self, function: BuiltinFunctionType, name: str) -> None:
+        super().__init__(function)
+        _core.prepare_diversion(function, thread, name, _find_compiler)
+
+    def switch(self, is_on: bool) -> None:
+        _core.divert(self.function, is_on)
+
+
+# By the function's id, since built-in functions can be equal.
+_hooks: dict[int, Hook] = {}
+
+
+def hook_for(function: Any, name: str) -> Hook:
     """A function has one hook, or a second could take the first one's code for its own."""
     with _lock:
-        if function not in _hooks:
-            _hooks[function] = Hook(function, name)
-        return _hooks[function]
+        if id(function) not in _hooks:
+            kind = _CodeHook if isinstance(function, FunctionType) else _BuiltinHook
+            _hooks[id(function)] = kind(function, name)
+        return _hooks[id(function)]
 
 
 def parameters_of(function: Any) -> tuple[str, ...] | None:
@@ -93,20 +119,19 @@ def parameters_of(function: Any) -> tuple[str, ...] | None:
 
 
 def install(hooks: Sequence[Hook], user: object) -> None:
-    """They stay until each user has removed them. Code that others swapped in is left alone."""
+    """They stay until each user has removed them."""
     with _lock:
         for hook in hooks:
             hook.users.add(user)
-            if hook.function.__code__ is hook.own_code:
-                hook.function.__code__ = hook.hooked_code
+            hook.switch(True)
 
 
 def remove(hooks: Sequence[Hook], user: object) -> None:
     with _lock:
         for hook in hooks:
             hook.users.discard(user)
-            if not hook.users and hook.function.__code__ is hook.hooked_code:
-                hook.function.__code__ = hook.own_code
+            if not hook.users:
+                hook.switch(False)
 
 
 @contextmanager
@@ -138,8 +163,12 @@ def _diverting_code(function: FunctionType, name: str) -> CodeType:
         key=id(function),
     )
     code = _inner_code(_inner_code(compile(source, own.co_filename, "eval")))
-    compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", bool)
-    objects = {"{thread}": thread, "{name}": name, "{original}": original, "{compiler}": compiler}
+    objects = {
+        "{thread}": thread,
+        "{name}": name,
+        "{original}": original,
+        "{compiler}": _find_compiler,
+    }
     # The search for patches reads the names in a function's code, and in the code that it holds.
     constants = (*(objects.get(constant, constant) for constant in code.co_consts), own)
     return code.replace(

@@ -16,6 +16,7 @@ from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
 from stoker.errors import list_some
+from stoker.frontend.decoders import opencv, operators  # noqa: F401
 from stoker.frontend.pillow import colour, draws, files, geometry, lifetime, tail  # noqa: F401
 from stoker.frontend.pillow.calls import CALLS, BoundCall, Call, is_imported
 from stoker.frontend.pillow.hooks import plain_pillow
@@ -23,7 +24,10 @@ from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.tensors import compose, parameters, processors  # noqa: F401
 from stoker.rng.private import RedirectTorchDraws
-from stoker.runtime.selfcheck import tensor_trials  # noqa: F401
+from stoker.runtime.selfcheck import (
+    decoder_trials,  # noqa: F401
+    tensor_trials,  # noqa: F401
+)
 from stoker.runtime.selfcheck.pillow_trials import make_image
 from stoker.runtime.selfcheck.trial import TRIALS, Trial
 
@@ -37,6 +41,8 @@ class CheckedCalls(NamedTuple):
     fused: dict[str, bool]
     # What the user should be told about the calls that are off.
     complaints: list[str]
+    # Those of the complaints that are about optional libraries, which only a worker may import.
+    optional_complaints: list[str]
     # The modules that have rules, and that the program has not imported so far.
     awaited: set[str]
 
@@ -66,10 +72,11 @@ def check_calls() -> CheckedCalls:
                     calls[name], fused[name] = bound, flag
             except PatchedError as cause:
                 if name in _BASICS:
-                    return CheckedCalls([], {}, [_complain(str(cause), "any call")], set())
+                    return CheckedCalls([], {}, [_complain(str(cause), "any call")], [], set())
                 causes.setdefault(str(cause), []).append(name)
-    complaints = [_complain(cause, list_some(names, 6)) for cause, names in causes.items()]
-    return CheckedCalls(list(calls.values()), fused, complaints, awaited)
+    complaints = {cause: _complain(cause, list_some(names, 6)) for cause, names in causes.items()}
+    optional = [complaints[cause] for cause, names in causes.items() if CALLS[names[0]].module]
+    return CheckedCalls(list(calls.values()), fused, [*complaints.values()], optional, awaited)
 
 
 def _after_helpers(names: Iterable[str]) -> Iterator[str]:

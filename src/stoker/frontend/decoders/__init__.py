@@ -1,0 +1,1 @@
+"""Has the core stand in for the image decoders of OpenCV, torchvision and torchcodec."""
