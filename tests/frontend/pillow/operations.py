@@ -395,8 +395,8 @@ IMAGE_CHOPS = {
     "constant": lambda image, pick: (pick.randrange(256),),
     "duplicate": lambda image, pick: (),
     "invert": lambda image, pick: (),
-    # Older versions of Pillow divide by zero for an empty image.
-    "offset": lambda image, pick: (3 if min(image.size) else None,),
+    # Older versions of Pillow divide by zero for an empty image, and write half of a 16-bit row.
+    "offset": lambda image, pick: (3 if min(image.size) and image.mode != "I;16" else None,),
 }
 
 

@@ -12,11 +12,14 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as F
 
 import stoker
+from stoker.frontend.pillow import geometry
+from stoker.runtime.selfcheck.recorded import check_calls
 from tests import pngs
 from tests.core.test_png import CHUNKS
-from tests.frontend.pillow.outcomes import assert_invisible
+from tests.frontend.pillow.outcomes import assert_invisible, outcome
 from tests.frontend.pillow.test_files import sample
-from tests.internals import counters_of
+from tests.internals import counters_of, forget_checked_calls
+from tests.messages import assert_names
 from tests.pngs import KINDS, chunk
 from tests.support import assert_obeys_rule, hits
 
@@ -131,6 +134,22 @@ def test_a_file_that_changes_after_its_header_was_read(other):
         return image.copy()
 
     assert_invisible(run)
+
+
+def test_a_bad_palette_fails_before_the_file_is_read():
+    def run():
+        image = opened(MASKS["P"])
+        image.putpalette(bytes(999))
+        return outcome(image.load), image
+
+    assert "open" not in assert_invisible(run).recorded
+
+
+def test_the_self_check_finds_a_call_that_differs_only_on_masks(monkeypatch):
+    forget_checked_calls(monkeypatch)
+    monkeypatch.setattr(geometry, "_filter_in_mode", lambda name, mode: name)
+    (complaint,) = check_calls().complaints
+    assert_names(complaint, "resize")
 
 
 class Pairs:

@@ -28,6 +28,8 @@ _PNG_KINDS = {
     **{f"P;{bits}": ("P", bits) for bits in (1, 2, 4)},
     "I;16B": ("I;16", 16),
 }
+_LARGEST_PALETTE = 3 * 256
+# A chunk begins with its length and its name, each of this many bytes.
 _WORD = 4
 
 
@@ -90,9 +92,17 @@ def _find_obstacle(image: Any) -> str | None:
         return "a PNG, in a build without libdeflate"
     if image.info.get("interlace") or image.custom_mimetype:
         return "an interlaced or animated PNG"
+    if image.palette and not _is_plain(image.palette):
+        return "a PNG with another palette"
     *_, offset, kind = image.tile[0]
     is_plain = kind in [*_PNG_KINDS] and not image.decoderconfig
     return None if is_plain and _is_whole(image, "zip", offset, kind) else "a PNG in another mode"
+
+
+def _is_plain(palette: Any) -> bool:
+    """Any other palette could raise an error, which must come before the file is read."""
+    is_rgb = palette.mode == palette.rawmode == "RGB" and type(palette.palette) is bytes
+    return is_rgb and len(palette.palette) <= _LARGEST_PALETTE
 
 
 def _is_whole(image: Any, codec: str, offset: int, arguments: object) -> bool:
