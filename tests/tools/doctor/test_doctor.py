@@ -107,7 +107,12 @@ def test_every_code_is_found_in_a_whole_examination(faulty_report):
     val = HandWritten(lambda index: (UNIT[index] / 0, 0))
     val.classes = ["e"]
     third = doctor(loader(data.ConcatDataset(parts)), loader(val))
-    assert codes(faulty_report) | codes(first) | codes(second) | codes(third) == set(CODES)
+    masks = [Image.fromarray(image[..., 0] // 32 * 9).resize((64, 64), 0) for image in pictures()]
+    steps = T.Compose([T.Resize(48), T.RandomCrop(32), T.ToTensor()])
+    fourth = doctor(
+        loader(HandWritten(lambda n: (steps(masks[n].convert("RGB")), steps(masks[n]))))
+    )
+    assert set().union(*map(codes, (faulty_report, first, second, third, fourth))) == set(CODES)
     assert "no val_loader" in second.unchecked["split-leak"]
 
 

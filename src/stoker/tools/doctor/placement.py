@@ -20,7 +20,7 @@ _FEWEST_EDGES = 12
 # The mask is shifted by a few steps, in eight directions.
 _STEPS_A_SIDE, _SHORTEST_STEP = 16, 3
 _DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
-# A turn counts if it fits this many times as well as all other places.
+# A turn counts if it fits best, and this many times as well as the mask does in place.
 _CLEARLY = 1.5
 _STRONG = 0.7
 
@@ -59,7 +59,7 @@ def best_place(image: Array, mask: Array) -> str | None:
         if turn(ids).shape == grid
     }
     name = max(turned, key=turned.__getitem__)
-    if turned[name] > _CLEARLY * max(in_place, *shifted):
+    if turned[name] > max(_CLEARLY * in_place, *shifted):
         return name
     return IN_PLACE if in_place > max(shifted) else ELSEWHERE
 

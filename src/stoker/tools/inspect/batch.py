@@ -12,12 +12,17 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker.tools.inspect.fields import COLOUR_CHANNELS, BatchField, fields_of
+from stoker.tools.inspect.fields import (
+    COLOUR_CHANNELS,
+    GEOMETRY,
+    GEOMETRY_NAME,
+    BatchField,
+    fields_of,
+)
 
 _MASK_NAME = re.compile(r"masks?\W*$", re.IGNORECASE)
 _TARGET_NAME = re.compile(r"mask|seg|label|target|annot", re.IGNORECASE)
-_LABEL_NAME = re.compile(r"label|target|class|categor|\by\b", re.IGNORECASE)
-_GEOMETRY_NAME = re.compile(r"box|point|landmark", re.IGNORECASE)
+LABEL_NAME = re.compile(r"label|target|class|categor|\by\b", re.IGNORECASE)
 # A matrix with a shorter side is taken for boxes or points.
 _SMALLEST_SIDE = 5
 _SMALLEST_FLATTENED_SIDE = 8
@@ -79,7 +84,7 @@ def _image_fields(field: BatchField) -> Iterator[BatchImages]:
     tensors = values if isinstance(values, list) else [values]
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         return
-    if _GEOMETRY_NAME.search(path) or isinstance(tensors[0], tv_tensors.BoundingBoxes):
+    if GEOMETRY_NAME.search(path) or isinstance(tensors[0], GEOMETRY):
         return
     shapes = [t.shape for t in values] if isinstance(values, list) else [values.shape[1:]]
     shape, is_mask = shapes[0], isinstance(tensors[0], tv_tensors.Mask)
@@ -88,6 +93,8 @@ def _image_fields(field: BatchField) -> Iterator[BatchImages]:
     values = _apply(values, lambda x: x.detach().as_subclass(torch.Tensor))
     if len(shape) == 2 and min(shape) >= _SMALLEST_SIDE:
         yield BatchImages(path, _apply(values, lambda x: x.unsqueeze(-3)), "HW", is_mask)
+    elif len(shape) == 3 and _is_stack(path, is_mask, shapes):
+        yield BatchImages(path, values, "CHW", True)
     elif len(shape) == 3 and min(shape[:2] if _has_channels_last(shape) else shape[1:]) > 0:
         if _has_channels_last(shape):
             yield BatchImages(path, _apply(values, lambda x: x.movedim(-1, -3)), "HWC", is_mask)
@@ -101,6 +108,12 @@ def _image_fields(field: BatchField) -> Iterator[BatchImages]:
             view = _apply(values, lambda x, number=number: x.select(axis, number))
             where = f"{path}[:, {':, ' * has_channels_first}{number}]"
             yield from (replace(p, is_mask=is_mask) for p in _image_fields(BatchField(where, view)))
+
+
+def _is_stack(path: str, is_mask: bool, shapes: list[torch.Size]) -> bool:
+    """Whether it has a plane for each object, however many there are for the image's size."""
+    is_mask |= bool(_MASK_NAME.search(path))
+    return is_mask and all(min(shape[1:]) >= _SMALLEST_SIDE for shape in shapes)
 
 
 def _apply(values: Any, change: Any) -> Any:
@@ -175,7 +188,7 @@ def _is_flat(image: torch.Tensor) -> bool:
 
 def _choose_labels(fields: list[BatchField]) -> BatchField | None:
     def rank(field: BatchField) -> tuple[bool, bool]:
-        return not _LABEL_NAME.search(field.path), isinstance(field.values[0], str)
+        return not LABEL_NAME.search(field.path), isinstance(field.values[0], str)
 
     return min((c for c in fields if _is_label(c.values[0])), key=rank, default=None)
 

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset
+from torchvision.datasets import Kitti, VOCDetection, VOCSegmentation
+from torchvision.tv_tensors import _dataset_wrapper as wrappers
 
 from stoker.frontend.unpatched import is_unpatched
 from stoker.frontend.walk import PathAndObject, attributes_of, find, find_all, is_installed
@@ -234,6 +236,13 @@ def class_names(dataset: Any) -> list[str] | None:
 def _name_lists(dataset: Any) -> Iterator[list[str]]:
     for field in (*_NAME_LISTS, *_NAME_TABLES):
         yield _as_names(getattr(dataset, field, None))
+    if isinstance(categories := getattr(getattr(dataset, "coco", None), "cats", None), Mapping):
+        yield _as_names({number: category["name"] for number, category in categories.items()})
+    # These have no names of their own, and torchvision's wrapper gives them ids.
+    if isinstance(dataset, VOCDetection | VOCSegmentation):
+        yield list(wrappers.VOC_DETECTION_CATEGORIES)
+    elif isinstance(dataset, Kitti):
+        yield list(wrappers.KITTI_CATEGORIES)
     # Hugging Face's datasets keep the names in their features.
     if isinstance(features := getattr(dataset, "features", None), Mapping):
         for feature in features.values():

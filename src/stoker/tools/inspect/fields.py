@@ -6,16 +6,20 @@ a list of samples from a list of fields, which it then turns into fields.
 
 import dataclasses
 import numbers
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 
 from stoker.frontend.walk import attributes_of
 
 COLOUR_CHANNELS = (1, 3, 4)
+GEOMETRY = tv_tensors.BoundingBoxes, tv_tensors.KeyPoints
+GEOMETRY_NAME = re.compile(r"box|point|landmark|joints", re.IGNORECASE)
 _MAX_DEPTH = 6
 _SCALARS = (str, bytes, numbers.Number, np.generic, Image.Image)
 
@@ -39,6 +43,8 @@ def fields_of(batch: Any, size: int | None = None) -> list[BatchField]:
         if isinstance(node, torch.Tensor):
             if node.ndim and len(node):
                 found.append(BatchField(path, node))
+        elif count == 1 and is_annotation(node):
+            found.append(BatchField(path, [node]))
         elif isinstance(node, list | tuple) and _is_sample_list(node, count):
             found.extend(_transpose(path, node, depth))
         elif depth < _MAX_DEPTH:
@@ -47,6 +53,15 @@ def fields_of(batch: Any, size: int | None = None) -> list[BatchField]:
 
     visit("", batch, 0)
     return found
+
+
+def is_annotation(node: Any) -> bool:
+    """Whether it is one image's objects, as VOC's or COCO's files list them."""
+    if isinstance(node, Mapping):
+        return isinstance(node.get("annotation"), Mapping)
+    first = node[0] if isinstance(node, list) and node else None
+    box = first.get("bbox") if isinstance(first, Mapping) and "category_id" in first else None
+    return isinstance(box, list | tuple) and len(box) == 4 and not isinstance(box[0], list | tuple)
 
 
 def _to_dense(node: Any) -> Any:
@@ -85,6 +100,9 @@ def _is_sample_list(node: Sequence[Any], count: int | None) -> bool:
     firsts = [_first_leaf(member) for member in node]
     if isinstance(node[0], _SCALARS):
         return True
+    # There may be as many boxes in each sample as there are samples.
+    if count in (None, len(node)) and any(map(_holds_boxes, node)):
+        return True
     if count is not None:
         are_fields = all(_batch_length(member) == count for member in node)
         if are_fields != (len(node) == count):
@@ -94,6 +112,18 @@ def _is_sample_list(node: Sequence[Any], count: int | None) -> bool:
     shape: Any = () if _is_nested(firsts[0]) else firsts[0].shape
     is_one_image = len(shape) == 3 and (shape[0] in COLOUR_CHANNELS or shape[2] in COLOUR_CHANNELS)
     return bool(shape) and (is_one_image or len({len(first) for first in firsts}) > 1)
+
+
+def _holds_boxes(node: Any) -> bool:
+    """Whether it has one sample's boxes or points, which a batch's would have stacked."""
+    members = _children(node)
+    if any(getattr(member, "ndim", 0) > 3 for member in members.values()):
+        return False
+    return isinstance(node, GEOMETRY) or any(
+        isinstance(member, GEOMETRY)
+        or (GEOMETRY_NAME.search(key) and getattr(member, "ndim", 0) == 2)
+        for key, member in members.items()
+    )
 
 
 def _signature(node: Any, is_inside: bool = False) -> object:
@@ -138,7 +168,9 @@ def _transpose(path: str, samples: Sequence[Any], depth: int) -> Iterator[BatchF
         for sample in samples
     )
     is_regular = members[0] and all(fields.keys() == members[0].keys() for fields in members)
-    if is_list_of_values or not is_regular or depth >= _MAX_DEPTH:
+    are_lists = all(isinstance(sample, list) for sample in samples)
+    are_objects = any(map(is_annotation, samples)) or (are_lists and GEOMETRY_NAME.search(path))
+    if is_list_of_values or are_objects or not is_regular or depth >= _MAX_DEPTH:
         yield BatchField(path, samples)
         return
     for suffix in members[0]:

@@ -1,9 +1,11 @@
 """Turning the samples of a batch into a sheet's cells, with their labels as captions."""
 
+import functools
+import zlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +14,9 @@ from stoker.errors import list_some, printable
 from stoker.frontend.walk import attributes_of
 from stoker.tools.inspect.batch import BatchContents, BatchImages, contents_of
 from stoker.tools.inspect.dataset import Normalisation, class_names, layers_of, normalisations_in
-from stoker.tools.show.grid import Cell, Sheet, font_for
-from stoker.tools.show.rendering import render_images, render_masks
+from stoker.tools.show.boxes import BatchShapes, SampleShapes, declared_formats, find_shapes
+from stoker.tools.show.grid import Cell, Colour, Shape, Sheet, font_for
+from stoker.tools.show.rendering import IGNORED_ID, id_colour, render_images, render_masks
 from stoker.tools.text import clipped
 
 MOST_PICTURES = 64
@@ -22,6 +25,7 @@ _MOST_PIXELS = 1 << 25
 
 _SMALLEST_WEIGHT = 0.02
 _MOST_LISTED, _LONGEST_LISTED = 12, 32
+_MOST_IN_KEY, _MOST_SHAPES = 60, 1000
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,25 @@ class Legend:
     names: Sequence[str] | None = None
     # Whether a `target_transform` may have changed what the ids mean.
     is_relabelled: bool = False
+    # Gives the formats of a sample's boxes and points by path, which stacking them loses.
+    formats: Callable[[], dict[str, str]] = dict
 
     @classmethod
     def of(cls, dataset: Any, *batch_code: Any) -> "Legend":
         relabels = (attributes_of(layer).get("target_transform") for layer in layers_of(dataset))
         is_relabelled = any(relabel is not None for relabel in relabels)
-        return cls(normalisations_in(dataset, *batch_code), class_names(dataset), is_relabelled)
+        formats = functools.cache(lambda: declared_formats(dataset))
+        known = normalisations_in(dataset, *batch_code)
+        return cls(known, class_names(dataset), is_relabelled, formats)
+
+
+class DrawableBatch(NamedTuple):
+    contents: BatchContents
+    shapes: list[BatchShapes]
+
+    @property
+    def size(self) -> int:
+        return len(self.contents.views[0].images)
 
 
 @dataclass(frozen=True)
@@ -49,19 +66,26 @@ class ShownSample:
     label: Any
     # The path, shape and type of each view, and then of each mask.
     descriptions: list[str]
+    shapes: list[SampleShapes]
+    shape_notes: list[str]
+    shape_warnings: list[str]
 
     @classmethod
-    def of(cls, contents: BatchContents, row: int) -> "ShownSample":
+    def of(cls, batch: DrawableBatch, row: int) -> "ShownSample":
+        contents, shapes = batch
         views, masks = contents.views[:_MOST_VIEWS], contents.masks[:_MOST_MASKS]
         return cls(
             [pictures.images[row].to("cpu", copy=True) for pictures in views],
             [pictures.images[row].to("cpu", copy=True) for pictures in masks],
             None if contents.labels is None else contents.labels.values[row],
             [_describe_images(pictures) for pictures in (*views, *masks)],
+            [field.samples[row] for field in shapes if field.samples],
+            [field.note for field in shapes],
+            [field.warning for field in shapes if field.warning],
         )
 
 
-def drawable_contents(batch: Any, size: int | None) -> BatchContents:
+def drawable_batch(batch: Any, size: int | None, legend: Legend) -> DrawableBatch:
     """The batch's contents. Raises ValueError if it has no images to draw."""
     contents = contents_of(batch, size)
     if not contents.views:
@@ -74,22 +98,26 @@ def drawable_contents(batch: Any, size: int | None) -> BatchContents:
         )
     if contents.views[0].images[0].is_meta:
         raise ValueError("a batch on the meta device has no values to show. Use another device.")
-    return contents
+    shapes = find_shapes(contents, legend.formats)
+    paths = {field.path for field in shapes}
+    masks = [mask for mask in contents.masks if mask.path not in paths]
+    labels = None if contents.labels and contents.labels.path in paths else contents.labels
+    return DrawableBatch(replace(contents, masks=masks, labels=labels), shapes)
 
 
 def batch_sheet(batch: Any, legend: Legend, size: int | None = None) -> Sheet:
     """A sheet of the batch's first samples. `size` is the expected number of samples."""
-    contents = drawable_contents(batch, size)
-    count, first = len(contents.views[0].images), ShownSample.of(contents, 0)
+    drawable = drawable_batch(batch, size, legend)
+    count, views, first = drawable.size, drawable.contents.views, ShownSample.of(drawable, 0)
     pictures = [*first.views, *first.masks]
     pixels = sum(picture.shape[1] * picture.shape[2] for picture in pictures)
     shown = min(count, max(min(MOST_PICTURES // len(pictures), _MOST_PIXELS // pixels), 1))
     title = (
         f"A batch of {count:,}" if shown == count else f"The first {shown} of a batch of {count:,}"
     )
-    if len(contents.views) > _MOST_VIEWS:
-        title += f", with {_MOST_VIEWS} of their {len(contents.views)} views"
-    return sheet_of(title, [ShownSample.of(contents, row) for row in range(shown)], legend)
+    if len(views) > _MOST_VIEWS:
+        title += f", with {_MOST_VIEWS} of their {len(views)} views"
+    return sheet_of(title, [ShownSample.of(drawable, row) for row in range(shown)], legend)
 
 
 def sheet_of(title: str, samples: Sequence[ShownSample], legend: Legend) -> Sheet:
@@ -106,15 +134,45 @@ def sheet_of(title: str, samples: Sequence[ShownSample], legend: Legend) -> Shee
     has_labels = all(label is not None for label in labels)
     captions = captions_of(labels, legend.names) if has_labels else [""] * len(samples)
     cells = [
-        Cell([rendering.pictures[row] for rendering in renderings], caption)
-        for row, caption in enumerate(captions)
+        _make_cell([rendering.pictures[row] for rendering in renderings], caption, sample, legend)
+        for row, (caption, sample) in enumerate(zip(captions, samples, strict=True))
     ]
     described = zip(samples[0].descriptions, renderings, strict=False)
     notes = [f"{text}, {rendering.note}." for text, rendering in described]
+    notes += samples[0].shape_notes
     if has_labels and legend.names and legend.is_relabelled:
         notes.append("The names are the dataset's, and do not follow its target_transform.")
-    warnings = dict.fromkeys(warning for rendering in renderings for warning in rendering.warnings)
-    return Sheet(title, cells, notes, list(warnings))
+    warnings = [warning for rendering in renderings for warning in rendering.warnings]
+    warnings += samples[0].shape_warnings
+    # Beside labels, the names are those of the labels and say nothing about a mask's ids.
+    is_labelled = has_labels and not isinstance(labels[0], str)
+    ids = sorted({number for mask in masks for number in mask.ids})
+    key = make_key(ids, None if is_labelled or legend.is_relabelled else legend.names)
+    return Sheet(title, cells, notes, list(dict.fromkeys(warnings)), key)
+
+
+def make_key(ids: Sequence[int], names: Sequence[str] | None) -> list[tuple[Colour, str]]:
+    """Each id's colour and name. Names that do not cover the ids are of something else."""
+    names = names if names and all(n < len(names) or n == IGNORED_ID for n in ids) else ()
+    return [
+        (id_colour(n), f"{n} {names[n]}" if 0 <= n < len(names) and names[n] != str(n) else str(n))
+        for n in (ids if len(ids) <= _MOST_IN_KEY else ())
+    ]
+
+
+def _make_cell(pictures: list[Any], caption: str, sample: ShownSample, legend: Legend) -> Cell:
+    """The labels of the boxes, if there are any, take the place of the caption."""
+    shapes = []
+    for corners, labels, view in sample.shapes:
+        for number, points in enumerate(corners[:_MOST_SHAPES].tolist()):
+            label = None if labels is None else labels[number]
+            text = "" if label is None or len(points) == 1 else _describe_label(label, legend.names)
+            seed = zlib.crc32(text.encode()) if isinstance(label, str) else int(label or 0)
+            # Black and white are left to the background of masks and their ignored pixels.
+            colour = id_colour(seed % (IGNORED_ID - 1) or IGNORED_ID - 1)
+            shapes.append(Shape(points, colour, text, view))
+    named = [own.labels for own in sample.shapes if own.labels is not None and own.are_boxes]
+    return Cell(pictures, _describe_label(named[0], legend.names) if named else caption, shapes)
 
 
 def _describe_images(pictures: BatchImages) -> str:

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -24,6 +25,9 @@ _WIDEST, _NARROWEST = 1400, 720
 _MOST_COLUMNS = 8
 # Small pictures are enlarged by a whole factor to reach the first; large ones shrink to the second.
 _SMALLEST, _LARGEST = 104, 224
+# The labels of boxes need more room.
+_SIDES_WITH_SHAPES = 200, 336
+_POINT_RADIUS, _SWATCH, _LONGEST_TAG = 3, 11, 160
 _GAP, _INNER_GAP, _LINE_HEIGHT = 10, 3, _FONT_SIZE + 4
 _CAPTION_LINES, _NOTE_LINES = 3, 4
 _LONGEST_TEXT, _NARROWEST_CHARACTER = 600, 3
@@ -32,6 +36,17 @@ _BACKGROUND, _EDGE = "#e9e9ec", "#9a9aa2"
 _TEXT, _NOTE_TEXT, _WARNING_TEXT = "#16161a", "#55555e", "#b3261e"
 
 _Line = tuple[str, Font]
+Colour = tuple[int, ...]
+
+
+class Shape(NamedTuple):
+    """A box's corners or a single point, in its picture's pixels."""
+
+    points: Sequence[tuple[float, float]]
+    colour: Colour
+    label: str = ""
+    # The number of the picture in its cell.
+    picture: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,7 @@ class Cell:
     # A sample's views and masks, drawn side by side. With none, the cell stays empty.
     pictures: Sequence[Image.Image]
     caption: str = ""
+    shapes: Sequence[Shape] = ()
 
 
 @dataclass
@@ -50,6 +66,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     # These are drawn in red.
     warnings: list[str] = field(default_factory=list)
+    # What the masks' colours stand for.
+    key: list[tuple[Colour, str]] = field(default_factory=list)
 
 
 def draw(sheet: Sheet) -> Image.Image:
@@ -72,11 +90,13 @@ def draw(sheet: Sheet) -> Image.Image:
     row_height = (
         picture_height + _INNER_GAP + _LINE_HEIGHT * max(map(len, captions), default=0) + _GAP
     )
-    top = 2 * _GAP + _LINE_HEIGHT * len(heading)
+    key = _draw_key(sheet.key, width - 2 * _GAP)
+    top = 2 * _GAP + _LINE_HEIGHT * len(heading) + key.height
 
     page = Image.new(
         "RGB", (width, top + math.ceil(len(cells) / columns) * row_height), _BACKGROUND
     )
+    page.paste(key, (_GAP, top - _GAP - key.height))
     pen = ImageDraw.Draw(page)
     for number, ((text, font), colour) in enumerate(heading):
         pen.text((_GAP, _GAP + number * _LINE_HEIGHT), text, colour, font)
@@ -98,7 +118,9 @@ def _scale_cells(cells: Sequence[Cell]) -> list[Cell]:
     longest = max((max(p.size) for cell in cells for p in cell.pictures), default=_SMALLEST)
     widest = max([1, *(sum(p.width for p in cell.pictures) for cell in cells)])
     most = max((len(cell.pictures) for cell in cells), default=1)
-    scale = math.ceil(_SMALLEST / longest) if longest <= _LARGEST else _LARGEST / longest
+    has_shapes = any(cell.shapes for cell in cells)
+    smallest, largest = _SIDES_WITH_SHAPES if has_shapes else (_SMALLEST, _LARGEST)
+    scale = math.ceil(smallest / longest) if longest <= largest else largest / longest
     scale = min(scale, max(_WIDEST - 2 * _GAP - most * _INNER_GAP, most) / widest)
     # Enlarging must not smooth what the model gets.
     method = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
@@ -107,7 +129,63 @@ def _scale_cells(cells: Sequence[Cell]) -> list[Cell]:
         width, height = (max(1, int(side * scale + 1e-6)) for side in picture.size)
         return picture.convert("RGB").resize((width, height), method)
 
-    return [Cell(list(map(resize, cell.pictures)), cell.caption) for cell in cells]
+    scaled = [replace(cell, pictures=list(map(resize, cell.pictures))) for cell in cells]
+    for cell in scaled:
+        for number, picture in enumerate(cell.pictures):
+            _draw_shapes(picture, [own for own in cell.shapes if own.picture == number], scale)
+    return scaled
+
+
+def _draw_shapes(picture: Image.Image, shapes: Sequence[Shape], scale: float) -> None:
+    """Draws on the scaled picture, so that lines and letters have one size on every sheet."""
+    pen, far, tags = ImageDraw.Draw(picture), 4 * max(picture.size), []
+    for shape in shapes:
+        # Pillow takes long over a line to a point that is very far away.
+        points = [
+            (_clip(x * scale, -far, far), _clip(y * scale, -far, far)) for x, y in shape.points
+        ]
+        if len(points) == 1:
+            pen.circle(points[0], _POINT_RADIUS, shape.colour, "black")
+        else:
+            pen.line([*points, *points[:2]], shape.colour, 2, "curve")
+        if shape.label:
+            tags.append((min(points, key=lambda point: (round(point[1]), point[0])), shape))
+    taken: list[tuple[float, float, float]] = []
+    for (x, y), shape in tags:
+        ((text, font),) = _wrap(shape.label, min(picture.width, _LONGEST_TAG), 1)
+        width = font.getlength(text) + 4
+        x = _clip(x - 1, 0, picture.width - width)
+        # A label stands above its box, or else inside. In a crowd, the caption has the others.
+        for top in (y - _LINE_HEIGHT, y):
+            top = _clip(top, 0, picture.height - _LINE_HEIGHT)
+            if all(x > b or x + width < a or abs(top - t) >= _LINE_HEIGHT for a, b, t in taken):
+                taken.append((x, x + width, top))
+                pen.rectangle((x, top, x + width, top + _LINE_HEIGHT - 1), shape.colour)
+                pen.text((x + 2, top), text, _text_colour_on(shape.colour), font)
+                break
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return max(low, min(value, high))
+
+
+def _text_colour_on(colour: Colour) -> str:
+    red, green, blue = colour
+    return "black" if 3 * red + 6 * green + blue > 1100 else "white"
+
+
+def _draw_key(entries: Sequence[tuple[Colour, str]], width: int) -> Image.Image:
+    strip = Image.new("RGB", (width, _LINE_HEIGHT * len(entries)), _BACKGROUND)
+    pen, x, y = ImageDraw.Draw(strip), 0.0, 0
+    for colour, name in entries:
+        ((text, font),) = _wrap(name, _LONGEST_TAG, 1)
+        length = _SWATCH + _INNER_GAP + font.getlength(text)
+        if x + length > width:
+            x, y = 0, y + _LINE_HEIGHT
+        pen.rectangle((x, y + _INNER_GAP, x + _SWATCH, y + _INNER_GAP + _SWATCH), colour, _EDGE)
+        pen.text((x + _SWATCH + _INNER_GAP + 1, y), text, _TEXT, font)
+        x += length + _GAP
+    return strip.crop((0, 0, width, y + _LINE_HEIGHT if entries else 0))
 
 
 def _width(pictures: Sequence[Image.Image]) -> int:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from stoker.errors import list_some
 from stoker.tools.inspect.dataset import Normalisation
+from stoker.tools.inspect.ids import is_whole, merge_planes
 
 NOT_A_NUMBER = 255, 0, 255
 # Statistics are taken on about this many pixels of each image.
@@ -19,8 +21,10 @@ _OVERSHOOT = 0.25
 # Standardised values stay within this; beyond it, they were not scaled first.
 _MOST_DEVIATIONS = 16
 _DARKEST_WHITE = 2 / 255
-_IGNORED_ID = 255
+IGNORED_ID = 255
+_SIDE_FOR_OUTLINES = 200
 _MOST_IDS_LISTED = 12
+_SHADES = (0.55, 1.0), (0.95, 1.0), (1.0, 0.72)
 
 
 @dataclass
@@ -29,6 +33,8 @@ class RenderedField:
     # What was done to the values.
     note: str = ""
     warnings: list[str] = field(default_factory=list)
+    # Those that masks of one plane hold.
+    ids: list[int] = field(default_factory=list)
 
 
 def render_images(images: Sequence[torch.Tensor], known: Sequence[Normalisation]) -> RenderedField:
@@ -59,17 +65,23 @@ def render_images(images: Sequence[torch.Tensor], known: Sequence[Normalisation]
 
 
 def render_masks(masks: Sequence[torch.Tensor], images: Sequence[Image.Image]) -> RenderedField:
-    """Draws masks over their images if the sizes agree, which shows whether they are aligned."""
-    planes = [_merge_planes(mask.float()) for mask in masks]
-    if not all(torch.equal(plane, plane.round()) and plane.isfinite().all() for plane in planes):
+    """Draws masks over their images if the shapes agree, which shows whether they are aligned."""
+    if all(len(mask) == 3 and mask.max() > 1 for mask in masks):
+        colours = (_to_picture(mask / 255) for mask in masks)
+        return RenderedField(list(map(_lay_over, colours, images)), "drawn in its own colours")
+    planes = [merge_planes(mask.float().numpy()) for mask in masks]
+    if not all(is_whole(plane) and np.isfinite(plane).all() for plane in planes):
         # A depth map or a heat map, or ids that were scaled or interpolated.
-        top = max(float(plane.nan_to_num(0, 0, 0).max()) for plane in planes)
-        pictures = [_to_picture(plane[None] / max(top, 1)) for plane in planes]
-        return RenderedField(pictures, f"not whole numbers; drawn with {max(top, 1):.3g} as white")
-    ids = torch.cat([plane.unique() for plane in planes]).unique().long().tolist()
+        top = max(1, *(float(np.nan_to_num(plane, posinf=0).max()) for plane in planes))
+        pictures = [_to_picture(torch.from_numpy(plane[None] / top)) for plane in planes]
+        return RenderedField(pictures, f"not whole numbers; drawn with {top:.3g} as white")
+    planes = [plane.round().astype(np.int64) for plane in planes]
+    pictures = list(map(_colour_mask, planes, images))
+    if any(len(mask) != 1 for mask in masks):
+        return RenderedField(pictures, "a colour for each plane")
+    ids = np.unique(np.concatenate([np.unique(plane) for plane in planes])).tolist()
     listed = list_some(ids, _MOST_IDS_LISTED) + f", up to {ids[-1]}" * (len(ids) > _MOST_IDS_LISTED)
-    note = "a colour for each plane" if max(map(len, masks)) > 1 else f"ids {listed}"
-    return RenderedField(list(map(_colour_mask, planes, images)), note)
+    return RenderedField(pictures, f"ids {listed}", ids=ids)
 
 
 def _choose_normalisation(
@@ -124,27 +136,34 @@ def _to_picture(image: torch.Tensor) -> Image.Image:
     return Image.fromarray(rows)
 
 
-def _merge_planes(mask: torch.Tensor) -> torch.Tensor:
-    """Turns a plane for each object or class into one plane of ids."""
-    if len(mask) == 1:
-        return mask[0]
-    return (mask.argmax(0) + 1.0) * (mask.amax(0) > 0) if len(mask) else mask.sum(0)
+def _colour_mask(plane: NDArray[np.int64], image: Image.Image) -> Image.Image:
+    ids, places = np.unique(plane, return_inverse=True)
+    palette = np.array(list(map(id_colour, ids.tolist())), np.uint8)
+    colours = Image.fromarray(palette[places.reshape(plane.shape)])
+    # Outlines show where two similar colours meet. They must outlast the sheet's shrinking.
+    is_edge, reach = np.zeros(plane.shape, bool), max(plane.shape) // _SIDE_FOR_OUTLINES
+    for own, edges in ((plane, is_edge), (plane.T, is_edge.T)) if reach else ():
+        differs = own[reach:] != own[:-reach]
+        edges[reach:] |= differs
+        edges[:-reach] |= differs
+    return Image.composite(colours, _lay_over(colours, image), Image.fromarray(is_edge))
 
 
-def _colour_mask(plane: torch.Tensor, image: Image.Image) -> Image.Image:
-    ids, places = plane.long().unique(return_inverse=True)
-    palette = np.array(list(map(_id_colour, ids.tolist())), np.uint8)
-    mask = Image.fromarray(palette[places.numpy()])
-    if mask.size != image.size:
+def _lay_over(mask: Image.Image, image: Image.Image) -> Image.Image:
+    if mask.width * image.height != mask.height * image.width:
         return mask
-    return Image.blend(image.convert("L").convert("RGB"), mask, 0.6)
+    return Image.blend(image.convert("L").resize(mask.size).convert("RGB"), mask, 0.45)
 
 
-def _id_colour(number: int) -> tuple[int, ...]:
-    if number <= 0 or number == _IGNORED_ID:
+def id_colour(number: int) -> tuple[int, ...]:
+    if number <= 0 or number == IGNORED_ID:
         return (255, 255, 255) if number else (0, 0, 0)
-    # Steps of the golden ratio keep the hues of neighbouring ids apart.
-    return tuple(round(255 * x) for x in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 1))
+    # Steps of the golden ratio keep the hues of neighbouring ids apart. Those that come close
+    # again, such as ids 5, 8 or 13 apart, differ in their shade.
+    saturation, value = _SHADES[number % len(_SHADES)]
+    return tuple(
+        round(255 * x) for x in colorsys.hsv_to_rgb(number * 0.618034 % 1, saturation, value)
+    )
 
 
 def _format_row(values: Sequence[float]) -> str:

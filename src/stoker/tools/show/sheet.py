@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -17,13 +18,14 @@ from stoker.order.chunks import Chunk
 from stoker.order.ordering import Pass
 from stoker.rng.generators import RngSnapshot
 from stoker.runtime.dry_run import NO_BATCH, DryRun, preserve_generators
-from stoker.tools.inspect.batch import BatchContents, contents_of_sample
+from stoker.tools.inspect.batch import contents_of_sample
 from stoker.tools.show.cells import (
     MOST_PICTURES,
+    DrawableBatch,
     Legend,
     ShownSample,
     batch_sheet,
-    drawable_contents,
+    drawable_batch,
     sheet_of,
 )
 from stoker.tools.show.grid import Cell, Sheet
@@ -57,7 +59,8 @@ def loader_sheet(loader: Any, dry: DryRun, index: Any, epochs: int | None) -> Sh
         with RngSnapshot():
             dataset = dry.plan.pipeline.dataset
         load = _load_first_samples if isinstance(dataset, IterableDataset) else _load_one_sample
-        subject, samples = load(dry, islice(dry.passes(), epochs or _DEFAULT_EPOCHS), index)
+        passes = islice(dry.passes(), epochs or _DEFAULT_EPOCHS)
+        subject, samples = load(dry, passes, index, legend)
     sheet = _epochs_sheet(subject, samples, legend)
     is_seeded = options["seed"] is not None or options["shard"] or loader.generator is not None
     if not is_seeded and len(samples) > 1:
@@ -77,7 +80,7 @@ def _as_batch(batch: Any, is_batched: bool) -> Any:
 
 
 def _load_first_samples(
-    dry: DryRun, passes: Iterator[Pass], index: Any
+    dry: DryRun, passes: Iterator[Pass], index: Any, legend: Legend
 ) -> tuple[str, _SamplesByEpoch]:
     """Loads each epoch's first sample from an iterable. Also returns a title for them."""
     if index is not None:
@@ -86,7 +89,7 @@ def _load_first_samples(
             "epoch."
         )
     return "The first sample", {
-        pass_.epoch: ShownSample.of(drawable_contents(_load_first_batch(dry, pass_), None), 0)
+        pass_.epoch: ShownSample.of(drawable_batch(_load_first_batch(dry, pass_), None, legend), 0)
         for pass_ in passes
     }
 
@@ -99,7 +102,7 @@ def _load_first_batch(dry: DryRun, pass_: Pass) -> Any:
 
 
 def _load_one_sample(
-    dry: DryRun, passes: Iterator[Pass], index: Any
+    dry: DryRun, passes: Iterator[Pass], index: Any, legend: Legend
 ) -> tuple[str, _SamplesByEpoch]:
     """Loads one index as each epoch gives it. Also returns a title for the samples."""
     first_pass, dataset = next(passes), dry.plan.pipeline.dataset
@@ -118,7 +121,9 @@ def _load_one_sample(
             f"index {printable(index)[:100]} is not drawn in the next {len(rows)} epochs. The "
             f"dataset has {length:,} samples, and schedule() lists those that are drawn."
         )
-    samples = dict(zip(found, _load_rows(dry, first_pass, list(found.values())), strict=True))
+    samples = dict(
+        zip(found, _load_rows(dry, first_pass, list(found.values()), legend), strict=True)
+    )
     return f"Sample {printable(index)[:100]}", {epoch: samples.get(epoch) for epoch in rows}
 
 
@@ -147,7 +152,9 @@ def _position(chunk: Chunk, index: Any) -> int | None:
     return next((n for n, other in enumerate(chunk.indices) if np.array_equal(other, index)), None)
 
 
-def _load_rows(dry: DryRun, pass_: Pass, rows: list[_BatchRow]) -> list[ShownSample]:
+def _load_rows(
+    dry: DryRun, pass_: Pass, rows: list[_BatchRow], legend: Legend
+) -> list[ShownSample]:
     """Loads each sample alone, or with its whole batch if some code may mix a batch's samples."""
     options = dry.plan.options
     has_own_collate = options.batched and not is_default(options.collate_fn)
@@ -156,20 +163,19 @@ def _load_rows(dry: DryRun, pass_: Pass, rows: list[_BatchRow]) -> list[ShownSam
     if not may_mix:
         rows = [_BatchRow(batch.part(row, row + 1), 0) for batch, row in rows]
 
-    def load(chunks: list[Chunk]) -> Iterator[BatchContents]:
+    def load(chunks: list[Chunk]) -> Iterator[DrawableBatch]:
         # If a sample that is loaded alone were skipped, another would take its place.
         with dry.load(pass_, chunks, may_skip=may_mix) as batches:
             for chunk, batch in zip(chunks, batches, strict=True):
-                yield drawable_contents(_as_batch(batch, options.batched), len(chunk))
+                yield drawable_batch(_as_batch(batch, options.batched), len(chunk), legend)
 
     samples = []
-    for contents, (batch, row) in zip(load([batch for batch, _ in rows]), rows, strict=True):
-        count = len(contents.views[0].images)
-        if row and count < len(batch):
+    for drawable, (batch, row) in zip(load([batch for batch, _ in rows]), rows, strict=True):
+        if row and drawable.size < len(batch):
             # Some samples were left out, so count those that remain up to this one.
             (start,) = load([batch.part(0, row + 1)])
-            row = min(len(start.views[0].images), count) - 1
-        samples.append(ShownSample.of(contents, row))
+            row = min(start.size, drawable.size) - 1
+        samples.append(ShownSample.of(drawable, row))
     return samples
 
 
@@ -180,7 +186,7 @@ def _epochs_sheet(subject: str, by_epoch: _SamplesByEpoch, legend: Legend) -> Sh
     drawn = iter(sheet.cells)
     cells = [next(drawn) if sample else Cell([], "not drawn") for sample in by_epoch.values()]
     sheet.cells = [
-        Cell(cell.pictures, f"epoch {epoch}: {cell.caption}".removesuffix(": "))
+        replace(cell, caption=f"epoch {epoch}: {cell.caption}".removesuffix(": "))
         for epoch, cell in zip(by_epoch, cells, strict=True)
     ]
     if len(samples) > 1 and all(_are_equal(samples[0], other) for other in samples[1:]):
