@@ -51,6 +51,8 @@ class GlobalKeys:
     keys: tuple[SeedKey, ...]
     # The generators whose states the keys are made of. If one is drawn from, it must move on.
     advances: tuple[Library, ...] = ()
+    # If False, code in the loop's process draws from the generators as they are, as under torch.
+    seeds_this_process: bool = True
 
     @classmethod
     def of_lone_process(cls, pass_seed: int) -> "GlobalKeys":

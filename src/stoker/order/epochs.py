@@ -118,6 +118,10 @@ class Epochs:
     def has_loaded_state(self) -> bool:
         return self._loaded is not None
 
+    @property
+    def next_epoch(self) -> int:
+        return self._next_epoch
+
     def copy(self) -> Self:
         return replace(self, _pending=None)
 
@@ -257,7 +261,8 @@ class Epochs:
             elif requested is not None:
                 self._discard_loaded_state(loaded, requested, ordering, warn)
                 self._set_epoch(requested, sampler)
-        self._warn_if_stuck(sampler, warn)
+        if not ordering.leaves_order_alone:
+            self._warn_if_stuck(sampler, warn)
         state = self._state_between_passes(ordering)
         self._next_epoch, self._sampler_epoch = state.epoch + 1, samplers.epoch_of(sampler)
         if ordering.seed is not None:
@@ -283,7 +288,10 @@ class Epochs:
     def _keys(self, ordering: Ordering, state: State, is_new: bool) -> GlobalKeys:
         assert state.pass_seed is not None
         if (random_code := ordering.random_code) is None:
-            return GlobalKeys.of_lone_process(state.pass_seed)
+            # A dry run must not move the real generators.
+            is_seeded = self.agreement.is_dry_run or not ordering.leaves_order_alone
+            keys = GlobalKeys.of_lone_process(state.pass_seed)
+            return replace(keys, seeds_this_process=is_seeded)
         return self.agreement.keys(random_code, state, is_new)
 
     def _begin(self, ordering: Ordering, state: State, keys: GlobalKeys, warn: Warn) -> Pass:

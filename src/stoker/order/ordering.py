@@ -61,6 +61,9 @@ class Ordering:
     follows_first_rank: bool = False
     has_own_generator: bool = False
     keeps_workers: bool = False
+    # Whether a sampler or an iterable runs unseeded, and so gives the order that torch's loader
+    # would. A program that was written for torch's loader may rely on that to shard or resume.
+    leaves_order_alone: bool = False
 
     @classmethod
     def of(
@@ -136,7 +139,7 @@ class Ordering:
         if self.sampler is not None:
             has_others |= samplers.counts_several_ranks(self.sampler)
             has_others &= samplers.may_draw_from_globals(self.sampler)
-        if self.is_own or not has_others:
+        if self.is_own or self.leaves_order_alone or not has_others:
             return None
         owners = samplers.layers(self.sampler) or [self.dataset]
         name = " ".join(type(owner).__name__ for owner in owners)

@@ -1,7 +1,8 @@
 """The order that a sampler from the user dictates."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, chain, islice
@@ -21,6 +22,9 @@ from stoker.rng.seeds import sample_seeds, sampler_seed
 # when a pass is abandoned then does not depend on how far the loader had run ahead.
 _BLOCK = 1 << 16
 _MOST_SPARES = 1024
+
+# Gives the context in which the sampler's code runs.
+_Seeded = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,14 @@ class SampledOrder:
     def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:
         rank, ranks = samplers.rank_of(self.sampler)
         spares: list[Any] = []
-        stream = self._stream()
-        with stream.active():
+        seeded = self._seeded()
+        with seeded():
             position, unseeded = self._resume(spares)
+        position += samplers.count_skipped(self.sampler, self.batched)
         if self.keeps_spares and not self.is_known:
             samples = 0  # A batch's spares must not depend on the batches after it.
         for batches in _group(
-            self._batches(unseeded, stream, spares),
+            self._batches(unseeded, seeded, spares),
             doubling_sizes(samples, most if self.is_known else 0),
         ):
             bounds = [0, *accumulate(map(len, batches))]
@@ -61,14 +66,17 @@ class SampledOrder:
 
     def fast_forward(self) -> None:
         """Leaves the sampler as the saved run left it, for a run that goes on with a new epoch."""
-        with self._stream().active():
+        seeded = self._seeded()
+        with seeded():
             _, unseeded = self._resume([])
             if self.is_known or self._batches_left() == 0:
                 next(_group(unseeded, doubling_sizes(_BLOCK if self.is_known else 0)), None)
 
-    def _stream(self) -> PrivateStream:
+    def _seeded(self) -> _Seeded:
         keys = self.keys or GlobalKeys.of_lone_process(self.pass_seed)
-        return PrivateStream(partial(keys.reseed, sampler_seed), keys.advances)
+        if not keys.seeds_this_process:
+            return nullcontext
+        return PrivateStream(partial(keys.reseed, sampler_seed), keys.advances).active
 
     def _resume(self, spares: list[Any]) -> tuple[int, Iterator[list[Any]]]:
         """Replays the delivered batches. Returns how many indices they had, and the others."""
@@ -102,11 +110,11 @@ class SampledOrder:
             return None
 
     def _batches(
-        self, unseeded: Iterator[list[Any]], stream: PrivateStream, spares: list[Any]
+        self, unseeded: Iterator[list[Any]], seeded: _Seeded, spares: list[Any]
     ) -> Iterator[list[Any]]:
         blocks = _group(unseeded, doubling_sizes(_BLOCK if self.is_known else 0))
         while True:
-            with stream.active():
+            with seeded():
                 block = deque(next(blocks, ()))
             if not block:
                 return

@@ -29,6 +29,17 @@ _TORCH_SAMPLERS = (
     np.ndarray,
     torch.Tensor,
 )
+_FRAMEWORKS = "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"
+# Their samplers, which run no code of the user's, and where each keeps the one that it wraps.
+_FRAMEWORK_SAMPLERS = {
+    "BatchSamplerShard": "batch_sampler",
+    "SkipBatchSampler": "batch_sampler",
+    "SeedableRandomSampler": None,
+    "DistributedSamplerWrapper": "dataset._sampler",
+    "UnrepeatedDistributedSampler": None,
+    "UnrepeatedDistributedSamplerWrapper": "dataset._sampler",
+    "_IndexBatchSamplerWrapper": "_batch_sampler",
+}
 
 
 def layers(sampler: object) -> list[Any]:
@@ -38,18 +49,32 @@ def layers(sampler: object) -> list[Any]:
         if len(found) == _MOST_LAYERS:
             return found[:2]  # It makes up attributes on demand, as a Mock does.
         found.append(sampler)
-        sampler = getattr(sampler, "sampler", None)
+        sampler = _wrapped(sampler)
     return found
 
 
 def is_known(sampler: object) -> bool:
     """Whether it runs none of the user's code, and so may be read ahead of the loop."""
-    return all(type(layer) in (data.BatchSampler, *_TORCH_SAMPLERS) for layer in layers(sampler))
+    return all(
+        _is_torchs(layer) or _framework_name(layer) in _FRAMEWORK_SAMPLERS
+        for layer in layers(sampler)
+    )
 
 
 def can_stop_early(sampler: object) -> bool:
     """Whether stopping at its last index, before it has raised StopIteration, changes nothing."""
-    return is_known(sampler) and not _generators(sampler)
+    return all(map(_is_torchs, layers(sampler))) and not _generators(sampler)
+
+
+def count_skipped(sampler: Any, batched: bool) -> int:
+    """Returns how many indices, or unbatched items, Accelerate's `skip_first_batches` drops."""
+    if _framework_name(sampler) != "SkipBatchSampler":
+        return 0
+    whole = sampler.batch_sampler
+    size = getattr(whole, "batch_size", None) or 1
+    if getattr(whole, "split_batches", False):
+        size //= whole.num_processes
+    return int(sampler.skip_batches * (size if batched else 1))
 
 
 def may_draw_from_globals(sampler: object) -> bool:
@@ -211,6 +236,22 @@ class SamplerBackup:
             {name: value for name, value in own.items() if after.get(name, own) is not value}
             for own, after in zip(self._attributes, self._after, strict=True)
         ]
+
+
+def _is_torchs(sampler: object) -> bool:
+    return type(sampler) in (data.BatchSampler, *_TORCH_SAMPLERS)
+
+
+def _framework_name(sampler: object) -> str:
+    """Goes by names, so that no framework need be imported."""
+    kind = type(sampler)
+    return kind.__name__ if kind.__module__.partition(".")[0] in _FRAMEWORKS else ""
+
+
+def _wrapped(sampler: Any) -> Any:
+    for name in (_FRAMEWORK_SAMPLERS.get(_framework_name(sampler)) or "sampler").split("."):
+        sampler = getattr(sampler, name, None)
+    return sampler
 
 
 def _are_same(first: list[Any], second: list[Any]) -> bool:

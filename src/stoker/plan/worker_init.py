@@ -21,12 +21,19 @@ def is_lightnings(function: Any) -> bool:
     return getattr(function, "__name__", None) == _LIGHTNING and "lightning" in function.__module__
 
 
+def _is_trainers(function: Any) -> bool:
+    """The Hugging Face Trainer gives every training loader this function."""
+    inner = function.func if type(function) is functools.partial else function
+    name = getattr(inner, "__module__", None), getattr(inner, "__name__", None)
+    return name == ("transformers.trainer_utils", "seed_worker")
+
+
 def only_seeds(function: Any) -> bool:
     """Whether it just derives the global generators' seeds from torch's, as the usual recipe does.
 
     Samples have their own seeds, so such a function is no reason to start workers.
     """
-    if function is None or is_lightnings(function):
+    if function is None or is_lightnings(function) or _is_trainers(function):
         return True
     if type(function) is not FunctionType or function.__closure__ or function.__defaults__:
         return False

@@ -154,7 +154,8 @@ class PassBuilder:
             dataset, restore_state = borrow(dataset)
             cleanup.callback(restore_state)
         reseed = partial(keys.reseed, lambda seed, rank: stream_seed(seed, rank, 0, 0))
-        seeding = Seeding((pass_.seed, process_rank()[0], 0), reseed, keys.advances)
+        key = pass_.seed, process_rank()[0], 0
+        seeding = Seeding(key, reseed if keys.seeds_this_process else None, keys.advances)
         saved = next(iter(progress.start.reports), None)
         reader = IterableReader(dataset, self.settings.batching, seeding, resources, saved)
         if not self.is_dry_run:

@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice, repeat
 from typing import Any
@@ -50,7 +51,8 @@ class Seeding:
     # The pass's seed, the rank and the worker's number.
     key: tuple[int, int, int]
     # Seeds the global generators. Unlike `key`, it may do that alike on all ranks or workers.
-    reseed: Callable[[], None]
+    # With None, the dataset draws from them as they are.
+    reseed: Callable[[], None] | None
     # See `GlobalKeys.advances`.
     advances: tuple[Library, ...] = ()
 
@@ -161,6 +163,7 @@ class IterableReader:
         return pickle.dumps(_make_report(place, [], [], [], False) | {"resumes_by": "replay"})
 
     def _seed(self) -> None:
+        assert self._seeding.reseed is not None
         self._seeding.reseed()
         unseeded.open_scope(seed := stream_seed(*self._seeding.key, 0))
         for pipeline, number in self._generators.of_iterable:
@@ -169,7 +172,7 @@ class IterableReader:
 
     def _read(self, wanted: int) -> list[Any]:
         items: list[Any] = []
-        with self._stream.active():
+        with self._stream.active() if self._seeding.reseed else nullcontext():
             try:
                 if self._items is None:
                     self._items = iter(())  # A failing __iter__ is reported once.
