@@ -7,6 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,13 @@ def _open_masks(masks: Any, exif: bool) -> Pixels:
             f"a {type(masks).__name__}. Pass a list."
         )
     entries = list(masks)
-    if all(isinstance(entry, _PATHS) for entry in entries):
+    are_paths = [isinstance(entry, _PATHS) for entry in entries]
+    if all(are_paths):
         paths = PackedStrings.of(map(decode_location, entries))
         return _fit_reader(wrap_if_remote(FilePixels(paths)), reader)
-    has_paths = any(isinstance(entry, _PATHS) for entry in entries)
-    arrays = (_check_entry(entry, row, has_paths) for row, entry in enumerate(entries))
-    return ArrayPixels(np.fromiter((own for own in arrays if own is not None), object))
+    if any(are_paths):
+        raise _entry_error(row := are_paths.index(False), entries[row])
+    return ArrayPixels(np.fromiter(starmap(_check_entry, enumerate(entries)), object))
 
 
 def _fit_reader(files: FilePixels, reader: MaskReader) -> FilePixels:
@@ -73,24 +75,22 @@ def _fit_reader(files: FilePixels, reader: MaskReader) -> FilePixels:
                 return count_id_bytes(reader.read_ids(files.path(row)))
         return None
 
-    depths = [
-        own
-        for own in look_at(files, sample_rows(len(files))[:_MEASURED], measure)
-        if own is not None
-    ]
+    rows = sample_rows(len(files))[:_MEASURED]
+    depths = [own for own in look_at(files, rows, measure) if own is not None]
     return replace(files, reader=replace(reader, id_bytes=statistics.mode(depths or [1])))
 
 
-def _check_entry(entry: Any, row: int, has_paths: bool) -> NDArray[Any] | None:
-    """Among paths, it raises for whatever else it is given."""
-    if isinstance(entry, _PATHS):
-        return None
-    if has_paths or (array := as_array(entry, "masks")) is None:
-        raise TypeError(
-            f"mask {row} is a {type(entry).__name__}. Give a path for every image or an array for "
-            "every image, and leave out the images that have no mask."
-        )
+def _check_entry(row: int, entry: Any) -> NDArray[Any]:
+    if (array := as_array(entry, "masks")) is None:
+        raise _entry_error(row, entry)
     return _check_ids(array, f"mask {row}", leading=0)
+
+
+def _entry_error(row: int, entry: Any) -> TypeError:
+    return TypeError(
+        f"mask {row} is a {type(entry).__name__}. Give a path for every image or an array for "
+        "every image, and leave out the images that have no mask."
+    )
 
 
 def _check_ids(array: NDArray[Any], name: str, leading: int) -> NDArray[Any]:

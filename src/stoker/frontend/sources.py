@@ -79,20 +79,17 @@ def mask_source(tree: FieldTree, images: Source) -> Source | None:
     (pixels,) = others
     if isinstance(pixels, FilePixels):
         assert isinstance(pixels.reader, MaskReader)
-        id_bytes, is_flat = pixels.reader.id_bytes, False
-        dtype = torch.uint8 if id_bytes == 1 else torch.int32
+        id_bytes = pixels.reader.id_bytes
+        example = np.empty((1, 0, 0), np.uint8 if id_bytes == 1 else np.int32)
     else:
         pixels = MaskArrays(pixels.images, pixels.chosen)
         # Plans expect what a few of the masks are like, and the dataset makes any others.
         some = [pixels.image(row) for row in range(0, len(pixels), len(pixels) // _MASKS_READ + 1)]
         id_bytes = min(map(count_id_bytes, some), default=0)
-        first = some[0] if some else np.empty(0)
-        is_flat, dtype = (
-            first.ndim == 2,
-            getattr(torch, workable_dtype(first.dtype).name, torch.bool),
-        )
+        example = some[0] if some else np.empty(0)
     if not id_bytes:
         raise UnsupportedError("the core takes one mask an image, with ids from 0 to 65,535")
+    dtype, is_flat = getattr(torch, workable_dtype(example.dtype).name), example.ndim == 2
     require_writable(dtype, id_bytes)
     spec = MaskSpec(ImageType.MASK, 1, dtype, id_bytes=id_bytes, is_flat=is_flat, image=images.spec)
     return replace(images, pixels=pixels, prelude=((), spec))

@@ -22,7 +22,7 @@ from stoker.frontend.pipeline import Step
 from stoker.io.sources.headers import Headers
 from stoker.io.sources.targets import as_list
 from stoker.ir.fields import merge_columns
-from stoker.ir.primitives import Size, Store
+from stoker.ir.primitives import Store
 from stoker.ir.program import Program, ProgramBuilder
 from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
 from stoker.ops.base import Op, write_ops
@@ -78,10 +78,9 @@ class Group:
         self.source = IndexedSource(len(chunk), parts, threads, stores, holds_files)
         # The masks are a group of their own. It has the same seeds, and so makes the same draws.
         self._masks: Group | None = None
-        if paired := [
-            (len(leaves) + n, rows, own) for n, rows, own in located if _has_masks(leaves[n])
-        ]:
-            self._masks = Group(chunk, paired, with_masks(leaves), threads, stores, False)
+        if any(_has_masks(leaves[number]) for number, _, _ in located):
+            shifted = [(len(leaves) + number, rows, indices) for number, rows, indices in located]
+            self._masks = Group(chunk, shifted, with_masks(leaves), threads, stores, False)
 
     @property
     def has_set_sizes(self) -> bool:
@@ -104,15 +103,11 @@ class Group:
         """Draws each sample's parameters and gives the program to the core. Call it only once."""
         program, masks = start_upright(self.source.headers), None
         if self._masks is not None:
-            own = self._masks._start_masks(program.size)
+            own = start_upright(self._masks.source.headers)
+            # The dataset reports a mask that lacks its image's size.
+            own.refuse(np.not_equal(own.size, program.size).any(axis=0))
             masks = self._masks._render(own, is_stacked, False, None)
         return self._render(program, is_stacked, channels_last, masks)
-
-    def _start_masks(self, size: Size) -> ProgramBuilder:
-        """A mask that lacks its image's size is left to the dataset, which reports it."""
-        program = start_upright(self.source.headers)
-        program.refuse((program.size.height != size.height) | (program.size.width != size.width))
-        return program
 
     def _render(
         self, program: ProgramBuilder, is_stacked: bool, channels_last: bool, masks: Job | None
