@@ -51,8 +51,6 @@ def test_recorded_calls_are_listed_by_library_once_they_have_run(
     loader.peek()
     text = str(loader.explain())
     assert_names(text, "Pillow", "JPEG", "convert", "crop", "resize", "torchvision", "Normalize")
-    # Hugging Face's processors do have a method named process_image.
-    text = text.replace("process_image", "")
     assert not any(word in text for word in ("peek()", "real pixels", "RandomResizedCrop"))
 
 
@@ -61,7 +59,8 @@ def test_every_recorded_call_has_a_name_that_a_user_knows(photo_root):
     counters_of(loader).add_calls(dict.fromkeys(CALLS.keys() - {"im", "load"}, 1), {})
     (text,) = (line for line in str(loader.explain()).splitlines() if "Recorded" in line)
     assert_names(text, "Pillow", "ImageEnhance.Contrast", "torchvision", "adjust_hue")
-    assert not any(word in text for word in ("__", "v2.", "_image,", "forward", "get_params"))
+    internal = "__", "v2.", "dtype_image", "crop_image", "forward", "_params"
+    assert not any(word in text for word in internal)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

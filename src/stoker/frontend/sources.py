@@ -80,7 +80,7 @@ def mask_source(tree: FieldTree, images: Source) -> Source | None:
     if isinstance(pixels, FilePixels):
         assert isinstance(pixels.reader, MaskReader)
         id_bytes = pixels.reader.id_bytes
-        example = np.empty((1, 0, 0), np.uint8 if id_bytes == 1 else np.int32)
+        example: NDArray[Any] = np.empty((1, 0, 0), np.uint8 if id_bytes == 1 else np.int32)
     else:
         pixels = MaskArrays(pixels.images, pixels.chosen)
         # Plans expect what a few of the masks are like, and the dataset makes any others.
