@@ -40,12 +40,14 @@ SIGNATURES = {
     "Stream": "(source, *, read=None, shuffle_buffer=0, transform=None)",
     "accelerate.prepare": "(accelerator, loader)",
     "doctor": "(train_loader, val_loader=None)",
+    "install": "(*, threads=None, cache=None, cache_dir=None)",
     "seeded": "(seed)",
     "split": "(dataset, fractions, *, seed=0, stratify=True, groups=None)",
     "split_by_class": "(dataset)",
     "stats": "(dataset)",
 }
 FLAGS = {
+    "run": "--cache --cache-dir --quiet --threads",
     "check": "--bits --classes --encoding "
     "--html --image --json --labels --root --separator --values",
     "stats": "--bits --classes --encoding --image --json --labels --root --separator --values",

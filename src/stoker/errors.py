@@ -1,9 +1,11 @@
 """Exceptions and warnings, and what helps to write their messages."""
 
+import operator
 import os
 import sys
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 
 class StokerWarning(UserWarning):
@@ -57,6 +59,18 @@ def add_context(error: BaseException, where: str, way_out: str = "") -> None:
         error.args = (f"{where}: {message or type(error).__name__}{ending}",)
     if where not in str(error):
         error.add_note(where + ending)
+
+
+def check_integer(name: str, value: Any, lowest: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, but got {value!r}.")
+    if lowest is not None and value < lowest:
+        raise ValueError(f"{name} must be {lowest} or more, but got {value}.")
+    return operator.index(value)
+
+
+def check_optional_integer(name: str, value: Any, lowest: int | None = None) -> int | None:
+    return None if value is None else check_integer(name, value, lowest)
 
 
 def printable(text: object) -> str:

@@ -10,20 +10,22 @@ from torch.utils import data
 
 from stoker.cache.stores import Stores
 from stoker.collate import collate
+from stoker.errors import check_integer, check_optional_integer
 from stoker.order.agreement import offer_seed
 from stoker.order.epochs import Epochs
 from stoker.order.ordering import Ordering
 from stoker.order.samplers import generator_origins
 from stoker.order.user_state import load_own_states
 from stoker.plan import Plan
-from stoker.runtime import settings
+from stoker.runtime import settings, summary
 from stoker.runtime.batch import Skipped
 from stoker.runtime.checkpoints import Checkpoints
 from stoker.runtime.dry_run import DryRun, ScheduledBatch
 from stoker.runtime.engine import Engine
 from stoker.runtime.iterator import PassIterator, request_pass
-from stoker.runtime.settings import LoaderSettings, check_integer, check_optional_integer
+from stoker.runtime.settings import LoaderSettings
 from stoker.runtime.waits import WaitLog
+from stoker.system.run_settings import RunSettings
 
 if TYPE_CHECKING:
     from stoker.tools.explain import Explanation
@@ -142,7 +144,7 @@ class DataLoader(data.DataLoader[T_co]):
         )
         defined = (name for name in options if name in vars(self) or hasattr(type(self), name))
         self._subclass_names |= set(defined) - self._option_values.keys()
-        self._set_options(options)
+        self._set_options(RunSettings.read().fill(options))
         settings.check_cache_and_device(options)
         self._own_sampler = self.sampler if sampler is None and batch_sampler is None else None
         ordering = self._ordering()
@@ -172,10 +174,13 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _get_iterator(self) -> PassIterator:
         settings.check_worker_arguments(self)
+        usage = self._engine.usage = summary.usage_of(self)
+        waits = self._waits.begin_pass(usage)
         pending = request_pass(
             self._engine, self._epoch_counter, self._ordering(), self._read_loader_settings
         )
-        return PassIterator(self, pending, self._waits.begin_pass())
+        waits.record_start()
+        return PassIterator(self, pending, waits)
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""

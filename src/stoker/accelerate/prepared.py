@@ -10,9 +10,9 @@ from accelerate.utils import send_to_device
 
 from stoker.accelerate.arguments import arguments_for
 from stoker.accelerate.order import AcceleratedEpochs, AcceleratedOrdering
+from stoker.errors import check_integer
 from stoker.loader import DataLoader
 from stoker.order.state import State
-from stoker.runtime.settings import check_integer
 
 T = TypeVar("T")
 

@@ -13,17 +13,8 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from stoker.cli import bench, cache, data, doctor
+from stoker.cli import run
 from stoker.cli.output import ExitCode, print_message
-
-_COMMANDS = (
-    data.add_check,
-    data.add_stats,
-    data.add_show,
-    doctor.add_doctor,
-    bench.add_bench,
-    cache.add_cache,
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -67,20 +58,34 @@ def _is_bad_input(error: Exception) -> bool:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    # argparse cannot take free arguments both before and after an option.
-    passes_on = arguments[:1] == ["doctor"] and "--" in arguments
-    end = arguments.index("--") if passes_on else len(arguments)
-    return _make_parser().parse_args(
-        arguments[:end], argparse.Namespace(passed_on=arguments[end + 1 :])
-    )
-
-
-def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="stoker", description="A fast, exact image data loader.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_command in _COMMANDS:
+    run.add_run(commands)
+    passed_on: list[str] = []
+    if arguments[:1] == ["run"]:
+        arguments, passed_on = run.split_program(arguments)
+    else:
+        _add_tools(commands)
+    # argparse cannot take free arguments both before and after an option.
+    if arguments[:1] == ["doctor"] and "--" in arguments:
+        end = arguments.index("--")
+        arguments, passed_on = arguments[:end], arguments[end + 1 :]
+    return parser.parse_args(arguments, argparse.Namespace(passed_on=passed_on))
+
+
+def _add_tools(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """These import torch, for which `stoker run` does not wait."""
+    from stoker.cli import bench, cache, data, doctor
+
+    for add_command in (
+        data.add_check,
+        data.add_stats,
+        data.add_show,
+        doctor.add_doctor,
+        bench.add_bench,
+        cache.add_cache,
+    ):
         command = add_command(commands)
         # An abbreviation would stop working when a flag is added.
         command.allow_abbrev = False
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-    return parser

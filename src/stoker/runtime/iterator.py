@@ -1,5 +1,6 @@
 """What `iter(loader)` returns, and the life of its pass from `iter()` to the last batch."""
 
+import sys
 from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from time import perf_counter
@@ -10,6 +11,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from stoker.order.epochs import Epochs
 from stoker.order.ordering import Ordering, Pass
 from stoker.order.samplers import SamplerBackup
+from stoker.runtime import summary
 from stoker.runtime.assembly import PassBuilder
 from stoker.runtime.engine import Engine
 from stoker.runtime.settings import LoaderSettings
@@ -148,9 +150,12 @@ class PassIterator(_BaseDataLoaderIter):
             pending.abandon()
         if running is not None:
             running.delivery.close()
+            summary.save()
 
-    def __del__(self) -> None:
-        self.close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then, modules may have lost their globals.
+        if not is_finalizing():
+            self.close()
 
 
 def request_pass(
@@ -175,5 +180,6 @@ def _start_pass(
     settings = read_settings()
     passes = epochs.passes(epochs.apply_shared_seed(settings.ordering), draw, engine.warn_once)
     plan = engine.plan(settings.ordering.dataset, settings.plan_options)
+    engine.note_plan(plan)
     stores = engine.prepare_stores(plan, settings.cache, settings.workers.timeout)
     return RunningPass(PassBuilder(engine, settings, plan, stores, epochs), passes)

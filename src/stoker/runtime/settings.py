@@ -1,6 +1,5 @@
 """Checks a loader's arguments, and reads them into the frozen values that a pass runs on."""
 
-import operator
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 from torch.utils import data
 
 from stoker.cache.settings import CacheSettings
+from stoker.errors import check_optional_integer
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.order.ordering import Ordering
 from stoker.plan import Destination, PlanOptions
@@ -96,18 +96,6 @@ def check_worker_arguments(loader: data.DataLoader[Any]) -> None:
         raise AssertionError(f"timeout={loader.timeout} needs num_workers of 1 or more.")
     if loader.num_workers and loader.prefetch_factor == 0:
         raise AssertionError("prefetch_factor must be 1 or more, but is 0.")
-
-
-def check_integer(name: str, value: Any, lowest: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, but got {value!r}.")
-    if lowest is not None and value < lowest:
-        raise ValueError(f"{name} must be {lowest} or more, but got {value}.")
-    return operator.index(value)
-
-
-def check_optional_integer(name: str, value: Any, lowest: int | None = None) -> int | None:
-    return None if value is None else check_integer(name, value, lowest)
 
 
 def shuffles_through_buffer(dataset: object) -> bool:

@@ -1,6 +1,9 @@
 """How long the loop waits for its batches. Always measured, so it must cost next to nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from stoker.runtime.summary import Usage
 
 
 @dataclass(slots=True)
@@ -14,8 +17,19 @@ class Waits:
     # When the first batch and the latest were handed over.
     began: float = 0
     ended: float = 0
+    # Under `stoker run`, the waits are added to this as well.
+    usage: Usage | None = field(default=None, compare=False)
+    _created: float = field(default_factory=perf_counter, compare=False)
+
+    def record_start(self) -> None:
+        """Call it at the end of `iter()`, in which the loop waits for workers to start."""
+        if self.usage is not None:
+            waited = perf_counter() - self._created
+            self.usage.add(0, waited, waited)
 
     def record(self, asked: float, given: float) -> None:
+        if self.usage is not None:
+            self.usage.add(1, given - asked, given - (self.ended or asked))
         if self.batches:
             self.later += given - asked
         else:
@@ -38,8 +52,8 @@ class WaitLog:
     _latest: Waits | None = None
     _before: Waits | None = None
 
-    def begin_pass(self) -> Waits:
-        self._before, self._latest = self.latest_loop(), Waits()
+    def begin_pass(self, usage: Usage | None = None) -> Waits:
+        self._before, self._latest = self.latest_loop(), Waits(usage=usage)
         return self._latest
 
     def latest_loop(self) -> Waits | None:

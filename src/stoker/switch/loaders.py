@@ -1,0 +1,140 @@
+"""The hidden stoker loader that runs a torch loader's passes, and the iterator over one."""
+
+import contextlib
+import re
+from typing import Any
+
+from torch.utils import data
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from stoker.collate import collate
+from stoker.errors import StokerWarning
+from stoker.loader import DataLoader
+from stoker.runtime.engine import Engine
+from stoker.runtime.iterator import PassIterator
+
+_FOLLOWED_ATTRIBUTES = (
+    "dataset",
+    "batch_size",
+    "drop_last",
+    "sampler",
+    "batch_sampler",
+    "num_workers",
+    "collate_fn",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "generator",
+    "prefetch_factor",
+    "persistent_workers",
+    "_dataset_kind",
+    "_IterableDataset_len_called",
+    "_DataLoader__multiprocessing_context",
+)
+# Advice that an unedited program cannot follow.
+_NEEDS_AN_EDIT = re.compile(r"\b(shard|seed|on_error)=|loader\.set_epoch|stoker\.Stream")
+_DATASET_STOPPED = "StopIteration would have ended the epoch early"
+
+
+class HiddenLoader(DataLoader[Any]):
+    def __init__(self) -> None:
+        super().__init__(data.Dataset(), batch_size=None)
+        self._engine = _SwitchedEngine()
+
+    def follow(self, loader: data.DataLoader[Any]) -> None:
+        """Takes over the loader's attributes as they are now, and changes none of their values."""
+        vars(self).update((name, getattr(loader, name)) for name in _FOLLOWED_ATTRIBUTES)
+        if self.collate_fn is data.default_collate and self._auto_collation:
+            self.collate_fn = collate
+        self._own_sampler = self.sampler if _has_own_sampler(loader) else None
+
+
+class _SwitchedEngine(Engine):
+    def warn_once(self, message: str) -> None:
+        if not _NEEDS_AN_EDIT.search(message):
+            # A program that turns warnings into errors ran without this one.
+            with contextlib.suppress(StokerWarning):
+                super().warn_once(message)
+
+
+class _Attributes(dict[str, Any]):
+    """A torch loader's `__dict__`, which holds the hidden loader without listing it.
+
+    A table of weak keys would keep for ever a loader whose dataset or `collate_fn` refers to it.
+    """
+
+    hidden: HiddenLoader
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+def hidden_loader_of(loader: data.DataLoader[Any]) -> HiddenLoader:
+    if not isinstance(attributes := vars(loader), _Attributes):
+        attributes = _Attributes(attributes)
+        attributes.hidden = HiddenLoader()
+        object.__setattr__(loader, "__dict__", attributes)
+    attributes.hidden.follow(loader)
+    return attributes.hidden
+
+
+def needs_workers(loader: data.DataLoader[Any]) -> bool:
+    return hidden_loader_of(loader)._plan().workers > 0
+
+
+def _has_own_sampler(loader: data.DataLoader[Any]) -> bool:
+    """Whether the samplers are just what torch makes of `batch_size` and `shuffle`."""
+    sampler: Any = loader.sampler
+    batches = loader.batch_sampler
+    if batches is not None and (type(batches) is not data.BatchSampler or not loader.batch_size):
+        return False
+    if isinstance(loader.dataset, data.IterableDataset):
+        return True
+    if type(sampler) is data.RandomSampler:
+        is_plain = not sampler.replacement and sampler._num_samples is None
+        is_plain &= sampler.generator is loader.generator
+    else:
+        is_plain = type(sampler) is data.SequentialSampler
+    return is_plain and sampler.data_source is loader.dataset
+
+
+class SwitchedIterator(_BaseDataLoaderIter):
+    """Has the private members of torch's iterator that subclasses and frameworks commonly use."""
+
+    # The processes belong to the hidden loader, and end with `_shutdown_workers`.
+    _workers = ()
+    _pass: PassIterator | None = None
+
+    def __init__(self, loader: data.DataLoader[Any]) -> None:
+        self._reset(loader)
+
+    def _reset(self, loader: data.DataLoader[Any], first_iter: bool = False) -> None:
+        """With persistent workers, torch keeps one iterator and starts each pass by this."""
+        if self._pass is not None:
+            self._pass.close()
+        self._hidden = hidden = hidden_loader_of(loader)
+        self._dataset, self._index_sampler = hidden.dataset, hidden._index_sampler
+        self._num_workers, self._num_yielded = hidden.num_workers, 0
+        self._pass = iter(hidden)
+
+    def __next__(self) -> Any:
+        assert self._pass is not None
+        try:
+            batch = next(self._pass)
+        except RuntimeError as error:
+            # Some datasets end their epoch like this, which torch allows.
+            if str(error).startswith(_DATASET_STOPPED):
+                raise StopIteration from None
+            raise
+        self._num_yielded += 1
+        return batch
+
+    def _shutdown_workers(self) -> None:
+        if self._pass is not None:
+            self._pass.close()
+            self._hidden._engine.release_workers()
+
+    def __del__(self) -> None:
+        """Lightning ends persistent workers by dropping the iterator, as torch allows."""
+        if self._pass is not None:
+            self._hidden._engine.release_workers()
