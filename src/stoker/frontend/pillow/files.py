@@ -101,8 +101,8 @@ def _find_obstacle(image: Any) -> str | None:
 
 def _is_plain(palette: Any) -> bool:
     """Any other palette could raise an error, which must come before the file is read."""
-    is_rgb = palette.mode == palette.rawmode == "RGB" and type(palette.palette) is bytes
-    return is_rgb and len(palette.palette) <= _LARGEST_PALETTE
+    is_rgb = palette.mode == "RGB" and palette.rawmode in (None, "RGB")
+    return is_rgb and type(palette.palette) is bytes and len(palette.palette) <= _LARGEST_PALETTE
 
 
 def _is_whole(image: Any, codec: str, offset: int, arguments: object) -> bool:
