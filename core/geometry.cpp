@@ -232,7 +232,15 @@ Image run_nearest(const Instruction& step, Size input, const Image& from, Rect w
 
 Image run_permute(const Instruction& step, Size, const Image& image, Rect wanted,
                   Scratch& scratch) {
-  const Image from = planar(image, scratch), to = scratch.image(kMaxChannels, wanted);
+  Image from = planar(image, scratch);
+  // OpenCV's order needs no copy.
+  if (from.channels == kMaxChannels && step.integer(0) == 2 && step.integer(1) == 1 &&
+      step.integer(2) == 0) {
+    from.data = from.row(2, 0);
+    from.plane_stride = -from.plane_stride;
+    return from;
+  }
+  const Image to = scratch.image(kMaxChannels, wanted);
   for (int c = 0; c < to.channels; ++c) {
     const int source = step.integer(c);
     if (source < 0 || source >= from.channels) throw std::invalid_argument("no such channel");

@@ -27,9 +27,7 @@ def _describe(leaf):
     if isinstance(leaf, torch.Tensor):
         return type(leaf), vars(leaf), leaf.storage_offset(), _describe(leaf.numpy())
     if isinstance(leaf, np.ndarray):
-        # The stride along a single row or plane addresses nothing.
-        strides = [own for own, length in zip(leaf.strides, leaf.shape, strict=True) if length > 1]
-        return leaf.dtype, leaf.shape, strides, digest(leaf.tobytes())
+        return leaf.dtype, leaf.shape, leaf.strides, digest(leaf.tobytes())
     return leaf
 
 

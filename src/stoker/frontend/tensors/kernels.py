@@ -114,6 +114,9 @@ def crop(
     if not (0 <= top <= whole.height - height and 0 <= left <= whole.width - width):
         return None
     size = Size(height, width)
+    # Whole rows of a single plane have no gaps, so later steps would keep the plane's old stride.
+    if width == whole.width and height < whole.height and image.leading[:1] == (1,):
+        return None
     return image.apply(recorder, Crop(*box), size) if is_ordinary(size) else None
 
 

@@ -162,14 +162,14 @@ def _is_worth_adopting(tensor: torch.Tensor) -> bool:
 
 
 def _is_planar(tensor: torch.Tensor) -> bool:
-    """Whether each dimension steps over all of the next, as in a contiguous tensor or its crop."""
+    """Whether it lies as a contiguous tensor does, or as a crop of one."""
     least = 1
     for length, stride in zip(tensor.shape[::-1], tensor.stride()[::-1], strict=True):
-        if length > 1:
-            if stride < least:
-                return False
-            least = length * stride
-    return tensor.stride(-1) == 1
+        if stride < least:
+            return False
+        least = length * stride
+    # Where no gaps lie between the values, torch keeps even a stride that addresses nothing.
+    return tensor.stride(-1) == 1 and (least == tensor.numel() or not tensor.is_contiguous())
 
 
 def _levels_of(tensor: torch.Tensor) -> NDArray[np.uint8] | None:

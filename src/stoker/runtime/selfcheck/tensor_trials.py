@@ -83,9 +83,10 @@ _KERNELS: dict[str, tuple[tuple[Any, ...], ...]] = {
     "vertical_flip": (),
     "resize": tuple((size, mode) for size in ([31, 77], [83, 50]) for mode in _FILTERS),
     "resized_crop": ((2, 3, 40, 50, [21, 60]),),
+    # torch would start its threads for the other modes, just before workers are forked.
     "pad": (
         ([1, 2, 3, 0], [9, 8, 7]),
-        *((2, 0, mode) for mode in ("edge", "reflect", "symmetric")),
+        (2, 0, "symmetric"),
     ),
     "adjust_brightness": ((0.3,), (1.7,)),
     "adjust_contrast": ((0.3,), (1.7,)),
