@@ -19,7 +19,7 @@ _BOXES = [[3.5, 4.0, 40.0, 50.5], [30.0, 20.0, 70.0, 44.0]]
 
 
 def _levels(image: Image.Image) -> torch.Tensor:
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+    return torch.from_numpy(np.array(image)).view(image.height, image.width, -1).permute(2, 0, 1)
 
 
 def _kernel(name: str, *cases: tuple[Any, ...]) -> Callable[[Image.Image], Iterator[Any]]:
