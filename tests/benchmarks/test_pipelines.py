@@ -17,13 +17,7 @@ from benchmarks.pipelines.common import Records
 from tests.internals import counters_of
 from tests.messages import assert_names
 
-WITHOUT_PILLOW = (
-    "cifar_albumentations",
-    "tensor_indexing",
-    "decode_image_v2",
-    "kaggle_albumentations",
-    "kaggle_albumentations_val",
-)
+WITHOUT_NATIVE_WORK = "cifar_albumentations", "tensor_indexing"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +35,7 @@ def test_a_pipeline_gives_the_datasets_own_first_batch(inputs, name):
     assert len(next(images_of(first_batches.epoch()))) == 2
     first_batches.check()
     counters = counters_of(loader)
-    assert counters.recorded or counters.core or name in WITHOUT_PILLOW
+    assert bool(counters.recorded or counters.core) == (name not in WITHOUT_NATIVE_WORK)
 
 
 def test_a_batch_that_is_not_the_datasets_own_fails_the_run():

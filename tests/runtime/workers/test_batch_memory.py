@@ -191,3 +191,15 @@ def test_a_collate_fn_that_keeps_its_last_stack():
     alone = stoker.DataLoader(Made(to_tensor), 4, True, seed=0, collate_fn=mixing())
     expected = [(stacked.clone(), before) for stacked, before in alone]
     assert_same(list(loader_of(to_tensor, collate_fn=mixing())), expected)
+
+
+def test_a_dataset_that_keeps_all_its_tensors_soon_gets_private_memory():
+    kept = []
+
+    def make(image):
+        kept.append(to_tensor(image.resize((600, 600))))
+        return is_shared(kept[-1])
+
+    batches = list(loader_of(make))
+    assert batches[0].all()
+    assert not batches[-1].any()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stoker.backends.buffers import SMALL_BYTES, tensor_over
 from stoker.runtime.workers.collation import CollationHooks
-from stoker.runtime.workers.shared_memory import SegmentPool
+from stoker.runtime.workers.shared_memory import Loan, SegmentPool
 
 # A tensor's size in bytes, and how many of that size came before it in its batch.
 _Key = tuple[int, int]
@@ -33,7 +33,7 @@ class BatchMemory:
         self._places: dict[_Key, tuple[_Key, int, int]] = {}
         self._next_places: dict[_Key, tuple[_Key, int, int]] = {}
         # This batch's stacks, each by the key of its first tensor, and the keys by address.
-        self._stacks: dict[_Key, NDArray[np.uint8]] = {}
+        self._stacks: dict[_Key, Loan] = {}
         self._keys: dict[int, _Key] = {}
         self._counts: Counter[int] = Counter()
 
@@ -46,11 +46,11 @@ class BatchMemory:
             stack, rows, row = self._places[key]
             if stack not in self._stacks:
                 self._stacks[stack] = self._segments.lend(rows * size)
-            memory = self._stacks[stack][row * size : (row + 1) * size]
+            loan, offset = self._stacks[stack], row * size
         else:
-            memory = self._segments.lend(size)
-        self._keys[memory.ctypes.data] = key
-        return memory
+            loan, offset = self._segments.lend(size), 0
+        self._keys[loan.address + offset] = key
+        return loan.memory[offset : offset + size]
 
     def find_stacked(self, samples: Sequence[torch.Tensor]) -> torch.Tensor | None:
         """The stack of these plain tensors of one dtype, if they lie in one already."""
@@ -62,14 +62,13 @@ class BatchMemory:
         if any(key[0] != size for key in keys):
             return None
         self._next_places |= {key: (keys[0], len(keys), row) for row, key in enumerate(keys)}
-        if keys[0] not in self._stacks:
+        stack, length = self._stacks.get(keys[0]), len(samples) * size
+        if stack is None or length > len(stack.memory):
             return None
-        start, length = self._stacks[keys[0]].ctypes.data, len(samples) * size
-        if addresses != [*range(start, start + length, size)]:
+        if addresses != [*range(stack.address, stack.address + length, size)]:
             return None
-        if length > len(stack := self._stacks.pop(keys[0])):
-            return None
-        return tensor_over(stack[:length], (len(samples), *shape), samples[0].dtype)
+        del self._stacks[keys[0]]
+        return tensor_over(stack.memory[:length], (len(samples), *shape), samples[0].dtype)
 
     def end_batch(self) -> None:
         # An epoch's short last batch is no model for the next epoch's first.

@@ -23,9 +23,11 @@ _TRIAL_INTERVAL = 16
 # torch can refuse more memory than there is. Shared memory would only fail once it was filled.
 _MOST_VALUES = 1 << 30
 _FACTORIES = "zeros", "ones", "full", "empty"
+_FACTORY_METHODS = "new", "new_zeros", "new_ones", "new_full", "new_empty"
 
+_Arguments = tuple[Any, ...]
 # Given the real function and a call's arguments, it returns the result, or None to decline.
-_Rule = Callable[[Any, tuple[Any, ...], dict[str, Any]], torch.Tensor | None]
+_Rule = Callable[[Any, _Arguments, dict[str, Any]], torch.Tensor | None]
 
 
 class _CollationHook:
@@ -40,7 +42,7 @@ class _CollationHook:
 
         @wraps(original)
         def stand_in(*arguments: Any, **keywords: Any) -> Any:
-            if threading.get_ident() != self._thread:
+            if torch.compiler.is_dynamo_compiling() or threading.get_ident() != self._thread:
                 return original(*arguments, **keywords)
             # A subclass or a mode may compare the function that it is given with torch's.
             self.remove()
@@ -70,27 +72,16 @@ class CollationHooks:
     def __init__(self, segments: SegmentPool) -> None:
         self._segments = segments
         self._batches = 0
-        functions = {"stack": self._stack} | {
-            name: partial(self._fill, name) for name in _FACTORIES
-        }
-        methods = "new", *(f"new_{name}" for name in _FACTORIES)
-        rules, key = torch_collate.default_collate_fn_map, torch.Tensor
+        hook_function = partial(_hook_attribute, torch, torch._C._VariableFunctions)
+        hook_method = partial(_hook_attribute, torch.Tensor, torch._C.TensorBase)
         self._hooks = [
-            *(
-                _hook_attribute(torch, torch._C._VariableFunctions, *pair)
-                for pair in functions.items()
-            ),
-            *(
-                _hook_attribute(torch.Tensor, torch._C.TensorBase, name, partial(self._fill, name))
-                for name in methods
-            ),
-            _CollationHook(
-                torch_collate.collate_tensor_fn,
-                partial(rules.__setitem__, key),
-                partial(rules.get, key),
-                self._collate,
-            ),
+            hook_function("stack", self._stack),
+            *(hook_function(name, partial(self._fill, name)) for name in _FACTORIES),
+            *(hook_method(name, partial(self._fill, name)) for name in _FACTORY_METHODS),
         ]
+        rules, own_rule = torch_collate.default_collate_fn_map, torch_collate.collate_tensor_fn
+        put, get = partial(rules.__setitem__, torch.Tensor), partial(rules.get, torch.Tensor)
+        self._hooks.append(_CollationHook(own_rule, put, get, self._collate))
 
     def call(self, collate_fn: Callable[[Any], Any], samples: Any) -> Any:
         # The first batch gets no hooks. It may import modules, which would keep or compile them.
@@ -105,7 +96,7 @@ class CollationHooks:
             for hook in hooks:
                 hook.remove()
 
-    def _stack(self, stack: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _stack(self, _: Any, arguments: _Arguments, keywords: dict[str, Any]) -> Any:
         dim = keywords.get("dim", arguments[1] if len(arguments) == 2 else 0)
         is_usual = len(arguments) + len(keywords) in (1, 2) and keywords.keys() <= {"dim"}
         if not (arguments and is_usual and type(dim) is int and dim == 0):
@@ -115,11 +106,10 @@ class CollationHooks:
         # From four axes on, a stack's layout follows that of its tensors.
         if tensors[0].ndim > 3 and not all(tensor.is_contiguous() for tensor in tensors):
             return None
-        return (
-            self._stack_into(tensors) if len(tensors) * tensors[0].nbytes >= SMALL_BYTES else None
-        )
+        is_large = len(tensors) * tensors[0].nbytes >= SMALL_BYTES
+        return self._stack_into(tensors) if is_large else None
 
-    def _collate(self, _: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _collate(self, _: Any, arguments: _Arguments, keywords: dict[str, Any]) -> Any:
         """torch's `default_collate` would open and map a new file for each stack, however small."""
         tensors = _stackable(arguments[0]) if arguments else None
         return None if tensors is None else self._stack_into(tensors)
@@ -128,34 +118,33 @@ class CollationHooks:
         memory = self._segments.allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
         return torch.stack(tensors, out=memory)
 
-    def _fill(
-        self, name: str, make: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Any:
+    def _fill(self, name: str, make: Any, arguments: _Arguments, keywords: dict[str, Any]) -> Any:
         """The real function makes one value, which shows the dtype and the device, or the error."""
-        before = arguments[: name.startswith("new")]
-        shape, after = arguments[len(before) :], ()
-        # To `new`, a list is the values themselves.
-        if name != "new" and shape and type(shape[0]) in (tuple, list, torch.Size):
-            shape, after = shape[0], shape[1:]
-        elif name.endswith("full"):
-            return None
+        before, shape, after = _split_at_shape(name, arguments)
         if not all(type(length) is int and length > 0 for length in shape):
             return None
-        if not SMALL_BYTES <= math.prod(shape) <= _MOST_VALUES or len(after) > name.endswith(
-            "full"
-        ):
+        if not SMALL_BYTES <= math.prod(shape) <= _MOST_VALUES:
             return None
         if not keywords.keys() <= {"dtype", "device", "fill_value"}:
             return None
         value = make(*before, 1 if name == "new" else (1,), *after, **keywords)
         if type(value) is not torch.Tensor or not is_plain(value):
             return None
-        memory = self._segments.allocate(tuple(shape), value.dtype)
+        memory = self._segments.allocate(shape, value.dtype)
         # In deterministic mode, torch fills empty tensors too.
-        is_blank = (
-            name.endswith(("new", "empty")) and not torch.are_deterministic_algorithms_enabled()
-        )
-        return memory if is_blank else memory.copy_(value)
+        if name.endswith(("new", "empty")) and not torch.are_deterministic_algorithms_enabled():
+            return memory
+        return memory.copy_(value)
+
+
+def _split_at_shape(name: str, arguments: _Arguments) -> tuple[_Arguments, _Arguments, _Arguments]:
+    """Gives a method's tensor, the lengths and a fill value. Unusual calls have no lengths."""
+    before, rest = (arguments[:1], arguments[1:]) if name in _FACTORY_METHODS else ((), arguments)
+    takes_value = name.endswith("full")
+    # To `new`, a list is the values themselves.
+    if name != "new" and rest and type(rest[0]) in (tuple, list, torch.Size):
+        return before, tuple(rest[0]) if takes_value or len(rest) == 1 else (), rest[1:]
+    return before, () if takes_value else rest, ()
 
 
 def _hook_attribute(owner: Any, source: Any, name: str, rule: _Rule) -> _CollationHook:

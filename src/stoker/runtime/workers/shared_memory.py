@@ -43,6 +43,12 @@ class _BlockState(enum.IntEnum):
     RETIRED = 2
 
 
+class Loan(NamedTuple):
+    memory: NDArray[np.uint8]
+    # NumPy takes long to tell it.
+    address: int
+
+
 class Shipment(NamedTuple):
     """Tells the loader where one batch's blocks are."""
 
@@ -148,15 +154,15 @@ class SegmentPool:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALL_BYTES:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        return tensor_over(self.lend(size), shape, dtype)
+        return tensor_over(self.lend(size).memory, shape, dtype)
 
-    def lend(self, size: int) -> NDArray[np.uint8]:
+    def lend(self, size: int) -> Loan:
         """Memory that is used again once nothing refers to it, unless it has been sent."""
         block = self._take(size)
         loan = block.view()
         block.loan = weakref.ref(loan, self._ended_loans.append)
         self._lent[id(block.loan)] = block
-        return loan
+        return Loan(loan, block.address)
 
     def adopt(self, spans: list[tuple[int, int]]) -> list[tuple[int, int] | None]:
         """Has the blocks that hold these addresses and sizes sent with the batch.
