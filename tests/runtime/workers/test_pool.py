@@ -198,3 +198,13 @@ def test_keeping_every_batch_needs_few_descriptors():
         print(all((x == i).all() and y == i for i, (x, y) in enumerate(kept)), len(kept))
     """
     assert support.run_script(script).split() == ["True", "1500"]
+
+
+def test_a_loader_that_outlives_the_modules_exits_quietly():
+    script = """
+        import os, stoker
+        from stoker.runtime.workers import pool
+        os.kept = pool, stoker.DataLoader([1, 2], num_workers=1, persistent_workers=True)
+        print(len(list(os.kept[1])))
+    """
+    assert support.run_script(script).strip() == "2"

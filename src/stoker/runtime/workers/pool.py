@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -142,8 +143,10 @@ class WorkerPool:
             self._receiver = None
             _queues_in_use.pop(self._number, None)
 
-    def __del__(self) -> None:
-        self.stop()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then the workers have been ended, and this module may have lost its globals.
+        if not is_finalizing():
+            self.stop()
 
     def _create_loader(self, seed: int) -> DataLoader[Any]:
         dataset: Any = self._dataset
