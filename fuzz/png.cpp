@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstring>
 #include <string>
 
@@ -52,12 +53,21 @@ class Oracle {
   }
 
  private:
+  // libFuzzer's timer interrupts system calls.
+  Buffer receive(size_t size) const {
+    Buffer bytes(size);
+    for (size_t done = 0; done < size;) {
+      const ssize_t count = read(socket_, &bytes[done], size - done);
+      require(count > 0 || (count < 0 && errno == EINTR), "the oracle answers");
+      done += std::max<ssize_t>(count, 0);
+    }
+    return bytes;
+  }
+
   Buffer receive() const {
     uint32_t size;
-    require(recv(socket_, &size, sizeof size, MSG_WAITALL) == sizeof size, "the oracle answers");
-    Buffer bytes(size);
-    require(!size || recv(socket_, bytes.data(), size, MSG_WAITALL) == size, "the oracle answers");
-    return bytes;
+    std::memcpy(&size, receive(sizeof size).data(), sizeof size);
+    return receive(size);
   }
 
   int socket_;
