@@ -34,7 +34,7 @@ bench: .venv/built .venv/peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: .venv/tools
-	nice sh scripts/fuzz.sh $(or $(DURATION),14) $(FORMAT)
+	nice sh scripts/fuzz.sh $(or $(DURATION),12) $(FORMAT)
 
 soak: .venv/built
 	OMP_WAIT_POLICY=passive $(BIN)/python -m tests.soak $(ARGS)

@@ -124,13 +124,6 @@ struct Encoded {
     return grey;
   }
 
-  std::vector<nb::bytes> chunk_names() const {
-    std::vector<nb::bytes> names;
-    png::Chunks chunks(is_png() ? bytes : Bytes{});
-    while (const auto chunk = chunks.next()) names.emplace_back(chunk->name.data(), 4);
-    return names;
-  }
-
   // From the start of the first IDAT chunk's body to the end of the last one's.
   std::pair<size_t, size_t> data_range() const {
     size_t end = 0;
@@ -324,7 +317,6 @@ void bind_sample(nb::module_& m) {
                    [](const Encoded& own) { return own.header.has_transparency; })
       .def_prop_ro("may_be_turned",
                    [](const Encoded& own) -> bool { return own.header.hints & kMayBeTurned; })
-      .def_prop_ro("chunk_names", &Encoded::chunk_names)
       .def_prop_ro("data_range", &Encoded::data_range)
       .def("in_grey", &Encoded::in_grey)
       .def("in_colour", &Encoded::in_colour)

@@ -206,8 +206,7 @@ class Encoded:
     depth: int
     has_transparency: bool
     may_be_turned: bool
-    # Of a PNG: all its chunks, and the offsets between which its pixels lie.
-    chunk_names: list[bytes]
+    # The offsets between which a PNG's pixels lie.
     data_range: tuple[int, int]
     def __init__(self, contents: bytes) -> None: ...
     def in_grey(self) -> Encoded:

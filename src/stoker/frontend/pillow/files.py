@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngImageFile
 from stoker import _core
 from stoker.frontend.pillow.callers import describe_caller
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS
+from stoker.frontend.pillow.nodes import CHANNELS, Node
 from stoker.frontend.pillow.recorder import MOST_PIXELS, Recorder
 from stoker.rng.generators import has_drawn
 
@@ -22,12 +22,8 @@ _MOST_METADATA_BYTES = 4 << 20
 # With the second, `draft` has found nothing to leave out, as it often does for `thumbnail`.
 _FULL_SIZE = (), (1, 0)
 _LOADING = "load_read", "load_prepare", "load_end"
-# By Pillow's name for how a PNG stores its values: their mode, and their bits.
-_PNG_KINDS = {
-    **{mode: (mode, 8) for mode in ("L", "RGB", "RGBA", "P")},
-    **{f"P;{bits}": ("P", bits) for bits in (1, 2, 4)},
-    "I;16B": ("I;16", 16),
-}
+# The bits of a PNG's values, by Pillow's name for how they are stored.
+_PNG_DEPTHS = {"L": 8, "RGB": 8, "RGBA": 8, "P": 8, "P;1": 1, "P;2": 2, "P;4": 4, "I;16B": 16}
 _LARGEST_PALETTE = 3 * 256
 # A chunk begins with its length and its name, each of this many bytes.
 _WORD = 4
@@ -47,24 +43,20 @@ def _load_file(recorder: Recorder, self: Any) -> Any:
         return NotImplemented
     if obstacle := _find_obstacle(self):
         return _leave_to_pillow(recorder, obstacle)
-    root, is_png = recorder.root(self.mode, self.size), self.format == "PNG"
+    root = recorder.root(self.mode, self.size)
     try:
         root.file = file = _core.Encoded(_read(self, 2 * root.byte_count + _MOST_METADATA_BYTES))
     except (ValueError, IndexError, struct.error):
         # Pillow has an error of its own for a file that was closed or that ends too soon.
         return NotImplemented
-    # The file may have changed since Pillow read its header.
-    is_same = (file.format, file.mode, file.shape) == (self.format, self.mode, root.shape)
-    if not (
-        is_same and (not is_png or _has_same_data(self, file)) and recorder.renderer.accept(root)
-    ):
+    if not (_fits_header(self, root, file) and recorder.renderer.accept(root)):
         return _leave_to_pillow(recorder, f"an irregular {self.format}")
     # Bytes without a name may have been encoded at random just now, as an augmentation.
     has_name = hasattr(self.fp, "name")
     root.precedes_draws = recorder.renderer.has_cache and (has_name or not has_drawn())
     recorder.watch(self)
     self.map, self._im, self.tile, self.readonly = None, root, [], 0
-    if is_png:
+    if file.format == "PNG":
         # Pillow's own code reads the chunks that follow the pixels.
         self.fp.seek(file.data_range[1])
         self._PngImageFile__idat = 0
@@ -95,7 +87,7 @@ def _find_obstacle(image: Any) -> str | None:
     if image.palette and not _is_plain(image.palette):
         return "a PNG with another palette"
     *_, offset, kind = image.tile[0]
-    is_plain = kind in [*_PNG_KINDS] and not image.decoderconfig
+    is_plain = kind in [*_PNG_DEPTHS] and not image.decoderconfig
     return None if is_plain and _is_whole(image, "zip", offset, kind) else "a PNG in another mode"
 
 
@@ -114,10 +106,14 @@ def _is_whole(image: Any, codec: str, offset: int, arguments: object) -> bool:
     return bool(image.tile == [(codec, (0, 0, *image.size), offset, arguments)])
 
 
-def _has_same_data(image: Any, file: _core.Encoded) -> bool:
-    """Whether Pillow would look for the pixels where they are, and read them as they are stored."""
+def _fits_header(image: Any, root: Node, file: _core.Encoded) -> bool:
+    """Whether it is what Pillow expects. The file may have changed since its header was read."""
+    if (file.format, file.mode, file.shape) != (image.format, root.mode, root.shape):
+        return False
+    if file.format != "PNG":
+        return True
     *_, offset, kind = image.tile[0]
-    if offset != file.data_range[0] or _PNG_KINDS[kind] != (file.mode, file.depth):
+    if offset != file.data_range[0] or _PNG_DEPTHS[kind] != file.depth:
         return False
     length = int.from_bytes(file.contents[offset - 2 * _WORD : offset - _WORD])
     return bool(length == vars(image).get("_PngImageFile__prepare_idat"))
