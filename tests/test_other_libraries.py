@@ -176,7 +176,8 @@ def test_hugging_face_images_stay_deferred_when_exif_turns_them():
 
 
 @pytest.mark.parametrize(
-    ("name", "call"), [("ViTImageProcessor", "v2.resize"), ("ViTImageProcessorPil", "resize")]
+    ("name", "call"),
+    [("ViTImageProcessor", "transformers.preprocess"), ("ViTImageProcessorPil", "resize")],
 )
 def test_the_image_processors_of_transformers(hugging_face, name, call):
     import transformers

@@ -135,7 +135,7 @@ def _resampling(mode: str, antialias: bool) -> Resampling | None:
 
 
 @_kernel(_geometry, "resize", *_RESIZING)
-def _resize(
+def resize(
     recorder: Recorder,
     image: PendingTensor,
     size: Any,
@@ -179,7 +179,7 @@ def _resized_crop(
     antialias: Any = True,
 ) -> Result:
     part = crop(recorder, image, top, left, height, width)
-    return part and _resize(recorder, part, size, interpolation, None, antialias)
+    return part and resize(recorder, part, size, interpolation, None, antialias)
 
 
 @_kernel(_geometry, "pad", (_geometry, "pad_image"), (_geometry, "torch_pad"))

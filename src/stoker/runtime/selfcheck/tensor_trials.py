@@ -66,6 +66,14 @@ def _rescale_and_normalize(image: Image.Image) -> Iterator[Any]:
     yield _processor().rescale_and_normalize(levels, True, 1 / 255, True, *moments)
 
 
+def _preprocess(image: Image.Image) -> Iterator[Any]:
+    sizes = {"size": {"shortest_edge": 41}, "crop_size": {"height": 30, "width": 34}}
+    steps = dict.fromkeys(("do_resize", "do_center_crop", "do_rescale", "do_normalize"), True)
+    mean, std = _MOMENTS
+    processor = type(_processor())(**sizes, **steps, resample=3, image_mean=mean, image_std=std)
+    yield from processor([image], return_tensors="pt").values()
+
+
 def _on_arrays(name: str, dtype: type, *arguments: Any) -> Callable[[Any], Iterator[Any]]:
     def run(image: Image.Image) -> Iterator[Any]:
         from transformers import image_transforms
@@ -128,6 +136,7 @@ _add(
 _add(
     {
         "transformers.process_image": lambda image: [_processor().process_image(image, True)],
+        "transformers.preprocess": _preprocess,
         "transformers.rescale_and_normalize": _rescale_and_normalize,
         "transformers.rescale": _on_arrays("rescale", np.uint8, 1 / 255),
         "transformers.normalize": _on_arrays("normalize", np.float32, *_MOMENTS),
