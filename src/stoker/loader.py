@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
@@ -197,6 +198,19 @@ class DataLoader(data.DataLoader[T_co]):
     def skipped(self, value: Any) -> None:
         """A subclass may have an attribute of this name."""
         vars(self)["skipped"] = value
+
+    @property
+    def in_order(self) -> Any:
+        """Accelerate has no hook for other loaders, but reads this just before it rebuilds one."""
+        reader = sys._getframe(1)
+        if reader.f_globals.get("__name__") != "accelerate.data_loader":
+            return vars(self).get("in_order", True)
+        rebuilt = import_module("stoker.accelerate.rebuilt")
+        return rebuilt.InOrder.of(self, reader.f_code.co_qualname)
+
+    @in_order.setter
+    def in_order(self, value: bool) -> None:
+        vars(self)["in_order"] = value
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`."""

@@ -10,7 +10,6 @@ import pytest
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from accelerate.data_loader import prepare_data_loader
-from accelerate.state import AcceleratorState, GradientState
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils import data
@@ -21,13 +20,6 @@ from tests.internals import next_order_of
 from tests.messages import naming
 from tests.ranks import digest, images, on_ranks
 from tests.support import Noisy, assert_native, assert_obeys_rule, assert_same
-
-
-@pytest.fixture(autouse=True)
-def _fresh_accelerate():
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
-    GradientState._reset_state()
 
 
 def accelerator_with(steps=1, **options):
@@ -82,12 +74,6 @@ CHEAP_KINDS = [kind for kind in KINDS if kind != "workers"]
 
 def of_kind(kind, accelerator=None):
     return prepared(accelerator=accelerator, seed=3, **KINDS[kind]())
-
-
-def test_accelerates_own_prepare_swaps_the_loader():
-    assert not isinstance(
-        accelerator_with().prepare(stoker.DataLoader(images())), stoker.DataLoader
-    )
 
 
 def test_it_keeps_the_native_path_and_the_batches_and_leaves_the_users_loader_alone(photos):

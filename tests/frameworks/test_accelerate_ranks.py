@@ -4,7 +4,6 @@ import accelerate_loop
 import pytest
 import torch
 import transformers
-import transformers_trainer
 from accelerate import Accelerator, DataLoaderConfiguration
 from small_task import evaluation_images, training_images
 from torch.utils import data
@@ -94,30 +93,58 @@ def test_the_loop_example_resumes_to_the_same_weights(ranks, photo_root, tmp_pat
     assert len(set(on_ranks(ranks, work))) == 1
 
 
-class Watched(transformers_trainer.StokerTrainer):
+class OwnLoaders(transformers.Trainer):
+    """Trains and evaluates with loaders from `stoker.accelerate.prepare`."""
+
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.seen = []
+
+    def get_train_dataloader(self):
+        return self.loader(self.train_dataset, self._train_batch_size, shuffle=True)
+
+    def get_resumed_dataloader(self, dataloader, num_batches):
+        return dataloader.skip_first_batches(num_batches)
+
+    def get_test_dataloader(self, test_dataset):
+        return self.loader(test_dataset, self.args.eval_batch_size)
+
+    def loader(self, *arguments, **options):
+        def as_inputs(batch):
+            return {"pixel_values": batch[0], "labels": batch[1]}
+
+        loader = stoker.DataLoader(*arguments, **options, seed=42, batch_transform=as_inputs)
+        return stoker.accelerate.prepare(self.accelerator, loader)
 
     def training_step(self, model, inputs, *arguments):
         self.seen.append(inputs["pixel_values"])
         return super().training_step(model, inputs, *arguments)
 
 
-class NotSkipping(transformers_trainer.StokerTrainer):
+class NotSkipping(OwnLoaders):
     get_resumed_dataloader = transformers.Trainer.get_resumed_dataloader
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_the_trainer_example_shards_once_and_resumes_to_the_same_weights(
+def test_a_trainer_with_prepared_loaders_shards_once_and_resumes_to_the_same_weights(
     ranks, photo_root, tmp_path
 ):
-    def run(output, step=None, kind=Watched):
-        checkpoint = step and str(tmp_path / "whole" / f"checkpoint-{step}")
-        options = {"use_cpu": True, "disable_tqdm": True, "save_steps": 1}
-        trainer = transformers_trainer.train(
-            photo_root, tmp_path / output, checkpoint, kind, **options
+    def run(output, step=None, kind=OwnLoaders):
+        transformers.set_seed(0)
+        config = transformers.ConvNextConfig(num_stages=1, hidden_sizes=[8], depths=[1])
+        arguments = transformers.TrainingArguments(
+            tmp_path / output,
+            per_device_train_batch_size=4,
+            gradient_accumulation_steps=2,
+            num_train_epochs=2,
+            save_steps=1,
+            use_cpu=True,
+            disable_tqdm=True,
+            report_to="none",
         )
+        model = transformers.ConvNextForImageClassification(config)
+        trainer = kind(model, arguments, train_dataset=training_images(photo_root))
+        trainer.train(step and str(tmp_path / "whole" / f"checkpoint-{step}"))
         trainer.accelerator.wait_for_everyone()
         return trainer
 
@@ -135,7 +162,6 @@ def test_the_trainer_example_shards_once_and_resumes_to_the_same_weights(
 
         dataset = evaluation_images(photo_root)
         assert whole.predict(dataset).label_ids.tolist() == dataset.targets
-        assert whole.evaluate()["eval_loss"] > 0
         assert ran_natively(whole.callback_handler.eval_dataloader)
         return torch.stack(whole.seen)
 

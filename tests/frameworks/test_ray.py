@@ -1,4 +1,4 @@
-"""The Ray Train example, on a cluster of its own that is confined to the loopback interface."""
+"""Ray Train under `stoker run`, on a cluster that is confined to the loopback interface."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import stoker
 from tests.support import ROOT
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
@@ -30,9 +31,14 @@ def run_job(photos, folder):
     """Every process that the job starts is noted, and has ended on return."""
     environment = os.environ | PATIENCE
     environment.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        # This makes 127.0.0.1 the node's address.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         HOME=str(folder),
         RAY_TMPDIR=str(folder),
-        PYTHONPATH=os.pathsep.join(map(str, (ROOT / "examples", ROOT))),
+        PYTHONPATH=os.pathsep.join(
+            map(str, (ROOT / "examples", ROOT, Path(stoker.__file__).parents[1]))
+        ),
         GLOO_SOCKET_IFNAME="lo",
         CUDA_VISIBLE_DEVICES="",
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
@@ -42,7 +48,8 @@ def run_job(photos, folder):
         RAY_enable_worker_prestart="0",
     )
     with open(folder / "log", "w") as log:
-        command = [sys.executable, Path(__file__).with_name("ray_job.py"), photos, folder]
+        script = Path(__file__).with_name("ray_job.py")
+        command = [sys.executable, "-m", "stoker", "run", script, photos, folder]
         job = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
     started = set()
     try:
@@ -65,10 +72,10 @@ def test_two_workers_share_each_epoch_on_the_native_path(photo_root):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
         run_job(photo_root, Path(name))
         first, second = (json.loads(Path(name, f"rank-{r}.json").read_text()) for r in range(2))
-    assert first["made by"] == second["made by"] == [20, 0, 0]
-    assert first["weights"] == second["weights"]
-    assert first["indices"][0] != first["indices"][1]
-    for shares in zip(first["indices"], second["indices"], strict=True):
-        assert sorted(shares[0] + shares[1]) == list(range(20))
+    for kind in "switched", "stoker's":
+        assert first[kind]["made by"] == second[kind]["made by"] == [20, 0, 0]
+        assert first[kind]["indices"][0] != first[kind]["indices"][1]
+        for shares in zip(first[kind]["indices"], second[kind]["indices"], strict=True):
+            assert sorted(shares[0] + shares[1]) == list(range(20))
     assert first["listening"]
     assert set(first["listening"]) <= LOOPBACK

@@ -1,4 +1,8 @@
-"""Hugging Face Accelerate, whose own `prepare` would swap the loader for a stock one."""
+"""stoker's loaders under Hugging Face Accelerate, which is imported only once it is used.
+
+With `accelerator.prepare`, a loader keeps its speed and options, which `rebuilt.py` sees to. With
+this package's `prepare`, it also keeps its own order and its state.
+"""
 
 from typing import TYPE_CHECKING, TypeVar
 

@@ -69,10 +69,10 @@ class PreparedLoader(DataLoader[T]):
 
     @property
     def in_order(self) -> NoReturn:
-        """stoker never reads this. Accelerate does, just before it builds a stock loader."""
+        """stoker never reads this. Accelerate does, just before it rebuilds the loader."""
         raise TypeError(
             "accelerate.skip_first_batches, and anything else that rebuilds this loader, would "
-            "give a stock one that is not sharded and has another order. Call "
+            "give one that is not sharded and has another order. Call "
             "loader.skip_first_batches(n) instead; after accelerator.load_state() not even that "
             "is needed. In a transformers Trainer, override get_resumed_dataloader to call it."
         )

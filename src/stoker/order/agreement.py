@@ -53,12 +53,24 @@ class GlobalKeys:
     advances: tuple[Library, ...] = ()
     # If False, code in the loop's process draws from the generators as they are, as under torch.
     seeds_this_process: bool = True
+    # A dry run of such code starts from these states instead.
+    copied: RngSnapshot | None = None
 
     @classmethod
     def of_lone_process(cls, pass_seed: int) -> "GlobalKeys":
         return cls((SeedKey(pass_seed, 0),) * len(Library))
 
+    def for_dry_run(self, torchs_copy: torch.Generator | None) -> "GlobalKeys":
+        """Copies the generators. `torchs_copy` stands in for torch's, and has given the draw."""
+        with RngSnapshot():
+            if torchs_copy is not None:
+                torch.default_generator.set_state(torchs_copy.get_state())
+            return GlobalKeys(self.keys, copied=RngSnapshot())
+
     def reseed(self, derive: Callable[[int, int], int]) -> None:
+        if self.copied is not None:
+            self.copied.restore()
+            return
         for library, key in zip(Library, self.keys, strict=True):
             reseed_library(library, derive(*key))
 

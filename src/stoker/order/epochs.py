@@ -287,12 +287,12 @@ class Epochs:
 
     def _keys(self, ordering: Ordering, state: State, is_new: bool) -> GlobalKeys:
         assert state.pass_seed is not None
-        if (random_code := ordering.random_code) is None:
-            # A dry run must not move the real generators.
-            is_seeded = self.agreement.is_dry_run or not ordering.leaves_order_alone
-            keys = GlobalKeys.of_lone_process(state.pass_seed)
-            return replace(keys, seeds_this_process=is_seeded)
-        return self.agreement.keys(random_code, state, is_new)
+        if (random_code := ordering.random_code) is not None:
+            return self.agreement.keys(random_code, state, is_new)
+        keys = GlobalKeys.of_lone_process(state.pass_seed)
+        if ordering.leaves_order_alone and self.agreement.is_dry_run:
+            return keys.for_dry_run(None if ordering.has_own_generator else ordering.generator)
+        return replace(keys, seeds_this_process=not ordering.leaves_order_alone)
 
     def _begin(self, ordering: Ordering, state: State, keys: GlobalKeys, warn: Warn) -> Pass:
         if ordering.seed is None and ordering.random_code is not None:

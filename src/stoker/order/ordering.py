@@ -64,6 +64,8 @@ class Ordering:
     # Whether a sampler or an iterable runs unseeded, and so gives the order that torch's loader
     # would. A program that was written for torch's loader may rely on that to shard or resume.
     leaves_order_alone: bool = False
+    # Each pass in stoker's own order leaves out this many batches at its start.
+    skipped_batches: int = 0
 
     @classmethod
     def of(
@@ -191,7 +193,8 @@ class Ordering:
                 self.dataset, state.pass_seed, self.buffer, *batching, *sharing, state.cursor, warn
             )
         elif self.is_own:
-            progress.steps = steps = self._steps(state.samples, len(self.own_sampler))
+            begin = state.samples + self.skipped_batches * (self.batch_size or 1)
+            progress.steps = steps = self._steps(begin, len(self.own_sampler))
             order = OwnOrder(state.pass_seed, self.shuffle, steps, self.rank[0])
             if steps.repeats:
                 warn(

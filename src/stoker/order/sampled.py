@@ -49,7 +49,6 @@ class SampledOrder:
         seeded = self._seeded()
         with seeded():
             position, unseeded = self._resume(spares)
-        position += samplers.count_skipped(self.sampler, self.batched)
         if self.keeps_spares and not self.is_known:
             samples = 0  # A batch's spares must not depend on the batches after it.
         for batches in _group(
@@ -80,8 +79,10 @@ class SampledOrder:
 
     def _resume(self, spares: list[Any]) -> tuple[int, Iterator[list[Any]]]:
         """Replays the delivered batches. Returns how many indices they had, and the others."""
-        start, unseeded, position = self.start, self._unseeded_batches(), 0
-        for batch in islice(unseeded, start.batches):
+        # Batches that Accelerate skips count too, so that the others keep their seeds.
+        whole, skipped = samplers.split_skipping(self.sampler)
+        start, unseeded, position = self.start, self._unseeded_batches(whole), 0
+        for batch in islice(unseeded, skipped + start.batches):
             position += len(batch)
             if self.keeps_spares:
                 spares += batch[: _MOST_SPARES - len(spares)]
@@ -95,7 +96,7 @@ class SampledOrder:
 
     def _rest_of_epoch(self, position: int) -> Iterator[list[Any]]:
         """Starts the sampler anew, and ends it on time even if its state holds no position."""
-        batches, left = self._unseeded_batches(), self._batches_left()
+        batches, left = self._unseeded_batches(self.sampler), self._batches_left()
         is_stock = left is not None and type(self.sampler) is BatchSampler
         total = len(samplers.layers(self.sampler)[1]) if is_stock else None
         for batch in islice(batches, left):
@@ -123,8 +124,7 @@ class SampledOrder:
             while block:
                 yield block.popleft()
 
-    def _unseeded_batches(self) -> Iterator[list[Any]]:
-        sampler: Any = self.sampler
+    def _unseeded_batches(self, sampler: Any) -> Iterator[list[Any]]:
         if type(sampler) is BatchSampler and samplers.can_stop_early(sampler):
             # After its last index RandomSampler shuffles everything once more, for nothing.
             indices = islice(sampler.sampler, len(samplers.layers(sampler)[1]))

@@ -66,15 +66,12 @@ def can_stop_early(sampler: object) -> bool:
     return all(map(_is_torchs, layers(sampler))) and not _generators(sampler)
 
 
-def count_skipped(sampler: Any, batched: bool) -> int:
-    """Returns how many indices, or unbatched items, Accelerate's `skip_first_batches` drops."""
+def split_skipping(sampler: Any) -> tuple[Any, int]:
+    """Returns the sampler without Accelerate's `skip_first_batches`, and the number skipped."""
     if _framework_name(sampler) != "SkipBatchSampler":
-        return 0
-    whole = sampler.batch_sampler
-    size = getattr(whole, "batch_size", None) or 1
-    if getattr(whole, "split_batches", False):
-        size //= whole.num_processes
-    return int(sampler.skip_batches * (size if batched else 1))
+        return sampler, 0
+    whole, skipped = split_skipping(sampler.batch_sampler)
+    return whole, skipped + sampler.skip_batches
 
 
 def may_draw_from_globals(sampler: object) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from dataclasses import replace
 from typing import Any
 
 from torch.utils import data
@@ -10,8 +11,11 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from stoker.collate import collate
 from stoker.errors import StokerWarning
 from stoker.loader import DataLoader
+from stoker.order.ordering import Ordering
+from stoker.order.samplers import split_skipping
 from stoker.runtime.engine import Engine
 from stoker.runtime.iterator import PassIterator
+from stoker.switch.obstacles import is_called_from
 
 _FOLLOWED_ATTRIBUTES = (
     "dataset",
@@ -34,9 +38,12 @@ _FOLLOWED_ATTRIBUTES = (
 # Advice that an unedited program cannot follow.
 _NEEDS_AN_EDIT = re.compile(r"\b(shard|seed|on_error)=|loader\.set_epoch|stoker\.Stream")
 _DATASET_STOPPED = "StopIteration would have ended the epoch early"
+_ACCELERATE = "accelerate.data_loader"
 
 
 class HiddenLoader(DataLoader[Any]):
+    _skipped_batches = 0
+
     def __init__(self) -> None:
         super().__init__(data.Dataset(), batch_size=None)
         self._engine = _SwitchedEngine()
@@ -47,6 +54,20 @@ class HiddenLoader(DataLoader[Any]):
         if self.collate_fn is data.default_collate and self._auto_collation:
             self.collate_fn = collate
         self._own_sampler = self.sampler if _has_own_sampler(loader) else None
+        # Accelerate's `skip_first_batches` must go on in the order of the loader that it was given.
+        # For a plain one that is stoker's. One that Accelerate has prepared follows its sampler.
+        whole, skipped = split_skipping(self.batch_sampler)
+        is_plain = type(whole) is data.BatchSampler and _is_plain(whole.sampler, loader)
+        self._skipped_batches = 0
+        if is_plain and whole is not self.batch_sampler and not is_called_from(_ACCELERATE):
+            vars(self)["batch_sampler"] = whole
+            self._own_sampler, self._skipped_batches = whole.sampler, skipped
+
+    def _ordering(self) -> Ordering:
+        ordering = super()._ordering()
+        return replace(
+            ordering, leaves_order_alone=not ordering.is_own, skipped_batches=self._skipped_batches
+        )
 
 
 class _SwitchedEngine(Engine):
@@ -84,12 +105,13 @@ def needs_workers(loader: data.DataLoader[Any]) -> bool:
 
 def _has_own_sampler(loader: data.DataLoader[Any]) -> bool:
     """Whether the samplers are just what torch makes of `batch_size` and `shuffle`."""
-    sampler: Any = loader.sampler
     batches = loader.batch_sampler
     if batches is not None and (type(batches) is not data.BatchSampler or not loader.batch_size):
         return False
-    if isinstance(loader.dataset, data.IterableDataset):
-        return True
+    return isinstance(loader.dataset, data.IterableDataset) or _is_plain(loader.sampler, loader)
+
+
+def _is_plain(sampler: Any, loader: data.DataLoader[Any]) -> bool:
     if type(sampler) is data.RandomSampler:
         is_plain = not sampler.replacement and sampler._num_samples is None
         is_plain &= sampler.generator is loader.generator

@@ -49,8 +49,11 @@ def is_inner_loader() -> bool:
     """Whether the loader that is being iterated is stoker's own, or a part of some dataset."""
     if sys.modules["torch.utils.data"].get_worker_info() is not None:
         return True
-    modules = (str(frame.f_globals.get("__name__")) for frame in _callers())
-    return any(name.startswith(("stoker.runtime.", "stoker.tools.")) for name in modules)
+    return is_called_from("stoker.runtime.", "stoker.tools.")
+
+
+def is_called_from(*modules: str) -> bool:
+    return any(str(frame.f_globals.get("__name__")).startswith(modules) for frame in _callers())
 
 
 def find_obstacle(loader: Any, torchs_get_iterator: Any) -> str | None:
