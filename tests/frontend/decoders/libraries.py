@@ -90,7 +90,7 @@ def compare(calls):
             counters.recorded.clear()
             is_same = outcome(call) == theirs
             assert is_same, call
-            served.append(bool(counters.recorded))
+            served.append(bool(counters.recorded.keys() - {"read_file"}))
     return served
 
 

@@ -70,6 +70,7 @@ def test_the_cache_serves_each_mode_of_a_file(paths, tmp_path, workers, place):
     loader = stoker.DataLoader(Reading(paths, *READS), 2, num_workers=workers, **cache)
     *_, counters = (assert_obeys_rule(loader) for _ in range(3))
     assert counters.recorded["cv2.imread"] == 3 * len(paths)
+    assert counters.recorded.pop("read_file") == len(paths)
     assert (counters.cache_hits, counters.cache_misses) == (sum(counters.recorded.values()), 0)
     for names in (
         ("OpenCV", "imread"),

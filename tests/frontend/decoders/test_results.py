@@ -158,6 +158,16 @@ def test_torchs_operators_take_their_arguments_in_any_way(photo):
     assert not counters.recorded
 
 
+def test_torchvision_reads_a_file_as_it_always_does(photo):
+    (empty := photo.with_name("empty.jpg")).touch()
+    paths = photo, empty, photo.parent, photo.with_name("missing"), save(photo.with_name("a.bmp"))
+    compare([partial(torchvision.io.read_file, path) for path in paths])
+    with recording() as counters:
+        torchvision.io.read_file(photo).zero_()
+        assert torchvision.io.read_file(photo).numpy().tobytes() == photo.read_bytes()
+    assert counters.recorded == {"read_file": 2}
+
+
 def test_a_pipe_is_left_unopened_for_opencv(photo):
     os.mkfifo(pipe := photo.with_name("pipe.jpg"))
     writer = threading.Thread(target=pipe.write_bytes, args=(b"no picture",))

@@ -1,7 +1,6 @@
 """Rules for `cv2.imread` and `cv2.imdecode`."""
 
 import os
-import stat
 import sys
 from functools import cache
 from pathlib import Path, PosixPath
@@ -11,7 +10,7 @@ import numpy as np
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import find_turn
-from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of
+from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of, read_image_file
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.nodes import PLANES
 from stoker.frontend.pillow.recorder import Recorder
@@ -20,7 +19,6 @@ from stoker.ir.primitives import Permute, Transpose
 # The package copies its functions from this module, where they stay when somebody wraps the copies.
 _EXTENSION = "cv2:_native?"
 _UNCHANGED, _BGR, _ANY_DEPTH, _ANY_COLOUR, _IGNORE_ORIENTATION, _RGB = -1, 1, 2, 4, 128, 256
-_FILE_STARTS = b"\xff\xd8\xff", b"\x89PN"
 _REVERSED, _HIGH_BYTES = Permute(2, 1, 0), Permute(1, 1, 1)
 
 
@@ -68,7 +66,7 @@ def _imread(recorder: Recorder, function: Any, arguments: Any, keywords: Any) ->
         path = str(path)
     if type(path) not in (str, np.str_):
         return NotImplemented
-    return _decode(recorder, "cv2.imread", _read(path), flags)
+    return _decode(recorder, "cv2.imread", read_image_file(path), flags)
 
 
 @records("cv2.imdecode", (_EXTENSION, "imdecode"))
@@ -82,22 +80,6 @@ def _imdecode(recorder: Recorder, function: Any, arguments: Any, keywords: Any) 
     if not array.flags.c_contiguous:
         return NotImplemented
     return _decode(recorder, "cv2.imdecode", array.tobytes(), flags)
-
-
-def _read(path: str) -> bytes:
-    """Returns nothing unless it is an ordinary JPEG or PNG file. A pipe is not even opened."""
-    try:
-        status = os.stat(name := path.encode())
-        if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_FILE_BYTES:
-            return b""
-        file = os.open(name, os.O_RDONLY)
-        try:
-            is_known = os.pread(file, 3, 0) in _FILE_STARTS
-            return os.read(file, status.st_size) if is_known else b""
-        finally:
-            os.close(file)
-    except (OSError, ValueError):
-        return b""
 
 
 def _mode_for(file: _core.Encoded, flags: int) -> str:

@@ -11,12 +11,13 @@ import torch
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import find_turn
-from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of
+from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of, read_image_file
 from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.nodes import PLANES
 from stoker.frontend.pillow.observers import is_observed
 from stoker.frontend.pillow.recorder import Recorder
 
+_TORCHVISION, _TORCHCODEC = "torchvision.io.image:torch.ops.image", "torchcodec._core.ops"
 # By the values of `ImageReadMode`. Grey with alpha is left to the libraries.
 _UNCHANGED, _MODES = 0, {1: "L", 3: "RGB", 4: "RGBA"}
 # The values of torchcodec's `output_dtype`.
@@ -25,6 +26,21 @@ _UINT8, _UINT16, _AUTO = range(3)
 # From a file and an operator's options: the result's mode, or nothing if the core does not make it,
 # and whether the library heeds the orientation.
 Reading = Callable[..., tuple[str, bool]]
+
+
+@records("read_file", (_TORCHVISION, "read_file"))
+def _read_file(recorder: Recorder, function: Any, arguments: Any, keywords: Any) -> Any:
+    """torchvision maps the file, which for one that is read once takes three times as long."""
+    if keywords or tuple(map(type, arguments)) != (str,) or is_observed():
+        return NotImplemented
+    if not (contents := read_image_file(arguments[0])):
+        return NotImplemented
+    recorder.recorded["read_file"] += 1
+    return _as_tensor(contents)
+
+
+def _as_tensor(contents: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(contents), dtype=torch.uint8)
 
 
 def _mode_for(file: _core.Encoded, number: int) -> str:
@@ -71,8 +87,7 @@ def _register(
             return NotImplemented
 
         def decode(tiny: bytes) -> Any:
-            tensor = torch.frombuffer(bytearray(tiny), dtype=torch.uint8)
-            return function(tensor, *options).permute(1, 2, 0).numpy()
+            return function(_as_tensor(tiny), *options).permute(1, 2, 0).numpy()
 
         if (turn := find_turn(original, decode, may_turn)) is None:
             return NotImplemented
@@ -84,7 +99,6 @@ def _register(
         return tensor.permute(2, 1, 0) if turn.swaps_axes else tensor.permute(2, 0, 1)
 
 
-_TORCHVISION, _TORCHCODEC = "torchvision.io.image:torch.ops.image", "torchcodec._core.ops"
 _register("decode_image", _TORCHVISION, ("JPEG", "PNG"), _as_torchvision, int, bool)
 _register("decode_jpeg", _TORCHVISION, ("JPEG",), _as_torchvision, int, bool)
 _register("decode_png", _TORCHVISION, ("PNG",), _as_torchvision, int, bool)

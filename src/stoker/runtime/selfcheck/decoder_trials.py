@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -88,13 +89,22 @@ def _imdecode(image: Any) -> Iterator[Any]:
         yield from (imdecode(array, flags) for flags in _flags(sys.modules["cv2"]))
 
 
-def _imread(image: Any) -> Iterator[Any]:
-    imread = CALLS["cv2.imread"].find()
+def _paths() -> Iterator[str]:
     for contents in _files():
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(contents)
-            yield imread(Path(file.name) if takes_path_objects() else file.name)
-            yield from (imread(file.name, flags) for flags in _flags(sys.modules["cv2"])[1:3])
+            yield file.name
+
+
+def _imread(image: Any) -> Iterator[Any]:
+    imread = CALLS["cv2.imread"].find()
+    for path in _paths():
+        yield imread(Path(path) if takes_path_objects() else path)
+        yield from (imread(path, flags) for flags in _flags(sys.modules["cv2"])[1:3])
+
+
+def _read_file(image: Any) -> Iterator[Any]:
+    return map(CALLS["read_file"].find(), islice(_paths(), 1))
 
 
 def _operator(
@@ -112,9 +122,9 @@ def _can_try_opencv() -> bool:
     return _core.jpeg_library() is not None and not has_limits
 
 
-def _can_try_imread() -> bool:
+def _can_write_files() -> bool:
     try:
-        return bool(tempfile.gettempdir()) and _can_try_opencv()
+        return bool(tempfile.gettempdir())
     except OSError:
         return False
 
@@ -132,11 +142,11 @@ _OPERATORS: dict[str, tuple[tuple[str, ...], list[tuple[Any, ...]]]] = {
     "torchcodec.decode_jpeg": (("JPEG",), [(0,), (1,), (3,)]),
     "torchcodec.decode_png": (("PNG",), [(0, 2), (1, 1), (3, 0), (4, 0)]),
 }
-add_trials({"cv2.imdecode": _imdecode}, can_try=_can_try_opencv, modes=("L",))
-add_trials({"cv2.imread": _imread}, can_try=_can_try_imread, modes=("L",))
+# None of the trials uses its image, so each runs once.
+_add_trials = partial(add_trials, modes=("L",))
+_add_trials({"cv2.imdecode": _imdecode}, can_try=_can_try_opencv)
+_add_trials({"cv2.imread": _imread}, can_try=lambda: _can_write_files() and _can_try_opencv())
+_add_trials({"read_file": _read_file}, can_try=lambda: _can_write_files() and is_torch_plain())
 for _name, (_formats, _options) in _OPERATORS.items():
-    add_trials(
-        {_name: partial(_operator, _name, _formats, _options)},
-        can_try=partial(_can_try_operator, _formats),
-        modes=("L",),
-    )
+    _trial = partial(_operator, _name, _formats, _options)
+    _add_trials({_name: _trial}, can_try=partial(_can_try_operator, _formats))
