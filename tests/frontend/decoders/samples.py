@@ -7,6 +7,7 @@ import zlib
 from PIL import Image
 
 from stoker.frontend.decoders.metadata import join_png, jpeg_segment, png_chunk
+from stoker.frontend.pillow.recorder import FEWEST_PIXELS
 from tests.support import picture
 
 XMP = b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="6"/>'
@@ -26,8 +27,14 @@ def random_tiff(rng):
     return whole[: rng.choice([None, None, None, rng.randrange(len(whole))])]
 
 
+def random_size(rng):
+    """It is just large enough for the core, and often thin."""
+    side = rng.choice([1, 2, rng.randint(3, 90), rng.randint(3, 90)])
+    return rng.sample([side, FEWEST_PIXELS // side + rng.randint(1, 20)], 2)
+
+
 def random_jpeg(rng):
-    image = picture(rng.randint(1, 40), rng.randint(1, 40), seed=rng.randrange(99))
+    image = picture(*random_size(rng), seed=rng.randrange(99))
     options = {"quality": rng.randint(5, 100), "progressive": rng.random() < 0.3}
     options["restart_marker_blocks"] = rng.choice([0, 0, 2])
     options |= rng.choice([{"keep_rgb": True}, *({"subsampling": own} for own in (0, 1, 2, 2))])
@@ -72,10 +79,10 @@ def random_png(rng):
     kind, depth = rng.choice(
         [(0, 8), (0, 16), (2, 8), (6, 8), (3, 8)] * 3 + [(3, 1), (3, 4), (0, 2), (4, 8), (2, 16)]
     )
-    height, width = rng.randint(1, 24), rng.randint(1, 24)
+    height, width = random_size(rng)
     length = (width * depth * {2: 3, 4: 2, 6: 4}.get(kind, 1) + 7) // 8
-    rows = [bytes([rng.randrange(5)]) + rng.randbytes(length) for _ in range(height)]
-    data = zlib.compress(b"".join([*rows[:-1], rows[0]]))
+    rows = [bytes([rng.randrange(5)]) + rng.randbytes(length) for _ in range(min(height, 40))]
+    data = zlib.compress(b"".join(rng.choices(rows, k=height)), 1)
     if rng.random() < 0.1:
         data = b"\x08\x1d" + data[2:]  # It claims a window of 256 bytes.
     chunks = [(b"PLTE", rng.randbytes(3 * rng.choice([1 << depth, 2, 256])))] if kind == 3 else []
@@ -106,7 +113,7 @@ def random_file(rng):
 
 
 def save(path, mode="RGB", seed=0, **options):
-    image = picture(30 + seed, 44, seed=seed)
+    image = picture(60 + seed, 75, seed=seed)
     deep = Image.frombytes("I;16", image.size, image.tobytes())
     (deep if mode == "I;16" else image.convert(mode)).save(path, **options)
     return path

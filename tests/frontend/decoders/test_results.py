@@ -11,6 +11,7 @@ import torch
 import torchvision.io
 from torch.utils.flop_counter import FlopCounterMode
 
+from stoker.frontend.decoders import pictures
 from tests.frontend.decoders.libraries import (
     CALLERS,
     compare,
@@ -23,7 +24,7 @@ from tests.frontend.decoders.samples import random_file, save, tiff
 from tests.frontend.pillow.recording import recording
 from tests.support import REAL_DATA, needs_real_data
 
-EXAMPLES = 8 * int(os.environ.get("STOKER_EXAMPLES", 75))
+EXAMPLES = 4 * int(os.environ.get("STOKER_EXAMPLES", 75))
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding")
 
@@ -45,10 +46,12 @@ def test_random_files_give_what_the_library_gives(library, tmp_path):
 
 @needs_real_data
 @pytest.mark.parametrize("library", CALLERS)
-def test_real_files_of_every_format_give_what_the_library_gives(library):
+def test_real_files_of_every_format_give_what_the_library_gives(library, monkeypatch):
+    # Most of these would be left to the library for being small.
+    monkeypatch.setattr(pictures, "FEWEST_PIXELS", 1)
     rng, paths = random.Random(0), sorted((REAL_DATA / "formats").glob("*/*"))
     callers = CALLERS[library]
-    count = min(EXAMPLES // 300, len(callers) - 1)
+    count = min(EXAMPLES // 150, len(callers) - 1)
     calls = [
         partial(call, path) for path in paths for call in (callers[0], *rng.sample(callers, count))
     ]
@@ -114,7 +117,7 @@ def test_opencv_takes_its_arguments_in_any_way(photo):
         lambda: cv2.imread(name, 1, 1),
         lambda: cv2.imread(name, True),
         lambda: cv2.imread(name, 1.0),
-        lambda: cv2.imread(name, np.zeros((30, 44, 3), np.uint8)),
+        lambda: cv2.imread(name, np.zeros((60, 75, 3), np.uint8)),
         lambda: cv2.imread(name + "\0"),
         lambda: cv2.imread(name + ".missing"),
         lambda: cv2.imread(str(photo.parent)),

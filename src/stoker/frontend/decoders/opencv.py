@@ -10,14 +10,21 @@ import numpy as np
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import find_turn
-from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of, read_image_file
+from stoker.frontend.decoders.pictures import (
+    MOST_FILE_BYTES,
+    as_mode,
+    decode_array,
+    flips_of,
+    read_image_file,
+)
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import PLANES
 from stoker.frontend.pillow.recorder import Recorder
-from stoker.ir.primitives import Permute, Transpose
+from stoker.ir.primitives import Permute
 
 # The package copies its functions from this module, where they stay when somebody wraps the copies.
 _EXTENSION = "cv2:_native?"
+# The rules call these, which must not run a replacement.
+_HELPERS = (_EXTENSION, "imdecode"), (_EXTENSION, "transpose")
 _UNCHANGED, _BGR, _ANY_DEPTH, _ANY_COLOUR, _IGNORE_ORIENTATION, _RGB = -1, 1, 2, 4, 128, 256
 _REVERSED, _HIGH_BYTES = Permute(2, 1, 0), Permute(1, 1, 1)
 
@@ -59,7 +66,7 @@ def _parse(
     return source if type(flags) is int and flags in _known_flags() else None, flags
 
 
-@records("cv2.imread", (_EXTENSION, "imread"))
+@records("cv2.imread", (_EXTENSION, "imread"), *_HELPERS)
 def _imread(recorder: Recorder, function: Any, arguments: Any, keywords: Any) -> Any:
     path, flags = _parse(arguments, keywords, "filename", _BGR)
     if type(path) is PosixPath and takes_path_objects():
@@ -69,7 +76,7 @@ def _imread(recorder: Recorder, function: Any, arguments: Any, keywords: Any) ->
     return _decode(recorder, "cv2.imread", read_image_file(path), flags)
 
 
-@records("cv2.imdecode", (_EXTENSION, "imdecode"))
+@records("cv2.imdecode", (_EXTENSION, "imdecode"), *_HELPERS)
 def _imdecode(recorder: Recorder, function: Any, arguments: Any, keywords: Any) -> Any:
     array, flags = _parse(arguments, keywords, "buf", None)
     if type(array) not in (np.ndarray, np.memmap) or array.dtype != np.uint8:
@@ -105,18 +112,13 @@ def _decode(recorder: Recorder, name: str, contents: bytes, flags: int) -> Any:
 
     if (turn := find_turn(original, decode, not flags & _IGNORE_ORIENTATION)) is None:
         return NotImplemented
-    steps, (_, height, width) = flips_of(turn), file.shape
-    if turn.swaps_axes:
-        steps, height, width = [*steps, Transpose()], width, height
+    steps = flips_of(turn)
     if drops_low_bytes:
         steps.append(_HIGH_BYTES)
     elif file.mode == "RGB" and (flags == _UNCHANGED or not flags & _RGB):
         steps.append(_REVERSED)
-    shape = (height, width, PLANES[mode]) if mode.startswith("RGB") else (height, width)
-    array = np.empty(shape, np.uint16 if mode == "I;16" else np.uint8)
-    if not recorder.renderer.decode(file, steps, mode, array.ctypes.data, name == "cv2.imread"):
+    if (array := decode_array(recorder, name, file, steps, mode)) is None:
         return NotImplemented
     if mode == "RGBA":
         array[..., 0], array[..., 2] = array[..., 2], array[..., 0].copy()
-    recorder.recorded[name] += 1
-    return array
+    return _extension().transpose(array) if turn.swaps_axes else array

@@ -11,9 +11,14 @@ import torch
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import find_turn
-from stoker.frontend.decoders.pictures import MOST_FILE_BYTES, as_mode, flips_of, read_image_file
+from stoker.frontend.decoders.pictures import (
+    MOST_FILE_BYTES,
+    as_mode,
+    decode_array,
+    flips_of,
+    read_image_file,
+)
 from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import PLANES
 from stoker.frontend.pillow.observers import is_observed
 from stoker.frontend.pillow.recorder import Recorder
 
@@ -91,11 +96,9 @@ def _register(
 
         if (turn := find_turn(original, decode, may_turn)) is None:
             return NotImplemented
-        channels, dtype = (1, torch.uint16) if mode == "I;16" else (PLANES[mode], torch.uint8)
-        tensor = torch.empty(*file.shape[1:], channels, dtype=dtype)
-        if not recorder.renderer.decode(file, flips_of(turn), mode, tensor.data_ptr(), False):
+        if (array := decode_array(recorder, name, file, flips_of(turn), mode)) is None:
             return NotImplemented
-        recorder.recorded[name] += 1
+        tensor = torch.from_numpy(array.reshape(*array.shape[:2], -1))
         return tensor.permute(2, 1, 0) if turn.swaps_axes else tensor.permute(2, 0, 1)
 
 

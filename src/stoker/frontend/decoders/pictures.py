@@ -1,10 +1,16 @@
-"""What the rules for all the libraries share: which files the core takes, and in which mode."""
+"""What the rules for all the libraries share: which files the core takes, and decoding them."""
 
 import os
 import stat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import Turn
+from stoker.frontend.pillow.nodes import PLANES
+from stoker.frontend.pillow.recorder import FEWEST_PIXELS, Recorder
 from stoker.ir.primitives import Flip, Primitive
 
 # The core needs memory for a second copy, which the process may not have for a larger one.
@@ -33,7 +39,7 @@ def read_image_file(path: str) -> bytes:
 def as_mode(file: _core.Encoded, mode: str) -> _core.Encoded | None:
     """The file in a form from which the core writes this mode, if it has one."""
     _, height, width = file.shape
-    if not 0 < height * width <= _MOST_PIXELS:
+    if not FEWEST_PIXELS <= height * width <= _MOST_PIXELS:
         return None
     if mode == file.mode or (mode, file.mode) == ("RGB", "L"):
         return file
@@ -46,3 +52,17 @@ def as_mode(file: _core.Encoded, mode: str) -> _core.Encoded | None:
 def flips_of(turn: Turn) -> list[Primitive]:
     wanted = {False: turn.top_bottom, True: turn.left_right}
     return [Flip(left_right) for left_right, is_wanted in wanted.items() if is_wanted]
+
+
+def decode_array(
+    recorder: Recorder, name: str, file: _core.Encoded, steps: list[Primitive], mode: str
+) -> NDArray[Any] | None:
+    """The result of the call `name`, by row, column and any channel. None if it is irregular."""
+    shape = file.shape[1:] + ((PLANES[mode],) if mode in ("RGB", "RGBA") else ())
+    array = np.empty(shape, np.uint16 if mode == "I;16" else np.uint8)
+    # The other calls are given bytes, which may come from anywhere.
+    has_name = name == "cv2.imread"
+    if not recorder.renderer.decode(file, steps, mode, array.ctypes.data, has_name):
+        return None
+    recorder.recorded[name] += 1
+    return array

@@ -22,7 +22,8 @@ from stoker.frontend.pillow.calls import CALLS
 from stoker.frontend.pillow.recorder import BLANK, make_real
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
 
-_WIDTH, _HEIGHT = 21, 19
+# A smaller picture is left to the library.
+_WIDTH, _HEIGHT = 67, 62
 # EXIF with one entry, which says to turn the picture a quarter.
 _TURNED = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)
 _GREY, _RGB, _PALETTE, _RGBA = 0, 2, 3, 6
@@ -47,7 +48,7 @@ def _png(kind: int, depth: int, pixel_bytes: int, **chunks: bytes) -> bytes:
         "IHDR": header,
         "gAMA": (70_000).to_bytes(4),
         **chunks,
-        "IDAT": zlib.compress(rows.data),
+        "IDAT": zlib.compress(rows.data, 0),
     }
     return join_png(png_chunk(name.encode(), body) for name, body in bodies.items())
 
