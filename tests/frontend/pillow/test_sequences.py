@@ -134,7 +134,9 @@ def compare_sequences(seeds, paths, favourites=FAVOURITES):
 def test_random_sequences_are_the_same_when_recorded(kernels, paths):
     first = 0 if kernels == "avx2" else 10**6
     recorded = compare_sequences(range(first, first + EXAMPLES), paths)
-    assert set(recorded) == set(USUAL_CALLS) - {"im", "load"}
+    # The rules for v2's steps on tensors are no part of Pillow's API.
+    of_pillow = {name for name, call in USUAL_CALLS.items() if ".pillow." in call.rule.__module__}
+    assert of_pillow - set(recorded) == {"im", "load"}
 
 
 def test_random_sequences_on_masks_are_the_same_when_recorded(paths):
