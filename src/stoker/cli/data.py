@@ -21,8 +21,9 @@ def add_check(commands: Commands) -> argparse.ArgumentParser:
         "check",
         help="decode every file, and list what is wrong or odd",
         description="Decode every file as stoker.Images does. List unreadable files, duplicates, "
-        "odd modes and sizes, the files that the dataset leaves out, and the class balance.",
-        epilog="Exits with 0 if every file is readable, 1 if not, and 2 on bad input.",
+        "odd modes and sizes, the files that the dataset leaves out, and the class balance. For "
+        "a folder of images and masks, pair them, compare their sizes and list the ids in use.",
+        epilog="Exits with 0 if every sample is readable, 1 if not, and 2 on bad input.",
     )
     add_data(command)
     command.add_argument(
@@ -44,7 +45,7 @@ def _run_check(options: argparse.Namespace) -> ExitCode:
         print(terminal.render(results))
         if html:
             print(f"The page is {printable(html.path.absolute())}")
-    return ExitCode.PROBLEMS_FOUND if results.unreadable_count else ExitCode.OK
+    return ExitCode.PROBLEMS_FOUND if results.has_errors else ExitCode.OK
 
 
 def add_stats(commands: Commands) -> argparse.ArgumentParser:
@@ -132,6 +133,7 @@ def _run_show(options: argparse.Namespace) -> ExitCode:
     if options.json:
         images = (
             {"path": data.path(each.index), "label": data.label(each.index), "reason": each.reason}
+            | ({"mask": data.mask_path(each.index) or None} if data.pairs else {})
             for each in shown
         )
         print_json({"png": _save(sheet, png), "images": images})

@@ -107,7 +107,9 @@ def test_every_code_is_found_in_a_whole_examination(faulty_report):
     val = HandWritten(lambda index: (UNIT[index] / 0, 0))
     val.classes = ["e"]
     third = doctor(loader(data.ConcatDataset(parts)), loader(val))
-    masks = [Image.fromarray(image[..., 0] // 32 * 9).resize((64, 64), 0) for image in pictures()]
+    masks = [
+        Image.fromarray(image[::4, ::4, 0] // 32 * 9).resize((64, 64), 0) for image in pictures()
+    ]
     steps = T.Compose([T.Resize(48), T.RandomCrop(32), T.ToTensor()])
     fourth = doctor(
         loader(HandWritten(lambda n: (steps(masks[n].convert("RGB")), steps(masks[n]))))

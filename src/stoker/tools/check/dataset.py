@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stoker.datasets.folder import is_junk
+from stoker.datasets.folder import is_junk, list_images
 from stoker.datasets.images import Images
 from stoker.datasets.layout import LooseImagesError
+from stoker.datasets.pairs import FolderPairs, find_pairs
 from stoker.datasets.table.cells import Options
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.datasets.table.grid import Grid, TableColumn
@@ -22,7 +24,10 @@ from stoker.datasets.table.read import open_table
 from stoker.datasets.table.roles import choose_image
 from stoker.errors import StokerWarning, list_some, warn
 from stoker.io import remote
+from stoker.io.blobs import StoredBlob
+from stoker.io.sources.masks import MaskReader
 from stoker.io.sources.pixels import FilePixels
+from stoker.io.sources.readers import File
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 from stoker.io.urls import (
     decode_location,
@@ -77,6 +82,8 @@ class OpenedDataset:
     root: str
     warnings_given: tuple[str, ...] = ()
     missing: MissingRows = field(default_factory=MissingRows)
+    # For a folder of images and masks. `dataset` then has the images alone, in this order.
+    pairs: FolderPairs | None = None
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -94,6 +101,22 @@ class OpenedDataset:
     def path(self, index: int) -> str:
         """A file's path, a URL without its secrets, or "shard:member"."""
         return self.pixels.name(index)
+
+    def mask_path(self, index: int) -> str:
+        """Like `path`, for the image's mask. It is "" if there is none."""
+        return strip_secrets(self.pairs.masks[index]) if self.pairs else ""
+
+    def mask_file(self, index: int) -> File:
+        assert self.pairs is not None
+        location = self.pairs.masks[index]
+        return StoredBlob(location) if is_url(location) else location
+
+    def read_mask(self, index: int) -> NDArray[Any]:
+        return MaskReader("L", exif=True).read_ids(self.mask_file(index))
+
+    @property
+    def masks_without_image(self) -> list[str]:
+        return list(map(strip_secrets, self.pairs.masks_without_image)) if self.pairs else []
 
     def relative(self, path: str) -> str:
         return path.removeprefix(os.path.join(self.root, ""))
@@ -134,6 +157,10 @@ class OpenedDataset:
         """What was inferred about the data, and the warnings that opening it gave."""
         # For a folder or shards, the first note only says where the data is.
         inferred = self.dataset._notes[0 if self.kind is DataKind.TABLE else 1 :]
+        if self.pairs:
+            masks = [self.relative(path) for path in map(self.mask_path, range(len(self))) if path]
+            example = f", such as {masks[0]}," if masks else ""
+            inferred = (f"images with masks: {len(masks):,} masks{example} are paired by name",)
         return [*inferred, *self.warnings_given]
 
     def _class_name(self, number: int) -> Any:
@@ -221,9 +248,24 @@ def _open_shards(patterns: list[str], options: dict[str, Any]) -> OpenedDataset:
 
 
 def _open_folder(root: str, options: dict[str, Any]) -> OpenedDataset:
-    dataset = _read_images(Images.from_folder, root, options)
+    folder, pairs = make_absolute(root), None
+    may_have_masks, prefix = "classes" not in options, os.path.join(folder, "")
+    # These warnings are about classes, which a folder of images and masks does not have.
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            dataset = _read_images(Images.from_folder, root, options)
+        except ValueError:
+            files = list_images(root) if may_have_masks else []
+            if not (pairs := find_pairs(lambda: files, prefix)):
+                raise
+    if may_have_masks and not pairs and isinstance(pixels := dataset._pixels, FilePixels):
+        pairs = find_pairs(lambda: map(pixels.location, range(len(pixels))), prefix)
+    if pairs:
+        dataset = Images(pairs.images, **options)
+    for warning in () if pairs else caught:
+        warnings.warn(warning.message, stacklevel=1)
     return OpenedDataset(
-        dataset, DataKind.FOLDER, strip_secrets(root), strip_secrets(make_absolute(root))
+        dataset, DataKind.FOLDER, strip_secrets(root), strip_secrets(folder), pairs=pairs
     )
 
 

@@ -6,6 +6,7 @@ They are found by comparing the folders with the dataset, so the list cannot dis
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,16 @@ from stoker.tools.check.dataset import DataKind, OpenedDataset
 _REASONS = (
     "in no row of the table",
     "in no class's folder",
+    "a further kind of mask, or beside the folders of images and masks",
     "not a type that Pillow reads",
     "a broken link",
     "not a regular file",
     "a link to a folder that adds no images",
     "hidden, or left by a file manager",
 )
-_NO_ROW, _NO_CLASS, _NO_IMAGE, _BROKEN, _IRREGULAR, _REPEATED, _HIDDEN = range(len(_REASONS))
+_NO_ROW, _NO_CLASS, _NO_PAIR, _NO_IMAGE, _BROKEN, _IRREGULAR, _REPEATED, _HIDDEN = range(
+    len(_REASONS)
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +64,9 @@ class _UsedPaths:
 
     def __init__(self, data: OpenedDataset) -> None:
         self.folders: set[str] = set()
-        self._hashes = np.empty(len(data), np.int64)
-        for index in range(len(data)):
-            path = data.path(index)
+        masks = [*filter(None, data.pairs.masks), *data.masks_without_image] if data.pairs else []
+        self._hashes = np.empty(len(data) + len(masks), np.int64)
+        for index, path in enumerate(chain(map(data.path, range(len(data))), masks)):
             self._hashes[index] = hash(path)
             self.folders.add(os.path.dirname(path))
         self._hashes.sort()
@@ -85,7 +89,7 @@ def _search_folder(data: OpenedDataset) -> Iterator[tuple[str, int]]:
             if is_junk(os.path.basename(path)):
                 yield path, _HIDDEN
             elif not os.path.isdir(path):
-                yield path, _why_not_read(path, extensions)
+                yield path, _why_not_read(path, extensions, _NO_PAIR if data.pairs else _NO_CLASS)
             elif not os.path.islink(path) or _leads_to_samples(path, used):
                 inner.append(path)
             else:
@@ -97,12 +101,12 @@ def _leads_to_samples(link: str, used: _UsedPaths) -> bool:
     return link in used.folders or any(folder.startswith(link + os.sep) for folder in used.folders)
 
 
-def _why_not_read(path: str, extensions: frozenset[str]) -> int:
+def _why_not_read(path: str, extensions: frozenset[str], for_an_image: int) -> int:
     if not os.path.exists(path):
         return _BROKEN
     if not os.path.isfile(path):
         return _IRREGULAR
-    return _NO_CLASS if os.path.splitext(path)[1].lower() in extensions else _NO_IMAGE
+    return for_an_image if os.path.splitext(path)[1].lower() in extensions else _NO_IMAGE
 
 
 def _search_beside_table(data: OpenedDataset) -> Iterator[tuple[str, int]]:

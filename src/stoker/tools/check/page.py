@@ -6,13 +6,14 @@ This chooses the examples and makes their thumbnails. All the markup is in page.
 import base64
 import io
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import resources
 from itertools import chain, islice
 
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from stoker.backends.native.threads import Threads
 from stoker.errors import printable
@@ -20,13 +21,16 @@ from stoker.system.resources import cpu_share
 from stoker.tools.check.anomalies import MEANINGS
 from stoker.tools.check.dataset import OpenedDataset
 from stoker.tools.check.decoding import Progress, decode_within_budget
+from stoker.tools.check.preview import draw_mask
 from stoker.tools.check.results import CheckResults
+from stoker.tools.show.rendering import id_colour
 from stoker.tools.text import clipped
 
 # By this line the command knows its own pages, which are the only files that it replaces.
 MARK = b"<!-- Written by stoker check -->"
 
 _MOST_UNREADABLE, _MOST_LEFT_OUT, _MOST_GROUPS, _MOST_CLASSES = 200, 20, 30, 40
+_MOST_IDS = 256
 _COPIES, _EXAMPLES, _SAMPLES = 3, 6, 24
 _LONGEST_LABEL = 120
 _THUMBNAIL_SIDE = 160
@@ -48,7 +52,7 @@ _RATIO_BINS = [
 
 
 def render(results: CheckResults, progress: Progress) -> bytes:
-    data, scan = results.data, results.scan
+    data, scan, masks = results.data, results.scan, results.masks
     readable = np.flatnonzero(scan.readable)
     sizes = scan.sizes[readable]
     places = np.linspace(0, len(readable) - 1, _SAMPLES if len(readable) else 0).astype(int)
@@ -76,6 +80,10 @@ def render(results: CheckResults, progress: Progress) -> bytes:
             "Width to height": _histogram(sizes[:, 1] / sizes[:, 0], _RATIO_BINS),
             "Format and mode": scan.encodings.most_common(),
         },
+        mask_faults=[
+            (fault, fault.files[:_MOST_LEFT_OUT]) for fault in (masks.faults() if masks else ())
+        ],
+        ids=[(*row, id_colour(row[0])) for row in masks.ids()[:_MOST_IDS]] if masks else [],
         samples=samples,
         thumbnails=_make_thumbnails(data, pictured, progress),
     )
@@ -134,7 +142,14 @@ def _make_thumbnails(
 def _make_thumbnail(data: OpenedDataset, index: int, threads: Threads) -> str:
     """The picture is encoded anew, so that none of the user's bytes reach the browser."""
     with decode_within_budget(data.pixels, index, threads) as image:
+        size = image.size
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    is_small = max(image.size) < _THUMBNAIL_SIDE
+    # The page lists the masks that cannot be read or do not fit.
+    with suppress(Exception):
+        if data.mask_path(index) and (ids := data.read_mask(index)).shape == size[::-1]:
+            pictures = image, *draw_mask(ids, image).pictures
+            image = Image.fromarray(np.vstack(list(map(np.asarray, pictures))))
     image.info, file = {}, io.BytesIO()
-    image.save(file, "JPEG", quality=80 if max(image.size) == _THUMBNAIL_SIDE else 95)
+    image.save(file, "JPEG", quality=95 if is_small else 80)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -23,6 +23,7 @@ from stoker.tools.check.dataset import OpenedDataset
 from stoker.tools.check.decoding import Progress
 from stoker.tools.check.duplicates import DuplicateGroup, Duplicates, find_duplicates
 from stoker.tools.check.left_out import LeftOut, find_left_out
+from stoker.tools.check.masks import MaskScan, scan_masks
 from stoker.tools.check.scan import FileScan, scan_files
 from stoker.tools.text import counted
 
@@ -86,6 +87,12 @@ class CheckResults:
     duplicates: Duplicates
     left_out: LeftOut
     balance: ClassBalance
+    masks: MaskScan | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether `Images` would raise on some sample."""
+        return bool(self.unreadable_count or (self.masks and self.masks.error_count))
 
     @property
     def unreadable_count(self) -> int:
@@ -129,10 +136,13 @@ class CheckResults:
 
     @property
     def verdict(self) -> str:
-        count = self.data.file_count
+        count, noun = self.data.file_count, "image" if self.masks else "file"
+        text = (
+            f"All {count:,} {noun}s can be read." if count > 1 else f"The one {noun} can be read."
+        )
         if self.unreadable_count:
-            return f"{self.unreadable_count:,} of {counted(count, 'file')} cannot be read."
-        return f"All {count:,} files can be read." if count > 1 else "The one file can be read."
+            text = f"{self.unreadable_count:,} of {counted(count, noun)} cannot be read."
+        return f"{text} {self.masks.verdict}" if self.masks else text
 
     def as_json(self) -> dict[str, Any]:
         """The document for `--json`. It lists every file, so its lists are iterators."""
@@ -153,6 +163,7 @@ class CheckResults:
             "class_counts": self.balance.counts,
             "unlabelled": self.balance.unlabelled,
             "notes": self.data.notes(),
+            **({"masks": self.masks.as_json()} if self.masks else {}),
         }
 
     def _group_as_json(self, group: DuplicateGroup) -> dict[str, Any]:
@@ -173,4 +184,9 @@ def check_dataset(data: OpenedDataset, progress: Progress) -> CheckResults:
         with progress("decoding", len(data)) as advance:
             scan = scan_files(data, threads, advance)
         duplicates = find_duplicates(data, scan, threads, progress)
-    return CheckResults(data, scan, duplicates, find_left_out(data), ClassBalance.of(data.dataset))
+        masks = None
+        if data.pairs:
+            with progress("masks", len(data)) as advance:
+                masks = scan_masks(data, scan, threads, advance)
+    balance = ClassBalance.of(data.dataset)
+    return CheckResults(data, scan, duplicates, find_left_out(data), balance, masks)

@@ -6,11 +6,13 @@ from itertools import islice
 from stoker.errors import list_some, printable
 from stoker.tools.check.anomalies import MEANINGS
 from stoker.tools.check.dataset import OpenedDataset
+from stoker.tools.check.masks import MaskScan
 from stoker.tools.check.results import CheckResults, ClassBalance
-from stoker.tools.text import clipped, counted, table
+from stoker.tools.text import clipped, counted, table, wrapped
 
 _MOST_UNREADABLE, _MOST_GROUPS, _MOST_CLASSES, _MOST_ENCODINGS = 20, 8, 12, 6
-_EXAMPLES = 3
+_EXAMPLES, _MASK_EXAMPLES, _MOST_IDS = 3, 5, 150
+_WIDTH = 96
 _LONGEST_LABEL = 60
 _LONGEST_BAR = 30
 
@@ -22,6 +24,7 @@ def render(results: CheckResults) -> str:
         _left_out_lines(results),
         _odd_lines(results),
         _duplicate_lines(results),
+        _mask_lines(results.masks) if results.masks else (),
         # Unreadable files come last, where a terminal leaves them in view.
         _unreadable_lines(results),
         [results.verdict],
@@ -31,7 +34,7 @@ def render(results: CheckResults) -> str:
 
 
 def heading(data: OpenedDataset) -> str:
-    title = f"{data.title}: {counted(data.file_count, 'file')}"
+    title = f"{data.title}: {counted(data.file_count, 'image' if data.pairs else 'file')}"
     return "\n  ".join(map(printable, [title, *data.notes()]))
 
 
@@ -65,6 +68,24 @@ def _unreadable_lines(results: CheckResults) -> Iterator[str]:
         yield f"Unreadable: {count:,}"
         lines = (f"{f.place(results.data)}: {f.reason}" for f in results.unreadable_files())
         yield from _first_lines(lines, count, _MOST_UNREADABLE, "  ")
+
+
+def _mask_lines(masks: MaskScan) -> Iterator[str]:
+    yield f"Masks: {masks.summary}"
+    ids = masks.ids()
+    if len(ids) > _MOST_CLASSES:
+        listed = list_some((number for number, *_ in ids), _MOST_IDS)
+        yield from (f"  {line}" for line in wrapped(f"ids: {listed}", _WIDTH))
+        yield f"  the {_MOST_CLASSES} with the most pixels:"
+        ids = sorted(ids, key=lambda row: -row[2])[:_MOST_CLASSES]
+    if ids:
+        rows = [(number, f"{count:,}", f"{share:.2%}") for number, count, share in ids]
+        text = table([("id", "masks", "pixels"), *rows], right=(0, 1, 2))
+        yield from (f"    {line}" for line in text.split("\n"))
+    for title, files, _ in masks.faults():
+        yield f"  {title}: {len(files):,}"
+        lines = (masks.data.relative(path) + f": {why}" * bool(why) for path, why in files)
+        yield from _first_lines(lines, len(files), _MASK_EXAMPLES, "    ")
 
 
 def _duplicate_lines(results: CheckResults) -> Iterator[str]:

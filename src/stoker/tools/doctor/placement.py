@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stoker.tools.inspect.sample import Array
+from stoker.tools.inspect.sample import Array, on_grid
 
 TURNS: dict[str, Callable[[Array], Array]] = {
     "mirrored left to right": lambda plane: plane[:, ::-1],
@@ -32,15 +32,6 @@ def have_one_frame(image: Array, mask: Array) -> bool:
     """
     (height, width), (rows, columns) = sorted((image.shape[-2:], mask.shape[-2:]))
     return bool(rows % height == 0 and rows * width == columns * height)
-
-
-def on_grid(planes: Array, grid: tuple[int, int]) -> Array:
-    """The pixels nearest to the centres of a grid's cells, as floats."""
-    rows, columns = (
-        ((np.arange(count) + 0.5) * side / count).astype(int)
-        for count, side in zip(grid, planes.shape[-2:], strict=True)
-    )
-    return planes[..., rows[:, None], columns].astype(np.float32)
 
 
 def best_place(image: Array, mask: Array) -> str | None:

@@ -144,6 +144,15 @@ def is_blank(image: Array) -> bool:
     return bool((image == image[:, :1, :1]).all())
 
 
+def on_grid(planes: Array, grid: tuple[int, int]) -> Array:
+    """The pixels nearest to the centres of a grid's cells, as floats."""
+    rows, columns = (
+        ((np.arange(count) + 0.5) * side / count).astype(int)
+        for count, side in zip(grid, planes.shape[-2:], strict=True)
+    )
+    return planes[..., rows[:, None], columns].astype(np.float32)
+
+
 def subsample(image: Array, side: int = 64) -> Array:
     """An even grid of at most `side` by `side` of the image's pixels, as floats."""
     height, width = image.shape[1:]

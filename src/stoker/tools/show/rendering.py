@@ -24,7 +24,6 @@ _DARKEST_WHITE = 2 / 255
 IGNORED_ID = 255
 _SIDE_FOR_OUTLINES = 200
 _MOST_IDS_LISTED = 12
-_SHADES = (0.55, 1.0), (0.95, 1.0), (1.0, 0.72)
 
 
 @dataclass
@@ -160,7 +159,7 @@ def id_colour(number: int) -> tuple[int, ...]:
         return (255, 255, 255) if number else (0, 0, 0)
     # Steps of the golden ratio keep the hues of neighbouring ids apart. Those that come close
     # again, such as ids 5, 8 or 13 apart, differ in their shade.
-    saturation, value = _SHADES[number % len(_SHADES)]
+    saturation, value = 1 - number * 2**0.5 % 1 / 2, 1 - number * 3**0.5 % 1 / 3
     return tuple(
         round(255 * x) for x in colorsys.hsv_to_rgb(number * 0.618034 % 1, saturation, value)
     )

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from itertools import combinations, zip_longest
 from typing import Any
 
 from torch.utils import data
 
+from stoker.datasets.pairs import names_images, names_masks
 from stoker.errors import list_some
 from stoker.frontend.walk import attributes_of
 from stoker.tools.doctor.checks.definition import (
@@ -34,6 +35,7 @@ from stoker.tools.doctor.tasks import ProbeResults, UndecidedError
 from stoker.tools.inspect.dataset import datasets_in, declared_class_ids, leaf_datasets, locate_key
 from stoker.tools.text import counted
 
+_MOST_FOLDERS_BESIDE_MASKS = 5
 _CLUTTER = (".ipynb_checkpoints", ".DS_Store", ".git", "__MACOSX", "__pycache__", "@eaDir")
 _MOST_PARTS = 16
 _READS_A_PART = 4
@@ -243,9 +245,14 @@ def find_hidden_classes(reader: LoaderReader) -> Iterator[dict[str, int] | None]
         name: number
         for ids, holder in found
         for name, number in ids.items()
-        if _is_hidden(name, holder)
+        if _is_hidden(name, holder) or _holds_masks(name, ids)
     }
     yield hidden if found else None
+
+
+def _holds_masks(name: str, classes: Collection[str]) -> bool:
+    is_few = len(classes) <= _MOST_FOLDERS_BESIDE_MASKS
+    return is_few and names_masks(name) and any(map(names_images, classes))
 
 
 def _is_hidden(name: str, holder: Any) -> bool:
@@ -263,6 +270,16 @@ def check_hidden_class(results: ProbeResults, reader: LoaderReader) -> CheckResu
     if not hidden:
         return "no class is a hidden folder"
     examples = list_some(f"{name!r} is class {number}" for name, number in hidden.items())
+    if any(map(names_masks, hidden)):
+        return Problem(
+            "error",
+            f"A folder of masks or annotations became a class of {reader.name}, beside that of the "
+            f"images: {examples}. The model learns to tell the two folders apart.",
+            format_fix(
+                "For segmentation, pair each image with its mask.",
+                'dataset = stoker.Images.from_folder(f"{root}/images", masks=f"{root}/masks")',
+            ),
+        )
     return Problem(
         "error",
         f"A folder that holds no data became a class of {reader.name}: {examples}. The ids of the "

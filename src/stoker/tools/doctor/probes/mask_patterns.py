@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from stoker.tools.doctor.placement import TURNS, have_one_frame, on_grid
+from stoker.tools.doctor.placement import TURNS, have_one_frame
 from stoker.tools.doctor.probes.masked_samples import MaskedSample, MaskedSampleReader
-from stoker.tools.inspect.sample import Array
+from stoker.tools.inspect.sample import Array, on_grid
 
 # A sample with more files is mixed from several, whose patterns would overlap.
 _MOST_FILES = 3
