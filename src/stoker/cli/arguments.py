@@ -29,7 +29,7 @@ def add_data(command: argparse.ArgumentParser) -> None:
         "data",
         nargs="+",
         metavar="DATA",
-        help="a folder of images, of classes or of images and masks; a table of images; or tar shards",
+        help="a folder of images, of classes or of images and masks; a table; or tar shards",
     )
     add_data_flags(command)
 

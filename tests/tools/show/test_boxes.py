@@ -108,6 +108,13 @@ def test_every_format_is_read_even_when_stacking_has_lost_it(kind, collate):
     assert len(sheet.cells[0].pictures) == 1
 
 
+def test_the_target_of_an_image_without_objects_may_lack_their_fields():
+    masks = tv_tensors.Mask(torch.ones(2, *SIZE))
+    sheet = sheet_for([{"image_id": 4}, {"image_id": 5, "masks": masks, **TARGETS["class"](2)}])
+    assert list(map(boxes_in, sheet.cells)) == [[], BOTH]
+    assert [len(cell.pictures) for cell in sheet.cells] == [2, 2]
+
+
 @pytest.mark.parametrize("fill", [0, -1, torch.nan])
 def test_padding_is_not_drawn(fill):
     def pad(samples):

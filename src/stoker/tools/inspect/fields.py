@@ -159,10 +159,22 @@ def _first_leaf(node: Any) -> Any:
     return node
 
 
+def _fill_in(targets: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Adds empty fields to the targets of images without objects, which torchvision leaves out."""
+    empty: dict[str, Any] = {}
+    for key, value in max(targets, key=len).items():
+        empty[key] = value[:0] if isinstance(value, list) or getattr(value, "ndim", 0) else value
+        if isinstance(value, tv_tensors.TVTensor):
+            empty[key] = tv_tensors.wrap(empty[key], like=value)
+    return [empty | target for target in targets]
+
+
 def _transpose(path: str, samples: Sequence[Any], depth: int) -> Iterator[BatchField]:
     """Turns a list of samples into fields."""
     samples = [_to_dense(sample) for sample in samples]
     members = [_children(sample) for sample in samples]
+    if all(isinstance(sample, Mapping) for sample in samples) and any(map(_holds_boxes, samples)):
+        members = _fill_in(members)
     is_list_of_values = all(
         isinstance(sample, list) and all(isinstance(x, str | numbers.Number) for x in sample)
         for sample in samples

@@ -184,7 +184,7 @@ def _warn_about_canvas(field: BatchField, sizes: list[Array]) -> str:
     """An image that is larger than its boxes' canvas may have been padded, which is no fault."""
     for boxes, (width, height) in zip(field.values, sizes, strict=True):
         rows, columns = getattr(boxes, "canvas_size", (0, 0))
-        if rows > height or columns > width:
+        if len(boxes) and (rows > height or columns > width):
             return (
                 f"batch{field.path} has boxes for an image of {rows}x{columns}, but its image is "
                 f"{height}x{width}. Was it resized or cropped without them?"

@@ -68,7 +68,10 @@ def render_masks(masks: Sequence[torch.Tensor], images: Sequence[Image.Image]) -
     if all(len(mask) == 3 and mask.max() > 1 for mask in masks):
         colours = (_to_picture(mask / 255) for mask in masks)
         return RenderedField(list(map(_lay_over, colours, images)), "drawn in its own colours")
-    planes = [merge_planes(mask.float().numpy()) for mask in masks]
+    planes = [
+        merge_planes(mask.float().numpy()) if len(mask) else np.zeros(image.size[::-1])
+        for mask, image in zip(masks, images, strict=True)
+    ]
     if not all(is_whole(plane) and np.isfinite(plane).all() for plane in planes):
         # A depth map or a heat map, or ids that were scaled or interpolated.
         top = max(1, *(float(np.nan_to_num(plane, posinf=0).max()) for plane in planes))
