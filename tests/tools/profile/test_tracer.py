@@ -11,9 +11,10 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from stoker.tools.profile import timing
+from stoker.tools.profile.classifier import CallClassifier, RowKey
 from stoker.tools.profile.costs import Phase
 from stoker.tools.profile.native_steps import split_fused_times
-from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
+from stoker.tools.profile.tracer import Tracer
 
 CLOCK = SimpleNamespace(now=0)
 

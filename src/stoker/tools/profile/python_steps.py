@@ -41,10 +41,11 @@ from stoker.tools.inspect.dataset import layers_of
 from stoker.tools.inspect.fields import fields_of
 from stoker.tools.inspect.sample import have_equal_tensors, images_in
 from stoker.tools.profile import timing
+from stoker.tools.profile.classifier import CallClassifier, RowKey
 from stoker.tools.profile.costs import OWN_COLLATE, Cost, Phase, Resource
 from stoker.tools.profile.native_runs import create_scratch_cache, read_only
 from stoker.tools.profile.samples import TimingSamples, rebatch
-from stoker.tools.profile.tracer import CallClassifier, RowKey, Tracer
+from stoker.tools.profile.tracer import Tracer
 
 # The samples that each turn has made, and their number.
 Turns = Generator[tuple[Any, int], None, None]
