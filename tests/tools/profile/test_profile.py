@@ -14,6 +14,7 @@ import torch
 from PIL import Image, ImageDraw
 from torch.utils import data
 from torchvision import datasets, transforms
+from torchvision.io import decode_image
 from torchvision.transforms import functional, v2
 
 import stoker
@@ -183,6 +184,11 @@ def from_open_file(path):
         pytest.param(lambda path: (small(path), small(path)), False, id="two views"),
         pytest.param(lambda path: (small(path), torch.ones(16, 16).long()), False, id="a mask"),
         pytest.param(
+            lambda path: (small(path), small(path.with_name("00.jpg"))[0].long()),
+            True,
+            id="a mask from a file",
+        ),
+        pytest.param(
             lambda path: small(path) + small(path.with_name("00.jpg")), False, id="two files"
         ),
         pytest.param(
@@ -256,12 +262,23 @@ def test_the_core_decodes_ahead_in_the_profile_where_it_does_in_a_pass(photo_roo
     assert "open" not in rows
 
 
-@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.jpg", "CMYK")])
+@pytest.mark.parametrize(("name", "mode"), [("a.webp", "RGB"), ("a.jpg", "CMYK")])
 def test_what_pillow_decodes_itself_has_a_row_and_is_not_cached(tmp_path, name, mode):
     Image.fromarray(noise(70, 70, 3)).convert(mode).save(tmp_path / name)
     steps = measurements_of(stoker.DataLoader(Own([tmp_path / name] * 4, small), 2).profile()).steps
     assert "decode" in [cost.name for cost in steps.costs]
     assert steps.caching is None
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_a_v2_pipeline_on_a_decoded_tensor_has_rows_for_its_steps_and_a_cache(tmp_path, name):
+    Image.fromarray(noise(70, 70, 3)).save(tmp_path / name)
+    both = v2.Compose([v2.RandomResizedCrop(16), v2.ToDtype(torch.float32, scale=True)])
+    dataset = Own([tmp_path / name] * 4, lambda path: both(decode_image(str(path))))
+    steps = measurements_of(stoker.DataLoader(dataset, 2).profile()).steps
+    names = {cost.name for cost in steps.costs}
+    assert {"RandomResizedCrop(16x16)", "ToDtype", "pixels of recorded calls"} <= names
+    assert steps.caching is not None
 
 
 @pytest.mark.parametrize("is_large", [True, False])

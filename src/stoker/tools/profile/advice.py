@@ -251,7 +251,8 @@ def _use_images(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     basis = (
         f"{model.share(is_replaced):.0%} of the time goes to work that Images spares, caches or "
         "does on native threads. Give it the paths or the array, the targets, and a transform "
-        "with all that __getitem__ does to an image. Its samples are (image, target) pairs."
+        "with all that __getitem__ does to an image. Its samples are (image, target) pairs, or "
+        "(image, mask) with masks=."
     )
     change = "replace the hand-written dataset with stoker.Images"
     after = model.with_native(is_replaced, _NATIVE_FACTOR if has_native_steps else 1)
@@ -314,7 +315,7 @@ def _move_step(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
 
 
 def _shrink_files(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
-    """For a dataset that `Images` cannot replace, such as one of images and masks."""
+    """For a dataset that `Images` cannot replace, such as one of pairs of images."""
 
     def is_resizing(cost: Cost) -> bool:
         return cost.phase is Phase.INLINE and cost.name.endswith(".resize")

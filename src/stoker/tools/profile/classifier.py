@@ -17,9 +17,11 @@ import torch
 from torchvision import transforms
 
 from stoker.backends.native.tensors import TensorRenderer
+from stoker.frontend.decoders import opencv, operators
 from stoker.frontend.pillow import tail
 from stoker.frontend.pillow.callers import describe_caller
 from stoker.frontend.pillow.recorder import Recorder, make_real
+from stoker.frontend.tensors import compose
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.frontend.walk import attributes_of
 from stoker.tools.profile.costs import REAL_PIXELS, Phase
@@ -48,6 +50,7 @@ _RENDERING = frozenset(
     function.__code__
     for function in (
         TensorRenderer.accept,
+        TensorRenderer.decode,
         TensorRenderer.planes,
         TensorRenderer.copy,
         TensorRenderer.packed,
@@ -63,7 +66,7 @@ _READING_BUILTINS = {"open", "stat", "lstat", "listdir", "scandir", "read", "pre
 _READING_MODULES = {"io", "_io", "posix", "numpy"}
 # Names in Pillow and in torchvision's `functional` that are no image operations.
 _ACCESSORS = {"size", "width", "height", "mode", "im", "readonly", "close", "load", "tobytes"}
-_HELPER_PREFIXES = "_", "<", "get"
+_HELPER_PREFIXES = "_", "<", "get", "is_"
 _MOST_MEMBERS = 256
 
 
@@ -83,9 +86,16 @@ class _Role(enum.Enum):
     # The recorder's own functions.
     DEFERS = enum.auto()
     FUSES_TAIL = enum.auto()
+    RUNS_STEP = enum.auto()
+    # These hand another library's file to the core.
+    SERVES_DECODER = enum.auto()
 
 
-_OWN_ROLES = {Recorder.defer.__code__: _Role.DEFERS, tail._finish.__code__: _Role.FUSES_TAIL}
+_OWN_ROLES = {
+    Recorder.defer.__code__: _Role.DEFERS,
+    tail._finish.__code__: _Role.FUSES_TAIL,
+    compose._Sample.run.__code__: _Role.RUNS_STEP,
+}
 
 
 @dataclass
@@ -105,6 +115,8 @@ class CallClassifier:
         # The rows in which a call was recorded, and by name those of `Phase.FORCED`.
         self.recorded: set[RowKey] = set()
         self.forced: dict[str, ForcedImages] = defaultdict(ForcedImages)
+        # Whether the core has decoded a file for OpenCV, torchvision or torchcodec.
+        self.has_served_decoder = False
         self._entries = entries or {}
         self._roles = dict(_OWN_ROLES)
         # By the id of an object or of a function's code. Each is kept, so no id is used again.
@@ -160,6 +172,7 @@ class CallClassifier:
 
     def _classify_rendering(self, frame: FrameType, current: RowKey) -> RowKey:
         """A deferred image's pixels are made in whichever step needs them, but are not its work."""
+        self.has_served_decoder |= frame.f_code is TensorRenderer.decode.__code__
         if current.phase is Phase.FORCED:
             return current
         caller = frame.f_back
@@ -181,14 +194,19 @@ class CallClassifier:
             return current
         if role is _Role.FUSES_TAIL:
             return FUSED_TAIL if type(frame.f_locals["step"]) is transforms.Normalize else current
+        if role is _Role.RUNS_STEP:
+            return self._classify_object(frame.f_locals["step"], current)
+        if role is _Role.SERVES_DECODER:
+            return _OPEN
         if role is _Role.READS:
             return _READ
         if role is _Role.LOADS:
             # Pillow decodes when pixels are first needed, which is often inside a transform.
             if current == self._opening_step:
                 return current
-            # A JPEG is left to the core, unless Pillow's decoder is seen to run.
-            return _OPEN if getattr(_first_argument(frame), "format", None) == "JPEG" else _DECODE
+            # A JPEG or a PNG is left to the core, unless Pillow's decoder is seen to run.
+            kind = getattr(_first_argument(frame), "format", None)
+            return _OPEN if kind in ("JPEG", "PNG") else _DECODE
         if current.phase is not Phase.REST:
             if role is _Role.OPENS and current.phase is Phase.STEP:
                 self._opening_step = current
@@ -225,6 +243,8 @@ def _role_of(code: CodeType, module: str) -> _Role:
     name, package = code.co_name, module.partition(".")[0]
     if package in _STORAGE:
         return _Role.READS
+    if module in (opencv.__name__, operators.__name__):
+        return _Role.SERVES_DECODER
     if name in ("__call__", "_wrapped_call_impl"):
         return _Role.CALLS_OBJECT
     is_helper = name.startswith(_HELPER_PREFIXES)

@@ -17,7 +17,7 @@ class Phase(enum.IntEnum):
     # The source of a Stream without files. Like a sampler, it runs on the loop's own thread.
     SOURCE = enum.auto()
     READ = enum.auto()
-    # Pillow reading a file's header, and handing a JPEG's bytes to the core.
+    # Pillow reading a file's header, and handing its bytes to the core.
     OPEN = enum.auto()
     DECODE = enum.auto()
     # Finding a sample in an array or in the cache.

@@ -89,7 +89,7 @@ class ForcingCall(NamedTuple):
 
 
 class RecordedCaching(NamedTuple):
-    """What the cache does for the JPEGs that the dataset opens itself."""
+    """What the cache does for the files that the dataset opens itself."""
 
     hit_share: float
     # The core's rows if every sample were cached, and the bytes which that would take.
@@ -108,7 +108,7 @@ class PythonCosts:
     default_collate: DefaultCollate | None = None
     # By the name of each row of `Phase.FORCED`.
     forcing_calls: dict[str, ForcingCall] = field(default_factory=dict)
-    # None if no JPEG was deferred.
+    # None if no file was deferred.
     caching: RecordedCaching | None = None
 
     @property
@@ -194,7 +194,7 @@ class _PythonTimer:
     def _try_cache(self, costs: list[Cost], count: int) -> RecordedCaching | None:
         """Makes some of the samples twice more: to fill a scratch cache, and then from it."""
         counters, chosen, files = self._counters, self._job.chosen, self._job.files
-        if not counters.recorded.get("open"):
+        if not (counters.recorded.get("open") or self._classifier.has_served_decoder):
             return None
         hit_share = counters.cache_hits / max(counters.cache_hits + counters.cache_misses, 1)
         if chosen is None or hit_share >= FULL_CACHE:
@@ -319,7 +319,7 @@ def _make_classifier(plan: Plan) -> CallClassifier:
 
 
 def _suits_images(pipeline: Pipeline, chunk: Chunk, sample: Any, files_opened: int) -> bool:
-    """Whether unknown code made it of one file or one row of an array, as an image and a target."""
+    """Whether unknown code made it of a file or an array's row each for an image and any mask."""
     located = locate(pipeline.root, chunk.indices)
     if not located:
         return False
@@ -327,12 +327,14 @@ def _suits_images(pipeline: Pipeline, chunk: Chunk, sample: Any, files_opened: i
     dataset = leaf.dataset
     if leaf.source is not None or type(dataset).__getitem__ is BaseImages.__getitem__:
         return False
-    if files_opened != 1 and (files_opened or not _holds_image_array(dataset)):
-        return False
     contents = contents_of_sample(sample)
+    if files_opened != 1 + len(contents.masks) and (
+        files_opened or not _holds_image_array(dataset)
+    ):
+        return False
     # A name or an index beside the target is easily done without. A caption's tokens are not.
     arrays = sum(getattr(each.values[0], "ndim", 0) > 0 for each in fields_of([sample], 1))
-    return len(contents.views) == 1 and not contents.masks and arrays <= 2
+    return len(contents.views) == 1 and len(contents.masks) <= 1 and arrays <= 2
 
 
 def _holds_image_array(dataset: Any) -> bool:
