@@ -163,7 +163,8 @@ def _fill_in(targets: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Adds empty fields to the targets of images without objects, which torchvision leaves out."""
     empty: dict[str, Any] = {}
     for key, value in max(targets, key=len).items():
-        empty[key] = value[:0] if isinstance(value, list) or getattr(value, "ndim", 0) else value
+        has_rows = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+        empty[key] = value[:0] if has_rows else value
         if isinstance(value, tv_tensors.TVTensor):
             empty[key] = tv_tensors.wrap(empty[key], like=value)
     return [empty | target for target in targets]

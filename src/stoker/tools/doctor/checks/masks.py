@@ -21,7 +21,7 @@ _FEWEST_EDGE_TRIALS = 6
 # Differences between real samples count if chance would give them less often than this.
 _CHANCE = 0.002
 # The share of masks that a turn must mend, and the share that must be in place for a pass.
-_TURNED_SHARE, _FITTING_SHARE = 0.15, 0.6
+_TURNED_SHARE, _FITTING_SHARE = 0.1, 0.6
 _FEWEST_TURNED, _FEWEST_BLENDED_VALUES = 3, 3
 # These mean no, maybe and yes, so they are as good between 0 and 1, and where they are blended.
 _OPACITIES = frozenset({0, 127, 128, 255})

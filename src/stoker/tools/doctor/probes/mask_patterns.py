@@ -15,6 +15,7 @@ from PIL import ExifTags, Image
 
 from stoker.tools.doctor.placement import TURNS, have_one_frame
 from stoker.tools.doctor.probes.masked_samples import MaskedSample, MaskedSampleReader
+from stoker.tools.inspect.ids import is_id_map
 from stoker.tools.inspect.sample import Array, on_grid
 
 # A sample with more files is mixed from several, whose patterns would overlap.
@@ -26,8 +27,9 @@ _GRID = 160
 _MOST_MASK_COLOURS = 64
 # Shares of the picture: how much of it must show the pattern, and each of its two values.
 _SMALLEST_OVERLAP, _SMALLEST_PART = 0.05, 0.15
-# Healthy recipes stay under a third of this, and unrelated patterns disagree in about half.
-_MOST_DISAGREEMENT = 0.1
+# Unrelated patterns disagree in about half of their pixels. A smooth map, such as one of depth, may
+# have been blurred, which mixes neighbouring cells.
+_MOST_DISAGREEMENT, _MOST_IF_SMOOTH = 0.1, 0.3
 
 
 class PatternTrial(NamedTuple):
@@ -65,7 +67,7 @@ def try_patterns(
         substitutes = _write_patterns(sources, min(cells, finest), folder)
         reads = [dict(_read_signs(reader, sample, *substitutes)) for _ in range(_DRAWS)]
         by_path = {path: [read[path] for read in reads if path in read] for path in paths}
-        trials = [_compare(sample.location, *item) for item in by_path.items()]
+        trials = [_compare(sample, *item) for item in by_path.items()]
         if any(trial.reads for trial in trials) or not any(reads) or cells >= finest:
             return [trial for trial in trials if trial.reads]
         cells *= _FINER
@@ -174,17 +176,18 @@ def _disagreement(image: Array, mask: Array) -> float | None:
     return float(1 - abs((image * mask)[both].mean())) / 2
 
 
-def _compare(location: str, path: str, reads: list[_Signs]) -> PatternTrial:
+def _compare(sample: MaskedSample, path: str, reads: list[_Signs]) -> PatternTrial:
     compared, faults = 0, []
+    most = _MOST_DISAGREEMENT if is_id_map(sample.masks[path]) else _MOST_IF_SMOOTH
     for views, mask in reads:
         shares = [share for view in views if (share := _disagreement(view, mask)) is not None]
         compared += bool(shares)
-        if shares and min(shares) > _MOST_DISAGREEMENT:
+        if shares and min(shares) > most:
             turned = {name: _disagreement(views[0], turn(mask)) for name, turn in TURNS.items()}
             faults.append(next((name for name, share in turned.items() if share == 0), ""))
     image_moves = _moves([read.views[0] for read in reads])
     return PatternTrial(
-        location, path, compared, faults, image_moves, _moves([read.mask for read in reads])
+        sample.location, path, compared, faults, image_moves, _moves([read.mask for read in reads])
     )
 
 
