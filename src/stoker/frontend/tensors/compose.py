@@ -5,7 +5,9 @@ its own code, and is shown a tensor without data in place of a pending one. Befo
 and at the end, every tensor is made real.
 """
 
+from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,7 +29,7 @@ from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pillow.tail import THROUGH_NUMPY, node_of_picture
 from stoker.frontend.tensors.kernels import KERNELS
 from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
-from stoker.frontend.unpatched import find_replaced_method, has_hooks
+from stoker.frontend.unpatched import has_hooks, is_unpatched
 
 
 def _classes(names: str) -> frozenset[type]:
@@ -53,6 +55,7 @@ _COMPOSE, _SANITIZE = v2.Compose, v2.SanitizeBoundingBoxes
 _CHOOSERS = _classes("RandomApply RandomChoice RandomOrder")
 _KNOWN = _KERNEL_STEPS | _CHOOSERS | {_COMPOSE, _SANITIZE, *_CONVERSIONS}
 _METHODS = "__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel"
+_methods_of = attrgetter(*_METHODS)
 _TENSORS = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
 # The kernels that only make a view of a real tensor.
 _VIEWS = v2.functional.crop, v2.functional.center_crop
@@ -82,6 +85,26 @@ def _has_steps(container: Any) -> bool:
     return type(steps) in (list, tuple, torch.nn.ModuleList) and len(steps) > 0
 
 
+def _is_known(step: Any) -> bool:
+    if type(step) not in _KNOWN or has_hooks(step) or not vars(step).keys().isdisjoint(_METHODS):
+        return False
+    return _are_unpatched(_methods_of(type(step)))
+
+
+@lru_cache(maxsize=256)
+def _are_unpatched(methods: tuple[Any, ...]) -> bool:
+    return all(map(is_unpatched, methods))
+
+
+class _StepProxy:
+    """A step's attributes with another `_call_kernel`, so that its own code says what to run."""
+
+    __slots__ = ("__dict__", "_call_kernel")
+
+    def __init__(self, step: Any, call_kernel: Callable[..., Any]) -> None:
+        self.__dict__, self._call_kernel = vars(step), call_kernel
+
+
 class _Sample:
     """What goes from step to step: a tree, which is flattened once for a run of known steps."""
 
@@ -99,8 +122,7 @@ class _Sample:
 
     def run(self, step: Any, _: Any = None) -> None:
         kind = type(step)
-        is_known = kind in _KNOWN and not has_hooks(step) and self._is_regular()
-        if not is_known or find_replaced_method(step, _METHODS):
+        if not (_is_known(step) and self._is_regular()):
             self._call(step)
         elif kind is _SANITIZE:
             self._sanitize(step)
@@ -152,10 +174,8 @@ class _Sample:
             if kind is not None:
                 self._convert(step, place, kind)
             elif type(leaves[place]) in _TENSORS:
-                # The step's own code says which kernels to run, and with which arguments.
-                call_kernel = partial(self._call_kernel, step, place)
-                caller = SimpleNamespace(**vars(step), _call_kernel=call_kernel)
-                type(step).transform(caller, leaves[place], parameters)
+                proxy = _StepProxy(step, partial(self._call_kernel, step, place))
+                type(step).transform(proxy, leaves[place], parameters)
             else:
                 leaves[place] = step.transform(leaves[place], parameters)
         return None

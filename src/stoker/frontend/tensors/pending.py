@@ -173,8 +173,8 @@ def _is_planar(tensor: torch.Tensor) -> bool:
 
 
 def _levels_of(tensor: torch.Tensor) -> NDArray[np.uint8] | None:
-    # Unlike `numpy()`, this leaves the user's tensor free to be resized.
-    values = np.from_dlpack(tensor)
+    # `numpy()` is much quicker, but no tensor can be resized after it.
+    values = np.from_dlpack(tensor) if tensor.untyped_storage().resizable() else tensor.numpy()
     if values.itemsize == 1:
         return values.view(np.uint8)
     return values.astype(np.uint8) if 0 <= np.bitwise_or.reduce(values, None) <= 255 else None
