@@ -107,6 +107,58 @@ AVX2 void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t*
   }
 }
 
+// Pillow's weights add up to 65536, so the differences from green need only two of them.
+AVX2 inline __m256i luma_of_words(__m256i red, __m256i green, __m256i blue) {
+  const __m256i weights = _mm256_set1_epi32(both(19595, 7471)), half = _mm256_set1_epi32(32768);
+  const __m256i more_red = _mm256_sub_epi16(red, green), more_blue = _mm256_sub_epi16(blue, green);
+  const __m256i low = _mm256_madd_epi16(_mm256_unpacklo_epi16(more_red, more_blue), weights);
+  const __m256i high = _mm256_madd_epi16(_mm256_unpackhi_epi16(more_red, more_blue), weights);
+  return _mm256_add_epi16(green,
+                          _mm256_packs_epi32(_mm256_srai_epi32(_mm256_add_epi32(low, half), 16),
+                                             _mm256_srai_epi32(_mm256_add_epi32(high, half), 16)));
+}
+
+AVX2 void luma(const uint8_t* red, ptrdiff_t plane_stride, int count, bool on_tensor, uint8_t* to) {
+  if (on_tensor || count < 32) return loops::luma(red, plane_stride, count, on_tensor, to);
+  const __m256i zero = _mm256_setzero_si256();
+  for (int next = 0; next < count; next += 32) {
+    const int x = std::min(next, count - 32);
+    const __m256i r = load(red + x), g = load(red + plane_stride + x);
+    const __m256i b = load(red + 2 * plane_stride + x);
+    const __m256i low = luma_of_words(_mm256_unpacklo_epi8(r, zero), _mm256_unpacklo_epi8(g, zero),
+                                      _mm256_unpacklo_epi8(b, zero));
+    const __m256i high = luma_of_words(_mm256_unpackhi_epi8(r, zero), _mm256_unpackhi_epi8(g, zero),
+                                       _mm256_unpackhi_epi8(b, zero));
+    store(to + x, _mm256_packus_epi16(low, high));
+  }
+}
+
+// Pillow's blend of the `quarter`-th four bytes of each lane.
+AVX2 inline __m256i blend_quarter(__m256i pixels, __m256i base, __m256 factor, int quarter) {
+  const __m256i widen = _mm256_add_epi32(_mm256_set1_epi32(~0xff | 4 * quarter),
+                                         _mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3));
+  const __m256 from = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(base, widen));
+  const __m256 way = _mm256_sub_ps(_mm256_cvtepi32_ps(_mm256_shuffle_epi8(pixels, widen)), from);
+  return _mm256_cvttps_epi32(_mm256_add_ps(from, _mm256_mul_ps(factor, way)));
+}
+
+AVX2 void blend(const uint8_t* pixels, const uint8_t* base, int count, double factor, Blend form,
+                uint8_t* to) {
+  if (form != Blend::kPillow || count < 32) {
+    return loops::blend(pixels, base, count, factor, form, to);
+  }
+  const __m256 own = _mm256_set1_ps(factor);
+  for (int next = 0; next < count; next += 32) {
+    const int x = std::min(next, count - 32);
+    const __m256i p = load(pixels + x), b = load(base + x);
+    const __m256i low =
+        _mm256_packs_epi32(blend_quarter(p, b, own, 0), blend_quarter(p, b, own, 1));
+    const __m256i high =
+        _mm256_packs_epi32(blend_quarter(p, b, own, 2), blend_quarter(p, b, own, 3));
+    store(to + x, _mm256_packus_epi16(low, high));
+  }
+}
+
 template <auto kLoop, typename... Arguments>
 AVX2 void vectorised(Arguments... arguments) {
   kLoop(arguments...);
@@ -128,8 +180,8 @@ const Kernels* avx2_kernels() {
       .unfilter = unfilter,
       .mirror = vectorised<loops::mirror>,
       .look_up = look_up,
-      .luma = vectorised<loops::luma>,
-      .blend = vectorised<loops::blend>,
+      .luma = luma,
+      .blend = blend,
       .smooth = vectorised<loops::smooth>,
       .box_mean = vectorised<loops::box_mean>,
       .shift_hue = vectorised<loops::shift_hue>,

@@ -8,6 +8,7 @@ from torch.utils import data
 from torchvision import tv_tensors
 
 import stoker
+from stoker import _core
 from tests.shared_memory import locate
 from tests.support import assert_same
 
@@ -129,6 +130,32 @@ def test_a_collate_fn_gets_what_it_gets_under_torchs_loader(makers):
     for made, places in ours[1:]:
         assert None not in places.values(), places
         assert {name: locate(made[name]) for name in places} == places
+
+
+def test_pasting_interleaved_bytes_gives_torchs_result_and_runs_in_the_core(monkeypatch):
+    renders, render = [], _core.render
+    monkeypatch.setattr(_core, "render", lambda *given: renders.append(render(*given)))
+
+    def collate(samples):
+        renders.clear()
+        images = [(sample * 255).byte() for sample in samples]
+        batch = torch.zeros((6, *SHAPE[1:]), dtype=torch.uint8)
+        for row, image in zip(batch, images, strict=False):
+            assert row.copy_(image) is row
+        batch[2].copy_(images[0].contiguous())
+        batch[3].copy_(images[0][:1])
+        batch[4].copy_(samples[0] * 9)
+        batch[5, :, :100].copy_(images[1][:, :100])
+        over_itself = batch[0].view(128, 96, 3).permute(2, 0, 1)
+        with pytest.raises(RuntimeError, match="single memory location"):
+            batch[0].copy_(over_itself)
+        return (batch, batch._version), len(renders)
+
+    kinds = stoker.DataLoader, data.DataLoader
+    ours, theirs = (list(k(Interleaved(), 2, num_workers=1, collate_fn=collate)) for k in kinds)
+    assert [count for _, count in ours] == [0, 2, 2]
+    assert_same([made[0] for made, _ in ours], [made[0] for made, _ in theirs])
+    assert all(made[1] >= 6 for made, _ in ours)
 
 
 def test_torchs_functions_are_its_own_in_the_first_batch_and_outside_a_collate_fn():

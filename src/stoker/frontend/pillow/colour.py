@@ -1,5 +1,6 @@
 """Rules for the calls that change or count colours. `ImageOps` and `ImageEnhance` end in these."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from operator import countOf
@@ -11,7 +12,7 @@ from torchvision.transforms import _functional_pil
 from stoker._core import Adjustment
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pillow.arguments import is_pillows, reals
-from stoker.frontend.pillow.calls import records
+from stoker.frontend.pillow.calls import Place, RuleT, records
 from stoker.frontend.pillow.nodes import CHANNELS, PLANES, Node
 from stoker.frontend.pillow.recorder import (
     BLANK,
@@ -134,15 +135,16 @@ def _histogram(recorder: Recorder, self: Image.Image, mask: Any, extrema: Any) -
     return recorder.renderer.planes(node).histogram()
 
 
-@records(
-    "contrast",
-    (ImageEnhance.Contrast, "__init__"),
+_FOR_THE_MEAN = (
     (Image.Image, "convert"),
     (Image.Image, "histogram"),
     (ImageStat, "Stat"),
     (ImageStat.Stat, "mean"),
     (Image, "new"),
 )
+
+
+@records("contrast", (ImageEnhance.Contrast, "__init__"), *_FOR_THE_MEAN)
 def _contrast(recorder: Recorder, self: Any, image: Any) -> Any:
     """The constructor reads the image's mean. Left to the core, that needs no pixels yet."""
     if not is_pillows(image) or "transparency" in image.info:
@@ -216,6 +218,54 @@ def _primitive_of(filter: Any, fused: bool) -> Primitive | None:
     if radii is None or min(radii) < 0 or max(radii) > _WIDEST_BLUR:
         return None
     return BoxBlur(radii[0], radii[1], type(filter) is _GAUSSIAN, fused)
+
+
+# The next three make one image where `ImageEnhance` would make up to three.
+def _records_enhancer(name: str, enhancer: str, *skips: Place) -> Callable[[RuleT], RuleT]:
+    kind = getattr(ImageEnhance, enhancer)
+    return records(
+        name,
+        (_functional_pil, name),
+        *((ImageEnhance, enhancer), (kind, "__init__"), (kind, "enhance")),
+        *((Image, "blend"), (_imaging, "blend"), *skips),
+        is_fused=rounding.fuses_blends,
+    )
+
+
+@_records_enhancer("adjust_brightness", "Brightness", (Image, "new"))
+def _adjust_brightness(recorder: Recorder, img: Any, brightness_factor: Any) -> Any:
+    return _enhance(recorder, "adjust_brightness", img, brightness_factor, None)
+
+
+@_records_enhancer("adjust_contrast", "Contrast", *_FOR_THE_MEAN)
+def _adjust_contrast(recorder: Recorder, img: Any, contrast_factor: Any) -> Any:
+    return _enhance(recorder, "adjust_contrast", img, contrast_factor, Adjustment.CONTRAST)
+
+
+@_records_enhancer("adjust_saturation", "Color", (Image.Image, "convert"))
+def _adjust_saturation(recorder: Recorder, img: Any, saturation_factor: Any) -> Any:
+    return _enhance(recorder, "adjust_saturation", img, saturation_factor, Adjustment.SATURATION)
+
+
+def _enhance(
+    recorder: Recorder, name: str, image: Any, amount: Any, kind: Adjustment | None
+) -> Any:
+    """Without `kind`, it blends with black."""
+    if not is_pillows(image) or image.mode != "RGB" or type(image._im) is not Node:
+        return NotImplemented
+    if "transparency" in image.info or (factor := reals((amount,), 1)) is None:
+        return NotImplemented
+    if (node := recorder.node_of(image)) is None:
+        return NotImplemented
+    fused = recorder.fused[name]
+    primitive: Primitive = (
+        Blend(factor[0], fused, (0, 0, 0))
+        if kind is None
+        else Adjust(int(kind), factor[0], _FUSED if fused else _PILLOW)
+    )
+    # The result has the metadata of the image that is blended in.
+    like = image if kind is Adjustment.SATURATION else BLANK
+    return recorder.defer(name, like, recorder.apply(node, primitive))
 
 
 # torchvision leaves Pillow for NumPy halfway through the next two. Their results have no metadata.

@@ -158,6 +158,10 @@ def _normalize(owner: Any, name: str, image: Image.Image) -> Iterator[Any]:
             yield floats
 
 
+def _enhance(name: str, image: Image.Image) -> list[Image.Image]:
+    return [getattr(_functional_pil, name)(image, factor) for factor in (0.3, 1.7)]
+
+
 def _contrast(image: Image.Image) -> Iterator[Any]:
     enhancer = ImageEnhance.Contrast(image)
     yield from [
@@ -244,5 +248,12 @@ add_trials({"crop": _with_pngs(_crop)}, helpers=("open",), can_try=_may_crop)
 add_trials({"paste": _with_pngs(_paste, _expand)}, helpers=("open", "new", "getpalette"))
 add_trials({"blend": _blend}, helpers=("new", "convert", "filter"))
 add_trials({"contrast": _contrast}, helpers=("blend",))
+add_trials(
+    {
+        name: partial(_enhance, name)
+        for name in ("adjust_brightness", "adjust_contrast", "adjust_saturation")
+    },
+    modes=("RGB",),
+)
 add_trials(_OF_TENSORS, can_try=is_torch_plain)
 add_trials(_OF_DRAWS, can_try=is_torch_plain, draws=True)

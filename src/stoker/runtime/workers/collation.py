@@ -1,7 +1,8 @@
 """Has the large tensors that a worker's `collate_fn` makes put in the shared memory at once.
 
 Such a function stacks the samples, or pastes them onto a blank canvas. Left alone, torch would
-fill fresh memory for that, which is slow and would then have to be copied.
+fill fresh memory for that, which is slow and would then have to be copied. It is also slow to paste
+an image whose channels lie side by side, as `PILToTensor` leaves them, so the core does that.
 """
 
 import math
@@ -13,7 +14,9 @@ from typing import Any
 import torch
 from torch.utils.data._utils import collate as torch_collate
 
+from stoker import _core
 from stoker.backends.buffers import SMALL_BYTES
+from stoker.backends.native.deferred import levels_output
 from stoker.collate import is_plain, unwrap_alike
 from stoker.frontend.pillow.observers import is_observed
 from stoker.runtime.workers.shared_memory import SegmentPool
@@ -22,6 +25,8 @@ from stoker.runtime.workers.shared_memory import SegmentPool
 _TRIAL_INTERVAL = 16
 # torch can refuse more memory than there is. Shared memory would only fail once it was filled.
 _MOST_VALUES = 1 << 30
+# The bytes of the images that the core copies. No side of one is beyond the core's limit.
+_FEWEST_COPIED, _MOST_COPIED = 1 << 14, 1 << 24
 _FACTORIES = "zeros", "ones", "full", "empty"
 _FACTORY_METHODS = "new", "new_zeros", "new_ones", "new_full", "new_empty"
 
@@ -76,6 +81,7 @@ class CollationHooks:
         hook_method = partial(_hook_attribute, torch.Tensor, torch._C.TensorBase)
         self._hooks = [
             hook_function("stack", self._stack),
+            hook_method("copy_", _copy_to_planes),
             *(hook_function(name, partial(self._fill, name)) for name in _FACTORIES),
             *(hook_method(name, partial(self._fill, name)) for name in _FACTORY_METHODS),
         ]
@@ -135,6 +141,31 @@ class CollationHooks:
         if name.endswith(("new", "empty")) and not torch.are_deterministic_algorithms_enabled():
             return memory
         return memory.copy_(value)
+
+
+def _copy_to_planes(_: Any, arguments: _Arguments, keywords: dict[str, Any]) -> Any:
+    if keywords or len(arguments) != 2 or not all(map(_is_colour_image, arguments)):
+        return None
+    to, image = arguments
+    size, is_interleaved = to.nbytes, image.stride() == (1, 3 * to.shape[2], 3)
+    if not (is_interleaved and to.shape == image.shape and to.is_contiguous()):
+        return None
+    # torch has errors of its own for these.
+    if to.is_inference() or abs(to.data_ptr() - image.data_ptr()) < size:
+        return None
+    planes = _core.Planes.borrow(image.numpy())
+    _core.render(planes, [], levels_output("RGB", False), to.data_ptr(), size)
+    torch.autograd.graph.increment_version(to)
+    return to
+
+
+def _is_colour_image(value: Any) -> bool:
+    is_bytes = type(value) is torch.Tensor and value.dtype is torch.uint8 and is_plain(value)
+    return (
+        is_bytes
+        and value.ndim == 3 == value.shape[0]
+        and _FEWEST_COPIED <= value.nbytes <= _MOST_COPIED
+    )
 
 
 def _split_at_shape(name: str, arguments: _Arguments) -> tuple[_Arguments, _Arguments, _Arguments]:
