@@ -175,10 +175,9 @@ class DataLoader(data.DataLoader[T_co]):
 
     def _get_iterator(self) -> PassIterator:
         settings.check_worker_arguments(self)
-        usage = self._engine.usage = summary.usage_of(self)
-        waits = self._waits.begin_pass(usage)
+        waits = self._waits.begin_pass(summary.name_of(self))
         pending = request_pass(
-            self._engine, self._epoch_counter, self._ordering(), self._read_loader_settings
+            self._engine, self._epoch_counter, self._ordering(), self._read_loader_settings, waits
         )
         waits.record_start()
         return PassIterator(self, pending, waits)

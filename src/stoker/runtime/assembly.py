@@ -40,6 +40,7 @@ from stoker.runtime.executors.iterable import (
     Seeding,
     read_data_pipe,
 )
+from stoker.runtime.executors.plain import PlainExecutor
 from stoker.runtime.finish import pin_tensors
 from stoker.runtime.local import LocalIterableSource, LocalSource
 from stoker.runtime.numbering import NumberedSource
@@ -172,6 +173,8 @@ class PassBuilder:
 
     def _create_executor(self, plan: Plan, may_use_device_copy: bool) -> IndexedExecutor:
         engine, held = self.engine, None
+        if engine.plainness and plan.executor is ExecutorKind.PYTHON and not self.is_dry_run:
+            return PlainExecutor(plan, self._resources(plan), engine.plainness)
         if may_use_device_copy and not self.is_dry_run:
             held = engine.device.hold(plan, engine.cache, self.workers.timeout, engine.warn_once)
         return create_executor(plan, self._resources(plan), held)

@@ -12,13 +12,13 @@ from stoker.cache.settings import CacheSettings
 from stoker.cache.stores import Stores
 from stoker.errors import printable, warn
 from stoker.frontend.changes import DatasetWatch
-from stoker.plan import Plan, PlanOptions, Runs
+from stoker.plan import Plan, PlanOptions
 from stoker.runtime.batch import Skipped
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DeviceManager, DevicePlan
+from stoker.runtime.executors.plain import Plainness
 from stoker.runtime.groups import read_headers
 from stoker.runtime.planner import plan_pass
-from stoker.runtime.summary import Usage
 from stoker.runtime.workers.pool import WorkerPool, WorkerSettings
 
 
@@ -42,8 +42,8 @@ class Engine:
     # The self-check's results so far.
     verdicts: dict[Hashable, int] = field(default_factory=dict)
     persistent_workers: PersistentWorkers | None = None
-    # Under `stoker run`, what the summary will say of this loader.
-    usage: Usage | None = None
+    # Only a switched loader has this, which lets it leave out needless seeding.
+    plainness: Plainness | None = None
     _warned: set[str] = field(default_factory=set)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,16 +71,6 @@ class Engine:
             watch = DatasetWatch(plan.sample_pipeline, thorough=True)
             kept = self.persistent_workers = PersistentWorkers(create(), key, watch)
         return kept.pool
-
-    def note_plan(self, plan: Plan) -> None:
-        """Tells the summary, if there is to be one, what runs where."""
-        if (usage := self.usage) is None:
-            return
-        in_python = [own for own in plan.placements if own.runs is Runs.PYTHON]
-        usage.native = [own.step for own in plan.placements if own.runs is not Runs.PYTHON]
-        usage.python = [own.step for own in in_python]
-        usage.why_python = in_python[0].reason if in_python else ""
-        usage.recorded = self.counters.recorded
 
     def release_workers(self) -> None:
         """Persistent workers end now, or with the pass that is using them."""

@@ -159,7 +159,11 @@ class PassIterator(_BaseDataLoaderIter):
 
 
 def request_pass(
-    engine: Engine, epochs: Epochs, ordering: Ordering, read_settings: Callable[[], LoaderSettings]
+    engine: Engine,
+    epochs: Epochs,
+    ordering: Ordering,
+    read_settings: Callable[[], LoaderSettings],
+    waits: Waits,
 ) -> PendingPass:
     """Does what `iter(loader)` does: takes the pass's seed and, with workers, starts loading.
 
@@ -167,7 +171,7 @@ def request_pass(
     change the seed.
     """
     epochs.take_shared_seed(ordering)
-    start = partial(_start_pass, engine, epochs, read_settings)
+    start = partial(_start_pass, engine, epochs, read_settings, waits)
     pending = PendingPass(epochs, epochs.draw(ordering), start)
     if ordering.num_workers and ordering.can_start_again:
         pending.start_early(ordering)
@@ -175,11 +179,15 @@ def request_pass(
 
 
 def _start_pass(
-    engine: Engine, epochs: Epochs, read_settings: Callable[[], LoaderSettings], draw: int | None
+    engine: Engine,
+    epochs: Epochs,
+    read_settings: Callable[[], LoaderSettings],
+    waits: Waits,
+    draw: int | None,
 ) -> RunningPass:
     settings = read_settings()
     passes = epochs.passes(epochs.apply_shared_seed(settings.ordering), draw, engine.warn_once)
     plan = engine.plan(settings.ordering.dataset, settings.plan_options)
-    engine.note_plan(plan)
+    waits.note_plan(plan, engine.counters)
     stores = engine.prepare_stores(plan, settings.cache, settings.workers.timeout)
     return RunningPass(PassBuilder(engine, settings, plan, stores, epochs), passes)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from stoker.runtime.summary import Usage
+from stoker.plan import Plan, Runs
+from stoker.runtime import summary
+from stoker.runtime.counters import Counters
 
 
 @dataclass(slots=True)
@@ -17,9 +19,20 @@ class Waits:
     # When the first batch and the latest were handed over.
     began: float = 0
     ended: float = 0
-    # Under `stoker run`, the waits are added to this as well.
-    usage: Usage | None = field(default=None, compare=False)
+    # Under `stoker run`: the loader's name in the summary, and the record that gets the waits too.
+    name: str | None = None
+    usage: summary.Usage | None = field(default=None, compare=False)
     _created: float = field(default_factory=perf_counter, compare=False)
+
+    def note_plan(self, plan: Plan, counters: Counters) -> None:
+        """Tells the summary, if there is to be one, what runs where."""
+        if self.name is None:
+            return
+        in_python = [own for own in plan.placements if own.runs is Runs.PYTHON]
+        native = [own.step for own in plan.placements if own.runs is not Runs.PYTHON]
+        self.usage = summary.usage_of(self.name, native, [own.step for own in in_python])
+        self.usage.why_python = in_python[0].reason if in_python else ""
+        self.usage.recorded = counters.recorded
 
     def record_start(self) -> None:
         """Call it at the end of `iter()`, in which the loop waits for workers to start."""
@@ -52,8 +65,8 @@ class WaitLog:
     _latest: Waits | None = None
     _before: Waits | None = None
 
-    def begin_pass(self, usage: Usage | None = None) -> Waits:
-        self._before, self._latest = self.latest_loop(), Waits(usage=usage)
+    def begin_pass(self, name: str | None = None) -> Waits:
+        self._before, self._latest = self.latest_loop(), Waits(name=name)
         return self._latest
 
     def latest_loop(self) -> Waits | None:

@@ -14,6 +14,7 @@ from stoker.loader import DataLoader
 from stoker.order.ordering import Ordering
 from stoker.order.samplers import split_skipping
 from stoker.runtime.engine import Engine
+from stoker.runtime.executors.plain import Plainness
 from stoker.runtime.iterator import PassIterator
 from stoker.switch.obstacles import is_called_from
 
@@ -46,7 +47,7 @@ class HiddenLoader(DataLoader[Any]):
 
     def __init__(self) -> None:
         super().__init__(data.Dataset(), batch_size=None)
-        self._engine = _SwitchedEngine()
+        self._engine = _SwitchedEngine(plainness=Plainness())
 
     def follow(self, loader: data.DataLoader[Any]) -> None:
         """Takes over the loader's attributes as they are now, and changes none of their values."""

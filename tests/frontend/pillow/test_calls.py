@@ -103,6 +103,10 @@ CASES = {
     "Sharpness": ("filter", enhance(ImageEnhance.Sharpness)),
     "GaussianBlur": ("filter", method("filter", ImageFilter.GaussianBlur(1.4))),
     "BoxBlur": ("filter", method("filter", ImageFilter.BoxBlur(2))),
+    **{
+        name: (name, lambda image, name=name: getattr(F, name)(image.convert("RGB"), 1.3))
+        for name in ("adjust_brightness", "adjust_contrast", "adjust_saturation")
+    },
     "hue": ("hue", lambda image: F.adjust_hue(image.convert("RGB"), 0.1)),
     "v2 hue": ("hue", lambda image: v2.functional.adjust_hue(image.convert("RGB"), -0.1)),
     "grey": ("grey", T.Grayscale(3)),

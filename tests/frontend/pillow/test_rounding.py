@@ -119,6 +119,7 @@ def test_native_steps_follow_a_fused_pillow(kernels, install, name, t, make):
 
 RECORDED = {
     **{name: (make(T), "blend") for name, make in STEPS.items()},
+    **{name: (STEPS[name](T), "adjust_contrast") for name in ("contrast", "jitter")},
     **{name: (STEPS[name](T), "transform") for name in ("bilinear", "shears")},
     "bicubic": (lambda image: image.rotate(0, Image.BICUBIC, translate=(0, 2 / 3)), "transform"),
     "resize": (T.Resize((1, WIDTH), BICUBIC), "resize"),

@@ -18,6 +18,8 @@ from stoker.runtime.recording import Recording
 # Calling a task gives one collated batch, or raises that batch's error.
 Task = Callable[[], Any]
 OrderT = TypeVar("OrderT")
+# Below this size, recycled memory saves less than it costs to check each tensor's class and dtype.
+_LEAST_RECYCLED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Resources:
     is_abandoned: Callable[[], bool] | None = None
     # Without this, the user's code runs on plain Pillow.
     recording: Recording | None = None
+
+    @property
+    def least_allocated(self) -> int:
+        """The smallest stack for `allocate_batch`. Shared or pinned memory is for any size."""
+        return _LEAST_RECYCLED_BYTES if self.allocate_batch == self.buffers.allocate else 0
 
 
 class Executor(ABC, Generic[OrderT]):

@@ -99,7 +99,7 @@ class IterableReader:
         self._dataset = dataset
         self._batching = batching
         self._seeding = seeding
-        self._allocate = resources.allocate_batch
+        self._allocate, self._least_allocated = resources.allocate_batch, resources.least_allocated
         self._memory = None if resources.recording is None else resources.recording.batch_memory
         self._counters = resources.counters
         self._saved = report or {}
@@ -126,13 +126,13 @@ class IterableReader:
             raise StopIteration
         self._batches_made += 1
         self._counters.python += len(items)
+        if collate_fn is collate and size is not None:
+            return collate_into(items, self._allocate, self._least_allocated)
         with RngSnapshot():
             seed = stream_seed(*self._seeding.key, self._batches_made)
             seed_batch(seed, self._generators.of_collate)
             if size is None:
                 return collate_fn(items[0])
-            if collate_fn is collate:
-                return collate_into(items, self._allocate)
             if self._memory is None:
                 return collate_fn(items)
             return self._memory.collate(collate_fn, items)

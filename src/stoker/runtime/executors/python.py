@@ -34,8 +34,6 @@ from stoker.runtime.finish import allocate_channels_last
 
 # In a list of samples, this takes the place of one that on_error="skip" leaves out.
 SKIPPED = object()
-# Below this size, recycled memory saves less than it costs to check each tensor's class and dtype.
-_LEAST_RECYCLED_BYTES = 1 << 20
 
 
 class PassAbandonedError(Exception):
@@ -65,11 +63,7 @@ class SampleLoader:
         self.counters = resources.counters
         self._pipeline = plan.sample_pipeline
         self._allocate = resources.allocate_batch
-        # Memory that is shared, pinned or channels-last is needed for a stack of any size.
-        only_recycles = (
-            self._allocate == resources.buffers.allocate and not plan.options.channels_last
-        )
-        self._least_allocated = _LEAST_RECYCLED_BYTES if only_recycles else 0
+        self._least_allocated = 0 if plan.options.channels_last else resources.least_allocated
         self._is_abandoned = resources.is_abandoned or bool
         self._may_be_abandoned = resources.is_abandoned is not None
         # Samples are made planar, so they could never lie in a channels-last stack.
@@ -87,7 +81,7 @@ class SampleLoader:
         dataset = self._pipeline.dataset
         with RngSnapshot():
             if self.plan.options.batched and has_own_batch_fetch(dataset):
-                return self.collate(chunk, self._fetch_at_once(chunk))
+                return self.collate(chunk, self.fetch_at_once(chunk))
             return self.collate(chunk, self._samples(chunk))
 
     def _samples(self, chunk: Chunk) -> list[Any]:
@@ -242,7 +236,7 @@ class SampleLoader:
         self._begin(seed)
         return self._pipeline.dataset.__getitems__(indices)
 
-    def _fetch_at_once(self, chunk: Chunk) -> Any:
+    def fetch_at_once(self, chunk: Chunk) -> Any:
         self.counters.python += len(chunk)
         try:
             return self._fetch(chunk.index_list(), chunk.batch_seed())
