@@ -204,6 +204,33 @@ def test_skipping_goes_on_with_the_same_bytes_whether_or_not_the_loader_was_prep
     on_ranks(1, work)
 
 
+class Placed(data.IterableDataset):
+    place = 0
+
+    def state_dict(self):
+        return {"place": self.place}
+
+    def load_state_dict(self, state):
+        self.place = state["place"]
+
+    def __iter__(self):
+        while self.place < 4:
+            self.place += 1
+            yield self.place
+        self.place = 0
+
+
+def test_a_dataset_that_resumes_itself_gives_what_was_left(tmp_path):
+    def program(folder):
+        found, loader = {}, data.DataLoader(Placed(), 2)
+        for state in [loader.dataset.state_dict() for _ in loader]:
+            loader.dataset.load_state_dict(state)
+            found[state["place"]] = [batch.tolist() for batch in loader]
+        return found
+
+    assert run_both(1, program, tmp_path) == [{2: [[3, 4]], 4: []}]
+
+
 class Named(data.Dataset):
     """Has dict samples with a column that the model does not take."""
 

@@ -51,7 +51,7 @@ class Seeding:
     # The pass's seed, the rank and the worker's number.
     key: tuple[int, int, int]
     # Seeds the global generators. Unlike `key`, it may do that alike on all ranks or workers.
-    # With None, the dataset draws from them as they are.
+    # With None, the dataset is read as torch reads it: unseeded, and with its state left alone.
     reseed: Callable[[], None] | None
     # See `GlobalKeys.advances`.
     advances: tuple[Library, ...] = ()
@@ -194,7 +194,7 @@ class IterableReader:
 
     def _begin(self, items: list[Any]) -> None:
         """Reads the first item too, because a generator looks at a loaded state only then."""
-        if not (is_stateful(self._dataset) or self._saved):
+        if self._seeding.reseed is None or not (is_stateful(self._dataset) or self._saved):
             self._open()
             return
         held = [item for _, item in find_all([("", self._dataset)])]
