@@ -88,7 +88,7 @@ def calls_in_a_pass(dataset, **options):
 @pytest.mark.parametrize("converts_first", [True, False])
 def test_segmentation(tmp_path, make, converts_first):
     fill = BY_TYPE if converts_first else {tv_tensors.Mask: 255, "others": 0}
-    steps = [v2.RandomResize(64, 130), v2.RandomCrop(96, pad_if_needed=True, fill=fill)]
+    steps = [v2.RandomResize(64, 130), v2.RandomCrop((96, 70), pad_if_needed=True, fill=fill)]
     steps.insert(0 if converts_first else 2, v2.ToImage())
     steps += [v2.RandomHorizontalFlip(), v2.ToDtype(TYPES, True), v2.Normalize(*MEAN_AND_STD)]
     calls = calls_in_a_pass(

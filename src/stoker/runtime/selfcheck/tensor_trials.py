@@ -35,7 +35,11 @@ def _kernel(name: str, *cases: tuple[Any, ...]) -> Callable[[Image.Image], Itera
 
 def _leaves(steps: list[Any], image: Image.Image) -> Iterator[Any]:
     boxes = tv_tensors.BoundingBoxes(_BOXES, format="XYXY", canvas_size=image.size[::-1])
-    target = {"boxes": boxes, "labels": torch.arange(2), "mask": tv_tensors.Mask(_levels(image)[0])}
+    target = {
+        "boxes": boxes,
+        "labels": torch.arange(2),
+        "mask": tv_tensors.Mask(_levels(image)[:2].contiguous()),
+    }
     picture, target = v2.Compose([v2.ToImage(), *steps])(image, target)
     yield from (picture, *target.values())
 
