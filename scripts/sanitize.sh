@@ -34,7 +34,8 @@ status=0
 sanitized() { LD_PRELOAD=$preload "$out/bin/python" -m "$@" || status=1; }
 
 sanitized pytest --quiet --timeout=3000 --numprocesses=auto --maxprocesses=4 \
-  ${TESTS:-tests/core tests/ops tests/frontend/pillow tests/cache/test_recorded.py \
+  ${TESTS:-tests/core tests/ops tests/frontend/pillow tests/frontend/recording tests/frontend/tensors \
+    tests/frontend/decoders tests/runtime/test_masks.py tests/cache/test_recorded.py \
     tests/cache/test_prefix.py tests/cache/test_seek_points.py}
 for scenario in two_loaders one_and_64_threads; do
   sanitized tests.soak --scale 0.2 $scenario

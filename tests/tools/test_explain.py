@@ -5,7 +5,7 @@ from torch.utils import data
 from torchvision import transforms
 
 import stoker
-from stoker.frontend.pillow.calls import CALLS
+from stoker.frontend.recording.calls import CALLS
 from tests.internals import counters_of
 from tests.messages import assert_names, cache_notes, explained_steps
 from tests.support import picture

@@ -10,8 +10,8 @@ from stoker.backends.buffers import BufferPool
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles, troubles_of
-from stoker.frontend.pillow.calls import is_imported
-from stoker.frontend.pillow.recorder import Recorder
+from stoker.frontend.recording.calls import is_imported
+from stoker.frontend.recording.recorder import Recorder
 from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
 from stoker.runtime.workers.batch_memory import BatchMemory

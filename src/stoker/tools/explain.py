@@ -10,7 +10,7 @@ from stoker.cache.settings import format_size
 from stoker.cache.stores import Stores
 from stoker.errors import printable
 from stoker.frontend.pillow import draws
-from stoker.frontend.pillow.calls import CALLS
+from stoker.frontend.recording.calls import CALLS
 from stoker.io.sources.masks import MaskReader
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters

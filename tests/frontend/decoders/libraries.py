@@ -9,8 +9,8 @@ import pytest
 import torch
 import torchvision.io
 
-from stoker.frontend.pillow import hooks
-from stoker.frontend.pillow.calls import CALLS
+from stoker.frontend.recording import hooks
+from stoker.frontend.recording.calls import CALLS
 from tests.frontend.pillow.recording import recording
 
 cv2 = pytest.importorskip("cv2")

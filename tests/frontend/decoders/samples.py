@@ -7,7 +7,7 @@ import zlib
 from PIL import Image
 
 from stoker.frontend.decoders.metadata import join_png, jpeg_segment, png_chunk
-from stoker.frontend.pillow.recorder import FEWEST_PIXELS
+from stoker.frontend.recording.recorder import FEWEST_PIXELS
 from tests.support import picture
 
 XMP = b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="6"/>'

@@ -14,7 +14,7 @@ import torchvision.io
 from PIL import Image
 
 import stoker
-from stoker.frontend.pillow.calls import CALLS
+from stoker.frontend.recording.calls import CALLS
 from stoker.runtime.selfcheck.recorded import check_calls
 from tests.frontend.decoders.libraries import (
     DECODERS,

@@ -6,8 +6,8 @@ from stoker import _core
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.cache.recorded import RecordedCache
 from stoker.cache.stores import RecordedFiles
-from stoker.frontend.pillow.calls import CALLS
-from stoker.frontend.pillow.recorder import Recorder
+from stoker.frontend.recording.calls import CALLS
+from stoker.frontend.recording.recorder import Recorder
 from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
 

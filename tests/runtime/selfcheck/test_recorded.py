@@ -10,7 +10,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 import stoker
 from stoker.errors import StokerWarning
-from stoker.frontend.pillow.calls import CALLS
+from stoker.frontend.recording.calls import CALLS
 from stoker.runtime.selfcheck.recorded import check_calls
 from tests.frontend.pillow.recording import USUAL_CALLS
 from tests.internals import forget_checked_calls

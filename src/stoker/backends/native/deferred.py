@@ -12,8 +12,8 @@ from stoker.backends.native.encode import core_arguments
 from stoker.backends.native.handoff import planes_of
 from stoker.cache.recorded import RecordedCache
 from stoker.frontend.patches import is_library_code
-from stoker.frontend.pillow.nodes import PLANES, Node
-from stoker.frontend.pillow.recorder import pack
+from stoker.frontend.recording.nodes import PLANES, Node
+from stoker.frontend.recording.recorder import pack
 from stoker.ir.primitives import AddBorder, BoxBlur, Crop, Primitive, Resample, Size, Warp
 from stoker.rng.generators import has_drawn
 

@@ -13,8 +13,8 @@ from stoker import _core
 from stoker.backends.buffers import SMALL_BYTES
 from stoker.backends.native.deferred import NodeRenderer, levels_output
 from stoker.cache.recorded import RecordedCache
-from stoker.frontend.pillow.nodes import PLANES, Node
-from stoker.frontend.pillow.recorder import Moments
+from stoker.frontend.recording.nodes import PLANES, Node
+from stoker.frontend.recording.recorder import Moments
 from stoker.ir.primitives import Layout
 from stoker.ir.semantics import Conversion
 from stoker.ir.spec import LEVELS, Scaling

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from stoker import _core
-from stoker.frontend.pillow.hooks import plain_pillow
+from stoker.frontend.recording.hooks import not_recording
 
 # The library's own decoder with the caller's options. It gives rows, columns and any channels.
 Decode = Callable[[bytes], Any]
@@ -75,7 +75,7 @@ def find_turn(file: _core.Encoded, decode: Decode, may_turn: bool) -> Turn | Non
 def _try(decode: Decode, contents: bytes) -> Any:
     """An error is dropped, because the library will raise it again for the whole file."""
     try:
-        with plain_pillow():
+        with not_recording():
             return decode(contents)
     except Exception:
         return None

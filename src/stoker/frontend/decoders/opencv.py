@@ -17,8 +17,8 @@ from stoker.frontend.decoders.pictures import (
     flips_of,
     read_image_file,
 )
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.recorder import Recorder
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.recorder import Recorder
 from stoker.ir.primitives import Permute
 
 # The package copies its functions from this module, where they stay when somebody wraps the copies.

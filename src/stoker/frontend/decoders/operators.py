@@ -18,9 +18,9 @@ from stoker.frontend.decoders.pictures import (
     flips_of,
     read_image_file,
 )
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.observers import is_observed
-from stoker.frontend.pillow.recorder import Recorder
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.observers import is_observed
+from stoker.frontend.recording.recorder import Recorder
 
 _TORCHVISION, _TORCHCODEC = "torchvision.io.image:torch.ops.image", "torchcodec._core.ops"
 # By the values of `ImageReadMode`. Grey with alpha is left to the libraries.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker.frontend.decoders.metadata import Turn
-from stoker.frontend.pillow.nodes import PLANES
-from stoker.frontend.pillow.recorder import FEWEST_PIXELS, Recorder
+from stoker.frontend.recording.nodes import PLANES
+from stoker.frontend.recording.recorder import FEWEST_PIXELS, Recorder
 from stoker.ir.primitives import Flip, Primitive
 
 # The core needs memory for a second copy, which the process may not have for a larger one.

@@ -1,1 +1,1 @@
-"""Records the Pillow calls of any code, so that the core can do their pixels."""
+"""Rules for the calls of Pillow, and of torchvision on its images."""

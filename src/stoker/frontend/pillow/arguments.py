@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from stoker.frontend.pillow.nodes import MOVABLE
-from stoker.frontend.pillow.recorder import LONGEST_SIDE, MOST_PIXELS
+from stoker.frontend.recording.nodes import MOVABLE
+from stoker.frontend.recording.recorder import LONGEST_SIDE, MOST_PIXELS
 
 # Larger factors and coefficients overflow somewhere, and differently in each build.
 _LARGEST = 1e6

@@ -12,9 +12,9 @@ from torchvision.transforms import _functional_pil
 from stoker._core import Adjustment
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pillow.arguments import is_pillows, reals
-from stoker.frontend.pillow.calls import Place, RuleT, records
-from stoker.frontend.pillow.nodes import CHANNELS, PLANES, Node
-from stoker.frontend.pillow.recorder import (
+from stoker.frontend.recording.calls import Place, RuleT, records
+from stoker.frontend.recording.nodes import CHANNELS, PLANES, Node
+from stoker.frontend.recording.recorder import (
     BLANK,
     FEWEST_PIXELS,
     Recorder,

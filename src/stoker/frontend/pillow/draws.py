@@ -11,9 +11,9 @@ import torch
 from torchvision.transforms import transforms, v2
 from torchvision.transforms.v2 import _geometry
 
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.observers import are_draws_usual
-from stoker.frontend.pillow.recorder import LONGEST_SIDE, Recorder
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.observers import are_draws_usual
+from stoker.frontend.recording.recorder import LONGEST_SIDE, Recorder
 from stoker.ir.primitives import Size
 from stoker.ops.resize import BoxSearch, draw_resized_crop
 

@@ -11,10 +11,10 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from stoker import _core
-from stoker.frontend.pillow.callers import describe_caller
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS, Node
-from stoker.frontend.pillow.recorder import MOST_PIXELS, Recorder
+from stoker.frontend.recording.callers import describe_caller
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.nodes import CHANNELS, Node
+from stoker.frontend.recording.recorder import MOST_PIXELS, Recorder
 from stoker.rng.generators import has_drawn
 
 # Beyond twice its pixels and this much metadata, a stream holds more than the picture.

@@ -21,16 +21,16 @@ from stoker.frontend.pillow.arguments import (
     reals,
     size_of,
 )
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS, MOVABLE, Node
-from stoker.frontend.pillow.recorder import (
+from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.nodes import CHANNELS, MOVABLE, Node
+from stoker.frontend.recording.recorder import (
     BLANK,
     FEWEST_PIXELS,
     LONGEST_SIDE,
     MOST_PIXELS,
     Recorder,
 )
-from stoker.frontend.pipeline import PatchedError
 from stoker.ir.primitives import (
     AddBorder,
     Crop,

@@ -10,10 +10,10 @@ from PIL import Image
 
 from stoker import _core
 from stoker.frontend.pillow.arguments import adds_to_palette, levels_of, size_of
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.hooks import DEFAULT_RULES
-from stoker.frontend.pillow.nodes import MOVABLE, PLANES, Node
-from stoker.frontend.pillow.recorder import BLANK, FEWEST_PIXELS, Recorder, make_stand_in
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.hooks import DEFAULT_RULES
+from stoker.frontend.recording.nodes import MOVABLE, PLANES, Node
+from stoker.frontend.recording.recorder import BLANK, FEWEST_PIXELS, Recorder, make_stand_in
 
 # Pillow 11.3 warns of any mode that `fromarray` is given.
 _ARRAY_MODES = (None,) if PIL.__version__.startswith("11.3") else (None, "RGB")

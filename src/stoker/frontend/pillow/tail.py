@@ -15,10 +15,10 @@ from torchvision.transforms import _functional_tensor, functional
 
 from stoker import _core
 from stoker.frontend.pillow.arguments import is_pillows, is_unreadable
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.nodes import CHANNELS, PLANES, Node
-from stoker.frontend.pillow.observers import is_observed
-from stoker.frontend.pillow.recorder import LONGEST_SIDE, Moments, Recorder
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.nodes import CHANNELS, PLANES, Node
+from stoker.frontend.recording.observers import is_observed
+from stoker.frontend.recording.recorder import LONGEST_SIDE, Moments, Recorder
 from stoker.frontend.unpatched import has_hooks
 from stoker.ir.primitives import Layout
 from stoker.ir.semantics import Conversion

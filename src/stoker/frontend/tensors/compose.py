@@ -21,12 +21,12 @@ from torchvision.transforms.v2 import _transform, _utils
 from torchvision.transforms.v2.functional import _type_conversion
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
-from stoker.frontend.pillow import hooks
-from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.draws import as_float32, is_probability
-from stoker.frontend.pillow.observers import are_draws_usual
-from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pillow.tail import THROUGH_NUMPY, node_of_picture
+from stoker.frontend.recording import hooks
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.observers import are_draws_usual
+from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.kernels import KERNELS
 from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
 from stoker.frontend.unpatched import has_hooks, is_unpatched

@@ -18,10 +18,10 @@ from torchvision.tv_tensors import Mask
 from stoker import _core
 from stoker._core import Adjustment, Border
 from stoker.frontend.pillow.arguments import SEQUENCES, integers, is_pillows, is_unreadable, reals
-from stoker.frontend.pillow.calls import Place, records
-from stoker.frontend.pillow.observers import is_observed
-from stoker.frontend.pillow.recorder import BLANK, Recorder
 from stoker.frontend.pillow.tail import THROUGH_NUMPY, moments_of, normalize_floats
+from stoker.frontend.recording.calls import Place, records
+from stoker.frontend.recording.observers import is_observed
+from stoker.frontend.recording.recorder import BLANK, Recorder
 from stoker.frontend.tensors.pending import INTEGER_TYPES, PendingTensor, View, is_ordinary
 from stoker.ir.primitives import (
     AddBorder,

@@ -12,10 +12,10 @@ from torchvision import ops, tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import _color, _geometry
 
-from stoker.frontend.pillow.calls import records
 from stoker.frontend.pillow.draws import as_float32, is_probability, range_of
-from stoker.frontend.pillow.observers import are_draws_usual
-from stoker.frontend.pillow.recorder import Recorder
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.observers import are_draws_usual
+from stoker.frontend.recording.recorder import Recorder
 from stoker.rng.draws import GlobalDraws
 
 _RAND = torch, "rand"

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torchvision import tv_tensors
 
 from stoker import _core
-from stoker.frontend.pillow.nodes import Node
-from stoker.frontend.pillow.recorder import FEWEST_PIXELS, LONGEST_SIDE, MOST_PIXELS, Recorder
+from stoker.frontend.recording.nodes import Node
+from stoker.frontend.recording.recorder import FEWEST_PIXELS, LONGEST_SIDE, MOST_PIXELS, Recorder
 from stoker.ir.primitives import Crop, Instruction, Layout, Primitive, Size
 from stoker.ir.semantics import Conversion
 from stoker.ir.shapes import MemoryState

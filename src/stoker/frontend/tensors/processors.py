@@ -16,15 +16,15 @@ from torchvision.transforms.v2 import functional
 from torchvision.transforms.v2.functional import _misc
 
 from stoker.frontend.pillow.arguments import SEQUENCES, integers
-from stoker.frontend.pillow.calls import records
-from stoker.frontend.pillow.observers import is_observed
-from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pillow.tail import (
     THROUGH_NUMPY,
     is_dense_image,
     moments_of,
     node_of_picture,
 )
+from stoker.frontend.recording.calls import records
+from stoker.frontend.recording.observers import is_observed
+from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors import kernels
 from stoker.frontend.tensors.pending import PendingTensor
 from stoker.ir.primitives import Copy, RepeatChannel

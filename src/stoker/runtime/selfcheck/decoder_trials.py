@@ -18,8 +18,8 @@ import torch
 from stoker import _core
 from stoker.frontend.decoders.metadata import join_png, png_chunk
 from stoker.frontend.decoders.opencv import takes_path_objects
-from stoker.frontend.pillow.calls import CALLS
-from stoker.frontend.pillow.recorder import BLANK, make_real
+from stoker.frontend.recording.calls import CALLS
+from stoker.frontend.recording.recorder import BLANK, make_real
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
 
 # A smaller picture is left to the library.

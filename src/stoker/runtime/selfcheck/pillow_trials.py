@@ -14,8 +14,8 @@ from torchvision import transforms
 from torchvision.transforms import _functional_pil, _functional_tensor, functional, v2
 from torchvision.transforms.v2.functional import _misc
 
-from stoker.frontend.pillow.nodes import CHANNELS, PLANES
-from stoker.frontend.pillow.recorder import make_real
+from stoker.frontend.recording.nodes import CHANNELS, PLANES
+from stoker.frontend.recording.recorder import make_real
 from stoker.runtime.selfcheck.compare import make_images
 from stoker.runtime.selfcheck.trial import Run, add_trials, is_torch_plain
 

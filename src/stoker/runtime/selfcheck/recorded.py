@@ -18,10 +18,10 @@ from stoker.cache.stores import RecordedFiles
 from stoker.errors import list_some
 from stoker.frontend.decoders import opencv, operators  # noqa: F401
 from stoker.frontend.pillow import colour, draws, files, geometry, lifetime, tail  # noqa: F401
-from stoker.frontend.pillow.calls import CALLS, BoundCall, Call, is_imported
-from stoker.frontend.pillow.hooks import plain_pillow
-from stoker.frontend.pillow.recorder import Recorder
 from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.recording.calls import CALLS, BoundCall, Call, is_imported
+from stoker.frontend.recording.hooks import not_recording
+from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors import compose, parameters, processors  # noqa: F401
 from stoker.rng.private import RedirectTorchDraws
 from stoker.runtime.selfcheck import (
@@ -58,7 +58,7 @@ def check_calls() -> CheckedCalls:
     causes: dict[str, list[str]] = {}
     modules = {call.module for call in CALLS.values()}
     awaited = {module for module in modules if module and not is_imported(module)}
-    with plain_pillow():
+    with not_recording():
         for name in dict.fromkeys(_after_helpers((*_BASICS, *CALLS))):
             if name == "open" and _core.jpeg_library() is None:
                 continue

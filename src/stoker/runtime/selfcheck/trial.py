@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from stoker.frontend.pillow.observers import are_draws_usual, is_observed
+from stoker.frontend.recording.observers import are_draws_usual, is_observed
 
 # It is given an image, which is deferred when the rule is on, and yields the results to compare.
 Run = Callable[[Any], Iterable[Any]]

@@ -18,7 +18,7 @@ from stoker import _core
 from stoker.backends.buffers import SMALL_BYTES
 from stoker.backends.native.deferred import levels_output
 from stoker.collate import is_plain, unwrap_alike
-from stoker.frontend.pillow.observers import is_observed
+from stoker.frontend.recording.observers import is_observed
 from stoker.runtime.workers.shared_memory import SegmentPool
 
 # A hook that has been of no use yet is tried on only one batch in this many.

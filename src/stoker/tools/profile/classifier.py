@@ -19,8 +19,8 @@ from torchvision import transforms
 from stoker.backends.native.tensors import TensorRenderer
 from stoker.frontend.decoders import opencv, operators
 from stoker.frontend.pillow import tail
-from stoker.frontend.pillow.callers import describe_caller
-from stoker.frontend.pillow.recorder import Recorder, make_real
+from stoker.frontend.recording.callers import describe_caller
+from stoker.frontend.recording.recorder import Recorder, make_real
 from stoker.frontend.tensors import compose
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.frontend.walk import attributes_of

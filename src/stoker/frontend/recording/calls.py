@@ -8,8 +8,8 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from stoker.frontend.patches import is_library_code, label_of, unwrap
-from stoker.frontend.pillow.hooks import Hook, hook_for, parameters_of
 from stoker.frontend.pipeline import PatchedError
+from stoker.frontend.recording.hooks import Hook, hook_for, parameters_of
 from stoker.frontend.unpatched import package_folders
 
 # A module or a class, and a name in it. One that stoker must not import is given as text, such as

@@ -10,10 +10,10 @@ import torch
 from PIL import Image, _imaging
 
 from stoker import _core
-from stoker.frontend.pillow import hooks
-from stoker.frontend.pillow.callers import describe_caller
-from stoker.frontend.pillow.calls import BoundCall
-from stoker.frontend.pillow.nodes import CHANNELS, Node
+from stoker.frontend.recording import hooks
+from stoker.frontend.recording.callers import describe_caller
+from stoker.frontend.recording.calls import BoundCall
+from stoker.frontend.recording.nodes import CHANNELS, Node
 from stoker.ir.primitives import Layout, Primitive
 from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import stoker
-from stoker.frontend.pillow.calls import CALLS, Call
+from stoker.frontend.recording.calls import CALLS, Call
 from stoker.runtime.selfcheck.recorded import check_calls
 from stoker.runtime.selfcheck.trial import TRIALS, Trial
 from tests.frontend.pillow.recording import recording

@@ -135,7 +135,7 @@ def remove(hooks: Sequence[Hook], user: object) -> None:
 
 
 @contextmanager
-def plain_pillow() -> Iterator[None]:
+def not_recording() -> Iterator[None]:
     """Has this thread record nothing for a while."""
     rules, thread.rules = thread.rules, DEFAULT_RULES
     try:
