@@ -25,7 +25,7 @@ from stoker.frontend.pillow.tail import (
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder
-from stoker.frontend.tensors import kernels
+from stoker.frontend.tensors import geometry, values
 from stoker.frontend.tensors.pending import PendingTensor
 from stoker.ir.primitives import Copy, RepeatChannel
 from stoker.ir.semantics import Conversion
@@ -102,8 +102,8 @@ def _to_floats(
     if not settings["do_normalize"]:
         return None
     mean, std, _ = processor._fuse_mean_std_and_rescale_factor(**settings, device=_CPU)
-    floats = kernels.to_dtype(recorder, levels, torch.float32)
-    return floats and kernels.normalize(floats, mean, std, inplace=False)
+    floats = values.to_dtype(recorder, levels, torch.float32)
+    return floats and values.normalize(floats, mean, std, inplace=False)
 
 
 @records("transformers.rescale_and_normalize", (_ON_TENSORS, "rescale_and_normalize"), *_TO_FLOATS)
@@ -121,8 +121,8 @@ def _rescale_and_normalize(
         return NotImplemented
     if images.dtype is not torch.uint8 or (levels := PendingTensor.adopt(recorder, images)) is None:
         return NotImplemented
-    values = do_rescale, rescale_factor, do_normalize, image_mean, image_std
-    floats = _to_floats(recorder, self, levels, **dict(zip(_SCALING, values, strict=True)))
+    given = do_rescale, rescale_factor, do_normalize, image_mean, image_std
+    floats = _to_floats(recorder, self, levels, **dict(zip(_SCALING, given, strict=True)))
     if floats is None:
         return NotImplemented
     recorder.recorded["transformers.rescale_and_normalize"] += 1
@@ -153,13 +153,13 @@ def _preprocess(recorder: Recorder, self: Any, images: Any, *args: Any, **kwargs
     if not results:
         return NotImplemented
     recorder.recorded["transformers.preprocess"] += len(results)
-    values: Any
+    pixels: Any
     if kwargs["return_tensors"] == "pt" and len({own.shape for own in results}) == 1:
         nodes = tuple(own.nodes[0] for own in results)
-        values = results[0]._replace(nodes=nodes, leading=(len(nodes), 3)).render(recorder)
+        pixels = results[0]._replace(nodes=nodes, leading=(len(nodes), 3)).render(recorder)
     else:
-        values = [own.render(recorder) for own in results]
-    return sys.modules[_BACKENDS].BatchFeature({"pixel_values": values}, kwargs["return_tensors"])
+        pixels = [own.render(recorder) for own in results]
+    return sys.modules[_BACKENDS].BatchFeature({"pixel_values": pixels}, kwargs["return_tensors"])
 
 
 def _resize(recorder: Recorder, image: PendingTensor, settings: Any) -> PendingTensor | None:
@@ -171,7 +171,7 @@ def _resize(recorder: Recorder, image: PendingTensor, settings: Any) -> PendingT
     sides = [size.shortest_edge] if size.shortest_edge else [size.height, size.width]
     if resample not in _FILTERS or not integers(sides, len(sides)) or min(sides) < 1:
         return None
-    return kernels.resize(recorder, image, sides, _FILTERS[resample])
+    return geometry.resize(recorder, image, sides, _FILTERS[resample])
 
 
 def _crop(recorder: Recorder, image: PendingTensor | None, settings: Any) -> PendingTensor | None:
@@ -180,7 +180,7 @@ def _crop(recorder: Recorder, image: PendingTensor | None, settings: Any) -> Pen
     if (size := integers([settings["crop_size"].height, settings["crop_size"].width], 2)) is None:
         return None
     top, left = ((whole - part) // 2 for whole, part in zip(image.size, size, strict=True))
-    return kernels.crop(recorder, image, top, left, *size)
+    return geometry.crop(recorder, image, top, left, *size)
 
 
 def _as_tensor(image: Any, dtype: type, given: Any, wanted: Any) -> torch.Tensor | None:

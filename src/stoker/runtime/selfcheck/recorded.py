@@ -22,7 +22,6 @@ from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.recording.calls import CALLS, BoundCall, Call, is_imported
 from stoker.frontend.recording.hooks import not_recording
 from stoker.frontend.recording.recorder import Recorder
-from stoker.frontend.tensors import compose, parameters, processors  # noqa: F401
 from stoker.rng.private import RedirectTorchDraws
 from stoker.runtime.selfcheck import (
     decoder_trials,  # noqa: F401

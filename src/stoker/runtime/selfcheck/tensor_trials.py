@@ -11,6 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional
 
+from stoker.frontend.tensors import colour, compose, geometry, parameters, processors, values  # noqa: F401
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
 
 _MOMENTS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
