@@ -1,12 +1,17 @@
 """The tests' only way into the private state of loaders, datasets, reports and modules."""
 
+import os
 import weakref
 
+import torch
+
+from stoker import switch
 from stoker.cache import file, limits
 from stoker.frontend.pillow import rounding
 from stoker.io import concurrency, remote
 from stoker.per_sample import segments
 from stoker.runtime.selfcheck import recorded
+from stoker.switch import patches
 
 
 def counters_of(loader):
@@ -128,3 +133,15 @@ def forget_rounding():
         rounding._fuses_weights,
     ):
         probe.cache_clear()
+
+
+def switch_on(monkeypatch, **defaults):
+    """Calls `install`, whose changes to torch and to the environment end with the test."""
+    loader = torch.utils.data.DataLoader
+    monkeypatch.setattr(switch, "_has_started", False)
+    monkeypatch.setattr(loader, "_get_iterator", loader._get_iterator)
+    for name in patches._TOOLS:
+        monkeypatch.setattr(loader, name, None, raising=False)
+    for name in ("STOKER_SWITCH", "PYTHONPATH"):
+        monkeypatch.setenv(name, os.environ.get(name, ""))
+    switch.install(**defaults)

@@ -133,7 +133,7 @@ class PassBuilder:
             with starting_workers():
                 batches = read_data_pipe(dataset, arguments, seed)
             # torch's loader has pinned these batches already.
-            resources = replace(self._resources(plan), pin=None)
+            resources = replace(self._resources(plan.has_python), pin=None)
             source = LocalIterableSource(IterableExecutor(batches, resources))
         elif plan.batch_workers:
             make_dataset = partial(
@@ -144,7 +144,7 @@ class PassBuilder:
             )
             source = self._worker_source(pass_, make_dataset)
         else:
-            resources = self._resources(plan)
+            resources = self._resources(plan.has_python)
             reader = self._open_reader(pass_, resources, cleanup)
             source = LocalIterableSource(IterableExecutor(reader, resources))
         return NumberedSource(source, pass_.progress.start, pass_.seed, plan.has_batch_transform)
@@ -174,12 +174,13 @@ class PassBuilder:
     def _create_executor(self, plan: Plan, may_use_device_copy: bool) -> IndexedExecutor:
         engine, held = self.engine, None
         if engine.plainness and plan.executor is ExecutorKind.PYTHON and not self.is_dry_run:
-            return PlainExecutor(plan, self._resources(plan), engine.plainness)
+            resources = self._resources(may_record=False)
+            return PlainExecutor(plan, resources, self._record, engine.plainness)
         if may_use_device_copy and not self.is_dry_run:
             held = engine.device.hold(plan, engine.cache, self.workers.timeout, engine.warn_once)
-        return create_executor(plan, self._resources(plan), held)
+        return create_executor(plan, self._resources(plan.has_python), held)
 
-    def _resources(self, plan: Plan) -> Resources:
+    def _resources(self, may_record: bool) -> Resources:
         engine, is_pinned = self.engine, self.workers.pin_memory
         return Resources(
             engine.counters,
@@ -188,10 +189,11 @@ class PassBuilder:
             self.stores,
             self._pin if is_pinned else None,
             self.workers.timeout,
-            recording=Recording(engine.counters, self.stores.recorded, engine.buffers)
-            if plan.has_python
-            else None,
+            recording=self._record() if may_record else None,
         )
+
+    def _record(self) -> Recording:
+        return Recording(self.engine.counters, self.stores.recorded, self.engine.buffers)
 
     @property
     def _pin(self) -> Callable[[Any], Any]:

@@ -1,4 +1,4 @@
-"""The hidden stoker loader that runs a torch loader's passes, and the iterator over one."""
+"""The hidden stoker loader that runs a torch loader's passes."""
 
 import contextlib
 import re
@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from stoker.collate import collate
 from stoker.errors import StokerWarning
 from stoker.loader import DataLoader
 from stoker.order.ordering import Ordering
 from stoker.order.samplers import split_skipping
+from stoker.plan import Plan, PlanOptions
 from stoker.runtime.engine import Engine
 from stoker.runtime.executors.plain import Plainness
-from stoker.runtime.iterator import PassIterator
+from stoker.runtime.planner import plan_dataset
 from stoker.switch.obstacles import is_called_from
 
-_FOLLOWED_ATTRIBUTES = (
+FOLLOWED_ATTRIBUTES = (
     "dataset",
     "batch_size",
     "drop_last",
@@ -38,11 +38,12 @@ _FOLLOWED_ATTRIBUTES = (
 )
 # Advice that an unedited program cannot follow.
 _NEEDS_AN_EDIT = re.compile(r"\b(shard|seed|on_error)=|loader\.set_epoch|stoker\.Stream")
-_DATASET_STOPPED = "StopIteration would have ended the epoch early"
 _ACCELERATE = "accelerate.data_loader"
 
 
 class HiddenLoader(DataLoader[Any]):
+    # The `id` of the iterator that the persistent workers belong to.
+    workers_owner = 0
     _skipped_batches = 0
 
     def __init__(self) -> None:
@@ -51,7 +52,7 @@ class HiddenLoader(DataLoader[Any]):
 
     def follow(self, loader: data.DataLoader[Any]) -> None:
         """Takes over the loader's attributes as they are now, and changes none of their values."""
-        vars(self).update((name, getattr(loader, name)) for name in _FOLLOWED_ATTRIBUTES)
+        vars(self).update((name, getattr(loader, name)) for name in FOLLOWED_ATTRIBUTES)
         if self.collate_fn is data.default_collate and self._auto_collation:
             self.collate_fn = collate
         self._own_sampler = self.sampler if _has_own_sampler(loader) else None
@@ -72,6 +73,12 @@ class HiddenLoader(DataLoader[Any]):
 
 
 class _SwitchedEngine(Engine):
+    def plan(self, dataset: Any, options: PlanOptions) -> Plan:
+        if self.plainness and self.plainness.is_settled and not options.num_workers:
+            # This leaves out the check of the recorded calls, of which the loader makes none.
+            return plan_dataset(dataset, options, self.verdicts)
+        return super().plan(dataset, options)
+
     def warn_once(self, message: str) -> None:
         if not _NEEDS_AN_EDIT.search(message):
             # A program that turns warnings into errors ran without this one.
@@ -119,45 +126,3 @@ def _is_plain(sampler: Any, loader: data.DataLoader[Any]) -> bool:
     else:
         is_plain = type(sampler) is data.SequentialSampler
     return is_plain and sampler.data_source is loader.dataset
-
-
-class SwitchedIterator(_BaseDataLoaderIter):
-    """Has the private members of torch's iterator that subclasses and frameworks commonly use."""
-
-    # The processes belong to the hidden loader, and end with `_shutdown_workers`.
-    _workers = ()
-    _pass: PassIterator | None = None
-
-    def __init__(self, loader: data.DataLoader[Any]) -> None:
-        self._reset(loader)
-
-    def _reset(self, loader: data.DataLoader[Any], first_iter: bool = False) -> None:
-        """With persistent workers, torch keeps one iterator and starts each pass by this."""
-        if self._pass is not None:
-            self._pass.close()
-        self._hidden = hidden = hidden_loader_of(loader)
-        self._dataset, self._index_sampler = hidden.dataset, hidden._index_sampler
-        self._num_workers, self._num_yielded = hidden.num_workers, 0
-        self._pass = iter(hidden)
-
-    def __next__(self) -> Any:
-        assert self._pass is not None
-        try:
-            batch = next(self._pass)
-        except RuntimeError as error:
-            # Some datasets end their epoch like this, which torch allows.
-            if str(error).startswith(_DATASET_STOPPED):
-                raise StopIteration from None
-            raise
-        self._num_yielded += 1
-        return batch
-
-    def _shutdown_workers(self) -> None:
-        if self._pass is not None:
-            self._pass.close()
-            self._hidden._engine.release_workers()
-
-    def __del__(self) -> None:
-        """Lightning ends persistent workers by dropping the iterator, as torch allows."""
-        if self._pass is not None:
-            self._hidden._engine.release_workers()

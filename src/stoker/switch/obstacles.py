@@ -7,7 +7,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 # The state of torch's iterators that stoker's has no counterpart for.
-_ITERATOR_INTERNALS = frozenset(
+ITERATOR_INTERNALS = frozenset(
     (
         "_base_seed",
         "_data_queue",
@@ -74,7 +74,7 @@ def find_obstacle(loader: Any, torchs_get_iterator: Any) -> str | None:
         if getattr(type(loader), name) is not getattr(data.DataLoader, name):
             return f"its class has its own {name}"
     for code in _code_around(loader):
-        if used := _ITERATOR_INTERNALS.intersection(code.co_names):
+        if used := ITERATOR_INTERNALS.intersection(code.co_names):
             return f"{code.co_qualname} uses {min(used)}, which only torch's iterator has"
     return None
 

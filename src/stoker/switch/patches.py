@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +23,9 @@ def patch_torch(dataloader: ModuleType) -> None:
             iterator = torchs_get_iterator(self)
             summary.note_unswitched(self, obstacle)
             return iterator
-        return _load_stoker().SwitchedIterator(self)
+        from stoker.switch.iterator import SwitchedIterator
+
+        return SwitchedIterator(self)
 
     dataloader.DataLoader._get_iterator = _get_iterator
     for name in _TOOLS:
@@ -46,7 +49,9 @@ class _Tool:
             raise AttributeError(f"{type(loader).__name__!r} has no attribute {self._name!r}")
         if obstacle := _why_not_switched(loader, self._torchs_get_iterator):
             raise AttributeError(f"this loader stays torch's, so has no {self._name}: {obstacle}.")
-        return getattr(_load_stoker().hidden_loader_of(loader), self._name)
+        from stoker.switch.loaders import hidden_loader_of
+
+        return getattr(hidden_loader_of(loader), self._name)
 
 
 def _watch_iterators(base: Any) -> None:
@@ -65,22 +70,21 @@ def _watch_iterators(base: Any) -> None:
 def _why_not_switched(loader: Any, torchs_get_iterator: Any) -> str | None:
     if obstacle := find_obstacle(loader, torchs_get_iterator):
         return obstacle
-    if isinstance(loaders := _load_stoker(), Exception):
-        return f"stoker cannot be imported ({type(loaders).__name__}: {loaders})"
-    if loader.num_workers and not loader.in_order and loaders.needs_workers(loader):
+    if failure := _import_stoker():
+        return f"stoker cannot be imported ({failure})"
+    from stoker.switch.loaders import needs_workers
+
+    if loader.num_workers and not loader.in_order and needs_workers(loader):
         return "it has in_order=False, and stoker's workers would deliver in order"
     return None
 
 
 @functools.cache
-def _load_stoker() -> Any:
-    """Returns the module that runs the passes, or the error that importing it gave.
-
-    The program did not ask for this import, so must not suffer from it.
-    """
+def _import_stoker() -> str | None:
+    """Returns what went wrong. The program did not ask for this, so must not suffer from it."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            from stoker.switch import loaders
+            import_module("stoker.switch.iterator")
     except Exception as error:
-        return error.with_traceback(None)
-    return loaders
+        return f"{type(error).__name__}: {error}"
+    return None

@@ -4,9 +4,9 @@ Seeding costs as much as a cheap sample. An unedited program has not asked for s
 not pay for them where its code neither draws nor has a call to record.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from stoker.collate import is_default
@@ -16,6 +16,7 @@ from stoker.plan import Plan
 from stoker.rng.generators import RngSnapshot, has_drawn
 from stoker.runtime.executors.base import Executor, Resources, Task
 from stoker.runtime.executors.python import SampleLoader
+from stoker.runtime.recording import Recording
 
 # The first samples are watched, and then one batch each time that so many more have been made.
 _FIRST_SAMPLES = 64
@@ -30,32 +31,38 @@ class Plainness:
     # This turns False for good once the code draws, or makes one of Pillow's calls.
     is_plain: bool = True
 
+    @property
+    def is_settled(self) -> bool:
+        return self.is_plain and self.samples >= _FIRST_SAMPLES
+
     def is_look_due(self, count: int) -> bool:
         before, self.samples = self.samples, self.samples + count
         return before < _FIRST_SAMPLES or self.samples % _SAMPLES_BETWEEN_LOOKS < count
 
 
 class PlainExecutor(Executor[Order]):
-    def __init__(self, plan: Plan, resources: Resources, seen: Plainness) -> None:
+    def __init__(
+        self, plan: Plan, resources: Resources, record: Callable[[], Recording], seen: Plainness
+    ) -> None:
+        """`record` takes as long as a short pass, so it is called only when it is needed."""
         super().__init__(resources)
         self._python = SampleLoader(plan, resources, self._skipped)
         self._dataset, self._options = plan.pipeline.dataset, plan.options
         self._fetches_batches = plan.options.batched and has_own_batch_fetch(self._dataset)
         self._counters, self._seen = resources.counters, seen
-        self._usual_recording = self._recording
+        self._record = cache(record)
 
     def tasks(self, order: Order, run_ahead: bool) -> Iterator[Task]:
         seen, counters = self._seen, self._counters
         for chunk in single_batches(order):
             seen.is_plain &= not (counters.recorded or counters.forced)
-            self._recording = self._usual_recording
-            if not seen.is_plain:
-                yield partial(self._python.batch, chunk)
-            elif seen.is_look_due(len(chunk)):
-                yield partial(self._watched_batch, chunk)
-            else:
-                self._recording = None
+            if seen.is_plain and not seen.is_look_due(len(chunk)):
                 yield partial(self._plain_batch, chunk.index_list())
+                continue
+            if not self._find_warnings:
+                self._find_warnings.append(self._record().troubles)
+            make = self._watched_batch if seen.is_plain else self._python.batch
+            yield partial(self._record().run, partial(make, chunk))
 
     def _watched_batch(self, chunk: Chunk) -> Any:
         """Makes the batch as the Python executor does, and notes whether anything draws."""
