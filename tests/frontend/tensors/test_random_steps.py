@@ -6,6 +6,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torchvision import tv_tensors
@@ -144,6 +145,16 @@ def a_call(seed):
     )
 
 
+@pytest.fixture
+def _one_thread():
+    """On several, the text of an error depends on which thread fails first."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("_one_thread")
 def test_random_pipelines_give_torchvisions_results_errors_and_draws():
     recorded, failures = Counter(), 0
     for seed in range(EXAMPLES):

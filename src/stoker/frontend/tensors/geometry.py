@@ -13,20 +13,8 @@ from stoker.frontend.pillow.arguments import SEQUENCES, integers, reals
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.kernels import AS_LEVELS, Result, kernel
 from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
-from stoker.ir.primitives import (
-    AddBorder,
-    Crop,
-    Flip,
-    Resample,
-    Size,
-)
-from stoker.ir.semantics import (
-    Padding,
-    PassOrder,
-    Resampling,
-    Semantics,
-    core_resizes_tensors,
-)
+from stoker.ir.primitives import AddBorder, Crop, Flip, Resample, Size
+from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics, core_resizes_tensors
 from stoker.ir.spec import Scaling
 
 _BORDERS = {border.name.lower(): border for border in Border}

@@ -14,12 +14,8 @@ from stoker.frontend.recording.calls import Place, records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.pending import PendingTensor
-from stoker.ir.primitives import (
-    Copy,
-)
-from stoker.ir.semantics import (
-    Conversion,
-)
+from stoker.ir.primitives import Copy
+from stoker.ir.semantics import Conversion
 
 Result = PendingTensor | None
 Kernel = Callable[..., Result]

@@ -16,12 +16,7 @@ from torchvision.transforms.v2 import functional
 from torchvision.transforms.v2.functional import _misc
 
 from stoker.frontend.pillow.arguments import SEQUENCES, integers
-from stoker.frontend.pillow.tail import (
-    THROUGH_NUMPY,
-    is_dense_image,
-    moments_of,
-    node_of_picture,
-)
+from stoker.frontend.pillow.tail import THROUGH_NUMPY, is_dense_image, moments_of, node_of_picture
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder

@@ -12,9 +12,7 @@ from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.kernels import KERNELS, NEW_MEMORY, Result, kernel
 from stoker.frontend.tensors.pending import INTEGER_TYPES, PendingTensor
-from stoker.ir.semantics import (
-    Conversion,
-)
+from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling
 
 
