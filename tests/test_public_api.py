@@ -71,7 +71,8 @@ def public_names():
         yield name
         if inspect.isclass(value):
             torchs = next(base for base in value.__mro__ if base.__module__.startswith("torch"))
-            added = set(dir(value)) - set(dir(torchs))
+            # Some of torch's attributes are only named by its arguments.
+            added = set(dir(value)) - {*dir(torchs), *inspect.signature(torchs).parameters}
             yield from (f"{name}.{member}" for member in added if not member.startswith("_"))
 
 
