@@ -41,6 +41,9 @@ class SampledOrder:
 
     @property
     def is_known(self) -> bool:
+        # Reading ahead decides which spares there are, and a seed must keep its substitutes.
+        if self.keeps_spares:
+            return samplers.has_only_torchs_layers(self.sampler)
         return samplers.is_known(self.sampler)
 
     def chunks(self, samples: int, most: int = 0) -> Iterator[Chunk]:

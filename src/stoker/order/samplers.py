@@ -63,7 +63,11 @@ def is_known(sampler: object) -> bool:
 
 def can_stop_early(sampler: object) -> bool:
     """Whether stopping at its last index, before it has raised StopIteration, changes nothing."""
-    return all(map(_is_torchs, layers(sampler))) and not _generators(sampler)
+    return has_only_torchs_layers(sampler) and not _generators(sampler)
+
+
+def has_only_torchs_layers(sampler: object) -> bool:
+    return all(map(_is_torchs, layers(sampler)))
 
 
 def split_skipping(sampler: Any) -> tuple[Any, int]:
