@@ -57,7 +57,7 @@ def test_a_page_replaces_only_an_earlier_page(photo_root, tmp_path):
 
 def test_ctrl_c_stops_a_check_and_leaves_no_page(tmp_path, monkeypatch):
     for number in range(200):
-        put(tmp_path, f"data/{number}.png", Image.new("L", (1, 1)))
+        put(tmp_path, f"data/{number}.bmp", Image.new("L", (1, 1)))
     decoded, over = [], threading.Event()
 
     def decode(source, index):
