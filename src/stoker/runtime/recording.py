@@ -1,4 +1,4 @@
-"""Has an executor's batches made with their Pillow calls recorded."""
+"""Has an executor's batches made with their image libraries' calls recorded."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -19,7 +19,7 @@ PHOTOS = {f"{n:02}.jpg": turned_photo(60, 44, turn) for n, turn in enumerate(ORI
 STEPS = {
     "blur first": [v2.GaussianBlur(3), v2.RandomResizedCrop(24), v2.ToImage()],
     "a view is blurred": [v2.ToImage(), v2.CenterCrop(40), v2.GaussianBlur(3)],
-    "a stored call": [v2.ToImage(), v2.Resize((20, 30), v2.InterpolationMode.NEAREST)],
+    "a stored call": [v2.ToImage(), v2.Resize((20, 30), antialias=False)],
     "floats": [v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Resize((20, 30))],
 }
 
