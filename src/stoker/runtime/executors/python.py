@@ -285,7 +285,7 @@ class SampleLoader:
         if isinstance(error, Image.DecompressionBombError):
             way_out = "If the file is trusted, raise PIL.Image.MAX_IMAGE_PIXELS."
         elif isinstance(error, OSError) and not isinstance(error, ConnectionError) and path:
-            way_out = 'Replace the file, or use stoker.DataLoader with on_error="skip" to leave it out.'
+            way_out = 'Replace the file, or give stoker.DataLoader on_error="skip" to leave it out.'
         add_context(error, f"cannot load {self._name(index)}", way_out)
         _refuse_stop_iteration(error)
         return False
