@@ -26,7 +26,9 @@ from tests.support import assert_obeys_rule, assert_same
 
 def recorded(dataset, **options):
     """One exact pass in which the core decodes every file, and Pillow gets no pixels."""
-    counters = assert_obeys_rule(stoker.DataLoader(dataset, 5, True, cache=False, **options))
+    # A crop that happens to have the final size is not resized, so the counts need a seed.
+    options = {"seed": 0, "cache": False} | options
+    counters = assert_obeys_rule(stoker.DataLoader(dataset, 5, True, **options))
     assert not counters.forced
     assert counters.recorded["open"] == len(dataset)
     return counters
@@ -44,7 +46,7 @@ def recorded(dataset, **options):
     ],
 )
 def test_a_hand_written_dataset(photo_root, source, make, resizes):
-    assert recorded(Photos(photo_root, make(), source), seed=0).recorded["resize"] == 20 * resizes
+    assert recorded(Photos(photo_root, make(), source)).recorded["resize"] == 20 * resizes
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
@@ -87,7 +89,7 @@ def test_a_known_dataset_hands_an_unknown_first_step_a_deferred_image(photo_root
 
 def test_idle_threads_decode_ahead_for_an_unknown_first_step(photo_root):
     dataset = datasets.ImageFolder(photo_root, Views(simclr(), simclr()))
-    counters = assert_obeys_rule(stoker.DataLoader(dataset, 5, threads=2))
+    counters = assert_obeys_rule(stoker.DataLoader(dataset, 5, threads=2, seed=0))
     assert (counters.core, counters.recorded["resize"], counters.forced) == (20, 40, {})
 
 
