@@ -171,6 +171,17 @@ def run_script(source, *arguments, timeout=120, **environment):
     return result.stdout
 
 
+class Repeating:
+    """A sampler that never ends."""
+
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        while True:
+            yield from self.sampler
+
+
 class Noisy(torch.utils.data.Dataset):
     """A dataset that stoker does not know, which draws from all three global generators."""
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from tests.support import Noisy, assert_same
+from tests.support import Noisy, Repeating, assert_same
 
 NAMES = "seed threads cache cache_dir device memory_format batch_transform on_error shard skipped"
 
@@ -59,14 +59,6 @@ def test_a_subclass_can_wrap_the_iterator():
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_subclass_that_keeps_one_endless_iterator_gives_whole_epochs(photos, workers):
-    class Repeating:
-        def __init__(self, sampler):
-            self.sampler = sampler
-
-        def __iter__(self):
-            while True:
-                yield from self.sampler
-
     class Endless(stoker.DataLoader):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)

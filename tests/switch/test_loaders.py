@@ -20,7 +20,7 @@ import stoker
 from stoker.switch.loaders import hidden_loader_of
 from tests.internals import counters_of, plan_of, switch_on
 from tests.messages import naming
-from tests.support import Noisy, assert_obeys_rule, assert_same, cifar
+from tests.support import Noisy, Repeating, assert_obeys_rule, assert_same, cifar
 
 TORCHS_GET_ITERATOR = data.DataLoader._get_iterator
 
@@ -128,15 +128,6 @@ def test_a_second_call_changes_only_the_defaults_that_it_names(photos, tmp_path)
         stoker.install(threads=0)
     with pytest.raises(TypeError, match="cache=True"):
         stoker.install(cache=True)
-
-
-class Repeating:
-    def __init__(self, sampler):
-        self.sampler = sampler
-
-    def __iter__(self):
-        while True:
-            yield from self.sampler
 
 
 class Endless(data.DataLoader):

@@ -14,6 +14,8 @@ from stoker.ir.columns import Column
 from stoker.ir.spec import Scaling
 from stoker.rng.draws import torch_fuses
 
+# By torchvision's `padding_mode`.
+BORDERS = {border.name.lower(): border for border in Border}
 # The interpolations that Pillow warps with, and the order of each.
 WARP_ORDERS = {"nearest": 0, "nearest-exact": 0, "bilinear": 1, "bicubic": 3}
 # The adjustments that do arithmetic in floats, so that each library rounds them in its own way.

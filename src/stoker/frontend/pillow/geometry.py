@@ -41,11 +41,10 @@ from stoker.ir.primitives import (
     Transpose,
     Warp,
 )
-from stoker.ir.semantics import WARP_ORDERS, Padding, Resampling, Semantics, Warping
+from stoker.ir.semantics import BORDERS, WARP_ORDERS, Padding, Resampling, Semantics, Warping
 
 _FILTERS = {int(member): name.lower() for name, member in Image.Resampling.__members__.items()}
 _KNOWN_FILTERS = "nearest", "box", "bilinear", "hamming", "bicubic", "lanczos", "mks2013", "mks2021"
-_BORDERS = {border.name.lower(): border for border in Border}
 _MIRROR, _FLIP, _SWAP = Flip(left_right=True), Flip(left_right=False), Transpose()
 _TRANSPOSES: dict[int, tuple[Primitive, ...]] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (_MIRROR,),
@@ -146,7 +145,7 @@ def _pad(recorder: Recorder, img: Any, padding: Any, fill: Any, padding_mode: An
     levels = (fill,) * 3 if type(fill) is int and 0 <= fill <= 255 else _fill_of(fill, img.mode)
     if sides is None or min(sides) < 0 or levels is None:
         return NotImplemented
-    border, (width, height) = _BORDERS.get(padding_mode), img.size
+    border, (width, height) = BORDERS.get(padding_mode), img.size
     # NumPy's way of mirroring more than once has changed between versions.
     if border is None or max(sides) >= (min(width, height) if border else _FARTHEST // 2):
         return NotImplemented

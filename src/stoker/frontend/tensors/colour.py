@@ -13,7 +13,7 @@ from stoker.frontend.pillow.tail import THROUGH_NUMPY
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import BLANK, Recorder
-from stoker.frontend.tensors.kernels import AS_LEVELS, NEW_MEMORY, Result, kernel
+from stoker.frontend.tensors.kernels import AS_LEVELS, Result, kernel
 from stoker.frontend.tensors.pending import PendingTensor, View
 from stoker.ir.primitives import Adjust, Grey, Layout, LookUp, Permute, RepeatChannel
 from stoker.ir.semantics import Conversion, Semantics
@@ -96,7 +96,7 @@ def _contrast(recorder: Recorder, image: PendingTensor, contrast_factor: Any) ->
     if table is None:
         return None
     result = image.apply(recorder, LookUp(table * semantics.channels))
-    return result.convert(AS_LEVELS, NEW_MEMORY)
+    return result.convert(AS_LEVELS)
 
 
 def _contrast_table(mean: float, factor: float) -> bytes | None:

@@ -27,8 +27,8 @@ from stoker.frontend.recording import hooks
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.observers import are_draws_usual
 from stoker.frontend.recording.recorder import Recorder
-from stoker.frontend.tensors.kernels import KERNELS
-from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
+from stoker.frontend.tensors.kernels import KERNELS, VIEWS
+from stoker.frontend.tensors.pending import TENSOR_CLASSES, PendingTensor, is_ordinary
 from stoker.frontend.unpatched import has_hooks, is_unpatched
 
 
@@ -56,9 +56,6 @@ _CHOOSERS = _classes("RandomApply RandomChoice RandomOrder")
 _KNOWN = _KERNEL_STEPS | _CHOOSERS | {_COMPOSE, _SANITIZE, *_CONVERSIONS}
 _METHODS = "__call__", "forward", "check_inputs", "make_params", "transform", "_call_kernel"
 _methods_of = attrgetter(*_METHODS)
-_TENSORS = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
-# The kernels that only make a view of a real tensor.
-_VIEWS = v2.functional.crop, v2.functional.center_crop
 
 
 @records(
@@ -173,7 +170,7 @@ class _Sample:
         for place in places:
             if kind is not None:
                 self._convert(step, place, kind)
-            elif type(leaves[place]) in _TENSORS:
+            elif type(leaves[place]) in TENSOR_CLASSES:
                 proxy = _StepProxy(step, partial(self._call_kernel, step, place))
                 type(step).transform(proxy, leaves[place], parameters)
             else:
@@ -208,9 +205,9 @@ class _Sample:
         leaf, pending = self._leaves[place], self._pending.get(place)
         rule = hooks.thread.rules.get(KERNELS.get(function, ""))
         # Colour steps pass masks by.
-        if type(leaf) not in _KERNEL_REGISTRY.get(function, _TENSORS):
+        if type(leaf) not in _KERNEL_REGISTRY.get(function, TENSOR_CLASSES):
             return leaf
-        if rule is not None and pending is None and function not in _VIEWS:
+        if rule is not None and pending is None and function not in VIEWS:
             pending = PendingTensor.adopt(self._recorder, leaf)
         result = NotImplemented
         if rule is not None and pending is not None:

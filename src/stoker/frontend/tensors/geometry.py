@@ -14,10 +14,16 @@ from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.kernels import AS_LEVELS, Result, kernel
 from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
 from stoker.ir.primitives import AddBorder, Crop, Flip, Resample, Size
-from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics, core_resizes_tensors
+from stoker.ir.semantics import (
+    BORDERS,
+    Padding,
+    PassOrder,
+    Resampling,
+    Semantics,
+    core_resizes_tensors,
+)
 from stoker.ir.spec import Scaling
 
-_BORDERS = {border.name.lower(): border for border in Border}
 _BILINEAR = InterpolationMode.BILINEAR
 _RESIZING = (_geometry, "interpolate"), (_geometry, "resize_image"), (_geometry, "resize_mask")
 _CROPPING = (_geometry, "crop_image"), (_geometry, "crop_mask")
@@ -124,7 +130,7 @@ def _pad(
     padding_mode: Any = "constant",
 ) -> Result:
     sides = integers(_geometry._parse_pad_padding(padding), 4)
-    border = _BORDERS.get(padding_mode) if type(padding_mode) is str else None
+    border = BORDERS.get(padding_mode) if type(padding_mode) is str else None
     if (
         sides is None
         or min(sides) < 0

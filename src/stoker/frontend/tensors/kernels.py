@@ -14,7 +14,6 @@ from stoker.frontend.recording.calls import Place, records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.pending import PendingTensor
-from stoker.ir.primitives import Copy
 from stoker.ir.semantics import Conversion
 
 Result = PendingTensor | None
@@ -22,19 +21,20 @@ Kernel = Callable[..., Result]
 
 # By the function that a step asks for, the name of the call that stands for it.
 KERNELS: dict[Callable[..., Any], str] = {}
+# Those that only make a view of a real tensor, which takes torchvision no time.
+VIEWS: set[Callable[..., Any]] = set()
 
-AS_LEVELS, NEW_MEMORY = Conversion(), Copy()
+AS_LEVELS = Conversion()
 
 
 def kernel(
     module: Any, name: str, *skips: Place, is_view: bool = False
 ) -> Callable[[Kernel], Kernel]:
-    """Registers a function from one pending tensor to the next, or to None if it declines.
-
-    With `is_view`, torchvision's takes no time on a real tensor.
-    """
+    """Registers a function from one pending tensor to the next, or to None if it declines."""
     call = f"v2.{name}"
     KERNELS[getattr(functional, name)] = call
+    if is_view:
+        VIEWS.add(getattr(functional, name))
 
     def register(function: Kernel) -> Kernel:
         @wraps(function)

@@ -10,7 +10,7 @@ from torchvision import tv_tensors
 from stoker import _core
 from stoker.frontend.recording.nodes import Node
 from stoker.frontend.recording.recorder import FEWEST_PIXELS, LONGEST_SIDE, MOST_PIXELS, Recorder
-from stoker.ir.primitives import Crop, Instruction, Layout, Primitive, Size
+from stoker.ir.primitives import Copy, Crop, Instruction, Layout, Primitive, Size
 from stoker.ir.semantics import Conversion
 from stoker.ir.shapes import MemoryState
 
@@ -18,8 +18,9 @@ from stoker.ir.shapes import MemoryState
 SHORTEST_SIDE = 3
 # The types that hold a level as it is.
 INTEGER_TYPES = torch.uint8, torch.int16, torch.int32, torch.int64
-_CLASSES = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
+TENSOR_CLASSES = torch.Tensor, tv_tensors.Image, tv_tensors.Mask
 _MODES = {1: "L", 3: "RGB"}
+_NEW_MEMORY = Copy()
 
 
 class View(NamedTuple):
@@ -54,7 +55,7 @@ class PendingTensor(NamedTuple):
     def adopt(cls, recorder: Recorder, tensor: Any) -> "PendingTensor | None":
         """Borrows a real tensor's pixels, if its values are levels and it is worth the trouble."""
         kind = type(tensor)
-        if kind not in _CLASSES:
+        if kind not in TENSOR_CLASSES:
             return None
         plain = tensor if kind is torch.Tensor else tensor.as_subclass(torch.Tensor)
         if not _is_worth_adopting(plain) or (planes := _levels_of(plain)) is None:
@@ -108,9 +109,9 @@ class PendingTensor(NamedTuple):
             view = View(base, top + primitive.top, left + primitive.left)
         return PendingTensor(nodes, leading, self.kind, self.conversion, history, view)
 
-    def convert(self, conversion: Conversion, primitive: Primitive) -> "PendingTensor":
+    def convert(self, conversion: Conversion) -> "PendingTensor":
         """The result of a step that only maps levels to other values, in new memory."""
-        history = self._history_after(primitive, None)
+        history = self._history_after(_NEW_MEMORY, None)
         return PendingTensor(self.nodes, self.leading, self.kind, conversion, history)
 
     def as_planar(self) -> "PendingTensor":

@@ -22,7 +22,7 @@ from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors import geometry, values
 from stoker.frontend.tensors.pending import PendingTensor
-from stoker.ir.primitives import Copy, RepeatChannel
+from stoker.ir.primitives import RepeatChannel
 from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling
 
@@ -209,7 +209,7 @@ def _rescale(
     if tensor is None or len(tensor) != 3 or not (levels := PendingTensor.adopt(recorder, tensor)):
         return NotImplemented
     recorder.recorded["transformers.rescale"] += 1
-    floats = levels.convert(Conversion(torch.float32, Scaling.DIVIDED), Copy())
+    floats = levels.convert(Conversion(torch.float32, Scaling.DIVIDED))
     return _as_array(floats.render(recorder), input_data_format)
 
 

@@ -10,7 +10,7 @@ from torchvision.tv_tensors import Mask
 from stoker.frontend.pillow.tail import moments_of, normalize_floats
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.recorder import Recorder
-from stoker.frontend.tensors.kernels import KERNELS, NEW_MEMORY, Result, kernel
+from stoker.frontend.tensors.kernels import KERNELS, Result, kernel
 from stoker.frontend.tensors.pending import INTEGER_TYPES, PendingTensor
 from stoker.ir.semantics import Conversion
 from stoker.ir.spec import Scaling
@@ -26,13 +26,13 @@ def to_dtype(
     if scales:
         if own is not torch.uint8 or dtype is not torch.float32:
             return None
-        return image.convert(Conversion(dtype, Scaling.MULTIPLIED), NEW_MEMORY)
+        return image.convert(Conversion(dtype, Scaling.MULTIPLIED))
     if own not in INTEGER_TYPES or dtype not in (*INTEGER_TYPES, torch.float32):
         return None
     # The core writes wide integers one plane at a time.
     if dtype.itemsize > 1 and not dtype.is_floating_point and image.nodes[0].mode != "L":
         return None
-    return image.convert(Conversion(dtype), NEW_MEMORY)
+    return image.convert(Conversion(dtype))
 
 
 def normalize(image: PendingTensor, mean: Any, std: Any, inplace: Any) -> Result:
@@ -42,7 +42,7 @@ def normalize(image: PendingTensor, mean: Any, std: Any, inplace: Any) -> Result
     if not image.leading or image.leading[-1] != image.nodes[0].shape[0]:
         return None
     moments = moments_of(mean, std, image.leading[-1])
-    return moments and image.convert(Conversion(dtype, scaling, *moments), NEW_MEMORY)
+    return moments and image.convert(Conversion(dtype, scaling, *moments))
 
 
 KERNELS[functional.normalize] = "v2.normalize"

@@ -13,12 +13,18 @@ from stoker._core import Border
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import UnsupportedError
 from stoker.frontend.torchvision.registry import is_v2
-from stoker.ir.semantics import Padding, PassOrder, Resampling, Semantics, core_resizes_tensors
+from stoker.ir.semantics import (
+    BORDERS,
+    Padding,
+    PassOrder,
+    Resampling,
+    Semantics,
+    core_resizes_tensors,
+)
 from stoker.ir.spec import ImageSpec, ImageType
 from stoker.ops.crop import Sides
 
 _LONGEST_SIDE = 2**24
-_BORDERS = {border.name.lower(): border for border in Border}
 
 
 def integer(value: Any, lowest: int = -_LONGEST_SIDE) -> int:
@@ -107,7 +113,7 @@ def fill_of(transform: Any, spec: ImageSpec) -> Any:
 
 def padding_of(transform: Any, spec: ImageSpec) -> Padding:
     border, fill = (
-        _BORDERS[getattr(transform, "padding_mode", "constant")],
+        BORDERS[getattr(transform, "padding_mode", "constant")],
         fill_of(transform, spec),
     )
     on_tensor = spec.kind is not ImageType.PIL
