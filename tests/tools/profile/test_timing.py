@@ -153,6 +153,8 @@ def test_a_coarse_processor_clock_gives_way_to_the_wall_clock(monkeypatch):
 
 @pytest.mark.skipif(torch.get_num_threads() < 2, reason="torch has one thread anyway")
 def test_only_the_timed_thread_is_kept_to_one_torch_thread():
+    # New threads start with the count that was set last, which an earlier test may have left at 1.
+    torch.set_num_threads(max(2, torch.get_num_threads()))
     before, elsewhere = torch.get_num_threads(), []
     with timing.one_torch_thread():
         inside = torch.get_num_threads()
