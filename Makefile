@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(wildcard core/*.cpp core/*.h)
-ALL_CPP := $(CORE) $(wildcard fuzz/*.cpp fuzz/*.h tests/arm64/*.cpp tests/arm64/*.h)
+ALL_CPP := $(CORE) $(wildcard fuzz/*.cpp fuzz/*.h tests/digests/*.cpp tests/digests/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would take minutes to compile every module. Python does it for those that are used.
 unexport PYTHONDONTWRITEBYTECODE

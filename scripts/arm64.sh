@@ -34,7 +34,7 @@ build() {
   shift
   sources=$(ls core/*.cpp | grep -Ev '/(bind.*|job|mapping|memo|pool|store)\.cpp')
   echo "Compiling for $name."
-  "$@" $flags -Wall -Wextra -Wshadow $sources tests/arm64/*.cpp -ljpeg -o "$out/$name"
+  "$@" $flags -Wall -Wextra -Wshadow $sources tests/digests/*.cpp -ljpeg -o "$out/$name"
 }
 
 command -v $cross-g++ >/dev/null && command -v qemu-aarch64 >/dev/null || install_tools

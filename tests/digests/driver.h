@@ -8,7 +8,7 @@
 
 #include "image.h"
 
-namespace stoker::arm64 {
+namespace stoker::digests {
 
 // Compilers differ in the order in which they evaluate arguments, so an expression may draw twice
 // only inside braces.
@@ -58,7 +58,7 @@ class Digest {
 // Noise, a gradient or black and white, in one of the layouts that the core is given.
 Image random_image(Dice& dice, Size size, int channels, Scratch& scratch);
 
-// Prints one line of what scripts/arm64.sh compares.
+// Prints one line, which must be the same on every platform and with every set of kernels.
 void report(const std::string& name, const Digest& digest);
 
 void check_primitives();
@@ -66,4 +66,4 @@ void check_outputs();
 void check_jpeg();
 void check_png();
 
-}  // namespace stoker::arm64
+}  // namespace stoker::digests

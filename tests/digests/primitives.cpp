@@ -5,7 +5,7 @@
 #include "driver.h"
 #include "primitive.h"
 
-namespace stoker::arm64 {
+namespace stoker::digests {
 namespace {
 
 constexpr int kCases = 200;
@@ -147,4 +147,4 @@ void check_primitives() {
   check("moments", [](Dice&) -> Instruction { return {Opcode::kMoments, {}}; });
 }
 
-}  // namespace stoker::arm64
+}  // namespace stoker::digests

@@ -5,7 +5,7 @@
 #include "output.h"
 #include "primitive.h"
 
-namespace stoker::arm64 {
+namespace stoker::digests {
 namespace {
 
 constexpr int kCases = 200;
@@ -68,4 +68,4 @@ void check_outputs() {
   check("floats, interleaved", true, true);
 }
 
-}  // namespace stoker::arm64
+}  // namespace stoker::digests

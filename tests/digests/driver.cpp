@@ -6,7 +6,7 @@
 
 #include "kernels.h"
 
-namespace stoker::arm64 {
+namespace stoker::digests {
 namespace {
 
 uint8_t level_of(int texture, int c, int y, int x, Dice& dice) {
@@ -54,7 +54,7 @@ void report(const std::string& name, const Digest& digest) {
   std::cout << name << ": " << std::hex << digest.value() << std::endl;
 }
 
-}  // namespace stoker::arm64
+}  // namespace stoker::digests
 
 int main(int count, char** arguments) {
   using namespace stoker;
@@ -63,9 +63,9 @@ int main(int count, char** arguments) {
     return 0;
   }
   use_kernels(arguments[1]);
-  arm64::check_primitives();
-  arm64::check_outputs();
-  arm64::check_twister();
-  arm64::check_jpeg();
-  arm64::check_png();
+  digests::check_primitives();
+  digests::check_outputs();
+  digests::check_twister();
+  digests::check_jpeg();
+  digests::check_png();
 }

@@ -3,7 +3,7 @@
 #include "kernels.h"
 #include "png.h"
 
-namespace stoker::arm64 {
+namespace stoker::digests {
 
 void check_png() {
   constexpr int kPictures = 40, kLongestSide = 200;
@@ -31,4 +31,4 @@ void check_png() {
   report("png", digest);
 }
 
-}  // namespace stoker::arm64
+}  // namespace stoker::digests

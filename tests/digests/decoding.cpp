@@ -1,0 +1,62 @@
+// Crops of generated JPEG files, decoded with and without seek points.
+#include <stdexcept>
+#include <vector>
+
+#include "driver.h"
+#include "jpeg.h"
+#include "jpeg_writer.h"
+
+namespace stoker::digests {
+namespace {
+
+constexpr int kFiles = 16, kCrops = 6;
+constexpr int kLongestSide = 500;
+
+void decode_into(Digest& digest, Bytes file, Rect crop, SeekIndex& index, Scratch& scratch) {
+  scratch.rewind();
+  const std::optional<Image> image = decode_jpeg(file, parse_header(file), crop, index, scratch);
+  if (!image) throw std::logic_error("a sound file was not decoded");
+  digest.add(*image);
+}
+
+void check(const std::string& name, int channels, Size sampling) {
+  Dice dice;
+  Scratch scratch;
+  Digest plain, seeking;
+  int sought = 0;
+  for (int number = 0; number < kFiles; ++number) {
+    const JpegSettings settings{.size = dice.size(number % 4 ? kLongestSide : 20),
+                                .channels = channels,
+                                .sampling = sampling,
+                                .restart_interval = number % 3 ? 0 : dice.integer(1, 40),
+                                .coarseness = dice.integer(1, 30),
+                                .detail = dice.integer(0, 1) ? 63 : dice.integer(0, 20)};
+    const std::vector<uint8_t> file = random_jpeg(settings, dice);
+    std::vector<uint8_t> room(file.size() / (number % 2 ? 50 : 2));
+    size_t learnt = 0;
+    for (int visit = 0; visit < kCrops; ++visit) {
+      const Rect crop = dice.part_of(settings.size);
+      SeekIndex none, index{room, learnt};
+      decode_into(plain, file, crop, none, scratch);
+      decode_into(seeking, file, crop, index, scratch);
+      learnt = index.size;
+      sought += index.sought;
+    }
+  }
+  if (!sought) throw std::logic_error("no crop was found through seek points: " + name);
+  if (seeking.value() != plain.value()) throw std::logic_error("seek points changed " + name);
+  report(name, plain);
+}
+
+}  // namespace
+
+void check_jpeg() {
+  check("jpeg, grey", 1, {1, 1});
+  check("jpeg, 4:4:4", 3, {1, 1});
+  check("jpeg, 4:2:2", 3, {1, 2});
+  check("jpeg, 4:4:0", 3, {2, 1});
+  check("jpeg, 4:2:0", 3, {2, 2});
+  check("jpeg, 4:1:1", 3, {1, 4});
+}
+
+}  // namespace stoker::digests
