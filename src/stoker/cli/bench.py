@@ -1,7 +1,6 @@
 """`stoker bench`: its arguments. The measuring is in `tools.bench`."""
 
 import argparse
-import dataclasses
 from pathlib import Path
 
 from stoker.cli.arguments import Commands, add_data_flags, data_options, positive
@@ -13,9 +12,10 @@ def add_bench(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "bench",
         help="compare stoker with torch's loader",
-        description="Run the ImageNet training transforms through both loaders, and print the "
-        "plan, both speeds, and whether the batches were identical.",
-        epilog="Exits with 0 if they were identical, 1 if not, and 2 on bad input.",
+        description="Time torch's loader and stoker's with the ImageNet training transforms, and "
+        "check that stoker's batches are the dataset's. A folder is read by an ImageFolder, and "
+        "then by a hand-written Dataset.",
+        epilog="Exits with 0 if the batches were identical, 1 if not, and 2 on bad input.",
     )
     command.add_argument(
         "data",
@@ -51,5 +51,5 @@ def _run(options: argparse.Namespace) -> ExitCode:
     with data_options(options) as given:
         outcome = bench(options.data, given, options.images, options.rounds, say)
     if options.json:
-        print_json(dataclasses.asdict(outcome))
+        print_json(outcome.as_json())
     return ExitCode.OK if outcome.identical else ExitCode.PROBLEMS_FOUND

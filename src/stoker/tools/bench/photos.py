@@ -1,17 +1,21 @@
-"""The images to measure on: the user's, or generated ones."""
+"""The images to measure on, the user's or generated ones, and two datasets that read them."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from torch.utils.data import Dataset
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import is_image_file
 
+from stoker.datasets.pairs import find_pairs
+
 
 class AnyFolder(ImageFolder):  # type: ignore[misc]
-    """An ImageFolder over all the images below a folder, whether or not it has class folders."""
+    """An ImageFolder over all the images below a folder, in classes or not, but not their masks."""
 
     def find_classes(self, directory: Any) -> tuple[list[str], dict[str, int]]:
         return ["any"], {"any": 0}
@@ -26,13 +30,30 @@ class AnyFolder(ImageFolder):  # type: ignore[misc]
         for parent, folders, files in os.walk(directory):
             folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
             paths += [os.path.join(parent, name) for name in files if not name.startswith(".")]
-        samples = [(path, 0) for path in sorted(paths) if is_image_file(path)]
-        if not samples:
+        images = sorted(filter(is_image_file, paths))
+        if not images:
             raise FileNotFoundError(
                 f"there are no images in or below {directory}. Give another folder, or none to "
                 "use generated images."
             )
-        return samples
+        pairs = find_pairs(lambda: images, os.path.join(directory, ""))
+        return [(path, 0) for path in (pairs.images if pairs else images)]
+
+
+class HandWritten(Dataset[tuple[Any, int]]):
+    """A Dataset as people write it. stoker does not know the class, so it records the calls."""
+
+    def __init__(self, samples: list[tuple[str, int]], transform: Callable[[Any], Any]) -> None:
+        self.samples = samples
+        self.transform = transform
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        path, label = self.samples[index]
+        image = Image.open(path).convert("RGB")
+        return self.transform(image), label
 
 
 def generate(folder: Path, count: int) -> None:

@@ -3,8 +3,10 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +25,49 @@ from stoker.tools.text import table
 
 _BATCH_SIZE = 64
 _GENERATED = 128
+_HEADER = "dataset", "torch, images/s", "stoker, images/s", "ratio", "equal batches"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both loaders on one dataset."""
+
+    name: str
+    batches: int
+    different: int
+    # In images a second.
+    torch_speed: float
+    stoker_speed: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "identical": not self.different,
+            "torch_images_per_second": self.torch_speed,
+            "stoker_images_per_second": self.stoker_speed,
+        }
 
 
 @dataclass(frozen=True)
 class BenchResult:
-    """The fields are the keys of `--json`."""
-
-    identical: bool
     threads: int
-    torch_images_per_second: float
-    stoker_images_per_second: float
+    known: Comparison
+    # A table is read by `Images` alone.
+    hand_written: Comparison | None = None
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [self.known, self.hand_written] if self.hand_written else [self.known]
+
+    @property
+    def identical(self) -> bool:
+        return not any(comparison.different for comparison in self.comparisons)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.known.as_json() | {
+            "identical": self.identical,
+            "threads": self.threads,
+            "hand_written": self.hand_written.as_json() if self.hand_written else None,
+        }
 
 
 def bench(
@@ -43,6 +78,30 @@ def bench(
     say: Callable[[str], None],
 ) -> BenchResult:
     """`say` gets each part of the report as soon as it is known."""
+    cpus = resources.cpu_share()
+    compare = partial(_compare, images=images, rounds=rounds, workers=cpus, say=say)
+    with _open_dataset(source, table_options, images, say) as dataset:
+        if isinstance(dataset, Images):
+            result = BenchResult(cpus, compare("Images.from_table", dataset))
+        else:
+            own = photos.HandWritten(dataset.samples, dataset.transform)
+            result = BenchResult(
+                cpus, compare("ImageFolder", dataset), compare("hand-written Dataset", own)
+            )
+    say(f"\n{table([_HEADER, *map(_format_row, result.comparisons)])}\n")
+    say(f"Medians of {rounds} later epochs of {images:,} images, in turns, with no pixels cached.")
+    say(f"Both loaders had num_workers={cpus}.")
+    if result.identical:
+        say("Batches identical: each equals dataset[index] under the same seeds.")
+    else:
+        say("Batches DIFFERENT: some are not what dataset[index] gives under the same seeds.")
+    return result
+
+
+@contextmanager
+def _open_dataset(
+    source: Path | None, table_options: dict[str, Any], images: int, say: Callable[[str], None]
+) -> Iterator[Images | photos.AnyFolder]:
     transform = transforms.Compose(
         [
             transforms.RandomResizedCrop(224),
@@ -54,45 +113,44 @@ def bench(
     if source is not None and source.is_file():
         listed = Images.from_table(source, transform=transform, **table_options)
         say(str(listed))
-        return _compare(listed, images, rounds, say)
-    if table_options:
+        yield listed
+    elif table_options:
         raise ValueError(
             f"--{next(iter(table_options))} is for a table. Name one, or leave it out."
         )
-    if source is not None:
+    elif source is not None:
         dataset = photos.AnyFolder(source, transform)
         say(f"Found {len(dataset):,} images in {printable(source)}.")
-        return _compare(dataset, images, rounds, say)
-    with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:
-        count = min(images, _GENERATED)
-        photos.generate(Path(folder), count)
-        say(f"No folder was given, so this runs on {count} generated JPEGs of ImageNet's size.")
-        return _compare(photos.AnyFolder(folder, transform), images, rounds, say)
+        yield dataset
+    else:
+        with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:
+            count = min(images, _GENERATED)
+            photos.generate(Path(folder), count)
+            say(f"No folder was given, so this runs on {count} generated JPEGs of ImageNet's size.")
+            yield photos.AnyFolder(folder, transform)
 
 
-def _compare(dataset: Any, images: int, rounds: int, say: Callable[[str], None]) -> BenchResult:
+def _compare(
+    name: str, dataset: Any, *, images: int, rounds: int, workers: int, say: Callable[[str], None]
+) -> Comparison:
     # The epoch is spread over a large dataset, and repeats a small one.
     epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
-    workers = resources.cpu_share()
+    same: dict[str, Any] = {"shuffle": True, "num_workers": workers, "persistent_workers": True}
     # A few photos would all be cached, which says nothing about a large dataset.
-    ours = DataLoader(epoch, _BATCH_SIZE, shuffle=True, seed=0, cache=False)
-    stock = data.DataLoader(epoch, _BATCH_SIZE, True, num_workers=workers, persistent_workers=True)
-    say(f"\n{ours.explain()}\n")
+    ours = DataLoader(epoch, _BATCH_SIZE, seed=0, cache=False, **same)
+    stock = data.DataLoader(epoch, _BATCH_SIZE, **same)
     different = _count_different(ours)
+    say(f"\n{name}:\n{ours.explain()}")
     _measure_speed(stock)  # This epoch starts its workers, and does not count.
     speeds = [(_measure_speed(stock), _measure_speed(ours)) for _ in range(rounds)]
     slow, fast = map(statistics.median, zip(*speeds, strict=True))
-    rows = [
-        ("loader", "images/s", "ratio"),
-        (f"torch, {workers} workers", f"{slow:,.0f}", "1.0x"),
-        (f"stoker, {workers} threads", f"{fast:,.0f}", f"{fast / slow:.1f}x"),
-    ]
-    say(f"{table(rows)}\n\nMedians of {rounds} epochs of {images:,} images, taken in turns.")
-    if different:
-        say(f"Batches DIFFERENT: {different} of {len(ours)} are not what dataset[index] gives.")
-    else:
-        say(f"Batches identical: all {len(ours)} equal dataset[index] under the same seeds.")
-    return BenchResult(not different, workers, slow, fast)
+    return Comparison(name, len(ours), different, slow, fast)
+
+
+def _format_row(comparison: Comparison) -> tuple[str, ...]:
+    slow, fast = comparison.torch_speed, comparison.stoker_speed
+    equal = f"{comparison.batches - comparison.different} of {comparison.batches}"
+    return comparison.name, f"{slow:,.0f}", f"{fast:,.0f}", f"{fast / slow:.1f}x", equal
 
 
 def _count_different(loader: DataLoader[Any]) -> int:
