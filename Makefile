@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile
 BUILD := --no-build-isolation -Cbuild-dir=build/dev -Ccmake.define.STOKER_WERROR=$(if $(CI),ON,OFF)
 
-.PHONY: demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest fused
+.PHONY: docs demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest fused
 
 demo: .venv/built
 	$(BIN)/stoker bench $(if $(DATA),"$$DATA")
@@ -29,6 +29,14 @@ format: .venv/installed
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 	$(BIN)/clang-format -i $(ALL_CPP)
+
+# A link that leads nowhere fails the build. The README is the home page.
+docs: .venv/built .venv/docs
+	$(BIN)/python scripts/reference.py
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs \
+		--doctree-dir build/doctrees . build/site
+	cp build/site/README.html build/site/index.html
 
 bench: .venv/built .venv/peers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -81,4 +89,8 @@ fused: .venv/built
 
 .venv/peers: .venv/installed benchmarks/requirements.txt
 	$(INSTALL) -r benchmarks/requirements.txt
+	touch $@
+
+.venv/docs: .venv/tools requirements-docs.txt
+	$(INSTALL) -r requirements-docs.txt
 	touch $@

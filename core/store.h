@@ -1,5 +1,6 @@
 // Records by key, in a file that threads and processes share without locks. A record is written
-// first and listed second, so a writer may die at any moment. docs/cache.md gives the layout.
+// first and listed second, so a writer may die at any moment.
+// docs/internals/formats.md gives the layout.
 #pragma once
 
 #include <algorithm>

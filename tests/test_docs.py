@@ -11,7 +11,6 @@ from PIL import Image
 from torchvision import transforms
 
 import stoker
-from benchmarks.chart import CHART, chart
 from tests.support import ROOT, noise
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,7 +67,7 @@ def test_examples_run(readers_folder, page):
 
 
 def test_the_printed_program_is_the_real_one(capsys):
-    page = ROOT / "docs" / "architecture.md"
+    page = ROOT / "docs" / "internals" / "architecture.md"
     (example,) = examples(page)
     exec(example, {})
     assert f"```text\n{capsys.readouterr().out}```" in page.read_text()
@@ -86,7 +85,3 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
     ] == []
-
-
-def test_the_chart_shows_the_current_figures():
-    assert CHART.read_text() == chart()

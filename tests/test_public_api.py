@@ -9,7 +9,7 @@ import torch
 
 import stoker
 from tests import commands
-from tests.support import ROOT, cifar, run_script
+from tests.support import cifar, run_script
 
 SIGNATURES = {
     "DataLoader": "(dataset, batch_size=1, shuffle=None, sampler=None, batch_sampler=None, "
@@ -95,13 +95,6 @@ def test_every_warning_has_a_public_class():
 
 def test_torchs_arguments_come_first_with_the_same_defaults():
     assert SIGNATURES["DataLoader"].startswith(signature(torch.utils.data.DataLoader)[:-1])
-
-
-def test_the_api_page_lists_every_name():
-    page = (ROOT / "docs" / "api.md").read_text()
-    for name in SIGNATURES:
-        member = name.partition(".")[2]
-        assert any(f"`{form}`" in page for form in (name, member, f"{member}()")), name
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class StokerWarning(UserWarning):
-    """Loading goes on, but more slowly or less reproducibly than the user would expect."""
+    """The class of every warning: loading goes on, but more slowly or less reproducibly."""
 
 
 class MixedSizesError(RuntimeError):

@@ -1,4 +1,4 @@
-"""Version 1 of the cache file, as docs/cache.md describes it. Users have such files."""
+"""Version 1 of the cache file, as docs/internals/formats.md has it. Users have such files."""
 
 import json
 import shutil

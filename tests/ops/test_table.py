@@ -112,7 +112,7 @@ def test_every_known_transform_has_a_row():
 
 
 def test_the_manual_lists_exactly_these_rows():
-    page = (support.ROOT / "docs" / "transforms.md").read_text()
+    page = (support.ROOT / "docs" / "reference.md").read_text()
     listed = {}
     for names, *places in re.findall(
         r"^\| (`.*?) \| (\S+) \| (\S+) \| (\S+) \|$", page, re.MULTILINE

@@ -1,6 +1,6 @@
 """The parts of a cache file that Python writes: its first page, and a picture's metadata.
 
-The core reads and writes the records. docs/cache.md gives the whole layout.
+The core reads and writes the records. docs/internals/formats.md gives the whole layout.
 """
 
 import ast

@@ -65,7 +65,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if arguments[:1] == ["run"]:
         arguments, passed_on = run.split_program(arguments)
     else:
-        _add_tools(commands)
+        add_tools(commands)
     # argparse cannot take free arguments both before and after an option.
     if arguments[:1] == ["doctor"] and "--" in arguments:
         end = arguments.index("--")
@@ -73,7 +73,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments, argparse.Namespace(passed_on=passed_on))
 
 
-def _add_tools(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_tools(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     """These import torch, for which `stoker run` does not wait."""
     from stoker.cli import bench, cache, data, doctor
 

@@ -46,7 +46,7 @@ def add_data_flags(command: argparse.ArgumentParser) -> None:
         "--bits", type=positive, metavar="N", help="how many bits of a 16-bit file are used"
     )
     table = command.add_argument_group("for a table, where stoker cannot tell by itself")
-    table.add_argument("--root", metavar="FOLDER", help="where the images are (default: beside it)")
+    table.add_argument("--root", metavar="FOLDER", help="the images' folder (default: the table's)")
     table.add_argument("--image", metavar="COLUMN", help="the column that names the files")
     table.add_argument(
         "--labels",
@@ -58,7 +58,7 @@ def add_data_flags(command: argparse.ArgumentParser) -> None:
     table.add_argument(
         "--values", type=_parse_values, metavar="JSON", help="what cells mean, as in '{\"-1\": 0}'"
     )
-    table.add_argument("--encoding", metavar="NAME", help="that of its text, such as cp1251")
+    table.add_argument("--encoding", metavar="NAME", help="the table's encoding, such as cp1251")
 
 
 def open_data(options: argparse.Namespace, *, allow_missing: bool = False) -> OpenedDataset:

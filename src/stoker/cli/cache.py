@@ -24,7 +24,12 @@ def add_cache(commands: Commands) -> argparse.ArgumentParser:
         description="List the cache files that loaders keep in a cache_dir.",
     )
     command.add_argument(
-        "folder", nargs="?", type=Path, default=Path(), help="the cache_dir (default: this folder)"
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        metavar="FOLDER",
+        help="the cache_dir (default: this folder)",
     )
     command.add_argument(
         "--clear",

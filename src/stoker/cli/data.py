@@ -23,7 +23,8 @@ def add_check(commands: Commands) -> argparse.ArgumentParser:
         description="Decode every file as stoker.Images does. List unreadable files, duplicates, "
         "odd modes and sizes, the files that the dataset leaves out, and the class balance. For "
         "a folder of images and masks, pair them, compare their sizes and list the ids in use.",
-        epilog="Exits with 0 if every sample is readable, 1 if not, and 2 on bad input.",
+        epilog="Exits with 1 if a sample is unreadable, or a mask is missing or of another size. "
+        "Otherwise it exits with 0, or with 2 on bad input.",
     )
     add_data(command)
     command.add_argument(
@@ -97,7 +98,8 @@ def add_show(commands: Commands) -> argparse.ArgumentParser:
         help="draw some of the images with their labels",
         description="Draw a shuffled batch as stoker.Images reads it, before any transform, with "
         "labels and file names.",
-        epilog="Exits with 0, with 1 if one of the chosen files is unreadable, and 2 on bad input.",
+        epilog="Exits with 0, with 1 if a chosen file is unreadable or its mask does not fit, and "
+        "2 on bad input.",
     )
     add_data(command)
     command.add_argument(

@@ -39,7 +39,8 @@ def add_doctor(commands: Commands) -> argparse.ArgumentParser:
         usage="%(prog)s [-h] [--json] FILE.py:FUNCTION [-- ARGUMENT ...]",
         description="Import a file, call its function without arguments, and run stoker.doctor on "
         "the loaders that it returns. What follows -- becomes the file's own command line. What "
-        "it prints goes to stderr.",
+        "it prints goes to stderr. All its top-level code runs, so keep the training under "
+        "`if __name__ == '__main__'`.",
         epilog="Exits with 0 if no finding is an error, 1 if one is, and 2 on bad input or if "
         "your code raises.",
     )

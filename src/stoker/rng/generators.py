@@ -302,10 +302,10 @@ class RngSnapshot:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the generators as the loader does for a sample, and restore them on exit.
+    """A context in which the generators are seeded as for a sample. It restores them on exit.
 
-    torch's CPU generator gets `seed`. `random`, NumPy, Albumentations and the generators that a
-    loader has found in its dataset get seeds derived from it.
+    torch's CPU generator gets `seed`. `random`, NumPy and Albumentations get seeds derived from
+    it, as do a dataset's own generators once its loader has run or given its `schedule()`.
     """
     seed = operator.index(seed)
     if not 0 <= seed < 2**64:

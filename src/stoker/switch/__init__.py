@@ -24,10 +24,12 @@ def install(
 ) -> None:
     """Have stoker run every torch DataLoader, here and in the processes started from now on.
 
-    The loaders stay torch's objects, and may have been made already. A second call does no harm.
+    The loaders stay torch's objects, and may exist already. They gain `explain`, `schedule`,
+    `peek`, `show` and `profile`. This cannot be undone in a process. Child processes get it through
+    `STOKER_SWITCH` and `PYTHONPATH`, so Python's `-E`, `-I` and `-S` keep it out.
 
     Args:
-        threads: The default for `stoker.DataLoader`'s argument of this name, as are `cache` and
+        threads: The default for `DataLoader`'s argument of this name, as are `cache` and
             `cache_dir`. None keeps what `stoker run` or an earlier call has set.
     """
     export(with_defaults(RunSettings.read(), threads, cache, cache_dir))

@@ -1,4 +1,4 @@
-"""Keeps each shard's contents in the user's cache folder. docs/shards.md gives the format."""
+"""Keeps each shard's contents in the user's cache folder, as docs/internals/formats.md says."""
 
 import contextlib
 import errno
