@@ -29,8 +29,9 @@ _PACKAGES = {"http": "aiohttp", "s3": "s3fs", "gs": "gcsfs"}
 _S3_CODES = {400: "InvalidToken", 401: "Unauthorized", 403: "AccessDenied", 404: "NoSuchKey"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def server():
+    """One for each test, since a client's parallel requests can arrive after the test's end."""
     with ScriptedServer() as own, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
@@ -50,7 +51,6 @@ def server():
 @pytest.fixture(params=_PACKAGES)
 def root(request, server):
     pytest.importorskip(_PACKAGES[request.param])
-    server.asked.clear()
     yield server.url if request.param == "http" else f"{request.param}://bucket"
     forget_outages()
 
