@@ -33,6 +33,8 @@ inline int32_t both(int16_t first, int16_t second) {
 void resample_across(const Image& from, const Taps&, const Image& to, Scratch&);
 void resample_down(const Image& from, const Taps&, const Image& to, Scratch&);
 AVX2 size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
+AVX2 bool inverse_dct(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
+                      ptrdiff_t row_stride);
 AVX2 void double_width(const uint8_t* near, const uint8_t* far, int count, int left_bias,
                        int right_bias, uint8_t* to);
 AVX2 void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,

@@ -151,7 +151,6 @@ NB_MODULE(_core, m) {
   stoker::bind_hooks(m);
   m.def("jpeg_library", stoker::text_or_none<stoker::jpeg_library>);
   m.def("png_library", stoker::text_or_none<stoker::png::library>);
-  m.def("why_no_seek_points", stoker::text_or_none<stoker::why_no_seek_points>);
   m.def("arrow_pixels", stoker::arrow_pixels, "capsule"_a, "height"_a, "width"_a);
   m.def("available_kernels", stoker::available_kernels);
   m.def("kernels_in_use", [] { return stoker::kernels().name; });

@@ -92,7 +92,7 @@ struct Encoded {
     stamp = digest(ending, bytes.size()) | 1;
   }
 
-  bool is_jpeg() const { return header.is_plain_jpeg && jpeg_library(); }
+  bool is_jpeg() const { return can_decode_jpeg(header); }
   bool is_png() const { return png::can_decode(header, {.planes = planes_of(header)}); }
   const char* format() const { return is_jpeg() ? "JPEG" : is_png() ? "PNG" : ""; }
 

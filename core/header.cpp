@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "jpeg_segments.h"
 #include "png_chunks.h"
 
 namespace stoker {
@@ -11,29 +12,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-enum Marker : uint8_t {
-  kStuffedByte = 0x00,
-  kBaselineFrame = 0xc0,
-  kProgressiveFrame = 0xc2,
-  kHuffmanTables = 0xc4,
-  kFirstRestart = 0xd0,
-  kLastRestart = 0xd7,
-  kEndOfImage = 0xd9,
-  kStartOfScan = 0xda,
-  kQuantisationTables = 0xdb,
-  kRestartInterval = 0xdd,
-  kFirstApplication = 0xe0,
-  kExifOrXmp = 0xe1,
-  kLastApplication = 0xef,
-  kComment = 0xfe,
-  kPrefix = 0xff,
-};
-
-int read_16(Bytes bytes, size_t at) { return bytes[at] << 8 | bytes[at + 1]; }
-
-bool starts_with(Bytes bytes, std::string_view prefix) {
-  return bytes.size() >= prefix.size() && !std::memcmp(bytes.data(), prefix.data(), prefix.size());
-}
+using namespace jpeg;
 
 // Pillow reads these segments itself and rejects the file when one is cut short.
 bool is_cut_short(Bytes body) {
@@ -63,7 +42,7 @@ bool may_be_turned(Bytes body) {
   return false;
 }
 
-bool read_frame(Bytes body, Size& size) {
+bool read_size(Bytes body, Size& size) {
   if (body.size() < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3)) return false;
   size = {read_16(body, 1), read_16(body, 3)};
   return size.height && size.width;
@@ -79,26 +58,19 @@ Header parse_jpeg(Bytes bytes) {
   Size size;
   uint8_t hints = 0;
   bool is_progressive = false;
-  for (size_t at = 2;;) {
-    if (at + 4 > bytes.size()) return {.size = {}, .bytes_wanted = at + 4};
-    const uint8_t marker = bytes[at + 1];
-    if (bytes[at] != kPrefix) return {};
-    if (marker == kPrefix) {
-      ++at;
-      continue;
+  Segments segments(bytes);
+  while (const auto segment = segments.next()) {
+    const auto [marker, body] = *segment;
+    if (marker == kStartOfScan) {
+      return {size, size.height > 0, segments.position(), 0, hints, is_progressive};
     }
-    const size_t length = read_16(bytes, at + 2), end = at + 2 + length;
-    if (length < 2) return {};
-    if (end > bytes.size()) return {.size = {}, .bytes_wanted = end};
-    const Bytes body = bytes.subspan(at + 4, length - 2);
-    if (marker == kStartOfScan) return {size, size.height > 0, end, 0, hints, is_progressive};
     if (marker == kExifOrXmp && may_be_turned(body)) hints |= kMayBeTurned;
     const bool is_frame = marker >= kBaselineFrame && marker <= kProgressiveFrame;
-    if (is_frame ? size.height || !read_frame(body, size) : !is_ordinary(marker, body)) return {};
+    if (is_frame ? size.height || !read_size(body, size) : !is_ordinary(marker, body)) return {};
     if (is_frame && body[5] == 1) hints |= kIsGrey;
     is_progressive |= marker == kProgressiveFrame;
-    at = end;
   }
+  return {.size = {}, .bytes_wanted = segments.bytes_wanted()};
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ uint64_t Job::stamp(size_t row, Scratch& scratch) const noexcept {
 
 bool Job::can_decode(size_t row, const Header& header) const {
   const png::Options* options = readings_[row].png;
-  if (header.is_plain_jpeg) return jpeg_library() && !(options && options->planes);
+  if (header.is_plain_jpeg) return can_decode_jpeg(header) && !(options && options->planes);
   return options && png::can_decode(header, *options);
 }
 

@@ -1,4 +1,4 @@
-// JPEG decoding through libjpeg-turbo, with the settings that give Pillow's pixels.
+// JPEG decoding to Pillow's pixels: baseline files by stoker's own code, others by libjpeg-turbo.
 #pragma once
 
 #include <optional>
@@ -10,8 +10,8 @@ namespace stoker {
 // libjpeg-turbo's version, or null in a build without it.
 const char* jpeg_library();
 
-// Why this build decodes without seek points, or null if it has them.
-const char* why_no_seek_points();
+// Whether decode_jpeg() is worth trying.
+bool can_decode_jpeg(const Header& header);
 
 // What earlier decodes learnt about where one file's rows begin. The caller keeps the first `size`
 // bytes of `room`, and hands them back only with the very same file contents.
@@ -21,7 +21,7 @@ struct SeekIndex {
   // Zero when nothing is known. Once set it never changes, so an index can be replaced in place.
   size_t size = 0;
   // Set by decoding: the index has learnt something; it was used to leave blocks out; stoker's own
-  // entropy stage made the picture.
+  // decoder made the picture.
   bool grew = false, sought = false, own_entropy = false;
 };
 

@@ -1,13 +1,7 @@
 #include "jpeg_baseline.h"
 
-#ifdef STOKER_HAS_SEEK_POINTS
-
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
-// jpeglib.h needs FILE to be declared first. The macro makes it include jpegint.h.
-#define JPEG_INTERNALS
-#include <jpeglib.h>
 
 #include "jpeg_planes.h"
 #include "jpeg_scan.h"
@@ -16,64 +10,69 @@
 namespace stoker::jpeg {
 namespace {
 
-// Few enough for their coefficients to stay in the nearest cache, beside the Huffman tables.
-constexpr int kBlocksAtOnce = 48;
-
-// Most encoders write the same tables into every file, so a thread keeps the ones it last built.
-// The library has made sure that the slot is in range and defined. Null for an invalid table.
-template <typename Table>
-const Table* table_in(int slot, JHUFF_TBL* const* given) {
-  struct Kept {
-    Definition definition;
-    bool is_valid = false;
-    Table table;
-  };
-  thread_local const auto slots = std::make_unique<Kept[]>(NUM_HUFF_TBLS);
-  Definition definition;
-  std::copy_n(given[slot]->bits + 1, kLongestCode, definition.counts.begin());
-  std::copy_n(given[slot]->huffval, kMostSymbols, definition.symbols.begin());
-  Kept& kept = slots[slot];
-  if (!kept.is_valid || kept.definition != definition) {
-    kept.definition = definition;
-    kept.is_valid = kept.table.build(definition);
-  }
-  return kept.is_valid ? &kept.table : nullptr;
-}
-
-std::optional<ScanLayout> layout_of(const jpeg_decompress_struct& info) {
-  ScanLayout layout{{static_cast<int>(info.MCU_rows_in_scan), static_cast<int>(info.MCUs_per_row)},
-                    static_cast<int>(info.restart_interval),
-                    info.blocks_in_MCU};
-  if (layout.block_count > kMostBlocksInMcu) return std::nullopt;
-  for (int b = 0; b < layout.block_count; ++b) {
-    const int c = info.MCU_membership[b];
-    layout.blocks[b] = {c, table_in<DcTable>(info.comp_info[c].dc_tbl_no, info.dc_huff_tbl_ptrs),
-                        table_in<AcTable>(info.comp_info[c].ac_tbl_no, info.ac_huff_tbl_ptrs)};
-    if (!layout.blocks[b].dc || !layout.blocks[b].ac) return std::nullopt;
-  }
-  return layout;
-}
-
 Span covering(Span a, Span b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
 
 Span in_units_of(Span span, int unit) { return {span.begin / unit, (span.end + unit - 1) / unit}; }
 
-// Turns blocks of coefficients into the wanted pixels, one row of MCUs after another.
+// The coefficients of a run of MCUs, sorted into rows of blocks. They are zero between runs.
+class Coefficients {
+ public:
+  Coefficients(const Frame& frame, Scratch& scratch) : pairs_(scratch.take<BlockPair>(kPairs)) {
+    std::fill_n(pairs_, kPairs, BlockPair{});
+    const std::span components(frame.components.data(), frame.component_count);
+    int per_mcu = 0;
+    for (const Component& own : components) per_mcu += own.blocks.height * own.blocks.width;
+    most_mcus_ = kPairs / per_mcu * 2;
+    int in_mcu = 0;
+    for (size_t c = 0; c < components.size(); ++c) {
+      const auto [down, across] = components[c].blocks;
+      first_rows_[c] = pairs_ + in_mcu * most_mcus_ / 2;
+      row_lengths_[c] = across * most_mcus_ / 2;
+      for (int r = 0; r < down; ++r, in_mcu += across) {
+        for (int x = 0; x < across * most_mcus_; ++x) {
+          blocks_[x / across * per_mcu + in_mcu + x % across] =
+              &row(c, r)[x / 2].values[x % 2 * BlockPair::kSecond];
+        }
+      }
+    }
+  }
+
+  int most_mcus() const { return most_mcus_; }
+  // Where each block goes, in the order of the file.
+  int16_t* const* blocks() const { return blocks_.data(); }
+  BlockPair* row(int component, int r) const {
+    return first_rows_[component] + r * row_lengths_[component];
+  }
+
+ private:
+  // Few enough to stay in the nearest cache, beside the Huffman tables.
+  static constexpr int kPairs = 24;
+
+  BlockPair* pairs_;
+  int most_mcus_;
+  std::array<BlockPair*, kMaxChannels> first_rows_;
+  std::array<int, kMaxChannels> row_lengths_;
+  std::array<int16_t*, 2 * kPairs> blocks_;
+};
+
+// Turns coefficients into the wanted pixels, one row of MCUs after another.
 class Canvas {
  public:
-  Canvas(jpeg_decompress_struct& info, Rect wanted, Scratch& scratch)
-      : info_(info),
-        image_(scratch.image(info.out_color_components, wanted)),
-        y_(wanted.rows.begin) {
-    const Size picture{static_cast<int>(info.image_height), static_cast<int>(info.image_width)};
-    for (int c = 0; c < image_.channels; ++c) {
-      const jpeg_component_info& component = info.comp_info[c];
-      const Size scale{info.max_v_samp_factor / component.v_samp_factor,
-                       info.max_h_samp_factor / component.h_samp_factor};
-      planes_[c] = Plane(picture, scale, component.MCU_height * kBlockSide, wanted, scratch);
-      const Rect own{in_units_of(planes_[c].blocks().rows, component.MCU_height),
-                     in_units_of(planes_[c].blocks().columns, component.MCU_width)};
+  Canvas(const Frame& frame, int channels, Rect wanted, Scratch& scratch)
+      : frame_(frame), image_(scratch.image(channels, wanted)), y_(wanted.rows.begin) {
+    for (int c = 0; c < channels; ++c) {
+      const Size blocks = frame.components[c].blocks, most = frame.mcu_blocks;
+      planes_[c] =
+          Plane(frame.size, {most.height / blocks.height, most.width / blocks.width}, wanted);
+      steps_[c] = steps_of(frame.components[c]);
+      const Rect own{in_units_of(planes_[c].blocks().rows, blocks.height),
+                     in_units_of(planes_[c].blocks().columns, blocks.width)};
       mcus_ = c ? Rect{covering(mcus_.rows, own.rows), covering(mcus_.columns, own.columns)} : own;
+    }
+    for (int c = 0; c < channels; ++c) {
+      const auto [down, across] = frame.components[c].blocks;
+      planes_[c].allocate(down, {mcus_.columns.begin * across, mcus_.columns.end * across},
+                          scratch);
     }
   }
 
@@ -81,14 +80,25 @@ class Canvas {
   Rect mcus() const { return mcus_; }
   Image image() const { return image_.channels == 1 ? image_.repeated(3) : image_; }
 
-  void transform(int mcu_row, Span mcu_columns, int16_t* blocks) {
-    for (int c = 0; c < image_.channels; ++c) {
-      const jpeg_component_info& component = info_.comp_info[c];
-      for (int r = 0; r < component.MCU_height; ++r) {
-        transform_row(c, mcu_row * component.MCU_height + r, mcu_columns, blocks);
-        blocks += component.MCU_width * kBlockSize;
+  // False if a block is out of the inverse DCT's range.
+  bool transform(int mcu_row, Span mcu_columns, const Coefficients& coefficients) {
+    for (int c = 0; c < frame_.component_count; ++c) {
+      const auto [down, across] = frame_.components[c].blocks;
+      const int count = (mcu_columns.length() * across + 1) / 2;
+      const int x = (mcu_columns.begin - mcus_.columns.begin) * across * kBlockSide;
+      const Plane& plane = planes_[c];
+      const Span needed = plane.blocks().rows;
+      for (int r = 0, row = mcu_row * down; r < down; ++r, ++row) {
+        BlockPair* const pairs = coefficients.row(c, r);
+        if (row < needed.begin || row >= needed.end) {
+          std::fill_n(pairs, count, BlockPair{});
+        } else if (!kernels().inverse_dct(pairs, count, steps_[c], plane.row(row * kBlockSide) + x,
+                                          plane.row_stride())) {
+          return false;
+        }
       }
     }
+    return true;
   }
 
   // Writes every row of pixels that needs no later row of MCUs.
@@ -106,73 +116,38 @@ class Canvas {
   }
 
  private:
-  void transform_row(int c, int block_row, Span mcu_columns, int16_t* blocks) {
-    const Rect needed = planes_[c].blocks();
-    if (block_row < needed.rows.begin || block_row >= needed.rows.end) return;
-    JSAMPROW rows[kBlockSide];
-    for (int r = 0; r < kBlockSide; ++r) rows[r] = planes_[c].row(block_row * kBlockSide + r);
-    jpeg_component_info& component = info_.comp_info[c];
-    const auto inverse_dct = info_.idct->inverse_DCT[c];
-    const int across = component.MCU_width, per_mcu = info_.blocks_in_MCU;
-    const unsigned width = needed.columns.length() * kBlockSide;
-    // Wraps around left of the needed blocks, which so fail the same test as those on the right.
-    unsigned x = (mcu_columns.begin * across - needed.columns.begin) * kBlockSide;
-    for (int mcu = 0; mcu < mcu_columns.length(); ++mcu, blocks += per_mcu * kBlockSize) {
-      for (int b = 0; b < across; ++b, x += kBlockSide) {
-        if (x < width) inverse_dct(&info_, &component, blocks + b * kBlockSize, rows, x);
-      }
-    }
-  }
-
   bool is_ready(int mcu_row) const {
     for (int c = 0; c < image_.channels; ++c) {
-      const int rows = (mcu_row + 1) * info_.comp_info[c].MCU_height * kBlockSide;
+      const int rows = (mcu_row + 1) * frame_.components[c].blocks.height * kBlockSide;
       if (planes_[c].last_row_for(y_) >= rows) return false;
     }
     return true;
   }
 
-  jpeg_decompress_struct& info_;
+  const Frame& frame_;
   Image image_;
   std::array<Plane, kMaxChannels> planes_;
+  std::array<BlockPair, kMaxChannels> steps_;
   Rect mcus_;
   int y_;
 };
 
 }  // namespace
 
-bool is_baseline(const jpeg_decompress_struct& info) {
-  if (info.progressive_mode || info.arith_code || info.data_precision != 8) return false;
-  if (info.jpeg_color_space != JCS_YCbCr && info.jpeg_color_space != JCS_GRAYSCALE) return false;
-  if (info.comps_in_scan != info.num_components) return false;
-  for (int c = 0; c < info.num_components; ++c) {
-    const jpeg_component_info& component = info.comp_info[c];
-    if (info.cur_comp_info[c] != &component || info.max_h_samp_factor % component.h_samp_factor ||
-        info.max_v_samp_factor % component.v_samp_factor) {
-      return false;
-    }
-  }
-  return true;
-}
-
-std::optional<Image> decode_baseline(jpeg_decompress_struct& info, Bytes bytes, Rect wanted,
+std::optional<Image> decode_baseline(const Frame& frame, int channels, Rect wanted,
                                      SeekIndex& index, Scratch& scratch) {
   if (wanted.rows.length() <= 0 || wanted.columns.length() <= 0) return std::nullopt;
-  const std::optional<ScanLayout> layout = layout_of(info);
-  if (!layout) return std::nullopt;
-  Scan scan(*layout, index);
-  if (!scan.open(bytes, scratch)) return std::nullopt;
-  Canvas canvas(info, wanted, scratch);
+  Scan scan(frame, index);
+  if (!scan.open(scratch)) return std::nullopt;
+  Canvas canvas(frame, channels, wanted, scratch);
+  const Coefficients coefficients(frame, scratch);
   const auto [rows, columns] = canvas.mcus();
-  const int at_once = kBlocksAtOnce / layout->block_count;
-  int16_t* blocks = scratch.take<int16_t>(kBlocksAtOnce * kBlockSize);
   for (int row = rows.begin; row < rows.end; ++row) {
-    if (!scan.seek(row * layout->mcus.width + columns.begin)) return std::nullopt;
-    for (int column = columns.begin; column < columns.end; column += at_once) {
-      const int count = std::min(at_once, columns.end - column);
-      std::fill_n(blocks, count * layout->block_count * kBlockSize, 0);
-      if (!scan.read(count, blocks)) return std::nullopt;
-      canvas.transform(row, {column, column + count}, blocks);
+    if (!scan.seek(row, columns.begin)) return std::nullopt;
+    for (int column = columns.begin; column < columns.end; column += coefficients.most_mcus()) {
+      const Span run{column, std::min(column + coefficients.most_mcus(), columns.end)};
+      if (!scan.read(run.length(), coefficients.blocks())) return std::nullopt;
+      if (!canvas.transform(row, run, coefficients)) return std::nullopt;
     }
     canvas.finish_rows(row);
   }
@@ -180,5 +155,3 @@ std::optional<Image> decode_baseline(jpeg_decompress_struct& info, Bytes bytes, 
 }
 
 }  // namespace stoker::jpeg
-
-#endif

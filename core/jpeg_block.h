@@ -13,19 +13,6 @@ static_assert(std::endian::native == std::endian::little);
 // Reading a block, however broken, looks no further ahead than this.
 constexpr size_t kMostBlockBytes = kBlockSize * (kLongestCode + kLongestDcMagnitude) / 8 + 16;
 
-// Where in a block each place along the zigzag is.
-inline constexpr auto kZigzag = [] {
-  std::array<uint8_t, kBlockSize> places{};
-  int count = 0;
-  for (int diagonal = 0; diagonal < 2 * kBlockSide - 1; ++diagonal) {
-    for (int i = 0; i <= diagonal; ++i) {
-      const int row = diagonal % 2 ? i : diagonal - i, column = diagonal - row;
-      if (row < kBlockSide && column < kBlockSide) places[count++] = row * kBlockSide + column;
-    }
-  }
-  return places;
-}();
-
 // Reads unstuffed bytes. Without kStore, AC coefficients are passed over and `block` is not used.
 template <bool kStore>
 class BlockReader {

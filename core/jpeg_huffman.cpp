@@ -60,19 +60,16 @@ struct Seconds {
 
 }  // namespace
 
-bool Codes::assign(const Definition& definition, bool is_dc) {
+void Codes::assign(Bytes definition, bool is_dc) {
   limits_[0] = totals_[0] = 0;
   for (int length = 1; length <= kLongestCode; ++length) {
-    const int count = definition.counts[length - 1];
+    const int count = definition[length - 1];
     limits_[length] = limits_[length - 1] + (count << (kLongestCode - length));
     totals_[length] = totals_[length - 1] + count;
-    // The code of all ones is reserved.
-    if (limits_[length] >= 1 << kLongestCode || totals_[length] > kMostSymbols) return false;
     for (int i = totals_[length - 1]; i < totals_[length]; ++i) {
-      steps_[i] = step_of(length, definition.symbols[i], is_dc);
+      steps_[i] = step_of(length, definition[kLongestCode + i], is_dc);
     }
   }
-  return true;
 }
 
 Step Codes::search(uint64_t bits) const {
@@ -83,16 +80,15 @@ Step Codes::search(uint64_t bits) const {
   return steps_[totals_[shorter] + ((code - limits_[shorter]) >> (kLongestCode - 1 - shorter))];
 }
 
-bool DcTable::build(const Definition& definition) {
-  if (!codes.assign(definition, true)) return false;
+void DcTable::build(Bytes definition) {
+  codes.assign(definition, true);
   auto next = steps.begin();
   codes.for_each(kWidth, [&](Step step, int count) { next = std::fill_n(next, count, step); });
   std::fill(next, steps.end(), kUnknownStep);
-  return true;
 }
 
-bool AcTable::build(const Definition& definition) {
-  if (!codes.assign(definition, false)) return false;
+void AcTable::build(Bytes definition) {
+  codes.assign(definition, false);
   const Seconds seconds(codes);
   int at = 0;
   codes.for_each(kWidth, [&](Step first, int count) {
@@ -105,7 +101,6 @@ bool AcTable::build(const Definition& definition) {
     at += count;
   });
   std::fill(advances.begin() + at, advances.end(), Step::kUnknown);
-  return true;
 }
 
 }  // namespace stoker::jpeg

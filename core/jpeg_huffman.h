@@ -1,23 +1,15 @@
 // The Huffman codes of a baseline JPEG, and the tables that they are looked up in.
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstdint>
+
+#include "digest.h"
+#include "jpeg_dct.h"
 
 namespace stoker::jpeg {
 
-constexpr int kBlockSide = 8;
-constexpr int kBlockSize = kBlockSide * kBlockSide;
-constexpr int kLongestCode = 16, kMostSymbols = 256;
+constexpr int kLongestCode = 16, kMostSymbols = 256, kTableSlots = 4;
 constexpr int kLongestDcMagnitude = 11, kLongestAcMagnitude = 10;
-
-// A table as the file gives it: how many codes have each length from 1 on, and their symbols.
-struct Definition {
-  std::array<uint8_t, kLongestCode> counts{};
-  std::array<uint8_t, kMostSymbols> symbols{};
-  bool operator==(const Definition&) const = default;
-};
 
 // What the next bits mean: one symbol or two. The value of the first of two is given here. The
 // last one's is cut out of the stream, so only its code has to fit a lookup.
@@ -47,8 +39,9 @@ inline constexpr auto kValues = [] {
 // A step for each symbol, in the order of the codes.
 class Codes {
  public:
-  // False unless the definition makes a prefix code.
-  bool assign(const Definition& definition, bool is_dc);
+  // `definition` is a prefix code as a file gives it: how many codes have each length from 1 on,
+  // and then their symbols.
+  void assign(Bytes definition, bool is_dc);
   // The symbol at the top of `bits`. Its advance is kUnknown if there is no valid one.
   Step search(uint64_t bits) const;
   // Visits each symbol whose code fits a lookup by `width` bits, with the entries that it takes.
@@ -68,7 +61,7 @@ class Codes {
 
 struct DcTable {
   static constexpr int kWidth = 8;
-  bool build(const Definition& definition);
+  void build(Bytes definition);
 
   std::array<Step, 1 << kWidth> steps;
   Codes codes;
@@ -77,7 +70,7 @@ struct DcTable {
 // An array for each field of a step: bytes load a cycle sooner, and skipping needs only two.
 struct AcTable {
   static constexpr int kWidth = 11;
-  bool build(const Definition& definition);
+  void build(Bytes definition);
   Step operator[](size_t i) const {
     return {lengths[i], advances[i], first_advances[i], first_values[i], masks[i]};
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "jpeg_huffman.h"
+#include "jpeg_dct.h"
 #include "kernels.h"
 
 namespace stoker::jpeg {
@@ -23,7 +23,7 @@ Span blocks_for(Span pixels, int scale, bool blends, int extent) {
 
 }  // namespace
 
-Plane::Plane(Size picture, Size scale, int strip_rows, Rect wanted, Scratch& scratch)
+Plane::Plane(Size picture, Size scale, Rect wanted)
     : size_{divide_up(picture.height, scale.height), divide_up(picture.width, scale.width)},
       scale_(scale),
       columns_(wanted.columns) {
@@ -32,11 +32,14 @@ Plane::Plane(Size picture, Size scale, int strip_rows, Rect wanted, Scratch& scr
   blends_down_ = scale.height == 2 && (scale.width == 1 || blends_across_);
   blocks_ = {blocks_for(wanted.rows, scale.height, blends_down_, size_.height),
              blocks_for(wanted.columns, scale.width, blends_across_, size_.width)};
-  // A strip's last row of pixels may have to wait for the next strip.
-  const int rows = std::bit_ceil<unsigned>(strip_rows + 1);
-  row_mask_ = rows - 1;
-  stride_ = blocks_.columns.length() * kBlockSide + 2 * kMargin;
-  samples_ = scratch.take<uint8_t>(rows * stride_) + kMargin;
+}
+
+void Plane::allocate(int rows, Span columns, Scratch& scratch) {
+  // The last row of pixels may have to wait for the next blocks.
+  row_mask_ = std::bit_ceil<unsigned>(rows * kBlockSide + 1) - 1;
+  origin_ = columns.begin * kBlockSide;
+  stride_ = columns.length() * kBlockSide + 2 * kMargin;
+  samples_ = scratch.take<uint8_t>((row_mask_ + 1) * stride_) + kMargin;
   upsampled_ = scratch.take<uint8_t>(columns_.length() + 2 * kMargin);
 }
 
@@ -48,12 +51,11 @@ int Plane::further_row(int y) const {
 int Plane::last_row_for(int y) const { return std::max(y / scale_.height, further_row(y)); }
 
 const uint8_t* Plane::pixels(int y) const {
-  const int origin = blocks_.columns.begin * kBlockSide;
-  if (scale_ == Size{1, 1}) return row(y) + (columns_.begin - origin);
+  if (scale_ == Size{1, 1}) return row(y) + (columns_.begin - origin_);
   const int first = columns_.begin / scale_.width, end = divide_up(columns_.end, scale_.width);
   const int count = end - first;
-  uint8_t* const near = row(y / scale_.height) + (first - origin);
-  uint8_t* const far = row(further_row(y)) + (first - origin);
+  uint8_t* const near = row(y / scale_.height) + (first - origin_);
+  uint8_t* const far = row(further_row(y)) + (first - origin_);
   uint8_t* const to = upsampled_;
   if (blends_across_) {
     for (uint8_t* samples : {near, far}) {

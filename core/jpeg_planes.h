@@ -9,12 +9,15 @@ namespace stoker::jpeg {
 class Plane {
  public:
   Plane() = default;
-  // A sample covers `scale` pixels. Samples come in strips of `strip_rows` rows.
-  Plane(Size picture, Size scale, int strip_rows, Rect wanted, Scratch& scratch);
+  // A sample covers `scale` pixels.
+  Plane(Size picture, Size scale, Rect wanted);
 
-  // The 8x8 blocks to be written.
+  // The 8x8 blocks that must be written.
   Rect blocks() const { return blocks_; }
-  // A row of samples from the first of those blocks on. It takes the place of an older one.
+  // Blocks will come `rows` rows at a time, in `columns`, which include those that must be written.
+  void allocate(int rows, Span columns, Scratch& scratch);
+  ptrdiff_t row_stride() const { return stride_; }
+  // A row of samples from the first of those columns on. It takes the place of an older one.
   uint8_t* row(int y) const { return samples_ + (y & row_mask_) * stride_; }
   // The last row of samples that a row of pixels depends on.
   int last_row_for(int y) const;
@@ -31,7 +34,7 @@ class Plane {
   Rect blocks_;
   uint8_t *samples_ = nullptr, *upsampled_ = nullptr;
   ptrdiff_t stride_ = 0;
-  int row_mask_ = 0;
+  int row_mask_ = 0, origin_ = 0;
 };
 
 }  // namespace stoker::jpeg

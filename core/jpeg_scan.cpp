@@ -2,32 +2,66 @@
 
 #include <algorithm>
 
+#include "jpeg_segments.h"
 #include "kernels.h"
 
 namespace stoker::jpeg {
 namespace {
 
-constexpr uint8_t kPrefix = 0xff, kStuffedByte = 0, kFirstRestart = 0xd0, kEndOfImage = 0xd9;
 constexpr int kRestartMarkers = 8;
 // The position is checked once an MCU.
 constexpr size_t kPadding = kMostBlocksInMcu * kMostBlockBytes;
 
+// Most encoders write the same tables into every file, so a thread keeps the ones it last built.
+template <typename Table>
+const Table* table_in(int slot, Bytes definition) {
+  struct Kept {
+    std::vector<uint8_t> definition;
+    Table table;
+  };
+  thread_local const auto slots = std::make_unique<Kept[]>(kTableSlots);
+  Kept& kept = slots[slot];
+  if (!std::ranges::equal(kept.definition, definition)) {
+    kept.definition.assign(definition.begin(), definition.end());
+    kept.table.build(definition);
+  }
+  return &kept.table;
+}
+
+Size mcus_of(const Frame& frame) {
+  const auto count = [](int pixels, int blocks) {
+    return (pixels - 1) / (blocks * kBlockSide) + 1;
+  };
+  return {count(frame.size.height, frame.mcu_blocks.height),
+          count(frame.size.width, frame.mcu_blocks.width)};
+}
+
 }  // namespace
 
-Scan::Scan(const ScanLayout& layout, SeekIndex& index)
-    : layout_(layout),
+Scan::Scan(const Frame& frame, SeekIndex& index)
+    : bytes_(frame.scan),
+      mcus_(mcus_of(frame)),
       index_(index),
-      points_(index, layout.mcus),
-      mcu_count_(layout.mcus.height * layout.mcus.width),
-      interval_(layout.restart_interval ? layout.restart_interval : mcu_count_) {}
+      points_(index, mcus_),
+      mcu_count_(mcus_.height * mcus_.width),
+      interval_(frame.restart_interval ? frame.restart_interval : mcu_count_) {
+  for (int c = 0; c < frame.component_count; ++c) {
+    const Component& own = frame.components[c];
+    const int count = own.blocks.height * own.blocks.width;
+    std::fill_n(&blocks_[block_count_], count,
+                Block{c, table_in<DcTable>(own.dc_slot, own.dc_codes),
+                      table_in<AcTable>(own.ac_slot, own.ac_codes)});
+    block_count_ += count;
+  }
+}
 
 // With the markers out of the way, a refill is one load and a seek point is one number.
-bool Scan::open(Bytes bytes, Scratch& scratch) {
+bool Scan::open(Scratch& scratch) {
   const size_t intervals = (mcu_count_ - 1) / interval_ + 1;
-  if (bytes.size() < 2 * intervals || 8 * bytes.size() >> SeekPoint::kPositionBits) return false;
+  if (bytes_.size() < 2 * intervals || 8 * bytes_.size() >> SeekPoint::kPositionBits) return false;
   interval_ends_ = scratch.take<uint32_t>(intervals);
-  uint8_t* to = data_ = scratch.take<uint8_t>(bytes.size() + kPadding);
-  const uint8_t *from = bytes.data(), *const last = &bytes.back();
+  uint8_t* to = data_ = scratch.take<uint8_t>(bytes_.size() + kPadding);
+  const uint8_t *from = bytes_.data(), *const last = &bytes_.back();
   const auto copy_until = kernels().copy_until;
   for (size_t ended = 0; from < last; from += 2) {
     const size_t copied = copy_until(from, last - from, kPrefix, to);
@@ -48,7 +82,8 @@ bool Scan::open(Bytes bytes, Scratch& scratch) {
   return false;
 }
 
-bool Scan::seek(int mcu) {
+bool Scan::seek(int row, int column) {
+  const int mcu = row * mcus_.width + column;
   if (const int known = points_.last_known(mcu); known > mcu_) {
     mcu_ = known;
     here_ = points_.at(known);
@@ -57,16 +92,16 @@ bool Scan::seek(int mcu) {
   return advance<false>(mcu, nullptr);
 }
 
-bool Scan::read(int count, int16_t* blocks) { return advance<true>(mcu_ + count, blocks); }
+bool Scan::read(int count, int16_t* const* blocks) { return advance<true>(mcu_ + count, blocks); }
 
 template <bool kStore>
-bool Scan::advance(int end, int16_t* blocks) {
+bool Scan::advance(int end, int16_t* const* blocks) {
   while (mcu_ < end) {
     const int next_restart = (mcu_ / interval_ + 1) * interval_;
     const int next_point = points_.next_unknown();
     const int count = std::min({end, next_restart, next_point}) - mcu_;
     if (!advance_in_interval<kStore>(count, blocks)) return false;
-    if (kStore) blocks += count * layout_.block_count * kBlockSize;
+    if (kStore) blocks += count * block_count_;
     mcu_ += count;
     if (mcu_ == next_restart && mcu_ < mcu_count_ && !restart()) return false;
     if (mcu_ == next_point) points_.learn(here_);
@@ -75,17 +110,17 @@ bool Scan::advance(int end, int16_t* blocks) {
 }
 
 template <bool kStore>
-bool Scan::advance_in_interval(int count, int16_t* blocks) {
+bool Scan::advance_in_interval(int count, int16_t* const* blocks) {
   const size_t end = interval_ends_[mcu_ / interval_];
   // Only a damaged index gives such a position.
   if (here_.position > end) return false;
   BlockReader<kStore> reader(data_, here_.position);
-  const std::span mcu(layout_.blocks.data(), layout_.block_count);
+  const std::span mcu(blocks_.data(), block_count_);
   while (count-- > 0) {
-    for (const ScanLayout::Block& block : mcu) {
+    for (const Block& block : mcu) {
       int& dc = here_.dc[block.component];
-      if (!reader.read(*block.dc, *block.ac, dc, blocks) || !SeekPoint::holds(dc)) return false;
-      if (kStore) blocks += kBlockSize;
+      int16_t* const to = kStore ? *blocks++ : nullptr;
+      if (!reader.read(*block.dc, *block.ac, dc, to) || !SeekPoint::holds(dc)) return false;
     }
     if (reader.position() > end) return false;
   }

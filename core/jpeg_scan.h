@@ -2,45 +2,39 @@
 #pragma once
 
 #include "jpeg_block.h"
+#include "jpeg_frame.h"
 #include "jpeg_index.h"
 
 namespace stoker::jpeg {
 
-constexpr int kMostBlocksInMcu = 10;
+// Each method returns false at the first irregularity, and the scan is then of no further use.
+class Scan {
+ public:
+  Scan(const Frame& frame, SeekIndex& index);
 
-struct ScanLayout {
+  bool open(Scratch& scratch);
+  // Moves forward to an MCU.
+  bool seek(int row, int column);
+  // Reads `count` MCUs, each block into the next of `blocks`, which must be zeroed.
+  bool read(int count, int16_t* const* blocks);
+
+ private:
   struct Block {
     int component;
     const DcTable* dc;
     const AcTable* ac;
   };
-  Size mcus;
-  // In MCUs. Zero without restart markers.
-  int restart_interval = 0;
-  int block_count = 0;
-  std::array<Block, kMostBlocksInMcu> blocks{};
-};
 
-// Each method returns false at the first irregularity, and the scan is then of no further use.
-class Scan {
- public:
-  Scan(const ScanLayout& layout, SeekIndex& index);
-
-  // `bytes` runs from the scan's data to the end of the file.
-  bool open(Bytes bytes, Scratch& scratch);
-  // Moves forward to an MCU, counted in reading order.
-  bool seek(int mcu);
-  // Reads `count` MCUs into consecutive zeroed blocks.
-  bool read(int count, int16_t* blocks);
-
- private:
   template <bool kStore>
-  bool advance(int end, int16_t* blocks);
+  bool advance(int end, int16_t* const* blocks);
   template <bool kStore>
-  bool advance_in_interval(int count, int16_t* blocks);
+  bool advance_in_interval(int count, int16_t* const* blocks);
   bool restart();
 
-  const ScanLayout& layout_;
+  Bytes bytes_;
+  Size mcus_;
+  int block_count_ = 0;
+  std::array<Block, kMostBlocksInMcu> blocks_{};
   SeekIndex& index_;
   SeekPoints points_;
   int mcu_count_, interval_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "image.h"
+#include "jpeg_dct.h"
 #include "start_states.h"
 
 namespace stoker {
@@ -93,6 +94,10 @@ struct Kernels {
   void (*join_rgb)(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* rgb);
   // Copies the bytes before the first `stop` and returns their number. May write all `count`.
   size_t (*copy_until)(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
+  // Dequantises, writes 8 rows of 16 samples for each pair, and zeroes the pairs. False, with
+  // nothing to rely on, if a value is out of the bounds in jpeg_dct.h.
+  bool (*inverse_dct)(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
+                      ptrdiff_t row_stride);
   // Two pixels for each sample: three parts of it to one of its neighbour, after three parts of
   // `near` to one of `far`. Reads one sample either side of whole runs of 16.
   void (*double_width)(const uint8_t* near, const uint8_t* far, int count, int left_bias,

@@ -175,6 +175,7 @@ const Kernels* avx2_kernels() {
       .split_rgbx = vectorised<loops::split_rgbx>,
       .join_rgb = vectorised<loops::join_rgb>,
       .copy_until = copy_until,
+      .inverse_dct = inverse_dct,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
       .unfilter = unfilter,

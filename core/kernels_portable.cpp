@@ -58,6 +58,75 @@ size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to) 
   return count;
 }
 
+// Row after row.
+using Block = std::array<int16_t, jpeg::kBlockSize>;
+
+// The inverse DCT of each column, rounded and then held to 16 bits.
+template <int kShift>
+Block transform_columns(const Block& block) {
+  constexpr int kSide = jpeg::kBlockSide;
+  Block samples;
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide; ++i) {
+    const bool is_mirrored = i >= kSide / 2;
+    const int16_t* factors = jpeg::kBasis[is_mirrored ? kSide - 1 - i : i];
+#pragma GCC unroll 1
+    for (int x = 0; x < kSide; ++x) {
+      int32_t even = 1 << (kShift - 1), odd = 0;
+      for (int k = 0; k < kSide; k += 2) {
+        even += factors[k] * block[k * kSide + x];
+        odd += factors[k + 1] * block[(k + 1) * kSide + x];
+      }
+      samples[i * kSide + x] =
+          std::clamp((is_mirrored ? even - odd : even + odd) >> kShift, INT16_MIN, INT16_MAX);
+    }
+  }
+  return samples;
+}
+
+Block transposed(const Block& block) {
+  Block turned;
+  constexpr int kSide = jpeg::kBlockSide;
+  for (int y = 0; y < kSide; ++y) {
+    for (int x = 0; x < kSide; ++x) turned[y * kSide + x] = block[x * kSide + y];
+  }
+  return turned;
+}
+
+// A column's result that does not fit 16 bits always leads to a sample that is out of bounds.
+bool inverse_dct(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
+                 ptrdiff_t row_stride) {
+  using namespace jpeg;
+  const auto exceeds = [](int value, int bound) { return (value < -bound) | (value >= bound); };
+  int faults = 0;
+  for (BlockPair& pair : std::span(pairs, count)) {
+    for (size_t i = 0; i < pair.values.size(); ++i) {
+      const int value = pair.values[i] * steps.values[i];
+      faults |= exceeds(value, kCoefficientBound);
+      pair.values[i] = value;
+    }
+    for (const int first : {0, BlockPair::kSecond}) {
+      Block block;
+#pragma GCC unroll 64
+      for (int i = 0; i < kBlockSize; ++i) {
+        block[i] = pair.values[first + BlockPair::place(i / kBlockSide, i % kBlockSide)];
+      }
+      block = transposed(transform_columns<kColumnShift>(block));
+      block = transposed(transform_columns<kRowShift>(block));
+      std::array<uint8_t, kBlockSize> levels;
+      for (int i = 0; i < kBlockSize; ++i) {
+        faults |= exceeds(block[i], kSampleBound);
+        levels[i] = std::clamp<int16_t>(block[i] + kLevels / 2, 0, kLevels - 1);
+      }
+      for (int y = 0; y < kBlockSide; ++y)
+        std::memcpy(to + y * row_stride, &levels[y * kBlockSide], kBlockSide);
+      to += kBlockSide;
+    }
+    pair = {};
+  }
+  return !faults;
+}
+
 void double_width(const uint8_t* near, const uint8_t* far, int count, int left_bias, int right_bias,
                   uint8_t* __restrict to) {
   const auto blended = [&](ptrdiff_t x) { return 3 * near[x] + far[x]; };
@@ -147,6 +216,7 @@ const Kernels& portable_kernels() {
       .split_rgbx = loops::split_rgbx,
       .join_rgb = loops::join_rgb,
       .copy_until = copy_until,
+      .inverse_dct = inverse_dct,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
       .unfilter = unfilter,

@@ -32,6 +32,8 @@ class Reference {
   // Sequential, and decoded to its last row without a warning.
   bool is_regular() const { return is_regular_; }
 
+  bool is_complete() const { return std::ssize(rgb_) == 3 * rows_ * width_; }
+
   bool matches(const Image& image) const {
     if (image.area.rows.end > rows_) return false;
     for (int y = 0; y < image.height(); ++y) {
@@ -79,6 +81,8 @@ class Trial {
         room_(below(2) ? below(64) : below(2048)) {}
 
   void run() {
+    require(!jpeg_cannot_fail(bytes_, header_) || reference_.is_complete(),
+            "a file that cannot fail does not");
     choices_.pick_kernels();
     for (int i = 0; i < kCrops; ++i) compare(crop());
     if (compare(Rect::of(header_.size)).own_entropy) {

@@ -19,6 +19,7 @@ ENCODINGS: list[dict[str, Any]] = [
     {"quality": 100, "optimize": True},
     {"quality": 75, "restart_marker_blocks": 1},
     {"quality": 85, "restart_marker_blocks": 3, "optimize": True},
+    {"qtables": [[3] * 63 + [700]] * 2},
     {"quality": 60, "progressive": True},
 ]
 # Pillow writes only three samplings. Others have as many blocks to an MCU as one of those.
@@ -64,11 +65,20 @@ def rearranged(jpeg: bytes, size: tuple[int, int], across: int, down: int) -> by
     return bytes(data)
 
 
+def amplified(jpeg: bytes, rng: random.Random) -> bytes:
+    """With larger quantisation steps, which take the inverse DCT to its bounds and past them."""
+    start, factor = jpeg.index(b"\xff\xdb") + 5, rng.choice([2, 3, 4, 5, 16, 64])
+    steps = bytes(min(step * factor, 255) for step in jpeg[start : start + 64])
+    return jpeg[:start] + steps + jpeg[start + 64 :]
+
+
 def jpeg_seeds() -> Iterator[bytes]:
     rng = random.Random(0)
     for size, options in itertools.product(SIZES, ENCODINGS):
         image = picture(size, rng)
-        yield encoded(image.convert("L"), **options)
+        yield (grey := encoded(image.convert("L"), **options))
+        yield amplified(grey, rng)
+        yield encoded(image, keep_rgb=True, **options)
         for sampling in ("4:4:4", "4:2:2", "4:2:0"):
             jpeg = encoded(image, subsampling=sampling, **options)
             yield jpeg

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 out=$PWD/build/arm64
 # As in CMakeLists.txt. Without the first, arm64 would fuse multiplications and additions.
 flags="-ffp-contract=off -fno-trapping-math -std=gnu++20 -O3 -DNDEBUG -Icore"
-flags="$flags -DSTOKER_HAS_JPEG -DSTOKER_HAS_SEEK_POINTS"
+flags="$flags -DSTOKER_HAS_JPEG"
 cross=aarch64-linux-gnu
 
 install_tools() {

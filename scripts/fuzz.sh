@@ -12,7 +12,7 @@ if [ -x .venv/bin/python ]; then python=.venv/bin/python; else python=${PYTHON:-
 mkdir -p $out/core $out/fuzz
 
 can_build() {
-  printf '#include <cstdio>\n#include <jpeglib.h>\n#include <jpegint.h>\n#include <libdeflate.h>
+  printf '#include <cstdio>\n#include <jpeglib.h>\n#include <libdeflate.h>
 extern "C" int LLVMFuzzerTestOneInput() { return 0; }\n' |
     clang++ $sanitize -x c++ - -ljpeg -ldeflate -o $out/probe 2>/dev/null
 }
@@ -27,13 +27,13 @@ if ! can_build && command -v apt-get >/dev/null; then
     clang libclang-rt-dev libjpeg-dev libdeflate-dev
 fi
 if ! can_build; then
-  echo "Install clang with libFuzzer, libjpeg-turbo with jpegint.h and libdeflate, then try again." >&2
+  echo "Install clang with libFuzzer, libjpeg-turbo and libdeflate, then try again." >&2
   exit 1
 fi
 
 # Tracing comparisons would slow every loop over pixels and bits.
 compile="clang++ -c -std=c++20 -gline-tables-only $sanitize -fno-sanitize-coverage=trace-cmp
-  -iquote core -D_GLIBCXX_ASSERTIONS -DSTOKER_HAS_JPEG -DSTOKER_HAS_SEEK_POINTS -DSTOKER_HAS_PNG"
+  -iquote core -D_GLIBCXX_ASSERTIONS -DSTOKER_HAS_JPEG -DSTOKER_HAS_PNG"
 rm -f $out/core/*.o
 # The target replaces a function of this file, which must therefore not be inlined.
 $compile -O0 core/image.cpp -o $out/core/image.o

@@ -78,11 +78,11 @@ def _notices(given: dict[str, Path | None]) -> dict[str, str]:
 
 
 def _require_full_speed(wheel: Path) -> None:
-    no_png = "'' if _core.png_library() else 'built without libdeflate'"
-    ask = f"import _core; print(_core.why_no_seek_points() or ({no_png}), end='')"
+    libraries = "{'libjpeg-turbo': _core.jpeg_library(), 'libdeflate': _core.png_library()}"
+    ask = f"import _core; print(*(k for k, v in {libraries}.items() if not v), end='')"
     command = [sys.executable, "-B", "-c", ask]
     if reason := subprocess.check_output(command, cwd=wheel / "stoker", text=True):
-        sys.exit(f"This wheel would decode slowly, so nothing was released: {reason}.")
+        sys.exit(f"This wheel would decode slowly, so nothing was released. It lacks {reason}.")
 
 
 def _add_notices(info: Path, notices: dict[str, str]) -> None:

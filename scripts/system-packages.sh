@@ -40,7 +40,7 @@ echo "Installing a C++ compiler and the headers of Python, libjpeg-turbo and lib
 if install; then exit 0; fi
 if compiles vector && python_is_complete; then
   compiles jpeglib.h ||
-    echo "libjpeg-turbo's headers could not be installed. Pillow will decode JPEG, more slowly." >&2
+    echo "libjpeg-turbo's headers could not be installed. Pillow will decode progressive JPEG, more slowly." >&2
   compiles libdeflate.h ||
     echo "libdeflate's headers could not be installed. Pillow will decode PNG, more slowly." >&2
 else

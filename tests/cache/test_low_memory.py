@@ -9,7 +9,6 @@ import torch
 from torchvision import transforms as T
 
 import stoker
-from stoker import _core
 from stoker.system import resources
 from tests import support
 from tests.internals import counters_of, pixel_files_of, seek_file_of
@@ -98,8 +97,6 @@ def test_seek_points_wait_for_memory_too(free, tmp_path):
     for path in paths:
         support.picture(600, 900).save(path, quality=95)
     loader = loader_of(paths, cache=False)
-    if reason := _core.why_no_seek_points():
-        pytest.skip(reason)
     loader.explain()
     free(10**6)
     list(loader)

@@ -11,7 +11,6 @@ from PIL import Image, ImageFile
 from torchvision import transforms as T
 
 import stoker
-from stoker import _core
 from tests import support
 from tests.internals import counters_of, seek_file_of
 from tests.messages import assert_names, cache_notes
@@ -41,10 +40,6 @@ def learnt(paths, **options):
 @pytest.fixture
 def paths(tmp_path):
     return [save(tmp_path / f"{seed}.jpg", seed=seed) for seed in range(12)]
-
-
-def test_this_build_has_seek_points():
-    assert _core.why_no_seek_points() is None
 
 
 def test_they_are_learnt_while_decoding_with_no_pass_of_their_own(paths, place):
@@ -159,8 +154,3 @@ def test_files_beyond_the_pixel_budget_use_them(paths):
     loader = stoker.DataLoader(dataset, 4, cache="1MB", seed=0)
     counters = [assert_obeys_rule(loader) for _ in range(3)][-1]
     assert (counters.cache_hits, counters.sought) == (3, 9)
-
-
-def test_explain_says_when_the_build_lacks_them(paths, monkeypatch):
-    monkeypatch.setattr(_core, "why_no_seek_points", lambda: "jpegint.h was not found")
-    assert_names(cache_notes(learnt(paths)), "Seek points", _core.why_no_seek_points())

@@ -1,7 +1,6 @@
 from datetime import datetime
 
 import stoker
-from stoker import _core
 from tests.commands import as_json
 from tests.support import files
 
@@ -29,6 +28,6 @@ def test_the_files_of_recorded_calls_are_listed_and_cleared(photo_root, tmp_path
     list(stoker.DataLoader(dataset, 8, threads=1, cache_dir=tmp_path))
     listed = {own["holds"]: own["samples"] for own in as_json("cache", tmp_path)["caches"]}
     assert listed.pop("pixels after recorded calls") is None
-    assert list(listed) == ([] if _core.why_no_seek_points() else ["seek points"])
+    assert list(listed) == ["seek points"]
     as_json("cache", tmp_path, "--clear")
     assert not list(tmp_path.iterdir())

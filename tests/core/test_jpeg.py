@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +9,7 @@ from torchvision import transforms as T
 import stoker
 from stoker import _core
 from tests import support
+from tests.core.outcomes import assert_behaves_as_dataset, outcome
 from tests.internals import counters_of
 from tests.support import MEAN_AND_STD, REAL_DATA, needs_real_data
 
@@ -34,22 +33,6 @@ FORMATS = sorted(
 def decoding(*arguments, **options):
     """A cache would have every picture decoded whole, and only once."""
     return stoker.DataLoader(*arguments, cache=False, **options)
-
-
-def outcome(make):
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
-            return make()
-    except Exception as error:
-        return type(error)
-
-
-def assert_behaves_as_dataset(loader):
-    schedule, batches = list(loader.schedule()), iter(loader)
-    for draws in schedule:
-        expected = outcome(lambda: support.expected_batch(loader, draws))  # noqa: B023
-        support.assert_same(outcome(lambda: next(batches)), expected)
 
 
 def test_this_build_decodes_jpeg():

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker import _core
 from stoker.cache import disk, limits
 from stoker.cache.file import (
     PIXELS,
@@ -138,7 +137,7 @@ class CacheAllocator:
         # Without a length, there is no telling whether everything fits.
         if pixels is None and (budget or (budget is None and count)):
             pixels = self._open_recorded(PIXELS, source, known, budget)
-        if seeks is None and not _core.why_no_seek_points():
+        if seeks is None:
             seeks = self._open_recorded(SEEK_POINTS, source, known, None)
         return RecordedFiles(pixels, seeks, known, is_all_or_nothing=budget is None)
 

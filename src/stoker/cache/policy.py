@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from stoker import _core
 from stoker.cache import disk
 from stoker.cache.allocator import CacheAllocator, DeclinedError
 from stoker.cache.file import CacheFile, free_unused_memory
@@ -78,7 +77,7 @@ class CachePolicy:
         return self.stores
 
     def _open_recorded(self, plan: Plan, allocator: CacheAllocator) -> RecordedFiles:
-        if not plan.opens_files_in_python or not (_core.jpeg_library() or _core.png_library()):
+        if not plan.opens_files_in_python:
             return RecordedFiles()
         dataset, kept = plan.pipeline.dataset, self.stores.recorded
         count = _length_of(dataset)
@@ -150,8 +149,6 @@ class CachePolicy:
         }
         missing = [e for e in self.estimates if e.native_bytes and limits.get(e.leaves, 0) < e.size]
         try:
-            if reason := _core.why_no_seek_points():
-                raise DeclinedError(reason if any(e.prefix.reader for e in self.estimates) else "")
             if not missing:
                 raise DeclinedError("")
             return allocator.allocate_seek_points(missing)

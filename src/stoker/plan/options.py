@@ -76,7 +76,7 @@ class PlanOptions:
 
 @dataclass(frozen=True)
 class Machine:
-    decodes_jpeg: bool
+    has_libjpeg: bool
     decodes_png: bool
     # Whether torch.stack turns tv_tensors into plain tensors, as it does unless told otherwise.
     stack_unwraps: bool

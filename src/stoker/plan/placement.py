@@ -15,15 +15,13 @@ from stoker.plan.options import Machine
 _DIFFERED = "its native form disagreed with the installed torchvision or Pillow"
 _BATCHED = "batched, with each sample's own draws"
 _DECODING = "JPEGs and PNGs are decoded only where needed; Pillow reads the rest"
-_NO_LIBDEFLATE = (
-    "JPEGs are decoded only where needed. Pillow reads the rest, PNGs too, because stoker was "
-    "built without libdeflate. For full speed, install its headers (libdeflate-dev, "
-    "libdeflate-devel or libdeflate) and reinstall stoker with pip's --no-cache-dir"
+_NO_LIBRARY = (
+    "Pillow decodes {} files, because stoker was built without {}. For full speed, install its "
+    "headers ({}) and reinstall stoker with pip's --no-cache-dir"
 )
-_NO_LIBJPEG = (
-    "Pillow decodes whole files, because stoker was built without libjpeg-turbo. For full speed, "
-    "install its headers (libjpeg-dev, libjpeg-turbo-devel or jpeg-turbo) and reinstall stoker "
-    "with pip's --no-cache-dir"
+_NO_LIBDEFLATE = _NO_LIBRARY.format("PNG", "libdeflate", "libdeflate-dev or libdeflate-devel")
+_NO_LIBJPEG = _NO_LIBRARY.format(
+    "progressive JPEG", "libjpeg-turbo", "libjpeg-dev, libjpeg-turbo-devel or jpeg-turbo"
 )
 
 
@@ -87,8 +85,10 @@ def _place(
     if not isinstance(leaf.source.pixels, FilePixels):
         yield Placement(name, Runs.NATIVE, "read in place")
     else:
-        decoding = _DECODING if machine.decodes_png else _NO_LIBDEFLATE
-        yield Placement(name, Runs.NATIVE, decoding if machine.decodes_jpeg else _NO_LIBJPEG)
+        lacks = [_NO_LIBJPEG] * (not machine.has_libjpeg) + [_NO_LIBDEFLATE] * (
+            not machine.decodes_png
+        )
+        yield Placement(name, Runs.NATIVE, ". ".join(lacks) or _DECODING)
     of_masks = leaf.masks.lowered if leaf.masks else leaf.lowered
     native = [
         _place_ops(step.name, ops + mask_ops)

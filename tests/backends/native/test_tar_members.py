@@ -65,8 +65,6 @@ def test_pixels_are_cached_across_runs_until_the_shard_changes(tmp_path, train_t
 def test_seek_points_shorten_later_epochs(tmp_path, train_transform):
     pattern = write_shards(tmp_path, 2, 3, lambda n: photo(n, 400, 500))
     loader = DataLoader(Images.from_tar(pattern, transform=train_transform), 3, cache=False, seed=0)
-    if reason := stoker._core.why_no_seek_points():
-        pytest.skip(reason)
     assert [assert_obeys_rule(loader).sought > 0 for _ in range(2)] == [False, True]
 
 

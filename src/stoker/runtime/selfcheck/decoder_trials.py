@@ -119,8 +119,7 @@ def _operator(
 
 def _can_try_opencv() -> bool:
     """With limits of the user's, only OpenCV knows which pictures it refuses."""
-    has_limits = any(name.startswith("OPENCV_IO_MAX_IMAGE_") for name in os.environ)
-    return _core.jpeg_library() is not None and not has_limits
+    return not any(name.startswith("OPENCV_IO_MAX_IMAGE_") for name in os.environ)
 
 
 def _can_write_files() -> bool:
@@ -131,8 +130,7 @@ def _can_write_files() -> bool:
 
 
 def _can_try_operator(formats: tuple[str, ...]) -> bool:
-    library = _core.jpeg_library() if "JPEG" in formats else _core.png_library()
-    return library is not None and is_torch_plain()
+    return ("JPEG" in formats or _core.png_library() is not None) and is_torch_plain()
 
 
 # By call, the formats that its operator reads and the options to try. The first is the mode.

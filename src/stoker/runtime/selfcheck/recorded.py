@@ -59,8 +59,6 @@ def check_calls() -> CheckedCalls:
     awaited = {module for module in modules if module and not is_imported(module)}
     with not_recording():
         for name in dict.fromkeys(_after_helpers((*_BASICS, *CALLS))):
-            if name == "open" and _core.jpeg_library() is None:
-                continue
             # Only a deferred canvas is pasted onto, and the warning about `new` says enough.
             if name == "paste" and "new" not in calls:
                 continue
