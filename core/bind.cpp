@@ -5,6 +5,7 @@
 
 #include "job.h"
 #include "jpeg.h"
+#include "platform.h"
 
 namespace stoker {
 namespace {
@@ -151,6 +152,7 @@ NB_MODULE(_core, m) {
   stoker::bind_hooks(m);
   m.def("jpeg_library", stoker::text_or_none<stoker::jpeg_library>);
   m.def("png_library", stoker::text_or_none<stoker::png::library>);
+  m.def("platform_gaps", stoker::platform::gaps);
   m.def("arrow_pixels", stoker::arrow_pixels, "capsule"_a, "height"_a, "width"_a);
   m.def("available_kernels", stoker::available_kernels);
   m.def("kernels_in_use", [] { return stoker::kernels().name; });

@@ -1,11 +1,8 @@
 // The thread pool, and the loops that Python can start on it.
 #include "bind.h"
 #include "job.h"
+#include "platform.h"
 #include "pool.h"
-
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 namespace stoker {
 namespace {
@@ -98,17 +95,10 @@ Ticket* start_convert(Pool& pool, Pixels<4> images, Rows indices, const Output& 
                     false);
 }
 
-// glibc keeps what each thread has freed for that thread.
-void trim_heap() {
-#ifdef __GLIBC__
-  without_gil([] { malloc_trim(0); });
-#endif
-}
-
 }  // namespace
 
 void bind_pool(nb::module_& m) {
-  m.def("trim_heap", trim_heap);
+  m.def("trim_heap", [] { without_gil(platform::trim_heap); });
   nb::class_<Ticket>(m, "Ticket").def("wait", &Ticket::wait, "seconds"_a);
   nb::class_<Pool>(m, "Pool")
       .def(nb::init<int, size_t>(), "threads"_a, "memory"_a = SIZE_MAX)

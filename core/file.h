@@ -9,6 +9,7 @@
 
 #include "digest.h"
 #include "image.h"
+#include "platform.h"
 
 namespace stoker {
 
@@ -27,20 +28,10 @@ struct Source {
   uint64_t key() const;
 };
 
-struct Descriptor {
-  explicit Descriptor(const std::string& path);
-  Descriptor(const Descriptor&) = delete;
-  ~Descriptor();
-
-  int number;
-};
-
 // What one pass may spend on holding files between reading their headers and decoding them.
 class FileRoom {
  public:
-  // The system hands out the lowest free number, so a bound on the numbers leaves the rest of the
-  // process its room however many it uses. Those below `low` may be held, and those from
-  // FD_SETSIZE up to `high`. The ones in between are left for code that calls select().
+  // `low` and `high` bound the open files, as in Handle::fit_within, and `bytes` the copies.
   FileRoom(int low, int high, size_t bytes) : low_(low), high_(high), most_bytes_(bytes) {}
 
   // Not while any thread may be opening a file.
@@ -49,20 +40,21 @@ class FileRoom {
  private:
   friend class File;
 
-  // Whether it may stay open. It may be given another number for that.
-  bool admit(Descriptor& descriptor) const;
+  // Whether it may stay open.
+  bool admit(platform::Handle& handle) const { return handle.fit_within(low_, high_); }
   bool take_bytes(size_t count);
   // Null unless the tar is open already.
-  std::shared_ptr<Descriptor> tar(const std::string& path);
-  // Returns another thread's descriptor if that came first.
-  std::shared_ptr<Descriptor> share(const std::string& path, std::shared_ptr<Descriptor> tar);
+  std::shared_ptr<platform::Handle> tar(const std::string& path);
+  // Returns another thread's handle if that came first.
+  std::shared_ptr<platform::Handle> share(const std::string& path,
+                                          std::shared_ptr<platform::Handle> tar);
 
   int low_, high_;
   size_t most_bytes_;
   std::atomic<size_t> bytes_ = 0;
   std::mutex mutex_;
-  // All the members of a tar share its descriptor.
-  std::unordered_map<std::string, std::shared_ptr<Descriptor>> tars_;
+  // All the members of a tar share its handle.
+  std::unordered_map<std::string, std::shared_ptr<platform::Handle>> tars_;
 };
 
 class File {
@@ -97,16 +89,14 @@ class File {
 
   const Source& source_;
   FileRoom* room_;
-  std::shared_ptr<Descriptor> descriptor_;
+  std::shared_ptr<platform::Handle> handle_;
   bool is_shared_ = false;
-  // Without a descriptor: what was fetched, or the copy.
+  // Without a handle: what was fetched, or the copy.
   Bytes contents_;
   std::unique_ptr<uint8_t[]> copy_;
   size_t size_ = 0;
   // These are the tar's, for a member.
-  uint64_t whole_size_ = 0, inode_ = 0;
-  // In nanoseconds: of the contents, which a program can set, and of anything, which it cannot.
-  int64_t modified_ = 0, changed_ = 0;
+  platform::FileFacts facts_;
 };
 
 }  // namespace stoker

@@ -12,6 +12,7 @@ const stoker::Kernels* stoker::avx2_kernels() { return nullptr; }
 #include "avx2.h"
 #include "colour_loops.h"
 #include "loops.h"
+#include "platform.h"
 #include "twister_loops.h"
 #include "warp_loops.h"
 
@@ -194,8 +195,7 @@ const Kernels* avx2_kernels() {
       .twister = vectorised<loops::twister>,
       .seed_twisters = vectorised<loops::seed_twisters>,
   };
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &table : nullptr;
+  return platform::has_avx2_and_fma() ? &table : nullptr;
 }
 
 }  // namespace stoker

@@ -1,27 +1,14 @@
 #include "pool.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <csignal>
 #include <stdexcept>
 
+#include "platform.h"
+
 namespace stoker {
-namespace {
-
-// Ctrl-C and the like must reach a thread that Python knows.
-void leave_signals_to_others() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
-
-}  // namespace
 
 Pool::Pool(int threads, size_t memory)
-    : shared_(std::make_unique<Shared>(threads, memory)), owner_(getpid()) {
+    : shared_(std::make_unique<Shared>(threads, memory)), owner_(platform::process_id()) {
   if (threads < 1) throw std::invalid_argument("a pool needs at least one thread");
   try {
     for (int i = 0; i < threads; ++i) shared_->threads.emplace_back(&Pool::work, this);
@@ -36,7 +23,7 @@ Pool::~Pool() {
   if (inherited()) static_cast<void>(shared_.release());
 }
 
-bool Pool::inherited() const { return getpid() != owner_; }
+bool Pool::inherited() const { return platform::process_id() != owner_; }
 
 std::unique_lock<std::mutex> Pool::lock_in_own_process() {
   if (inherited()) {
@@ -83,10 +70,7 @@ void Pool::close() noexcept {
 }
 
 void Pool::work() {
-  leave_signals_to_others();
-#ifdef __linux__
-  pthread_setname_np(pthread_self(), "stoker");
-#endif
+  platform::become_background_thread();
   Shared& shared = *shared_;
   Scratch scratch;
   std::unique_lock lock(shared.mutex);

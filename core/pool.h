@@ -1,8 +1,6 @@
 // A thread pool for loops. Its threads never touch Python.
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -60,7 +58,7 @@ class Pool {
   void work();
 
   std::unique_ptr<Shared> shared_;
-  pid_t owner_;
+  int64_t owner_;
 };
 
 }  // namespace stoker

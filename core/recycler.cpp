@@ -1,11 +1,11 @@
 #include "recycler.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <iterator>
+#include <new>
+
+#include "platform.h"
 
 namespace stoker {
 namespace {
@@ -27,8 +27,8 @@ size_t rounded(size_t size) {
 }  // namespace
 
 void Recycler::Release::operator()(uint8_t* bytes) const {
-  if (size <= kLargestFromHeap) return std::free(bytes);
-  munmap(bytes, size);
+  if (size <= kLargestFromHeap) return operator delete(bytes, std::align_val_t{kAlignment});
+  platform::free_pages(bytes, size);
 }
 
 Recycler::Block Recycler::Spares::pop() {
@@ -38,18 +38,17 @@ Recycler::Block Recycler::Spares::pop() {
   return block;
 }
 
-Recycler::Block Recycler::enlarge_spare([[maybe_unused]] size_t size) {
-#ifdef MREMAP_MAYMOVE
+Recycler::Block Recycler::enlarge_spare(size_t size) {
+  if (!platform::can_grow_pages()) return {nullptr, Release{0}};
   for (auto at = std::make_reverse_iterator(spares_.lower_bound(size));
        at != spares_.rend() && at->first > std::max(size / 2, kLargestFromHeap); ++at) {
     if (at->second.blocks.empty()) continue;
     Block block = at->second.pop();
-    void* const bytes = mremap(block.get(), at->first, size, MREMAP_MAYMOVE);
-    if (bytes == MAP_FAILED) break;
+    uint8_t* const bytes = platform::grow_pages(block.get(), at->first, size);
+    if (!bytes) break;
     block.release();
-    return {static_cast<uint8_t*>(bytes), Release{size}};
+    return {bytes, Release{size}};
   }
-#endif
   return {nullptr, Release{0}};
 }
 
@@ -59,10 +58,9 @@ Recycler::Block Recycler::find_or_allocate(size_t size) {
     if (!at->second.blocks.empty()) return at->second.pop();
   }
   if (Block block = enlarge_spare(size)) return block;
-  void* const bytes = size <= kLargestFromHeap ? std::aligned_alloc(kAlignment, size)
-                                               : mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (!bytes || bytes == MAP_FAILED) throw std::bad_alloc();
+  void* const bytes = size <= kLargestFromHeap ? operator new(size, std::align_val_t{kAlignment})
+                                               : platform::allocate_pages(size);
+  if (!bytes) throw std::bad_alloc();
   return {static_cast<uint8_t*>(bytes), Release{size}};
 }
 

@@ -1,8 +1,5 @@
 #include "store.h"
 
-#include <sys/mman.h>
-#include <sys/uio.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
@@ -32,7 +29,9 @@ Store::Store(int descriptor, std::unique_ptr<Writer> writer, const Options& opti
     : options_(checked(options)),
       mapping_(descriptor, options.offset, options.length, options.is_writable, options.is_on_disk),
       writer_(std::move(writer)),
-      ceiling_(options.limit) {}
+      ceiling_(options.limit) {
+  if (mapping_.length() < first_record()) throw std::system_error(EINVAL, std::generic_category());
+}
 
 std::atomic<uint64_t>& Store::counter(Counter which) const {
   return reinterpret_cast<std::atomic<uint64_t>*>(mapping_.data() + kCounters)[which];
@@ -122,7 +121,7 @@ void Store::forget(uint64_t key, uint64_t offset, size_t bytes) {
 
 void Store::read_ahead(const Record& record) const {
   const size_t count = std::min(record.payload.size(), kMostReadAhead);
-  if (options_.is_on_disk) mapping_.advise(record.offset, count, MADV_WILLNEED);
+  if (options_.is_on_disk) mapping_.prepare(record.offset, count, platform::Use::kReading);
 }
 
 uint8_t* Store::copy(Bytes from, uint8_t* to) const {
@@ -201,9 +200,7 @@ bool Store::write(uint64_t offset, Bytes front, Bytes payload, size_t total) {
       is_writing_ = false;
       return is_written;
     }
-#ifdef MADV_POPULATE_WRITE
-    mapping_.advise(offset, total, MADV_POPULATE_WRITE);
-#endif
+    mapping_.prepare(offset, total, platform::Use::kWriting);
   }
   copy(payload, copy(front, mapping_.data() + offset));
   return true;
@@ -211,12 +208,9 @@ bool Store::write(uint64_t offset, Bytes front, Bytes payload, size_t total) {
 
 bool Store::write_to_file(uint64_t offset, Bytes front, Bytes payload, size_t total) {
   static constexpr uint8_t kZeros[kAlignment + Scratch::kSlack] = {};
-  const iovec parts[] = {{const_cast<uint8_t*>(front.data()), front.size()},
-                         {const_cast<uint8_t*>(payload.data()), payload.size()},
-                         {const_cast<uint8_t*>(kZeros), total - front.size() - payload.size()}};
-  const ssize_t written = writer_->write(parts, options_.offset + offset);
-  if (written == static_cast<ssize_t>(total)) return true;
-  const int error = written < 0 ? errno : ENOSPC;
+  const Bytes padding{kZeros, total - front.size() - payload.size()};
+  const int error = writer_->write(options_.offset + offset, {front, payload, padding});
+  if (!error) return true;
   // A file that was cleared or replaced is no trouble: the next pass opens its successor.
   if (error == ENOENT) {
     is_gone_ = true;

@@ -27,7 +27,7 @@ struct Record {
 class Store {
  public:
   struct Options {
-    // Where the store begins in its file. A multiple of the page size.
+    // Where the store begins in its file. A multiple of 64 KiB.
     uint64_t offset;
     // A power of two.
     size_t slots;

@@ -1,13 +1,12 @@
 #include "writer.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cerrno>
 
 namespace stoker {
 namespace {
+
+using platform::Handle;
 
 // Enough for a usual job, which thus spares an open for each record, and a flush on NFS.
 std::atomic<int> spare_descriptors = 4;
@@ -16,32 +15,26 @@ std::atomic<int> spare_descriptors = 4;
 
 Writer::Writer(int descriptor, std::string path) : path_(std::move(path)) {
   if (path_.empty()) {
-    descriptor_ = descriptor;
+    handle_ = Handle::borrow(descriptor);
     return;
   }
-  fstat(descriptor, &identity_);
-  if (--spare_descriptors >= 0) descriptor_ = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (descriptor_ < 0) ++spare_descriptors;
+  identity_ = Handle::borrow(descriptor).facts();
+  if (--spare_descriptors >= 0) handle_ = Handle::duplicate(descriptor);
+  if (!handle_) ++spare_descriptors;
 }
 
 Writer::~Writer() {
-  if (path_.empty() || descriptor_ < 0) return;
-  close(descriptor_);
-  ++spare_descriptors;
+  if (!path_.empty() && handle_) ++spare_descriptors;
 }
 
-ssize_t Writer::write(std::span<const iovec> parts, uint64_t offset) const {
-  if (descriptor_ >= 0) return pwritev(descriptor_, parts.data(), parts.size(), offset);
-  const int descriptor = open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (descriptor < 0) return -1;
-  struct stat facts;
-  const bool is_same = fstat(descriptor, &facts) == 0 && facts.st_dev == identity_.st_dev &&
-                       facts.st_ino == identity_.st_ino;
-  const ssize_t written = is_same ? pwritev(descriptor, parts.data(), parts.size(), offset) : -1;
-  const int error = is_same ? errno : ENOENT;
-  close(descriptor);
-  errno = error;
-  return written;
+int Writer::write(uint64_t offset, const platform::Parts& parts) const {
+  if (handle_) return handle_.write(offset, parts);
+  const Handle handle = Handle::open_to_write(path_);
+  if (!handle) return errno;
+  const std::optional<platform::FileFacts> facts = handle.facts();
+  const bool is_same =
+      facts && identity_ && facts->device == identity_->device && facts->inode == identity_->inode;
+  return is_same ? handle.write(offset, parts) : ENOENT;
 }
 
 }  // namespace stoker

@@ -1,12 +1,11 @@
 // Writes to a file without keeping a descriptor for each of many files.
 #pragma once
 
-#include <sys/stat.h>
-#include <sys/uio.h>
-
 #include <cstdint>
-#include <span>
+#include <optional>
 #include <string>
+
+#include "platform.h"
 
 namespace stoker {
 
@@ -19,13 +18,13 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
   ~Writer();
 
-  // As pwritev. It fails with ENOENT if the path no longer leads to the same file.
-  ssize_t write(std::span<const iovec> parts, uint64_t offset) const;
+  // Returns zero, or the error. That is ENOENT if the path no longer leads to the same file.
+  int write(uint64_t offset, const platform::Parts& parts) const;
 
  private:
   std::string path_;
-  struct stat identity_{};
-  int descriptor_ = -1;
+  std::optional<platform::FileFacts> identity_;
+  platform::Handle handle_;
 };
 
 }  // namespace stoker

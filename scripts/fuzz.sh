@@ -37,7 +37,8 @@ compile="clang++ -c -std=c++20 -gline-tables-only $sanitize -fno-sanitize-covera
 rm -f $out/core/*.o
 # The target replaces a function of this file, which must therefore not be inlined.
 $compile -O0 core/image.cpp -o $out/core/image.o
-printf '%s\n' core/kernels*.cpp fuzz/*.cpp core/jpeg*.cpp core/png*.cpp core/header.cpp core/file.cpp |
+printf '%s\n' core/kernels*.cpp fuzz/*.cpp core/jpeg*.cpp core/png*.cpp core/header.cpp core/file.cpp \
+  core/platform*.cpp |
   xargs -P "$(nproc)" -I % $compile -O1 % -o $out/%.o
 
 for target in $targets; do
