@@ -32,6 +32,9 @@ inline int32_t both(int16_t first, int16_t second) {
 
 void resample_across(const Image& from, const Taps&, const Image& to, Scratch&);
 void resample_down(const Image& from, const Taps&, const Image& to, Scratch&);
+// Faster forms of those two, which return false and write nothing unless the taps suit them.
+bool bilinear_across(const Image& from, const Taps&, const Image& to, Scratch&);
+bool bilinear_down(const Image& from, const Taps&, const Image& to, Scratch&);
 AVX2 size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
 AVX2 bool inverse_dct(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
                       ptrdiff_t row_stride);

@@ -23,7 +23,10 @@ struct Taps {
   int count = 0;
   int width = 0;
   const int* first = nullptr;
+  // All outputs' first weights, then their second, and so on.
   const int32_t* weights = nullptr;
+
+  int32_t weight(int output, int tap) const { return weights[ptrdiff_t{tap} * count + output]; }
 };
 
 // The float that each of a channel's levels becomes.

@@ -51,7 +51,7 @@ AVX2 inline __m256i to_levels(__m256i a, __m256i b, __m256i c, __m256i d) {
 
 int32_t weight_of(const Taps& taps, int output, int tap) {
   if (output >= taps.count || tap >= taps.width) return 0;
-  return taps.weights[static_cast<size_t>(output) * taps.width + tap];
+  return taps.weight(output, tap);
 }
 
 int first_of(const Taps& taps, int output) { return taps.first[std::min(output, taps.count - 1)]; }
@@ -208,11 +208,13 @@ AVX2 void down_row(const uint8_t* in, const RowPair* pairs, int count, uint8_t* 
 }  // namespace
 
 void resample_across(const Image& from, const Taps& taps, const Image& to, Scratch& scratch) {
+  if (bilinear_across(from, taps, to, scratch)) return;
   (fits_narrow_groups(taps) ? resample_across_narrow : resample_across_wide)(from, taps, to,
                                                                              scratch);
 }
 
 void resample_down(const Image& from, const Taps& taps, const Image& to, Scratch& scratch) {
+  if (bilinear_down(from, taps, to, scratch)) return;
   auto* pairs = scratch.take<RowPair>((taps.width + 1) / 2);
   for (int y = 0; y < taps.count; ++y) {
     int used = taps.width;

@@ -20,10 +20,9 @@ void resample_across(const Image& from, const Taps& taps, const Image& to, Scrat
     for (int y = 0; y < to.height(); ++y) {
       const uint8_t* in = from.row(c, y);
       uint8_t* out = to.row(c, y);
-      const int32_t* weights = taps.weights;
-      for (int x = 0; x < taps.count; ++x, weights += taps.width) {
+      for (int x = 0; x < taps.count; ++x) {
         int32_t sum = kHalf;
-        for (int t = 0; t < taps.width; ++t) sum += weights[t] * in[taps.first[x] + t];
+        for (int t = 0; t < taps.width; ++t) sum += taps.weight(x, t) * in[taps.first[x] + t];
         out[x] = to_level(sum);
       }
     }
@@ -34,12 +33,11 @@ void resample_down(const Image& from, const Taps& taps, const Image& to, Scratch
   const int width = to.width();
   int32_t* sums = scratch.take<int32_t>(width);
   for (int c = 0; c < to.channels; ++c) {
-    const int32_t* weights = taps.weights;
-    for (int y = 0; y < taps.count; ++y, weights += taps.width) {
+    for (int y = 0; y < taps.count; ++y) {
       std::fill_n(sums, width, kHalf);
       for (int t = 0; t < taps.width; ++t) {
         const uint8_t* in = from.row(c, taps.first[y] + t);
-        const int32_t weight = weights[t];
+        const int32_t weight = taps.weight(y, t);
         for (int x = 0; x < width; ++x) sums[x] += weight * in[x];
       }
       std::transform(sums, sums + width, to.row(c, y), to_level);

@@ -74,44 +74,37 @@ class Axis {
   bool changes() const { return extent_ != new_extent_ || begin_ != 0 || end_ != extent_; }
 
   Span needs(Span wanted) const {
-    return changes() ? Span{inputs(wanted.begin).begin, inputs(wanted.end - 1).end} : wanted;
+    if (!changes()) return wanted;
+    return {inputs(centre(wanted.begin)).begin, inputs(centre(wanted.end - 1)).end};
   }
 
   // Positions count from the start of needs(wanted).
   Taps taps(Span wanted, Scratch& scratch) const {
-    int width = 1;
-    for (int i = wanted.begin; i < wanted.end; ++i) width = std::max(width, inputs(i).length());
-    const Span all = needs(wanted);
-    const size_t count = wanted.length();
-    int* first = scratch.take<int>(count);
-    int32_t* weights = scratch.take<int32_t>(count * width);
-    double* exact = scratch.take<double>(width);
-    const int bits = is_torchs_ ? bits_that_fit_16(scratch) : kWeightBits;
-    const auto to_fixed_point = [bits](double weight) {
-      const int32_t rounded = weight * (1 << bits) + (weight < 0 ? -0.5 : 0.5);
-      return rounded * (1 << (kWeightBits - bits));
-    };
-    std::fill_n(weights, count * width, 0);
-    for (size_t i = 0; i < count; ++i) {
-      const Span span = inputs(wanted.begin + i);
-      const int start = std::min(span.begin, all.end - width);
-      first[i] = start - all.begin;
-      weigh(wanted.begin + i, span, exact);
-      std::transform(exact, exact + span.length(), weights + i * width + (span.begin - start),
-                     to_fixed_point);
+    const Exact exact = weigh(wanted, scratch);
+    int bits = kWeightBits;
+    if (is_torchs_) {
+      const bool is_whole = wanted.length() == new_extent_;
+      bits = bits_that_fit_16(is_whole ? exact.weights : weigh({0, new_extent_}, scratch).weights);
     }
-    return {static_cast<int>(count), width, first, weights};
+    int32_t* weights = scratch.take<int32_t>(exact.weights.size());
+    std::ranges::transform(exact.weights, weights, [bits](double weight) {
+      const int32_t rounded = weight * (1 << bits) + std::copysign(0.5, weight);
+      return rounded << (kWeightBits - bits);
+    });
+    return {wanted.length(), exact.width, exact.first, weights};
   }
 
  private:
+  // Taps whose weights have yet to be rounded.
+  struct Exact {
+    int width;
+    const int* first;
+    std::span<const double> weights;
+  };
+
   // torch keeps as many fractional bits as leave the largest weight within an int16.
-  int bits_that_fit_16(Scratch& scratch) const {
-    double* weights = scratch.take<double>(2 * static_cast<size_t>(reach_) + 3);
-    double largest = 0;
-    for (int i = 0; i < new_extent_; ++i) {
-      weigh(i, inputs(i), weights);
-      largest = std::max(largest, *std::max_element(weights, weights + inputs(i).length()));
-    }
+  static int bits_that_fit_16(std::span<const double> weights) {
+    const double largest = std::ranges::max(weights);
     int bits = 0;
     while (bits < kWeightBits && largest * (1 << (bits + 1)) + 0.5 < 1 << 15) ++bits;
     return bits;
@@ -122,24 +115,59 @@ class Axis {
     return begin_ ? multiply_add<double>(is_fused_, middle, scale_, begin_) : middle * scale_;
   }
 
-  Span inputs(int output) const {
-    return {std::max(static_cast<int>(centre(output) - reach_ + 0.5), 0),
-            std::min(static_cast<int>(centre(output) + reach_ + 0.5), extent_)};
+  Span inputs(double middle) const {
+    return {std::max(static_cast<int>(middle - reach_ + 0.5), 0),
+            std::min(static_cast<int>(middle + reach_ + 0.5), extent_)};
   }
 
-  void weigh(int output, Span span, double* weights) const {
-    is_fused_ ? weigh<true>(output, span, weights) : weigh<false>(output, span, weights);
-  }
-
-  template <bool kFused>
-  void weigh(int output, Span span, double* weights) const {
-    const double shrink = 1 / stretch_;
-    double sum = 0;
-    for (int t = 0; t < span.length(); ++t) {
-      sum += weights[t] =
-          response<kFused>(filter_, (span.begin + t - centre(output) + 0.5) * shrink);
+  // The loops are vectorised only where the compiler knows the filter.
+  Exact weigh(Span wanted, Scratch& scratch) const {
+    const auto with = [&](auto filter) { return weigh(wanted, filter, scratch); };
+    if (filter_ == Filter::kBilinear) {
+      return with([](double x) { return response<false>(Filter::kBilinear, x); });
     }
-    for (int t = 0; sum != 0 && t < span.length(); ++t) weights[t] /= sum;
+    if (is_fused_) return with([this](double x) { return response<true>(filter_, x); });
+    return with([this](double x) { return response<false>(filter_, x); });
+  }
+
+  // The inner loops run along the outputs, of which there are many, and not along their few taps.
+  template <typename Response>
+  Exact weigh(Span wanted, Response response_at, Scratch& scratch) const {
+    const int count = wanted.length();
+    double* __restrict centres = scratch.take<double>(count);
+    int* __restrict begins = scratch.take<int>(count);
+    int* __restrict ends = scratch.take<int>(count);
+    const Axis axis = *this;
+    int width = 1;
+    for (int i = 0; i < count; ++i) centres[i] = axis.centre(wanted.begin + i);
+    for (int i = 0; i < count; ++i) {
+      const Span span = axis.inputs(centres[i]);
+      begins[i] = span.begin;
+      ends[i] = span.end;
+      width = std::max(width, span.length());
+    }
+    const int origin = begins[0], latest = ends[count - 1] - width;
+    int* __restrict first = scratch.take<int>(count);
+    for (int i = 0; i < count; ++i) first[i] = std::min(begins[i], latest) - origin;
+
+    const size_t size = static_cast<size_t>(count) * width;
+    double* const weights = scratch.take<double>(size);
+    double* __restrict sums = scratch.take<double>(count);
+    std::fill_n(sums, count, 0);
+    const double shrink = 1 / stretch_;
+    for (int t = 0; t < width; ++t) {
+      double* __restrict row = weights + static_cast<size_t>(t) * count;
+      for (int i = 0; i < count; ++i) {
+        const int input = origin + first[i] + t;
+        const double is_inside = (input >= begins[i]) & (input < ends[i]);
+        sums[i] += row[i] = is_inside * response_at((input - centres[i] + 0.5) * shrink);
+      }
+    }
+    std::replace(sums, sums + count, 0.0, 1.0);
+    for (double* row = weights; row < weights + size; row += count) {
+      for (int i = 0; i < count; ++i) row[i] /= sums[i];
+    }
+    return {width, first, {weights, size}};
   }
 
   float begin_, end_;
