@@ -64,6 +64,15 @@ oldest: .venv/tools
 		tests/core tests/ir tests/ops tests/frontend tests/plan tests/backends tests/rng tests/order \
 		tests/cache tests/runtime tests/test_trees.py $(ARGS)
 
+# The tests as if on Windows, or with LIKE=macos on macOS.
+.PHONY: portable
+portable: .venv/built
+	$(BIN)/mypy --platform win32
+	$(BIN)/mypy --platform darwin
+	OMP_WAIT_POLICY=passive STOKER_TEST_LIKE=$(or $(LIKE),windows) \
+		PYTHONPATH=$(CURDIR)/tests/platforms/startup \
+		$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -m "not slow" $(ARGS)
+
 fused: .venv/built
 	sh scripts/fused.sh $(ARGS)
 

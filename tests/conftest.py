@@ -12,6 +12,8 @@ pytest.register_assert_rewrite("tests.support")
 from stoker import _core  # noqa: E402
 from tests.support import MEAN_AND_STD, picture, settle  # noqa: E402
 
+pytest_plugins = ["tests.platforms.plugin"]
+
 # Libraries that the tests use must not look for updates or report their use.
 os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_DATASETS_OFFLINE="1"

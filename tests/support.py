@@ -153,6 +153,9 @@ def files(paths, transform=None, **fields):
 def python_command(source):
     """With the collector paused, torch is imported in about two thirds of the time."""
     imports = "import gc; gc.disable(); import torchvision; gc.freeze(); gc.enable()\n"
+    if hasattr(os, "fork"):
+        # No other kind of worker could import what such a program defines.
+        imports += "import multiprocessing; multiprocessing.set_start_method('fork')\n"
     return [sys.executable, "-c", imports + textwrap.dedent(source)]
 
 

@@ -1,6 +1,5 @@
 """Recycled memory for batches. Faulting in fresh pages costs as much as resizing the image."""
 
-import contextlib
 import math
 import mmap
 import weakref
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker.collate import Allocate
 from stoker.ir.spec import ImageSpec
+from stoker.system.memory import HUGE_PAGE, map_private
 
 # Whatever Python will see starts at a multiple of this, as freshly allocated tensors do.
 ALIGNMENT = 64
 # Below this, malloc recycles well enough.
 SMALL_BYTES = 1 << 16
-_HUGE_PAGE = 2 << 20
 # Blocks that are not watched any more are simply freed with their last tensor.
 _MOST_WATCHED = 24
 _MOST_SPARE_BYTES = 64 << 20
@@ -82,7 +81,7 @@ class BufferPool:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALL_BYTES:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        block = self._take_spare(size) or _new_block(size)
+        block = self._take_spare(size) or map_private(size)
         loan = np.frombuffer(block, np.uint8, size)
         self._blocks.append((block, weakref.ref(loan)))
         return tensor_over(loan, shape, dtype)
@@ -90,7 +89,7 @@ class BufferPool:
     def _take_spare(self, size: int) -> mmap.mmap | None:
         spare = [entry for entry in tuple(self._blocks) if entry[1]() is None]
         # Not a much larger one, which a small tensor that the user keeps would hold on to.
-        fitting = [entry for entry in spare if size <= len(entry[0]) <= 2 * size + _HUGE_PAGE]
+        fitting = [entry for entry in spare if size <= len(entry[0]) <= 2 * size + HUGE_PAGE]
         if fitting and self._claim(fitting[-1]):
             spare.remove(fitting[-1])
             self._trim(spare)
@@ -109,11 +108,3 @@ class BufferPool:
         except (ValueError, IndexError):
             return False
         return True
-
-
-def _new_block(size: int) -> mmap.mmap:
-    unit = _HUGE_PAGE if size >= 4 * _HUGE_PAGE else mmap.PAGESIZE
-    block = mmap.mmap(-1, -(-size // unit) * unit, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    with contextlib.suppress(AttributeError, OSError):
-        block.madvise(mmap.MADV_HUGEPAGE)
-    return block

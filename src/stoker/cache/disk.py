@@ -14,6 +14,7 @@ from stoker.cache.file import CacheFile, DiskFile, needs_reset
 from stoker.cache.format import MAGIC, CacheHeader, CacheLabel, empty_size, first_page, read_header
 from stoker.system import permissions
 from stoker.system.descriptors import open_no_follow
+from stoker.system.paths import publish, size_on_disk
 
 # The ending ".new" marks a file that is being created, or whose job was killed just then.
 _NAME = re.compile(r"stoker-[0-9a-f]{32}(-[0-9]+)?\.cache(\.[0-9a-f]{8}\.new)?")
@@ -59,7 +60,13 @@ def open_or_create(
         return file
     else:
         slots = max(slots, header.slots * (1 if needs_reset(header) else 2))
-    _create(path, label, slots, replace=True)
+    # Windows cannot replace a file that is mapped, by this process or by another job.
+    del file
+    try:
+        _create(path, label, slots, replace=True)
+    except PermissionError:
+        if header is None:
+            raise
     file, header = _open(path, label, limit)
     if header is None:
         raise OSError(errno.EIO, "what is written there cannot be read back")
@@ -102,19 +109,12 @@ def _create(path: Path, label: CacheLabel, slots: int, *, replace: bool) -> None
             # on a full disk would be a bus error.
             while missing := empty_size(slots) - file.tell():
                 file.write(bytes(min(missing, 1 << 20)))
-        if replace or not _link(temporary, path):
+        if replace:
             temporary.replace(path)
+        else:
+            publish(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def _link(temporary: Path, path: Path) -> bool:
-    """Gives the file its name unless that is taken. False on a file system that has no links."""
-    try:
-        os.link(temporary, path)
-    except OSError as error:
-        return isinstance(error, FileExistsError)
-    return True
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,10 @@ def list_caches(folder: Path) -> Iterator[ListedCache]:
         if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
             continue
         with contextlib.suppress(FileNotFoundError):
-            status = path.stat()
+            size, modified = size_on_disk(path), path.stat().st_mtime
             try:
                 with path.open("rb") as file:
                     if MAGIC.startswith(file.read(len(MAGIC))):
-                        yield ListedCache(
-                            path, status.st_size, status.st_mtime, read_header(file.fileno())
-                        )
+                        yield ListedCache(path, size, modified, read_header(file.fileno()))
             except PermissionError:
-                yield ListedCache(path, status.st_size, status.st_mtime, None, is_readable=False)
+                yield ListedCache(path, size, modified, None, is_readable=False)

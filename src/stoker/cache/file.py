@@ -6,13 +6,12 @@ import os
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from multiprocessing import reduction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker.cache.format import CacheHeader, CacheLabel, empty_size, first_page, read_header
-from stoker.system import descriptors
+from stoker.system import descriptors, facilities
 
 PIXELS, SEEK_POINTS, REMOTE_FILES = "pixels", "seek points", "remote files"
 # A multiple of every page size, that of huge pages included.
@@ -36,14 +35,14 @@ class MemoryFile:
         weakref.finalize(self, os.close, descriptor).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive_memory_file, (reduction.DupFd(self.descriptor),)
+        return _receive_memory_file, (descriptors.send_descriptor(self.descriptor),)
 
     def allocate(self, length: int) -> "MemoryRange":
         """Pages are only taken as they are written, and no range is ever used twice."""
         padded = length + -length % _ALIGNMENT
         # The file's position marks its end. Neither call can undo another thread's.
         offset = os.lseek(self.descriptor, padded, os.SEEK_CUR) - padded
-        os.pwrite(self.descriptor, b"\0", offset + length - 1)
+        descriptors.extend_sparsely(self.descriptor, offset + length)
         return MemoryRange(self, offset, padded)
 
     def drop(self, offset: int, length: int) -> None:
@@ -156,7 +155,7 @@ class CacheFile:
                 salt=int(self.label.key[:16], 16),
                 is_writable=self.is_writable,
                 # A temporary file that stands in for memory can meet a full disk as well.
-                is_on_disk=self.path is not None or not descriptors.has_memory_files(),
+                is_on_disk=self.path is not None or not facilities.HAS_MEMORY_FILES,
                 rewrites=self.label.kind == SEEK_POINTS,
             )
 
@@ -217,7 +216,7 @@ def slots_for(records: int) -> int:
 def create_in_memory(label: CacheLabel, slots: int, limit: int) -> CacheFile:
     limit = max(limit, empty_size(slots))
     place = _allocate_memory(limit)
-    os.pwrite(place.file.descriptor, first_page(label, slots), place.offset)
+    descriptors.write_at(place.file.descriptor, first_page(label, slots), place.offset)
     file = CacheFile(place, label, slots, limit)
     file.map()
     place.share_file()

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stoker.io.sources.readers import Metadata
+from stoker.system.descriptors import read_at
 
 FORMAT_VERSION = 1
 MAGIC = b"STOKER\0C"
@@ -75,7 +76,7 @@ def first_page(label: CacheLabel, slots: int) -> bytes:
 
 def read_header(descriptor: int, offset: int = 0) -> CacheHeader | None:
     """Returns None if the file is damaged, cut short, or of another version."""
-    page = os.pread(descriptor, _PAGE, offset)
+    page = read_at(descriptor, _PAGE, offset)
     if len(page) < _PAGE:
         return None
     magic, version, length, slots = _FIXED.unpack_from(page)

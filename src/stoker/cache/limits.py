@@ -8,6 +8,7 @@ from pathlib import Path
 from stoker import _core
 from stoker.cache.file import PIXELS, SEEK_POINTS, CacheFile, DiskFile
 from stoker.system import resources
+from stoker.system.paths import size_on_disk
 
 _SHARE_OF_MEMORY = {PIXELS: 1 / 4, SEEK_POINTS: 1 / 20}
 _SHARE_OF_DISK = 1 / 2
@@ -67,7 +68,7 @@ def room_on_disk(paths: list[Path]) -> int:
         and file.path not in paths
     }
     unspent = shutil.disk_usage(existing).free + sum(filled for filled, _ in others.values())
-    unspent += sum(path.stat().st_size for path in paths if os.path.isfile(path))
+    unspent += sum(size_on_disk(path) for path in paths if os.path.isfile(path))
     return max(
         int(unspent * _SHARE_OF_DISK) - sum(size or filled for filled, size in others.values()), 0
     )

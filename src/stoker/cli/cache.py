@@ -1,7 +1,6 @@
 """`stoker cache`: listing and clearing the cache files in a folder."""
 
 import argparse
-import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +13,7 @@ from stoker.cache.settings import format_size
 from stoker.cli.arguments import Commands
 from stoker.cli.output import ExitCode, print_json
 from stoker.errors import printable
+from stoker.system import permissions
 from stoker.tools.text import table
 
 
@@ -65,8 +65,9 @@ def _delete(entry: ListedCache) -> bool:
     try:
         if entry.is_readable:
             entry.path.unlink(missing_ok=True)
-    except PermissionError:
-        if entry.path.lstat().st_uid == os.geteuid():
+    except PermissionError as error:
+        if permissions.is_own(entry.path):
+            error.add_note("End any job that uses it, and check that you may change the folder.")
             raise
         return False
     return entry.is_readable

@@ -210,7 +210,7 @@ def _own_lines(file: Path, error: BaseException) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename == str(file)
-        or not (frame.filename.startswith(foreign) or "/site-packages/" in frame.filename)
+        or not (frame.filename.startswith(foreign) or "site-packages" in Path(frame.filename).parts)
     ]
     return "".join(
         f"  {frame.filename}, line {frame.lineno}, in {frame.name}\n    {frame.line}\n"

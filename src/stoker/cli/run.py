@@ -3,12 +3,11 @@
 import argparse
 import os
 import secrets
-import signal
-import subprocess
 import sys
 import tempfile
 
 from stoker import switch
+from stoker.system.processes import run_in_place
 from stoker.system.run_settings import RunSettings
 
 _FLAGS_WITH_VALUES = "--threads", "--cache", "--cache-dir"
@@ -63,11 +62,7 @@ def _run(options: argparse.Namespace) -> int:
         settings = settings._replace(summary_folder=folder)
     command = [sys.executable, *_interpreter_flags(), *program]
     switch.export(settings)
-    if os.name == "posix":
-        os.execv(sys.executable, command)
-    # Elsewhere exec starts a new process and ends this one. The console tells both of a Ctrl-C.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    return subprocess.call(command)
+    return run_in_place(command)
 
 
 def _in_terms_of_flags(message: str) -> str:

@@ -22,6 +22,7 @@ from stoker.io.sources.masks import MaskReader, count_id_bytes
 from stoker.io.sources.pixels import ArrayPixels, FilePixels, Pixels, wrap_if_remote
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.urls import decode_location, format_location, make_absolute, strip_secrets
+from stoker.system.paths import with_slashes
 
 _MEASURED = 4
 _PATHS = str, bytes, os.PathLike
@@ -172,5 +173,5 @@ def match_masks(images: Iterable[str], masks: Iterable[str]) -> list[list[str]]:
 
 def _split_path(location: str) -> tuple[set[str], str]:
     """The names of a file's folders, and its stem."""
-    *folders, name = re.split("[/:]", class_key(strip_secrets(location)))
+    *folders, name = re.split("[/:]", class_key(with_slashes(strip_secrets(location))))
     return set(folders), os.path.splitext(name)[0]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from stoker.datasets.layout import is_generic, name_words, split_kind
 from stoker.datasets.masks import match_masks
+from stoker.system.paths import with_slashes
 
 # These match a folder's words, once those that name a split or nothing at all are taken out.
 _MASK_FOLDER = re.compile(
@@ -41,7 +42,7 @@ def find_pairs(list_files: Callable[[], Iterable[str]], root: str) -> FolderPair
     is_mask_folder = functools.cache(lambda folder: any(map(names_masks, folder.split("/"))))
 
     def is_mask(path: str) -> bool:
-        folder, _, name = path.removeprefix(root).rpartition("/")
+        folder, _, name = with_slashes(path.removeprefix(root)).rpartition("/")
         return is_mask_folder(folder) or bool(_MASK_FILE.search(name))
 
     if not (masks := list(filter(is_mask, list_files()))):
@@ -76,7 +77,11 @@ def names_images(folder: str) -> bool:
 
 def _folders(paths: Iterable[str], root: str) -> Iterator[str]:
     for folder in {os.path.dirname(path.removeprefix(root)) for path in paths}:
-        yield from folder.split("/")
+        yield from with_slashes(folder).split("/")
+
+
+def _folders_above(path: str) -> set[str]:
+    return set(with_slashes(path).split("/")[:-1])
 
 
 def _choose_masks(images: list[str], matches: list[list[str]]) -> list[str]:
@@ -90,8 +95,8 @@ def _choose_masks(images: list[str], matches: list[list[str]]) -> list[str]:
         claims[mask].append(row)
     for mask, rows in claims.items():
         if mask and len(rows) > 1:
-            folders = set(mask.split("/")[:-1])
-            shared = {row: len(folders.intersection(images[row].split("/")[:-1])) for row in rows}
+            folders = _folders_above(mask)
+            shared = {row: len(folders & _folders_above(images[row])) for row in rows}
             most = max(shared.values())
             for row in rows:
                 chosen[row] = mask if shared[row] == most else ""

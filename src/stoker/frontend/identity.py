@@ -24,6 +24,7 @@ from stoker.io.sources.pixels import ArrayPixels, FilePixels
 from stoker.order.samplers import layers
 from stoker.order.stream.source import StreamSource
 from stoker.rng.seeds import sample_seeds
+from stoker.system.paths import with_slashes
 
 # A dataset's digest covers the names or first bytes of a few samples.
 _IDENTIFYING_SAMPLES, _IDENTIFYING_BYTES = 16, 4096
@@ -188,8 +189,8 @@ def _digest_of_numbers(numbers: Any) -> int | None:
 
 
 def _digest_of_names(paths: Iterable[str]) -> int:
-    names = (path.rpartition("/")[2].encode(errors="backslashreplace") for path in paths)
-    return sum(map(zlib.crc32, names))
+    names = (with_slashes(path).rpartition("/")[2] for path in paths)
+    return sum(zlib.crc32(name.encode(errors="backslashreplace")) for name in names)
 
 
 def _digest_of_rows(table: Any, rows: list[int]) -> int:

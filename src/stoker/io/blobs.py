@@ -6,7 +6,6 @@ gives a name without credentials.
 
 import abc
 import io
-import os
 from dataclasses import dataclass
 
 from stoker import _core
@@ -112,4 +111,7 @@ def read_span(location: str, span: range | None) -> bytes:
     if is_url(location):
         return remote.read(location, span)
     with open(location, "rb", buffering=0) as file:
-        return file.readall() if span is None else os.pread(file.fileno(), len(span), span.start)
+        if span is None:
+            return file.readall()
+        file.seek(span.start)
+        return file.read(len(span))

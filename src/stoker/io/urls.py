@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from stoker.errors import printable
+from stoker.system import paths
 
 # fsspec chains file systems with "::", as in "simplecache::s3://bucket/key".
 _START = re.compile(r"(?:[a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
@@ -27,7 +28,8 @@ def is_url(location: str) -> bool:
 
 def decode_location(location: str | bytes | os.PathLike[str]) -> str:
     """The location as text. A file:// URL becomes its path, which the core reads by itself."""
-    return os.fsdecode(location).removeprefix(_FILE)
+    text = os.fsdecode(location)
+    return paths.path_of_file_url(text[len(_FILE) :]) if text.startswith(_FILE) else text
 
 
 def make_absolute(location: str | bytes | os.PathLike[str]) -> str:
@@ -110,6 +112,6 @@ def parent_and_name(url: str) -> tuple[str, str]:
 def common_start(locations: list[str]) -> str:
     """The folder that holds all these locations, or "" if there is none."""
     if all(map(os.path.isabs, locations)):
-        return os.path.commonpath(locations)
+        return paths.common_folder(locations)
     levels = zip(*(location.split("/") for location in locations), strict=False)
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

@@ -5,9 +5,11 @@ import sys
 import threading
 from types import FrameType
 
+from stoker.system import processes
+
 # A thread whose innermost frame is in one of these waits, and draws nothing.
 _WAITING_MODULES = frozenset(
-    ("threading", "queue", "selectors", "multiprocessing.popen_fork", "ray._private.worker")
+    ("threading", "queue", "selectors", "ray._private.worker", *processes.WAITING_MODULES)
 )
 
 

@@ -112,7 +112,7 @@ def save() -> None:
     # Another thread may change a record meanwhile, which is a RuntimeError.
     with contextlib.suppress(OSError, RuntimeError):
         os.makedirs(_settings.summary_folder, mode=0o700, exist_ok=True)
-        with open(f"{path}.new", "w") as file:
+        with open(f"{path}.new", "w", encoding="utf-8") as file:
             file.write(json.dumps(part))
         os.replace(f"{path}.new", f"{path}.json")
 
@@ -127,7 +127,7 @@ def _take_parts(folder: str) -> list[dict[str, Any]]:
     with contextlib.suppress(OSError):
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.name.endswith(".json"):
-                with open(entry) as file:
+                with open(entry, encoding="utf-8") as file:
                     parts.append(json.load(file))
             os.unlink(entry)
         os.rmdir(folder)

@@ -1,1 +1,1 @@
-"""All that differs by platform or launcher: CPUs, memory, descriptors, threads, forks and exit."""
+"""All that differs by platform or launcher: CPUs, memory, files, clocks, threads and processes."""

@@ -2,14 +2,27 @@
 
 import contextlib
 import ctypes
-import fcntl
+import errno
+import mmap
 import os
-import resource
 import struct
+import sys
 import tempfile
 from collections.abc import Iterator
+from multiprocessing import reduction
 from pathlib import Path
+from typing import Any
 
+from stoker.system.facilities import fcntl, resource
+
+if sys.platform == "win32":
+    from stoker.system import windows
+
+# Without it, Windows translates line ends and stops at the first Ctrl-Z.
+READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+# Other systems have no locks that a mapping holds, or lay them out differently.
+_HAS_RANGE_LOCKS = sys.platform == "linux" and hasattr(fcntl, "F_OFD_GETLK")
 # struct flock: the kind, whence, the start, the length and a process.
 _LOCK = struct.Struct("hhqqi4x")
 # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
@@ -18,7 +31,7 @@ _PUNCH_HOLE = 3
 
 def descriptor_limit() -> int | None:
     """How many descriptors this process may have open, or None if there is no limit."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if resource else 0
     return limit if limit > 0 else None
 
 
@@ -34,15 +47,51 @@ def count_open_descriptors() -> int:
 def open_no_follow(path: Path, is_writable: bool) -> Iterator[int]:
     """Opens a path that others can replace. It follows no link, and does not block on a pipe."""
     access = os.O_RDWR if is_writable else os.O_RDONLY
-    descriptor = os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if hasattr(os, "O_NOFOLLOW") and sys.platform != "win32":
+        named, descriptor = None, os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK)
+    elif sys.platform == "win32":
+        named, descriptor = path.lstat(), windows.open_file(path, is_writable)
+    else:
+        named, descriptor = path.lstat(), os.open(path, access)
     try:
+        if named is not None and not os.path.samestat(named, os.fstat(descriptor)):
+            raise OSError(errno.ELOOP, f"{path.name} is a link, or was just replaced")
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def has_memory_files() -> bool:
-    return hasattr(os, "memfd_create")
+def read_at(descriptor: int, size: int, offset: int) -> bytes:
+    """Reads from an ordinary file, whose position other threads and processes may be moving."""
+    if hasattr(os, "pread"):
+        return bytes(os.pread(descriptor, size, offset))
+    begin = offset - offset % mmap.ALLOCATIONGRANULARITY
+    if (end := min(offset + size, os.fstat(descriptor).st_size)) <= offset:
+        return b""
+    with mmap.mmap(descriptor, end - begin, access=mmap.ACCESS_READ, offset=begin) as view:
+        return view[offset - begin :]
+
+
+def write_at(descriptor: int, contents: bytes, offset: int) -> None:
+    """Without `pwrite` it moves the position. No file is shared by two caches on such a system."""
+    if hasattr(os, "pwrite"):
+        os.pwrite(descriptor, contents, offset)
+    else:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        os.write(descriptor, contents)
+
+
+def extend_sparsely(descriptor: int, size: int) -> None:
+    """Windows would fill the gap with zeros, so there the core does it as it maps the file."""
+    if sys.platform != "win32":
+        write_at(descriptor, b"\0", size - 1)
+
+
+def send_descriptor(descriptor: int) -> Any:
+    """What it returns is pickled for one other process, where `detach()` gives a descriptor."""
+    if sys.platform == "win32":
+        return windows.SentFile(descriptor)
+    return reduction.DupFd(descriptor)
 
 
 def create_memory_file(name: str) -> int:
@@ -50,7 +99,7 @@ def create_memory_file(name: str) -> int:
 
     On a system that has no such files in memory, it is a temporary file on disk.
     """
-    return os.memfd_create(name) if has_memory_files() else create_temporary_file()
+    return int(os.memfd_create(name)) if hasattr(os, "memfd_create") else create_temporary_file()
 
 
 def create_temporary_file() -> int:
@@ -65,6 +114,9 @@ def lock_range(descriptor: int, offset: int, length: int) -> Iterator[int]:
     A mapping that is made from it keeps the lock after the block has ended, in forked processes
     too. Where such locks are not available, this gives `descriptor` itself and locks nothing.
     """
+    if not _HAS_RANGE_LOCKS:
+        yield descriptor
+        return
     with contextlib.ExitStack() as stack:
         try:
             locked = os.open(f"/proc/self/fd/{descriptor}", os.O_RDWR)
@@ -78,11 +130,11 @@ def lock_range(descriptor: int, offset: int, length: int) -> Iterator[int]:
 
 def is_range_locked(descriptor: int, offset: int, length: int) -> bool:
     """Whether any process still has a lock that `lock_range` took."""
-    if not hasattr(fcntl, "F_OFD_GETLK"):
+    if not _HAS_RANGE_LOCKS:
         raise OSError("this system has no locks that a mapping can hold")
     query = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, length, 0)
     kind: int = _LOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, query))[0]
-    return kind != fcntl.F_UNLCK
+    return bool(kind != fcntl.F_UNLCK)
 
 
 def punch_hole(descriptor: int, offset: int, length: int) -> None:

@@ -1,14 +1,36 @@
-"""Finds the other processes that this one's launcher started. Without /proc, it finds none."""
+"""Becoming another program, and finding the other processes that this one's launcher started.
 
+Without /proc, it finds none.
+"""
+
+import ctypes
 import os
 import re
+import signal
+import subprocess
 from pathlib import Path
+
+from stoker.system.facilities import HAS_FORK
+
+# Where multiprocessing waits for a process, on each system.
+WAITING_MODULES = "multiprocessing.popen_fork", "multiprocessing.popen_spawn_win32"
+
+
+def run_in_place(command: list[str]) -> int:
+    """Becomes that program. Where a process cannot, it waits for one and returns its exit code."""
+    # On Windows, exec starts a new process and ends this one, and the shell would not wait.
+    if HAS_FORK:
+        os.execv(command[0], command)
+    # The console tells both processes of a Ctrl-C.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    # The codes of crashes on Windows are too large for `sys.exit` unless they are signed.
+    return ctypes.c_int32(subprocess.call(command)).value
 
 
 def read_text(path: Path) -> str:
     """Returns "" if the system has no such file, or does not let this process read it."""
     try:
-        return path.read_text(errors="replace").strip()
+        return path.read_text("utf-8", "replace").strip()
     except OSError:
         return ""
 

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,10 +49,11 @@ def spare_memory() -> int:
 
 def is_in_memory(device: int) -> bool:
     """Whether the files on this device take memory, as those in /dev/shm do."""
+    mounts = read_text(_MOUNTS)
+    if sys.platform == "win32" or not mounts:
+        return False
     number = f"{os.major(device)}:{os.minor(device)}"
-    return bool(
-        re.search(rf"^\d+ \d+ {number} .* - (tmpfs|ramfs) ", read_text(_MOUNTS), re.MULTILINE)
-    )
+    return bool(re.search(rf"^\d+ \d+ {number} .* - (tmpfs|ramfs) ", mounts, re.MULTILINE))
 
 
 def _ranks_on(allowed: set[int], ranks: launchers.Ranks, total: int) -> int:
@@ -75,10 +77,7 @@ def _ranks_on(allowed: set[int], ranks: launchers.Ranks, total: int) -> int:
 
 def _memory_levels() -> Iterator[tuple[int, int]]:
     """The available and the total bytes of the machine, and then of each enclosing container."""
-    kilobytes = _read_fields(_MEMINFO)
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    total = 1024 * kilobytes.get("MemTotal:", physical // 1024)
-    yield 1024 * kilobytes.get("MemAvailable:", total // 2048), total
+    yield _machine_memory()
     for controller, limit_files, use_file, prefix in _MEMORY_FILES:
         for folder in _cgroups(controller):
             texts = (read_text(folder / name) for name in limit_files)
@@ -87,6 +86,20 @@ def _memory_levels() -> Iterator[tuple[int, int]]:
                 counts = _read_fields(folder / "memory.stat")
                 files = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
                 yield limit - max(int(read_text(folder / use_file) or 0) - files, 0), limit
+
+
+def _machine_memory() -> tuple[int, int]:
+    kilobytes = _read_fields(_MEMINFO)
+    if total := 1024 * kilobytes.get("MemTotal:", 0):
+        return 1024 * kilobytes.get("MemAvailable:", total // 2048), total
+    # On Linux, psutil would read the same file.
+    if sys.platform == "linux" and hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return total // 2, total
+    import psutil
+
+    memory = psutil.virtual_memory()
+    return memory.available, memory.total
 
 
 def _read_fields(path: Path) -> dict[str, int]:

@@ -15,6 +15,7 @@ from stoker.io.sources.masks import MaskReader
 from stoker.plan import Plan, Runs
 from stoker.runtime.counters import Counters
 from stoker.runtime.device.manager import DevicePlan
+from stoker.system import facilities
 from stoker.tools.text import counted, table
 
 _BYTES_A_WINDOW = 8 * len(Place)
@@ -50,6 +51,7 @@ class Explanation:
             *_seek_point_notes(cache, counters),
             *_download_notes(cache.stores),
             *(_device_notes(plan, device, counters) if device else ()),
+            *_platform_notes(),
         ]
         self._text = "\n".join(lines)
 
@@ -81,6 +83,11 @@ def _worker_notes(plan: Plan) -> Iterator[str]:
         yield "No worker processes are started, because no step runs in Python."
     if not plan.options.num_workers and plan.has_python:
         yield "Python steps run on the calling thread; num_workers moves them to processes."
+
+
+def _platform_notes() -> Iterator[str]:
+    if gaps := "; ".join(facilities.describe_gaps(())):
+        yield f"Platform: batches are not affected, but on this system {gaps}."
 
 
 def _counter_notes(counters: Counters) -> Iterator[str]:

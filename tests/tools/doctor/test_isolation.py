@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
+from stoker.system import sandbox
+from stoker.system.mappings import SharedMapping
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
-from stoker.tools.doctor.isolation import sandbox
-from stoker.tools.doctor.isolation.mappings import SharedMapping
 from tests.tools.doctor.helpers import AMPLE_SECONDS, HandWritten, loader, tensors
 
 READING = [check for check in CHECKS if check.code == "unreadable-file"]

@@ -26,7 +26,7 @@ from stoker.io.blobs import read_span
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.tar import Tar
 from stoker.io.urls import format_location, is_url
-from stoker.system import permissions
+from stoker.system import paths, permissions
 
 VERSION = 1
 # Raise this when a change makes the scan find other things in the same shard. 0.1.0 stored none.
@@ -58,8 +58,7 @@ def load_contents(shard: str) -> ShardContents:
 
 
 def folder() -> Path:
-    named = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(named if os.path.isabs(named) else os.path.expanduser("~/.cache"), "stoker/shards")
+    return paths.user_cache_folder() / "shards"
 
 
 def to_bytes(contents: ShardContents, state: str) -> bytes:
@@ -135,9 +134,11 @@ def write_file(path: Path, chunks: Iterable[bytes], *, overwrite: bool) -> None:
     try:
         with permissions.create(draft) as file:
             file.writelines(chunks)
-        # Another rank may have been quicker, and be reading its copy already.
-        if overwrite or not path.exists():
+        if overwrite:
             draft.replace(path)
+        else:
+            # Another rank may have been quicker, and be reading its copy already.
+            paths.publish(draft, path)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()

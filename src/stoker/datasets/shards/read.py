@@ -61,7 +61,7 @@ def read_shards(named: Any, classes: Sequence[Any] | None) -> Listing:
         warn(f"{printable(where)}: {remark}Each sample is one image file, stored whole.")
 
     targets = find_targets(pixels, columns, names, printable(where))
-    basenames = PackedStrings.of(strip_secrets(shard).rpartition("/")[2] for shard in shards)
+    basenames = PackedStrings.of(os.path.basename(strip_secrets(shard)) for shard in shards)
     own = filter(None, [TextColumn("shard", basenames, pixels.numbers), targets.splits])
     fields = [
         TextColumn(name.removeprefix(FIELD), column.pool, column.entries)

@@ -41,6 +41,7 @@ from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets
 from stoker.io.urls import strip_secrets
 from stoker.rng.draws import Ints
+from stoker.system.paths import with_slashes
 
 _ENDING = re.compile(r"\.tar$", re.IGNORECASE)
 # A WordNet id, or a number that is called a class.
@@ -208,7 +209,7 @@ def _list_places(pixels: TarPixels, folders: TextColumn) -> tuple[list[str], lis
     paths, codes = _split_folders(folders)
     both = pixels.numbers.astype(np.int64) * len(paths) + codes
     pairs, codes = np.unique(both, return_inverse=True)
-    shards, tars, inside = list(map(strip_secrets, pixels.shards)), [], []
+    shards, tars, inside = [with_slashes(strip_secrets(s)) for s in pixels.shards], [], []
     for shard, number in (divmod(pair, len(paths)) for pair in pairs.tolist()):
         path = paths[number]
         inner = [level for level, name in enumerate(path) if name.lower().endswith(".tar")][:1]

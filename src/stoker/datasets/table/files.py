@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,7 @@ def has_image_ending(cell: str) -> bool:
 
 class Finder:
     _is_same: Callable[[str, str], bool] = staticmethod(os.path.samefile)
+    join: Callable[..., str] = staticmethod(os.path.join)
 
     def __init__(self, root: str) -> None:
         self.root = self.name = root
@@ -70,10 +72,10 @@ class Finder:
         """The directories that `folder` can mean: as written, then each suffix under the root."""
         parts, found = [part for part in folder.split("/") if part not in ("", ".")], []
         for cut, tail in enumerate([[folder], *(parts[at:] for at in range(len(parts) + 1))]):
-            directory = os.path.join(self.root, *tail).replace("/./", "/")
+            directory = self.join(self.root, *tail).replace("/./", "/")
             root = self.root if directory.startswith(self.root) else ""
             forms = (root + form for form in _unicode_forms(directory.removeprefix(root)))
-            found += [(os.path.join(form, ""), cut > 0) for form in forms if self._is_folder(form)]
+            found += [(self.join(form, ""), cut > 0) for form in forms if self._is_folder(form)]
         return found
 
     def _respell(self, directory: str, name: str) -> list[str]:
@@ -109,6 +111,8 @@ def _unicode_forms(text: str) -> Iterable[str]:
 class RemoteFinder(Finder):
     """Its paths are those within the root's bucket or host, so that no cell leads to another."""
 
+    join = staticmethod(posixpath.join)
+
     def __init__(self, url: str) -> None:
         before, own, self._after = split_url(url)
         scheme, _, rest = own.partition("://")
@@ -141,11 +145,11 @@ class RemoteFinder(Finder):
     def is_file(self, path: str) -> bool:
         if not self._has_listings:
             return bool(IMAGE_ENDING.search(path)) and self._exists(path)
-        folder, name = os.path.split(path)
+        folder, name = posixpath.split(path)
         return name in (self._listing(folder) or ())
 
     def _url(self, path: str) -> str:
-        path = "/" + os.path.normpath(path).strip("/")
+        path = "/" + posixpath.normpath(path).strip("/")
         if self._is_web:
             above = (pair for pair in self._spellings if f"{path}/".startswith(f"{pair[0]}/"))
             plain, written = next(above, ("", ""))

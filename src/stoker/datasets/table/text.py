@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -159,7 +158,7 @@ def _find_path(words: list[str], lead: int | None, finder: Finder) -> tuple[int,
         return (end - 1 if lead else 0), end
     paths = {s: _join(words[s:end]) for s in range(max(end - _LONGEST_PATH_WORDS, 0), end)}
     starts = itertools.chain(
-        (start for start in paths if finder.is_file(os.path.join(finder.root, paths[start]))),
+        (start for start in paths if finder.is_file(finder.join(finder.root, paths[start]))),
         [0] if re.search(r"[/\\]", words[0]) else [],
         (start for start in reversed(paths) if finder.find(paths[start])),
     )

@@ -3,7 +3,7 @@
 import os
 import sys
 from functools import cache
-from pathlib import Path, PosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,10 @@ from stoker.frontend.decoders.pictures import (
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.recorder import Recorder
 from stoker.ir.primitives import Permute
+from stoker.system.paths import is_safe_for_fopen
 
 # The package copies its functions from this module, where they stay when somebody wraps the copies.
+_PATH = type(Path())
 _EXTENSION = "cv2:_native?"
 # The rules call these, which must not run a replacement.
 _HELPERS = (_EXTENSION, "imdecode"), (_EXTENSION, "transpose")
@@ -69,9 +71,9 @@ def _parse(
 @records("cv2.imread", (_EXTENSION, "imread"), *_HELPERS)
 def _imread(recorder: Recorder, function: Any, arguments: Any, keywords: Any) -> Any:
     path, flags = _parse(arguments, keywords, "filename", _BGR)
-    if type(path) is PosixPath and takes_path_objects():
+    if type(path) is _PATH and takes_path_objects():
         path = str(path)
-    if type(path) not in (str, np.str_):
+    if type(path) not in (str, np.str_) or not is_safe_for_fopen(path):
         return NotImplemented
     return _decode(recorder, "cv2.imread", read_image_file(path), flags)
 

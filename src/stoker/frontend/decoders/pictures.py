@@ -12,6 +12,7 @@ from stoker.frontend.decoders.metadata import Turn
 from stoker.frontend.recording.nodes import PLANES
 from stoker.frontend.recording.recorder import FEWEST_PIXELS, Recorder
 from stoker.ir.primitives import Flip, Primitive
+from stoker.system.descriptors import READ_BYTES
 
 # The core needs memory for a second copy, which the process may not have for a larger one.
 _MOST_PIXELS = 1 << 26
@@ -25,9 +26,10 @@ def read_image_file(path: str) -> bytes:
         status = os.stat(name := path.encode())
         if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_FILE_BYTES:
             return b""
-        file = os.open(name, os.O_RDONLY)
+        file = os.open(name, READ_BYTES)
         try:
-            is_known = os.pread(file, 3, 0) in _FILE_STARTS
+            is_known = os.read(file, 3) in _FILE_STARTS
+            os.lseek(file, 0, os.SEEK_SET)
             contents = os.read(file, status.st_size) if is_known else b""
             return contents if len(contents) == status.st_size else b""
         finally:

@@ -21,6 +21,7 @@ from stoker.frontend.decoders.opencv import takes_path_objects
 from stoker.frontend.recording.calls import CALLS
 from stoker.frontend.recording.recorder import BLANK, make_real
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
+from stoker.system.paths import is_safe_for_fopen
 
 # A smaller picture is left to the library.
 _WIDTH, _HEIGHT = 67, 62
@@ -91,10 +92,11 @@ def _imdecode(image: Any) -> Iterator[Any]:
 
 
 def _paths() -> Iterator[str]:
-    for contents in _files():
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(contents)
-            yield file.name
+    # Windows lets nobody else open a NamedTemporaryFile.
+    with tempfile.TemporaryDirectory(prefix="stoker-") as folder:
+        for number, contents in enumerate(_files()):
+            (path := Path(folder, str(number))).write_bytes(contents)
+            yield str(path)
 
 
 def _imread(image: Any) -> Iterator[Any]:
@@ -124,7 +126,7 @@ def _can_try_opencv() -> bool:
 
 def _can_write_files() -> bool:
     try:
-        return bool(tempfile.gettempdir())
+        return is_safe_for_fopen(tempfile.gettempdir())
     except OSError:
         return False
 

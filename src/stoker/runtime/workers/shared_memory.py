@@ -13,16 +13,15 @@ import mmap
 import os
 import weakref
 from dataclasses import dataclass
-from multiprocessing import reduction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from stoker.backends.buffers import ALIGNMENT, SMALL_BYTES, tensor_over
-from stoker.system.descriptors import create_memory_file, create_temporary_file
 from stoker.system.forks import register_at_fork
+from stoker.system.memory import MemoryHandle, SharedMemory
 
 # Pages that are never touched cost nothing.
 _SMALLEST_SEGMENT = 64 << 20
@@ -55,31 +54,24 @@ class Shipment(NamedTuple):
     worker: int
     # Each is its segment's serial, its offset and its size.
     blocks: list[tuple[int, int, int]]
-    # By serial, the file descriptors of segments that the loader has not seen before.
-    descriptors: dict[int, Any]
+    # By serial, the segments that the loader has not seen before.
+    handles: dict[int, MemoryHandle]
     # The serials of all segments that the worker still has.
     serials: list[int]
 
 
-class _Segment:
+class _Segment(SharedMemory):
     _serials = itertools.count()
-    unsent_descriptor: int | None = None
 
     def __init__(self, size: int) -> None:
+        super().__init__(size)
         self.serial = next(self._serials)
-        self.unsent_descriptor = _create_nameless_file()
-        os.ftruncate(self.unsent_descriptor, size)
-        self.memory = mmap.mmap(self.unsent_descriptor, size)
         self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
         # Where each free stretch begins and ends, in order.
         self.gaps = [(0, size)]
         # No page from here on has been used.
         self.untouched = 0
         self.used = self.idle_batches = 0
-
-    def __del__(self) -> None:
-        if self.unsent_descriptor is not None:
-            os.close(self.unsent_descriptor)
 
     def take(self, gap: int, size: int) -> int:
         begin, end = self.gaps[gap]
@@ -99,14 +91,6 @@ class _Segment:
         if last < len(gaps) and gaps[last][0] == end:
             last, end = last + 1, gaps[last][1]
         gaps[first:last] = [(begin, end)]
-
-
-def _create_nameless_file() -> int:
-    """A memfd, unlike /dev/shm, is not limited to 64 MB in a container."""
-    try:
-        return create_memory_file("stoker")
-    except OSError:
-        return create_temporary_file()
 
 
 def _room_for(size: int) -> int:
@@ -189,20 +173,18 @@ class SegmentPool:
 
     def send(self) -> Shipment:
         """Call it once the batch has been dropped."""
-        blocks, descriptors = [], {}
+        blocks, handles = [], {}
         for block in map(self._copy_if_kept, self._outgoing):
             segment = block.segment
             segment.memory[block.offset - 1] = _BlockState.SENT
             self._sent.append(block)
             blocks.append((segment.serial, block.offset, block.size))
-            if (descriptor := segment.unsent_descriptor) is not None:
-                descriptors[segment.serial] = reduction.DupFd(descriptor)
-                segment.unsent_descriptor = None
-                os.close(descriptor)
+            if (handle := segment.take_handle()) is not None:
+                handles[segment.serial] = handle
         self._outgoing = {}
         self._end_batch()
         serials = [segment.serial for segment in self._all_segments]
-        return Shipment(os.getpid(), blocks, descriptors, serials)
+        return Shipment(os.getpid(), blocks, handles, serials)
 
     def discard(self) -> None:
         """Sends none of the blocks that were to go with the batch."""
@@ -283,9 +265,8 @@ class SegmentReceiver:
     def receive(self, shipment: Shipment) -> list[NDArray[np.uint8]]:
         """Each block goes back to its worker once nothing refers to the returned array."""
         mappings = self._mappings.get(shipment.worker, {})
-        for serial, descriptor in shipment.descriptors.items():
-            with open(descriptor.detach(), "r+b") as file:
-                mappings[serial] = mmap.mmap(file.fileno(), 0)
+        for serial, handle in shipment.handles.items():
+            mappings[serial] = handle.map()
         loans = []
         for serial, offset, size in shipment.blocks:
             loans.append(loan := np.frombuffer(mappings[serial], np.uint8, size, offset))

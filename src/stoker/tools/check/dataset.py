@@ -39,6 +39,7 @@ from stoker.io.urls import (
     strip_secrets,
 )
 from stoker.rng.draws import Ints
+from stoker.system.paths import with_slashes
 
 # Compressed tars match too, since the error of `from_tar` says what to do with them.
 _TAR = re.compile(r"\.(?:tar(?:\.\w+)?|tgz|tbz2?|txz)$", re.IGNORECASE)
@@ -119,7 +120,7 @@ class OpenedDataset:
         return list(map(strip_secrets, self.pairs.masks_without_image)) if self.pairs else []
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(os.path.join(self.root, ""))
+        return with_slashes(path).removeprefix(with_slashes(os.path.join(self.root, "")))
 
     def short_name(self, index: int) -> str:
         return self.relative(self.path(index))
@@ -244,7 +245,9 @@ def _open_shards(patterns: list[str], options: dict[str, Any]) -> OpenedDataset:
     data = OpenedDataset(
         _read_images(Images.from_tar, patterns, options), DataKind.SHARDS, title, root=""
     )
-    return replace(data, root=strip_secrets(data.pixels.location(0)).rpartition("/")[0])
+    return replace(
+        data, root=with_slashes(strip_secrets(data.pixels.location(0))).rpartition("/")[0]
+    )
 
 
 def _open_folder(root: str, options: dict[str, Any]) -> OpenedDataset:

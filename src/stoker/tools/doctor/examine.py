@@ -1,6 +1,5 @@
 """The public function: it runs every check's probes, and then evaluates the checks."""
 
-import multiprocessing
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -72,10 +71,6 @@ def _run_tasks(tasks: list[ProbeTask], seconds: float) -> tuple[TaskResults, lis
     """Runs the tasks in forked processes, or else in this one. Also returns caveats about that."""
     started = time.monotonic()
     try:
-        if "fork" not in multiprocessing.get_all_start_methods():
-            raise OSError("this system has no fork")
-        if multiprocessing.current_process().daemon:
-            raise OSError("a daemonic process may not start others")
         by_task = run_forked(tasks, seconds)
     except OSError as error:
         by_task, why = {}, describe_error(error)

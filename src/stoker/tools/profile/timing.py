@@ -5,8 +5,6 @@ It stops while that code is ready to run and another program has the CPU, so a b
 neither the rows nor their shares.
 """
 
-import ctypes
-import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +13,8 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+
+from stoker.system import clocks
 
 # A shorter interval has no room for another program's turn, so the wall clock alone can time it.
 _SHORT_SECONDS = 50e-6
@@ -41,19 +41,6 @@ class Limits:
     longest_batch_seconds: float = 1.5
 
 
-def _count_blocks() -> int:
-    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
-
-
-def _read_queued_seconds() -> float:
-    """Only Linux keeps this. Without it, the delay in waking from a block counts as waiting."""
-    try:
-        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) * 1e-9
-    except (OSError, IndexError, ValueError):
-        return 0
-
-
 @dataclass(frozen=True)
 class Clock:
     """What the operating system counts. All but `wall` and `process` are the calling thread's."""
@@ -63,15 +50,16 @@ class Clock:
     thread: Callable[[], float] = time.thread_time
     process: Callable[[], float] = time.process_time
     # How often the thread has given up the CPU by itself.
-    blocks: Callable[[], int] = _count_blocks
+    blocks: Callable[[], int] = clocks.count_blocks
     # How long it has been ready to run without getting a CPU.
-    queued: Callable[[], float] = _read_queued_seconds
+    queued: Callable[[], float] = clocks.read_queued_seconds
 
     @classmethod
     def of_this_machine(cls) -> "Clock":
-        """Some sandboxes count processor time in ticks longer than a step. They get wall time."""
-        is_coarse = len({time.thread_time() for _ in range(100)}) < 5
-        return cls(thread=time.perf_counter, process=time.perf_counter) if is_coarse else cls()
+        """Where processor time is too coarse, wall time takes its place."""
+        if clocks.has_fine_clocks():
+            return cls()
+        return cls(thread=time.perf_counter, process=time.perf_counter)
 
 
 # Both are looked up at each use, so that tests can replace them.
@@ -182,10 +170,9 @@ def one_torch_thread() -> Iterator[None]:
     Otherwise it would spin whenever another program held up one of torch's helper threads. This
     asks OpenMP directly, because `torch.set_num_threads` also changes other threads and MKL.
     """
-    set_count = getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda _: None)
     before = torch.get_num_threads()
-    set_count(1)
+    clocks.set_openmp_threads(1)
     try:
         yield
     finally:
-        set_count(before)
+        clocks.set_openmp_threads(before)

@@ -15,6 +15,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from stoker.errors import printable
+from stoker.system import console
 from stoker.tools.show.grid import Cell, Sheet, draw
 from stoker.tools.text import fitted
 
@@ -50,7 +51,7 @@ def display(sheet: Sheet, file: Path | None) -> None:
         bundle = {"image/png": b64encode(png).decode(), "text/plain": _heading_text(sheet)}
         sys.modules["IPython.display"].display(bundle, raw=True)
     else:
-        preview = _render_preview(sheet.cells) if _terminal_has_colours() else []
+        preview = _render_preview(sheet.cells) if console.has_colours() else []
         text = "\n".join(
             [_heading_text(sheet), *preview, f"Saved as {printable(saved_temporarily(png))}"]
         )
@@ -80,12 +81,6 @@ def _is_in_notebook() -> bool:
 
 def _heading_text(sheet: Sheet) -> str:
     return "\n".join(map(printable, [sheet.title, *sheet.notes, *sheet.warnings]))
-
-
-def _terminal_has_colours() -> bool:
-    is_unicode = "utf" in (getattr(sys.stdout, "encoding", None) or "").lower()
-    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return is_unicode and is_wanted and sys.stdout.isatty()
 
 
 def _render_preview(cells: list[Cell]) -> list[str]:

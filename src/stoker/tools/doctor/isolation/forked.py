@@ -7,8 +7,6 @@ import logging
 import mmap
 import multiprocessing
 import os
-import resource
-import signal
 import struct
 import sys
 import tempfile
@@ -22,9 +20,9 @@ from typing import NamedTuple
 
 import torch
 
-from stoker.system.forks import postpone_ctrl_c
-from stoker.tools.doctor.isolation.mappings import holders_to_search
-from stoker.tools.doctor.isolation.sandbox import Uncopied, enter_sandbox
+from stoker.system import facilities, forks
+from stoker.system.mappings import holders_to_search
+from stoker.system.sandbox import Uncopied, enter_sandbox
 from stoker.tools.doctor.isolation.write_guard import WriteGuard
 from stoker.tools.doctor.reader import ReadFailure, describe_error
 from stoker.tools.doctor.tasks import OUT_OF_TIME, ProbeStopped, ProbeTask, TaskResult
@@ -53,6 +51,7 @@ class _Done:
 
 
 def run_forked(tasks: list[ProbeTask], seconds: float) -> dict[ProbeTask, TaskResult]:
+    """Raises OSError if this process cannot fork."""
     deadline = time.monotonic() + seconds
     # All tasks share this, so that one bad sample does not end each of them in turn.
     skipped: dict[str, ReadFailure] = {}
@@ -135,6 +134,7 @@ class _TaskProcess:
         self.task = task
         self.result = TaskResult(stop_reason="there was no time left")
         self.pipe: Connection | None = None
+        self._context = forks.fork_context()
         self._skipped = skipped
         self._sandbox = sandbox
         self._uncopied = Uncopied()
@@ -148,10 +148,9 @@ class _TaskProcess:
         if time.monotonic() >= self._deadline:
             return
         self._heartbeat.reset()
-        context = multiprocessing.get_context("fork")
-        pipe, sender = context.Pipe(duplex=False)
-        process = context.Process(target=self._main, args=(sender,))
-        with sender, postpone_ctrl_c(), warnings.catch_warnings():
+        pipe, sender = self._context.Pipe(duplex=False)
+        process = self._context.Process(target=self._main, args=(sender,))
+        with sender, forks.postpone_ctrl_c(), warnings.catch_warnings():
             # Python warns of locks that other threads hold. The deadline covers those.
             warnings.simplefilter("ignore", DeprecationWarning)
             process.start()
@@ -165,12 +164,12 @@ class _TaskProcess:
         except (EOFError, OSError):
             self.stop()
             ending = self._reap()
-            is_fault = self._processes[-1].exitcode in (-signal.SIGSEGV, -signal.SIGBUS)
-            if is_fault and self._uncopied.memory:
+            if forks.is_memory_fault(self._processes[-1].exitcode) and self._uncopied.memory:
                 reason = "seems to write to shared memory that is too large for the doctor to copy"
                 self._skip_current_read(reason, is_doubtful=True)
             else:
-                self._skip_current_read(f"ends its process ({ending})", is_doubtful=False)
+                reason = f"ends its process ({ending})"
+                self._skip_current_read(reason, is_doubtful=not facilities.IS_FORK_SAFE)
             return
         if isinstance(record, _Done):
             self.stop()
@@ -209,8 +208,7 @@ class _TaskProcess:
             process = self._processes[-1]
             assert process.pid
             process.kill()
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            forks.kill_group(process.pid)
 
     def close(self) -> None:
         self._reap()
@@ -231,8 +229,7 @@ class _TaskProcess:
         limit = time.monotonic() + 1
         while any(p.exitcode is None for p in self._processes) and time.monotonic() < limit:
             time.sleep(0.002)
-        code = (self._processes[-1].exitcode or 0) if self._processes else 0
-        return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
+        return forks.describe_exit((self._processes[-1].exitcode or 0) if self._processes else 0)
 
     def _skip_current_read(self, reason: str, is_doubtful: bool) -> None:
         """Records the read in progress as failed, and starts the task again without it."""
@@ -263,7 +260,7 @@ class _TaskProcess:
             os._exit(1)
 
     def _run_task(self, pipe: Connection) -> None:
-        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+        sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
         heartbeat = _Heartbeat(self._heartbeat_path)
         for reader in self.task.readers:
             reader.skipped = self._skipped
@@ -274,11 +271,7 @@ class _TaskProcess:
 
 
 def _set_up_child(scratch: str, seconds: float) -> None:
-    os.setsid()
-    # The process ends by itself if the parent is killed, and torch's workers then follow.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0) + 1)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    forks.lead_own_group(max(seconds, 0) + 1)
     faulthandler.disable()
     gc.freeze()
     # OpenMP's threads do not survive a fork, and a parallel region would wait for them.

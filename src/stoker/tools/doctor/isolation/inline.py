@@ -19,7 +19,7 @@ import torch
 
 from stoker.rng.generators import RngSnapshot
 from stoker.runtime.dry_run import preserve_states
-from stoker.tools.doctor.isolation.mappings import (
+from stoker.system.mappings import (
     find_shared_mappings,
     holders_to_search,
     memory_of,

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from stoker.frontend.walk import HOOK_TARGET
+from stoker.system.mappings import copy_on_write, file_identity
 
 _WRITERS = ("write", "writev", "pwrite", "pwritev", "ftruncate")
 _MAP = mmap.mmap
@@ -70,13 +71,13 @@ class WriteGuard:
             return False
         # Workers hand their batches over in files without a name.
         is_named = stat.S_ISREG(status.st_mode) and status.st_nlink > 0
-        return is_named and (status.st_dev, status.st_ino) not in self._made
+        return is_named and file_identity(status) not in self._made
 
     def _track(self, descriptor: int, is_made: bool) -> None:
         self._opened.add(descriptor)
         if is_made and self._is_installed:
             status = os.fstat(descriptor)
-            self._made.add((status.st_dev, status.st_ino))
+            self._made.add(file_identity(status))
 
     def _open(self, original: Any, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
         opened = original(file, mode, *rest, **options)
@@ -101,26 +102,14 @@ class WriteGuard:
         mapped = original(filename, bool(shared) and not self._protects(filename), *rest, **options)
         if is_new:
             status = os.stat(filename)
-            self._made.add((status.st_dev, status.st_ino))
+            self._made.add(file_identity(status))
         return mapped
 
     def _private_mmap(self) -> type:
-        def make(
-            kind: Any,
-            fileno: int,
-            length: int,
-            flags: int = mmap.MAP_SHARED,
-            prot: int = mmap.PROT_READ | mmap.PROT_WRITE,
-            access: int = mmap.ACCESS_DEFAULT,
-            *rest: Any,
-            **options: Any,
-        ) -> Any:
+        def make(kind: Any, fileno: int, length: int, *rest: Any, **options: Any) -> Any:
             if fileno >= 0 and self._protects(fileno):
-                if access == mmap.ACCESS_WRITE:
-                    access = mmap.ACCESS_COPY
-                elif access == mmap.ACCESS_DEFAULT and prot & mmap.PROT_WRITE:
-                    flags = flags & ~mmap.MAP_SHARED | mmap.MAP_PRIVATE
-            return _MAP.__new__(kind, fileno, length, flags, prot, access, *rest, **options)
+                rest, options = (), copy_on_write(rest, options)
+            return _MAP.__new__(kind, fileno, length, *rest, **options)
 
         return _AnyMap("mmap", (_MAP,), {"__new__": make})
 

@@ -8,13 +8,23 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-_MAP_FIXED = 0x10
+from stoker.system.facilities import has_proc
+
+# These are the same on Linux and macOS.
+_MAP_SHARED, _MAP_PRIVATE, _MAP_FIXED, _PROT_READ, _PROT_WRITE = 1, 2, 0x10, 1, 2
+_MAP_NORESERVE, _MAP_ANONYMOUS = (0x40, 0x1000) if sys.platform == "darwin" else (0x4000, 0x20)
+# The arguments of `mmap.mmap` after the descriptor and the length.
+_MMAP_ARGUMENTS = (
+    ("tagname", "access", "offset")
+    if sys.platform == "win32"
+    else ("flags", "prot", "access", "offset")
+)
 # Each probe makes its own copy of up to this much shared memory.
 _MOST_MEMORY_COPIED = 256 << 20
 _MADV_WIPEONFORK, _MADV_KEEPONFORK = 18, 19
@@ -35,20 +45,21 @@ class SharedMapping(NamedTuple):
     file: tuple[int, int] | None = None
 
 
-def _parse_maps(lines: Iterable[bytes]) -> Iterator[SharedMapping]:
+def _parse_maps(lines: Iterable[bytes]) -> list[SharedMapping]:
     """The mappings in the lines of /proc/self/maps, without those of devices."""
+    found: list[SharedMapping] = []
     for line in lines:
         mapping, access, offset, device, inode, *rest = line.split(None, 5)
         if access[1::2] != b"ws":
             continue
         name = os.fsdecode(b"".join(rest).strip())
         is_device = name.startswith("/dev/") and not name.startswith(("/dev/shm/", "/dev/zero"))
-        if name.startswith(("/", "[anon_shmem")) and not is_device:
+        if sys.platform != "win32" and name.startswith(("/", "[anon_shmem")) and not is_device:
             begin, end = (int(address, 16) for address in mapping.split(b"-"))
             major, minor = (int(part, 16) for part in device.split(b":"))
-            yield SharedMapping(
-                begin, end, name, int(offset, 16), (os.makedev(major, minor), int(inode))
-            )
+            file = os.makedev(major, minor), int(inode)
+            found.append(SharedMapping(begin, end, name, int(offset, 16), file))
+    return found
 
 
 def _find_holders() -> list[Any]:
@@ -143,18 +154,14 @@ def holders_to_search() -> list[Any] | None:
 
     Finding the objects is slow, so it is done once, before any fork.
     """
-    try:
-        open("/proc/self/maps", "rb").close()
-    except OSError:
-        return _find_holders()
-    return None
+    return None if has_proc() else _find_holders()
 
 
 def find_shared_mappings(holders: list[Any] | None) -> list[SharedMapping]:
     if holders is not None:
         return _mappings_held_by(holders)
     with open("/proc/self/maps", "rb") as maps:
-        return list(_parse_maps(maps))
+        return _parse_maps(maps)
 
 
 def privatise_mappings(mappings: list[SharedMapping], descriptors: Descriptors) -> bool:
@@ -177,7 +184,7 @@ def privatise_mappings(mappings: list[SharedMapping], descriptors: Descriptors) 
                 room -= size
                 continue
         protect = ctypes.CDLL(None, use_errno=True).mprotect
-        if protect(ctypes.c_void_p(mapping.begin), ctypes.c_size_t(size), mmap.PROT_READ):
+        if protect(ctypes.c_void_p(mapping.begin), ctypes.c_size_t(size), _PROT_READ):
             raise OSError(ctypes.get_errno(), "shared memory could not be made read-only")
         has_all = False
     return has_all
@@ -188,12 +195,24 @@ def _map_privately(mapping: SharedMapping, descriptor: int) -> bool:
     call = ctypes.CDLL(None).mmap
     call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
     call.restype = ctypes.c_void_p
-    flags = mmap.MAP_PRIVATE | _MAP_FIXED | getattr(mmap, "MAP_NORESERVE", 0x4000)
-    flags |= mmap.MAP_ANONYMOUS if descriptor < 0 else 0
-    access, size = mmap.PROT_READ | mmap.PROT_WRITE, mapping.end - mapping.begin
+    flags = _MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE
+    flags |= _MAP_ANONYMOUS if descriptor < 0 else 0
+    access, size = _PROT_READ | _PROT_WRITE, mapping.end - mapping.begin
     return bool(
         call(mapping.begin, size, access, flags, descriptor, mapping.offset) == mapping.begin
     )
+
+
+def copy_on_write(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Changes what `mmap.mmap` is given after the length, so that no write reaches the file."""
+    options = dict(zip(_MMAP_ARGUMENTS, arguments, strict=False)) | keywords
+    access = options.get("access", mmap.ACCESS_DEFAULT)
+    if access == mmap.ACCESS_DEFAULT and sys.platform != "win32":
+        if options.get("prot", _PROT_WRITE) & _PROT_WRITE:
+            options["flags"] = options.get("flags", 0) & ~_MAP_SHARED | _MAP_PRIVATE
+    elif access in (mmap.ACCESS_DEFAULT, mmap.ACCESS_WRITE):
+        options["access"] = mmap.ACCESS_COPY
+    return options
 
 
 def file_identity(status: os.stat_result) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """Cutting a forked process off from the files and the memory that it shares with its parent."""
 
 import contextlib
-import fcntl
 import io
 import itertools
 import os
@@ -11,7 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stoker.tools.doctor.isolation.mappings import (
+from stoker.system.descriptors import read_at
+from stoker.system.facilities import fcntl
+from stoker.system.mappings import (
     Descriptors,
     file_identity,
     find_shared_mappings,
@@ -80,7 +81,7 @@ class _DescriptorDetacher:
 
     def _detach(self, number: int) -> bool:
         mode = self._descriptors[number].st_mode
-        flags = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+        flags = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR | os.O_APPEND)
         is_file = stat.S_ISREG(mode) or stat.S_ISBLK(mode)
         if stat.S_ISSOCK(mode):
             # This looks like a connection that the server closed, which clients open again.
@@ -119,7 +120,7 @@ class _DescriptorDetacher:
         self._room -= status.st_size
         try:
             with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
-                file.write(os.pread(number, status.st_size, 0))
+                file.write(read_at(number, status.st_size, 0))
         except OSError:
             return None
         return self._copies.setdefault(file_identity(status), file.name)
@@ -127,7 +128,7 @@ class _DescriptorDetacher:
     def _is_sqlite(self, number: int) -> bool:
         with contextlib.suppress(OSError):
             is_file = stat.S_ISREG(self._descriptors[number].st_mode)
-            return is_file and os.pread(number, len(_SQLITE), 0) == _SQLITE
+            return is_file and read_at(number, len(_SQLITE), 0) == _SQLITE
         return False
 
     def _name(self, number: int) -> str:

@@ -1,0 +1,56 @@
+"""What this system has of the things that stoker uses on Linux, and what follows if it lacks one.
+
+Code asks for a facility, not for a system's name, so that tests on Linux can hide it.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+
+def _import_if_present(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+# Each is None on Windows.
+fcntl = _import_if_present("fcntl")
+resource = _import_if_present("resource")
+
+HAS_FORK = hasattr(os, "fork")
+# On macOS, the system's libraries may crash in a process that was forked.
+IS_FORK_SAFE = HAS_FORK and sys.platform != "darwin"
+HAS_MEMORY_FILES = hasattr(os, "memfd_create")
+HAS_USER_IDS = hasattr(os, "geteuid")
+
+# For the names that the core reports. Its other gaps change nothing that a user would notice.
+_CORE_GAPS = {
+    "read_ahead": "files are not read ahead",
+    "growing_mappings": "a cache_dir must be on a local drive that has sparse files",
+    "page_guard": "removing the drive of a cache in use ends the process",
+}
+
+
+def has_proc() -> bool:
+    try:
+        open("/proc/self/maps", "rb").close()
+    except OSError:
+        return False
+    return True
+
+
+def describe_gaps(core_lacks: Iterable[str]) -> Iterator[str]:
+    """A clause for each thing that works less well here. None of them changes a batch."""
+    if not HAS_MEMORY_FILES:
+        yield "a cache in memory is a temporary file"
+    if not HAS_USER_IDS:
+        yield "users do not share the files in a cache_dir"
+    if not has_proc():
+        yield "the CPUs of other ranks and the limits of a container are not seen"
+    if not HAS_FORK:
+        yield "doctor() reads in the calling process, without workers"
+    yield from filter(None, map(_CORE_GAPS.get, core_lacks))
