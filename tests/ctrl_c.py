@@ -6,6 +6,8 @@ import sys
 import threading
 from contextlib import contextmanager
 
+from tests.platforms.needs import require
+
 
 @contextmanager
 def ctrl_c():
@@ -15,6 +17,7 @@ def ctrl_c():
     interrupt that lands in a finalizer or in Hypothesis's garbage-collection hook. Both are made
     up for. An interrupt that the code under test catches is not, so that its test still fails.
     """
+    require("signals")
     process, over = os.getpid(), threading.Event()
     pressed = raised = False
 

@@ -13,11 +13,13 @@ import torch
 from torchvision import transforms
 
 from stoker.trees import tensors_in
+from tests.platforms.needs import require
 from tests.support import cifar
 
 
 def on_ranks(count, function):
     """Each rank's result. One rank means a process without a process group."""
+    require("fork")
     context = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

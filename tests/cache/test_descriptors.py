@@ -72,6 +72,7 @@ def test_a_dropped_cache_frees_its_memory_while_others_stay():
     assert hits(staying) == 2
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_process_keeps_a_cache_that_its_parent_drops():
     staying, going = stoker.DataLoader(part(0), 2), [large()]
     assert (hits(staying), hits(going[0])) == (0, 0)

@@ -73,6 +73,7 @@ def on_a_small_disk(folder, size):
     return wrapper
 
 
+@pytest.mark.needs("signals")
 def test_killed_while_filling_and_then_reused(many_photos, tmp_path):
     with Job(many_photos, tmp_path) as job:
         job.tell("killed")
@@ -169,6 +170,7 @@ def test_damage_between_and_during_epochs(many_photos, tmp_path, workers):
                 assert job.ask()["hits"] == 400, name
 
 
+@pytest.mark.needs("signals")
 def test_other_bus_errors_are_still_fatal(many_photos, tmp_path):
     with Job(many_photos, tmp_path) as job:
         job.ask()

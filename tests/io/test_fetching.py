@@ -150,6 +150,7 @@ def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
     assert assert_obeys_rule(loader).cache_hits == COUNT
 
 
+@pytest.mark.needs("fork")
 def test_forked_workers_fetch_and_leave_the_parents_connections_alone(web, urls, tmp_path):
     steps = transforms.Compose([transforms.RandomCrop(32), lambda image: image.rotate(5)])
     options = {"num_workers": 2, "persistent_workers": True, "collate_fn": list}
@@ -289,6 +290,7 @@ def test_cancelled_reads_do_not_start_in_the_places_of_those_cancelled_before():
     assert len(begun) == concurrency.MAX_ASYNC_REQUESTS
 
 
+@pytest.mark.needs("fork")
 def test_a_hanging_request_holds_up_neither_a_fork_nor_an_exit_handler_nor_the_exit():
     script = """
         import atexit, os, threading

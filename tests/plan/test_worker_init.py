@@ -97,6 +97,7 @@ def test_other_seeds_draw_no_warning(function):
         assert len(list(stoker.DataLoader(Noisy(), 6, num_workers=1, worker_init_fn=function))) == 2
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_worker_never_frees_the_garbage_that_it_inherits(tmp_path):
     class Garbage:
         def __del__(self):

@@ -191,6 +191,7 @@ class Batched(Large):
         return [self[index] for index in indices]
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("dataset", [Large, Batched])
 def test_workers_forked_beside_a_drawing_loop_are_like_any_others(dataset):
     def make():

@@ -89,6 +89,7 @@ def test_iter_takes_the_seed(photos, workers, native):
     assert_same(list(loaded(stoker.DataLoader(dataset, 4, shuffle=True), state)), first)
 
 
+@pytest.mark.needs("fork")
 def test_workers_load_before_the_first_next_and_keep_going_if_the_epoch_stays():
     loads = multiprocessing.get_context("fork").SimpleQueue()
 

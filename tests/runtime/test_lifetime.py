@@ -104,6 +104,7 @@ def test_two_million_paths_cost_little_and_do_not_grow(photo_root):
     assert growth < 10
 
 
+@pytest.mark.needs("fork")
 def test_forking_while_native_threads_run(photo_root):
     script = """
     loader = stoker.DataLoader(photos, 64, shuffle=True, seed=1, threads=4)
@@ -140,6 +141,7 @@ def test_workers_that_a_thread_pool_started_end_cleanly():
         assert [worker.exitcode for worker in pool.submit(workers_of_a_pass).result()] == [0]
 
 
+@pytest.mark.needs("fork")
 def test_planning_leaves_torch_usable_in_a_forked_process(photo_root):
     script = """
     transform.transforms[0].size = (300, 300)
@@ -189,6 +191,7 @@ def test_a_thread_that_outlives_the_main_one_and_an_exit_handler_get_their_batch
     assert printed == "thread 20 20\nhandler 20 0\n"
 
 
+@pytest.mark.needs("signals")
 @pytest.mark.parametrize("options", ["", "num_workers=2, collate_fn=list"])
 def test_ctrl_c_interrupts_a_batch_that_takes_minutes(photo_root, options):
     script = f"""
@@ -215,6 +218,7 @@ def test_ctrl_c_interrupts_a_batch_that_takes_minutes(photo_root, options):
             run.kill()
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_is_not_lost_while_workers_start(photo_root, presses):
     script = f"""

@@ -80,6 +80,7 @@ def test_a_damaged_index_is_made_again(pattern, scans, home, damage):
     assert len(scans) == 3
 
 
+@pytest.mark.needs("file modes")
 def test_indexes_and_their_folders_are_private(pattern, scans, home, tmp_path):
     Images.from_tar(pattern)
     made = [tmp_path / "home", *(tmp_path / "home").rglob("*")]

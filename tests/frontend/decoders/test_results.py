@@ -171,6 +171,7 @@ def test_torchvision_reads_a_file_as_it_always_does(photo):
     assert counters.recorded == {"read_file": 2}
 
 
+@pytest.mark.needs("named pipes")
 def test_a_pipe_is_left_unopened_for_opencv(photo):
     os.mkfifo(pipe := photo.with_name("pipe.jpg"))
     writer = threading.Thread(target=pipe.write_bytes, args=(b"no picture",))

@@ -181,6 +181,7 @@ def test_a_recording_inside_another_leaves_the_outer_one_running():
     assert_same([second, third], [made().rotate(9)] * 2)
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_inside_a_sample_records_nothing_and_can_use_its_images():
     expected = made().tobytes()

@@ -222,6 +222,7 @@ def test_bits_that_make_no_sense_are_refused(options):
         Images(["a.png"], **options)
 
 
+@pytest.mark.needs("named pipes")
 def test_only_a_few_files_are_opened_and_broken_ones_are_passed_over(tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(readers, "open", lambda *both: opened.append(both) or open(*both), False)  # noqa: SIM115

@@ -148,6 +148,7 @@ def test_timeout_is_reported_and_the_stuck_worker_ended():
     assert not workers_alive()
 
 
+@pytest.mark.needs("signals")
 def test_a_killed_worker_is_an_error_and_takes_the_others_along():
     dataset = Calling(lambda index: os.kill(os.getpid(), signal.SIGKILL) if index == 5 else index)
     with pytest.raises(RuntimeError, match=r"killed|exited unexpectedly"):
@@ -155,6 +156,7 @@ def test_a_killed_worker_is_an_error_and_takes_the_others_along():
     assert not workers_alive()
 
 
+@pytest.mark.needs("signals")
 def test_a_persistent_worker_that_was_killed_between_passes_is_replaced():
     loader = stoker.DataLoader(Calling(int, 4), 2, num_workers=2, persistent_workers=True)
     before = workers_alive()
@@ -172,6 +174,7 @@ def test_shared_memory_is_recycled():
     assert len(addresses) <= 6
 
 
+@pytest.mark.needs("fork")
 def test_a_forked_process_keeps_its_batch_when_the_parent_drops_it():
     batches = iter(stoker.DataLoader(Calling(big, 100), 2, num_workers=1))
     held = [next(batches)]
@@ -187,6 +190,7 @@ def test_a_forked_process_keeps_its_batch_when_the_parent_drops_it():
     assert child.exitcode == 1
 
 
+@pytest.mark.needs("resource")
 def test_keeping_every_batch_needs_few_descriptors():
     script = """
         import resource, torch, stoker

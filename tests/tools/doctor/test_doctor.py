@@ -309,6 +309,7 @@ def test_ctrl_c_ends_the_probes():
         doctor(loader(HandWritten(interrupt)), checks=CHECKS[:1])
 
 
+@pytest.mark.needs("fork")
 def test_ctrl_c_while_a_probe_is_forked_leaves_no_process(monkeypatch):
     fork, children = os.fork, []
 
