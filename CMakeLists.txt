@@ -7,7 +7,7 @@ option(STOKER_PNG "Decode PNG with libdeflate" ON)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(JPEG)
@@ -23,7 +23,7 @@ if(JPEG_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE Threads::Threads)
 # A contracted multiply-add rounds once where Pillow rounds twice. Nobody reads the
 # floating-point flags, and caring for them keeps loops from being vectorised.

@@ -20,8 +20,36 @@ std::unordered_map<PyObject*, Diversion>& diversions() {
   return *all;
 }
 
-vectorcallfunc& call_of(PyObject* function) {
-  return reinterpret_cast<PyCFunctionObject*>(function)->vectorcall;
+vectorcallfunc& pointer_at(nb::handle object, size_t offset) {
+  return *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<char*>(object.ptr()) + offset);
+}
+
+// The stable ABI does not say where a function object has that pointer. It is the one field that
+// Python leaves empty in a function that takes a tuple, and sets in one that takes a single object.
+std::optional<size_t> find_call_offset() {
+  constexpr PyCFunction nothing = [](PyObject*, PyObject*) { return Py_NewRef(Py_None); };
+  static PyMethodDef of_tuple{"probe", nothing, METH_VARARGS, nullptr};
+  static PyMethodDef of_object{"probe", nothing, METH_O, nullptr};
+  const nb::object unset = nb::steal(PyCFunction_New(&of_tuple, nullptr));
+  const nb::object set = nb::steal(PyCFunction_New(&of_object, nullptr));
+  if (!unset || !set) throw nb::python_error();
+  const auto size = nb::cast<size_t>(set.type().attr("__basicsize__"));
+  std::vector<size_t> found;
+  for (size_t offset = sizeof(PyObject); offset + sizeof(void*) <= size; offset += sizeof(void*)) {
+    if (!pointer_at(unset, offset) && pointer_at(set, offset)) found.push_back(offset);
+  }
+  return found.size() == 1 ? std::optional(found[0]) : std::nullopt;
+}
+
+std::optional<size_t> call_offset;
+
+bool can_divert(nb::handle function) { return call_offset && PyCFunction_Check(function.ptr()); }
+
+vectorcallfunc& call_of(nb::handle function) { return pointer_at(function, *call_offset); }
+
+PyObject* call_with_tuple(PyObject* function, PyObject* arguments, PyObject* keywords) {
+  const auto call = reinterpret_cast<ternaryfunc>(PyType_GetSlot(&PyCFunction_Type, Py_tp_call));
+  return call(function, arguments, keywords);
 }
 
 // This thread's rule, or None. `torch.compile` would try to compile one, so there is none under it.
@@ -41,9 +69,9 @@ PyObject* find_rule(const Diversion& diversion) {
 bool pack(PyObject* const* values, Py_ssize_t count, PyObject* names, PyObject*& arguments,
           PyObject*& keywords) {
   if (!(arguments = PyTuple_New(count)) || !(keywords = PyDict_New())) return false;
-  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SET_ITEM(arguments, i, Py_NewRef(values[i]));
-  for (Py_ssize_t i = 0; names && i < PyTuple_GET_SIZE(names); ++i) {
-    if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(names, i), values[count + i])) return false;
+  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(arguments, i, Py_NewRef(values[i]));
+  for (Py_ssize_t i = 0; names && i < PyTuple_Size(names); ++i) {
+    if (PyDict_SetItem(keywords, PyTuple_GetItem(names, i), values[count + i])) return false;
   }
   return true;
 }
@@ -62,7 +90,7 @@ PyObject* call_diverted(PyObject* function, PyObject* const* values, size_t coun
   if (result == Py_NotImplemented) {
     Py_DECREF(result);
     result = diversion.own_call ? diversion.own_call(function, values, count, names)
-                                : PyCFunction_Type.tp_call(function, arguments, keywords);
+                                : call_with_tuple(function, arguments, keywords);
   }
   for (PyObject* own : {rule, arguments, keywords}) Py_XDECREF(own);
   return result;
@@ -70,22 +98,24 @@ PyObject* call_diverted(PyObject* function, PyObject* const* values, size_t coun
 
 void prepare_diversion(nb::handle function, nb::handle thread, nb::str name,
                        nb::callable compiler) {
-  require(PyCFunction_Check(function.ptr()), "only a built-in function can be diverted");
+  require(can_divert(function), "only a built-in function can be diverted");
   if (diversions().contains(function.ptr())) return;
-  diversions()[function.inc_ref().ptr()] = {call_of(function.ptr()), thread.inc_ref().ptr(),
+  diversions()[function.inc_ref().ptr()] = {call_of(function), thread.inc_ref().ptr(),
                                             name.release().ptr(), compiler.release().ptr()};
 }
 
 // A pointer that somebody else has set is left alone.
 void divert(nb::handle function, bool is_on) {
   const vectorcallfunc own = diversions().at(function.ptr()).own_call;
-  vectorcallfunc& call = call_of(function.ptr());
+  vectorcallfunc& call = call_of(function);
   if (call == (is_on ? own : call_diverted)) call = is_on ? call_diverted : own;
 }
 
 }  // namespace
 
 void bind_hooks(nb::module_& m) {
+  call_offset = find_call_offset();
+  m.def("can_divert", can_divert, "function"_a.none());
   m.def("prepare_diversion", prepare_diversion, "function"_a, "thread"_a, "name"_a, "compiler"_a);
   m.def("divert", divert, "function"_a, "is_on"_a);
 }

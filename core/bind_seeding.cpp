@@ -38,7 +38,7 @@ using Place = std::pair<nb::object, size_t>;
 // Some of an object's own bytes.
 struct Field {
   Field(const Place& place, size_t count) : owner(place.first) {
-    const auto size = static_cast<size_t>(Py_TYPE(owner.ptr())->tp_basicsize);
+    const auto size = nb::cast<size_t>(owner.type().attr("__basicsize__"));
     const size_t offset = place.second;
     require(offset >= sizeof(PyObject) && offset <= size && count <= size - offset,
             "the bytes are not among the object's own");
@@ -155,8 +155,9 @@ class StateWriter {
 PyObject* look_up_by_id(PyObject* bound, PyObject* object) {
   const nb::object key = nb::steal(PyLong_FromVoidPtr(object));
   if (!key) return nullptr;
-  PyObject* found = PyDict_GetItem(PyTuple_GET_ITEM(bound, 0), key.ptr());
-  return found ? Py_NewRef(found) : PyObject_CallOneArg(PyTuple_GET_ITEM(bound, 1), object);
+  PyObject* found = PyDict_GetItem(PyTuple_GetItem(bound, 0), key.ptr());
+  if (found) return Py_NewRef(found);
+  return PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, 1), object, nullptr);
 }
 
 nb::object make_lookup(nb::dict known, nb::callable otherwise) {

@@ -4,9 +4,10 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
+from stoker import _core
 from stoker.frontend.patches import is_library_code, label_of, unwrap
 from stoker.frontend.pipeline import PatchedError
 from stoker.frontend.recording.hooks import Hook, hook_for, parameters_of
@@ -71,7 +72,7 @@ class Call:
 
     def _fits(self, function: Any) -> bool:
         if self.is_builtin:
-            return isinstance(function, BuiltinFunctionType)
+            return _core.can_divert(function)
         known = parameters_of(inspect.unwrap(self.rule)) or ()
         has_name = getattr(function, "__name__", None) == self.place[1]
         return has_name and parameters_of(function) == known[1:]
