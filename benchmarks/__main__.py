@@ -18,7 +18,7 @@ from benchmarks.feed import Entry
 from benchmarks.figures import figure, span
 from benchmarks.inputs import Inputs
 from benchmarks.pipelines import PIPELINES
-from benchmarks.process import FFCV_PYTHON, Contender
+from benchmarks.process import FFCV_PYTHON, PILLOW_SIMD, Contender
 from benchmarks.workloads import WORKLOADS
 
 _HEADER = (
@@ -26,8 +26,17 @@ _HEADER = (
     "|---|---|--:|--:|--:|--:|--:|"
 )
 # Those whose best number of workers is searched for.
-_USE_WORKERS = ("stock", "torchvision v2", "stoker, workers")
-_OPTIONAL_MODULES = {"DALI": "nvidia.dali", "mlx-data": "mlx.data"}
+_USE_WORKERS = ("stock", "torchvision v2", "torchcodec", "Pillow-SIMD", "stoker, workers")
+_OPTIONAL_MODULES = {
+    "DALI": "nvidia.dali",
+    "mlx-data": "mlx.data",
+    "TurboLoader": "turboloader",
+    "torchcodec": "torchcodec",
+}
+_OPTIONAL_FOLDERS = {
+    "FFCV": (FFCV_PYTHON, "sh scripts/ffcv.sh"),
+    "Pillow-SIMD": (PILLOW_SIMD, "sh scripts/pillow-simd.sh"),
+}
 
 
 def main() -> None:
@@ -57,7 +66,8 @@ def _run_workload(inputs: Inputs, scratch: Path, options: Namespace, workload: s
     if spec.reads == "table" and options.table is None:
         print("No --table given: that workload is left out.", file=sys.stderr)
         return
-    wanted = (n for n in spec.contenders if n.startswith(tuple(options.only or [""])))
+    only, skipped = tuple(options.only or [""]), tuple(options.skip or ())
+    wanted = (n for n in spec.contenders if n.startswith(only) and not n.startswith(skipped))
     if not (names := [n for n in wanted if _is_installed(n.partition(",")[0])]):
         return
     folder = inputs.folder(spec.reads, spec.paths(options.paths))
@@ -87,14 +97,16 @@ def _parse() -> Namespace:
         help=f"default: all. '{pipeline_table.GROUP}' is all that follow it, the second table",
     )
     parser.add_argument("--only", action="append", help="only loaders whose name starts so")
+    parser.add_argument("--skip", action="append", help="no loaders whose name starts so")
     parser.add_argument("--workers", type=int, help="skip the search for the best worker count")
     return parser.parse_args()
 
 
 @cache
 def _is_installed(family: str) -> bool:
-    if family == "FFCV":
-        found, remedy = FFCV_PYTHON.exists(), "sh scripts/ffcv.sh"
+    if family in _OPTIONAL_FOLDERS:
+        path, remedy = _OPTIONAL_FOLDERS[family]
+        found = path.exists()
     elif module := _OPTIONAL_MODULES.get(family):
         found = all(map(importlib.util.find_spec, (module.partition(".")[0], module)))
         remedy = "pip install -r benchmarks/requirements.txt"

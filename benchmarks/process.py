@@ -2,6 +2,7 @@
 
 import atexit
 import multiprocessing
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.contenders import build
+from benchmarks.contenders import build, convert
 from benchmarks.feed import Entry
 from benchmarks.serve import serve
 
 ROOT = Path(__file__).parent.parent
 FFCV_PYTHON = ROOT / "build/ffcv/bin/python"
+PILLOW_SIMD = ROOT / "build/pillow-simd"
 # An editable install has a finder of its own, which would come before the path.
 _SERVE = """
 import sys
@@ -49,10 +51,7 @@ class Contender:
         self.speeds: list[float] = []
         self.remark = ""
         self._shared_before = _shared_memory()
-        if process is None:
-            is_ffcv = entry.name.startswith("FFCV")
-            process = start_module("benchmarks.ffcv", FFCV_PYTHON) if is_ffcv else _fork()
-        self._pipe, self._pid, self._join, self._is_forked = process
+        self._pipe, self._pid, self._join, self._is_forked = process or _start_for(entry)
         # When one contender fails, the others must end too: Python waits for them at exit.
         atexit.register(self._pipe.close)
         self._pipe.send(entry)
@@ -109,6 +108,15 @@ def take_turns(contenders: list[Contender], rounds: int, seconds: float) -> None
         contender.close()
 
 
+def _start_for(entry: Entry) -> Process:
+    if entry.name.startswith("FFCV"):
+        return start_module("benchmarks.ffcv", FFCV_PYTHON)
+    if entry.name == "Pillow-SIMD":
+        command = sys.executable, "-m", "benchmarks.pillow_simd"
+        return _start_interpreter(*command, PYTHONPATH=str(PILLOW_SIMD))
+    return _fork()
+
+
 def start_module(module: str, python: Path | str = sys.executable) -> Process:
     return _start_interpreter(python, "-m", module)
 
@@ -118,11 +126,13 @@ def start_checkout(checkout: Path) -> Process:
     return _start_interpreter(sys.executable, "-c", _SERVE, checkout / "src")
 
 
-def _start_interpreter(*command: Path | str) -> Process:
+def _start_interpreter(*command: Path | str, **variables: str) -> Process:
     pipe, theirs = multiprocessing.Pipe()
     with theirs:
         number = theirs.fileno()
-        process = subprocess.Popen([*command, str(number)], cwd=ROOT, pass_fds=[number])
+        process = subprocess.Popen(
+            [*command, str(number)], cwd=ROOT, pass_fds=[number], env=os.environ | variables
+        )
     return Process(pipe, process.pid, process.wait)
 
 
@@ -132,7 +142,7 @@ def _fork() -> Process:
     context.set_forkserver_preload(["benchmarks.contenders"])
     pipe, theirs = multiprocessing.Pipe()
     with theirs:
-        process = context.Process(target=serve, args=(theirs, build))
+        process = context.Process(target=serve, args=(theirs, build, convert))
         process.start()
     return Process(pipe, process.pid, process.join, is_forked=True)
 

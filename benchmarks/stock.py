@@ -42,12 +42,20 @@ class _Tensors(data.Dataset):
         return self.transform(self.images[index]), self.targets[index]
 
 
-def build_v2(entry: Entry, dataset: Any, batch_size: int) -> Feed:
+def build_torchcodec(entry: Entry, dataset: Any, batch_size: int) -> Feed:
+    from torchcodec.decoders import decode_image
+
+    return build_v2(entry, dataset, batch_size, decode_image)
+
+
+def build_v2(
+    entry: Entry, dataset: Any, batch_size: int, decode: Any = torchvision.io.decode_image
+) -> Feed:
     """v2 as its documentation recommends: on uint8 tensors, converting last."""
     before, after = WORKLOADS[entry.workload].steps(v2)
     transform = v2.Compose([*before, v2.ToDtype(torch.float32, scale=True), *after])
     if hasattr(dataset, "samples"):
-        dataset.loader = partial(torchvision.io.decode_image, mode="RGB")
+        dataset.loader = partial(decode, mode="RGB")
         dataset.transform = transform
         return build(entry, dataset, batch_size)
     images = torch.as_tensor(dataset.data)

@@ -144,17 +144,23 @@ def _fashion(t: Any) -> tuple[list[Any], list[Any]]:
 
 
 _PEERS = "stock", "torchvision v2", "DALI", "mlx-data"
+_JPEG_PEERS = *_PEERS, "torchcodec", "Pillow-SIMD"
+# It has no centre crop.
+_TURBO = "TurboLoader, from a tar"
 _FFCV_JPEG, _FFCV_RAW = "FFCV, smaller JPEGs", "FFCV, raw pixels"
 _DECODING = "stoker, first epoch", "stoker, later epochs"
 _CACHED = "stoker, cached", "stoker, cached on disk"
-_IMAGENET = *_PEERS, _FFCV_JPEG, _FFCV_RAW, *_DECODING, *_CACHED
+_IMAGENET = _FFCV_JPEG, _FFCV_RAW, *_DECODING, *_CACHED
 _ARRAYS = *_PEERS, _FFCV_RAW, "gather", "stoker, later epochs"
 
 WORKLOADS = {
     "imagenet-train": Workload(
-        256, datasets.ImageFolder, _train, (*_IMAGENET, "stoker, 1 thread", "stoker, defaults")
+        256,
+        datasets.ImageFolder,
+        _train,
+        (*_JPEG_PEERS, _TURBO, *_IMAGENET, "stoker, 1 thread", "stoker, defaults"),
     ),
-    "imagenet-val": Workload(256, datasets.ImageFolder, _val, _IMAGENET),
+    "imagenet-val": Workload(256, datasets.ImageFolder, _val, (*_JPEG_PEERS, *_IMAGENET)),
     "imagenet-heavy": Workload(
         256, datasets.ImageFolder, _heavy, ("stock", "torchvision v2", "DALI", *_DECODING)
     ),
@@ -162,7 +168,7 @@ WORKLOADS = {
         64,
         datasets.ImageFolder,
         _multilabel,
-        (*_PEERS, _FFCV_RAW, "stoker, filling", *_DECODING, *_CACHED),
+        (*_JPEG_PEERS, _TURBO, _FFCV_RAW, "stoker, filling", *_DECODING, *_CACHED),
     ),
     "12 megapixels": Workload(
         8, datasets.ImageFolder, _train, ("stock", *_DECODING), reads="camera", share=1 / 32
