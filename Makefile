@@ -9,8 +9,9 @@ INSTALL := $(BIN)/pip install --quiet --no-compile
 BUILD := --no-build-isolation -Cbuild-dir=build/dev -Ccmake.define.STOKER_WERROR=$(if $(CI),ON,OFF)
 
 .PHONY: docs demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest fused
+.PHONY: pythons workflows
 
-demo: .venv/built
+demo: .venv/demo
 	$(BIN)/stoker bench $(if $(DATA),"$$DATA")
 
 # Tests run side by side, so torch's idle threads must sleep instead of spinning.
@@ -76,13 +77,30 @@ portable: .venv/built
 fused: .venv/built
 	sh scripts/fused.sh $(ARGS)
 
+pythons: .venv/torch
+	sh scripts/pythons.sh $(ARGS)
+
+workflows: build/workflows
+	PATH="$(CURDIR)/$</bin:$$PATH" actionlint
+	for platform in linux macos windows; do \
+		$</bin/cibuildwheel --platform $$platform --print-build-identifiers || exit; done
+
+build/workflows:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels \
+		--channel conda-forge actionlint shellcheck python=3.12 pip
+	$@/bin/pip install --quiet --no-compile cibuildwheel==4.4.0 || { rm -rf $@; false; }
+
 .venv/tools: requirements-build.txt scripts/system-packages.sh
 	PYTHON="$(PYTHON)" sh scripts/system-packages.sh
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -r requirements-build.txt
 	touch $@
 
-.venv/installed: .venv/tools requirements-dev.txt
+.venv/torch: .venv/tools requirements.txt
+	$(INSTALL) -r requirements.txt
+	touch $@
+
+.venv/installed: .venv/torch requirements-dev.txt requirements-release.txt
 	$(INSTALL) -r requirements-dev.txt
 	touch $@
 
@@ -92,7 +110,10 @@ fused: .venv/built
 	nice $(BIN)/pip wheel --quiet --no-deps --wheel-dir build/first $(BUILD) .
 	touch $@
 
-.venv/built: .venv/installed .venv/compiled pyproject.toml CMakeLists.txt $(CORE)
+# Both install stoker: for the demo with its own dependencies alone, or after all the tests' too.
+.venv/demo: .venv/torch
+.venv/built: .venv/installed
+.venv/demo .venv/built: .venv/compiled pyproject.toml CMakeLists.txt $(CORE)
 	$(INSTALL) $(BUILD) --editable .
 	touch $@
 
