@@ -1,4 +1,4 @@
-"""What the scripts of docs/problems.md share: training, comparing and timing."""
+"""What the scripts that show a mistake share: training, comparing and timing."""
 
 import argparse
 import hashlib

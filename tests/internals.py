@@ -135,8 +135,8 @@ def forget_rounding():
         probe.cache_clear()
 
 
-def switch_on(monkeypatch, **defaults):
-    """Calls `install`, whose changes to torch and to the environment end with the test."""
+def undo_switch_after_test(monkeypatch):
+    """The changes that `install` makes to torch and to the environment end with the test."""
     loader = torch.utils.data.DataLoader
     monkeypatch.setattr(switch, "_has_started", False)
     monkeypatch.setattr(loader, "_get_iterator", loader._get_iterator)
@@ -144,4 +144,8 @@ def switch_on(monkeypatch, **defaults):
         monkeypatch.setattr(loader, name, None, raising=False)
     for name in ("STOKER_SWITCH", "PYTHONPATH"):
         monkeypatch.setenv(name, os.environ.get(name, ""))
+
+
+def switch_on(monkeypatch, **defaults):
+    undo_switch_after_test(monkeypatch)
     switch.install(**defaults)

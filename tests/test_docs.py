@@ -1,87 +1,139 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run as they are written, and its links lead somewhere."""
 
+import contextlib
 import re
+import runpy
+import shlex
 import shutil
+import sys
+from pathlib import Path
 
-import numpy as np
-import pandas
 import pytest
-import torch
-from PIL import Image
-from torchvision import transforms
 
-import stoker
-from tests.support import ROOT, noise
+from stoker import cli
+from tests.commands import stoker
+from tests.internals import undo_switch_after_test
+from tests.support import ROOT, settle
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, TUTORIAL = ROOT / "README.md", ROOT / "docs" / "tutorial.md"
+GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+
+# A fenced block with the text before it, and any output that directly follows it.
+BLOCK = re.compile(
+    r"(?P<before>.*?)^```(?P<language>\w+)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?",
+    re.MULTILINE | re.DOTALL,
+)
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, *languages):
+    found = BLOCK.finditer(page.read_text(encoding="utf-8"))
+    return [block for block in found if block["language"] in languages]
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+def without_figures(text):
+    """Counts, sizes and the widths of columns depend on the data and the machine."""
+    return " ".join(re.sub(r"\d[\d,.]*( [kMG]B)?", "0", text).split())
+
+
+def with_fewer_photos(script):
+    return script.replace("COUNT = 1000", "COUNT = 24")
+
+
+@pytest.fixture(scope="module")
+def sample_data(tmp_path_factory):
+    """The files that the tutorial's first script makes."""
+    folder = tmp_path_factory.mktemp("sample-data")
+    with contextlib.chdir(folder):
+        exec(with_fewer_photos(blocks(TUTORIAL, "python")[0]["code"]), {})
+    return folder
 
 
 @pytest.fixture
-def readers_folder(photo_root, tmp_path, monkeypatch, train_transform):
-    """The files and the variables that the examples take for granted."""
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(photo_root, "photos")
-    shutil.copytree(photo_root, "held-out")
-    np.save("images.npy", noise(20, 9, 9, 3))
-    paths = sorted(photo_root.glob("*/*"))
-    shutil.copytree(photo_root / "cat", "scenes/images")
-    (masks := tmp_path / "scenes" / "masks").mkdir()
-    for path in photo_root.glob("cat/*"):
-        Image.open(path).convert("1").save(masks / f"{path.stem}.png")
-    frame = pandas.DataFrame({"path": paths, "breed": [path.parent.name for path in paths]})
-    listed = pandas.DataFrame(
-        {"fname": [f"{p.parent.name}/{p.name}" for p in paths], "labels": frame["breed"]}
-    )
-    listed.assign(is_valid=[True, False] * 10, **{"Patient ID": np.arange(20) // 2}).to_csv(
-        "labels.csv", index=False
-    )
-    dataset = stoker.Images.from_folder("photos", transform=train_transform)
-    return {
-        "np": np,
-        "torch": torch,
-        "stoker": stoker,
-        "augment": train_transform,
-        "centre_crop": transforms.CenterCrop(8),
-        "dataset": dataset,
-        "frame": frame,
-        "ids": list(range(20)),
-        "scans": stoker.Images.from_table("labels.csv", "photos"),
-    }
+    monkeypatch.syspath_prepend(tmp_path)
+    undo_switch_after_test(monkeypatch)
+    yield tmp_path
+    sys.modules.pop("train", None)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-def test_examples_run(readers_folder, page):
-    given = set(readers_folder)
-    for example in examples(page):
-        exec(example, readers_folder)
-    assert set(readers_folder) - given - {"__builtins__"}, "the examples made nothing"
+def run_command(line):
+    """Commands that start the reader's own program are only parsed. Others install or build."""
+    match shlex.split(line, comments=True):
+        case ["python", script]:
+            runpy.run_path(script, run_name="__main__")
+            settle()
+        case ["stoker", "run" | "doctor", *_] as words:
+            cli._parse(words[1:])
+        case ["stoker", *arguments]:
+            result = stoker(*arguments)
+            assert result.code == 0, result.out + result.err
+
+
+def follow(page, capsys):
+    """Does what the page tells its reader to do, and compares the output that it shows."""
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python", "sh"):
+        capsys.readouterr()
+        if block["language"] == "sh":
+            for line in block["code"].splitlines():
+                run_command(line)
+        elif name := re.search(r"Save this as `(.*?)`", block["before"]):
+            Path(name[1]).write_text(with_fewer_photos(block["code"]))
+        else:
+            exec(block["code"], namespace)
+        printed = without_figures(capsys.readouterr().out)
+        for line in (block["output"] or "").splitlines():
+            assert without_figures(line) in printed
+
+
+def test_the_tutorial_runs_in_an_empty_folder(empty_folder, capsys):
+    follow(TUTORIAL, capsys)
+    assert (empty_folder / "loader.pt").exists()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page != TUTORIAL and blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_examples_run_on_the_tutorials_files(sample_data, empty_folder, capsys, page):
+    shutil.copytree(sample_data, empty_folder, dirs_exist_ok=True)
+    settle()
+    follow(page, capsys)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_opens_with_an_example(page):
+    assert re.fullmatch(r"# .*\n\n", blocks(page, "python")[0]["before"])
 
 
 def test_the_printed_program_is_the_real_one(capsys):
     page = ROOT / "docs" / "internals" / "architecture.md"
-    (example,) = examples(page)
-    exec(example, {})
-    assert f"```text\n{capsys.readouterr().out}```" in page.read_text()
+    (example,) = blocks(page, "python")
+    exec(example["code"], {})
+    assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "examples" / "README.md"],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 def test_links_lead_to_files_and_headings(page):
-    for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
         assert target.exists()
         assert not heading or heading in anchors(target)
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
-    ] == []
+    readme = README.read_text(encoding="utf-8")
+    names = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [name for name in names if f"({name})" not in readme] == []

@@ -22,7 +22,7 @@ from tests.support import (
     noise,
 )
 
-# What docs/switching.md states.
+# What docs/guides/switching.md states.
 FEW_BATCHES = 16
 
 

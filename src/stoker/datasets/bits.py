@@ -1,4 +1,10 @@
-"""The `bits` argument, and a look at a few images for 16-bit data that uses fewer."""
+"""The `bits` argument, and a look at a few images for 16-bit data that uses fewer.
+
+A deep image becomes 8-bit by the range that its file declares, never by the values that it happens
+to have, which would brighten each picture differently. But many cameras put 10 or 12 bits into a
+16-bit file without saying so, and those would come out almost black. `bits=16` says that they
+really are that dark. 14-bit data is too bright to be noticed, and needs `bits=14`.
+"""
 
 import contextlib
 import random

@@ -27,7 +27,8 @@ class Stats:
 def stats(dataset: Any) -> Stats:
     """Each channel's mean and standard deviation over all pixels, on the [0, 1] scale.
 
-    The images are taken as `transform` would get them. Prints the `Normalize` line to paste.
+    The images are taken as `transform` would get them. Prints the `Normalize` line to paste,
+    and returns an object with `mean`, `std` and `class_counts`.
     """
     if isinstance(dataset, IterableDataset) or not hasattr(type(dataset), "__getitem__"):
         raise TypeError(

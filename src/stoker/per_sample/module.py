@@ -27,8 +27,12 @@ class PerSample(torch.nn.Module):
 
     A call draws `seeds = torch.randint(2**32, (N,))` on the CPU, and image i of its result is
     `transform(batch[i])` under `stoker.seeded(seeds[i])`: exactly so on the CPU, and up to
-    rounding on other devices. Labels that are passed along with the images come back unchanged.
-    It transforms in eval mode too, as torchvision's modules do.
+    rounding on other devices. It transforms in eval mode too, as torchvision's modules do.
+    Gradients flow through floats, autocast is off inside, and the input is never written to.
+
+    Labels that are passed along come back unchanged. Masks move with their images under v2 if they
+    are marked: `augment(images, tv_tensors.Mask(masks))`. Boxes and key points are an error, unless
+    the transform moves no pixel.
     """
 
     def __init__(self, transform: Callable[..., Any]) -> None:

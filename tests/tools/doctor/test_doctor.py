@@ -131,7 +131,7 @@ def test_each_code_is_found_passed_or_unchecked_and_errors_come_first(faulty_rep
 
 
 def test_the_manual_lists_every_code_in_order():
-    page = (ROOT / "docs" / "doctor.md").read_text()
+    page = (ROOT / "docs" / "reference.md").read_text()
     assert re.findall(r"^\| `([a-z0-9-]+)` \| (?:error|warning)", page, re.MULTILINE) == CODES
 
 

@@ -266,7 +266,7 @@ def test_it_prints_as_a_table_with_one_change():
     (change,) = advised_changes("\n".join(lines))
     assert "workers" in change
     assert "num_workers=4" in lines[-2]
-    assert "docs/loader.md" in lines[-1]
+    assert "docs/reference.md#dataloader" in lines[-1]
 
 
 def test_waiting_has_a_column_if_there_is_any():

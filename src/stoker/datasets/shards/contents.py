@@ -1,4 +1,9 @@
-"""Scans one shard for its images and their labels. To spare memory, it keeps only arrays."""
+"""Scans one shard for its images and their labels. To spare memory, it keeps only arrays.
+
+As in WebDataset, members with the same name up to the first dot are one sample, wherever they lie
+in the shard. Names such as "cat.0.jpg" and "cat.1.jpg" are still separate samples. Of a name that
+occurs twice, the later member counts. A member's name is never used as a path.
+"""
 
 from array import array
 from collections import Counter, defaultdict

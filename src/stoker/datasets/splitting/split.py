@@ -33,11 +33,15 @@ def split(
 ) -> list[Any]:
     """Random parts that hold each sample once. Each has `.with_transform`, and no pixel is read.
 
+    A part of `Images` is an `Images`, and any other a `Subset` with `classes` and `targets`. Each
+    has its own copy of the transform.
+
     Args:
         dataset: Any dataset with a length.
         fractions: Each part's share, adding up to 1, or its number of samples.
         seed: The same seed gives the same parts on every machine and in every version.
-        stratify: Whether each part gets its share of each class.
+        stratify: Whether each part gets its share of each class, of each of several labels, or of
+            each quantile of a measurement. A very rare class can still be missing from a part.
         groups: A value for each sample, or the name of a table's column. Samples with the same
             value stay together, and the parts' sizes are then only approximate.
     """

@@ -1,4 +1,7 @@
-"""Asks chardet how a text file is encoded."""
+"""Asks chardet how a text file is encoded.
+
+A handful of words can be misjudged, so the dataset's `repr` names any encoding but UTF-8.
+"""
 
 from typing import BinaryIO
 

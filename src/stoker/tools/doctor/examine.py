@@ -31,8 +31,38 @@ def doctor(train_loader: Any, val_loader: Any = None) -> Report:
     """Look for data bugs that raise no error, in any torch DataLoader.
 
     It reads a sample of the data in forked processes, for about 10 s at most, and changes nothing:
-    no generator, no dataset and no epoch. Print the report, or read its `findings`, `passed` and
-    `unchecked`.
+    no generator, no dataset and no epoch. Print the report, or read its attributes. Where the
+    evidence is weak, a finding has a lower severity than the table gives.
+
+    | Code | Severity | What it finds |
+    |---|---|---|
+    | `unscaled-input` | error | floats up to 255, or scaled twice |
+    | `non-finite` | error | NaN or infinity |
+    | `after-normalize` | error | a colour step or a second Normalize after Normalize |
+    | `scrambled-image` | error | `reshape` in place of `permute` |
+    | `misaligned-mask` | error | an image and its mask that are moved apart |
+    | `blended-ids` | error | a mask's ids under a smooth resize or warp |
+    | `scaled-ids` | error | a mask's ids divided by 255 |
+    | `frozen-augmentation` | error | samples that were augmented once, and stored |
+    | `shared-batch-randomness` | warning | one random draw for a whole batch |
+    | `cloned-rng` | error | a generator with the same state in every worker |
+    | `duplicated-stream` | error | an iterable that each worker reads whole |
+    | `label-shift` | error | a class with different ids in the two loaders |
+    | `conflicting-ids` | error | the same in the parts of a `ConcatDataset` |
+    | `disjoint-classes` | warning | validation that shares no class with training |
+    | `hidden-class` | error | a class made of a folder such as `__MACOSX` or `masks` |
+    | `split-leak` | error | the same index, file or pixels in both loaders |
+    | `shared-transform` | error | splits that share one transform |
+    | `train-val-mismatch` | error | another scale, normalisation or channel order |
+    | `random-eval` | warning | validation samples that change between reads |
+    | `eval-truncated` | warning | validation samples that are dropped or repeated |
+    | `unshuffled` | error | training data in class order |
+    | `in-place-mutation` | error | a read that changes the stored sample |
+    | `sampler-weights` | error | a `WeightedRandomSampler` without a weight for each sample |
+    | `clipped-16-bit` | error | deep files that `convert` turns white or black |
+    | `exif-ignored` | warning | photos that are left sideways |
+    | `unreadable-file` | error | a sample that raises or crashes |
+    | `wasteful-dtype` | warning | float64 images |
     """
     return examine(train_loader, val_loader)
 

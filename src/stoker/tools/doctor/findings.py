@@ -31,14 +31,21 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    # The most severe come first.
+    """It prints in a terminal, displays as a page in a notebook, and has `to_json()`.
+
+    Attributes:
+        findings: Each with `code`, `severity` ("error", "warning" or "note"), `message` and `fix`.
+            The most severe come first.
+        passed: By code, what was compared.
+        unchecked: By code, why the check could not be made.
+        loaders: A description of each loader, by its argument's name.
+        caveats: What weakened the examination as a whole, such as time running out.
+    """
+
     findings: list[Finding]
-    # By code: what a passed check saw, and why a check could not be made.
     passed: dict[str, str]
     unchecked: dict[str, str]
-    # A description of each loader, by its argument's name.
     loaders: dict[str, str]
-    # What weakened the examination as a whole.
     caveats: list[str]
 
     def to_json(self) -> str:

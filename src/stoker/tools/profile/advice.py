@@ -48,6 +48,7 @@ _UNFORCED_FACTOR = 0.5
 # Up to this share of the time, the rest of a `__getitem__` is taken for glue that `Images` spares.
 _GLUE_SHARE = 0.25
 _CONVERSIONS = "ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "Normalize"
+_ARGUMENTS_PAGE = "reference.md#dataloader"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _advise_from_waits(measured: Measurements) -> Advice | None:
             "and longer than the waits for all the others. Each pass starts its workers anew."
         )
         change, arguments = "keep the workers between epochs", {"persistent_workers": True}
-        return Advice("persistent-workers", change, basis, "loader.md", arguments)
+        return Advice("persistent-workers", change, basis, _ARGUMENTS_PAGE, arguments)
     if waits.share < _HARDLY_WAITS:
         basis = f"A loader that took no time would save {waits.share:.1%} of it."
         return Advice("nothing", "nothing, since the loop hardly waits", basis)
@@ -150,7 +151,9 @@ def _enlarge_cache(measured: Measurements, model: TimeModel) -> Iterator[Remedy]
         arguments["cache_dir"] = "folder/on/a/fast/disk"
         basis += ", which is too much for the memory"
     basis += ". The first epoch fills the cache, and batches stay the same."
-    advice = Advice("cache", "give the cache room for every image", basis, "cache.md", arguments)
+    advice = Advice(
+        "cache", "give the cache room for every image", basis, "guides/cache.md", arguments
+    )
     yield advice, replace(model, costs=steps.cached)
 
 
@@ -158,7 +161,9 @@ def _add_threads(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     if measured.plan.uses_core and model.threads < model.cpus:
         threads = counted(model.threads, "thread")
         basis = f"The native steps have {threads}, and {model.cpus} CPUs are usable."
-        advice = Advice("threads", "use more threads", basis, "loader.md", {"threads": model.cpus})
+        advice = Advice(
+            "threads", "use more threads", basis, _ARGUMENTS_PAGE, {"threads": model.cpus}
+        )
         yield advice, replace(model, threads=model.cpus)
 
 
@@ -185,7 +190,7 @@ def _overlap_waiting(measured: Measurements, model: TimeModel) -> Iterator[Remed
             basis = f"Fetching takes {time_text(seconds)} for each image, in every epoch."
             change = "keep the remote files on a local disk"
             arguments = {"cache_dir": "folder/on/a/local/disk"}
-            advice = Advice("storage", change, basis, "remote.md#fetching-once", arguments)
+            advice = Advice("storage", change, basis, "guides/storage.md#object-storage", arguments)
             yield advice, model.with_faster(lambda cost: cost.phase is Phase.READ, 0)
         return
     basis = (
@@ -200,7 +205,7 @@ def _overlap_waiting(measured: Measurements, model: TimeModel) -> Iterator[Remed
     # The storage may be at its limit already, so the models count on only a part of the gain.
     count = max(_READERS_A_CPU * model.cpus, 2 * model.workers, 2 * model.threads)
     if longest.resource is Resource.NATIVE:
-        advice = replace(advice, page="loader.md", arguments={"threads": count})
+        advice = replace(advice, page=_ARGUMENTS_PAGE, arguments={"threads": count})
         yield advice, replace(model, threads=2 * model.threads)
     else:
         after = _model_with_workers(model, max(count // 2, model.cpus + 1), measured)
@@ -217,7 +222,7 @@ def _with_workers(advice: Advice, count: int, measured: Measurements) -> Advice:
             "worker."
         )
     arguments = {"num_workers": count, "persistent_workers": True}
-    return replace(advice, basis=basis, page="loader.md", arguments=arguments)
+    return replace(advice, basis=basis, page=_ARGUMENTS_PAGE, arguments=arguments)
 
 
 def _model_with_workers(model: TimeModel, count: int, measured: Measurements) -> TimeModel:
@@ -258,7 +263,7 @@ def _use_images(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
     after = model.with_native(is_replaced, _NATIVE_FACTOR if has_native_steps else 1)
     # The core's work takes as long as before, but on its own threads.
     after = after.with_native(is_moved, 1)
-    yield Advice("images", change, basis, "your-data.md"), after
+    yield Advice("images", change, basis, "guides/datasets.md"), after
 
 
 def _fix_collate(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
@@ -271,13 +276,13 @@ def _fix_collate(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
         basis += f" The default takes {time_text(default.seconds)}"
         basis += " and gave the same tensors." if default.gives_the_same else ", for other results."
     if default and default.gives_the_same:
-        advice = Advice("collate", f"remove {cost.name}", basis, "loader.md")
+        advice = Advice("collate", f"remove {cost.name}", basis, _ARGUMENTS_PAGE)
     else:
         basis += (
             " Build each tensor once, with torch.stack: torch.cat in a loop copies the batch for "
             "every sample."
         )
-        advice = Advice("collate", f"speed up {cost.name}", basis, "loader.md")
+        advice = Advice("collate", f"speed up {cost.name}", basis, _ARGUMENTS_PAGE)
         factor = (factor * _REWRITE_FACTOR) ** 0.5
     yield advice, model.with_faster(cost.__eq__, factor)
 
@@ -308,7 +313,9 @@ def _move_step(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
         f"it too. That takes {share:.0%} of the time. Before it they run on native threads. Check "
         "that the new order means the same, or drop the step if it changes nothing."
     )
-    advice = Advice("move-step", f"move {tail[0].name} after {passed[-1]}", basis, "transforms.md")
+    advice = Advice(
+        "move-step", f"move {tail[0].name} after {passed[-1]}", basis, "reference.md#transforms"
+    )
     # Whole decoded images are no longer handed to Python, either.
     freed = model.with_faster(lambda cost: cost.phase is Phase.HAND_OVER, _NATIVE_FACTOR)
     yield advice, freed.with_native(is_freed, _NATIVE_FACTOR).with_native(is_moved, 1)
@@ -334,7 +341,7 @@ def _shrink_files(measured: Measurements, model: TimeModel) -> Iterator[Remedy]:
         "and then need neither."
     )
     change = "resize the files once, and read the copies"
-    advice = Advice("shrink", change, basis, "inspecting.md#the-one-change")
+    advice = Advice("shrink", change, basis, "guides/datasets.md#paths-and-arrays")
     yield advice, model.with_faster(is_spared, _NATIVE_FACTOR)
 
 
@@ -357,7 +364,7 @@ def _avoid_real_pixels(measured: Measurements, model: TimeModel) -> Iterator[Rem
         change = (
             f"move or replace {call.text}" if call.gets_large_images else f"replace {call.text}"
         )
-        advice = Advice("real-pixels", change, basis, "recording.md#what-needs-real-pixels")
+        advice = Advice("real-pixels", change, basis, "guides/speed.md#what-needs-real-pixels")
         yield advice, after.with_faster(is_step, _REWRITE_FACTOR)
 
 
@@ -377,23 +384,23 @@ def _advise_rewrite(cost: Cost) -> Advice | None:
             "A step with a native form is several times faster. Otherwise run it after the step "
             "that makes the image small, or rewrite it for whole batches as the batch_transform."
         )
-        return Advice("replace-step", f"replace {cost.name}", hint, "transforms.md")
+        return Advice("replace-step", f"replace {cost.name}", hint, "reference.md#transforms")
     if cost.phase is Phase.BATCH_TRANSFORM and cost.resource is Resource.LOOP:
         hint = "It runs on the loop's own thread. The loop would not wait for it on an accelerator."
         device = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
         change = f"speed up or move {cost.name}"
         arguments = {"device": device.type} if device else {}
-        return Advice("batch-transform", change, hint, "devices.md", arguments)
+        return Advice("batch-transform", change, hint, "guides/gpu.md", arguments)
     if cost.phase is Phase.SOURCE:
         hint = "Workers cannot share it. They do share the transform, and the files of read=."
         change = "move work out of the Stream's source"
-        return Advice("stream-source", change, hint, "streams.md#workers")
+        return Advice("stream-source", change, hint, "guides/storage.md#streams")
     if cost.phase in (Phase.REST, Phase.SAMPLER):
         hint = (
             "That is your own code. Do once, in __init__, what is the same every time. To see "
             "more, run peek() under cProfile, on a loader without workers."
         )
-        return Advice("own-code", f"speed up the {cost.name}", hint, "inspecting.md#profile")
+        return Advice("own-code", f"speed up the {cost.name}", hint, "guides/speed.md#profile")
     return None
 
 

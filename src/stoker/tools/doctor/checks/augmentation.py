@@ -1,4 +1,8 @@
-"""Checks of augmentation: it should vary for each training sample, and not in evaluation."""
+"""Checks of augmentation: it should vary for each training sample, and not in evaluation.
+
+Frozen augmentation is proved by padding that varies between samples. Flips and crops leave none,
+and so get only a note.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -1,4 +1,7 @@
-"""Checks of what workers duplicate: random draws, and the items of an iterable dataset."""
+"""Checks of what workers duplicate: random draws, and the items of an iterable dataset.
+
+A long stream that shuffles with an unseeded generator of its own can pass unnoticed.
+"""
 
 import inspect
 from collections import Counter

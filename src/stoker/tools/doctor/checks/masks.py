@@ -1,4 +1,15 @@
-"""Checks of segmentation masks: that they lie on their images, and that their ids are unharmed."""
+"""Checks of segmentation masks: that they lie on their images, and that their ids are unharmed.
+
+For alignment, a sample's files are replaced by a test pattern and by its negative, and read under
+the same draws. The difference shows where the user's code moves each, whatever library it uses.
+Without files, the mask's edges must follow the image's better than when it is shifted or turned.
+That misses rotations of a few degrees, rare flips and fixed steps that differ. A mask is compared
+only if it has its image's size or a whole fraction of it. A fixed inpainting mask in a file looks
+misaligned if only the image is moved.
+
+For ids, a sample is read again with a smooth resize or a division by 255 made harmless. Resizing
+is seen in Pillow, torch, OpenCV and scipy.ndimage, and division only on tensors.
+"""
 
 import math
 import re

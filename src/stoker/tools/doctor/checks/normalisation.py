@@ -1,4 +1,8 @@
-"""Checks of normalisation: steps that wrongly follow it, and loaders that differ in it."""
+"""Checks of normalisation: steps that wrongly follow it, and loaders that differ in it.
+
+Only torchvision's and Albumentations' colour steps and torch's clamp are watched, so hand-written
+arithmetic after Normalize goes unseen.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
