@@ -29,7 +29,7 @@ _HEADER = "dataset", "torch, images/s", "stoker, images/s", "ratio", "equal batc
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DatasetResult:
     """Both loaders on one dataset."""
 
     name: str
@@ -50,17 +50,17 @@ class Comparison:
 @dataclass(frozen=True)
 class BenchResult:
     threads: int
-    known: Comparison
+    known: DatasetResult
     # A table is read by `Images` alone.
-    hand_written: Comparison | None = None
+    hand_written: DatasetResult | None = None
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def datasets(self) -> list[DatasetResult]:
         return [self.known, self.hand_written] if self.hand_written else [self.known]
 
     @property
     def identical(self) -> bool:
-        return not any(comparison.different for comparison in self.comparisons)
+        return not any(result.different for result in self.datasets)
 
     def as_json(self) -> dict[str, Any]:
         return self.known.as_json() | {
@@ -88,7 +88,7 @@ def bench(
             result = BenchResult(
                 cpus, compare("ImageFolder", dataset), compare("hand-written Dataset", own)
             )
-    say(f"\n{table([_HEADER, *map(_format_row, result.comparisons)])}\n")
+    say(f"\n{table([_HEADER, *map(_format_row, result.datasets)])}\n")
     say(f"Medians of {rounds} later epochs of {images:,} images, in turns, with no pixels cached.")
     say(f"Both loaders had num_workers={cpus}.")
     if result.identical:
@@ -132,7 +132,7 @@ def _open_dataset(
 
 def _compare(
     name: str, dataset: Any, *, images: int, rounds: int, workers: int, say: Callable[[str], None]
-) -> Comparison:
+) -> DatasetResult:
     # The epoch is spread over a large dataset, and repeats a small one.
     epoch = data.Subset(dataset, (np.arange(images) * len(dataset) // images).tolist())
     same: dict[str, Any] = {"shuffle": True, "num_workers": workers, "persistent_workers": True}
@@ -144,13 +144,13 @@ def _compare(
     _measure_speed(stock)  # This epoch starts its workers, and does not count.
     speeds = [(_measure_speed(stock), _measure_speed(ours)) for _ in range(rounds)]
     slow, fast = map(statistics.median, zip(*speeds, strict=True))
-    return Comparison(name, len(ours), different, slow, fast)
+    return DatasetResult(name, len(ours), different, slow, fast)
 
 
-def _format_row(comparison: Comparison) -> tuple[str, ...]:
-    slow, fast = comparison.torch_speed, comparison.stoker_speed
-    equal = f"{comparison.batches - comparison.different} of {comparison.batches}"
-    return comparison.name, f"{slow:,.0f}", f"{fast:,.0f}", f"{fast / slow:.1f}x", equal
+def _format_row(result: DatasetResult) -> tuple[str, ...]:
+    slow, fast = result.torch_speed, result.stoker_speed
+    equal = f"{result.batches - result.different} of {result.batches}"
+    return result.name, f"{slow:,.0f}", f"{fast:,.0f}", f"{fast / slow:.1f}x", equal
 
 
 def _count_different(loader: DataLoader[Any]) -> int:
