@@ -1,7 +1,8 @@
 """Finds where a tar's files lie, reading little but their headers.
 
 `tarfile` is several times slower, keeps an object for each member, and takes a damaged header for
-the end of the archive.
+the end of the archive. As in GNU tar, a missing end mark is accepted, so a cut exactly between two
+members goes unnoticed.
 """
 
 import posixpath
