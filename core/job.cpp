@@ -163,7 +163,8 @@ void Job::probe(size_t row, Scratch& scratch) noexcept {
 void Job::render(size_t row, const Buffer& buffer, Scratch& scratch, Budget* budget,
                  const Image* decoded) noexcept {
   // The pool passes over a foreign row while a Python thread may be finishing it.
-  const std::atomic_ref status(statuses_[row]);
+  // Apple's library got std::atomic_ref only in Xcode 16.3.
+  auto& status = reinterpret_cast<std::atomic<Status>&>(statuses_[row]);
   constexpr auto kOrder = std::memory_order_relaxed;
   if (status.load(kOrder) != (decoded ? Status::kForeign : Status::kReady)) return;
   try {

@@ -68,4 +68,5 @@ int main(int count, char** arguments) {
   digests::check_twister();
   digests::check_jpeg();
   digests::check_png();
+  digests::check_platform();
 }

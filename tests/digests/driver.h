@@ -65,5 +65,6 @@ void check_primitives();
 void check_outputs();
 void check_jpeg();
 void check_png();
+void check_platform();
 
 }  // namespace stoker::digests
