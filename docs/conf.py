@@ -44,6 +44,8 @@ smartquotes = False
 
 html_theme = "furo"
 html_title = f"stoker {release}"
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 html_theme_options = {"top_of_page_buttons": []}
 

@@ -48,7 +48,8 @@ def add_doctor(commands: Commands) -> argparse.ArgumentParser:
         "target",
         type=_parse_target,
         metavar="FILE.py:FUNCTION",
-        help='returns a loader, a (training, validation) pair, or {"train": ..., "val": ...}',
+        help='returns a loader, a (training, validation) pair, or {"train": ..., "val": ...}; '
+        "a variable that holds one will do too",
     )
     command.set_defaults(run=_run)
     return command
