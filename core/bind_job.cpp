@@ -147,7 +147,7 @@ struct BoundJob : Job {
 
   std::array<size_t, kEventCount> take_counts() {
     return {take_count(kRecalled), take_count(kMissed), take_count(kOwnEntropy),
-            take_count(kSought)};
+            take_count(kSought), take_count(kFused)};
   }
 
   Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,

@@ -211,7 +211,7 @@ bool render(nb::handle source, nb::list steps, const Output& output, uintptr_t t
     const Rect needed = trace(stages, result);
     image = file ? file->decode(needed, {seeks, share}, scratch) : whole.part(needed);
     if (!image) return;
-    output.write(run(stages, *image, scratch), reinterpret_cast<uint8_t*>(to), false, scratch);
+    run_and_write(stages, *image, output, reinterpret_cast<uint8_t*>(to), false, scratch);
   });
   return image.has_value();
 }

@@ -27,8 +27,8 @@ struct Buffer {
   size_t origin;
 };
 
-// What the stores did for a job's samples.
-enum Event { kRecalled, kMissed, kOwnEntropy, kSought, kEventCount };
+// What the stores and the fast paths did for a job's samples.
+enum Event { kRecalled, kMissed, kOwnEntropy, kSought, kFused, kEventCount };
 
 // Set up on one thread. After that, different rows may be probed and rendered concurrently.
 class Job {

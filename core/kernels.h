@@ -92,6 +92,11 @@ struct Kernels {
   // `from` has adjacent columns and slack; `to` is a scratch image.
   void (*resample_across)(const Image& from, const Taps&, const Image& to, Scratch&);
   void (*resample_down)(const Image& from, const Taps&, const Image& to, Scratch&);
+  // resample_down and to_float in one, so that the stores drain while the sums are made. It may be
+  // null, and returns false with nothing written for arguments that do not suit it.
+  bool (*resample_down_to_float)(const Image& from, const Taps&, bool mirrored,
+                                 const FloatLevels* channels, float* to, bool bypass_cache,
+                                 Scratch&) = nullptr;
   void (*split_rgb)(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane_stride);
   void (*split_rgbx)(const uint8_t* rgbx, int count, uint8_t* red, ptrdiff_t plane_stride);
   void (*join_rgb)(const uint8_t* red, ptrdiff_t plane_stride, int count, uint8_t* rgb);

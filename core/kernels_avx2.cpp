@@ -55,24 +55,9 @@ AVX2 void split_rgb(const uint8_t* rgb, int count, uint8_t* red, ptrdiff_t plane
 template <bool kMirrored, bool kStream>
 AVX2 void rows_to_float(const uint8_t* in, ptrdiff_t row_stride, int height, ptrdiff_t width,
                         const FloatLevels& levels, float* to) {
-  const __m256 scale_high = _mm256_set1_ps(levels.scale_high);
-  const __m256 scale_low = _mm256_set1_ps(levels.scale_low);
-  const __m256 shift = _mm256_set1_ps(levels.shift);
-  const __m256 gain_high = _mm256_set1_ps(levels.gain_high);
-  const __m256 gain_low = _mm256_set1_ps(levels.gain_low);
-  const __m256i widen = _mm256_or_si256(_mm256_set1_epi32(~0xff),
-                                        kMirrored ? _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0)
-                                                  : _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  const FloatFormula formula(levels);
   for (int y = 0; y < height; ++y, in += row_stride, to += width) {
-    for (ptrdiff_t next = 0; next < width; next += 8) {
-      const ptrdiff_t x = kStream ? next : std::min(next, width - 8);
-      const __m256i bytes = _mm256_broadcastq_epi64(load_8_bytes(kMirrored ? in - x - 7 : in + x));
-      __m256 value = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, widen));
-      value = _mm256_fmadd_ps(value, scale_high, _mm256_mul_ps(value, scale_low));
-      value = _mm256_sub_ps(value, shift);
-      value = _mm256_fmadd_ps(value, gain_high, _mm256_mul_ps(value, gain_low));
-      kStream ? _mm256_stream_ps(to + x, value) : _mm256_storeu_ps(to + x, value);
-    }
+    formula.convert<kMirrored, kStream>(in, width, to);
   }
   if (kStream) _mm_sfence();
 }
@@ -83,10 +68,10 @@ void to_float(const Image& from, int channel, const FloatLevels& levels, float* 
   const bool one_run = from.row_stride == from.width() * from.column_stride;
   const int height = one_run ? 1 : from.height();
   const ptrdiff_t width = static_cast<ptrdiff_t>(from.width()) * (one_run ? from.height() : 1);
-  if (!levels.has_formula || width < 8) {
+  if (!levels.has_formula || width < FloatFormula::kShortest) {
     return portable_kernels().to_float(from, channel, levels, to, bypass_cache);
   }
-  const bool stream = bypass_cache && width % 8 == 0 && reinterpret_cast<uintptr_t>(to) % 32 == 0;
+  const bool stream = bypass_cache && FloatFormula::can_stream(to, width);
   constexpr std::array variants{rows_to_float<false, false>, rows_to_float<false, true>,
                                 rows_to_float<true, false>, rows_to_float<true, true>};
   variants[2 * mirrored + stream](from.row(channel, 0), from.row_stride, height, width, levels, to);
@@ -172,6 +157,7 @@ const Kernels* avx2_kernels() {
       .name = "avx2",
       .resample_across = resample_across,
       .resample_down = resample_down,
+      .resample_down_to_float = bilinear_down_to_float,
       .split_rgb = split_rgb,
       .split_rgbx = vectorised<loops::split_rgbx>,
       .join_rgb = vectorised<loops::join_rgb>,

@@ -111,7 +111,7 @@ std::optional<TapDigits> digits_of(const Taps& taps, Scratch& scratch) {
 }
 
 // A vector for each digit: of weights, or of sums.
-struct Places {
+struct PerDigit {
   __m256i high, middle, low;
 };
 
@@ -120,25 +120,25 @@ AVX2 inline __m256i flip_signs(__m256i bytes) {
 }
 
 // One factor must be signed, so the high digits meet pixels less 128.
-AVX2 inline Places weigh(__m256i pixel_pairs, const Places& weights) {
+AVX2 inline PerDigit weigh(__m256i pixel_pairs, const PerDigit& weights) {
   return {_mm256_maddubs_epi16(weights.high, flip_signs(pixel_pairs)),
           _mm256_maddubs_epi16(pixel_pairs, weights.middle),
           _mm256_maddubs_epi16(pixel_pairs, weights.low)};
 }
 
-AVX2 inline Places add(const Places& a, const Places& b) {
+AVX2 inline PerDigit add(const PerDigit& a, const PerDigit& b) {
   return {_mm256_add_epi16(a.high, b.high), _mm256_add_epi16(a.middle, b.middle),
           _mm256_add_epi16(a.low, b.low)};
 }
 
 // Sixteen levels, less 128.
-AVX2 inline __m256i carry(const Places& sums) {
+AVX2 inline __m256i carry(const PerDigit& sums) {
   const __m256i middle = _mm256_add_epi16(sums.middle, _mm256_srai_epi16(sums.low, kDigitBits));
   const __m256i high = _mm256_add_epi16(sums.high, _mm256_srai_epi16(middle, kDigitBits));
   return _mm256_mulhrs_epi16(high, _mm256_set1_epi16((1 << 15) / kLevels));
 }
 
-AVX2 inline __m256i to_levels(const Places& a, const Places& b) {
+AVX2 inline __m256i to_levels(const PerDigit& a, const PerDigit& b) {
   return flip_signs(_mm256_packs_epi16(carry(a), carry(b)));
 }
 
@@ -189,9 +189,9 @@ class HalfRun {
     }
   }
 
-  AVX2 Places sums(const uint8_t* row) const {
+  AVX2 PerDigit sums(const uint8_t* row) const {
     __m256i pixels = load_lanes(row + low_lane_, row + high_lane_);
-    const Places first = weigh(_mm256_shuffle_epi8(pixels, shuffles_[0]), weights_[0]);
+    const PerDigit first = weigh(_mm256_shuffle_epi8(pixels, shuffles_[0]), weights_[0]);
     if (kPairs == 1) return first;
     if (!kOneLoad) pixels = load_lanes(row + low_lane_ + 2, row + high_lane_ + 2);
     return add(first, weigh(_mm256_shuffle_epi8(pixels, shuffles_[1]), weights_[1]));
@@ -205,7 +205,7 @@ class HalfRun {
 
   ptrdiff_t low_lane_, high_lane_;
   __m256i shuffles_[2];
-  Places weights_[2];
+  PerDigit weights_[2];
 };
 
 // Goes down a band of rows for one run after another, whose weights so stay in registers.
@@ -232,31 +232,72 @@ AVX2 void across_bands(const Image& from, std::span<const Run> runs, const TapDi
   }
 }
 
-template <int kPairs>
-AVX2 void down_row(const Image& from, int top, int taps, const TapDigits& digits, const Image& to,
-                   int y) {
-  Places weights[kPairs];
+template <int kPairs, typename Sink>
+AVX2 inline void down_row(const Image& from, const Taps& taps, const TapDigits& digits, int y,
+                          const Image& to, const Sink& sink) {
+  PerDigit weights[kPairs];
   for (int p = 0; p < kPairs; ++p) {
     weights[p] = {_mm256_set1_epi16(digits[p].high[y]), _mm256_set1_epi16(digits[p].middle[y]),
                   _mm256_set1_epi16(digits[p].low[y])};
   }
-  const ptrdiff_t width = to.width();
-  for (int c = 0; c < to.channels; ++c) {
-    const uint8_t* rows[2 * kPairs];
-    for (int t = 0; t < 2 * kPairs; ++t) rows[t] = from.row(c, top + std::min(t, taps - 1));
+  const ptrdiff_t width = from.width(), stride = from.row_stride;
+  // A row that only fills up a pair has no weight, and may not exist.
+  const ptrdiff_t last = (std::min(2 * kPairs, taps.width) - 1) * stride;
+  for (int c = 0; c < from.channels; ++c) {
+    const uint8_t* in = from.row(c, taps.first[y]);
     uint8_t* out = to.row(c, y);
-    for (ptrdiff_t x = 0; x < width; x += 32) {
-      Places left, right;
+    for (ptrdiff_t x = 0; x < width; x += kRun) {
+      PerDigit left{}, right{};
       for (int p = 0; p < kPairs; ++p) {
-        const __m256i upper = load(rows[2 * p] + x), lower = load(rows[2 * p + 1] + x);
-        const Places own_left = weigh(_mm256_unpacklo_epi8(upper, lower), weights[p]);
-        const Places own_right = weigh(_mm256_unpackhi_epi8(upper, lower), weights[p]);
-        left = p ? add(left, own_left) : own_left;
-        right = p ? add(right, own_right) : own_right;
+        const __m256i upper = load(in + x + 2 * p * stride);
+        const __m256i lower = load(in + x + (p + 1 < kPairs ? stride : last));
+        left = add(left, weigh(_mm256_unpacklo_epi8(upper, lower), weights[p]));
+        right = add(right, weigh(_mm256_unpackhi_epi8(upper, lower), weights[p]));
       }
       store(out + x, to_levels(left, right));
     }
+    sink.take(c, y, out);
   }
+}
+
+// Hands each channel's row to the sink as soon as it is in `to`.
+template <typename Sink>
+AVX2 void down_rows(const Image& from, const Taps& taps, const TapDigits& digits, const Image& to,
+                    const Sink sink) {
+  const PairDigits& later = digits[1];
+  for (int y = 0; y < taps.count; ++y) {
+    if (later.high[y] | later.middle[y] | later.low[y]) {
+      down_row<2>(from, taps, digits, y, to, sink);
+    } else {
+      down_row<1>(from, taps, digits, y, to, sink);
+    }
+  }
+}
+
+struct NoSink {
+  void take(int, int, const uint8_t*) const {}
+};
+
+struct FloatPlanes {
+  float* data;
+  ptrdiff_t height, width;
+  const FloatLevels* channels;
+};
+
+template <bool kMirrored, bool kStream>
+struct FloatSink : FloatPlanes {
+  AVX2 void take(int channel, int y, const uint8_t* row) const {
+    const FloatFormula formula(channels[channel]);
+    formula.convert<kMirrored, kStream>(kMirrored ? row + width - 1 : row, width,
+                                        data + (channel * height + y) * width);
+  }
+};
+
+template <bool kMirrored, bool kStream>
+void down_to_floats(const Image& from, const Taps& taps, const TapDigits& digits, const Image& row,
+                    const FloatPlanes& to) {
+  down_rows(from, taps, digits, row, FloatSink<kMirrored, kStream>{to});
+  if (kStream) _mm_sfence();
 }
 
 }  // namespace
@@ -276,12 +317,26 @@ bool bilinear_across(const Image& from, const Taps& taps, const Image& to, Scrat
 
 bool bilinear_down(const Image& from, const Taps& taps, const Image& to, Scratch& scratch) {
   const std::optional<TapDigits> digits = digits_of(taps, scratch);
+  if (digits) down_rows(from, taps, *digits, to, NoSink{});
+  return digits.has_value();
+}
+
+bool bilinear_down_to_float(const Image& from, const Taps& taps, bool mirrored,
+                            const FloatLevels* channels, float* to, bool bypass_cache,
+                            Scratch& scratch) {
+  const bool has_formulas =
+      std::ranges::all_of(channels, channels + from.channels, &FloatLevels::has_formula);
+  if (!has_formulas || from.width() < FloatFormula::kShortest) return false;
+  const std::optional<TapDigits> digits = digits_of(taps, scratch);
   if (!digits) return false;
-  const PairDigits& later = (*digits)[1];
-  for (int y = 0; y < taps.count; ++y) {
-    const bool has_two_pairs = later.high[y] | later.middle[y] | later.low[y];
-    (has_two_pairs ? down_row<2> : down_row<1>)(from, taps.first[y], taps.width, *digits, to, y);
-  }
+  // Every row of levels goes to the same place, which so stays in the nearest cache.
+  Image row = scratch.image(1, {{0, 1}, from.area.columns});
+  row.row_stride = row.plane_stride = 0;
+  const bool stream = bypass_cache && FloatFormula::can_stream(to, from.width());
+  constexpr std::array variants{down_to_floats<false, false>, down_to_floats<false, true>,
+                                down_to_floats<true, false>, down_to_floats<true, true>};
+  variants[2 * mirrored + stream](from, taps, *digits, row,
+                                  {to, taps.count, from.width(), channels});
   return true;
 }
 

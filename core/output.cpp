@@ -161,6 +161,14 @@ void Output::write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch
   }
 }
 
+bool Output::write_fused(const VerticalPass& pass, bool mirrored, uint8_t* to, bool bypass_cache,
+                         Scratch& scratch) const {
+  const auto kernel = kernels().resample_down_to_float;
+  return kernel && !interleaved_ && std::ssize(float_levels_) == pass.from.channels &&
+         kernel(pass.from, pass.taps, mirrored, float_levels_.data(), reinterpret_cast<float*>(to),
+                bypass_cache, scratch);
+}
+
 void Output::write_interleaved(const Image& image, uint8_t* to, Scratch& scratch) const {
   if (channels_ == 2) return join_planes<2>(image, to);
   if (channels_ == 4) return join_planes<4>(image, to);

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels.h"
+#include "resample.h"
 
 namespace stoker {
 
@@ -30,6 +30,9 @@ class Output {
   size_t bytes(Size size) const;
   // An image with one channel is repeated to as many as the output has.
   void write(Image image, uint8_t* to, bool bypass_cache, Scratch& scratch) const;
+  // Writes the pass's result, mirrored if asked, where one kernel can do both. False otherwise.
+  bool write_fused(const VerticalPass& pass, bool mirrored, uint8_t* to, bool bypass_cache,
+                   Scratch& scratch) const;
   // Overwrites a box of written floats with one value a channel.
   void paint(Size size, Rect box, const double* values, uint8_t* to) const;
 

@@ -13,6 +13,18 @@ bool is_sane(Size size) {
          size.width <= kLongestSide;
 }
 
+bool mirrors(const Stage& stage) {
+  return stage.instruction.opcode == Opcode::kFlip && stage.instruction.integer(0);
+}
+
+// Whether it gives exactly the pixels that the stage before it was asked for.
+bool passes_on(const Stage& stage) {
+  const Instruction& step = stage.instruction;
+  if (step.opcode != Opcode::kWindow) return step.opcode == Opcode::kPaint;
+  const Rect box = box_in_arguments(step);
+  return box.rows.within(stage.input.height) && box.columns.within(stage.input.width);
+}
+
 }  // namespace
 
 Size measure(std::span<Stage> stages, Size size) {
@@ -53,6 +65,27 @@ Image run(std::span<const Stage> stages, Image image, Scratch& scratch) {
     image = step.run(stage.instruction, stage.input, image, stage.wanted, scratch);
   }
   return settled(image, scratch);
+}
+
+bool run_and_write(std::span<const Stage> stages, Image image, const Output& output, uint8_t* to,
+                   bool bypass_cache, Scratch& scratch) {
+  size_t end = stages.size();
+  bool mirrored = false;
+  for (; end && (mirrors(stages[end - 1]) || passes_on(stages[end - 1])); --end) {
+    mirrored ^= mirrors(stages[end - 1]);
+  }
+  if (end && stages[end - 1].instruction.opcode == Opcode::kResample) {
+    image = run(stages.first(end - 1), image, scratch);
+    stages = stages.subspan(end - 1);
+    const auto& [step, input, wanted] = stages.front();
+    if (const auto pass = start_resample(step, input, image, wanted, scratch)) {
+      if (output.write_fused(*pass, mirrored, to, bypass_cache, scratch)) return true;
+      image = pass->run(scratch);
+      stages = stages.subspan(1);
+    }
+  }
+  output.write(run(stages, image, scratch), to, bypass_cache, scratch);
+  return false;
 }
 
 }  // namespace stoker

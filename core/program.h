@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "output.h"
 #include "primitive.h"
 
 namespace stoker {
@@ -27,5 +28,9 @@ Rect trace(std::span<Stage> stages, Size output);
 size_t bytes_to_run(std::span<const Stage> stages);
 
 Image run(std::span<const Stage> stages, Image image, Scratch& scratch);
+
+// Runs the stages and writes their result. Returns whether one kernel both resized and wrote it.
+bool run_and_write(std::span<const Stage> stages, Image image, const Output& output, uint8_t* to,
+                   bool bypass_cache, Scratch& scratch);
 
 }  // namespace stoker

@@ -1,12 +1,12 @@
 // Resizing by convolution, as Pillow does it: in two passes, rounding to 8 bits after each. For
 // uint8 tensors torch does the same with coarser weights.
+#include "resample.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "kernels.h"
 #include "loops.h"
-#include "primitive.h"
 
 namespace stoker {
 namespace {
@@ -194,9 +194,7 @@ Image across(const Axis& axis, const Image& from, Span wanted, Scratch& scratch)
 
 Image down(const Axis& axis, const Image& from, Span wanted, Scratch& scratch) {
   if (!axis.changes()) return from;
-  const Image to = scratch.image(from.channels, {wanted, from.area.columns});
-  kernels().resample_down(planar(from, scratch), axis.taps(wanted, scratch), to, scratch);
-  return to;
+  return VerticalPass{planar(from, scratch), axis.taps(wanted, scratch), wanted}.run(scratch);
 }
 
 Rect resample_needs(const Instruction& step, Size input, Rect wanted) {
@@ -213,6 +211,20 @@ Image run_resample(const Instruction& step, Size input, const Image& image, Rect
 }
 
 }  // namespace
+
+Image VerticalPass::run(Scratch& scratch) const {
+  const Image to = scratch.image(from.channels, {rows, from.area.columns});
+  kernels().resample_down(from, taps, to, scratch);
+  return to;
+}
+
+std::optional<VerticalPass> start_resample(const Instruction& step, Size input, const Image& image,
+                                           Rect wanted, Scratch& scratch) {
+  const Axis rows = vertical(step, input);
+  if (step.integer(3) || !rows.changes()) return std::nullopt;
+  const Image narrowed = across(horizontal(step, input), image, wanted.columns, scratch);
+  return VerticalPass{planar(narrowed, scratch), rows.taps(wanted.rows, scratch), wanted.rows};
+}
 
 const Primitive kResample{size_in_arguments, resample_needs, run_resample};
 
