@@ -150,6 +150,7 @@ NB_MODULE(_core, m) {
   stoker::bind_draws(m);
   stoker::bind_seeding(m);
   stoker::bind_hooks(m);
+  stoker::bind_lists(m);
   m.def("jpeg_library", stoker::text_or_none<stoker::jpeg_library>);
   m.def("png_library", stoker::text_or_none<stoker::png::library>);
   m.def("platform_gaps", stoker::platform::gaps);

@@ -80,5 +80,6 @@ void bind_pool(nb::module_& m);
 void bind_sample(nb::module_& m);
 void bind_seeding(nb::module_& m);
 void bind_hooks(nb::module_& m);
+void bind_lists(nb::module_& m);
 
 }  // namespace stoker

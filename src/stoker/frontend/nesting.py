@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from stoker.frontend.unpatched import has_own_batch_fetch, has_plain_fields, is_unpatched
+from stoker.io.sources.targets import take_integers
 from stoker.rng.draws import Ints
 
 # A leaf dataset's number, some rows of a chunk, and their indices in that dataset.
@@ -36,10 +37,10 @@ class Selection:
 
     def locate(self, rows: Ints, indices: Ints) -> Iterator[Located]:
         rows, indices = _in_range(rows, indices, self.length)
-        if isinstance(self.chosen, list):
-            chosen = as_integers(list(map(self.chosen.__getitem__, indices.tolist())))
-        else:
+        if not isinstance(self.chosen, list):
             chosen = as_integers(self.chosen[indices])
+        elif (chosen := take_integers(self.chosen, indices)) is None:
+            chosen = as_integers(list(map(self.chosen.__getitem__, indices.tolist())))
         return iter(()) if chosen is None else self.child.locate(rows, chosen)
 
 

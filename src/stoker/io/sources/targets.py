@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker import _core
 from stoker.io.sources.strings import PackedStrings
 from stoker.rng.draws import Ints
 
@@ -104,15 +105,19 @@ class ObjectTargets:
 
     def take(self, indices: Ints) -> BatchTargets:
         entries = self.entries
+        if self.target_of is None and (numbers := take_integers(entries, indices)) is not None:
+            return numbers
         targets = [entries[index] for index in indices.tolist()]
         if self.target_of is not None:
             targets = list(map(self.target_of, targets))
-        if set(map(type, targets)) != {int}:
-            return targets
-        try:
-            return np.array(targets, np.int64)
-        except OverflowError:
-            return targets
+        numbers = take_integers(targets, np.arange(len(targets)))
+        return targets if numbers is None else numbers
+
+
+def take_integers(entries: Sequence[Any], indices: Ints) -> Ints | None:
+    """These entries as an array, or None unless they are a list's, and plain ints that fit."""
+    numbers = np.empty(len(indices), np.int64)
+    return numbers if _core.take_integers(entries, indices, numbers) else None
 
 
 # These are the kinds that `Images` stores.
