@@ -132,7 +132,8 @@ struct Kernels {
   // `plane` has a margin of two pixels; `words` has room for four words a pixel.
   void (*interpolate)(const uint8_t* plane, ptrdiff_t row_stride, const Places&, int count,
                       bool cubic, bool fused, uint32_t* words, uint8_t* to);
-  // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint.
+  // One channel of an image whose column stride is 1 or -1. `bypass_cache` is a hint. With it,
+  // other threads see the floats once this one has taken a lock, as it does to say that it is done.
   void (*to_float)(const Image& from, int channel, const FloatLevels&, float* to,
                    bool bypass_cache);
   // (value - shift) / divisor. `to` may be `from`.

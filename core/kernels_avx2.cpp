@@ -59,7 +59,6 @@ AVX2 void rows_to_float(const uint8_t* in, ptrdiff_t row_stride, int height, ptr
   for (int y = 0; y < height; ++y, in += row_stride, to += width) {
     formula.convert<kMirrored, kStream>(in, width, to);
   }
-  if (kStream) _mm_sfence();
 }
 
 void to_float(const Image& from, int channel, const FloatLevels& levels, float* to,

@@ -73,7 +73,8 @@ STOKER_LOOP void twister(const uint32_t* seeds, size_t seed_count, size_t count,
     Lanes x{};
     std::copy_n(seeds + base, lanes, x.begin());
     for (uint32_t i = 0; i < seeded; ++i) {
-      state[i] = x;
+      // The first few outputs do not depend on the words in between.
+      if (i <= count || i >= kLag) state[i] = x;
       for (uint32_t& word : x) word = 1812433253u * (word ^ (word >> 30)) + i + 1;
     }
     for (size_t i = 0; i < count; ++i) {

@@ -13,8 +13,8 @@ struct Formula {
   double scale, shift, divisor;
 };
 
-// A batch this large leaves the cache before anyone reads it.
-constexpr size_t kStreamingBytes = 8 << 20;
+// With a few such buffers under way, each leaves the cache before anyone reads it.
+constexpr size_t kStreamingBytes = 4 << 20;
 
 class Output {
  public:

@@ -4,7 +4,6 @@ import math
 import mmap
 import weakref
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -42,19 +41,18 @@ class OutputBuffer:
         self.bytes: NDArray[np.uint8] = self._memory.numpy()
         self._is_pinned = allocate is allocate_pinned
 
-    def view(
+    def tensor(
         self, offset: int, shape: tuple[int, ...], spec: ImageSpec, interleaved: bool
-    ) -> Callable[[slice], torch.Tensor]:
-        """Returns what cuts batches out of the images of `shape` that begin `offset` bytes in."""
+    ) -> torch.Tensor:
+        """The batch of images of `shape` that begins `offset` bytes in."""
         if interleaved:
-            cut = self.view(offset, (shape[0], *shape[2:], shape[1]), spec, interleaved=False)
-            return lambda rows: cut(rows).permute(0, 3, 1, 2)
+            stored = shape[0], *shape[2:], shape[1]
+            return self.tensor(offset, stored, spec, interleaved=False).permute(0, 3, 1, 2)
         if self._is_pinned:
             # It must share the allocator's storage, which is how torch follows copies from it.
             end = offset + math.prod(shape) * spec.dtype.itemsize
-            return self._memory[offset:end].view(spec.dtype).view(shape).__getitem__
-        array = np.ndarray(shape, spec.numpy_dtype, self.bytes, offset)
-        return lambda rows: torch.from_numpy(array[rows])
+            return self._memory[offset:end].view(spec.dtype).view(shape)
+        return torch.from_numpy(np.ndarray(shape, spec.numpy_dtype, self.bytes, offset))
 
 
 def allocate_pinned(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -43,3 +43,9 @@ def test_targets_that_are_no_numbers_take_the_long_way():
     dataset = support.cifar(NORMALIZED)
     dataset.targets = [str(target) for target in dataset.targets]
     support.assert_native(stoker.DataLoader(dataset, 5))
+
+
+@pytest.mark.parametrize("moves", [[], [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip()]])
+def test_small_batches_that_share_a_large_buffer_equal_the_datasets(kernels, moves):
+    dataset = stoker.Images(support.noise(50, 32, 32, 3), transform=T.Compose([*moves, NORMALIZED]))
+    support.assert_native(stoker.DataLoader(dataset, 128, sampler=[*range(50)] * 16, seed=0))

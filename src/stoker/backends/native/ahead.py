@@ -6,8 +6,9 @@ from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 
-# Small batches share a buffer up to this size.
-BYTES_IN_A_BUFFER = 4 << 20
+# Small batches share a buffer up to this size. The loop's thread wakes once for each buffer, with
+# cold caches, and that costs it as much as handing several batches on.
+BYTES_IN_A_BUFFER = 8 << 20
 # Beyond the buffer that is due, one is always under way, and more while they are small.
 _MOST_BUFFERS_AHEAD = 4
 _MOST_BYTES_AHEAD = 32 << 20

@@ -1,6 +1,7 @@
 """A program that the core has been given, with a place in the output for each sample."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,11 +72,11 @@ class Job:
             self._output_numbers[output.mask] = number
             self._place(output)
 
-    @property
+    @cached_property
     def finishes_on_threads(self) -> bool:
         return any(output.finish for output in self.outputs.samples)
 
-    @property
+    @cached_property
     def hands_over(self) -> bool:
         """Whether any samples leave the core's buffer, for more steps or as Pillow images."""
         outputs = self.outputs.samples

@@ -75,13 +75,17 @@ class PendingRows:
         by_pillow = len(decoded.intersection(rows))
         return len(rows) - by_pillow - len(left_out.intersection(rows)), by_pillow
 
-    def stacks(self, rows: range) -> list[torch.Tensor]:
+    def stacks(self, batch: int) -> list[torch.Tensor]:
         """A finished batch of a stacked job: its images, and its masks if it has any."""
-        job, first = self.job, rows.start
-        spec, offset = job.output(first).spec, job.begins.item(first) - self._origin
-        shape = job.shape(first)[isinstance(spec, MaskSpec) and spec.is_flat :]
-        cut = self._buffer.view(offset, (len(rows), *shape), spec, job.outputs.channels_last)
-        return [cut(slice(None)), *(self._masks.stacks(rows) if self._masks else ())]
+        job, outputs = self.job, self.job.outputs
+        spec, size = outputs.samples[0].spec, job.common_sizes[batch]
+        assert size is not None
+        count = outputs.bounds[batch + 1] - outputs.bounds[batch]
+        is_flat = isinstance(spec, MaskSpec) and spec.is_flat
+        shape = (count, *size) if is_flat else (count, spec.channels, *size)
+        offset = job.offsets[batch] - self._origin
+        images = self._buffer.tensor(offset, shape, spec, outputs.channels_last)
+        return [images, *self._masks.stacks(batch)] if self._masks else [images]
 
     def image(self, row: int) -> Any:
         """A finished row as the real steps would have returned it, or None if only they can."""

@@ -4,7 +4,7 @@ It serves TensorDatasets and small images such as MNIST's. Such a sample takes l
 than to describe to the core, so no program is built for it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
@@ -94,13 +94,15 @@ class ArrayPath:
             yield _Conversion(0, [partial(self._fallback, batch) for batch in chunk.batches()])
             return
 
-        def finish(ticket: Ticket, cut: Callable[[slice], Any], rows: slice, own: slice) -> Any:
-            """`rows` are the batch's in the chunk, and `own` those in its buffer."""
+        def finish(ticket: Ticket, output: OutputBuffer, first: int, begin: int, end: int) -> Any:
+            """The buffer starts at row `first` of the chunk, and the batch at row `begin`."""
             if ticket is not self._finished:
                 threads.wait(ticket)
                 self._finished = ticket
-            self._counters.core += rows.stop - rows.start
-            values = [cut(own) if c is None else torch.from_numpy(c[rows].copy()) for c in columns]
+            self._counters.core += end - begin
+            offset = (begin - first) * sample_bytes
+            made = output.tensor(offset, (end - begin, *shape), spec, channels_last)
+            values = [made if c is None else torch.from_numpy(c[begin:end].copy()) for c in columns]
             return tree.batch(values)
 
         output_spec = core_output(spec, channels_last)
@@ -109,14 +111,12 @@ class ArrayPath:
             size = (last - first) * sample_bytes
             output = OutputBuffer(self._allocate, size)
             ticket = threads.pool.convert(images, places[first:last], output_spec, output.bytes)
-            cut = output.view(0, (last - first, *shape), spec, channels_last)
             tasks: list[Task] = [
-                partial(finish, ticket, cut, slice(begin, end), slice(begin - first, end - first))
-                for begin, end in pairwise(bounds)
+                partial(finish, ticket, output, first, *rows) for rows in pairwise(bounds)
             ]
             yield _Conversion(size, tasks)
             # The buffer can be used again as soon as the loop has dropped its batches.
-            del output, ticket, cut, tasks
+            del output, ticket, tasks
 
     def _look_up(self, chunk: Chunk) -> tuple[Ints, list[NDArray[Any] | None]]:
         """Returns the chunk's indices in the array, and its targets. Anything unusual raises."""

@@ -183,7 +183,7 @@ class GroupRenderer:
         left_out = self._wait(work, rows)
         is_stacked = self._plan.stacked and work.job.common_sizes[batch]
         if is_stacked and not (left_out and left_out.intersection(rows)):
-            return self._collate_around(self._defer(work.stacks(rows), started, rows), group, rows)
+            return self._collate_around(self._defer(work.stacks(batch), started, rows), group, rows)
         if self._without_device is None:
             return self._collate_samples(group, rows, [work])
         # A sample that the dataset makes is finished, so the batch's others must be too.
