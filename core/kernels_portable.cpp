@@ -59,68 +59,80 @@ size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to) 
 // Row after row.
 using Block = std::array<int16_t, jpeg::kBlockSize>;
 
-// The inverse DCT of each column, rounded and then held to 16 bits.
-template <int kShift>
-Block transform_columns(const Block& block) {
+// Zero from -kBound up to kBound, which must be a power of two.
+template <int kBound>
+int32_t excess(int32_t value) {
+  return (value + kBound) & -2 * kBound;
+}
+
+// The inverse DCT of each column.
+template <int kShift, int kBound>
+Block transform_columns(const Block& block, int32_t& faults) {
   constexpr int kSide = jpeg::kBlockSide;
   Block samples;
-#pragma GCC unroll 8
-  for (int i = 0; i < kSide; ++i) {
-    const bool is_mirrored = i >= kSide / 2;
-    const int16_t* factors = jpeg::kBasis[is_mirrored ? kSide - 1 - i : i];
 #pragma GCC unroll 1
-    for (int x = 0; x < kSide; ++x) {
+  for (int x = 0; x < kSide; ++x) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kSide / 2; ++i) {
       int32_t even = 1 << (kShift - 1), odd = 0;
+#pragma GCC unroll 4
       for (int k = 0; k < kSide; k += 2) {
-        even += factors[k] * block[k * kSide + x];
-        odd += factors[k + 1] * block[(k + 1) * kSide + x];
+        even += jpeg::kBasis[i][k] * block[k * kSide + x];
+        odd += jpeg::kBasis[i][k + 1] * block[(k + 1) * kSide + x];
       }
-      samples[i * kSide + x] =
-          std::clamp((is_mirrored ? even - odd : even + odd) >> kShift, INT16_MIN, INT16_MAX);
+      const int32_t upper = (even + odd) >> kShift, lower = (even - odd) >> kShift;
+      faults |= excess<kBound>(upper) | excess<kBound>(lower);
+      samples[i * kSide + x] = upper;
+      samples[(kSide - 1 - i) * kSide + x] = lower;
     }
   }
   return samples;
 }
 
-Block transposed(const Block& block) {
-  Block turned;
-  constexpr int kSide = jpeg::kBlockSide;
-  for (int y = 0; y < kSide; ++y) {
-    for (int x = 0; x < kSide; ++x) turned[y * kSide + x] = block[x * kSide + y];
+// Interleaves the two halves three times over, which compilers do with vectors.
+Block transposed(Block block) {
+  constexpr int kHalfBlock = jpeg::kBlockSize / 2;
+  for (int round = 0; round < 3; ++round) {
+    const Block before = block;
+#pragma GCC unroll 1
+    for (int i = 0; i < kHalfBlock; ++i) {
+      block[2 * i] = before[i];
+      block[2 * i + 1] = before[kHalfBlock + i];
+    }
   }
-  return turned;
+  return block;
 }
 
-// A column's result that does not fit 16 bits always leads to a sample that is out of bounds.
 bool inverse_dct(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
                  ptrdiff_t row_stride) {
   using namespace jpeg;
-  const auto exceeds = [](int value, int bound) { return (value < -bound) | (value >= bound); };
-  int faults = 0;
+  int32_t faults = 0;
   for (BlockPair& pair : std::span(pairs, count)) {
+    BlockPair scaled;
     for (size_t i = 0; i < pair.values.size(); ++i) {
-      const int value = pair.values[i] * steps.values[i];
-      faults |= exceeds(value, kCoefficientBound);
-      pair.values[i] = value;
+      const int32_t value = pair.values[i] * steps.values[i];
+      faults |= excess<kCoefficientBound>(value);
+      scaled.values[i] = value;
     }
+    pair = {};
     for (const int first : {0, BlockPair::kSecond}) {
       Block block;
 #pragma GCC unroll 64
       for (int i = 0; i < kBlockSize; ++i) {
-        block[i] = pair.values[first + BlockPair::place(i / kBlockSide, i % kBlockSide)];
+        block[i] = scaled.values[first + BlockPair::place(i / kBlockSide, i % kBlockSide)];
       }
-      block = transposed(transform_columns<kColumnShift>(block));
-      block = transposed(transform_columns<kRowShift>(block));
+      // A column's result that does not fit 16 bits would lead to a sample out of bounds anyway.
+      block = transposed(transform_columns<kColumnShift, 1 << 15>(block, faults));
+      block = transposed(transform_columns<kRowShift, kSampleBound>(block, faults));
       std::array<uint8_t, kBlockSize> levels;
-      for (int i = 0; i < kBlockSize; ++i) {
-        faults |= exceeds(block[i], kSampleBound);
-        levels[i] = std::clamp<int16_t>(block[i] + kLevels / 2, 0, kLevels - 1);
-      }
-      for (int y = 0; y < kBlockSide; ++y)
+      std::ranges::transform(block, levels.begin(), [](int16_t sample) {
+        return std::min<int16_t>(std::max<int16_t>(sample + kLevels / 2, 0), kLevels - 1);
+      });
+      for (int y = 0; y < kBlockSide; ++y) {
         std::memcpy(to + y * row_stride, &levels[y * kBlockSide], kBlockSide);
+      }
       to += kBlockSide;
     }
-    pair = {};
   }
   return !faults;
 }

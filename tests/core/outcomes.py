@@ -2,7 +2,13 @@
 
 import warnings
 
+import stoker
 from tests import support
+
+
+def decoding(*arguments, **options):
+    """A cache would have every picture decoded whole, and only once."""
+    return stoker.DataLoader(*arguments, cache=False, **options)
 
 
 def outcome(make):

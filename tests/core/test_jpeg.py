@@ -6,10 +6,9 @@ from PIL import Image, ImageFile
 from torchvision import datasets
 from torchvision import transforms as T
 
-import stoker
 from stoker import _core
 from tests import support
-from tests.core.outcomes import assert_behaves_as_dataset, outcome
+from tests.core.outcomes import assert_behaves_as_dataset, decoding, outcome
 from tests.internals import counters_of
 from tests.support import MEAN_AND_STD, REAL_DATA, needs_real_data
 
@@ -28,11 +27,6 @@ FORMATS = sorted(
     for path in (REAL_DATA / "formats").glob("*/*")
     if not path.name.startswith(("LICENSE", "README")) and path.suffix != ".README"
 )
-
-
-def decoding(*arguments, **options):
-    """A cache would have every picture decoded whole, and only once."""
-    return stoker.DataLoader(*arguments, cache=False, **options)
 
 
 def test_this_build_decodes_jpeg():

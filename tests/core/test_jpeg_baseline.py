@@ -7,9 +7,8 @@ import pytest
 from PIL import Image
 from torchvision import transforms as T
 
-import stoker
 from tests import support
-from tests.core.outcomes import assert_behaves_as_dataset
+from tests.core.outcomes import assert_behaves_as_dataset, decoding
 from tests.internals import counters_of
 
 JFIF, STEPS, FRAME, CODES, SCAN = (bytes([0xFF, marker]) for marker in b"\xe0\xdb\xc0\xc4\xda")
@@ -20,7 +19,7 @@ def own_decodes(folder, files):
     paths = [folder / f"{number}.jpg" for number in range(len(files))]
     for path, contents in zip(paths, files, strict=True):
         path.write_bytes(contents)
-    loader = stoker.DataLoader(support.files(paths, T.PILToTensor()), cache=False, seed=0)
+    loader = decoding(support.files(paths, T.PILToTensor()), seed=0)
     assert_behaves_as_dataset(loader)
     return counters_of(loader).own_entropy
 

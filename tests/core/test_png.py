@@ -14,7 +14,7 @@ import stoker
 from stoker import _core
 from stoker.runtime.counters import Counters
 from tests import pngs, support
-from tests.core.test_jpeg import assert_behaves_as_dataset, decoding
+from tests.core.outcomes import assert_behaves_as_dataset, decoding
 from tests.internals import counters_of
 from tests.pngs import KINDS, chunk
 from tests.support import REAL_DATA, assert_native, needs_real_data
