@@ -9,7 +9,8 @@ from torchvision import transforms as T
 import stoker
 from stoker.runtime.counters import Counters
 from tests import support
-from tests.core.test_jpeg import FORMATS, assert_behaves_as_dataset
+from tests.core.outcomes import assert_behaves_as_dataset
+from tests.core.test_jpeg import FORMATS
 from tests.internals import counters_of
 from tests.messages import assert_names
 from tests.support import (
