@@ -1,4 +1,4 @@
-// The bytes of a seek index. Users keep them on disk: docs/jpeg.md gives the format.
+// The bytes of a seek index. Users keep them on disk: docs/internals/formats.md gives the format.
 #pragma once
 
 #include <array>
