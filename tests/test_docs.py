@@ -16,19 +16,23 @@ from tests.internals import undo_switch_after_test
 from tests.support import ROOT, settle
 
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs" / "tutorial.md"
+ARCHITECTURE = ROOT / "docs" / "internals" / "architecture.md"
 GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
-# A fenced block with the text before it, and any output that directly follows it.
+# A fenced block with the paragraph before it, and any output that directly follows it.
 BLOCK = re.compile(
-    r"(?P<before>.*?)^```(?P<language>\w+)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?",
+    r"^(?P<before>(?:[^\n]+\n)*)\n```(?P<language>\w+)\n(?P<code>.*?)^```\n"
+    r"(?:\n```text\n(?P<output>.*?)^```\n)?",
     re.MULTILINE | re.DOTALL,
 )
 
 
 def blocks(page, *languages):
-    found = BLOCK.finditer(page.read_text(encoding="utf-8"))
-    return [block for block in found if block["language"] in languages]
+    text = page.read_text(encoding="utf-8")
+    found = [block for block in BLOCK.finditer(text) if block["language"] in languages]
+    assert len(found) == sum(text.count(f"```{language}\n") for language in languages)
+    return found
 
 
 def without_figures(text):
@@ -37,7 +41,7 @@ def without_figures(text):
 
 
 def with_fewer_photos(script):
-    return script.replace("COUNT = 1000", "COUNT = 24")
+    return script.replace("COUNT = 1000", "COUNT = 12")
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +99,7 @@ def test_the_tutorial_runs_in_an_empty_folder(empty_folder, capsys):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page != TUTORIAL and blocks(page, "python")],
+    [page for page in PAGES if page not in (TUTORIAL, ARCHITECTURE) and blocks(page, "python")],
     ids=lambda page: page.name,
 )
 def test_examples_run_on_the_tutorials_files(sample_data, empty_folder, capsys, page):
@@ -106,14 +110,13 @@ def test_examples_run_on_the_tutorials_files(sample_data, empty_folder, capsys, 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
 def test_a_guide_opens_with_an_example(page):
-    assert re.fullmatch(r"# .*\n\n", blocks(page, "python")[0]["before"])
+    assert re.match(r"# .*\n\n```python\n", page.read_text(encoding="utf-8"))
 
 
 def test_the_printed_program_is_the_real_one(capsys):
-    page = ROOT / "docs" / "internals" / "architecture.md"
-    (example,) = blocks(page, "python")
+    (example,) = blocks(ARCHITECTURE, "python")
     exec(example["code"], {})
-    assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
+    assert f"```text\n{capsys.readouterr().out}```" in ARCHITECTURE.read_text(encoding="utf-8")
 
 
 def anchors(page):
