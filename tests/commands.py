@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 
 from stoker import cli
+from tests.platforms.needs import require
 from tests.support import picture
 
 # Markup, an escape code, a bidi override, a line break, and a byte that is not UTF-8.
@@ -53,6 +54,8 @@ def refused(*arguments):
 def put(root, name, content=None, seed=0, **options):
     """Writes bytes or an image, or else a picture of its own for each seed."""
     path = root / name
+    if HOSTILE in str(path):
+        require("file names of any bytes")
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, bytes):
         path.write_bytes(content)

@@ -15,7 +15,10 @@ import stoker
 from stoker.cli import main
 from stoker.errors import StokerWarning
 from tests import support
+from tests.platforms.needs import require
 from tests.support import hits
+
+require("file modes")
 
 OTHER = 54321
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")

@@ -38,6 +38,7 @@ def allocated(loader):
     return 512 * os.fstat(file.place.file.descriptor).st_blocks
 
 
+@pytest.mark.needs("/proc")
 def test_many_loaders(place):
     loaders = [stoker.DataLoader(part(number), 2, **place) for number in range(16)]
     assert [hits(loader) for loader in loaders[:4]] == [0] * 4
@@ -47,6 +48,7 @@ def test_many_loaders(place):
     assert descriptors() <= before
 
 
+@pytest.mark.needs("/proc")
 @pytest.mark.parametrize(
     ("place", "method"),
     [("memory", "fork"), ("memory", "forkserver"), ("disk", "fork"), ("disk", "spawn")],
@@ -63,6 +65,7 @@ def test_workers_share_the_caches_of_many_parts(place, method):
     assert [file.records for file in pixel_files_of(loader)] == [2] * 12
 
 
+@pytest.mark.needs("/proc")
 def test_a_dropped_cache_frees_its_memory_while_others_stay():
     staying, going = stoker.DataLoader(part(0), 2), large()
     assert (hits(staying), hits(going)) == (0, 0)
@@ -72,6 +75,7 @@ def test_a_dropped_cache_frees_its_memory_while_others_stay():
     assert hits(staying) == 2
 
 
+@pytest.mark.needs("/proc")
 @pytest.mark.needs("fork")
 def test_a_forked_process_keeps_a_cache_that_its_parent_drops():
     staying, going = stoker.DataLoader(part(0), 2), [large()]
@@ -94,6 +98,7 @@ def test_a_forked_process_keeps_a_cache_that_its_parent_drops():
     assert before - allocated(staying) > 10**6
 
 
+@pytest.mark.needs("/proc")
 def test_without_locks_each_cache_has_its_own_file(monkeypatch):
     forget_memory_files(monkeypatch)
     monkeypatch.setattr("stoker.system.descriptors.is_range_locked", lambda *_: False)
@@ -102,6 +107,7 @@ def test_without_locks_each_cache_has_its_own_file(monkeypatch):
     assert allocated(first) < 10**6 < allocated(second)
 
 
+@pytest.mark.needs("changes to open files")
 def test_a_file_that_took_anothers_name_in_mid_epoch_is_not_written_to(tmp_path):
     dataset = ConcatDataset([part(number) for number in range(12)])
     loader = stoker.DataLoader(dataset, 2, sampler=iter(range(24)), cache_dir=tmp_path / "c")
@@ -114,3 +120,12 @@ def test_a_file_that_took_anothers_name_in_mid_epoch_is_not_written_to(tmp_path)
         (tmp_path / "c" / name).touch()
     assert len(list(batches)) == 11
     assert [path.stat().st_size for path in (tmp_path / "c").iterdir()] == [0] * 12
+
+
+def test_caches_with_files_of_their_own_leave_half_of_the_descriptors(monkeypatch):
+    forget_memory_files(monkeypatch)
+    monkeypatch.setattr("stoker.system.descriptors.HAS_RANGE_LOCKS", False)
+    monkeypatch.setattr("stoker.system.descriptors.descriptor_limit", lambda: 6)
+    loader = stoker.DataLoader(part(0), 2)
+    with pytest.warns(stoker.StokerWarning, match="half of the files"):
+        assert [hits(loader), hits(loader)] == [0, 0]

@@ -116,6 +116,7 @@ def test_explain_says_why_nothing_is_stored(photos, place, cache, reason):
     assert reason in cache_notes(loader)
 
 
+@pytest.mark.needs("/proc")
 def test_a_copy_of_a_loader_starts_empty_and_no_descriptor_outlives_one(photos, place):
     def descriptors():
         links = (os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd"))
@@ -131,6 +132,7 @@ def test_a_copy_of_a_loader_starts_empty_and_no_descriptor_outlives_one(photos, 
     assert descriptors() == before
 
 
+@pytest.mark.needs("/proc")
 def test_memory_stays_within_a_budget_a_tenth_of_the_dataset(tmp_path):
     support.picture(400, 500).save(tmp_path / "0.jpg")
     for number in range(1, 500):

@@ -11,6 +11,7 @@ import pytest
 from tests import commands
 from tests.messages import assert_names
 
+SIGNALS = pytest.mark.needs("signals")
 RUN = "-m", "stoker", "run"
 
 
@@ -70,9 +71,9 @@ def test_the_program_sees_what_python_shows_it(python, write, program):
         ("sys.exit('gave up')", 1, 1),
         ("1 / 0", 1, 1),
         ("(", 1, 1),
-        ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, 1),
-        ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, 0),
-        ("os.fork() and os.wait()", 0, 1),
+        pytest.param("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, 1, marks=SIGNALS),
+        pytest.param("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, 0, marks=SIGNALS),
+        pytest.param("os.fork() and os.wait()", 0, 1, marks=pytest.mark.needs("fork")),
     ],
 )
 def test_it_ends_as_under_python_and_then_sums_up_once(python, write, ending, code, lines):
@@ -178,6 +179,7 @@ TRAINING = """
 """
 
 
+@pytest.mark.needs("fork")
 def test_the_summary_has_one_line_for_each_loader(python, write, photo_root, tmp_path):
     flags = "--threads", 3, "--cache", "off"
     result = python(*RUN, *flags, write("train.py", TRAINING), photo_root)

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from stoker.system import processes, resources
+from stoker.system.facilities import has_proc
 from tests import support
 
 
@@ -10,7 +11,7 @@ from tests import support
 def cgroups(tmp_path, monkeypatch):
     """A machine with 64 CPUs, of which this process may run on 32."""
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(32)))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(32)), raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
@@ -115,7 +116,7 @@ LAUNCHES = {
 @pytest.mark.parametrize(("variables", "cpus", "gpus", "right"), LAUNCHES.values(), ids=LAUNCHES)
 def test_ranks_and_cpus_under_each_launcher(cgroups, monkeypatch, variables, cpus, gpus, right):
     os.environ.update(pair.split("=") for pair in variables.split())
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cpus)))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cpus)), raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
     assert (resources.local_ranks(), resources.cpu_share()) == right
 
@@ -131,7 +132,8 @@ def test_ranks_that_are_bound_to_one_numa_node_divide_it(cgroups, monkeypatch, n
 
 
 @pytest.mark.skipif(
-    len(os.sched_getaffinity(0)) < 2 or not os.path.exists("/proc/thread-self/children"),
+    not (has_proc() and os.path.exists("/proc/thread-self/children"))
+    or len(os.sched_getaffinity(0)) < 2,
     reason="it needs two CPUs, and a kernel that lists a process's children",
 )
 def test_real_ranks_find_each_other():

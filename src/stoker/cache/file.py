@@ -84,7 +84,11 @@ def _allocate_memory(length: int) -> MemoryRange:
         with contextlib.suppress(OSError):
             return file.allocate(length)
         _memory_files.pop(os.getpid(), None)
-    return MemoryFile(descriptors.create_memory_file("stoker-cache")).allocate(length)
+    file = MemoryFile(descriptors.create_memory_file("stoker-cache"))
+    # Where each cache needs a file of its own, they must leave the program room to open its data.
+    if not descriptors.HAS_RANGE_LOCKS and descriptors.is_in_upper_half(file.descriptor):
+        raise OSError(errno.EMFILE, "half of the files that this process may open are open")
+    return file.allocate(length)
 
 
 def free_unused_memory() -> None:

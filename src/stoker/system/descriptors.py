@@ -22,7 +22,9 @@ if sys.platform == "win32":
 READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 # Other systems have no locks that a mapping holds, or lay them out differently.
-_HAS_RANGE_LOCKS = sys.platform == "linux" and hasattr(fcntl, "F_OFD_GETLK")
+HAS_RANGE_LOCKS = sys.platform == "linux" and hasattr(fcntl, "F_OFD_GETLK")
+# The C runtime has no more descriptors.
+_MOST_ON_WINDOWS = 8192
 # struct flock: the kind, whence, the start, the length and a process.
 _LOCK = struct.Struct("hhqqi4x")
 # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
@@ -33,6 +35,11 @@ def descriptor_limit() -> int | None:
     """How many descriptors this process may have open, or None if there is no limit."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if resource else 0
     return limit if limit > 0 else None
+
+
+def is_in_upper_half(descriptor: int) -> bool:
+    """The lowest free number is given out first, so then half of all are in use."""
+    return descriptor >= (descriptor_limit() or _MOST_ON_WINDOWS) // 2
 
 
 def count_open_descriptors() -> int:
@@ -114,7 +121,7 @@ def lock_range(descriptor: int, offset: int, length: int) -> Iterator[int]:
     A mapping that is made from it keeps the lock after the block has ended, in forked processes
     too. Where such locks are not available, this gives `descriptor` itself and locks nothing.
     """
-    if not _HAS_RANGE_LOCKS:
+    if not HAS_RANGE_LOCKS:
         yield descriptor
         return
     with contextlib.ExitStack() as stack:
@@ -130,7 +137,7 @@ def lock_range(descriptor: int, offset: int, length: int) -> Iterator[int]:
 
 def is_range_locked(descriptor: int, offset: int, length: int) -> bool:
     """Whether any process still has a lock that `lock_range` took."""
-    if not _HAS_RANGE_LOCKS:
+    if not HAS_RANGE_LOCKS:
         raise OSError("this system has no locks that a mapping can hold")
     query = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, length, 0)
     kind: int = _LOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, query))[0]

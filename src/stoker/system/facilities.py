@@ -6,7 +6,7 @@ Code asks for a facility, not for a system's name, so that tests on Linux can hi
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -27,13 +27,6 @@ IS_FORK_SAFE = HAS_FORK and sys.platform != "darwin"
 HAS_MEMORY_FILES = hasattr(os, "memfd_create")
 HAS_USER_IDS = hasattr(os, "geteuid")
 
-# For the names that the core reports. Its other gaps change nothing that a user would notice.
-_CORE_GAPS = {
-    "read_ahead": "files are not read ahead",
-    "growing_mappings": "a cache_dir must be on a local drive that has sparse files",
-    "page_guard": "removing the drive of a cache in use ends the process",
-}
-
 
 def has_proc() -> bool:
     try:
@@ -43,7 +36,7 @@ def has_proc() -> bool:
     return True
 
 
-def describe_gaps(core_lacks: Iterable[str]) -> Iterator[str]:
+def describe_gaps() -> Iterator[str]:
     """A clause for each thing that works less well here. None of them changes a batch."""
     if not HAS_MEMORY_FILES:
         yield "a cache in memory is a temporary file"
@@ -53,4 +46,3 @@ def describe_gaps(core_lacks: Iterable[str]) -> Iterator[str]:
         yield "the CPUs of other ranks and the limits of a container are not seen"
     if not HAS_FORK:
         yield "doctor() reads in the calling process, without workers"
-    yield from filter(None, map(_CORE_GAPS.get, core_lacks))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from stoker import _core
 from stoker.backends.torch.windows import Place
 from stoker.cache.file import CacheFile
 from stoker.cache.format import empty_size
@@ -86,7 +87,7 @@ def _worker_notes(plan: Plan) -> Iterator[str]:
 
 
 def _platform_notes() -> Iterator[str]:
-    if gaps := "; ".join(facilities.describe_gaps(())):
+    if gaps := "; ".join([*facilities.describe_gaps(), *_core.platform_gaps()]):
         yield f"Platform: batches are not affected, but on this system {gaps}."
 
 

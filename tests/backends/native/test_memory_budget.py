@@ -1,7 +1,6 @@
 """Work in progress is bounded in bytes, whatever the batch size and the number of threads."""
 
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ SHRINK = T.Resize((16, 16), T.InterpolationMode.NEAREST)
 PYTHON_FIRST = T.Compose([lambda image: image, SHRINK, T.ToTensor()])
 THREADS_FIRST = T.Compose([T.ToTensor(), SHRINK])
 NATIVE = T.Compose([T.Resize((16, 16)), T.ToTensor()])
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+needs_linux = pytest.mark.needs("/proc")
 
 
 def allow(monkeypatch, total):

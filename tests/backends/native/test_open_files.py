@@ -2,9 +2,7 @@
 
 import ctypes
 import os
-import resource
 import struct
-import sys
 from collections import Counter
 from contextlib import contextmanager
 
@@ -15,10 +13,13 @@ from torchvision import transforms as T
 import stoker
 from stoker.backends.native import open_files
 from tests.pipelines import turned_photo
+from tests.platforms.needs import require
 from tests.support import assert_native, assert_obeys_rule, assert_same, jpeg_bytes, picture, settle
 from tests.tars import write_tar
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="inotify counts the opens")
+# Only Linux has inotify, which counts the opens.
+require("/proc")
+resource = pytest.importorskip("resource")
 
 IN_OPEN, IN_CLOSE = 0x20, 0x10
 STEPS = {

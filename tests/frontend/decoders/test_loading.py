@@ -216,6 +216,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.needs("fork")
 def test_a_library_that_only_workers_import_is_checked_and_served_there(paths, tmp_path):
     (script := tmp_path / "late.py").write_text(LATE)
     run = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"

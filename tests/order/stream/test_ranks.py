@@ -15,6 +15,7 @@ from torch import distributed
 import stoker
 from tests.messages import assert_names
 from tests.order.resuming import loaded
+from tests.platforms.needs import require
 from tests.support import Noisy
 
 EVEN, UNEVEN = [6] * 12, [3, 20, 4, 20]
@@ -52,6 +53,7 @@ def join(meeting, rank, ranks, work, *arguments):
 
 def on_ranks(folder, ranks, *task):
     meeting = (folder / f"meeting-{ranks}").as_uri()
+    require("fork")
     with ProcessPoolExecutor(ranks, multiprocessing.get_context("fork")) as pool:
         jobs = [pool.submit(join, meeting, rank, ranks, *task) for rank in range(ranks)]
         return [job.result() for job in jobs]

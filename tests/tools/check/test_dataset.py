@@ -24,6 +24,7 @@ def table(root, *rows, files="abc"):
     return root / "t.csv"
 
 
+@pytest.mark.needs("named pipes")
 def test_all_that_a_folder_leaves_out_is_listed(tmp_path):
     root = tmp_path / "data"
     for seed, name in enumerate(["cat/a.jpg", "cat/.b.jpg", ".git/c.jpg", "loose.jpg"]):

@@ -29,6 +29,7 @@ from stoker.tools.doctor.examine import examine
 from stoker.tools.doctor.findings import Finding, Report
 from tests.ctrl_c import ctrl_c
 from tests.messages import assert_names, naming
+from tests.platforms.needs import require
 from tests.support import ROOT, assert_same
 from tests.tools.doctor.helpers import (
     AMPLE_SECONDS,
@@ -65,6 +66,7 @@ def codes(report):
 @pytest.fixture(scope="module")
 def faulty_report(tmp_path_factory):
     root = tmp_path_factory.mktemp("faulty")
+    require("file names of any bytes")
     train = class_folders(root / "train", [".ipynb_checkpoints", HOSTILE, "cat", "dog"])
     val = class_folders(root / "val", [HOSTILE, "cat"], seed=1)
     exif = Image.Exif()

@@ -15,6 +15,7 @@ from stoker.system import sandbox
 from stoker.system.mappings import SharedMapping
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
+from tests.platforms.needs import require
 from tests.tools.doctor.helpers import AMPLE_SECONDS, HandWritten, loader, tensors
 
 READING = [check for check in CHECKS if check.code == "unreadable-file"]
@@ -34,7 +35,9 @@ def forks(request, monkeypatch):
     if request.param in ("fork without /proc", "neither"):
         for owner, name in ((builtins, "open"), (os, "open"), (os, "listdir"), (os, "readlink")):
             monkeypatch.setattr(owner, name, hiding(getattr(owner, name)))
-    if not request.param.startswith("fork"):
+    if request.param.startswith("fork"):
+        require("fork")
+    else:
         monkeypatch.setattr(multiprocessing, "get_all_start_methods", lambda: ["spawn"])
     return request.param.startswith("fork")
 
