@@ -5,14 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.platforms.needs import require
-
 _NAME = "memfd:stoker "
 
 
 def locate(values):
     """The file and offset of a tensor's or an array's first value, the same in every process."""
-    require("/proc", "memfd")
     address = values.ctypes.data if isinstance(values, np.ndarray) else values.data_ptr()
     for line in Path("/proc/self/maps").read_text().splitlines():
         if _NAME in line:
@@ -29,7 +26,6 @@ def is_shared(values):
 
 def shared_bytes():
     """How much memory the segments take that this process has open."""
-    require("/proc", "memfd")
     sizes = {}
     for link in Path("/proc/self/fd").iterdir():
         if link.exists() and _NAME in os.readlink(link):

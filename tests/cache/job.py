@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import json
 import mmap
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -39,6 +40,8 @@ class Job:
         faulthandler.enable()
 
     def workers(self):
+        # No other kind of worker can start from a script that has no main guard.
+        multiprocessing.set_start_method("fork", force=True)
         self.steps, self.options = (
             [T.Lambda(torch.neg)],
             {"num_workers": 2, "persistent_workers": True},

@@ -54,7 +54,7 @@ def stored(loader):
     return file
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.needs("fork"))])
 def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, workers):
     loader = loader_of(paths, *[T.Lambda(torch.neg)] * workers, num_workers=workers)
     expected = [support.expected_batch(loader, draws) for draws in loader.schedule()]
@@ -107,6 +107,7 @@ def test_seek_points_wait_for_memory_too(free, tmp_path):
     assert seek_file_of(loader).records == 4
 
 
+@pytest.mark.needs("/proc")
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no tmpfs")
 def test_a_cache_dir_in_memory_counts_and_one_on_a_disk_does_not(paths, free, monkeypatch):
     free(10**6)

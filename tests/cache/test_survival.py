@@ -96,6 +96,7 @@ def test_two_jobs_fill_one_cache_at_once(many_photos, tmp_path):
     assert only_file(tmp_path).stat().st_size < 1.6 * 400 * 3 * 40 * 40
 
 
+@pytest.mark.needs("/proc")
 def test_a_full_and_then_a_read_only_disk(many_photos, tmp_path):
     with Job(many_photos, tmp_path, *on_a_small_disk(tmp_path, "1m")) as job:
         job.ask("budget")
@@ -115,6 +116,7 @@ def test_a_full_and_then_a_read_only_disk(many_photos, tmp_path):
         assert_names(report["warnings"][0], "no cache", tmp_path)
 
 
+@pytest.mark.needs("/proc")
 def test_a_disk_too_full_to_start_on_is_left_clean(many_photos, tmp_path):
     with Job(many_photos, tmp_path, *on_a_small_disk(tmp_path, "8k")) as job:
         job.ask("budget")
@@ -151,7 +153,10 @@ DAMAGES = {
 }
 
 
-@pytest.mark.parametrize("workers", ["no workers", "workers"])
+@pytest.mark.needs("changes to open files")
+@pytest.mark.parametrize(
+    "workers", ["no workers", pytest.param("workers", marks=pytest.mark.needs("fork"))]
+)
 def test_damage_between_and_during_epochs(many_photos, tmp_path, workers):
     with Job(many_photos, tmp_path) as job:
         for command in (workers, "new", "epoch"):

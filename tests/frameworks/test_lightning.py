@@ -70,7 +70,7 @@ def test_every_keyword_survives_the_rebuild(tmp_path):
         "drop_last": True,
         "timeout": 200,
         "worker_init_fn": abs,
-        "multiprocessing_context": torch.multiprocessing.get_context("fork"),
+        "multiprocessing_context": torch.multiprocessing.get_context(),
         "generator": torch.Generator(),
         "prefetch_factor": 3,
         "persistent_workers": True,

@@ -44,6 +44,7 @@ MAKERS = {
 }
 
 
+@pytest.mark.needs("/proc", "memfd")
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_samples_are_made_in_their_stacks_from_the_second_batch_on(make):
     def note_place(image):
@@ -65,6 +66,7 @@ RAGGED = {
 }
 
 
+@pytest.mark.needs("/proc", "memfd")
 @pytest.mark.parametrize("make", RAGGED.values(), ids=RAGGED)
 def test_samples_of_mixed_sizes_arrive_where_they_were_made(make):
     def resized(image):
@@ -88,6 +90,7 @@ def test_two_storages_over_one_sample_arrive_apart_as_from_torch():
         assert torch.equal(first, second + 1)
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_a_short_last_batch_does_not_cost_the_next_epoch_its_first():
     def make(image):
         return (tensor := to_tensor(image)), str(locate(tensor))
@@ -158,6 +161,7 @@ def test_a_skipped_sample_shifts_the_rows():
     assert_same(ours, alone)
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_the_stack_of_a_collate_fn_is_written_into_shared_memory_and_is_its_own():
     original = torch.stack
 
@@ -193,6 +197,7 @@ def test_a_collate_fn_that_keeps_its_last_stack():
     assert_same(list(loader_of(to_tensor, collate_fn=mixing())), expected)
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_a_dataset_that_keeps_all_its_tensors_soon_gets_private_memory():
     kept = []
 

@@ -118,6 +118,7 @@ def results_of(kind, makers):
     return list(kind(Interleaved(), 2, num_workers=1, collate_fn=collate))
 
 
+@pytest.mark.needs("/proc", "memfd")
 @pytest.mark.parametrize("makers", [PLACED, LEFT_TO_TORCH], ids=["placed", "left to torch"])
 def test_a_collate_fn_gets_what_it_gets_under_torchs_loader(makers):
     ours, theirs = (results_of(kind, makers) for kind in (stoker.DataLoader, data.DataLoader))
@@ -132,6 +133,7 @@ def test_a_collate_fn_gets_what_it_gets_under_torchs_loader(makers):
         assert {name: locate(made[name]) for name in places} == places
 
 
+@pytest.mark.needs("fork")
 def test_pasting_interleaved_bytes_gives_torchs_result_and_runs_in_the_core(monkeypatch):
     renders, render = [], _core.render
     monkeypatch.setattr(_core, "render", lambda *given: renders.append(render(*given)))

@@ -224,6 +224,7 @@ def test_tensors_that_are_more_than_their_bytes_arrive_too():
     assert meta.is_meta
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_memory_stays_bounded_when_sizes_vary():
     def make(index):
         draws = random.Random(index)
@@ -239,6 +240,7 @@ def test_memory_stays_bounded_when_sizes_vary():
             assert 0 < shared_bytes() < 8 * (4 << 20)
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_the_memory_of_one_huge_batch_goes_back_to_the_system():
     def make(index):
         return np.zeros(70 << 20 if index == 5 else 1 << 17, np.uint8)

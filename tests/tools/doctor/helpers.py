@@ -10,6 +10,7 @@ from torchvision import transforms as T
 
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
+from tests.platforms.needs import require
 from tests.support import MEAN_AND_STD, picture
 
 # With this time limit, a test does not depend on how busy the machine is.
@@ -100,6 +101,8 @@ def loader(data, **options):
 
 
 def report_on(code, train, val=None):
+    if code in ("cloned-rng", "duplicated-stream") and getattr(train, "num_workers", 0):
+        require("fork")
     (check,) = (check for check in CHECKS if check.code == code)
     return examine(loader(train), loader(val), [check], AMPLE_SECONDS)
 

@@ -91,6 +91,7 @@ class Stateful(HandWritten):
         return self.transform(self.images[index].mul_(0.9) + self.rng.random())
 
 
+@pytest.mark.needs("fork")
 def test_every_code_is_found_in_a_whole_examination(faulty_report):
     dataset, crop = Stateful(), T.RandomCrop(16, padding=2)
     sampler = data.WeightedRandomSampler([1, 2], 16)
@@ -193,7 +194,10 @@ def epochs(make, between):
     "make",
     [
         lambda: loader(Stateful(), shuffle=True, generator=torch.Generator().manual_seed(1)),
-        lambda: loader(Arrays(AUGMENT), shuffle=True, num_workers=1, persistent_workers=True),
+        pytest.param(
+            lambda: loader(Arrays(AUGMENT), shuffle=True, num_workers=1, persistent_workers=True),
+            marks=pytest.mark.needs("fork"),
+        ),
         lambda: stoker.DataLoader(stoker.Images(pictures(), transform=AUGMENT), 4, True, seed=1),
     ],
     ids=["stateful", "persistent workers", "stoker"],
@@ -202,6 +206,7 @@ def test_training_goes_on_as_if_nothing_had_happened(make):
     assert_same(epochs(make, doctor), epochs(make, id))
 
 
+@pytest.mark.needs("fork")
 def test_it_prints_nothing_fills_no_cache_and_says_the_same_each_time(capfd):
     dataset = Stateful()
     reports = [doctor(loader(dataset)).to_json() for _ in range(2)]
@@ -209,6 +214,7 @@ def test_it_prints_nothing_fills_no_cache_and_says_the_same_each_time(capfd):
     assert (dataset.seen, capfd.readouterr()) == ({}, ("", ""))
 
 
+@pytest.mark.needs("fork")
 def test_files_and_memory_that_a_fork_shares_are_left_alone(tmp_path):
     mapped = np.memmap(tmp_path / "pixels", np.float32, "w+", shape=tuple(UNIT.shape))
     shared, counter = UNIT.clone().share_memory_(), multiprocessing.Value("i")
@@ -243,6 +249,7 @@ def failing_at(index, fail):
     return loader(HandWritten(lambda i: fail() if i == index else UNIT[i] * 255))
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize(
     ("fail", "evidence"),
     [
@@ -264,6 +271,7 @@ def hang_in_c():
     ctypes.PyDLL(None).sleep(1000)
 
 
+@pytest.mark.needs("fork")
 def test_a_workers_error_is_told_without_its_traceback():
     train = loader(HandWritten(lambda _: {}["label"]), num_workers=1)
     reason = why_unchecked("cloned-rng", train)
@@ -271,6 +279,7 @@ def test_a_workers_error_is_told_without_its_traceback():
     assert not re.search(r"Traceback|File |worker process|\n", reason)
 
 
+@pytest.mark.needs("fork")
 def test_a_sample_that_hangs_is_left_out_and_the_rest_is_examined(monkeypatch):
     monkeypatch.setattr("stoker.tools.doctor.isolation.forked._STALL_SHARE", 1 / AMPLE_SECONDS)
     report = doctor(failing_at(5, hang_in_c), checks=READING)
@@ -279,6 +288,7 @@ def test_a_sample_that_hangs_is_left_out_and_the_rest_is_examined(monkeypatch):
     assert "train_loader.dataset[5]" in report.caveats[0]
 
 
+@pytest.mark.needs("fork")
 def test_a_dataset_that_always_hangs_ends_at_the_deadline_with_its_workers(tmp_path):
     def hang(_):
         (tmp_path / str(os.getpid())).touch()
@@ -302,6 +312,7 @@ def is_running(process):
         return False
 
 
+@pytest.mark.needs("fork")
 def test_ctrl_c_ends_the_probes():
     def interrupt(_):
         press()
@@ -357,6 +368,7 @@ def test_without_fork_a_copy_is_examined_and_the_report_says_so(monkeypatch):
     assert torch.equal(images, UNIT)
 
 
+@pytest.mark.needs("fork")
 def test_a_daemonic_process_which_may_not_fork_examines_a_copy(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
     report = doctor(loader(Arrays(AUGMENT), shuffle=True), loader(Arrays(T.ToTensor())))
@@ -364,6 +376,7 @@ def test_a_daemonic_process_which_may_not_fork_examines_a_copy(monkeypatch):
     assert "daemonic" in report.caveats[0]
 
 
+@pytest.mark.needs("fork")
 def test_a_dataset_that_needs_cuda_is_examined_in_the_callers_process():
     caller = os.getpid()
 
