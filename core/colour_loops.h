@@ -84,99 +84,109 @@ STOKER_LOOP void box_mean(const uint8_t* const* taps, Box box, int count, uint8_
 }
 
 // Unlike `?:`, this cannot be turned back into a branch.
-STOKER_LOOP int pick(bool condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
-
-// One channel's value in a sixth of the hue circle, counted from where that channel peaks.
-STOKER_LOOP int by_sector(int sector, int top, int bottom, int falling, int rising) {
-  sector -= pick(sector >= 6, 6, 0);
-  const int plateau = pick((sector == 0) | (sector == 5), top, bottom);
-  return pick(sector == 1, falling, pick(sector == 4, rising, plateau));
+template <typename Integer>
+STOKER_LOOP Integer pick(bool condition, Integer yes, Integer no) {
+  return no ^ ((yes ^ no) & static_cast<Integer>(-condition));
 }
 
-// A colour's place on the hue circle: at the peak of its largest channel, between the other two.
-struct Peak {
-  STOKER_LOOP Peak(int r, int g, int b)
-      : high(std::max(r, std::max(g, b))),
-        low(std::min(r, std::min(g, b))),
-        sector(pick(r == high, 0, pick(g == high, 2, 4))),
-        ahead(pick(r == high, b, pick(g == high, r, g))),
-        behind(pick(r == high, g, pick(g == high, b, r))) {}
-  int high, low, sector, ahead, behind;
+// A hue is shifted in several loops over a run of pixels, so that each works on the narrowest
+// numbers that it can, and so on the most at once.
+constexpr int kHueRun = 256;
+using HueRun = std::array<uint8_t, kHueRun>;
+
+// Colours' places on the hue circle, whose sixths are called sectors. Each lies around the peak of
+// its largest channel, between those of the channels ahead of it and behind it.
+struct Peaks {
+  STOKER_LOOP Peaks(const uint8_t* rgb, ptrdiff_t stride, int count) {
+    for (int x = 0; x < count; ++x) {
+      const uint8_t r = rgb[x], g = rgb[x + stride], b = rgb[x + 2 * stride];
+      const uint8_t most = std::max(r, std::max(g, b));
+      high[x] = most;
+      sector[x] = pick<uint8_t>(r == most, 0, pick<uint8_t>(g == most, 2, 4));
+      ahead[x] = pick(r == most, b, pick(g == most, r, g));
+      behind[x] = pick(r == most, g, pick(g == most, b, r));
+    }
+  }
+  HueRun high, sector, ahead, behind;
 };
 
-// Three loops, because one that mixes bytes, floats and doubles is not vectorised.
-constexpr int kHueRun = 256;
+// Within a sector, one channel is at the top, one is at the bottom, and one moves between them: up
+// in the even sectors and down in the odd ones. Sector 6 is sector 0.
+struct Sectors {
+  STOKER_LOOP void to_rgb(const HueRun& top, int count, uint8_t* __restrict red,
+                          uint8_t* __restrict green, uint8_t* __restrict blue) const {
+    for (int x = 0; x < count; ++x) {
+      const uint8_t n = pick<uint8_t>(number[x] == 6, 0, number[x]);
+      const uint8_t high = top[x], middle = moving[x], low = bottom[x];
+      red[x] = pick((n == 0) | (n == 5), high, pick((n == 1) | (n == 4), middle, low));
+      green[x] = pick((n == 1) | (n == 2), high, pick((n == 0) | (n == 3), middle, low));
+      blue[x] = pick((n == 3) | (n == 4), high, pick((n == 2) | (n == 5), middle, low));
+    }
+  }
+  HueRun number, bottom, moving;
+};
 
-STOKER_LOOP void pillow_hue(const uint8_t* __restrict rgb, ptrdiff_t stride, int count, int shift,
-                            uint8_t* __restrict red, uint8_t* __restrict green,
-                            uint8_t* __restrict blue) {
-  int tops[kHueRun], ranges[kHueRun], starts[kHueRun], aheads[kHueRun], behinds[kHueRun];
-  int hues[kHueRun], saturations[kHueRun];
+// Pillow works partly in doubles. These floats give the same levels for every colour.
+STOKER_LOOP void pillow_hue(const Peaks& peaks, int count, uint8_t shift, Sectors& sectors) {
+  HueRun ranges, hues, saturations;
+  std::array<int16_t, kHueRun> wholes, parts;
   for (int x = 0; x < count; ++x) {
-    const Peak peak(rgb[x], rgb[x + stride], rgb[x + 2 * stride]);
-    tops[x] = peak.high;
-    ranges[x] = peak.high - peak.low;
-    starts[x] = peak.sector;
-    aheads[x] = peak.high - peak.ahead;
-    behinds[x] = peak.high - peak.behind;
+    const uint8_t high = peaks.high[x], ahead = peaks.ahead[x], behind = peaks.behind[x];
+    ranges[x] = high - std::min(ahead, behind);
+    wholes[x] = peaks.sector[x] + pick<int16_t>(ahead <= behind, 1, -1);
+    parts[x] = pick<int16_t>(ahead <= behind, behind - high, high - ahead);
   }
   for (int x = 0; x < count; ++x) {
-    const float divisor = std::max(ranges[x], 1), top = std::max(tops[x], 1);
-    const float sixths =
-        static_cast<double>(starts[x]) + aheads[x] / divisor - behinds[x] / divisor;
-    const double turns = sixths / 6.0 + 1;
-    const float hue = turns - std::floor(turns);
-    hues[x] = hue * 255.0;
-    saturations[x] = ranges[x] / top * 255.0;
+    const float range = std::max<uint8_t>(ranges[x], 1), top = std::max<uint8_t>(peaks.high[x], 1);
+    const float turns = (wholes[x] + parts[x] / range) / 6;
+    hues[x] = static_cast<int>((turns + (turns < 0 ? 1.f : 0.f)) * 255);
+    saturations[x] = pick<uint8_t>(ranges[x] != 0, static_cast<int>(range / top * 255), 0);
   }
   for (int x = 0; x < count; ++x) {
-    const int position = 6 * ((hues[x] + shift) & 255), top = tops[x], saturation = saturations[x];
-    const int sector = position / 255.f, part = position - 255 * sector;
+    const uint8_t top = peaks.high[x], saturation = saturations[x];
+    const uint16_t position = 6 * static_cast<uint8_t>(hues[x] + shift);
+    const uint8_t sector = position / 255, part = position + sector;
+    const uint16_t kept = 65025 - saturation * pick<uint8_t>(sector % 2, part, 255 - part);
     // The exact products are multiples of 1 / 255^2, which is far coarser than Pillow's errors.
-    const auto faded = [top](int loss) -> int { return (top * (65025 - loss) + 32512) / 65025.f; };
-    const int bottom = faded(255 * saturation), falling = faded(saturation * part);
-    const int rising = faded(saturation * (255 - part)), wrapped = pick(sector == 6, 0, sector);
-    red[x] = by_sector(wrapped, top, bottom, falling, rising);
-    green[x] = by_sector(wrapped + 4, top, bottom, falling, rising);
-    blue[x] = by_sector(wrapped + 2, top, bottom, falling, rising);
+    sectors.moving[x] = static_cast<int>((top * kept + 32512) / 65025.f);
+    sectors.bottom[x] = static_cast<uint16_t>(top * (255 - saturation) + 127) / 255;
+    sectors.number[x] = sector;
   }
 }
 
-STOKER_LOOP void tensor_hue(const uint8_t* __restrict rgb, ptrdiff_t stride, int count, float shift,
-                            uint8_t* __restrict red, uint8_t* __restrict green,
-                            uint8_t* __restrict blue) {
+STOKER_LOOP void tensor_hue(const Peaks& peaks, int count, float shift, Sectors& sectors) {
   constexpr float kUnit = 1.0 / 255, kSixth = 1.0 / 6, kWhite = 255.999;
   for (int x = 0; x < count; ++x) {
-    const auto [high, low, start, ahead, behind] =
-        Peak(rgb[x], rgb[x + stride], rgb[x + 2 * stride]);
-    const float top = high * kUnit, range = top - low * kUnit, is_grey = high == low;
+    const float top = peaks.high[x] * kUnit;
+    const float to_ahead = top - peaks.ahead[x] * kUnit, to_behind = top - peaks.behind[x] * kUnit;
+    const float range = to_ahead > to_behind ? to_ahead : to_behind, is_grey = range == 0 ? 1 : 0;
     const float saturation = range / (top + is_grey), divisor = range + is_grey;
-    const float sixths =
-        ((top - ahead * kUnit) / divisor + start) - (top - behind * kUnit) / divisor;
+    const float sixths = (to_ahead / divisor + peaks.sector[x]) - to_behind / divisor;
     float hue = sixths * kSixth + 1;
-    hue = hue - static_cast<int>(hue) + shift;
+    hue = hue - std::floor(hue) + shift;
     hue = 6 * (hue - std::floor(hue));
 
     const int sector = hue;
     const float loss = saturation * (hue - sector), kept = 1 - saturation;
-    const auto level = [top](float share) -> int { return to_level(share * top * kWhite); };
-    const int peak = level(1), bottom = level(kept), falling = level(1 - loss);
-    const int rising = level(loss + kept), wrapped = pick(sector == 6, 0, sector);
-    red[x] = by_sector(wrapped, peak, bottom, falling, rising);
-    green[x] = by_sector(wrapped + 4, peak, bottom, falling, rising);
-    blue[x] = by_sector(wrapped + 2, peak, bottom, falling, rising);
+    const float falling = 1 - loss, rising = loss + kept;
+    sectors.moving[x] = static_cast<int>((sector & 1 ? falling : rising) * top * kWhite);
+    sectors.bottom[x] = static_cast<int>(kept * top * kWhite);
+    sectors.number[x] = sector;
   }
 }
 
 STOKER_LOOP void shift_hue(const uint8_t* rgb, ptrdiff_t stride, int count, double turn,
                            bool on_tensor, uint8_t* to, ptrdiff_t to_stride) {
-  if (on_tensor) {
-    tensor_hue(rgb, stride, count, turn, to, to + to_stride, to + 2 * to_stride);
-    return;
-  }
-  for (int x = 0; x < count; x += kHueRun, rgb += kHueRun, to += kHueRun) {
-    pillow_hue(rgb, stride, std::min(kHueRun, count - x), turn * 255, to, to + to_stride,
-               to + 2 * to_stride);
+  for (int x = 0; x < count; x += kHueRun, to += kHueRun) {
+    const int length = std::min(kHueRun, count - x);
+    const Peaks peaks(rgb + x, stride, length);
+    Sectors sectors;
+    if (on_tensor) {
+      tensor_hue(peaks, length, turn, sectors);
+    } else {
+      pillow_hue(peaks, length, static_cast<int>(turn * 255), sectors);
+    }
+    sectors.to_rgb(peaks.high, length, to, to + to_stride, to + 2 * to_stride);
   }
 }
 
