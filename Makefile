@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(wildcard core/*.cpp core/*.h)
-ALL_CPP := $(CORE) $(wildcard fuzz/*.cpp fuzz/*.h tests/digests/*.cpp tests/digests/*.h)
+ALL_CPP := $(CORE) $(wildcard fuzz/*.cpp fuzz/*.h tests/digests/*.cpp tests/digests/*.h tests/instructions/*.cpp)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would take minutes to compile every module. Python does it for those that are used.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile
 BUILD := --no-build-isolation -Cbuild-dir=build/dev -Ccmake.define.STOKER_WERROR=$(if $(CI),ON,OFF)
 
-.PHONY: docs demo test test-all lint format bench fuzz soak sanitize arm64 dist oldest fused
+.PHONY: docs demo test test-all lint format bench fuzz soak sanitize arm64 instructions dist oldest fused
 .PHONY: pythons workflows
 
 demo: .venv/demo
@@ -52,8 +52,11 @@ sanitize: .venv/built
 	sh scripts/sanitize.sh address
 	sh scripts/sanitize.sh thread
 
-arm64: .venv/installed
-	sh scripts/arm64.sh
+arm64:
+	sh scripts/arm64.sh check
+
+instructions:
+	sh scripts/arm64.sh count $(ARGS)
 
 dist: .venv/installed
 	$(BIN)/python scripts/release.py

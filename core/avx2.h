@@ -90,6 +90,5 @@ AVX2 void double_width(const uint8_t* near, const uint8_t* far, int count, int l
                        int right_bias, uint8_t* to);
 AVX2 void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, int count,
                      uint8_t* red, uint8_t* green, uint8_t* blue);
-void unfilter(const Band&);
 
 }  // namespace stoker::avx2

@@ -8,6 +8,7 @@ namespace {
 
 std::vector<const Kernels*> fastest_first() {
   if (const Kernels* avx2 = avx2_kernels()) return {avx2, &portable_kernels()};
+  if (const Kernels* neon = neon_kernels()) return {neon, &portable_kernels()};
   return {&portable_kernels()};
 }
 

@@ -147,6 +147,8 @@ struct Kernels {
 const Kernels& portable_kernels();
 // Null where the processor lacks AVX2 or FMA.
 const Kernels* avx2_kernels();
+// Null except on arm64.
+const Kernels* neon_kernels();
 
 // The table in use: the fastest, unless use_kernels() chose another.
 const Kernels& kernels();

@@ -13,6 +13,7 @@ const stoker::Kernels* stoker::avx2_kernels() { return nullptr; }
 #include "colour_loops.h"
 #include "loops.h"
 #include "platform.h"
+#include "simd.h"
 #include "twister_loops.h"
 #include "warp_loops.h"
 
@@ -164,7 +165,7 @@ const Kernels* avx2_kernels() {
       .inverse_dct = inverse_dct,
       .double_width = double_width,
       .ycc_to_rgb = ycc_to_rgb,
-      .unfilter = unfilter,
+      .unfilter = simd::unfilter,
       .mirror = vectorised<loops::mirror>,
       .look_up = look_up,
       .luma = luma,

@@ -10,7 +10,7 @@ from torchvision import datasets, transforms
 pytest.register_assert_rewrite("tests.support")
 
 from stoker import _core  # noqa: E402
-from tests.support import MEAN_AND_STD, picture, settle  # noqa: E402
+from tests.support import MEAN_AND_STD, VECTOR_KERNELS, picture, settle  # noqa: E402
 
 pytest_plugins = ["tests.platforms.plugin"]
 
@@ -66,7 +66,7 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{count:4} {reason}")
 
 
-@pytest.fixture(params=["avx2", "portable"])
+@pytest.fixture(params=[VECTOR_KERNELS, "portable"])
 def kernels(request):
     """Runs the test once with each instruction set."""
     if request.param not in _core.available_kernels():

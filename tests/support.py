@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import os
+import platform
 import random
 import subprocess
 import sys
@@ -29,6 +30,7 @@ needs_real_data = pytest.mark.skipif(
     not REAL_DATA.is_dir(), reason="STOKER_TEST_DATA does not name the folder of real images"
 )
 MEAN_AND_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+VECTOR_KERNELS = "neon" if platform.machine().lower() in ("arm64", "aarch64") else "avx2"
 
 
 def expected_batch(loader, draws):

@@ -36,7 +36,9 @@ def test_this_build_decodes_jpeg():
 @needs_real_data
 @pytest.mark.parametrize("workload", WORKLOADS)
 @pytest.mark.parametrize(
-    "kernels", ["avx2", pytest.param("portable", marks=pytest.mark.slow)], indirect=True
+    "kernels",
+    [support.VECTOR_KERNELS, pytest.param("portable", marks=pytest.mark.slow)],
+    indirect=True,
 )
 def test_all_real_photos(kernels, workload):
     dataset = datasets.ImageFolder(REAL_DATA / "photos", T.Compose(WORKLOADS[workload]))

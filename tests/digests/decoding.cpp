@@ -5,6 +5,7 @@
 #include "driver.h"
 #include "jpeg.h"
 #include "jpeg_writer.h"
+#include "kernel_calls.h"
 
 namespace stoker::digests {
 namespace {
@@ -48,9 +49,41 @@ void check(const std::string& name, int channels, Size sampling) {
   report(name, plain);
 }
 
+// Blocks around the bounds and far past them. All kernels must refuse the same, and zero them all.
+void check_dct_bounds() {
+  constexpr int kPairs = 40000;
+  Dice dice;
+  Digest digest;
+  int accepted = 0;
+  for (int number = 0; number < kPairs; ++number) {
+    jpeg::BlockPair pair{};
+    const jpeg::BlockPair steps = random_steps(number % 5 ? 1 : 1 << dice.integer(0, 14), dice);
+    const int most = (1 << dice.integer(9, 15)) - 1, places = number % 2 ? 10 : jpeg::kBlockSize;
+    for (int left = 1 << dice.integer(0, 5); left > 0; --left) {
+      const int place = jpeg::kZigzag[dice.integer(0, places - 1)];
+      const int at = place + dice.integer(0, 1) * jpeg::BlockPair::kSecond;
+      pair.values[at] = dice.integer(-most, most);
+    }
+    // The first pairs go through every mean near the two bounds on a sample.
+    if (number < 64)
+      pair = {{static_cast<int16_t>((number % 2 ? 8 : -8) * jpeg::kSampleBound + number / 2 - 16)}};
+    std::array<uint8_t, 2 * jpeg::kBlockSize> samples;
+    if (kernels().inverse_dct(&pair, 1, steps, samples.data(), 2 * jpeg::kBlockSide)) {
+      digest.add(std::span(&number, 1));
+      digest.add(std::span<uint8_t>(samples));
+      ++accepted;
+    }
+    if (pair.values != jpeg::BlockPair{}.values) throw std::logic_error("a block was not zeroed");
+  }
+  if (accepted < kPairs / 10 || accepted > kPairs * 9 / 10)
+    throw std::logic_error("too few blocks lie on one side of the bounds");
+  report("kernel inverse_dct, bounds", digest);
+}
+
 }  // namespace
 
 void check_jpeg() {
+  check_dct_bounds();
   check("jpeg, grey", 1, {1, 1});
   check("jpeg, 4:4:4", 3, {1, 1});
   check("jpeg, 4:2:2", 3, {1, 2});

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <vector>
 
+#include "kernel_calls.h"
 #include "kernels.h"
 
 namespace stoker::digests {
@@ -50,6 +51,24 @@ Image random_image(Dice& dice, Size size, int channels, Scratch& scratch) {
   return image;
 }
 
+// Every width up to a few vectors, so that each tail is met, and some past the loops' own runs.
+void check_kernels() {
+  std::vector<int> widths{224, 255, 257, 500, 513, 1031};
+  for (int width = 1; width <= 130; ++width) widths.push_back(width);
+  Scratch scratch;
+  for (const KernelCase& kernel : kernel_cases()) {
+    Dice dice;
+    Digest digest;
+    for (int width : widths) {
+      scratch.rewind();
+      const Size size{dice.integer(1, width % 16 == 1 ? 70 : 5), width};
+      const KernelCall call = kernel.prepare(size, dice, scratch);
+      digest.add(call());
+    }
+    report("kernel " + kernel.name, digest);
+  }
+}
+
 void report(const std::string& name, const Digest& digest) {
   std::cout << name << ": " << std::hex << digest.value() << std::endl;
 }
@@ -63,6 +82,7 @@ int main(int count, char** arguments) {
     return 0;
   }
   use_kernels(arguments[1]);
+  digests::check_kernels();
   digests::check_primitives();
   digests::check_outputs();
   digests::check_twister();

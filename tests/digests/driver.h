@@ -61,6 +61,7 @@ Image random_image(Dice& dice, Size size, int channels, Scratch& scratch);
 // Prints one line, which must be the same on every platform and with every set of kernels.
 void report(const std::string& name, const Digest& digest);
 
+void check_kernels();
 void check_primitives();
 void check_outputs();
 void check_jpeg();

@@ -132,7 +132,7 @@ def compare_sequences(seeds, paths, favourites=FAVOURITES):
 
 
 def test_random_sequences_are_the_same_when_recorded(kernels, paths):
-    first = 0 if kernels == "avx2" else 10**6
+    first = 10**6 if kernels == "portable" else 0
     recorded = compare_sequences(range(first, first + EXAMPLES), paths)
     # The rules for v2's steps on tensors are no part of Pillow's API.
     of_pillow = {name for name, call in USUAL_CALLS.items() if ".pillow." in call.rule.__module__}
