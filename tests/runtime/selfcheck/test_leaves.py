@@ -23,7 +23,7 @@ def assert_one_warning_and_exact(loader, culprit):
     return counted[0]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.needs("fork"))])
 def test_a_changed_step_moves_to_python_and_those_before_it_stay(photos, monkeypatch, workers):
     monkeypatch.setattr(functional, "hflip", as_shipped(lambda image: functional.vflip(image)))
     loader = stoker.DataLoader(photos, 8, num_workers=workers)
