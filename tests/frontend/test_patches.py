@@ -276,6 +276,7 @@ def test_recorded_calls_give_way_for_as_long_as_a_replacement_lasts(photo_root, 
     assert (recorded["resize"], recorded["point"], recorded["to_tensor"]) == (40, 20, 20)
 
 
+@pytest.mark.needs("fork")
 def test_a_replacement_made_before_the_import_or_in_a_worker_runs(root):
     script = """
         import glob, sys, warnings, torch

@@ -15,11 +15,13 @@ from tests.platforms.needs import require
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*facilities): see tests/platforms/needs.py")
-    reduction.dump = _dump
     if "STOKER_TEST_LIKE" in os.environ:
-        # Such workers, like spawned ones, get everything by pickle, but start in a tenth the time.
+        # Such workers, like spawned ones, get everything by pickle, but need not import torch.
         multiprocessing.set_start_method("forkserver", force=True)
-    if "forkserver" in multiprocessing.get_all_start_methods() or "STOKER_TEST_LIKE" in os.environ:
+    usual = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    if usual != "fork":
+        reduction.dump = _dump
+    if usual == "forkserver":
         multiprocessing.set_forkserver_preload(["stoker.loader", "torch._dynamo", "pytest"])
 
 

@@ -86,6 +86,7 @@ def test_a_thousand_breaks_leave_nothing_behind(photos):
     assert after[2] - before[2] < 20e6
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.slow
 def test_two_million_paths_cost_little_and_do_not_grow(photo_root):
     script = """
@@ -154,6 +155,7 @@ def test_planning_leaves_torch_usable_in_a_forked_process(photo_root):
     assert support.run_script(PRELUDE + script, photo_root, timeout=60).strip() == "0"
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("options", ["", "num_workers=2, collate_fn=list, persistent_workers=True"])
 def test_exit_in_the_middle_of_a_pass(photo_root, options):
     script = f"""

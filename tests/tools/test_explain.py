@@ -63,7 +63,7 @@ def test_every_recorded_call_has_a_name_that_a_user_knows(photo_root):
     assert not any(word in text for word in internal)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.needs("fork"))])
 def test_the_line_that_needs_real_pixels_is_named(photo_root, workers):
     def draw(image):
         ImageDraw.Draw(image).point((0, 0))

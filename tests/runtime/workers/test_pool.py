@@ -204,6 +204,7 @@ def test_keeping_every_batch_needs_few_descriptors():
     assert support.run_script(script).split() == ["True", "1500"]
 
 
+@pytest.mark.needs("fork")
 def test_a_loader_that_outlives_the_modules_exits_quietly():
     script = """
         import os, stoker

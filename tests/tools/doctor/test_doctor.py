@@ -338,6 +338,7 @@ def test_ctrl_c_while_a_probe_is_forked_leaves_no_process(monkeypatch):
     assert list(map(is_running, children)) == [False]
 
 
+@pytest.mark.needs("fork")
 def test_the_work_does_not_grow_with_the_data():
     report = doctor(loader(HandWritten(lambda i: (UNIT[i % 16], i % 7), 10**10), shuffle=True))
     assert "10,000,000,000 samples" in report.loaders["train_loader"]

@@ -76,7 +76,7 @@ def writers(stack, new_file):
         lambda: tensor.add_(1),
         lambda: part.add_(1),
         lambda: file.write(b"1"),
-        lambda: os.pwrite(descriptor, b"1", 0),
+        lambda: os.write(descriptor, b"1"),
     ]
 
 

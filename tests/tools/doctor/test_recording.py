@@ -36,7 +36,7 @@ def reseeding(path):
     return Image.open(path).convert("RGB")
 
 
-@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("is_stream", [False, pytest.param(True, marks=pytest.mark.needs("fork"))])
 def test_it_finds_bugs_behind_a_loader_that_records(photo_root, is_stream):
     transform = T.Compose([*CROP, T.ColorJitter(0.4, 0.4)])
     files = Files(sorted(photo_root.glob("*/*")), reseeding, transform)
