@@ -26,6 +26,11 @@ AVX2 inline void store(void* to, __m256i bytes) {
   _mm256_storeu_si256(static_cast<__m256i*>(to), bytes);
 }
 
+// From levels to signed bytes that are 128 less, or back.
+AVX2 inline __m256i flip_signs(__m256i bytes) {
+  return _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
+}
+
 inline int32_t both(int16_t first, int16_t second) {
   return static_cast<uint16_t>(first) | static_cast<uint32_t>(second) << 16;
 }

@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
 
@@ -183,7 +184,11 @@ Size Job::measure(size_t row, std::span<Stage> stages) const {
   int link = sample.last_instruction;
   for (size_t i = stages.size(); i-- > 0; link = links_[link].previous) {
     const Link& step = links_[link];
-    stages[i].instruction = {static_cast<Opcode>(step.opcode), {}};
+    // Copying takes a few moves, where compilers clear so many bytes with a slow string
+    // instruction.
+    static constexpr Instruction kBlank{};
+    std::memcpy(&stages[i].instruction, &kBlank, sizeof kBlank);
+    stages[i].instruction.opcode = static_cast<Opcode>(step.opcode);
     for (int k = 0; k < step.argument_count; ++k)
       stages[i].instruction.arguments[k] = step.arguments[k];
   }

@@ -26,7 +26,8 @@ Span blocks_for(Span pixels, int scale, bool blends, int extent) {
 Plane::Plane(Size picture, Size scale, Rect wanted)
     : size_{divide_up(picture.height, scale.height), divide_up(picture.width, scale.width)},
       scale_(scale),
-      columns_(wanted.columns) {
+      columns_(wanted.columns),
+      samples_across_{columns_.begin / scale.width, divide_up(columns_.end, scale.width)} {
   // The library repeats samples at any other scale, and where there are very few of them.
   blends_across_ = scale.width == 2 && scale.height <= 2 && size_.width > 2;
   blends_down_ = scale.height == 2 && (scale.width == 1 || blends_across_);
@@ -43,18 +44,23 @@ void Plane::allocate(int rows, Span columns, Scratch& scratch) {
   upsampled_ = scratch.take<uint8_t>(columns_.length() + 2 * kMargin);
 }
 
+// Dividing by a variable is slow, and nearly every file has a scale of one or two.
+int Plane::covering_row(int y) const {
+  return scale_.height <= 2 ? y >> (scale_.height - 1) : y / scale_.height;
+}
+
 int Plane::further_row(int y) const {
-  if (!blends_down_) return y / scale_.height;
+  if (!blends_down_) return covering_row(y);
   return std::clamp(y / 2 + (y % 2 ? 1 : -1), 0, size_.height - 1);
 }
 
-int Plane::last_row_for(int y) const { return std::max(y / scale_.height, further_row(y)); }
+int Plane::last_row_for(int y) const { return std::max(covering_row(y), further_row(y)); }
 
 const uint8_t* Plane::pixels(int y) const {
   if (scale_ == Size{1, 1}) return row(y) + (columns_.begin - origin_);
-  const int first = columns_.begin / scale_.width, end = divide_up(columns_.end, scale_.width);
+  const auto [first, end] = samples_across_;
   const int count = end - first;
-  uint8_t* const near = row(y / scale_.height) + (first - origin_);
+  uint8_t* const near = row(covering_row(y)) + (first - origin_);
   uint8_t* const far = row(further_row(y)) + (first - origin_);
   uint8_t* const to = upsampled_;
   if (blends_across_) {
@@ -72,7 +78,7 @@ const uint8_t* Plane::pixels(int y) const {
     const ptrdiff_t scale = scale_.width;
     for (int x = 0; x < count; ++x) std::fill_n(to + x * scale, 4, near[x]);
   }
-  return to + columns_.begin % scale_.width;
+  return to + (columns_.begin - first * scale_.width);
 }
 
 }  // namespace stoker::jpeg

@@ -25,12 +25,14 @@ class Plane {
   const uint8_t* pixels(int y) const;
 
  private:
+  int covering_row(int y) const;
   // The row that is blended into a row of pixels, beside the one that covers it.
   int further_row(int y) const;
 
   Size size_, scale_;
   bool blends_across_ = false, blends_down_ = false;
-  Span columns_;
+  // The wanted pixels of a row, and the samples that cover them.
+  Span columns_, samples_across_;
   Rect blocks_;
   uint8_t *samples_ = nullptr, *upsampled_ = nullptr;
   ptrdiff_t stride_ = 0;

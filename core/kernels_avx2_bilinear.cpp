@@ -115,10 +115,6 @@ struct PerDigit {
   __m256i high, middle, low;
 };
 
-AVX2 inline __m256i flip_signs(__m256i bytes) {
-  return _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
-}
-
 // One factor must be signed, so the high digits meet pixels less 128.
 AVX2 inline PerDigit weigh(__m256i pixel_pairs, const PerDigit& weights) {
   return {_mm256_maddubs_epi16(weights.high, flip_signs(pixel_pairs)),

@@ -19,24 +19,24 @@ struct Colours {
   __m256i red, green, blue;
 };
 
-// Sixteen pixels, not yet clipped. Whole multiples are taken out of the factors to fit 16 bits.
-AVX2 inline Colours to_colours(__m256i luma, __m256i cb, __m256i cr) {
-  constexpr int kOne = 1 << 16;
-  // With one fractional bit less, these still round each of the 256 levels as the full ones do.
-  const __m256i red_by_cr = _mm256_set1_epi16((kRedByCr - kOne) / 2);
-  const __m256i blue_by_cb = _mm256_set1_epi16((kBlueByCb - 2 * kOne) / 2);
-  const __m256i green_by_both = _mm256_set1_epi32(both(kGreenByCb, kGreenByCr + kOne));
-  const __m256i half = _mm256_set1_epi32(kOne / 2), middle = _mm256_set1_epi16(kLevels / 2);
-  cb = _mm256_sub_epi16(cb, middle);
-  cr = _mm256_sub_epi16(cr, middle);
-  const __m256i low = _mm256_madd_epi16(_mm256_unpacklo_epi16(cb, cr), green_by_both);
-  const __m256i high = _mm256_madd_epi16(_mm256_unpackhi_epi16(cb, cr), green_by_both);
-  const __m256i green = _mm256_packs_epi32(_mm256_srai_epi32(_mm256_add_epi32(low, half), 16),
-                                           _mm256_srai_epi32(_mm256_add_epi32(high, half), 16));
-  return {_mm256_add_epi16(_mm256_add_epi16(luma, cr), _mm256_mulhrs_epi16(cr, red_by_cr)),
-          _mm256_add_epi16(_mm256_sub_epi16(luma, cr), green),
-          _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(cb, cb)),
-                           _mm256_mulhrs_epi16(cb, blue_by_cb))};
+// `chroma` has sixteen pairs of signed bytes, Cb and then Cr.
+AVX2 inline __m256i weigh(__m256i chroma, uint8_t cb_weight, uint8_t cr_weight) {
+  return _mm256_maddubs_epi16(_mm256_set1_epi16(cb_weight | cr_weight << 8), chroma);
+}
+
+// Sixteen pixels, not yet clipped. The factors are shortened to fit 16 bits, and still round each
+// of the 65,536 pairs of chroma as the full ones do.
+AVX2 inline Colours to_colours(__m256i luma, __m256i chroma) {
+  const __m256i red = _mm256_mulhrs_epi16(weigh(chroma, 0, 2), _mm256_set1_epi16(kRedByCr / 4));
+  const __m256i blue =
+      _mm256_mulhrs_epi16(weigh(chroma, 2, 0), _mm256_set1_epi16(kBlueByCb / 4 + 1));
+  // Green's two factors are applied a byte at a time.
+  constexpr int kByCb = -kGreenByCb / 2, kByCr = -kGreenByCr / 2;
+  const __m256i low = weigh(chroma, kByCb % 256, kByCr % 256);
+  const __m256i sum =
+      _mm256_add_epi16(weigh(chroma, kByCb / 256, kByCr / 256), _mm256_srai_epi16(low, 8));
+  const __m256i green = _mm256_mulhrs_epi16(sum, _mm256_set1_epi16(256));
+  return {_mm256_add_epi16(luma, red), _mm256_sub_epi16(luma, green), _mm256_add_epi16(luma, blue)};
 }
 
 }  // namespace
@@ -73,11 +73,10 @@ AVX2 void ycc_to_rgb(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, 
                      uint8_t* red, uint8_t* green, uint8_t* blue) {
   const __m256i zero = _mm256_setzero_si256();
   for (ptrdiff_t x = 0; x < count; x += 32) {
-    const __m256i y = load(luma + x), b = load(cb + x), r = load(cr + x);
-    const Colours low = to_colours(_mm256_unpacklo_epi8(y, zero), _mm256_unpacklo_epi8(b, zero),
-                                   _mm256_unpacklo_epi8(r, zero));
-    const Colours high = to_colours(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(b, zero),
-                                    _mm256_unpackhi_epi8(r, zero));
+    const __m256i y = load(luma + x);
+    const __m256i b = flip_signs(load(cb + x)), r = flip_signs(load(cr + x));
+    const Colours low = to_colours(_mm256_unpacklo_epi8(y, zero), _mm256_unpacklo_epi8(b, r));
+    const Colours high = to_colours(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(b, r));
     store(red + x, _mm256_packus_epi16(low.red, high.red));
     store(green + x, _mm256_packus_epi16(low.green, high.green));
     store(blue + x, _mm256_packus_epi16(low.blue, high.blue));

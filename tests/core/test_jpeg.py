@@ -116,3 +116,18 @@ def test_formats_are_told_by_content(tmp_path):
     image.save(tmp_path / "bitmap.jpg", "BMP")
     dataset = support.files(tmp_path.iterdir(), T.Compose(WORKLOADS["train"]))
     support.assert_native(decoding(dataset, 4), by_pillow=2)
+
+
+def test_every_pair_of_chroma_gives_pillows_colours(kernels, tmp_path):
+    # Flat blocks of chroma are coded exactly. Luma varies within each, so that not all is clipped.
+    rows, columns = np.indices((2048, 2048))
+    planes = [columns % 8 * 36, rows // 8, columns // 8]
+    path = tmp_path / "chroma.jpg"
+    bands = [Image.fromarray(plane.astype(np.uint8)) for plane in planes]
+    Image.merge("YCbCr", bands).save(path, quality=100, subsampling="4:4:4")
+    with Image.open(path) as stored:
+        stored.draft("YCbCr", None)
+        assert np.array_equal(np.asarray(stored)[..., 1:], np.dstack(planes[1:]))
+    loader = decoding(support.files([path], T.PILToTensor()), seed=0)
+    support.assert_native(loader)
+    assert counters_of(loader).own_entropy == 1
