@@ -31,7 +31,7 @@ def million_files(folder, scale):
 
 
 def million_from_workers(folder, scale):
-    dataset = HandWritten([p for p in pictures(folder) if p.suffix == ".jpg"], int(100_000 * scale))
+    dataset = HandWritten([p for p in pictures(folder) if p.suffix != ".bmp"], int(100_000 * scale))
     options = {"num_workers": 2, "persistent_workers": True}
     return _flat_over(stoker.DataLoader(dataset, 64, shuffle=True, seed=0, **options), 10)
 

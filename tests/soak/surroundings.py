@@ -18,6 +18,7 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
+from tests.internals import counters_of
 from tests.soak.workloads import HandWritten, augment, checked, loaders, pictures
 
 
@@ -31,7 +32,11 @@ def two_loaders(folder, scale):
     rounds = max(1, int(10 * scale))
     for _ in range(rounds):
         # New ones, so that their self-checks meet too.
-        fresh = [loader for name, loader in loaders(folder, paths).items() if name != "python"]
+        fresh = [
+            own
+            for name, own in loaders(folder, paths).items()
+            if own.num_workers or "python" not in name
+        ]
         schedules = [list(loader.schedule()) for loader in fresh]
         with ThreadPoolExecutor(2) as threads:
             results = list(threads.map(list, fresh))
@@ -45,6 +50,9 @@ def one_and_64_threads(folder, scale):
     for loader in [*kinds.values()] * rounds:
         for loader.threads in (1, 64):
             list(checked(loader))
+    recorded = [counters_of(kinds[name]).recorded for name in ("python", "python with masks")]
+    assert all(recorded)
+    assert counters_of(kinds["masks"]).python == 0
     return f"{2 * rounds * len(kinds)} passes, all with the dataset's bytes"
 
 

@@ -7,7 +7,7 @@ from tests.soak import endurance, surroundings
 
 @pytest.mark.slow
 def test_every_kind_of_loader_gives_the_datasets_bytes_on_1_and_64_threads(tmp_path):
-    assert surroundings.one_and_64_threads(tmp_path, 0).startswith("22 passes")
+    assert surroundings.one_and_64_threads(tmp_path, 0).startswith("28 passes")
 
 
 def test_each_of_many_samples_comes_once(tmp_path):
