@@ -66,7 +66,10 @@ AVX2 bool cut_weights(const int32_t* __restrict weights, ptrdiff_t count,
   constexpr int32_t kHeaviest = kOne - 4096, kMostDrift = 1024;
   // Turns negative with any of the numbers that must not.
   int32_t signs = 0;
+#ifndef __clang__
+  // GCC must be told that the rows of digits do not overlap.
 #pragma GCC ivdep
+#endif
   for (ptrdiff_t i = 0; i < count; ++i) {
     Pair a{weights[i], weights[count + i]}, b{weights[2 * count + i], weights[3 * count + i]};
     signs |= a.first | a.second | b.first | b.second;
