@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from stoker import cli
 from tests.commands import stoker
@@ -58,7 +59,9 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     undo_switch_after_test(monkeypatch)
+    threads = torch.get_num_threads()
     yield tmp_path
+    torch.set_num_threads(threads)
     sys.modules.pop("train", None)
 
 
