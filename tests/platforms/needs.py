@@ -8,13 +8,13 @@ import sys
 
 import pytest
 
-from stoker.system.facilities import has_proc
+from stoker.system.facilities import HAS_MEMORY_FILES, has_proc
 
 _IS_PRESENT = {
     "fork": hasattr(os, "fork"),
     "forkserver": "forkserver" in multiprocessing.get_all_start_methods(),
     "/proc": has_proc(),
-    "memfd": hasattr(os, "memfd_create"),
+    "memfd": HAS_MEMORY_FILES,
     "resource": importlib.util.find_spec("resource") is not None,
     "signals": hasattr(signal, "SIGKILL"),
     "named pipes": hasattr(os, "mkfifo"),

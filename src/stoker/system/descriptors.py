@@ -13,7 +13,7 @@ from multiprocessing import reduction
 from pathlib import Path
 from typing import Any
 
-from stoker.system.facilities import fcntl, resource
+from stoker.system.facilities import fcntl, memfd_create, resource
 
 if sys.platform == "win32":
     from stoker.system import windows
@@ -29,6 +29,7 @@ _MOST_ON_WINDOWS = 8192
 _LOCK = struct.Struct("hhqqi4x")
 # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE.
 _PUNCH_HOLE = 3
+_MFD_CLOEXEC = 1
 
 
 def descriptor_limit() -> int | None:
@@ -106,7 +107,11 @@ def create_memory_file(name: str) -> int:
 
     On a system that has no such files in memory, it is a temporary file on disk.
     """
-    return int(os.memfd_create(name)) if hasattr(os, "memfd_create") else create_temporary_file()
+    if memfd_create is None:
+        return create_temporary_file()
+    if (descriptor := int(memfd_create(name.encode(), _MFD_CLOEXEC))) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 def create_temporary_file() -> int:

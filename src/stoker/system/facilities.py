@@ -3,6 +3,7 @@
 Code asks for a facility, not for a system's name, so that tests on Linux can hide it.
 """
 
+import ctypes
 import importlib
 import os
 import sys
@@ -20,11 +21,17 @@ def _import_if_present(name: str) -> Any:
 # Each is None on Windows.
 fcntl = _import_if_present("fcntl")
 resource = _import_if_present("resource")
+# A Python that was built for old C libraries, as conda's are, has no `os.memfd_create`.
+memfd_create = (
+    getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None)
+    if sys.platform == "linux"
+    else None
+)
 
 HAS_FORK = hasattr(os, "fork")
 # On macOS, the system's libraries may crash in a process that was forked.
 IS_FORK_SAFE = HAS_FORK and sys.platform != "darwin"
-HAS_MEMORY_FILES = hasattr(os, "memfd_create")
+HAS_MEMORY_FILES = memfd_create is not None
 HAS_USER_IDS = hasattr(os, "geteuid")
 
 

@@ -4,6 +4,7 @@ Other libraries still take their branches for Linux, so most names are hidden on
 its tests. `sys.platform` stays as it is.
 """
 
+import ctypes
 import errno
 import mmap
 import multiprocessing.context
@@ -85,4 +86,5 @@ def _be_like_windows():
 
 
 {"macos": _be_like_macos, "windows": _be_like_windows}[os.environ["STOKER_TEST_LIKE"]]()
+ctypes.CDLL.memfd_create = None
 multiprocessing.context._default_context._default_context = multiprocessing.get_context("spawn")
