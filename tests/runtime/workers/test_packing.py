@@ -120,7 +120,8 @@ class RandomBatch:
         )
         array = torch.randint(9, shape, generator=self.numbers).numpy().astype(dtype)
         array.flags.writeable = draws.random() < 0.5
-        return draws.choice([array, array.T, array[::-1], array[:, 1:].T])
+        planes = array.reshape(3, 2, -1).transpose(2, 0, 1)
+        return draws.choice([array, array.T, array[::-1], array[:, 1:].T, planes])
 
     def other(self):
         return self.draws.choice([None, 7, "text", self.draws.randbytes(100_000)])

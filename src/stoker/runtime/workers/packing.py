@@ -216,12 +216,30 @@ def _is_just_bytes(tensor: torch.Tensor) -> bool:
 
 
 def _reduce_array(array: NDArray[Any]) -> Any:
-    """As from a pickle, it arrives writable, dense and apart from every other array."""
+    """As from a pickle, it arrives dense and apart from every other array."""
     if array.nbytes < SMALL_BYTES or array.dtype.kind not in "biufc" or not array.dtype.isnative:
         return NotImplemented
+    # This protocol, the default from Python 3.14 on, keeps a dense array's strides and write flag.
+    if pickle.DEFAULT_PROTOCOL >= 5 and _is_dense(array):
+        reduced: Any = array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        build, (buffer, *arguments), *_ = reduced
+        if isinstance(buffer, pickle.PickleBuffer):
+            contents = torch.from_numpy(np.require(buffer.raw(), requirements="W"))
+            return _build_from_buffer, (build, contents, array.flags.writeable, *arguments)
     order: Any = "F" if array.flags.fnc else "C"
     values = np.require(array, requirements=[order, "W"]).ravel(order)
     return _build_array, (torch.from_numpy(values.view(np.uint8)), array.shape, array.dtype, order)
+
+
+def _is_dense(array: NDArray[Any]) -> bool:
+    return array.transpose(np.argsort(array.strides)).flags.f_contiguous
+
+
+def _build_from_buffer(build: Any, values: torch.Tensor, is_writable: bool, *arguments: Any) -> Any:
+    buffer = values.numpy()
+    if not is_writable:
+        buffer.flags.writeable = False
+    return build(buffer, *arguments)
 
 
 def _build_array(values: torch.Tensor, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
