@@ -4,8 +4,11 @@
 set -eu
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- --numprocesses=auto --maxprocesses=4 -m "not slow" \
-  tests/core tests/ops tests/frontend tests/plan tests/rng tests/switch tests/runtime \
-  tests/cache/test_descriptors.py tests/cache/test_recorded.py tests/test_loader.py
+  tests/ops/test_table.py tests/plan tests/rng/test_generators.py tests/rng/test_sample_seeder.py \
+  tests/frontend/recording/test_hooks.py tests/frontend/pillow/test_calls.py \
+  tests/frontend/tensors/test_compose.py tests/frontend/decoders/test_loading.py \
+  tests/runtime/test_recording.py tests/runtime/workers tests/system/test_descriptors.py \
+  tests/test_other_libraries.py::test_timms_evaluation_steps_are_all_known
 
 packages_of() {
   "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
@@ -21,7 +24,7 @@ prepare() {
   # torch's CUDA libraries take 3 GB and suit every Python, so the project's own are borrowed.
   cuda=$(packages_of .venv)/nvidia
   [ ! -d "$cuda" ] || ln -sfn "$cuda" "$(packages_of "$home")/nvidia"
-  install --no-deps -r requirements.txt
+  install --no-deps -r requirements.txt timm
   install --no-warn-conflicts -r requirements-pythons.txt
   # The first Python with the stable ABI builds the wheel that those after it take too.
   install --no-deps --force-reinstall --no-index --find-links "$wheels" stoker 2>/dev/null || {
