@@ -222,6 +222,7 @@ def jpegs(root, load):
     return Own(sorted(root.glob("*/*")), load)
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("kind", ["map", "worker", "iterable", "stream", "known"])
 def test_the_core_has_its_own_row_and_each_recorded_step_keeps_one(photo_root, kind, request):
     steps = [lambda image: image.convert("RGB"), *SMALL.transforms, transforms.Normalize(0.5, 0.5)]
@@ -281,7 +282,7 @@ def test_a_v2_pipeline_on_a_decoded_tensor_has_rows_for_its_steps_and_a_cache(tm
     assert steps.caching is not None
 
 
-@pytest.mark.parametrize("is_large", [True, False])
+@pytest.mark.parametrize("is_large", [pytest.param(True, marks=pytest.mark.needs("fork")), False])
 def test_a_call_that_needs_real_pixels_has_a_row_and_is_named_with_its_line(photo_root, is_large):
     def load(path):
         image = Image.open(path)

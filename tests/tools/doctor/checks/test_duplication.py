@@ -74,6 +74,7 @@ def seed_own(seed):
     ],
     ids=["attribute", "module", "hidden", "worker_init_fn", "persistent"],
 )
+@pytest.mark.needs("fork")
 def test_a_generator_that_workers_share_is_an_error(train, evidence):
     assert re.search(evidence, finding("cloned-rng", train))
 
