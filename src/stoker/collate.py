@@ -15,7 +15,7 @@ from torch.utils.data._utils import collate as torch_collate
 from stoker.errors import MixedSizesError
 
 Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
-# It returns the stack of some tensors if they lie in one already.
+# Returns the tensor whose rows some tensors already are, or None if there is none.
 FindStacked = Callable[[Sequence[Any]], torch.Tensor | None]
 
 _dtype_of = attrgetter("dtype")
@@ -131,7 +131,7 @@ def _stack_into(
         if find_stacked is not None and (stacked := find_stacked(tensors)) is not None:
             return stacked
         memory = allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
-        # It refuses `out` for tensors that need gradients. Any other error comes again below.
+        # torch refuses `out` for tensors that need gradients. Any other error comes again below.
         with contextlib.suppress(RuntimeError):
             return torch.stack(tuple(tensors), out=memory)
     return torch.stack(tuple(batch))

@@ -44,7 +44,7 @@ class PreparedLoader(DataLoader[T]):
         self._placement = accelerator.device if accelerator.device_placement else None
         self._non_blocking: bool = accelerator.non_blocking
         self._epoch_end = _EpochEnd()
-        # Where the loop is, while the pass underneath is a batch further on.
+        # The state after the loop's latest batch, while the pass has read one batch ahead.
         self._state_at_loop: State | None = None
         DataLoader.__init__(self, **arguments)
         self._epoch_counter = AcceleratedEpochs(

@@ -39,7 +39,7 @@ class InOrder(int):
 
 
 class RebuiltLoader(DataLoader[Any]):
-    """It has the dataset and the samplers that Accelerate chose, and the options of `source`."""
+    """A loader with the dataset and samplers that Accelerate chose, and `source`'s options."""
 
     def __init__(self, source: DataLoader[Any], dataset: Any, **arguments: Any) -> None:
         options = dict(source._option_values)
@@ -50,12 +50,12 @@ class RebuiltLoader(DataLoader[Any]):
             )
         options["shard"] = False
         super().__init__(dataset, **arguments, **options)
-        # So the cache, the skipped samples and the count of epochs outlast `skip_first_batches`.
+        # Sharing these keeps the cache, the skipped samples and the epoch when it is rebuilt again.
         self._engine, self._epoch_counter = source._engine, source._epoch_counter
 
     @property
     def state_dict(self) -> NoReturn:
-        """The wrapper reads a batch ahead, and would take a state for each if there were one."""
+        """Hidden from the wrapper, which would otherwise save a state for every batch."""
         raise AttributeError("state_dict")
 
     def follow_wrapper(self, wrapper: Any) -> None:

@@ -157,7 +157,7 @@ def _inspect_file(pixels: FilePixels, formats: set[str | None], row: int) -> _De
 
 
 def look_at(pixels: FilePixels, rows: list[int], look: Callable[[int], T]) -> Iterator[T]:
-    """Remote files are fetched a few at a time, until none of those few is of interest."""
+    """Yields `look` of each row. Remote files come in two groups; all None ends the search."""
     if not pixels.is_remote:
         yield from map(look, rows)
         return

@@ -72,7 +72,7 @@ def copy_dataset(dataset: Any) -> Any:
 
 
 def replace_transform(dataset: Any, name: str, transform: Transform | None) -> Any:
-    """An copy_dataset copy with `transform` as its "transform" or "target_transform"."""
+    """Copies the dataset, and sets its `name`, "transform" or "target_transform"."""
     check_transform(name, transform)
     clone = copy_dataset(dataset)
     for holder in _find_holders(clone, name):

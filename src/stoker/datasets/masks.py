@@ -67,7 +67,7 @@ def _open_masks(masks: Any, exif: bool) -> Pixels:
 
 
 def _fit_reader(files: FilePixels, reader: MaskReader) -> FilePixels:
-    """Tells the reader how deep most of a few masks are, so that plans can expect that."""
+    """Tells the reader how many bytes an id has in most of a few masks, which plans expect."""
 
     def measure(row: int) -> int | None:
         # A broken file is reported when its sample is read, and a pipe would wait for ever.
@@ -141,7 +141,7 @@ def _find_in_folder(folder: Any, images: Pixels) -> list[str]:
 
 
 def match_masks(images: Iterable[str], masks: Iterable[str]) -> list[list[str]]:
-    """For each image, the masks whose names fit it best. More than one means that it is open.
+    """For each image, the masks whose names fit it best. Several mean that it is ambiguous.
 
     A mask has its image's stem, perhaps with an ending such as "_mask". Where stems repeat, the
     names of the folders above decide, both among an image's masks and among a mask's images.

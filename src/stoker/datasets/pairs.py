@@ -11,7 +11,7 @@ from stoker.datasets.layout import is_generic, name_words, split_kind
 from stoker.datasets.masks import match_masks
 from stoker.system.paths import with_slashes
 
-# These match a folder's words, once those that name a split or nothing at all are taken out.
+# These match a folder's words, without those such as "train" and "data".
 _MASK_FOLDER = re.compile(
     r"(semantic|binary|instance|gt)?"
     r"(masks?|labels?|ann(o|ot|otations?)?|gts?|groundtruths?|segmentations?|segs?|trimaps?|gtfine)"

@@ -53,7 +53,7 @@ class Inputs:
         ]
 
     def _is_in_own_list(self, place: int) -> bool:
-        """Such a list has an entry for each image, however many masks each entry holds."""
+        """Whether a list apart from the images holds it. Such a list has an entry an image."""
         path, of_images = self._paths[place], self._paths[self.place]
         return any(
             isinstance(key, pytree.SequenceKey) and path[:depth] != of_images[:depth]

@@ -31,7 +31,7 @@ class TransformCall:
         allocate: Allocate,
         as_on_device: bool = False,
     ) -> None:
-        """`as_on_device` takes a device's way even on the CPU."""
+        """`as_on_device` uses a device's batched operations on the CPU too, for tests."""
         self._lowered = lowered
         self._steps = lowered.steps
         self._images = images
@@ -92,7 +92,7 @@ class TransformCall:
         self._advance(Stack(positions[rows], images, kind, made.streams.part(rows), real), done)
 
     def _run_real_steps(self, stack: Stack, rows: Ints, first: int, until: int) -> None:
-        """Runs the real steps `until` that number, and on while their result cannot be stacked."""
+        """Runs the real steps from `first` to `until`, and more while the result is no image."""
         steps = self._steps
         alike: dict[tuple[int, Hashable], dict[int, Tensor]] = defaultdict(dict)
         with RngSnapshot(is_idle=True):

@@ -28,7 +28,7 @@ class SwitchedIterator(dataloader._BaseDataLoaderIter):
         self._reset(loader)
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        """With persistent workers, torch keeps one iterator and starts each pass by this."""
+        """With persistent workers, torch keeps one iterator and calls this for each pass."""
         if self._pass is not None:
             self._pass.close()
         self._loader, self._hidden = weakref.ref(loader), hidden_loader_of(loader)

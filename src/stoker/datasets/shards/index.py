@@ -29,7 +29,7 @@ from stoker.io.urls import format_location, is_url
 from stoker.system import paths, permissions
 
 VERSION = 1
-# Raise this when a change makes the scan find other things in the same shard. 0.1.0 stored none.
+# Raise this when a change makes a scan find other things. An index from 0.1.0 has no such number.
 _RULES = 2
 _MAGIC = b"STOKER\0T"
 # Magic, version, a CRC-32 of all that follows, and the length of the description.

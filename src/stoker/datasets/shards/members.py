@@ -1,4 +1,4 @@
-"""What a tar's member is: whose sample it belongs to, and which label it holds, if any."""
+"""What a tar's member is: which sample it belongs to, and which label it holds, if any."""
 
 import enum
 import functools

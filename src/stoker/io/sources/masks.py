@@ -32,7 +32,7 @@ class MaskReader(CarefulReader):
     id_bytes: int = 1
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
-        """The ids for the core, which takes only those that it expects."""
+        """The ids as an image for the core. Raises unless they have `id_bytes` bytes each."""
         ids = self.read_ids(path)
         if count_id_bytes(ids) != self.id_bytes:
             raise ValueError("its ids have another depth than those of the other masks")

@@ -104,7 +104,7 @@ class RgbReader:
 
 @dataclass(frozen=True)
 class UnconvertedReader(RgbReader):
-    """For datasets that do not convert. Plans expect RGB, so other modes are left to them."""
+    """For datasets that do not convert. It takes only RGB, and the dataset makes the rest."""
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:
         with open_undecoded(path) as image:
@@ -125,7 +125,7 @@ class CarefulReader:
     mode: str
     exif: bool
     bits: int | None = None
-    # This only changes the cache's key. Caches without it can hold TIFFs at a wrong scale.
+    # Only part of the cache's key, so that TIFFs which 0.1.0 cached at a wrong scale are not used.
     has_tiffs: bool = False
 
     def decode(self, path: File, *, copies: bool = True) -> Image.Image:

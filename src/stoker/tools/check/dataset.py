@@ -91,7 +91,7 @@ class OpenedDataset:
 
     @property
     def file_count(self) -> int:
-        """Unlike the length, this counts the files that a table names in vain."""
+        """Unlike the length, this counts a table's missing files too."""
         return len(self) + len(self.missing)
 
     @property

@@ -13,6 +13,16 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.readers import File, open_file, open_undecoded
 
 
+# Long work reports its progress through these two, and the command line draws it.
+# `Advance` is called with the number of files that were just done.
+Advance = Callable[[int], object]
+# `Progress` starts a bar, from a title and the number of files.
+Progress = Callable[[str, int], AbstractContextManager[Advance]]
+
+_HEAD_BYTES = 64
+_WEB_PAGES = (b"<!doctype", b"<html", b"<?xml", b"<head")
+
+
 @contextmanager
 def decode_within_budget(pixels: FilePixels, index: int, threads: Threads) -> Iterator[Image.Image]:
     """The image counts against the memory that the threads share, until the context ends."""
@@ -23,17 +33,6 @@ def decode_within_budget(pixels: FilePixels, index: int, threads: Threads) -> It
         area = image.height * image.width
     with threads.budget.claim(BYTES_A_DECODED_PIXEL * area):
         yield pixels.reader.decode(file)
-
-
-# Long work reports its progress through these two, and the command line draws it. This one is
-# called with the number of files that were just done.
-Advance = Callable[[int], object]
-# This one starts a bar, from a title and the number of files.
-Progress = Callable[[str, int], AbstractContextManager[Advance]]
-
-
-_HEAD_BYTES = 64
-_WEB_PAGES = (b"<!doctype", b"<html", b"<?xml", b"<head")
 
 
 def describe_failure(error: Exception, file: File) -> str:

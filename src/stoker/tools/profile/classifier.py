@@ -45,7 +45,7 @@ FUSED_TAIL = RowKey(Phase.STEP, "ToTensor + Normalize")
 # Calls inside these phases get no rows of their own.
 _UNDIVIDED = None, Phase.READ, Phase.SOURCE, Phase.FORCED, Phase.RECORDED
 _USERS_CODE = Phase.INLINE, Phase.STEP, Phase.REST
-# The ways into the core's work for recorded calls. `borrow` is none, since Pillow may decode in it.
+# These start the core's work for recorded calls. `borrow` is left out: Pillow may decode in it.
 _RENDERING = frozenset(
     function.__code__
     for function in (

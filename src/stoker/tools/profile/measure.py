@@ -250,7 +250,7 @@ def _add_collating(
 def _time_whole_batches(
     plan: Plan, chunk: Chunk, stores: Stores, held: Held | None
 ) -> tuple[float, Any]:
-    """The processor time an image as batches are really made, and the first of those batches."""
+    """Makes batches as a real pass does. Returns the processor time per image, and the first."""
     alone, buffers = replace(plan, options=replace(plan.options, threads=1)), BufferPool()
     first: list[Any] = []
 

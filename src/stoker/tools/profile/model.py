@@ -1,4 +1,4 @@
-"""An estimate of the time an image, once threads and workers have shared out the rows' work."""
+"""Estimates the time for one image, once threads and workers have shared out the rows' work."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +63,7 @@ class TimeModel:
         return total(filter(is_meant, self.costs)) / self.whole if self.whole else 0
 
     def with_native(self, is_meant: RowFilter, factor: float) -> "TimeModel":
-        """If the core did those rows in `factor` of the time."""
+        """The model if the core did the chosen rows, in `factor` of their time."""
         costs = [
             replace(c.scaled(1 if c.phase is Phase.READ else factor), resource=Resource.NATIVE)
             if is_meant(c)

@@ -200,7 +200,7 @@ def _cut(leaf_plan: LeafPlan, count: int) -> LeafPlan:
 
 
 def _with_one_pixel(leaf_plan: LeafPlan) -> LeafPlan:
-    """After it, nearly nothing is left to compute but finding the sample."""
+    """Crops the result to one pixel, so that a run does little but find the sample."""
     return replace(leaf_plan, ops=(*leaf_plan.ops, Fixed(Crop(0, 0, 1, 1))))
 
 

@@ -54,10 +54,10 @@ Turns = Generator[tuple[Any, int], None, None]
 FULL_CACHE = 0.9
 # The first samples pay for imports, for fresh memory and for filling a stream's buffer.
 _WARM_UP_SAMPLES = 2
-# So many samples are looked into, to tell whether `Images` could make them.
+# This many samples are looked into, to tell whether `Images` could make them.
 _INSPECTED_SAMPLES = 4
 _NATIVE_AT_ONCE = 4
-# So many samples are put into a scratch cache. Each may store several files and views.
+# This many samples are put into a scratch cache. Each may store several files and views.
 _CACHED_SAMPLES, _RECORDS_A_SAMPLE = 48, 16
 # An iterable's turns grow towards a whole batch until one takes this long.
 _TURN_SECONDS = 0.015
@@ -126,7 +126,7 @@ class PythonJob:
     chosen: TimingSamples | None
     batch_size: int
     seed: int
-    # They must be read-only.
+    # The cache files of recorded calls, which must be read-only.
     files: RecordedFiles
 
 
@@ -205,7 +205,7 @@ class _PythonTimer:
         stores = Stores(recorded=RecordedFiles(scratch, count=len(some)))
         with make_batches(self._plan, chunks, stores, buffers=self._buffers) as batches:
             deque(batches, maxlen=0)
-        # The seeds are the same again, so a cache that could would now store the random steps too.
+        # The seeds repeat, so a writable cache would now store the random steps too.
         _, cached, _ = self._trace(self._load_samples(chunks, read_only(stores)), len(some))
         size = (scratch.size - empty_size(scratch.slots)) * files.count // len(some)
         return RecordedCaching(hit_share, [c for c in cached if c.phase in _CORES_WORK], size)
@@ -286,7 +286,7 @@ class _PythonTimer:
 
 
 def _read_stream(stream: StreamSource, seed: int) -> Iterator[Any]:
-    """Its untransformed items, singly and unshuffled, so that none is read before it is counted."""
+    """Yields raw items singly and unshuffled, so that none is read before it is timed."""
     places = Cursor([], stream._file_count, 1).places
     lanes = range(len(places))
     with closing(Lanes(Reading(stream, seed, 0, places, lanes, block=1))) as reader:
@@ -319,7 +319,7 @@ def _make_classifier(plan: Plan) -> CallClassifier:
 
 
 def _suits_images(pipeline: Pipeline, chunk: Chunk, sample: Any, files_opened: int) -> bool:
-    """Whether unknown code made it of a file or an array's row each for an image and any mask."""
+    """Whether hand-written code made one image and at most one mask, from files or an array."""
     located = locate(pipeline.root, chunk.indices)
     if not located:
         return False
@@ -349,7 +349,7 @@ def _holds_image_array(dataset: Any) -> bool:
 def _time_collate(
     options: PlanOptions, samples: Any, size: int
 ) -> tuple[Cost, Any, DefaultCollate | None]:
-    """The row and the batch. It has the real size, with which each image's time can grow."""
+    """Collates a batch of the real size, since the time for each image can grow with it."""
     default, function = partial(collate_into, allocate=BufferPool().allocate), options.collate_fn
     is_own = not is_default(function) and function is not default_convert
     seconds, waiting, batch = _time_on_copies(default if function is collate else function, samples)

@@ -44,7 +44,7 @@ class Tracer:
         self._stack = [IGNORED]
         self._totals: dict[RowKey, _RowTotal] = defaultdict(_RowTotal)
         self._hooked_images = 0
-        # The seconds an image, for each turn with the hook and each without it.
+        # The seconds per image, for each turn with the hook and each without it.
         self._hooked: list[float] = []
         self._unhooked: list[float] = []
         self._this_turn = 0.0
@@ -102,7 +102,7 @@ class Tracer:
         return sum(spent.seconds for spent in self._totals.values())
 
     def _overhead(self) -> float:
-        """The hook's cost an event. Where samples vary too much to tell, the least it can be."""
+        """The hook's cost per event, or its lower bound if the samples vary too much to tell."""
         least = _least_overhead(timing.CLOCK)
         events = sum(spent.events for spent in self._totals.values())
         if len(self._unhooked) < _ENOUGH_UNHOOKED or not events:

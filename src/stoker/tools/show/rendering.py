@@ -32,7 +32,7 @@ class RenderedField:
     # What was done to the values.
     note: str = ""
     warnings: list[str] = field(default_factory=list)
-    # Those that masks of one plane hold.
+    # The ids in the masks, if each mask is one plane.
     ids: list[int] = field(default_factory=list)
 
 

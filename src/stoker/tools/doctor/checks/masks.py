@@ -34,7 +34,7 @@ _CHANCE = 0.002
 # The share of masks that a turn must mend, and the share that must be in place for a pass.
 _TURNED_SHARE, _FITTING_SHARE = 0.1, 0.6
 _FEWEST_TURNED, _FEWEST_BLENDED_VALUES = 3, 3
-# These mean no, maybe and yes, so they are as good between 0 and 1, and where they are blended.
+# A mask with only these values is an opacity, which scaling and blending do not harm.
 _OPACITIES = frozenset({0, 127, 128, 255})
 _NAMES_A_QUANTITY = re.compile(r"depth|disp|heat|alpha|matte|weight|dist|dens", re.IGNORECASE)
 

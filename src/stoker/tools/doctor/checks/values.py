@@ -41,7 +41,7 @@ _MOST_STORED_VALUES = 200_000_000
 _MOST_KEYS = 200_000
 _ROWS_AN_ARRAY = 16
 
-# Noise of 8x8 pixels seldom falls below the first, and no healthy image was seen below the second.
+# `Scrambling` scores: 8x8 noise is seldom below the first, and no photo was seen below the second.
 _MAYBE_SCRAMBLED, _SURELY_SCRAMBLED = 0.85, 0.5
 _FEWEST_IMAGES = 3
 _UNSCRAMBLED = 1.1

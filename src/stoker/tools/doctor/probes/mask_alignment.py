@@ -11,7 +11,7 @@ from stoker.tools.doctor.reader import LoaderReader
 from stoker.tools.inspect.ids import MOSTLY_FLAT, flat_share
 
 _MOST_SAMPLES, _MOST_PIXELS = 48, 12_000_000
-# Patterns are given up after this many samples without a result, and are enough after so many with.
+# How many samples may give no result before patterns are given up, and how many results suffice.
 _MOST_FAILED_TRIALS, _ENOUGH_TRIALS = 4, 8
 
 

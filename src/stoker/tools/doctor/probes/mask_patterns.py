@@ -55,7 +55,7 @@ class _Signs(NamedTuple):
 def try_patterns(
     reader: MaskedSampleReader, sample: MaskedSample, folder: str
 ) -> list[PatternTrial]:
-    """A trial for each mask that is made from the sample's files. They are written to `folder`."""
+    """A trial for each mask that is made from the sample's files. `folder` gets the patterns."""
     sources = _open_sources(sample.files)
     if not sources or not (again := reader.repeat()):
         return []
