@@ -47,6 +47,20 @@ def test_bench_takes_a_table(photo_root, tmp_path, capsys):
     assert "identical" in printed
 
 
+@pytest.mark.parametrize(
+    ("column", "cell", "flags"),
+    [("caption", "a cat on the mat", []), ("score", "?", ["--values", '{"?": NaN}'])],
+)
+def test_texts_and_nans_are_compared_as_targets(photo_root, tmp_path, capsys, column, cell, flags):
+    rows = [f"cat/{path.name},{cell}" for path in photo_root.glob("cat/*")]
+    rows[-1] = rows[-1].replace("?", "0.5")
+    table = tmp_path / "labels.csv"
+    table.write_text("\n".join([f"file,{column}", *rows]))
+    given = ["--root", str(photo_root), "--labels", column, *flags]
+    assert cli.main(["bench", str(table), *given, *QUICK]) == 0
+    assert "Batches identical" in capsys.readouterr().out
+
+
 def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
     monkeypatch.setattr("stoker.tools.bench.run.seeded", lambda seed: seeded(seed ^ 1))
     assert cli.main(["bench", str(photo_root), *QUICK]) == 1

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils import data
+from torch.utils._pytree import tree_leaves
 from torchvision import transforms
 
 from stoker.datasets.images import Images
@@ -160,16 +161,19 @@ def _count_different(loader: DataLoader[Any]) -> int:
         for index, seed in draws:
             with seeded(seed):
                 samples.append(loader.dataset[index])
-        pairs = zip(_fields(batch), _fields(data.default_collate(samples)), strict=True)
-        different += not all(torch.equal(ours, expected) for ours, expected in pairs)
+        different += _contents(batch) != _contents(data.default_collate(samples))
     return different
 
 
-def _fields(batch: Any) -> list[torch.Tensor]:
-    return batch if isinstance(batch, list) else [batch]
+def _contents(batch: Any) -> list[Any]:
+    """Tensors are given as bytes, so that a NaN equals itself. A table's targets may be texts."""
+    return [
+        (leaf.dtype, leaf.shape, leaf.numpy().tobytes()) if torch.is_tensor(leaf) else leaf
+        for leaf in tree_leaves(batch)
+    ]
 
 
 def _measure_speed(loader: Iterable[Any]) -> float:
     started = time.perf_counter()
-    count = sum(len(_fields(batch)[0]) for batch in loader)
+    count = sum(len(batch[0] if isinstance(batch, list) else batch) for batch in loader)
     return count / (time.perf_counter() - started)
