@@ -9,7 +9,7 @@ from stoker.datasets.stats import compute_stats, normalize_line
 from stoker.errors import printable
 from stoker.tools.check import page, preview, terminal
 from stoker.tools.check.results import ClassBalance, check_dataset
-from stoker.tools.show.display import as_png, display, saved_temporarily
+from stoker.tools.show.display import as_png, display, save_temporarily
 from stoker.tools.show.grid import Sheet
 
 _MOST_IMAGES = 256
@@ -149,7 +149,7 @@ def _run_show(options: argparse.Namespace) -> ExitCode:
 
 def _save(sheet: Sheet, png: OutputFile | None) -> str:
     if png is None:
-        return saved_temporarily(as_png(sheet))
+        return save_temporarily(as_png(sheet))
     png.write(as_png(sheet, _PNG_MARK))
     return str(png.path.absolute())
 

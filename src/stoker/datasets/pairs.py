@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -50,8 +49,8 @@ def find_pairs(list_files: Callable[[], Iterable[str]], root: str) -> FolderPair
     images = [path for path in list_files() if not is_mask(path)]
     masks = [path for path in masks if not _SECOND_CHOICE.search(path.removeprefix(root))] or masks
     matches = match_masks(images, masks)
-    chosen = _choose_masks(images, matches)
-    used = {mask for found, own in zip(matches, chosen, strict=True) if own for mask in found}
+    chosen = [min(own, key=lambda mask: not mask.endswith(".png"), default="") for own in matches]
+    used = {mask for found in matches for mask in found}
     image_folders, mask_folders = ({*_folders(paths, root)} for paths in (images, masks))
     own = {name for name in image_folders - mask_folders if name and not split_kind(name)}
     is_matched = 2 * len(used) > len(masks) and 3 * len(used) > len(images)
@@ -78,26 +77,3 @@ def names_images(folder: str) -> bool:
 def _folders(paths: Iterable[str], root: str) -> Iterator[str]:
     for folder in {os.path.dirname(path.removeprefix(root)) for path in paths}:
         yield from with_slashes(folder).split("/")
-
-
-def _folders_above(path: str) -> set[str]:
-    return set(with_slashes(path).split("/")[:-1])
-
-
-def _choose_masks(images: list[str], matches: list[list[str]]) -> list[str]:
-    """A mask that several images would take goes to those that share most of its folders.
-
-    So "train/1.jpg" has none, rather than that of "val/1.jpg".
-    """
-    chosen = [min(own, key=lambda mask: not mask.endswith(".png"), default="") for own in matches]
-    claims = defaultdict(list)
-    for row, mask in enumerate(chosen):
-        claims[mask].append(row)
-    for mask, rows in claims.items():
-        if mask and len(rows) > 1:
-            folders = _folders_above(mask)
-            shared = {row: len(folders & _folders_above(images[row])) for row in rows}
-            most = max(shared.values())
-            for row in rows:
-                chosen[row] = mask if shared[row] == most else ""
-    return chosen

@@ -109,6 +109,10 @@ def parent_and_name(url: str) -> tuple[str, str]:
     return f"{before}{scheme}://{folder}{after}", name
 
 
+def folder_of(location: str) -> str:
+    return parent_and_name(location)[0] if is_url(location) else os.path.dirname(location)
+
+
 def common_start(locations: list[str]) -> str:
     """The folder that holds all these locations, or "" if there is none."""
     if all(map(os.path.isabs, locations)):

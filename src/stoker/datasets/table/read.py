@@ -19,7 +19,7 @@ from stoker.errors import printable
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
-from stoker.io.urls import decode_location, is_chain, is_url, parent_and_name, strip_secrets
+from stoker.io.urls import decode_location, folder_of, is_chain, is_url, strip_secrets
 
 _MOST_SHOWN = 20
 _ROOT_OF_BOTH = "Pass a folder that holds both the images and the masks as root=."
@@ -82,8 +82,7 @@ def _list_masks(
 def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
     is_path = isinstance(table, str | bytes | os.PathLike)
     path = os.path.expanduser(decode_location(table)) if is_path else ""
-    beside = parent_and_name(path)[0] if is_url(path) else os.path.dirname(path)
-    folder = beside if root is None else os.path.expanduser(decode_location(root))
+    folder = folder_of(path) if root is None else os.path.expanduser(decode_location(root))
     if root is not None and not is_url(folder) and not os.path.isdir(folder or "."):
         raise FileNotFoundError(f"root={quoted(folder)} is not a folder. Pass that of the images.")
     finder = RemoteFinder(folder) if is_url(folder) else Finder(os.path.abspath(folder))

@@ -31,11 +31,11 @@ from stoker.io.sources.readers import File
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets, TextTargets
 from stoker.io.urls import (
     decode_location,
+    folder_of,
     format_location,
     is_url,
     join_url,
     make_absolute,
-    parent_and_name,
     strip_secrets,
 )
 from stoker.rng.draws import Ints
@@ -316,6 +316,5 @@ def _read_table_with_missing(path: str, options: dict[str, Any]) -> tuple[Images
 
 
 def _table_root(path: str, options: dict[str, Any]) -> str:
-    beside = parent_and_name(path)[0] if is_url(path) else os.path.dirname(path)
-    root = make_absolute(options.get("root", beside))
+    root = make_absolute(options.get("root", folder_of(path)))
     return root if is_url(root) else os.path.normpath(root)

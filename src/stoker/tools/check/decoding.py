@@ -12,7 +12,6 @@ from stoker.io.sources.depth import open_image
 from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.readers import File, open_file, open_undecoded
 
-
 # Long work reports its progress through these two, and the command line draws it.
 # `Advance` is called with the number of files that were just done.
 Advance = Callable[[int], object]

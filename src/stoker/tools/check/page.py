@@ -7,7 +7,6 @@ import base64
 import io
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from importlib import resources
 from itertools import chain, islice
 
 import jinja2
@@ -16,7 +15,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from stoker.backends.native.threads import Threads
-from stoker.errors import printable
 from stoker.system.resources import cpu_share
 from stoker.tools.check.anomalies import MEANINGS
 from stoker.tools.check.dataset import OpenedDataset
@@ -24,6 +22,7 @@ from stoker.tools.check.decoding import Progress, decode_within_budget
 from stoker.tools.check.preview import draw_mask
 from stoker.tools.check.results import CheckResults
 from stoker.tools.show.rendering import id_colour
+from stoker.tools.templates import make_environment
 from stoker.tools.text import clipped
 
 # By this line the command knows its own pages, which are the only files that it replaces.
@@ -91,27 +90,11 @@ def render(results: CheckResults, progress: Progress) -> bytes:
 
 
 def _load_template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_read_resource),
-        autoescape=True,
-        finalize=_escape_controls,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = make_environment("stoker.tools.check")
+    environment.keep_trailing_newline = True
     environment.filters["number"] = "{:,}".format
     environment.filters["clipped"] = lambda text: clipped(text, _LONGEST_LABEL)
     return environment.get_template("page.html.jinja")
-
-
-def _read_resource(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _escape_controls(value: object) -> object:
-    """Every printed value passes through here, and is then escaped as HTML. Markup is neither."""
-    return value if hasattr(value, "__html__") else printable(value)
 
 
 def _histogram(

@@ -9,6 +9,7 @@ from typing import Literal
 import jinja2
 
 from stoker.errors import printable
+from stoker.tools.templates import make_environment
 from stoker.tools.text import counted, wrapped
 
 Severity = Literal["error", "warning", "note"]
@@ -77,21 +78,7 @@ def _format_text(report: Report) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    """Reports quote the user's file and class names, so every value is escaped."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("stoker.tools.doctor", "."),
-        autoescape=True,
-        finalize=_make_printable,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html")
-
-
-def _make_printable(value: object) -> object:
-    """Spells out control characters, except in the markup that the template's macros return."""
-    return value if hasattr(value, "__html__") else printable(value)
+    return make_environment("stoker.tools.doctor").get_template("report.html")
 
 
 def _headline(report: Report) -> str:

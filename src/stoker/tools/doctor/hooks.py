@@ -26,12 +26,12 @@ from torchvision.transforms.v2.functional import _utils as v2_kernels
 
 from stoker.datasets.table.files import IMAGE_ENDING
 from stoker.frontend.walk import HOOK_TARGET
+from stoker.io.sources.depth import DEEP_MODES
 from stoker.tools.inspect.dataset import datasets_in, transforms_of
 from stoker.tools.inspect.sample import Array, as_array, image_in
 
 # Readers that open a file without Python's `open`.
 _NATIVE_READERS = (("cv2", "imread"), ("torchvision.io.image", "read_file"))
-DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _ABSENT = object()
 
 # Normalize, and the steps that take floats to be from 0 to 1.

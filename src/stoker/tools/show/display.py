@@ -53,7 +53,7 @@ def display(sheet: Sheet, file: Path | None) -> None:
     else:
         preview = _render_preview(sheet.cells) if console.has_colours() else []
         text = "\n".join(
-            [_heading_text(sheet), *preview, f"Saved as {printable(saved_temporarily(png))}"]
+            [_heading_text(sheet), *preview, f"Saved as {printable(save_temporarily(png))}"]
         )
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -67,7 +67,7 @@ def as_png(sheet: Sheet, text_chunk: bytes = b"") -> bytes:
     return file.getvalue()
 
 
-def saved_temporarily(png: bytes) -> str:
+def save_temporarily(png: bytes) -> str:
     with tempfile.NamedTemporaryFile(prefix="stoker-", suffix=".png", delete=False) as file:
         file.write(png)
     return file.name

@@ -77,7 +77,7 @@ def _find_changes(results: ProbeResults, reader: LoaderReader) -> _Changes:
         summary for summary in results.require(summarise_samples, reader) if summary.is_repeat
     ]
     if reader.is_stream:
-        pairs = _stream_pairs(reader, first, second)
+        pairs = _stream_pairs(first, second)
     else:
         by_location = {summary.location: summary for summary in first}
         pairs = [
@@ -95,7 +95,7 @@ def _find_changes(results: ProbeResults, reader: LoaderReader) -> _Changes:
 
 
 def _stream_pairs(
-    reader: LoaderReader, first: list[SampleSummary], second: list[SampleSummary]
+    first: list[SampleSummary], second: list[SampleSummary]
 ) -> list[tuple[SampleSummary, SampleSummary]]:
     """Pairs the reads of two passes: by source or digest, or else by position."""
     by_source = {summary.source_id or summary.digest: summary for summary in first}

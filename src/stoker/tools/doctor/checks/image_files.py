@@ -11,9 +11,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from stoker.errors import list_some
+from stoker.io.sources.depth import DEEP_MODES
 from stoker.io.sources.readers import open_file
 from stoker.tools.doctor.checks.definition import EACH, Check, CheckResult, Problem, format_fix
-from stoker.tools.doctor.hooks import DEEP_MODES, ReadTrace
+from stoker.tools.doctor.hooks import ReadTrace
 from stoker.tools.doctor.probes.sample_sources import decode_file, find_sources
 from stoker.tools.doctor.probes.summaries import summarise_samples
 from stoker.tools.doctor.reader import LoaderReader, ReadError, ReadFailure, SampleRead
