@@ -32,8 +32,12 @@ def seed(value: int) -> None:
     """With any bit generator but its usual one, NumPy would keep a spare normal value."""
     np.random.seed(value)
     if type(bits := np.random.mtrand.get_bit_generator()) is not np.random.MT19937:
-        state: Any = {**bits.state, "has_gauss": 0, "gauss": 0.0}
-        np.random.set_state(state)
+        np.random.set_state(state_without_spare(bits))
+
+
+def state_without_spare(bits: np.random.BitGenerator) -> Any:
+    """The state of a `RandomState` that has this bit generator, and no spare normal value."""
+    return {**bits.state, "has_gauss": 0, "gauss": 0.0}
 
 
 def save() -> NumpyState:
@@ -74,7 +78,7 @@ def from_words(words: bytes, like: NumpyState) -> NumpyState:
     if isinstance(like, tuple):
         return words + array("I", [layouts.WORDS]).tobytes(), None
     kind: Any = type(get_bit_generator())
-    return {**kind(int.from_bytes(words[:32])).state, "has_gauss": 0, "gauss": 0.0}
+    return dict(state_without_spare(kind(int.from_bytes(words[:32]))))
 
 
 def unused_seed() -> int | None:

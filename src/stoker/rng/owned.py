@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.rng.numpy_state import state_without_spare
 from stoker.rng.seeds import owned_seed
 
 GENERATORS = (
@@ -85,7 +86,7 @@ def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
         if type(bits) is np.random.MT19937:
             generator.seed(seed >> 32)
         else:
-            generator.set_state({**type(bits)(seed).state, "has_gauss": 0, "gauss": 0.0})
+            generator.set_state(state_without_spare(type(bits)(seed)))
     else:
         bits = _bit_generator_of(generator)
         bits.state = type(bits)(seed).state
