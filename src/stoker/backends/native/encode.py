@@ -1,6 +1,8 @@
 """Translates a program into the core's instructions, whose arguments core/primitive.h lists."""
 
 import functools
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +104,7 @@ def encode(
     masks = list(map(needs_torchvision, instructions))
     has_calls = any(map(any_of, masks))
     first = 0 if has_calls else find_last_reset(instructions) if is_observed else len(instructions)
+    merged = _merge_borders(instructions)
     for number, instruction in enumerate(instructions):
         rows = every_row if instruction.rows is None else instruction.rows
         if isinstance(store := instruction.primitive, Store):
@@ -117,10 +120,28 @@ def encode(
             for row, call in zip(rows.tolist(), new, strict=True):
                 calls.setdefault(row, []).append(call)
         else:
-            _append(job, rows, instruction)
+            _append(job, rows, merged[number])
             if number >= first:
                 memory.advance(instruction)
     return calls
+
+
+def _merge_borders(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """A border and the crop after it are one window to the core. A `Copy` fills the crop's place.
+
+    On small images, each instruction costs a twentieth of a sample's time.
+    """
+    merged = list(instructions)
+    for number, (first, second) in enumerate(pairwise(instructions)):
+        border, crop = first.primitive, second.primitive
+        if isinstance(border, AddBorder) and isinstance(crop, Crop) and first.rows is second.rows:
+            left, top = border.left - crop.left, border.top - crop.top
+            right = crop.width - first.before.width - left
+            bottom = crop.height - first.before.height - top
+            window = AddBorder(left, top, right, bottom, border.padding)
+            merged[number] = first._replace(primitive=window, after=second.after)
+            merged[number + 1] = second._replace(primitive=Copy(), before=second.after)
+    return merged
 
 
 def _split(
