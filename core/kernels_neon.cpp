@@ -41,31 +41,15 @@ void look_up(const uint8_t* from, int count, const uint8_t* table, uint8_t* to) 
 
 void to_float(const Image& from, int channel, const FloatLevels& levels, float* to,
               bool bypass_cache) {
-  const bool mirrored = from.column_stride < 0;
   const bool one_run = from.row_stride == from.width() * from.column_stride;
   const int height = one_run ? 1 : from.height();
   const ptrdiff_t width = static_cast<ptrdiff_t>(from.width()) * (one_run ? from.height() : 1);
-  if (!levels.has_formula || width < kVectorBytes) {
+  if (!levels.has_formula || width < FloatFormula::kShortest) {
     return portable_kernels().to_float(from, channel, levels, to, bypass_cache);
   }
-  const float32x4_t scale_high = vdupq_n_f32(levels.scale_high);
-  const float32x4_t scale_low = vdupq_n_f32(levels.scale_low), shift = vdupq_n_f32(levels.shift);
-  const float32x4_t gain_high = vdupq_n_f32(levels.gain_high);
-  const float32x4_t gain_low = vdupq_n_f32(levels.gain_low);
-  const Widener widen(mirrored);
-  const ptrdiff_t step = from.column_stride;
-  for (int y = 0; y < height; ++y, to += width) {
-    const uint8_t* in = from.row(channel, y) - mirrored * (kVectorBytes - 1);
-    for_each_run(width, [&](ptrdiff_t x) {
-      const uint8x16_t bytes = vld1q_u8(in + x * step);
-#pragma GCC unroll 4
-      for (int q = 0; q < 4; ++q) {
-        float32x4_t value = widen(bytes, q);
-        value = vfmaq_f32(value * scale_low, value, scale_high) - shift;
-        vst1q_f32(to + x + 4 * q, vfmaq_f32(value * gain_low, value, gain_high));
-      }
-    });
-  }
+  const FloatFormula formula(from.column_stride < 0);
+  for (int y = 0; y < height; ++y, to += width)
+    formula.convert(from.row(channel, y), width, levels, to);
 }
 
 // Compilers already turn the portable loops that are not replaced here into good NEON.
@@ -74,6 +58,7 @@ Kernels make_table() {
   table.name = "neon";
   table.resample_across = resample_across;
   table.resample_down = resample_down;
+  table.resample_down_to_float = resample_down_to_float;
   table.split_rgbx = split_rgbx;
   table.copy_until = copy_until;
   table.inverse_dct = inverse_dct;

@@ -243,6 +243,27 @@ void resample_down(const Image& from, const Taps& taps, const Image& to, Scratch
   }
 }
 
+bool resample_down_to_float(const Image& from, const Taps& taps, bool mirrored,
+                            const FloatLevels* channels, float* to, bool, Scratch& scratch) {
+  const ptrdiff_t width = from.width(), plane = width * taps.count;
+  const bool has_formulas =
+      std::ranges::all_of(channels, channels + from.channels, &FloatLevels::has_formula);
+  if (!has_formulas || width < FloatFormula::kShortest) return false;
+  auto* weights = scratch.take<Weights>(taps.width);
+  // Every row of levels goes to the same place, which so stays in the nearest cache.
+  uint8_t* levels = scratch.take<uint8_t>(width + kVectorBytes);
+  const uint8_t* first = mirrored ? levels + width - 1 : levels;
+  const FloatFormula formula(mirrored);
+  for (int y = 0; y < taps.count; ++y, to += width) {
+    const RowTaps row = taps_of_row(taps, y, weights);
+    for (int c = 0; c < from.channels; ++c) {
+      down_row(from.row(c, 0), from.row_stride, row, levels, width);
+      formula.convert(first, width, channels[c], to + c * plane);
+    }
+  }
+  return true;
+}
+
 }  // namespace stoker::neon
 
 #endif

@@ -73,8 +73,42 @@ class Widener {
   uint8x16_t places_[4];
 };
 
+// The formula of FloatLevels.
+class FloatFormula {
+ public:
+  static constexpr int kShortest = kVectorBytes;
+
+  NEON_INLINE explicit FloatFormula(bool mirrored) : widen_(mirrored), mirrored_(mirrored) {}
+
+  // When mirrored, this reads backwards from `from`.
+  NEON_INLINE void convert(const uint8_t* from, ptrdiff_t count, const FloatLevels& levels,
+                           float* to) const {
+    const float32x4_t scale_high = vdupq_n_f32(levels.scale_high);
+    const float32x4_t scale_low = vdupq_n_f32(levels.scale_low), shift = vdupq_n_f32(levels.shift);
+    const float32x4_t gain_high = vdupq_n_f32(levels.gain_high);
+    const float32x4_t gain_low = vdupq_n_f32(levels.gain_low);
+    const ptrdiff_t step = mirrored_ ? -1 : 1;
+    if (mirrored_) from -= kVectorBytes - 1;
+    for_each_run(count, [&](ptrdiff_t x) {
+      const uint8x16_t bytes = vld1q_u8(from + x * step);
+#pragma GCC unroll 4
+      for (int q = 0; q < 4; ++q) {
+        float32x4_t value = widen_(bytes, q);
+        value = vfmaq_f32(value * scale_low, value, scale_high) - shift;
+        vst1q_f32(to + x + 4 * q, vfmaq_f32(value * gain_low, value, gain_high));
+      }
+    });
+  }
+
+ private:
+  Widener widen_;
+  bool mirrored_;
+};
+
 void resample_across(const Image& from, const Taps&, const Image& to, Scratch&);
 void resample_down(const Image& from, const Taps&, const Image& to, Scratch&);
+bool resample_down_to_float(const Image& from, const Taps&, bool mirrored,
+                            const FloatLevels* channels, float* to, bool bypass_cache, Scratch&);
 size_t copy_until(const uint8_t* from, size_t count, uint8_t stop, uint8_t* to);
 bool inverse_dct(jpeg::BlockPair* pairs, int count, const jpeg::BlockPair& steps, uint8_t* to,
                  ptrdiff_t row_stride);

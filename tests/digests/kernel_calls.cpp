@@ -5,7 +5,7 @@
 
 #include "kernels.h"
 #include "output.h"
-#include "primitive.h"
+#include "program.h"
 
 namespace stoker::digests {
 namespace {
@@ -280,6 +280,27 @@ void add_warps(Cases& cases) {
   }
 }
 
+// Kernels that cannot do the two at once do one after the other.
+KernelCall resample_down_to_float(Size size, Dice& dice, Scratch& scratch) {
+  const Size input{(3 * size.height + 1) / 2, size.width};
+  const Image from = noise(input, dice, scratch);
+  const Instruction resize{
+      Opcode::kResample,
+      {1.0 * size.height, 1.0 * size.width, static_cast<double>(Filter::kBilinear)}};
+  std::vector<Stage> stages{{resize, input, Rect::of(size)}};
+  if (dice.integer(0, 1)) stages.push_back({{Opcode::kFlip, {1}}, size, Rect::of(size)});
+  const Output output = imagenet_output();
+  uint8_t* to = scratch.take<uint8_t>(output.bytes(size));
+  return [=, &scratch] {
+    const bool is_fused = run_and_write(stages, from, output, to, true, scratch);
+    // Only this form takes any weights.
+    if (!is_fused && kernels().name == std::string_view("neon") && size.width >= 16) {
+      throw std::logic_error("a resize was not fused with the conversion to float");
+    }
+    return as_row(to, output.bytes(size));
+  };
+}
+
 void add_floats(Cases& cases) {
   for (bool mirrored : {false, true}) {
     cases.push_back({mirrored ? "to_float, mirrored" : "to_float",
@@ -362,7 +383,8 @@ std::vector<KernelCase> kernel_cases() {
               {"double_width", double_width},
               {"ycc_to_rgb", ycc_to_rgb},
               {"look_up", look_up},
-              {"summarise", summarise}};
+              {"summarise", summarise},
+              {"resample_down_to_float, bilinear from 1.5x", resample_down_to_float}};
   for (auto add : {add_inverse_dcts, add_resampling, add_floats, add_unfiltering, add_layouts,
                    add_colours, add_warps, add_twisters}) {
     add(cases);

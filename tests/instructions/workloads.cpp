@@ -97,7 +97,7 @@ void make_sample(Photo& photo, Stages (*draw)(Size, Dice&), Dice& dice, const Ou
   if (!image) throw std::invalid_argument("the core leaves one of these files to Pillow");
   photo.learnt = index.size;
   uint8_t* to = scratch.take<uint8_t>(output.bytes(size));
-  output.write(run(stages, *image, scratch), to, true, scratch);
+  run_and_write(stages, *image, output, to, true, scratch);
 }
 
 // From the file's bytes to normalised floats, with the seek points that a whole decode leaves.
