@@ -62,7 +62,12 @@ class Drawing(data.IterableDataset):
 
 @pytest.mark.parametrize("use", [list, stoker.DataLoader.peek])
 @pytest.mark.parametrize(
-    ("options", "word"), [({"pin_memory": True}, "pin_memory"), ({"num_workers": 1}, "generator")]
+    ("options", "word"),
+    [
+        ({"pin_memory": True}, "pin_memory"),
+        # torch cannot pickle a Generator for a worker.
+        pytest.param({"num_workers": 1}, "generator", marks=pytest.mark.needs("fork")),
+    ],
 )
 def test_warnings_from_the_start_of_a_pass_point_at_the_caller(monkeypatch, use, options, word):
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
