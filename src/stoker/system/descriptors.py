@@ -20,6 +20,7 @@ if sys.platform == "win32":
 
 # Without it, Windows translates line ends and stops at the first Ctrl-Z.
 READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 # Other systems have no locks that a mapping holds, or lay them out differently.
 HAS_RANGE_LOCKS = sys.platform == "linux" and hasattr(fcntl, "F_OFD_GETLK")
@@ -55,15 +56,13 @@ def count_open_descriptors() -> int:
 def open_no_follow(path: Path, is_writable: bool) -> Iterator[int]:
     """Opens a path that others can replace. It follows no link, and does not block on a pipe."""
     access = os.O_RDWR if is_writable else os.O_RDONLY
-    if hasattr(os, "O_NOFOLLOW") and sys.platform != "win32":
-        named, descriptor = None, os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK)
-    elif sys.platform == "win32":
-        named, descriptor = path.lstat(), windows.open_file(path, is_writable)
+    if not hasattr(os, "O_NOFOLLOW") and path.is_symlink():
+        raise OSError(errno.ELOOP, f"{path.name} is a link")
+    if sys.platform == "win32":
+        descriptor = windows.open_file(path, is_writable)
     else:
-        named, descriptor = path.lstat(), os.open(path, access)
+        descriptor = os.open(path, access | _NO_FOLLOW)
     try:
-        if named is not None and not os.path.samestat(named, os.fstat(descriptor)):
-            raise OSError(errno.ELOOP, f"{path.name} is a link, or was just replaced")
         yield descriptor
     finally:
         os.close(descriptor)

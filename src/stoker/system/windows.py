@@ -17,6 +17,8 @@ assert sys.platform == "win32"
 
 _SHARE_ALL = 7
 _CREATE_NEW = 1
+# FILE_FLAG_OPEN_REPARSE_POINT opens a link itself, and not the file that it leads to.
+_NO_FOLLOW = 0x200000
 _INVALID_HANDLE = wintypes.HANDLE(-1).value
 _INVALID_SIZE = 0xFFFFFFFF
 # Full access for the owner, the system and administrators, and none inherited from the folder.
@@ -49,7 +51,7 @@ def create_private_file(path: Path) -> int:
 
 def _open(path: Path, access: int, security: Any, creation: int) -> int:
     handle = _kernel.CreateFileW(
-        os.fspath(path), wintypes.DWORD(access), _SHARE_ALL, security, creation, 0, None
+        os.fspath(path), wintypes.DWORD(access), _SHARE_ALL, security, creation, _NO_FOLLOW, None
     )
     if handle == _INVALID_HANDLE:
         raise _last_error(path)
