@@ -76,6 +76,7 @@ def test_only_a_folder_made_to_be_shared_is_shared(tmp_path, parent, folder, fil
     assert modes(tmp_path) == [folder, folder, file]
 
 
+@pytest.mark.needs("/proc")
 def test_a_default_acl_decides(tmp_path):
     # For the owner, another user, the group, the mask and the rest.
     entries = [(1, 7, 0), (2, 7, OTHER), (4, 0, 0), (16, 7, 0), (32, 0, 0)]

@@ -196,6 +196,7 @@ def test_random_batches_are_those_of_torchs_loader():
     assert all(describe_batch(batch) == expected for batch, expected in kept)
 
 
+@pytest.mark.needs("/proc", "memfd")
 def test_large_values_come_in_shared_memory_and_small_ones_hold_none_of_it():
     def make(_):
         return [torch.ones(20_000), np.ones(20_000)], [torch.ones(10_000) for _ in range(9)]
