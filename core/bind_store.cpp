@@ -80,7 +80,6 @@ void bind_store(nb::module_& m) {
       .def("put", store_bytes, "key"_a, "stamp"_a, "payload"_a)
       .def_prop_ro("end", end_of)
       .def_prop_rw("ceiling", &Store::ceiling, &Store::set_ceiling)
-      .def_prop_ro("is_lost", &Store::is_lost)
       .def_prop_ro("is_damaged", &Store::is_damaged)
       .def_prop_ro("write_error", &Store::write_error);
 }

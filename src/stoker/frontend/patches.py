@@ -25,7 +25,7 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import _utils as v2_kernels
 
 from stoker.frontend.unpatched import package_folders
-from stoker.frontend.walk import HOOK_TARGET
+from stoker.frontend.walk import HOOK_TARGET, names_in
 from stoker.io import sources
 from stoker.io.sources.pixels import FilePixels
 
@@ -261,8 +261,7 @@ def label_of(owner: Any) -> str:
 
 @cache
 def _names_in(code: CodeType) -> frozenset[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
-    return frozenset(code.co_names).union(*inner)
+    return frozenset(names_in(code))
 
 
 def _is_declared(kind: type, name: str) -> bool:

@@ -189,7 +189,7 @@ def _slots_of(item: Any) -> list[PathAndObject]:
 
 def _named_by(function: FunctionType) -> list[PathAndObject]:
     """A function's closure, its defaults, and the variables of any module that it names."""
-    names = _names_in(function.__code__)
+    names = names_in(function.__code__)
     found = [(f" ({name})", function.__globals__.get(name)) for name in names]
     found += [(f" ({name})", sys.modules.get(name)) for name in names]  # Imported in its body.
     found += [(" (defaults)", function.__defaults__), (" (defaults)", function.__kwdefaults__)]
@@ -202,8 +202,9 @@ def _named_by(function: FunctionType) -> list[PathAndObject]:
     return found
 
 
-def _names_in(code: CodeType) -> list[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
+def names_in(code: CodeType) -> list[str]:
+    """The global and attribute names that it uses, with those of its inner functions."""
+    inner = (names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
     return list(dict.fromkeys(chain(code.co_names, *inner)))
 
 

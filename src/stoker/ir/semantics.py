@@ -107,6 +107,10 @@ class Conversion(NamedTuple):
     deviations: tuple[float, ...] = ()
 
 
+# The levels as they are, in bytes.
+AS_LEVELS = Conversion()
+
+
 @dataclass(frozen=True)
 class Padding:
     """What fills the space around an image."""

@@ -105,6 +105,10 @@ class DrawOnly(Op):
         self.op.write(ProgramBuilder.start(len(program), program.size), draws)
 
 
+def only_converts(ops: Iterable[Op]) -> bool:
+    return all(isinstance(op, Convert) for op in ops)
+
+
 def write_ops(ops: Iterable[Op], program: ProgramBuilder, draws: Draws) -> None:
     for op in ops:
         op.write(program, draws)

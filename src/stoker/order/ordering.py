@@ -119,6 +119,11 @@ class Ordering:
         return self.sampler is None and (self.is_stream or not self.is_iterable)
 
     @property
+    def is_sharded(self) -> bool:
+        """Whether stoker deals its own order out to the ranks, so that one state suits them all."""
+        return self.shard is not None and self.is_own
+
+    @property
     def is_stream(self) -> bool:
         return is_stream(self.dataset)
 

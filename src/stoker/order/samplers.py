@@ -19,9 +19,7 @@ _MOST_LAYERS = 16
 _DRAWING_SAMPLERS = data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler
 _TORCH_SAMPLERS = (
     data.SequentialSampler,
-    data.RandomSampler,
-    data.SubsetRandomSampler,
-    data.WeightedRandomSampler,
+    *_DRAWING_SAMPLERS,
     data.DistributedSampler,
     list,
     tuple,

@@ -14,7 +14,7 @@ from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
 from stoker.ir.fields import FieldTree
 from stoker.ir.spec import ImageSpec, ImageType, MaskSpec
-from stoker.ops.base import Convert
+from stoker.ops.base import only_converts
 from stoker.order.stream.source import is_stream, item_transform_of
 from stoker.plan.device import DeviceWork, device_work
 from stoker.plan.leaf import LeafPlan, Verdicts, is_better_recorded, plan_leaf
@@ -81,7 +81,7 @@ class Plan:
             return False
         pixels = leaf_plan.pixels
         is_small = not isinstance(pixels, FilePixels) and pixels.images[:1].size <= _SMALL_IMAGE
-        return is_small and all(isinstance(op, Convert) for op in leaf_plan.ops)
+        return is_small and only_converts(leaf_plan.ops)
 
     @cached_property
     def tree(self) -> FieldTree:
@@ -162,10 +162,8 @@ def _common_spec(leaf_plans: tuple[LeafPlan | None, ...], machine: Machine) -> I
     allowed = {ImageType.TENSOR, *[ImageType.TV_IMAGE, ImageType.MASK] * machine.stack_unwraps}
     alike = len({(spec.channels, spec.is_float) for spec in specs}) == 1
     alike &= len({leaf_plan.tree.outline for leaf_plan in leaf_plans if leaf_plan}) == 1
-    alike &= (
-        len({(own.dtype, own.planes, own.is_flat) for own in masks if isinstance(own, MaskSpec)})
-        < 2
-    )
+    forms = {(own.dtype, own.planes, own.is_flat) for own in masks if isinstance(own, MaskSpec)}
+    alike &= len(forms) <= 1
     is_allowed = all(spec.kind in allowed for spec in specs + masks)
     if len(specs) == len(leaf_plans) and alike and is_allowed:
         return specs[0]
@@ -174,7 +172,7 @@ def _common_spec(leaf_plans: tuple[LeafPlan | None, ...], machine: Machine) -> I
 
 def _have_common_fields(leaves: tuple[LeafDataset, ...]) -> bool:
     fields = {
-        tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in leaf.tensors or ())
+        tuple((tensor.shape[1:], tensor.dtype, tensor.device) for tensor in leaf.tensors)
         for leaf in leaves
     }
     return len(fields) == 1 and () not in fields

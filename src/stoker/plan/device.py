@@ -6,7 +6,7 @@ import torch
 
 from stoker.frontend.pipeline import Lowered
 from stoker.ir.spec import ImageSpec, ImageType
-from stoker.ops.base import Convert, Op
+from stoker.ops.base import Op, only_converts
 from stoker.plan.leaf import LeafPlan
 
 
@@ -72,10 +72,6 @@ def steps_on_cpu(leaf_plan: LeafPlan) -> int:
     while count > fixed and only_converts(leaf_plan.leaf.lowered[count - 1][0]):
         count -= 1
     return count
-
-
-def only_converts(ops: tuple[Op, ...]) -> bool:
-    return all(isinstance(op, Convert) for op in ops)
 
 
 def specs_of(leaf_plan: LeafPlan) -> list[ImageSpec]:

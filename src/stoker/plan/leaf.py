@@ -15,7 +15,7 @@ from stoker.io.sources.pixels import FilePixels, Pixels
 from stoker.io.sources.readers import Reader
 from stoker.ir.fields import FieldTree
 from stoker.ir.spec import ImageSpec, ImageType
-from stoker.ops.base import Convert, Op
+from stoker.ops.base import Op, only_converts
 from stoker.plan.options import PlanOptions
 
 # By signature, how many of a leaf dataset's leading steps the self-check found to be exact.
@@ -95,7 +95,7 @@ class LeafPlan:
             if any(op.random for op in own):
                 break
             ops += own
-            if not all(isinstance(op, Convert) for op in own):
+            if not only_converts(own):
                 points.append(CachePoint((*points[-1].steps, step.name), ops, spec.planes))
         return tuple(points)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from stoker.frontend.pipeline import LeafDataset, Step
 from stoker.frontend.torchvision.transforms import name_of
 from stoker.io.sources.pixels import FilePixels
-from stoker.ops.base import Op
-from stoker.plan.device import first_on_device, fixed_steps, only_converts, specs_of
+from stoker.ops.base import Op, only_converts
+from stoker.plan.device import first_on_device, fixed_steps, specs_of
 from stoker.plan.leaf import LeafPlan
 from stoker.plan.options import Machine
 
@@ -85,9 +85,8 @@ def _place(
     if not isinstance(leaf.source.pixels, FilePixels):
         yield Placement(name, Runs.NATIVE, "read in place")
     else:
-        lacks = [_NO_LIBJPEG] * (not machine.has_libjpeg) + [_NO_LIBDEFLATE] * (
-            not machine.decodes_png
-        )
+        is_present = {_NO_LIBJPEG: machine.has_libjpeg, _NO_LIBDEFLATE: machine.decodes_png}
+        lacks = [advice for advice, present in is_present.items() if not present]
         yield Placement(name, Runs.NATIVE, ". ".join(lacks) or _DECODING)
     of_masks = leaf.masks.lowered if leaf.masks else leaf.lowered
     native = [

@@ -37,15 +37,13 @@ class Checkpoints:
         state = replace(
             state, selection=self._selection[1], dataset_states=persistent_states(dataset)
         )
-        is_shared = ordering.shard is not None and ordering.is_own
-        return replace(state, rank=0 if is_shared else process_rank()[0])
+        return replace(state, rank=0 if ordering.is_sharded else process_rank()[0])
 
     def read(self, state: Mapping[str, Any], ordering: Ordering, warn: Warn) -> State:
         """Returns the part of a saved state that holds for this loader."""
         saved, dataset = State.from_dict(state), ordering.dataset
         length, fingerprint = identify_dataset(dataset)
-        is_shared = ordering.shard is not None and ordering.is_own
-        is_own = is_shared or saved.rank == process_rank()[0]
+        is_own = ordering.is_sharded or saved.rank == process_rank()[0]
         # Each rank may have been given a part of its own.
         selection = (
             identify_selection(dataset, ordering.sampler) if is_own and saved.selection else None

@@ -33,11 +33,8 @@ _SMOOTH = Adjust(int(Adjustment.SHARPNESS), 0.0, _PILLOW)
 _MEAN = Adjust(int(Adjustment.CONTRAST), 0.0, _PILLOW)
 _SMOOTH_KERNEL = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
 # They are looked up once, because a class of the user's may be put in their place.
-_GAUSSIAN, _, _SMOOTHING = _FILTERS = (
-    ImageFilter.GaussianBlur,
-    ImageFilter.BoxBlur,
-    ImageFilter.SMOOTH,
-)
+_GAUSSIAN, _SMOOTHING = ImageFilter.GaussianBlur, ImageFilter.SMOOTH
+_FILTERS = _GAUSSIAN, ImageFilter.BoxBlur, _SMOOTHING
 # The core's time grows with the radius, and Pillow's does not.
 _WIDEST_BLUR = 40
 # What an image holds that is deferred, or has yet to be loaded.
@@ -269,13 +266,13 @@ def _enhance(
 
 
 # torchvision leaves Pillow for NumPy halfway through the next two. Their results have no metadata.
-_THROUGH_NUMPY = (Image.Image, "convert"), (Image.Image, "tobytes"), (Image, "fromarray")
+_TO_NUMPY_AND_BACK = (Image.Image, "convert"), (Image.Image, "tobytes"), (Image, "fromarray")
 
 
 @records(
     "hue",
     (_functional_pil, "adjust_hue"),
-    *_THROUGH_NUMPY,
+    *_TO_NUMPY_AND_BACK,
     (Image.Image, "split"),
     (Image, "merge"),
 )
@@ -288,7 +285,7 @@ def _adjust_hue(recorder: Recorder, img: Any, hue_factor: Any) -> Any:
     return recorder.defer("hue", BLANK, node)
 
 
-@records("grey", (_functional_pil, "to_grayscale"), *_THROUGH_NUMPY)
+@records("grey", (_functional_pil, "to_grayscale"), *_TO_NUMPY_AND_BACK)
 def _to_grayscale(recorder: Recorder, img: Any, num_output_channels: Any) -> Any:
     if num_output_channels != 3 or not is_pillows(img) or "transparency" in img.info:
         return NotImplemented

@@ -21,13 +21,13 @@ from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import LONGEST_SIDE, Moments, Recorder
 from stoker.frontend.unpatched import has_hooks
 from stoker.ir.primitives import Layout
-from stoker.ir.semantics import Conversion
+from stoker.ir.semantics import AS_LEVELS, Conversion
 from stoker.ir.spec import Scaling
 
 THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Image, "tobytes")
 # Within these, a mean or a deviation is an ordinary float32.
 _SMALLEST, _LARGEST = 1e-30, 1e30
-_OF_BYTES, _AS_LEVELS = (*CHANNELS, "P"), Conversion()
+_BYTE_MODES = (*CHANNELS, "P")
 _NUMBERS = float, int
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 # They are looked up once, because a class of the user's may be put in their place.
@@ -94,10 +94,10 @@ def _to_tensor(recorder: Recorder, pic: Any) -> Any:
 
 @records("pil_to_tensor", (functional, "pil_to_tensor"), *THROUGH_NUMPY)
 def _pil_to_tensor(recorder: Recorder, pic: Any) -> Any:
-    if is_observed() or (node := _node_of(recorder, pic, _OF_BYTES)) is None:
+    if is_observed() or (node := _node_of(recorder, pic, _BYTE_MODES)) is None:
         return NotImplemented
     recorder.recorded["pil_to_tensor"] += 1
-    return recorder.renderer.tensor((node,), node.shape, Layout.INTERLEAVED, _AS_LEVELS)
+    return recorder.renderer.tensor((node,), node.shape, Layout.INTERLEAVED, AS_LEVELS)
 
 
 def is_dense_image(image: Any, dtype: torch.dtype) -> bool:

@@ -13,10 +13,10 @@ from stoker.frontend.pillow.tail import THROUGH_NUMPY
 from stoker.frontend.recording.calls import records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import BLANK, Recorder
-from stoker.frontend.tensors.kernels import AS_LEVELS, Result, kernel
+from stoker.frontend.tensors.kernels import Result, kernel
 from stoker.frontend.tensors.pending import PendingTensor, View
 from stoker.ir.primitives import Adjust, Grey, Layout, LookUp, Permute, RepeatChannel
-from stoker.ir.semantics import Conversion, Semantics
+from stoker.ir.semantics import AS_LEVELS, Conversion, Semantics
 from stoker.ir.spec import LEVELS
 
 _AS_FLOATS = Conversion(torch.float32)

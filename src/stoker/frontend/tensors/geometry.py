@@ -11,10 +11,11 @@ from torchvision.tv_tensors import Mask
 from stoker._core import Border
 from stoker.frontend.pillow.arguments import SEQUENCES, integers, reals
 from stoker.frontend.recording.recorder import Recorder
-from stoker.frontend.tensors.kernels import AS_LEVELS, Result, kernel
+from stoker.frontend.tensors.kernels import Result, kernel
 from stoker.frontend.tensors.pending import PendingTensor, is_ordinary
 from stoker.ir.primitives import AddBorder, Crop, Flip, Resample, Size
 from stoker.ir.semantics import (
+    AS_LEVELS,
     BORDERS,
     Padding,
     PassOrder,

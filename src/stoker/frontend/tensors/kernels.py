@@ -14,7 +14,6 @@ from stoker.frontend.recording.calls import Place, records
 from stoker.frontend.recording.observers import is_observed
 from stoker.frontend.recording.recorder import Recorder
 from stoker.frontend.tensors.pending import PendingTensor
-from stoker.ir.semantics import Conversion
 
 Result = PendingTensor | None
 Kernel = Callable[..., Result]
@@ -23,8 +22,6 @@ Kernel = Callable[..., Result]
 KERNELS: dict[Callable[..., Any], str] = {}
 # Those that only make a view of a real tensor, which takes torchvision no time.
 VIEWS: set[Callable[..., Any]] = set()
-
-AS_LEVELS = Conversion()
 
 
 def kernel(

@@ -34,10 +34,13 @@ def _kernel(name: str, *cases: tuple[Any, ...]) -> Callable[[Image.Image], Itera
     return run
 
 
+def _boxes(image: Image.Image) -> Any:
+    return tv_tensors.BoundingBoxes(_BOXES, format="XYXY", canvas_size=image.size[::-1])
+
+
 def _leaves(steps: list[Any], image: Image.Image) -> Iterator[Any]:
-    boxes = tv_tensors.BoundingBoxes(_BOXES, format="XYXY", canvas_size=image.size[::-1])
     target = {
-        "boxes": boxes,
+        "boxes": _boxes(image),
         "labels": torch.arange(2),
         "mask": tv_tensors.Mask(_levels(image)[:2].contiguous()),
     }
@@ -53,8 +56,7 @@ def _compose(image: Image.Image) -> Iterator[Any]:
 
 
 def _parameters(make_step: Callable[[], Any], image: Image.Image) -> Iterator[Any]:
-    boxes = tv_tensors.BoundingBoxes(_BOXES, format="XYXY", canvas_size=image.size[::-1])
-    step = make_step()
+    step, boxes = make_step(), _boxes(image)
     for _ in range(2):
         for name, value in step.make_params([image, boxes]).items():
             yield from (name, value)
