@@ -40,7 +40,7 @@ class BlockReader {
 
  private:
   static constexpr size_t kLastPlace = kBlockSize - 1;
-  // A refill lasts for two steps and the lookup after them, which so need not wait for the next.
+  // A refill lasts for two steps and one more lookup, so that lookup need not wait for the next.
   static_assert(2 * (AcTable::kWidth + kLongestAcMagnitude) + AcTable::kWidth <= 64 - 7);
 
   [[gnu::always_inline]] bool read_ac(const AcTable& table, int16_t* block) {

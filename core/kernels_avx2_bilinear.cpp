@@ -207,7 +207,7 @@ class HalfRun {
   PerDigit weights_[2];
 };
 
-// Goes down a band of rows for one run after another, whose weights so stay in registers.
+// Goes down a band of rows for one run after another, so that a run's weights stay in registers.
 template <int kPairs, bool kOneLoad>
 AVX2 void across_bands(const Image& from, std::span<const Run> runs, const TapDigits& digits,
                        const Image& to) {
@@ -328,7 +328,7 @@ bool bilinear_down_to_float(const Image& from, const Taps& taps, bool mirrored,
   if (!has_formulas || from.width() < FloatFormula::kShortest) return false;
   const std::optional<TapDigits> digits = digits_of(taps, scratch);
   if (!digits) return false;
-  // Every row of levels goes to the same place, which so stays in the nearest cache.
+  // Every row of levels goes to the same place, so that it stays in the nearest cache.
   Image row = scratch.image(1, {{0, 1}, from.area.columns});
   row.row_stride = row.plane_stride = 0;
   const bool stream = bypass_cache && FloatFormula::can_stream(to, from.width());

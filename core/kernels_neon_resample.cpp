@@ -250,7 +250,7 @@ bool resample_down_to_float(const Image& from, const Taps& taps, bool mirrored,
       std::ranges::all_of(channels, channels + from.channels, &FloatLevels::has_formula);
   if (!has_formulas || width < FloatFormula::kShortest) return false;
   auto* weights = scratch.take<Weights>(taps.width);
-  // Every row of levels goes to the same place, which so stays in the nearest cache.
+  // Every row of levels goes to the same place, so that it stays in the nearest cache.
   uint8_t* levels = scratch.take<uint8_t>(width + kVectorBytes);
   const uint8_t* first = mirrored ? levels + width - 1 : levels;
   const FloatFormula formula(mirrored);

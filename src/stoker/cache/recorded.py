@@ -1,4 +1,4 @@
-"""The cache under recorded Pillow calls, whose keys are a file's contents and the calls so far.
+"""The cache for recorded calls, whose keys are a file's contents and the calls so far.
 
 A key says all that its pixels depend on, so no decision here can make a sample wrong. The decisions
 only spend the room on what is likely to be asked for again.

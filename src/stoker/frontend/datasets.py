@@ -58,7 +58,10 @@ def lower(dataset: Any) -> Pipeline:
 
 
 def _add_masks(leaf: LeafDataset, source: Source, transform: Any) -> LeafDataset:
-    """A step is native only if it is for both. No other runs on threads, which take one image."""
+    """A step is native only if it has a native form for both the image and the mask.
+
+    Any other runs in Python, because the steps on threads are given the image alone.
+    """
     try:
         check_takes_pair(transform)
     except TypeError:

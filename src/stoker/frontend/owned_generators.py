@@ -115,7 +115,7 @@ def _number_pipelines(
             yield pipeline, _number_of(every[starts.index(start)][0])
         elif id(pipeline) in paths:
             for step in _steps_of(pipeline):
-                # Without a number, `unseeded` keeps the steps of pipelines that start alike alike.
+                # Pipelines that start alike get no number. `unseeded` then keeps their draws equal.
                 unseeded.number_step(step, None if starts.count(start) > 1 else _number_of(path))
 
 

@@ -31,7 +31,7 @@ from stoker.io.sources.pixels import FilePixels
 
 # The search follows the names in the code of these packages.
 _FOLLOWED = PIL, torchvision, sources
-# Of these, it only checks that a function is their own.
+# In these packages it follows nothing, and only checks that a function has not been replaced.
 _TRUSTED = torch, np
 _FOLLOWED_FOLDERS, _TRUSTED_FOLDERS = package_folders(*_FOLLOWED), package_folders(*_TRUSTED)
 _FOLLOWED_NAMES = tuple(f"{package.__name__}." for package in _FOLLOWED)
@@ -187,7 +187,7 @@ class PatchSearch:
             self._enter(kernel)
 
 
-# The latest few for each set of roots, because the hooks that record Pillow's calls come and go.
+# Several are kept for each set of roots, because hooks change what a search reads, and come and go.
 _searches: dict[tuple[tuple[Any, str], ...], tuple[PatchSearch, ...]] = {}
 _SEARCHES_KEPT = 3
 
@@ -203,7 +203,7 @@ def find_patches(*roots: tuple[Any, str]) -> PatchSearch:
 
 
 def is_library_code(value: Any) -> bool:
-    """Whether it belongs to the libraries rather than to the user. Plain data counts as theirs."""
+    """Whether the value is a library's and not the user's. Plain data counts as a library's."""
     value = unwrap(value)
     if isinstance(value, FunctionType):
         file = value.__code__.co_filename

@@ -94,7 +94,7 @@ class Convert(Op):
 
 @dataclass(frozen=True)
 class DrawOnly(Op):
-    """Leaves a mask alone, and its generator where a step on its image's colours leaves it."""
+    """A colour step on a mask: it changes no id, but draws what it draws for the image."""
 
     op: Op
 

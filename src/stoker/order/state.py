@@ -59,7 +59,7 @@ class State:
     # initial seed of the generator. A resumed script would draw the same again.
     draws: str = ""
     drawn_from: int | None = None
-    # Once that has happened, this keeps the other global generators from repeating as well.
+    # Once it has done so, this keeps the other global generators from repeating as well.
     salt: int = 0
     # Without a seed, on several ranks: by library, the seed of the sampler's or iterable's draws.
     global_seeds: list[int] = field(default_factory=list)

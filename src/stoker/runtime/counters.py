@@ -1,4 +1,4 @@
-"""Counts of who really made the samples, for `explain()`. No decision depends on them."""
+"""Counts of how the samples were really made, for `explain()`. No decision depends on them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class Counters:
     pillow: int = 0
     # Samples that were made by calling `dataset[index]`.
     python: int = 0
-    # How often each of Pillow's calls was recorded, and how often each line needed real pixels.
+    # How often each call was recorded, and how often each line needed real pixels.
     recorded: dict[str, int] = field(default_factory=dict, compare=False)
     forced: dict[str, int] = field(default_factory=dict, compare=False)
 
@@ -21,7 +21,7 @@ class Counters:
     # Samples that the cache had, and samples that it lacked.
     cache_hits: int = field(default=0, compare=False)
     cache_misses: int = field(default=0, compare=False)
-    # JPEGs that stoker's own entropy stage decoded, and those of them that seek points shortened.
+    # JPEGs that stoker's own decoder made, and those of them that seek points shortened.
     own_entropy: int = field(default=0, compare=False)
     sought: int = field(default=0, compare=False)
     # Samples whose resize and conversion to float were one kernel.

@@ -1,4 +1,4 @@
-"""Has an executor's batches made with their image libraries' calls recorded."""
+"""Turns the recording of image libraries' calls on while an executor makes a batch."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,8 +16,8 @@ from stoker.runtime.counters import Counters
 from stoker.runtime.selfcheck.recorded import check_calls
 from stoker.runtime.workers.batch_memory import BatchMemory
 
-# The hooks cost as much as a few cheap samples. So if this many batches have had no use for them,
-# only one batch in this many gets them, until one has.
+# The hooks cost as much as a few cheap samples. So after this many batches without a call to
+# record, only one batch in this many is hooked, until such a call comes.
 _IDLE_BATCHES = 16
 # A larger block leaves glibc's limits as they are.
 _LARGE_BLOCK = 30 << 20

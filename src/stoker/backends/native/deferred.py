@@ -21,7 +21,7 @@ from stoker.rng.generators import has_drawn
 _WORTH_STORING_AFTER = Crop, AddBorder, Resample, Warp, BoxBlur
 # Up to this many pixels, a copy is quicker than setting up a view.
 _MOST_PIXELS_PACKED = 1 << 14
-# Under a file's own key may lie what Pillow made of damage that another library would refuse.
+# Other libraries get keys of their own, because Pillow decodes some damaged files that they refuse.
 _NOT_FROM_PILLOW = 1 << 63
 # The user may have replaced it by the time that a file is rendered.
 _JPEG_DECODER = _imaging.jpeg_decoder
@@ -39,12 +39,13 @@ class NodeRenderer:
         self._stored = stored
         # How the files' decodes went: see `Counters`.
         self.hits = self.misses = self.own_entropy = self.sought = 0
-        # How far below its file the last sample's views parted, and the node kept on that guess.
+        # A sample may make several views of one file. This is the depth at which the last sample's
+        # views diverged, and the node whose pixels are kept in case this sample's do so too.
         self._branch_depth: int | None = None
         self._guess: Node | None = None
 
     def end_batch(self) -> None:
-        """A node would keep its pixels, and its recorder, which has this renderer."""
+        """Drops the guessed node, which would keep its pixels alive and form a cycle."""
         self._judge_guess()
 
     def accept(self, root: Node) -> bool:

@@ -32,7 +32,7 @@ def options_for(reader: Reader, value_planes: int, wants_metadata: bool) -> _cor
 
 @cache
 def _scaled_levels(bits: int | None) -> bytes:
-    """It ends at white, so a picture with a larger value gets the reader's error."""
+    """The table ends at white, so a picture with a larger value gets the reader's error."""
     white = 2 ** (bits or FULL_BITS) - 1
     return scale(np.arange(white + 1, dtype=np.uint16), white).tobytes()
 

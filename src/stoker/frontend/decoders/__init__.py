@@ -1,1 +1,1 @@
-"""Has the core stand in for the image decoders of OpenCV, torchvision and torchcodec."""
+"""Rules by which the core decodes images in place of OpenCV, torchvision and torchcodec."""

@@ -22,8 +22,8 @@ from stoker.frontend.recording.recorder import Recorder
 from stoker.ir.primitives import Permute
 from stoker.system.paths import is_safe_for_fopen
 
-# The package copies its functions from this module, where they stay when somebody wraps the copies.
 _PATH = type(Path())
+# The package copies its functions from this module, where they stay when somebody wraps the copies.
 _EXTENSION = "cv2:_native?"
 # The rules call these, which must not run a replacement.
 _HELPERS = (_EXTENSION, "imdecode"), (_EXTENSION, "transpose")

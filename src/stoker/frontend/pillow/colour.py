@@ -28,7 +28,7 @@ from stoker.ir.semantics import Semantics
 _PILLOW = Semantics(on_tensor=False, v2=False, channels=3)
 _FUSED = replace(_PILLOW, fused=True)
 _TO_GREY, _TO_COLOUR = Grey(1, _PILLOW), RepeatChannel()
-# With no share of the image itself, these give the smoothed image and a plain one of its mean.
+# With a factor of 0, these give the smoothed image and an image filled with the mean grey.
 _SMOOTH = Adjust(int(Adjustment.SHARPNESS), 0.0, _PILLOW)
 _MEAN = Adjust(int(Adjustment.CONTRAST), 0.0, _PILLOW)
 _SMOOTH_KERNEL = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
@@ -37,7 +37,7 @@ _GAUSSIAN, _SMOOTHING = ImageFilter.GaussianBlur, ImageFilter.SMOOTH
 _FILTERS = _GAUSSIAN, ImageFilter.BoxBlur, _SMOOTHING
 # The core's time grows with the radius, and Pillow's does not.
 _WIDEST_BLUR = 40
-# What an image holds that is deferred, or has yet to be loaded.
+# The types of `_im` in an image that is deferred, or has yet to be loaded.
 _PENDING: tuple[type, ...] = Node, type(None)
 _LEVELS = 256
 _RAMPS = {
@@ -217,7 +217,7 @@ def _primitive_of(filter: Any, fused: bool) -> Primitive | None:
     return BoxBlur(radii[0], radii[1], type(filter) is _GAUSSIAN, fused)
 
 
-# The next three make one image where `ImageEnhance` would make up to three.
+# The rules that this registers make one image where `ImageEnhance` would make up to three.
 def _records_enhancer(name: str, enhancer: str, *skips: Place) -> Callable[[RuleT], RuleT]:
     kind = getattr(ImageEnhance, enhancer)
     return records(

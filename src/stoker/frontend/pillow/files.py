@@ -19,7 +19,7 @@ from stoker.rng.generators import has_drawn
 
 # Beyond twice its pixels and this much metadata, a stream holds more than the picture.
 _MOST_METADATA_BYTES = 4 << 20
-# With the second, `draft` has found nothing to leave out, as it often does for `thumbnail`.
+# `decoderconfig` for a picture at full size. `draft` sets the second, often for `thumbnail`.
 _FULL_SIZE = (), (1, 0)
 _LOADING = "load_read", "load_prepare", "load_end"
 # The bits of a PNG's values, by Pillow's name for how they are stored.
@@ -38,7 +38,7 @@ _WORD = 4
     (_imaging, "zip_decoder"),
 )
 def _load_file(recorder: Recorder, self: Any) -> Any:
-    """It leaves the image and its file as Pillow would."""
+    """Defers the decoding, and leaves the image and its file as Pillow's `load` would."""
     if not self.tile or self.fp is None:
         return NotImplemented
     if obstacle := _find_obstacle(self):
@@ -74,7 +74,7 @@ def _leave_to_pillow(recorder: Recorder, what: str) -> Any:
 
 
 def _find_obstacle(image: Any) -> str | None:
-    """What the file is, if the core need not even be shown it."""
+    """Describes the file if its header shows that only Pillow can decode it."""
     if type(image) is JpegImageFile:
         is_plain = image.mode in CHANNELS and _is_whole(image, "jpeg", 0, (image.mode, ""))
         return None if is_plain else "a JPEG in another mode or as a draft"

@@ -104,7 +104,7 @@ def _crop(recorder: Recorder, self: Image.Image, box: Any) -> Any:
 
 @records("paste", (Image.Image, "paste"))
 def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
-    """Onto a plain canvas, which is how `ImageOps` and most letterboxes pad."""
+    """Only pasting onto one colour is recorded. `ImageOps` and most letterboxes pad that way."""
     if type(self._im) is not Node or mask is not None or not isinstance(im, Image.Image):
         return NotImplemented
     canvas = recorder.node_of(self, MOVABLE)
@@ -138,7 +138,7 @@ def _paste(recorder: Recorder, self: Any, im: Any, box: Any, mask: Any) -> Any:
     (Image, "fromarray"),
 )
 def _pad(recorder: Recorder, img: Any, padding: Any, fill: Any, padding_mode: Any) -> Any:
-    """torchvision's, which is much of the time of a small image, and uses NumPy to mirror."""
+    """torchvision's `pad` takes much of a small image's time, and mirrors with NumPy."""
     if not is_pillows(img) or "transparency" in img.info or type(padding_mode) is not str:
         return NotImplemented
     sides = (padding,) * 4 if type(padding) is int else _sides_of(padding)
@@ -284,7 +284,7 @@ def _transform(
     fill: Any,
     fillcolor: Any,
 ) -> Any:
-    """The affine kind, in which `rotate` ends too."""
+    """Only affine transforms are recorded. `rotate` calls this too."""
     is_affine = isinstance(method, int) and method == Image.Transform.AFFINE
     if not is_affine or type(size) is not tuple or adds_to_palette(self.mode, fillcolor):
         return NotImplemented

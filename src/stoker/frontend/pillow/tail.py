@@ -25,7 +25,7 @@ from stoker.ir.semantics import AS_LEVELS, Conversion
 from stoker.ir.spec import Scaling
 
 THROUGH_NUMPY = (np, "array"), (Image.Image, "__array_interface__"), (Image.Image, "tobytes")
-# Within these, a mean or a deviation is an ordinary float32.
+# Within these bounds, a mean or a deviation is an ordinary float32.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _BYTE_MODES = (*CHANNELS, "P")
 _NUMBERS = float, int
@@ -66,7 +66,7 @@ def _node_of_array(recorder: Recorder, array: Any) -> Node | None:
 
 
 def node_of_picture(recorder: Recorder, picture: Any) -> Node | None:
-    """For a Pillow image or an array with its channels last. It must be rendered before long."""
+    """For a Pillow image or a channels-last array. Render it soon: its pixels may be borrowed."""
     return (_node_of_array if type(picture) is np.ndarray else _node_of)(recorder, picture)
 
 
@@ -181,7 +181,7 @@ _TAIL = (
 
 @records("ToTensor+Normalize", (transforms.Compose, "__call__"), *_TAIL, *THROUGH_NUMPY)
 def _compose(recorder: Recorder, self: Any, img: Any) -> Any:
-    """Nobody can see the floats between these two steps, so they need not be written."""
+    """Joins ToTensor with a Normalize after it, since nobody can see the floats in between."""
     steps, number = self.transforms, 0
     if type(steps) is not list:
         return NotImplemented

@@ -71,7 +71,7 @@ class Hook(ABC):
 
     @abstractmethod
     def switch(self, is_on: bool) -> None:
-        """What others have swapped in is left alone."""
+        """Turns the hook on or off, but leaves alone what other code has swapped in."""
 
 
 class _CodeHook(Hook):
@@ -119,7 +119,7 @@ def parameters_of(function: Any) -> tuple[str, ...] | None:
 
 
 def install(hooks: Sequence[Hook], user: object) -> None:
-    """They stay until each user has removed them."""
+    """A hook stays on until each of its users has removed it."""
     with _lock:
         for hook in hooks:
             hook.users.add(user)
@@ -136,7 +136,7 @@ def remove(hooks: Sequence[Hook], user: object) -> None:
 
 @contextmanager
 def not_recording() -> Iterator[None]:
-    """Has this thread record nothing for a while."""
+    """Turns recording off on this thread while the block runs."""
     rules, thread.rules = thread.rules, DEFAULT_RULES
     try:
         yield

@@ -71,6 +71,6 @@ class Node:
         return node
 
     def keep(self, pixels: _core.Planes) -> None:
-        """Makes it a source. The order matters to another thread that is walking the path."""
+        """Makes the node a source. The order matters to another thread that is walking the path."""
         self.pixels = pixels
         self.parent, self.depth = None, 0

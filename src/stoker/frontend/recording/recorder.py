@@ -20,7 +20,7 @@ from stoker.ir.spec import Scaling
 from stoker.rng.draws import GlobalDraws
 from stoker.rng.generators import has_drawn
 
-# Pillow is done with a smaller image before its call could be recorded.
+# For a smaller image, Pillow's own call takes less time than recording it.
 FEWEST_PIXELS = 64 * 64
 # The core's limit on a side is twice this, which leaves room for offsets.
 LONGEST_SIDE = 1 << 23
@@ -32,7 +32,7 @@ _MOST_PIXELS_COPIED = 1 << 26
 _DEEPEST = 32
 # Loading a file of any other format may change its size or mode.
 _SETTLED_FORMATS = frozenset((None, "JPEG", "MPO", "PNG", "WEBP", "BMP"))
-# The model for a result that has no metadata.
+# A result that has no metadata copies its attributes from this image.
 BLANK = Image.Image()
 # A C image in the mode P has a palette from the start.
 _NEW_PALETTE = _imaging.new("P", (1, 1))

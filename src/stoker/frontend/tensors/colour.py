@@ -25,7 +25,7 @@ _BLENDING = (_color, "_blend"), (_color, "_rgb_to_grayscale_image")
 
 
 def _channels_of(image: PendingTensor) -> int:
-    """It is 0 unless the tensor is one picture of levels, to which colour steps apply."""
+    """Returns 0 unless the tensor is one picture of levels, to which colour steps apply."""
     is_picture = len(image.leading) == len(image.nodes) == 1 and image.conversion == AS_LEVELS
     return image.leading[0] if is_picture else 0
 
@@ -100,7 +100,7 @@ def _contrast(recorder: Recorder, image: PendingTensor, contrast_factor: Any) ->
 
 
 def _contrast_table(mean: float, factor: float) -> bytes | None:
-    """torch rounds once in most pixels and twice in a few. None says that this would show."""
+    """torch rounds once in most pixels and twice in a few. Returns None if the two differ."""
     own, weight = LEVELS.astype(np.float32) * np.float32(factor), np.float32(1 - factor)
     fused = np.full((len(own), 1), mean, np.float32)
     _core.multiply_add(fused, np.full_like(own, weight), own)

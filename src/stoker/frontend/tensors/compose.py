@@ -112,7 +112,7 @@ class _Sample:
         self._tree = inputs if self._unpacks else inputs[0]
         self._spec: TreeSpec | None = None
         self._leaves: list[Any] = []
-        # By its place among the leaves, where a tensor without data stands for it.
+        # The pending tensors by their places in `_leaves`, where tensors without data stand in.
         self._pending: dict[int, PendingTensor] = {}
         # A step that is skipped returns the very containers that it got.
         self._is_changed = False

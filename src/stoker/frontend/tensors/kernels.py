@@ -20,7 +20,7 @@ Kernel = Callable[..., Result]
 
 # By the function that a step asks for, the name of the call that stands for it.
 KERNELS: dict[Callable[..., Any], str] = {}
-# Those that only make a view of a real tensor, which takes torchvision no time.
+# The functions that only make a view of a real tensor, which takes torchvision no time.
 VIEWS: set[Callable[..., Any]] = set()
 
 

@@ -1,4 +1,4 @@
-"""The interface that the three executors share."""
+"""The interface that the executors share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,7 @@ class Resources:
     timeout: float = 0
     # In a worker, this says whether the loop has left the pass.
     is_abandoned: Callable[[], bool] | None = None
-    # Without this, the user's code runs on plain Pillow.
+    # Without this, no call of the user's code is recorded.
     recording: Recording | None = None
 
     @property

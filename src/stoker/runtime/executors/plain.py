@@ -1,4 +1,4 @@
-"""The Python executor of a switched loader, which steps aside for text, audio and tables.
+"""The Python executor of a switched loader, which skips seeding for text, audio and tables.
 
 Seeding costs as much as a cheap sample. An unedited program has not asked for seeds, so it should
 not pay for them where its code neither draws nor has a call to record.
@@ -28,7 +28,7 @@ class Plainness:
     """What a loader's code has been seen to do, over all its passes."""
 
     samples: int = 0
-    # This turns False for good once the code draws, or makes one of Pillow's calls.
+    # This turns False for good once the code draws, or makes a call that is recorded.
     is_plain: bool = True
 
     @property

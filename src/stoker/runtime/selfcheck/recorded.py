@@ -89,7 +89,7 @@ def _complain(cause: str, names: str) -> str:
 def _check(bound: BoundCall, helpers: list[BoundCall], flags: dict[str, bool]) -> bool | None:
     """Returns whether Pillow fuses in this call, or None if it cannot be tried now.
 
-    It raises if the rule gives something else than the call does.
+    It raises if the rule gives another result than the call does.
     """
     key = bound.hook, *bound.skipped, *(helper.hook for helper in helpers)
     if key not in _passed:

@@ -30,5 +30,5 @@ def add_trials(runs: Mapping[str, Run], **settings: Any) -> None:
 
 
 def is_torch_plain() -> bool:
-    """The rules for tensors and draws can be tried only then."""
+    """Whether torch is in its usual state. Only then can rules for tensors and draws be tried."""
     return are_draws_usual() and not is_observed()

@@ -1,4 +1,4 @@
-"""Has a worker's samples written straight into the shared memory that carries their batch.
+"""Places a worker's samples directly in the shared memory that will carry their batch.
 
 Copying a float image costs a tenth as much as making it. `SegmentPool` sees to it that no code
 which keeps such a tensor can reach the batch that was sent.

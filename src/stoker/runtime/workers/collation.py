@@ -1,4 +1,4 @@
-"""Has the large tensors that a worker's `collate_fn` makes put in the shared memory at once.
+"""Places the large tensors that a worker's `collate_fn` makes directly in shared memory.
 
 Such a function stacks the samples, or pastes them onto a blank canvas. Left alone, torch would
 fill fresh memory for that, which is slow and would then have to be copied. It is also slow to paste

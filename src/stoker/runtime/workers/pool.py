@@ -64,6 +64,7 @@ class WorkerPool:
         # The inner loader's iterator, for as long as it has workers.
         self._iterator: Any = None
         self._number = next(_numbers)
+        # RECEIVERS refers to it only weakly.
         self._receiver: SegmentReceiver | None = None
         context = settings.multiprocessing_context or torch.multiprocessing
         self._signals = Signals(context, settings.num_workers)

@@ -44,7 +44,7 @@ class _BlockState(enum.IntEnum):
 
 class Loan(NamedTuple):
     memory: NDArray[np.uint8]
-    # NumPy takes long to tell it.
+    # The address of `memory`, which is slow to get from NumPy.
     address: int
 
 
@@ -149,7 +149,7 @@ class SegmentPool:
         return Loan(loan, block.address)
 
     def adopt(self, spans: list[tuple[int, int]]) -> list[tuple[int, int] | None]:
-        """Has the blocks that hold these addresses and sizes sent with the batch.
+        """Adds the blocks that hold these addresses and sizes to those sent with the batch.
 
         It gives a block's position and an offset for each span, or None if that must be copied.
         """
