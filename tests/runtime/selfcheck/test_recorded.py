@@ -15,7 +15,7 @@ from stoker.runtime.selfcheck.recorded import check_calls
 from tests.frontend.pillow.recording import USUAL_CALLS
 from tests.internals import forget_checked_calls
 from tests.messages import naming
-from tests.support import as_shipped, assert_obeys_rule, jpeg_bytes, picture
+from tests.support import as_shipped, assert_obeys_rule, jpeg_bytes, picture, run_script
 
 JPEG = jpeg_bytes(picture(90, 120))
 TRANSPOSE, FILTER = Image.Image.transpose, Image.Image.filter
@@ -125,3 +125,13 @@ def test_the_check_draws_nothing_from_the_global_generator(monkeypatch):
     with torch.inference_mode():
         assert calls_left_off() == set()
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_torch_without_vector_code_is_no_cause_for_a_complaint():
+    """Like some builds for other systems, it fuses no multiply-adds and resizes in floats."""
+    script = """
+        from stoker.runtime.selfcheck.recorded import check_calls
+        checked = check_calls()
+        print(checked.complaints, "v2.resized_crop" in checked.fused)
+    """
+    assert run_script(script, ATEN_CPU_CAPABILITY="default") == "[] True\n"

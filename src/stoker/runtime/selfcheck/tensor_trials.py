@@ -12,6 +12,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional
 
 from stoker.frontend.tensors import colour, compose, geometry, parameters, processors, values  # noqa: F401
+from stoker.rng.draws import torch_fuses
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
 
 _MOMENTS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -97,26 +98,34 @@ _KERNELS: dict[str, tuple[tuple[Any, ...], ...]] = {
     "horizontal_flip": (),
     "vertical_flip": (),
     "resize": tuple((size, mode) for size in ([31, 77], [83, 50]) for mode in _FILTERS),
-    "resized_crop": ((2, 3, 40, 50, [21, 60]),),
+    # Where torch has no vector code, the core takes only the bicubic one.
+    "resized_crop": tuple((2, 3, 40, 50, [21, 60], mode) for mode in _FILTERS[1:]),
     # torch would start its threads for the other modes, just before workers are forked.
     "pad": (
         ([1, 2, 3, 0], [9, 8, 7]),
         (2, 0, "symmetric"),
     ),
+    "equalize": (),
+    "solarize": ((99.5,),),
+    "permute_channels": (([1, 2, 0],),),
+    "to_dtype": ((torch.float32, True), (torch.float32, False)),
+}
+# The core has these only as a torch computes them that fuses multiply-adds. Not every build does.
+_FUSED_KERNELS: dict[str, tuple[tuple[Any, ...], ...]] = {
     "adjust_brightness": ((0.3,), (1.7,)),
     "adjust_contrast": ((0.3,), (1.7,)),
     "adjust_saturation": ((0.3,), (1.7,)),
     "adjust_sharpness": ((0.3,), (1.7,)),
     "adjust_hue": ((-0.31,), (0.07,)),
     "autocontrast": (),
-    "equalize": (),
-    "solarize": ((99.5,),),
     "rgb_to_grayscale": ((1,), (3,)),
-    "permute_channels": (([1, 2, 0],),),
-    "to_dtype": ((torch.float32, True), (torch.float32, False)),
 }
 _add = partial(add_trials, can_try=is_torch_plain, modes=("RGB",))
 _add({f"v2.{name}": _kernel(name, *cases) for name, cases in _KERNELS.items()})
+_add(
+    {f"v2.{name}": _kernel(name, *cases) for name, cases in _FUSED_KERNELS.items()},
+    can_try=lambda: is_torch_plain() and torch_fuses(),
+)
 _add({"v2.grayscale_to_rgb": _kernel("grayscale_to_rgb")}, modes=("L",))
 _add({"v2.permute_pillow": lambda image: [functional.permute_channels(image, [1, 2, 0])]})
 _add(
