@@ -40,7 +40,8 @@ def has_proc() -> bool:
         open("/proc/self/maps", "rb").close()
     except OSError:
         return False
-    return True
+    # On Windows, anybody may make a folder of that name.
+    return sys.platform != "win32"
 
 
 def describe_gaps() -> Iterator[str]:

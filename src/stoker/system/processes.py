@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from stoker.system.facilities import HAS_FORK
@@ -29,6 +30,8 @@ def run_in_place(command: list[str]) -> int:
 
 def read_text(path: Path) -> str:
     """Returns "" if the system has no such file, or does not let this process read it."""
+    if sys.platform == "win32":
+        return ""
     try:
         return path.read_text("utf-8", "replace").strip()
     except OSError:
