@@ -91,6 +91,7 @@ def assert_seeded_for_each_sample(make_dataset):
     assert len(runs[0].unique(dim=0)) == 16
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("kind", MAKERS)
 @pytest.mark.parametrize("seed", [None, 5])
 def test_every_kind_of_generator_is_seeded_and_put_back(kind, seed):
@@ -102,6 +103,7 @@ def test_every_kind_of_generator_is_seeded_and_put_back(kind, seed):
     assert_same(state_of(generator), before)
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize(
     "place", ["class", "module", "other module", "default", "slots", "dict subclass"]
 )
@@ -188,6 +190,7 @@ def cropping(A, *first, **options):
     return A.Compose([*first, A.RandomCrop(8, 8), A.HorizontalFlip(), A.VerticalFlip()], **options)
 
 
+@pytest.mark.needs("fork")
 @pytest.mark.parametrize("place", ["class", "module", "dict subclass", "by name", "inline", "once"])
 def test_an_albumentations_pipeline_is_seeded_wherever_it_is_kept(A, place, monkeypatch):
     def make():
