@@ -63,6 +63,8 @@ if(MSVC)
   list(TRANSFORM options PREPEND /clang:)
   list(APPEND options /utf-8 /EHsc $<$<CONFIG:Release>:/clang:-O3>)
   target_compile_definitions(settings INTERFACE _CRT_SECURE_NO_WARNINGS _CRT_NONSTDC_NO_WARNINGS)
+  # Without this, locking crashes if another package has loaded an older msvcp140.dll.
+  add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
 endif()
 target_compile_options(settings INTERFACE ${options} $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 
