@@ -1,6 +1,7 @@
 #include "image.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "kernels.h"

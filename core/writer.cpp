@@ -28,7 +28,7 @@ Writer::~Writer() {
 }
 
 int Writer::write(uint64_t offset, const platform::Parts& parts) const {
-  if (handle_) return handle_.write(offset, parts);
+  if (handle_ || path_.empty()) return handle_.write(offset, parts);
   const Handle handle = Handle::open_to_write(path_);
   if (!handle) return errno;
   const std::optional<platform::FileFacts> facts = handle.facts();
