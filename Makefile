@@ -58,6 +58,10 @@ arm64:
 instructions:
 	sh scripts/arm64.sh count $(ARGS)
 
+.PHONY: macos windows
+macos windows:
+	PYTHON="$(PYTHON)" sh scripts/cross.sh $@
+
 dist: .venv/installed
 	$(BIN)/python scripts/release.py
 
