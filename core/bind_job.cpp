@@ -146,7 +146,7 @@ struct BoundJob : Job {
   }
 
   std::array<size_t, kEventCount> take_counts() {
-    return {take_count(kRecalled), take_count(kMissed), take_count(kOwnEntropy),
+    return {take_count(kRecalled), take_count(kMissed), take_count(kOwnDecoder),
             take_count(kSought), take_count(kFused)};
   }
 

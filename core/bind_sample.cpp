@@ -158,7 +158,7 @@ struct Encoded {
     SeekIndex index;
     auto image = seeks.decode(key, stamp, bytes, header, needed, index, scratch);
     if (image) image->channels = planes();
-    own_entropy = index.own_entropy;
+    own_decoder = index.own_decoder;
     sought = index.sought;
     return image;
   }
@@ -171,7 +171,7 @@ struct Encoded {
   std::optional<png::Scanlines> lines;
   std::shared_ptr<uint8_t> lines_block;
   // How the latest decode went.
-  bool own_entropy = false, sought = false;
+  bool own_decoder = false, sought = false;
 };
 
 // A step is its opcode and its arguments. A table or a second image comes last.
@@ -307,7 +307,7 @@ void bind_sample(nb::module_& m) {
       .def_ro("contents", &Encoded::contents)
       .def_ro("key", &Encoded::key)
       .def_ro("stamp", &Encoded::stamp)
-      .def_ro("own_entropy", &Encoded::own_entropy)
+      .def_ro("own_decoder", &Encoded::own_decoder)
       .def_ro("sought", &Encoded::sought)
       .def_prop_ro("format", &Encoded::format)
       .def_prop_ro("mode", &Encoded::mode)

@@ -214,7 +214,7 @@ std::optional<Image> Job::decode(size_t row, Rect needed, bool is_last_time, Scr
       header.is_plain_png ? seeks.decode(key, stamp, bytes, header, needed, *readings_[owner].png,
                                          index.sought, scratch)
                           : seeks.decode(key, stamp, bytes, header, needed, index, scratch);
-  if (image && index.own_entropy) ++events_[kOwnEntropy];
+  if (image && index.own_decoder) ++events_[kOwnDecoder];
   if (image && index.sought) ++events_[kSought];
   return image;
 }

@@ -19,7 +19,7 @@ std::optional<Image> decode_jpeg(Bytes bytes, const Header& header, Rect wanted,
   if (const std::optional<jpeg::Frame> frame = jpeg::read_frame(bytes)) {
     const int channels = header.hints & kIsGrey ? 1 : frame->component_count;
     if (const auto own = jpeg::decode_baseline(*frame, channels, wanted, index, scratch)) {
-      index.own_entropy = true;
+      index.own_decoder = true;
       return own;
     }
   }

@@ -22,7 +22,7 @@ struct SeekIndex {
   size_t size = 0;
   // Set by decoding: the index has learnt something; it was used to leave blocks out; stoker's own
   // decoder made the picture.
-  bool grew = false, sought = false, own_entropy = false;
+  bool grew = false, sought = false, own_decoder = false;
 };
 
 // Whether it is certain, without decoding, that libjpeg will make a picture of the file. Damage

@@ -85,7 +85,7 @@ class Trial {
             "a file that cannot fail does not");
     choices_.pick_kernels();
     for (int i = 0; i < kCrops; ++i) compare(crop());
-    if (compare(Rect::of(header_.size)).own_entropy) {
+    if (compare(Rect::of(header_.size)).own_decoder) {
       require(reference_.is_regular(), "a file that draws a warning is left to the library");
     }
     compare(crop());

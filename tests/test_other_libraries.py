@@ -155,7 +155,7 @@ def test_a_hugging_face_dataset_fetches_whole_batches_under_the_batchs_seed(
     for loader in loaders:
         assert_same(list(loader), expected)
         counters = counters_of(loader)
-        assert (counters.recorded["ToTensor+Normalize"], counters.own_entropy) == (20, 20)
+        assert (counters.recorded["ToTensor+Normalize"], counters.own_decoder) == (20, 20)
         assert not counters.forced
 
 
@@ -172,7 +172,7 @@ def test_hugging_face_images_stay_deferred_when_exif_turns_them():
         lambda rows: {"pixels": [np.array(image.resize((9, 9))) for image in rows["image"]]}
     )
     counters = assert_obeys_rule(stoker.DataLoader(dataset, 4))
-    assert (counters.recorded["transpose"], counters.own_entropy, counters.forced) == (7, 8, {})
+    assert (counters.recorded["transpose"], counters.own_decoder, counters.forced) == (7, 8, {})
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_the_image_processors_of_transformers(hugging_face, name, call):
     loader = stoker.DataLoader(dataset, 4)
     assert_same(list(loader), list(data.DataLoader(dataset, 4)))
     counters = counters_of(loader)
-    assert (counters.recorded[call] >= 20, counters.own_entropy, counters.forced) == (True, 20, {})
+    assert (counters.recorded[call] >= 20, counters.own_decoder, counters.forced) == (True, 20, {})
 
 
 def test_a_hugging_face_stream_shards_itself_over_workers(hugging_face):

@@ -194,7 +194,7 @@ class Encoded:
     contents: bytes
     key: int
     stamp: int
-    own_entropy: bool
+    own_decoder: bool
     sought: bool
     # Pillow's names. Both are empty unless the core decodes this kind of file.
     format: str

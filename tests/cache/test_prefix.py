@@ -52,7 +52,7 @@ def test_the_longest_fixed_prefix_is_stored_where_it_is_smallest(photo_root, pla
     dataset = datasets.ImageFolder(photo_root, T.Compose(steps))
     loader = stoker.DataLoader(dataset, 6, shuffle=True, seed=0, **place)
     assert [hits(loader) for _ in range(3)] == [0, 20, 20]
-    assert counters_of(loader).own_entropy == counters_of(loader).python == 0
+    assert counters_of(loader).own_decoder == counters_of(loader).python == 0
     assert stored in cache_notes(loader).partition(",")[0]
     assert_names(cache_notes(loader), "100%", 20, 20)
 

@@ -43,7 +43,7 @@ def test_a_fixed_resize_is_stored_in_the_first_epoch_and_what_follows_is_not(
     steps = T.Compose([shrink, T.RandomCrop(20), T.RandomHorizontalFlip(), to_tensor])
     loader = loader_of(photo_root, steps, source, **place)
     assert [hits(loader) for _ in range(3)] == [0, 20, 20]
-    assert counters_of(loader).own_entropy == 0
+    assert counters_of(loader).own_decoder == 0
     assert stored_bytes(loader) == SMALL
 
 
@@ -97,7 +97,7 @@ def test_each_fixed_view_is_stored(photo_root):
     views = Views(T.Compose([shrink, to_tensor]), T.Compose([T.CenterCrop(SIDE), to_tensor]))
     loader = loader_of(photo_root, views)
     assert [hits(loader) for _ in range(2)] == [0, 20]
-    assert counters_of(loader).own_entropy == 0
+    assert counters_of(loader).own_decoder == 0
     assert stored_bytes(loader) == 2 * SMALL
 
 

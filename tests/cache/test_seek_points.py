@@ -46,7 +46,7 @@ def test_they_are_learnt_while_decoding_with_no_pass_of_their_own(paths, place):
     dataset = support.files(paths, T.Compose([T.CenterCrop(40), T.ToTensor()]))
     loader = stoker.DataLoader(dataset, 4, cache=False, **place)
     first, second = assert_obeys_rule(loader), assert_obeys_rule(loader)
-    assert (first.own_entropy, first.sought, second.own_entropy, second.sought) == (12, 0, 12, 12)
+    assert (first.own_decoder, first.sought, second.own_decoder, second.sought) == (12, 0, 12, 12)
     assert_names(cache_notes(loader), "Seek points", "12 files", "12 decodes")
 
 
@@ -68,7 +68,7 @@ def test_any_crop_of_any_baseline_file(kernels, tmp_path, size, mode, restarts, 
     # The same file again and again, so that a partial index grows while it is in use.
     loader = stoker.DataLoader(support.files([path] * 16, CROP), 4, cache=False, seed=sum(size))
     counters = assert_obeys_rule(loader)
-    assert counters.own_entropy == 16
+    assert counters.own_decoder == 16
     assert counters.sought > 0
 
 
@@ -78,13 +78,13 @@ def test_rarer_kinds_beside_files_that_have_points(paths, name):
     rare = [REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 20
     loader = learnt(paths + rare)
     support.assert_native(loader)
-    assert counters_of(loader).own_entropy == (12 if name == "rgb_colorspace" else 32)
+    assert counters_of(loader).own_decoder == (12 if name == "rgb_colorspace" else 32)
 
 
 def test_progressive_files_are_left_to_the_library(tmp_path):
     loader = learnt([save(tmp_path / "0.jpg", progressive=True)])
     counters = assert_obeys_rule(loader)
-    assert (counters.core, counters.own_entropy, counters.sought) == (1, 0, 0)
+    assert (counters.core, counters.own_decoder, counters.sought) == (1, 0, 0)
 
 
 def test_a_changed_file_loses_its_points(paths, place):

@@ -46,7 +46,7 @@ def test_all_real_photos(kernels, workload):
     loader = decoding(dataset, 64, shuffle=True, seed=0)
     for _ in range(2):
         support.assert_native(loader)
-        assert counters_of(loader).own_entropy > 450
+        assert counters_of(loader).own_decoder > 450
     assert counters_of(loader).sought > 400 or workload == "multilabel"
 
 
@@ -130,4 +130,4 @@ def test_every_pair_of_chroma_gives_pillows_colours(kernels, tmp_path):
         assert np.array_equal(np.asarray(stored)[..., 1:], np.dstack(planes[1:]))
     loader = decoding(support.files([path], T.PILToTensor()), seed=0)
     support.assert_native(loader)
-    assert counters_of(loader).own_entropy == 1
+    assert counters_of(loader).own_decoder == 1

@@ -21,7 +21,7 @@ def own_decodes(folder, files):
         path.write_bytes(contents)
     loader = decoding(support.files(paths, T.PILToTensor()), seed=0)
     assert_behaves_as_dataset(loader)
-    return counters_of(loader).own_entropy
+    return counters_of(loader).own_decoder
 
 
 def body(jpeg, marker):

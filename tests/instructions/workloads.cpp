@@ -115,7 +115,7 @@ void count_samples(std::span<char*> paths) {
         !decode_jpeg(photo.file, header, Rect::of(header.size), index, scratch))
       continue;
     photo.learnt = index.size;
-    if (index.own_entropy) photos.push_back(std::move(photo));
+    if (index.own_decoder) photos.push_back(std::move(photo));
   }
   if (photos.empty()) return;
   const Output output = imagenet_output();

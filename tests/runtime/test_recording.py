@@ -55,12 +55,12 @@ def test_workers_record_and_share_the_cache(photo_root, context):
     loader = stoker.DataLoader(Photos(photo_root, simclr()), 5, True, **options)
     assert assert_obeys_rule(loader).recorded["ToTensor+Normalize"] == 20
     counters = assert_obeys_rule(loader)
-    assert (counters.cache_hits, counters.own_entropy, counters.forced) == (20, 0, {})
+    assert (counters.cache_hits, counters.own_decoder, counters.forced) == (20, 0, {})
 
 
 def test_views_share_one_decode_once_they_are_expected(photo_root):
     counters = recorded(Photos(photo_root, Views(*[simclr()] * 4)))
-    assert counters.own_entropy == 20 + 1
+    assert counters.own_decoder == 20 + 1
 
 
 def test_a_single_view_goes_back_to_decoding_only_its_crop(tmp_path):

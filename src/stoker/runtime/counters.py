@@ -22,7 +22,7 @@ class Counters:
     cache_hits: int = field(default=0, compare=False)
     cache_misses: int = field(default=0, compare=False)
     # JPEGs that stoker's own decoder made, and those of them that seek points shortened.
-    own_entropy: int = field(default=0, compare=False)
+    own_decoder: int = field(default=0, compare=False)
     sought: int = field(default=0, compare=False)
     # Samples whose resize and conversion to float were one kernel.
     fused: int = field(default=0, compare=False)
@@ -32,18 +32,18 @@ class Counters:
     on_device: int = field(default=0, compare=False)
 
     def begin_pass(self) -> None:
-        self.cache_hits = self.cache_misses = self.own_entropy = self.sought = self.fused = 0
+        self.cache_hits = self.cache_misses = self.own_decoder = self.sought = self.fused = 0
         self.batches_sent = self.bytes_sent = self.on_device = 0
 
     def count_rendered(self, work: PendingRows, rows: range) -> None:
         """Counts these finished rows, and what the job's threads have counted meanwhile."""
         by_core, by_pillow = work.count_makers(rows)
-        hits, misses, own_entropy, sought, fused = work.job.source.core.take_counts()
+        hits, misses, own_decoder, sought, fused = work.job.source.core.take_counts()
         self.core += by_core
         self.pillow += by_pillow
         self.cache_hits += hits
         self.cache_misses += misses
-        self.own_entropy += own_entropy
+        self.own_decoder += own_decoder
         self.sought += sought
         self.fused += fused
 

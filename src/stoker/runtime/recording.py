@@ -90,6 +90,6 @@ class Recording:
         recorder.forced.clear()
         counters.cache_hits += renderer.hits
         counters.cache_misses += renderer.misses
-        counters.own_entropy += renderer.own_entropy
+        counters.own_decoder += renderer.own_decoder
         counters.sought += renderer.sought
-        renderer.hits = renderer.misses = renderer.own_entropy = renderer.sought = 0
+        renderer.hits = renderer.misses = renderer.own_decoder = renderer.sought = 0

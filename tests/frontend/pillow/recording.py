@@ -32,4 +32,4 @@ def recording():
     finally:
         recorder.end()
         counters.recorded, counters.forced = dict(recorder.recorded), dict(recorder.forced)
-        counters.own_entropy = renderer.own_entropy
+        counters.own_decoder = renderer.own_decoder

@@ -196,7 +196,7 @@ def test_the_views_of_an_image_share_its_decode():
     def views():
         return [[*map(crop, [opened().convert("RGB")] * 6)] for _ in range(samples)]
 
-    assert assert_invisible(views).own_entropy == samples + 1
+    assert assert_invisible(views).own_decoder == samples + 1
 
 
 def test_a_long_chain_of_calls_is_rendered_in_parts():

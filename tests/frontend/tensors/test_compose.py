@@ -38,7 +38,7 @@ def test_a_run_of_known_steps_decodes_once_and_only_the_crop():
     counters = assert_same(lambda: steps(photo(), target()))
     kernels = "v2.resized_crop", "v2.horizontal_flip", "v2.to_dtype", "v2.normalize"
     assert [counters.recorded[name] for name in kernels] == [1] * 4
-    assert (counters.own_entropy, counters.forced) == (1, {})
+    assert (counters.own_decoder, counters.forced) == (1, {})
 
 
 def _subclassed(look):

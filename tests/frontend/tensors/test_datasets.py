@@ -124,4 +124,4 @@ def test_a_fixed_resize_of_a_tensor_is_cached(tmp_path):
     assert_obeys_rule(loader)
     counters = assert_obeys_rule(loader)
     assert counters.cache_hits >= COUNT
-    assert counters.own_entropy == 0
+    assert counters.own_decoder == 0

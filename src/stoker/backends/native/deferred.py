@@ -38,7 +38,7 @@ class NodeRenderer:
         self.has_cache = stored.keeps_pixels
         self._stored = stored
         # How the files' decodes went: see `Counters`.
-        self.hits = self.misses = self.own_entropy = self.sought = 0
+        self.hits = self.misses = self.own_decoder = self.sought = 0
         # A sample may make several views of one file. This is the depth at which the last sample's
         # views diverged, and the node whose pixels are kept in case this sample's do so too.
         self._branch_depth: int | None = None
@@ -73,7 +73,7 @@ class NodeRenderer:
             source, arguments, levels_output(mode, True), address, count
         ):
             return False
-        self.own_entropy += file.own_entropy
+        self.own_decoder += file.own_decoder
         return True
 
     def _whole_picture(
@@ -194,7 +194,7 @@ class NodeRenderer:
             # Seek points help only a decode that leaves something out.
             seeks = self._stored.seek_points_for(file) if steps else ()
             if _core.render(file, steps, output, address, size, *seeks):
-                self.own_entropy += file.own_entropy
+                self.own_decoder += file.own_decoder
                 self.sought += file.sought
                 return
             assert file.format == "JPEG", "a PNG is accepted only once it is known to be sound"
