@@ -98,8 +98,9 @@ macos() {
 compare() {
   name=$1
   shift
-  wine "$@" >"$out/digests.txt"
-  diff --strip-trailing-cr "$out/expected.txt" "$out/digests.txt"
+  # Under Wine, Python does not start if its output goes straight to a file.
+  { wine "$@" </dev/null || echo "exit status $?"; } 2>&1 | tr -d '\r' >"$out/digests.txt"
+  diff "$out/expected.txt" "$out/digests.txt"
   echo "Wine, $name: all $(wc -l <"$out/digests.txt") digests equal this machine's."
 }
 
