@@ -156,7 +156,7 @@ def test_a_killed_worker_is_an_error_and_takes_the_others_along():
     assert not workers_alive()
 
 
-@pytest.mark.needs("signals")
+@pytest.mark.needs("signals", "fork")
 def test_a_persistent_worker_that_was_killed_between_passes_is_replaced():
     loader = stoker.DataLoader(Calling(int, 4), 2, num_workers=2, persistent_workers=True)
     before = workers_alive()
