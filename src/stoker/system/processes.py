@@ -1,14 +1,16 @@
-"""Becoming another program, and finding the other processes that this one's launcher started.
+"""This process among others: becoming a program, ending with its starter, finding its siblings.
 
 Without /proc, it finds none.
 """
 
 import ctypes
+import multiprocessing
 import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from stoker.system.facilities import HAS_FORK
@@ -26,6 +28,20 @@ def run_in_place(command: list[str]) -> int:
     signal.signal(signal.SIGINT, lambda *_: None)
     # The codes of crashes on Windows are too large for `sys.exit` unless they are signed.
     return ctypes.c_int32(subprocess.call(command)).value
+
+
+def end_with_starter() -> None:
+    """For a child of a fork server, which would otherwise stay when its starter is killed."""
+    starter = multiprocessing.parent_process()
+    # torch's workers watch their parent themselves, but a fork server lives as long as they do.
+    if starter is None or starter.pid == os.getppid():
+        return
+
+    def wait() -> None:
+        starter.join()
+        os._exit(1)
+
+    threading.Thread(target=wait, name="stoker-watchdog", daemon=True).start()
 
 
 def read_text(path: Path) -> str:

@@ -205,6 +205,19 @@ def test_keeping_every_batch_needs_few_descriptors():
 
 
 @pytest.mark.needs("fork")
+@pytest.mark.needs("fork")
+def test_workers_of_a_fork_server_end_when_the_program_dies():
+    script = """
+        import os, stoker
+        options = {"multiprocessing_context": "forkserver", "persistent_workers": True}
+        loader = stoker.DataLoader([1, 2], num_workers=1, collate_fn=list, **options)
+        print(list(loader), len(multiprocessing.active_children()), flush=True)
+        os._exit(0)
+    """
+    # This returns only once no process is left to hold the program's output open.
+    assert support.run_script(script).strip() == "[[1], [2]] 1"
+
+
 def test_a_loader_that_outlives_the_modules_exits_quietly():
     script = """
         import os, stoker

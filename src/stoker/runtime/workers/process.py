@@ -38,6 +38,7 @@ from stoker.runtime.workers.seeds import (
     run_worker_init,
 )
 from stoker.runtime.workers.shared_memory import SegmentPool
+from stoker.system.processes import end_with_starter
 
 # A worker sends its dataset's state with every batch, so a larger one would slow loading down.
 _MOST_BYTES_IN_A_REPORT = 1 << 18
@@ -266,5 +267,6 @@ def start_worker(users_function: Callable[[int], None] | None, worker_id: int) -
     object.__setattr__(info, "dataset", own.dataset)
     # Forked from a ThreadPoolExecutor, Python 3.11 would join this thread to itself at the exit.
     getattr(thread_pools, "_threads_queues", {}).clear()
+    end_with_starter()
     if users_function is not None:
         own.initial_seeds = run_worker_init(users_function, worker_id, own.signals.seeds)
