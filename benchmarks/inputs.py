@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.annotations import write_mask
-from stoker.tools.bench.photos import AnyFolder, generate
+from stoker.tools.bench.photos import ImageFolder, generate
 
 _CAMERA_SIZE = 4000, 3000
 _JPEG_START, _JPEG_COMMENT = b"\xff\xd8\xff", b"\xff\xfe"
@@ -52,7 +52,7 @@ class Inputs:
             print("No --photos given: using generated JPEGs.", file=sys.stderr)
             (source := self._scratch / "generated").mkdir()
             generate(source, 256)
-        return [Path(path).resolve() for path, _ in AnyFolder(source).samples]
+        return [Path(path).resolve() for path, _ in ImageFolder(source).samples]
 
     def _converted(
         self, save: Callable[[Image.Image, Path], None], suffix: str, count: int

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
-from torchvision.datasets import ImageFolder
+from torchvision import datasets
 from torchvision.datasets.folder import is_image_file
 
 from stoker.datasets.pairs import find_pairs
 
 
-class AnyFolder(ImageFolder):  # type: ignore[misc]
-    """An ImageFolder over all the images below a folder, in classes or not, but not their masks."""
+class ImageFolder(datasets.ImageFolder):  # type: ignore[misc]
+    """torchvision's, over all the images below a folder, in classes or not, but not their masks."""
 
     def find_classes(self, directory: Any) -> tuple[list[str], dict[str, int]]:
         return ["any"], {"any": 0}

@@ -102,7 +102,7 @@ def bench(
 @contextmanager
 def _open_dataset(
     source: Path | None, table_options: dict[str, Any], images: int, say: Callable[[str], None]
-) -> Iterator[Images | photos.AnyFolder]:
+) -> Iterator[Images | photos.ImageFolder]:
     transform = transforms.Compose(
         [
             transforms.RandomResizedCrop(224),
@@ -120,7 +120,7 @@ def _open_dataset(
             f"--{next(iter(table_options))} is for a table. Name one, or leave it out."
         )
     elif source is not None:
-        dataset = photos.AnyFolder(source, transform)
+        dataset = photos.ImageFolder(source, transform)
         say(f"Found {len(dataset):,} images in {printable(source)}.")
         yield dataset
     else:
@@ -128,7 +128,7 @@ def _open_dataset(
             count = min(images, _GENERATED)
             photos.generate(Path(folder), count)
             say(f"No folder was given, so this runs on {count} generated JPEGs of ImageNet's size.")
-            yield photos.AnyFolder(folder, transform)
+            yield photos.ImageFolder(folder, transform)
 
 
 def _compare(
