@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -124,8 +125,9 @@ if __name__ == "__main__":
 
 def test_a_spawned_process_shares_a_file_and_memory_and_leaves_nothing(tmp_path):
     (script := tmp_path / "exchange.py").write_text(EXCHANGE)
-    (folder := tmp_path / "temporary").mkdir()
-    variables = os.environ | {"TMPDIR": str(folder)}
-    printed = subprocess.check_output([sys.executable, script], env=variables, text=True)
+    # Under tmp_path, the path of multiprocessing's socket could be longer than a system allows.
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"TMPDIR": folder}
+        printed = subprocess.check_output([sys.executable, script], env=variables, text=True)
+        assert os.listdir(folder) == []
     assert printed.split() == ["0", "None", r"b'a\nb'", r"b'a\nbxyz'"]
-    assert list(folder.iterdir()) == []
