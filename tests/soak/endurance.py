@@ -19,7 +19,9 @@ def _flat_over(loader, epochs):
             if number == 0:
                 support.assert_same(batch, support.expected_batch(loader, draws))
             if number == len(loader) // 2:
-                usages.append(Usage.at_rest())
+                usage = Usage.at_rest()
+        # How many files are open ahead of their decoding depends on which come next.
+        usages.append(usage._replace(descriptors=Usage.at_rest().descriptors))
     change = usages[-1].require_flat_since(usages[1], megabytes=25, slack=2)
     return f"{epochs * len(loader.dataset):,} samples: {change}"
 
