@@ -12,7 +12,7 @@ namespace {
 
 Span covering(Span a, Span b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
 
-Span in_units_of(Span span, int unit) { return {span.begin / unit, (span.end + unit - 1) / unit}; }
+Span in_units_of(Span span, int unit) { return {span.begin / unit, divide_up(span.end, unit)}; }
 
 // The coefficients of a run of MCUs, sorted into rows of blocks. They are zero between runs.
 class Coefficients {

@@ -11,6 +11,8 @@ namespace stoker::jpeg {
 
 constexpr int kMostBlocksInMcu = 10;
 
+inline int divide_up(int count, int by) { return (count + by - 1) / by; }
+
 struct Component {
   // Its blocks in one MCU.
   Size blocks;

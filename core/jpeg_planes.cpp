@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "jpeg_dct.h"
+#include "jpeg_frame.h"
 #include "kernels.h"
 
 namespace stoker::jpeg {
@@ -11,8 +11,6 @@ namespace {
 
 // Room on either side of a row, for its repeated edge and for whole vectors.
 constexpr int kMargin = 32;
-
-int divide_up(int count, int by) { return (count + by - 1) / by; }
 
 Span blocks_for(Span pixels, int scale, bool blends, int extent) {
   // Only the outer pixel of a sample is blended with the neighbour on that side.

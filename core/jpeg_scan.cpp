@@ -29,11 +29,8 @@ const Table* table_in(int slot, Bytes definition) {
 }
 
 Size mcus_of(const Frame& frame) {
-  const auto count = [](int pixels, int blocks) {
-    return (pixels - 1) / (blocks * kBlockSide) + 1;
-  };
-  return {count(frame.size.height, frame.mcu_blocks.height),
-          count(frame.size.width, frame.mcu_blocks.width)};
+  return {divide_up(frame.size.height, frame.mcu_blocks.height * kBlockSide),
+          divide_up(frame.size.width, frame.mcu_blocks.width * kBlockSide)};
 }
 
 }  // namespace
