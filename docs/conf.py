@@ -27,7 +27,6 @@ _NAVIGATION = {
         "docs/internals/architecture",
         "docs/internals/formats",
         "docs/internals/jpeg",
-        "docs/internals/png",
         "docs/internals/testing",
     ],
 }

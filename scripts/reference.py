@@ -13,7 +13,7 @@ from typing import Any
 
 import stoker
 from stoker import cli
-from stoker.cli.arguments import add_data_flags
+from stoker.cli.arguments import add_data, add_data_flags
 from stoker.tools.check.anomalies import MEANINGS
 from stoker.tools.doctor.findings import Report
 
@@ -22,7 +22,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 # The page has these first, and then the other public names.
 _FIRST = "DataLoader", "install", "seeded", "Images", "split", "split_by_class", "stats", "Stream"
 _PART = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?: {4}.*\n?)+)", re.MULTILINE)
+_SECTION = re.compile(r"^(?:Args|Attributes):\n((?: {4}.*\n?)+)", re.MULTILINE)
 _WIDTH = 100
 
 
@@ -76,9 +76,7 @@ def _format_docstring(value: Any) -> str:
 
 
 def _format_section(section: re.Match[str]) -> str:
-    title, body = section[1], textwrap.dedent(section[2]).strip()
-    if title == "Returns":
-        return textwrap.fill(f"**Returns:** {' '.join(body.split())}", _WIDTH) + "\n"
+    body = textwrap.dedent(section[1]).strip()
     entries = (entry.partition(": ") for entry in re.split(r"\n(?=\S)", body))
     return _format_list((name, meaning) for name, _, meaning in entries) + "\n"
 
@@ -97,34 +95,34 @@ def _commands() -> Iterator[str]:
     commands = argparse.ArgumentParser(prog="stoker").add_subparsers()
     cli.run.add_run(commands)
     cli.add_tools(commands)
-    shared = {"help", "json", *(action.dest for action in _data_actions())}
+    data = argparse.ArgumentParser()
+    add_data(data)
+    # The page describes these once, for all commands.
+    shared = {"--json", *map(_name, data._actions)}
     for command in commands.choices.values():
-        own = [action for action in command._actions if action.dest not in shared]
+        own = [action for action in command._actions if _name(action) not in shared]
         yield f"### {command.prog}"
-        yield f"```text\n{_format_usage(command, own)}\n```"
-        yield _wrap(f"{command.description} {command.epilog or ''}")
-        yield _format_arguments(own)
+        yield f"```text\n{_format_usage(command)}\n```"
+        yield _wrap(command.description or "")
+        yield _format_list((_name(each), (each.help or "") % vars(each)) for each in own)
 
 
-def _format_usage(command: argparse.ArgumentParser, actions: list[argparse.Action]) -> str:
+def _format_usage(command: argparse.ArgumentParser) -> str:
     if command.usage:
         return command.usage % vars(command)
-    names = (_name(each) if each.required else f"[{_name(each)}]" for each in actions)
-    return " ".join([command.prog, *names])
-
-
-def _data_actions() -> list[argparse.Action]:
-    parser = argparse.ArgumentParser(add_help=False)
-    add_data_flags(parser)
-    return parser._actions
+    positional = (action for action in command._actions if not action.option_strings)
+    names = (_name(each) if each.required else f"[{_name(each)}]" for each in positional)
+    return " ".join([command.prog, *names, "[FLAGS]"])
 
 
 def _data_flags() -> Iterator[str]:
-    yield _format_arguments(_data_actions())
+    parser = argparse.ArgumentParser(add_help=False)
+    add_data_flags(parser)
+    yield _format_names(action.option_strings[0] for action in parser._actions)
 
 
-def _format_arguments(actions: list[argparse.Action]) -> str:
-    return _format_list((_name(each), (each.help or "") % vars(each)) for each in actions)
+def _format_names(names: Iterable[str]) -> str:
+    return _wrap(", ".join(f"`{name}`" for name in names))
 
 
 def _name(action: argparse.Action) -> str:
@@ -132,7 +130,7 @@ def _name(action: argparse.Action) -> str:
 
 
 def _odd_files() -> Iterator[str]:
-    yield _format_list((anomaly.code, meaning) for anomaly, meaning in MEANINGS.items())
+    yield _format_names(anomaly.code for anomaly in MEANINGS)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,18 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from torchvision import transforms
 
 from stoker import cli
+from stoker.frontend.torchvision.steps import lower_sequence
+from stoker.ir.primitives import Size
+from stoker.ir.spec import ImageSpec, ImageType
+from stoker.ops.base import build_program
+from stoker.rng.draws import BatchDraws
+from stoker.rng.streams import RngStreams
 from tests.commands import stoker
 from tests.internals import undo_switch_after_test
 from tests.support import ROOT, settle
@@ -102,7 +110,7 @@ def test_the_tutorial_runs_in_an_empty_folder(empty_folder, capsys):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page not in (TUTORIAL, ARCHITECTURE) and blocks(page, "python")],
+    [page for page in PAGES if page != TUTORIAL and blocks(page, "python")],
     ids=lambda page: page.name,
 )
 def test_examples_run_on_the_tutorials_files(sample_data, empty_folder, capsys, page):
@@ -116,10 +124,13 @@ def test_a_guide_opens_with_an_example(page):
     assert re.match(r"# .*\n\n```python\n", page.read_text(encoding="utf-8"))
 
 
-def test_the_printed_program_is_the_real_one(capsys):
-    (example,) = blocks(ARCHITECTURE, "python")
-    exec(example["code"], {})
-    assert f"```text\n{capsys.readouterr().out}```" in ARCHITECTURE.read_text(encoding="utf-8")
+def test_the_printed_program_is_the_real_one():
+    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    ops, _ = lower_sequence(steps, ImageSpec(ImageType.PIL, channels=3))
+    sizes = Size(height=np.array([375, 500, 333]), width=np.array([500, 375, 500]))
+    draws = BatchDraws.of(RngStreams(np.array([1, 2, 3], np.uint32)))
+    (shown,) = blocks(ARCHITECTURE, "text")
+    assert shown["code"] == f"{build_program(ops, 3, sizes, draws)}\n"
 
 
 def anchors(page):

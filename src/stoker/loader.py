@@ -36,40 +36,26 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class DataLoader(data.DataLoader[T_co]):
-    """A subclass of torch's DataLoader that makes the dataset's own samples faster.
+    """A subclass of torch's DataLoader that makes the same samples faster.
 
-    Datasets and transforms that stoker knows run on native threads. Workers start only for other
-    code, which runs as it is written while the core does its image calls. An error reaches the
-    loop at its own batch, with its own type, the file and the index. A further `next` goes on
-    with the following batch, unless an iterable dataset's worker raised.
-
-    It takes all of torch's arguments, and these:
+    A sample's error is raised at its own batch, and a further `next` goes on with the following
+    one. It takes all of torch's arguments, and these:
 
     Args:
         seed: Makes order and augmentation depend on this number and the epoch alone. Without it,
             each pass takes one draw from `generator` or torch's global generator.
-        threads: How many native threads. The default is this rank's share of the usable CPUs,
-            after container limits, Slurm's allotment and CPU binding. Workers divide them.
-        cache: Room for the pixels that the steps before the first random one give. `"auto"` keeps
-            them if they all fit in a quarter of the available memory. A number of bytes, or a size
-            such as `"8GB"`, keeps what fits. `False` keeps none. The batches are the same.
-        cache_dir: A folder to keep them in instead, for later runs and the machine's other ranks.
-            `"auto"` then means half the free space.
-        device: Every tensor of a batch arrives there, also those in containers, in an object's
-            attributes, or in an object with a `to` method. On CUDA the copy runs on a side stream,
-            which the current stream waits for; to use a batch on a third, order and record that
-            yourself. On MPS, float64 and complex128 arrive as float32 and complex64.
-        memory_format: `torch.channels_last` applies to a batch's four-dimensional tensors, and
-            `torch.channels_last_3d` to its five-dimensional ones.
-        batch_transform: Gets each finished batch and returns what the loop gets, as `v2.MixUp`
-            does. It runs in the loop's process, on the device, under the batch's seed.
-        on_error: With `"skip"`, a sample that raises anything but `MemoryError` is left out of its
-            batch and listed in `skipped`. A batch that loses all its samples gets one substitute,
-            so ranks stay in step. The pass still fails once more than 100 samples, and more than
-            1% of those read, have failed. Iterable datasets cannot skip.
-        shard: `True` splits each epoch over the `torch.distributed` ranks, so that each sample
-            comes once and all ranks get the same number of batches. `(rank, world_size)` names
-            them. Without `seed`, `True` follows rank 0's `torch.manual_seed`, and a pair uses 0.
+        threads: How many native threads. The default is this rank's share of the usable CPUs.
+        cache: Room for decoded images: `"auto"`, `False`, a number of bytes, or a size such as
+            `"8GB"`.
+        cache_dir: A folder to keep them in, instead of memory.
+        device: Where every tensor of a batch arrives. On CUDA it is ready for the current stream
+            only. On MPS, 64-bit floats arrive as 32-bit.
+        memory_format: `torch.channels_last` for a batch's images, or `torch.channels_last_3d`.
+        batch_transform: Gets each finished batch, on the device, and returns what the loop gets.
+        on_error: `"skip"` leaves out samples that raise, until over 100 and over 1% have failed. A
+            batch that loses all its samples gets one substitute, so ranks stay in step.
+        shard: `True` splits each epoch over the ranks, and `(rank, world_size)` names them. Without
+            `seed`, `True` follows rank 0's `torch.manual_seed`, and a pair uses 0.
     """
 
     # Lightning rebuilds a loader from plain attributes that are named as its arguments are.
@@ -199,10 +185,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The samples left out so far, each once, with their `index`, `path` and `reason`.
-
-        `path` is None if stoker does not know the dataset's files. The list is not in the state.
-        """
+        """The `index`, `path` (or None) and `reason` of each sample that this loader left out."""
         skipped: list[Skipped] = vars(self).get("skipped", list(self._engine.skipped.values()))
         return skipped
 
@@ -225,32 +208,27 @@ class DataLoader(data.DataLoader[T_co]):
         vars(self)["in_order"] = value
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`, and tell a sampler that has `set_epoch`.
+        """Make the next pass epoch number `epoch`, and tell the sampler.
 
-        Otherwise epochs count from 0, one for each pass that delivers a batch, or follow the
-        sampler's `epoch` when that is set.
+        Otherwise passes count from 0, or follow the sampler's `epoch`.
         """
         self._epoch_counter.set(check_integer("epoch", epoch, lowest=0), self._ordering().sampler)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch, in plain values. Any rank's serves for all.
+        """The position after the last delivered batch, as a dict of plain values.
 
-        A batch that raised is tried again on resuming. The state of a dataset or sampler that has
-        `state_dict` and `load_state_dict` is included, as are a sampler's generators. A sampler
-        that depends on the training, such as on the loss, needs those two and `num_workers=0`.
+        It includes a dataset's or sampler's own `state_dict`. An iterable that has none is read
+        again up to that position. A sampler that depends on the training, such as on the loss,
+        needs one, and `num_workers=0`.
         """
         return self._checkpoints.save(self._epoch_counter, self._ordering()).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`, unless another epoch is set before it starts.
+        """Make the next pass go on from `state`, with the saved seed.
 
-        The saved seed replaces the loader's, and an empty dict changes nothing. Files may have
-        moved and transforms changed, but a state from another dataset, fold or split is a
-        `ValueError`. Set `state["dataset_fingerprint"]` to None to compare only the lengths.
-
-        With a sampler, resuming is exact only for the same batch size and ranks. An iterable that
-        is no `Stream` also needs the same workers, and reads its delivered items again unless it
-        has a state of its own. Where it cannot be exact, the pass goes on with a warning.
+        Files may have moved and transforms changed, but another dataset or split is a `ValueError`.
+        A sampler needs the same batch size and ranks, and an iterable other than `Stream` the same
+        workers too. Otherwise the pass goes on inexactly, with a warning.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"the state must be a dict, but got a {type(state).__name__}.")
@@ -266,11 +244,10 @@ class DataLoader(data.DataLoader[T_co]):
             self._engine.release_workers()
 
     def schedule(self, epoch: int | None = None) -> Iterator[ScheduledBatch]:
-        """For each batch of the next pass, or of all of `epoch`, a list of `(index, seed)` pairs.
+        """For each batch of the next pass, or of `epoch`, a list of `(index, seed)` pairs.
 
-        Each list has a `seed` too, under which `collate_fn`, `__getitems__` and `batch_transform`
-        run. It is lazy and loads nothing. Like `peek`, `explain`, `show` and `profile`, it moves no
-        epoch and no generator, for which `copy.deepcopy` must accept the sampler.
+        Each list also has the batch's `seed`. Like `peek`, `explain`, `show` and `profile`, it
+        moves no epoch and no generator.
         """
         return self._dry_run().schedule(check_optional_integer("epoch", epoch, lowest=0))
 
@@ -279,11 +256,7 @@ class DataLoader(data.DataLoader[T_co]):
         return self._dry_run().peek()
 
     def explain(self) -> "Explanation":
-        """What runs where and why, and what is cached, as a table to print.
-
-        Its `native` is True when no pixel step runs in Python. After an epoch it also says which
-        calls were recorded, and which lines needed real pixels.
-        """
+        """A table of what runs where and why. Its `native` is True if Python does no pixel step."""
         from stoker.tools.explain import Explanation
 
         engine, plan = self._engine, self._plan()
@@ -298,18 +271,14 @@ class DataLoader(data.DataLoader[T_co]):
         index: Any = None,
         epochs: int | None = None,
     ) -> None:
-        """Draw up to 64 images of the next batch as the model gets it, with their class names.
+        """Draw up to 64 images of the next batch, with their labels, masks and boxes.
 
-        Normalisation is undone, and nothing is stretched to look right: values on a wrong scale
-        get a warning, and NaN is magenta. Masks, boxes and key points are drawn over their image.
-        Plain boxes are read in the one format in which they all fit, and as XYXY if they are
-        called "boxes" and fit that.
+        Normalisation is undone, and NaN is magenta.
 
         Args:
-            path: The PNG to write. Without it a notebook displays the picture, and a terminal
-                gets a preview and the name of a temporary file.
-            index: Draw this sample in each of the coming epochs instead, with its real seeds.
-            epochs: How many of those, 8 by default. Without `index`, the next sample is drawn.
+            path: The PNG to write. Without it, the picture appears in the notebook or terminal.
+            index: Draw this sample in each of the coming epochs instead.
+            epochs: How many of those, 8 by default.
         """
         from stoker.tools.show.display import display, png_file
         from stoker.tools.show.sheet import loader_sheet
@@ -318,11 +287,9 @@ class DataLoader(data.DataLoader[T_co]):
         display(loader_sheet(self, self._dry_run(), index, epochs), file)
 
     def profile(self) -> "Profile":
-        """Where the time goes, how much the loop waits, and the one change that would help most.
+        """A table of where the time goes, with the one change that would help most.
 
-        Print it. It takes a few seconds. A row is one thread's time for the average image, without
-        the time that other programs had the CPU. The loop's wait is that of the latest pass, and
-        is an upper bound if the loop never waits for its GPU.
+        Its figure for the loop's wait is an upper bound if the loop never waits for its GPU.
         """
         from stoker.tools.profile.measure import measure
         from stoker.tools.profile.report import Profile

@@ -21,14 +21,9 @@ T = TypeVar("T")
 def prepare(accelerator: "Accelerator", loader: DataLoader[T]) -> "PreparedLoader[T]":
     """Use in place of `accelerator.prepare(loader)`, on every process, to resume exactly.
 
-    It returns a new `DataLoader` that gives this process its share of each epoch, on the
-    accelerator's device. `accumulate`, `gather_for_metrics`, `save_state`, `load_state`,
-    `split_batches`, `even_batches` and `data_seed` work with it. To skip batches, call its own
-    `skip_first_batches(n)`.
-
-    It refuses `dispatch_batches`, XLA, Megatron-LM and a `DistributedSampler`. Tensor or context
-    parallelism needs `shard=(rank, world_size)`. On several processes, seeds must agree, and an
-    iterable must be a `Stream` with `drop_last=True` or `even_batches=False`.
+    It returns a loader of this process's share, on the accelerator's device, which works with
+    `accumulate` and `gather_for_metrics`. To skip batches, call its own `skip_first_batches(n)`. It
+    refuses `dispatch_batches`, XLA and Megatron-LM.
     """
     try:
         import accelerate  # noqa: F401

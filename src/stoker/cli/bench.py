@@ -12,9 +12,8 @@ def add_bench(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "bench",
         help="compare stoker with torch's loader",
-        description="Time torch's loader and stoker's with the ImageNet training transforms, and "
-        "check that stoker's batches are the dataset's. A folder is read by an ImageFolder, and "
-        "then by a hand-written Dataset.",
+        description="Time torch's loader and stoker's on ImageNet's training transforms, and check "
+        "the batches.",
         epilog="Exits with 0 if the batches were identical, 1 if not, and 2 on bad input.",
     )
     command.add_argument(

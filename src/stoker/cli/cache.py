@@ -34,7 +34,7 @@ def add_cache(commands: Commands) -> argparse.ArgumentParser:
     command.add_argument(
         "--clear",
         action="store_true",
-        help="delete them, and nothing else; a running job starts a new one with its next epoch",
+        help="delete them; a running job starts anew with its next epoch",
     )
     command.set_defaults(run=_run)
     return command

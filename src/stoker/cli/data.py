@@ -20,9 +20,8 @@ def add_check(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "check",
         help="decode every file, and list what is wrong or odd",
-        description="Decode every file as stoker.Images does. List unreadable files, duplicates, "
-        "odd modes and sizes, the files that the dataset leaves out, and the class balance. For "
-        "a folder of images and masks, pair them, compare their sizes and list the ids in use.",
+        description="Decode every file. List unreadable ones, exact duplicates, those that the "
+        "dataset leaves out, masks that do not fit, and the class balance.",
         epilog="Exits with 1 if a sample is unreadable, or a mask is missing or of another size. "
         "Otherwise it exits with 0, or with 2 on bad input.",
     )
@@ -53,8 +52,7 @@ def add_stats(commands: Commands) -> argparse.ArgumentParser:
     command = commands.add_parser(
         "stats",
         help="measure the mean and standard deviation to normalise with",
-        description="Measure each channel's mean and standard deviation over all pixels, on the "
-        "[0, 1] scale, and count the classes.",
+        description="Measure each channel's mean and standard deviation, and count the classes.",
         epilog="Exits with 0, or with 2 on bad input or an unreadable file.",
     )
     add_data(command)

@@ -37,19 +37,17 @@ def add_doctor(commands: Commands) -> argparse.ArgumentParser:
         "doctor",
         help="look for silent bugs in your loaders",
         usage="%(prog)s [-h] [--json] FILE.py:FUNCTION [-- ARGUMENT ...]",
-        description="Import a file, call its function without arguments, and run stoker.doctor on "
-        "the loaders that it returns. What follows -- becomes the file's own command line. What "
-        "it prints goes to stderr. All its top-level code runs, so keep the training under "
-        "`if __name__ == '__main__'`.",
-        epilog="Exits with 0 if no finding is an error, 1 if one is, and 2 on bad input or if "
+        description="Run stoker.doctor on the loaders that a function returns. The file's "
+        "top-level code runs too, so keep the training under `if __name__ == '__main__'`.",
+        epilog="What follows -- becomes the file's own command line, and what it prints goes to "
+        "stderr. Exits with 0 if no finding is an error, 1 if one is, and 2 on bad input or if "
         "your code raises.",
     )
     command.add_argument(
         "target",
         type=_parse_target,
         metavar="FILE.py:FUNCTION",
-        help='returns a loader, a (training, validation) pair, or {"train": ..., "val": ...}; '
-        "a variable that holds one will do too",
+        help='returns or holds a loader, a pair of them, or {"train": ..., "val": ...}',
     )
     command.set_defaults(run=_run)
     return command

@@ -19,8 +19,7 @@ def add_run(
     command = commands.add_parser(
         "run",
         help="run a program, with stoker behind its torch DataLoaders",
-        description="Run a program as Python would. Every torch DataLoader in it is run by stoker, "
-        "and is summarised on stderr at the end.",
+        description="Run a program as Python would, with stoker behind every torch DataLoader.",
         epilog="Exits with the program's own status, or with 2 for a wrong flag.",
         usage="%(prog)s [FLAGS] (SCRIPT | -m MODULE) [ARGUMENTS]",
         allow_abbrev=False,

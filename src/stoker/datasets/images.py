@@ -29,29 +29,25 @@ from stoker.rng.draws import Ints
 
 
 class Images(BaseImages):
-    """Images from paths or an array. A sample is `(image, target)`, or the image if there are none.
+    """Images from paths or an array. A sample is `(image, target)`, or else the image alone.
 
-    With masks, a sample is `(image, mask)` or `(image, mask, target)`.
+    With masks, the mask comes after the image.
 
     Args:
-        images: Paths, URLs, or an array or tensor of shape NHW, NHWC or NCHW. An array holds
-            uint8, uint16 or floats, and is not copied; one of HDF5 or Zarr is read whole.
+        images: Paths, URLs, or an array of uint8, uint16 or floats. Arrays are not copied, but one
+            of HDF5 or Zarr is read whole.
         targets: For each image a class id, a class name, a list of names, a number or a row.
-        masks: For each image a path, a URL or an array of ids, or a folder in which each image has
-            a mask of its own name. The transform then gets the image and a `tv_tensors.Mask`, and
-            returns both. A file's mask has the shape [1, H, W], and an array keeps its shape.
-            It must fit the upright image, so pass `exif=False` if it was drawn on a sideways one.
-        classes: The class names, in the order of their ids. By default they are sorted, by value
-            if all are whole numbers.
-        transform: Gets a PIL image, or a CHW tensor from an array of floats or of more than four
-            channels. Without one, samples are float32 in [0, 1], and floats stay as they are.
+        masks: For each image a path or an array of ids, or a folder of masks named as the images
+            are. The transform gets each as a `tv_tensors.Mask`.
+        classes: The class names, in the order of their ids. By default they are sorted. `[]` says
+            that there are none.
+        transform: Gets a PIL image, or a CHW tensor for floats or more than four channels. Without
+            one, samples are float32 in [0, 1], and floats stay as they are.
         target_transform: Gets the target.
-        mode: A Pillow mode. By default files become RGB, and arrays keep their channels. "I" and
-            "F" keep a deep grey image's values.
-        layout: "NHWC" or "NCHW", where the shape leaves it open.
+        mode: A Pillow mode. By default files become RGB, and arrays keep their channels.
+        layout: "NHWC" or "NCHW", where an array's shape leaves it open.
         exif: Whether files are turned upright by their EXIF orientation.
-        bits: How many bits of a 16-bit image are used, such as 10 where white is 1023. Without
-            it, a few images are looked at, and it is an error if they would be almost black.
+        bits: How many bits of a 16-bit image are used, such as 10, 12 or 14.
     """
 
     def __init__(
@@ -92,30 +88,23 @@ class Images(BaseImages):
     def from_folder(
         cls, root: StrPath, *, classes: Sequence[Any] | None = None, **same: Any
     ) -> Self:
-        """One class for each folder in `root`, a path or URL; no targets if it has just images.
+        """One class for each folder in `root`, with its images at any depth.
 
-        Folders such as train and test are splits, which `where(split=...)` tells apart. The classes
-        are then the folders in them. `classes=[]` gives all the images without targets. Samples
-        are ordered by class, folder and name on every file system. Links are followed. `same` are
-        the other keywords of `Images`.
+        Samples are ordered by class, folder and name. Links are followed, and hidden files ignored.
+        `same` are the other keywords of `Images`.
         """
         return cls(list_folder(root, classes), **same)
 
     @classmethod
     def from_tar(cls, shards: Any, *, classes: Sequence[Any] | None = None, **same: Any) -> Self:
-        """The images in uncompressed tars, which are read in place.
+        """The images in uncompressed tars, or in tars inside those, as in ImageNet's.
 
-        Tars inside a tar are read too, as in ImageNet's. Targets come from the first of these: .cls
-        members; .json members, or their field such as "label" or "class"; members such as
-        .label.npy; .txt members; class folders; the tars' names; .npy, .npz, .id or .index members.
-        Nothing is unpickled. `where` and `split` know the columns `shard` and `split`, and the
-        fields of the .json members.
+        Targets come from a member beside each image, such as `7.cls`, `7.json` or `7.txt` for
+        `7.jpg`, or else from class folders or the tars' names. Nothing is unpickled. `where` knows
+        the columns `shard` and `split`, and the fields of .json members.
 
         Args:
-            shards: A path or URL, a pattern such as "train-{000..127}.tar" or "train-*.tar", a
-                folder of tars, or a list of these.
-            classes: As for `Images`, as are all further arguments. `[]` says that there are no
-                classes: texts stay texts, and other labels are not read.
+            shards: A tar, a pattern such as "train-*.tar", a folder of tars, or a list of these.
         """
         return cls(read_shards(shards, classes), **same)
 
@@ -133,22 +122,20 @@ class Images(BaseImages):
         classes: Sequence[Any] | None = None,
         **same: Any,
     ) -> Self:
-        """The images that a table file or a DataFrame lists. `repr` shows what was inferred.
+        """The images that a table lists.
 
-        No image is opened, and missing ones are reported together. A name may lack its extension,
-        or be a path from another machine. Pictures that the table itself holds are copied once into
-        `~/.cache/stoker/tables`. A table can have 25,000 columns and 250,000 classes.
+        A name may lack its extension, or be a path from another machine.
 
         Args:
-            table: CSV, TSV, whitespace-separated text, JSON, Parquet, xlsx or a DataFrame.
-            root: The folder that the images are in, by default the table's. Both can be URLs.
-            image: The column that names the files, or holds the pictures themselves.
+            table: CSV or other delimited text, JSON, JSON Lines, Parquet, xlsx or a DataFrame.
+            root: The folder that the images are in, by default the table's.
+            image: The column that names the files, or holds the pictures. Those are copied once
+                into `~/.cache/stoker/tables`. `masks` can name a column too.
             labels: The column or columns that hold the targets; `[]` for none.
             separator: What stands between several labels in one cell; "" keeps cells whole. Give it
-                to keep a second table multi-hot even if each of its rows has one label.
+                to keep a table multi-hot even if each row has one label.
             values: What cells mean, such as `{"-1": 0, "": 0}`.
             encoding: That of a text file, such as "cp1251". It is detected by default.
-            classes: As for `Images`, as are all further arguments. `masks` can name a column too.
         """
         column = masks if isinstance(masks := same.get("masks"), str) else None
         options = Options(image, labels, separator, values, encoding, class_list(classes), column)
@@ -170,11 +157,7 @@ class Images(BaseImages):
         return clone
 
     def where(self, **columns: Any) -> Self:
-        """The samples whose table row has these values, or one of them where a list is given.
-
-        Names match despite case, spaces and underscores. False matches "no" and 0 too, and None
-        an empty cell. A value that no row has is an error.
-        """
+        """The samples whose row has these values, or one of a list. None matches an empty cell."""
         return self._select(self._columns.matching(columns))
 
     def _check_transform(self, transform: Transform | None) -> Transform | None:

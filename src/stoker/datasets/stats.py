@@ -25,10 +25,9 @@ class Stats:
 
 
 def stats(dataset: Any) -> Stats:
-    """Each channel's mean and standard deviation over all pixels, on the [0, 1] scale.
+    """Each channel's `mean` and `std` before `transform`, from 0 to 1, and the `class_counts`.
 
-    The images are taken as `transform` would get them. Prints the `Normalize` line to paste,
-    and returns an object with `mean`, `std` and `class_counts`.
+    It also prints the `Normalize` line to paste.
     """
     if isinstance(dataset, IterableDataset) or not hasattr(type(dataset), "__getitem__"):
         raise TypeError(

@@ -19,17 +19,15 @@ from stoker.rng.seeds import drawn_pass_seed, file_key, item_seed
 class Stream(StreamSource):
     """An iterable dataset that `stoker.DataLoader` can shuffle, share out and resume.
 
-    Resuming reads the open files again up to their last delivered item, without `transform`, and
-    works with other workers, ranks and batch sizes. The loader has a length only if the source is
-    a sized collection of items, or a subclass defines `__len__`.
+    Resuming reads the open files again up to their last delivered item. It has a length only if the
+    source is a sized collection of items, or a subclass defines `__len__`.
 
     Args:
-        source: A generator function or anything that can be iterated more than once. With `read`,
-            a list of files, in the same order on every rank.
-        read: Is given one of the files, and returns or yields its items. What it returns is closed
-            if it has a `close` method.
+        source: A generator function, or anything that can be iterated again. With `read`, a list of
+            files, in the same order on every rank.
+        read: Returns or yields the items of one file. What it returns is closed afterwards.
         shuffle_buffer: How many items to hold for shuffling. Files are then shuffled too.
-        transform: Makes a sample of each item, under that item's own seed.
+        transform: Makes a sample of each item.
     """
 
     def __init__(

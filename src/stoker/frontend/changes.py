@@ -25,7 +25,8 @@ _ARRAYS = torch.Tensor, np.ndarray
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _WATCHED_INTERNALS = "_modules", "_forward_hooks", "_forward_pre_hooks"
 
-# Within a pass, the check runs every few batches, so a longer table is only spot-checked.
+# Within a pass, the check runs every few batches, so a longer table is only spot-checked. An edit
+# that this misses does not reach what has been read ahead: up to 4,096 files or 16,384 rows.
 _ENTRIES_IN_A_PASS, _SPOT_CHECKS_IN_A_PASS = 4096, 32
 # Between passes, only an array of pixels is too long to compare in full.
 _ENTRIES_BETWEEN_PASSES, _SPOT_CHECKS_BETWEEN_PASSES = 1 << 24, 1 << 14

@@ -1,6 +1,8 @@
 """The primitives that programs are made of. They only hold arguments; back ends run them.
 
 A field of type `Column` may differ from sample to sample. Any other is the same for all.
+A new primitive needs a case in each back end that can meet it, and in `shapes.py` unless it keeps
+size and memory.
 """
 
 import enum

@@ -25,14 +25,10 @@ _buffers = BufferPool()
 class PerSample(torch.nn.Module):
     """Applies `transform` to each image of an [N, C, H, W] batch, with its own random draws.
 
-    A call draws `seeds = torch.randint(2**32, (N,))` on the CPU, and image i of its result is
-    `transform(batch[i])` under `stoker.seeded(seeds[i])`: exactly so on the CPU, and up to
-    rounding on other devices. It transforms in eval mode too, as torchvision's modules do.
-    Gradients flow through floats, autocast is off inside, and the input is never written to.
-
-    Labels that are passed along come back unchanged. Masks move with their images under v2 if they
-    are marked: `augment(images, tv_tensors.Mask(masks))`. Boxes and key points are an error, unless
-    the transform moves no pixel.
+    Image i is `transform(batch[i])` under `stoker.seeded(seeds[i])`, where `seeds =
+    torch.randint(2**32, (N,))`: exactly on the CPU, and up to rounding elsewhere. Gradients flow
+    through floats, and autocast is off inside. Labels come back unchanged. Under v2, a
+    `tv_tensors.Mask` moves with its image, but boxes cannot.
     """
 
     def __init__(self, transform: Callable[..., Any]) -> None:

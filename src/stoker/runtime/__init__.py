@@ -3,5 +3,6 @@
     order -> executor (here, or in workers) -> device transfer -> delivery -> PassIterator
 
 `planner` makes the plan and `assembly` joins the stages. Each stage hands a `Batch` to the next,
-and only `delivery` records progress.
+and only `delivery` records progress. Any thread can iterate a loader, and several passes can be
+under way.
 """

@@ -24,13 +24,8 @@ def install(
 ) -> None:
     """Have stoker run every torch DataLoader, here and in the processes started from now on.
 
-    The loaders stay torch's objects, and may exist already. They gain `explain`, `schedule`,
-    `peek`, `show` and `profile`. This cannot be undone in a process. Child processes get it through
-    `STOKER_SWITCH` and `PYTHONPATH`, so Python's `-E`, `-I` and `-S` keep it out.
-
-    Args:
-        threads: The default for `DataLoader`'s argument of this name, as are `cache` and
-            `cache_dir`. None keeps what `stoker run` or an earlier call has set.
+    The loaders gain `explain`, `schedule`, `peek`, `show` and `profile`, but no `state_dict`. The
+    arguments are defaults for `DataLoader`'s. This cannot be undone.
     """
     export(with_defaults(RunSettings.read(), threads, cache, cache_dir))
     start()
@@ -56,7 +51,7 @@ def with_defaults(
 
 
 def export(settings: RunSettings) -> None:
-    """Turns the switch on for every Python that this process starts."""
+    """Turns the switch on for every Python that this process starts without -E, -I or -S."""
     settings.write()
     others = os.environ.get("PYTHONPATH", "")
     entries = others.split(os.pathsep) if others else []

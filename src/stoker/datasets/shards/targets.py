@@ -1,4 +1,8 @@
-"""Chooses where the targets of a tar's images come from: members, folders or the tars' names."""
+"""Chooses where the targets of a tar's images come from: members, folders or the tars' names.
+
+The first of these gives them: .cls members; .json members; members such as .label.npy; .txt
+members; class folders; the tars' names; .npy, .npz, .id or .index members.
+"""
 
 import contextlib
 import os

@@ -31,19 +31,17 @@ def split(
     stratify: bool = True,
     groups: Any = None,
 ) -> list[Any]:
-    """Random parts that hold each sample once. Each has `.with_transform`, and no pixel is read.
+    """Divide any dataset with a length into random parts, each with its own copy of the transform.
 
-    A part of `Images` is an `Images`, and any other a `Subset` with `classes` and `targets`. Each
-    has its own copy of the transform.
+    A part of `Images` is an `Images`, and any other is a `Subset` that has `with_transform` too.
 
     Args:
-        dataset: Any dataset with a length.
-        fractions: Each part's share, adding up to 1, or its number of samples.
-        seed: The same seed gives the same parts on every machine and in every version.
-        stratify: Whether each part gets its share of each class, of each of several labels, or of
-            each quantile of a measurement. A very rare class can still be missing from a part.
-        groups: A value for each sample, or the name of a table's column. Samples with the same
-            value stay together, and the parts' sizes are then only approximate.
+        fractions: Each part's share, or its number of samples.
+        seed: The same seed gives the same parts everywhere.
+        stratify: Whether each part gets its share of each class, or of each range of a measurement.
+            A very rare class can still be missing from a part.
+        groups: A value for each sample, or a table's column. Samples with the same value stay
+            together, so the parts' sizes are approximate.
     """
     count = _check_length(dataset)
     sizes = _part_sizes(fractions, count)
@@ -75,10 +73,7 @@ def split(
 
 
 def split_by_class(dataset: Any) -> dict[Any, Any]:
-    """A part for each class that has samples, under its name, or its id if it has no name.
-
-    A sample with several labels is in the part of each. Targets keep their values.
-    """
+    """A part for each class, by its name or id. A sample with several labels is in each."""
     _check_length(dataset)
     labels, classes = find_labels(dataset)
     if labels is None:

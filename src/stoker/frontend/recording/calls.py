@@ -1,4 +1,8 @@
-"""The table of recorded calls: which function each rule stands for, and what that skips."""
+"""The table of recorded calls: which function each rule stands for, and what that skips.
+
+To record another call, register a rule with `records`, name the functions that the real one would
+call, and add a trial in `runtime/selfcheck/`.
+"""
 
 import inspect
 import sys

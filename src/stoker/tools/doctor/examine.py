@@ -30,9 +30,7 @@ TaskResults = dict[ProbeTask, TaskResult]
 def doctor(train_loader: Any, val_loader: Any = None) -> Report:
     """Look for data bugs that raise no error, in any torch DataLoader.
 
-    It reads a sample of the data in forked processes, for about 10 s at most, and changes nothing:
-    no generator, no dataset and no epoch. Print the report, or read its attributes. Where the
-    evidence is weak, a finding has a lower severity than the table gives.
+    It moves no generator and no epoch. Weak evidence lowers a finding's severity.
 
     | Code | Severity | What it finds |
     |---|---|---|

@@ -32,15 +32,14 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """It prints in a terminal, displays as a page in a notebook, and has `to_json()`.
+    """Print it, or read its attributes. `to_json()` gives them as JSON.
 
     Attributes:
         findings: Each with `code`, `severity` ("error", "warning" or "note"), `message` and `fix`.
-            The most severe come first.
         passed: By code, what was compared.
         unchecked: By code, why the check could not be made.
         loaders: A description of each loader, by its argument's name.
-        caveats: What weakened the examination as a whole, such as time running out.
+        caveats: What weakened the examination, such as time running out.
     """
 
     findings: list[Finding]
