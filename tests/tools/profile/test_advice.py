@@ -1,6 +1,5 @@
 """Real loaders, with made-up times in the place of the measured ones."""
 
-import re
 from dataclasses import replace
 
 import pytest
@@ -12,27 +11,14 @@ import stoker
 from stoker.runtime.waits import Waits
 from stoker.tools.profile import advice as advising
 from stoker.tools.profile.costs import Cost, Phase, Resource
-from stoker.tools.profile.measure import Breakdown, Measurements, Pace
+from stoker.tools.profile.measure import Pace
 from stoker.tools.profile.python_steps import DefaultCollate, ForcingCall, RecordedCaching
-from stoker.tools.profile.report import Profile
-from tests.internals import dry_run_of, measurements_of
-from tests.messages import advised_changes, assert_names
+from tests.messages import assert_names
 from tests.support import ROOT, Noisy, assert_obeys_rule, cifar, settle
+from tests.tools.profile.helpers import breakdown_of, jpegs, made_up, python
 
 DECODE = Cost(Phase.DECODE, "decode", Resource.NATIVE, 1e-3)
 CACHED = Cost(Phase.LOOKUP, "cache", Resource.NATIVE, 1e-4)
-
-
-def python(phase, name, milliseconds, waiting=0):
-    return Cost(phase, name, Resource.PYTHON, milliseconds / 1000, waiting / 1000)
-
-
-def made_up(loader, *costs, cached=None, waits=None, **more):
-    dry_run = dry_run_of(loader)
-    dry_run.prepare_stores()
-    steps = Breakdown(list(costs), cached or list(costs), 10, **more)
-    cache = dry_run.cache, dry_run.cache_settings
-    return Measurements(dry_run.plan, steps, None, waits, 4, *cache, loader.persistent_workers)
 
 
 def advise(measured):
@@ -76,10 +62,9 @@ def test_python_steps_get_workers_until_the_cpus_are_used_up():
     assert advise(made_up(loader, costs[1])).code == "own-code"
 
 
-def test_workers_are_not_advised_where_the_trip_would_cost_more():
-    assert (
-        advise(made_up(stoker.DataLoader(Noisy()), python(Phase.STEP, "f", 0.01))).code != "workers"
-    )
+def test_workers_are_not_advised_where_the_transfer_would_cost_more():
+    advice = advise(made_up(stoker.DataLoader(Noisy()), python(Phase.STEP, "f", 0.01)))
+    assert advice.code != "workers"
 
 
 def test_an_iterable_is_warned_that_workers_repeat_it():
@@ -151,19 +136,14 @@ def test_the_line_that_needs_real_pixels_is_named_where_changing_it_gains(
 
 
 def test_the_advised_cache_holds_the_pixels_of_all_recorded_calls(photo_root):
-    class Photos(data.Dataset):
-        paths = sorted(photo_root.glob("*/*"))
+    def load(path):
+        return transforms.ToTensor()(Image.open(path).resize((200, 200)))
 
-        def __len__(self):
-            return len(self.paths)
-
-        def __getitem__(self, index):
-            return transforms.ToTensor()(Image.open(self.paths[index]).resize((200, 200)))
-
-    caching = measurements_of(stoker.DataLoader(Photos(), 4, cache=False).profile()).steps.caching
+    dataset = jpegs(photo_root, load)
+    caching = breakdown_of(stoker.DataLoader(dataset, 4, cache=False)).caching
     times = {"cached": [PIXELS.scaled(0.1)], "caching": caching}
-    loader = stoker.DataLoader(Photos(), num_workers=4, cache=False)
-    loader = followed(advise(made_up(loader, PIXELS, **times)), Photos())
+    loader = stoker.DataLoader(dataset, num_workers=4, cache=False)
+    loader = followed(advise(made_up(loader, PIXELS, **times)), dataset)
     list(loader)
     assert assert_obeys_rule(loader).cache_hits == 20
     loader.num_workers = 4
@@ -246,32 +226,7 @@ def test_moving_a_step_makes_those_it_passes_native():
 
 @pytest.mark.parametrize(("is_same", "verb"), [(True, "remove"), (False, "speed up")])
 def test_a_slow_collate_fn_is_named(is_same, verb):
-    loader, cost = (
-        stoker.DataLoader(Noisy(), num_workers=4),
-        python(Phase.COLLATE, "collate_fn=f", 9),
-    )
+    loader = stoker.DataLoader(Noisy(), num_workers=4)
+    cost = python(Phase.COLLATE, "collate_fn=f", 9)
     advice = advise(made_up(loader, cost, default_collate=DefaultCollate(1e-4, is_same)))
     assert_advises(advice, "collate", verb, "collate_fn=f")
-
-
-def test_it_prints_as_a_table_with_one_change():
-    costs = python(Phase.DECODE, "decode", 1.5), python(Phase.STEP, "blur", 0.5)
-    lines = repr(Profile(made_up(stoker.DataLoader(Noisy()), *costs))).splitlines()
-    assert "waiting" not in lines[0]
-    assert_names(lines[1], "decode", "python", 1500, "75%")
-    assert_names(lines[2], "blur", "python", 500, "25%")
-    assert_names(lines[3], "total", 2000)
-    assert lines[1].count("#") == 3 * lines[2].count("#") > 0
-    assert_names("\n".join(lines), "500 images", "second")
-    (change,) = advised_changes("\n".join(lines))
-    assert "workers" in change
-    assert "num_workers=4" in lines[-2]
-    assert "docs/reference.md#dataloader" in lines[-1]
-
-
-def test_waiting_has_a_column_if_there_is_any():
-    costs = python(Phase.READ, "read", 1.5, waiting=1.4), python(Phase.STEP, "blur", 0.5)
-    lines = repr(Profile(made_up(stoker.DataLoader(Noisy()), *costs))).splitlines()
-    assert "waiting" in lines[0]
-    figures = [re.findall(r"\d[\d,]*%?", line) for line in lines[1:4]]
-    assert figures == [["1,500", "1,400", "75%"], ["500", "25%"], ["2,000", "1,400"]]

@@ -86,16 +86,16 @@ def slow_loader(machine, photo_root):
     )
 
 
-def profile_on(machine, make_loader, monkeypatch):
+def profile_on(machine, loader, monkeypatch):
     monkeypatch.setattr(timing, "CLOCK", machine.clock())
-    return make_loader(machine).profile()
+    return loader.profile()
 
 
 def test_the_rows_and_their_shares_hold_on_a_busy_machine(photo_root, monkeypatch):
     machines = SimulatedMachine(is_busy=False), SimulatedMachine(is_busy=True)
     idle, busy = (
         measurements_of(
-            profile_on(machine, lambda m: slow_loader(m, photo_root), monkeypatch)
+            profile_on(machine, slow_loader(machine, photo_root), monkeypatch)
         ).steps.costs
         for machine in machines
     )
@@ -129,7 +129,7 @@ def test_slow_storage_is_told_from_a_busy_machine(monkeypatch, is_busy):
 
     for wait, workers in ((20 * MS, 16), (0, 4)):
         machine = SimulatedMachine(is_busy)
-        profile = profile_on(machine, lambda m, wait=wait: make_loader(m, wait), monkeypatch)
+        profile = profile_on(machine, make_loader(machine, wait), monkeypatch)
         assert f"num_workers={workers} " in repr(profile)
 
 

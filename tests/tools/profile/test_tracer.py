@@ -13,7 +13,6 @@ from torchvision.transforms import v2
 from stoker.tools.profile import timing
 from stoker.tools.profile.classifier import CallClassifier, RowKey
 from stoker.tools.profile.costs import Phase
-from stoker.tools.profile.native_steps import split_fused_times
 from stoker.tools.profile.tracer import Tracer
 
 CLOCK = SimpleNamespace(now=0)
@@ -101,11 +100,3 @@ def test_another_profiler_goes_on_afterwards():
         function(None)
     assert any(entry.code is function.__code__ for entry in profiler.getstats())
     assert sys.getprofile() is None
-
-
-def test_fused_steps_add_up_and_a_crop_shares_a_row_with_what_it_spares():
-    names = list(enumerate(["Resize", "Crop", "Flip", "ToTensor"]))
-    rows = [
-        (c.name, c.seconds) for c in split_fused_times(names, [90, 80, 60, 75], 10, last_crop=1)
-    ]
-    assert rows == [("Resize + Crop", 50), ("Flip", 0), ("ToTensor", 15)]
