@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import stoker as library
 from tests.commands import ESCAPED, HOSTILE, as_json, put, stoker
 from tests.messages import assert_names
 from tests.support import picture
-from tests.tools.doctor.helpers import finding, run_fix
 
 IDS = np.repeat(np.uint8([0, 7, 255]), [10, 8, 2])[:, None].repeat(30, 1)
 
@@ -107,11 +105,3 @@ def test_show_draws_each_mask_beside_its_image(faulty, tmp_path):
     assert [entry["mask"] for entry in shown if entry["mask"] and not entry["reason"]] == [
         str(faulty / "masks/3.png")
     ]
-
-
-def test_the_doctor_finds_masks_that_became_a_class(sound):
-    shutil.rmtree(sound / "lists")
-    loader = library.DataLoader(library.Images.from_folder(sound), 2, shuffle=True)
-    assert_names(finding("hidden-class", loader), "'masks'", 1)
-    mended = run_fix("hidden-class", loader, stoker=library, root=sound)["dataset"]
-    assert mended[0][1].unique().tolist() == [0, 7, 255]

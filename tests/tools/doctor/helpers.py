@@ -1,13 +1,17 @@
-"""Small datasets to be examined, and a way to run one check on them."""
+"""Small datasets to be examined, and ways to run checks on them."""
 
 import functools
+import os
+import random
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchvision import transforms as T
+from torchvision.transforms import v2
 
+import stoker
 from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.examine import examine
 from tests.platforms.needs import require
@@ -18,6 +22,9 @@ AMPLE_SECONDS = 200
 NORMALISE = T.Normalize(*MEAN_AND_STD)
 PLAIN = T.Compose([T.ToTensor(), NORMALISE])
 AUGMENT = T.Compose([T.RandomCrop(16, padding=2), T.RandomHorizontalFlip(), *PLAIN.transforms])
+# Floats from 0 to 255, and the Normalize that suits them.
+UNSCALED = [v2.ToImage(), v2.ToDtype(torch.float32)]
+BY_LEVELS = v2.Normalize(*((255 * np.array(values)).tolist() for values in MEAN_AND_STD))
 
 
 @functools.cache
@@ -81,6 +88,20 @@ class Streamed(IterableDataset):
         return iter(self.items())
 
 
+class Stateful(HandWritten):
+    """Each read prints, draws from a generator of its own, and changes what is stored."""
+
+    def __init__(self):
+        self.images, self.rng, self.length = tensors(), np.random.default_rng(0), 16
+        self.transform, self.seen = T.RandomHorizontalFlip(), {}
+
+    def __getitem__(self, index):
+        self.seen[index] = True
+        print("reading", index)
+        os.write(2, b"reading")
+        return self.transform(self.images[index].mul_(0.9) + self.rng.random())
+
+
 def saved(folder, images, ending="png", **options):
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{number:03}.{ending}" for number in range(len(images))]
@@ -100,11 +121,35 @@ def loader(data, **options):
     return DataLoader(data, **{"batch_size": 4} | options) if isinstance(data, Dataset) else data
 
 
+def checks_for(*wanted):
+    found = [check for check in CHECKS if check.code in wanted]
+    assert len(found) == len(wanted), wanted
+    return found
+
+
+def doctor(train, val=None, checks=CHECKS):
+    return examine(train, val, checks, AMPLE_SECONDS)
+
+
+def codes(report):
+    """Those of its errors and warnings."""
+    return {finding.code for finding in report.findings if finding.severity != "note"}
+
+
+def epochs(make, between):
+    """Two epochs and the draws after them, with `between` called in the middle of the first."""
+    with stoker.seeded(0):
+        train = make()
+        batches = iter(train)
+        seen = [next(batches)]
+        between(train)
+        return [*seen, *batches, *train, torch.rand(()), random.random(), np.random.rand()]
+
+
 def report_on(code, train, val=None):
     if code in ("cloned-rng", "duplicated-stream") and getattr(train, "num_workers", 0):
         require("fork")
-    (check,) = (check for check in CHECKS if check.code == code)
-    return examine(loader(train), loader(val), [check], AMPLE_SECONDS)
+    return doctor(loader(train), loader(val), checks_for(code))
 
 
 def finding(code, train, val=None, severity="error"):

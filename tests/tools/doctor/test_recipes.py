@@ -15,18 +15,17 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.tools.doctor.artefacts import find_padding, vary_as_augmentation
-from stoker.tools.doctor.examine import examine
 from tests.messages import assert_names
 from tests.support import REAL_DATA, needs_real_data, without_files
 from tests.tars import photo, write_shards, write_tar
 from tests.tools.doctor.helpers import (
-    AMPLE_SECONDS,
     AUGMENT,
     NORMALISE,
     PLAIN,
     Arrays,
     HandWritten,
     assert_passes,
+    doctor,
     finding,
     loader,
     pictures,
@@ -48,7 +47,7 @@ SIMCLR = T.Compose(
 
 
 def assert_healthy(train, val):
-    report = examine(loader(train, shuffle=True), loader(val), seconds=AMPLE_SECONDS)
+    report = doctor(loader(train, shuffle=True), loader(val))
     assert [finding for finding in report.findings if finding.severity != "note"] == []
     examined = {"unscaled-input", "train-val-mismatch", "split-leak", "random-eval", "non-finite"}
     assert examined <= report.passed.keys(), report
@@ -63,7 +62,7 @@ def fashion():
         return np.frombuffer(file.read(16 + 784 * 640), np.uint8, offset=16).reshape(-1, 28, 28)
 
 
-def test_mnist(fashion):
+def test_the_mnist_recipe_is_healthy(fashion):
     transform = T.Compose([T.ToTensor(), T.Normalize((0.286,), (0.353,))])
     train, val = (
         without_files(
@@ -84,7 +83,7 @@ def test_clothes_on_a_black_background_do_not_look_padded(fashion):
     assert not any(vary_as_augmentation(borders[n : n + 16]) for n in range(0, 640, 16))
 
 
-def test_cifar():
+def test_the_cifar_recipe_is_healthy():
     augment = T.Compose([T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), PLAIN])
     train, val = (
         without_files(
@@ -101,7 +100,7 @@ def photos(transform):
 
 
 @needs_real_data
-def test_imagenet_with_heavy_augmentation():
+def test_imagenet_with_heavy_augmentation_is_healthy():
     train, val = photos(T.Compose([T.TrivialAugmentWide(), CROPS, T.RandomErasing(value="random")]))
     assert_healthy(
         loader(train, shuffle=True, collate_fn=lambda s: MIXING(*default_collate(s))), val
@@ -109,13 +108,13 @@ def test_imagenet_with_heavy_augmentation():
 
 
 @needs_real_data
-def test_simclr():
+def test_the_two_views_of_simclr_are_healthy():
     train, val = photos(lambda image: [SIMCLR(image), SIMCLR(image)])
     assert_healthy(loader(train, shuffle=True, drop_last=True), val)
 
 
 @needs_real_data
-def test_segmentation():
+def test_a_segmentation_recipe_is_healthy():
     def pairs(masks, *steps):
         types = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}
         both = v2.Compose([*steps, v2.ToImage(), v2.ToDtype(types, scale=True)])
@@ -133,7 +132,7 @@ def test_segmentation():
 
 
 @needs_real_data
-def test_multi_label():
+def test_a_multi_label_table_is_healthy():
     table = stoker.Images.from_table(
         REAL_DATA / "coco" / "labels.csv", REAL_DATA / "coco" / "images"
     )
@@ -142,7 +141,7 @@ def test_multi_label():
     assert_healthy(stoker.DataLoader(train, 4, True, device="cpu"), stoker.DataLoader(val, 4))
 
 
-def test_a_stream():
+def test_a_shuffled_and_augmented_stream_is_healthy():
     images = [(Image.fromarray(image), n % 4) for n, image in enumerate(pictures(32))]
     train = stoker.Stream(images[:16], shuffle_buffer=8, transform=lambda s: (AUGMENT(s[0]), s[1]))
     val = stoker.Stream(images[16:], transform=lambda s: (PLAIN(s[0]), s[1]))

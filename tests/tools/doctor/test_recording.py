@@ -8,17 +8,17 @@ from PIL import Image
 from torchvision import transforms as T
 
 import stoker
-from stoker.tools.doctor.checks.registry import CHECKS
-from stoker.tools.doctor.examine import examine
 from stoker.tools.doctor.hooks import Hooks, ReadTrace
 from tests.internals import forget_checked_calls
 from tests.support import assert_obeys_rule
-from tests.tools.doctor.helpers import AMPLE_SECONDS, NORMALISE, Files, Streamed
+from tests.tools.doctor.helpers import NORMALISE, Files, Streamed, checks_for, doctor
 
 CROP = T.RandomResizedCrop(24), T.RandomHorizontalFlip(), T.ToTensor(), NORMALISE
 
 
-def test_the_hooks_count_as_no_replacement(photo_root, monkeypatch):
+def test_calls_are_recorded_with_the_hooks_installed_and_the_hooks_see_them(
+    photo_root, monkeypatch
+):
     forget_checked_calls(monkeypatch)
     dataset, hooks = Files(sorted(photo_root.glob("*/*")), transform=T.Compose([*CROP])), Hooks()
     with warnings.catch_warnings(), hooks.installed(dataset):
@@ -42,6 +42,5 @@ def test_it_finds_bugs_behind_a_loader_that_records(photo_root, is_stream):
     files = Files(sorted(photo_root.glob("*/*")), reseeding, transform)
     dataset = Streamed(lambda: map(files.__getitem__, range(20))) if is_stream else files
     codes = {"after-normalize", "duplicated-stream" if is_stream else "frozen-augmentation"}
-    checks = [check for check in CHECKS if check.code in codes]
-    report = examine(stoker.DataLoader(dataset, 4, num_workers=2), None, checks, AMPLE_SECONDS)
+    report = doctor(stoker.DataLoader(dataset, 4, num_workers=2), checks=checks_for(*codes))
     assert ({found.code for found in report.findings}, report.unchecked) == (codes, {})

@@ -7,12 +7,11 @@ from torch.utils.data import TensorDataset
 from torchvision.datasets import DatasetFolder
 
 import stoker
-from stoker.tools.doctor.examine import examine
 from tests.tools.doctor.helpers import (
-    AMPLE_SECONDS,
     Arrays,
     HandWritten,
     Streamed,
+    doctor,
     loader,
     tensors,
     why_unchecked,
@@ -41,15 +40,12 @@ def fail(_):
         (lambda: HandWritten(None, 0), set()),
         (lambda: Streamed(list), {"eval-truncated"}),
         (lambda: HandWritten(fail), {"eval-truncated"}),
-        (
-            lambda: HandWritten(lambda _: object()),
-            {"eval-truncated", "unreadable-file", "cloned-rng"},
-        ),
+        (lambda: OPAQUE, {"eval-truncated", "unreadable-file", "cloned-rng"}),
     ],
     ids=["empty", "empty stream", "raises", "opaque"],
 )
 def test_without_values_no_check_of_values_passes(make, counted):
-    report = examine(loader(make()), loader(make()), seconds=AMPLE_SECONDS)
+    report = doctor(loader(make()), loader(make()))
     assert report.passed.keys() == RULED_OUT | counted
     assert not [reason for reason in report.unchecked.values() if "check failed" in reason]
 

@@ -22,7 +22,9 @@ from tests.tools.doctor.helpers import (
     class_folders,
     finding,
     loader,
+    pictures,
     run_fix,
+    saved,
     tensors,
     why_unchecked,
 )
@@ -200,3 +202,13 @@ def test_a_dot_folder_that_became_a_class_is_an_error(tmp_path):
     assert finding("hidden-class", named(classes=[".ipynb_checkpoints", "cat"]))
     assert_passes("hidden-class", stoker.Images.from_folder(tmp_path))
     assert_passes("hidden-class", named(classes=[".", ".NET", "C"], root=tmp_path))
+
+
+def test_masks_that_became_a_class_are_an_error_and_the_advice_pairs_them(tmp_path):
+    ids = np.repeat(np.uint8([0, 7, 255]), [8, 6, 2])[:, None].repeat(16, 1)
+    saved(tmp_path / "images", pictures(4), "jpg")
+    saved(tmp_path / "masks", [ids] * 4)
+    train = stoker.DataLoader(stoker.Images.from_folder(tmp_path), 2, shuffle=True)
+    assert_names(finding("hidden-class", train), "'masks'", 1)
+    mended = run_fix("hidden-class", train, stoker=stoker, root=tmp_path)["dataset"]
+    assert mended[0][1].unique().tolist() == [0, 7, 255]

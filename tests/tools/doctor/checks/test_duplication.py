@@ -106,7 +106,7 @@ def test_a_constant_seed_in_each_read_is_an_error_without_workers_too(seed, name
     assert_passes("cloned-rng", HandWritten(lambda index: (UNIT[index], seed(index))[0]))
 
 
-def seed_by_index(rng):
+def reseed_and_draw(rng):
     rng.seed(1)
     return rng.random()
 
@@ -117,7 +117,7 @@ def seed_by_index(rng):
         workers(Noisy(np.random, lambda module: module.rand())),
         workers(Noisy(np.random.default_rng(0), lambda unused: 0)),
         workers(Noisy(random.Random(0), lambda rng: rng.random() < 1)),
-        workers(Noisy(random.Random(), seed_by_index)),
+        workers(Noisy(random.Random(), reseed_and_draw)),
         workers(Noisy(None), worker_init_fn=lambda _: seed_own(torch.initial_seed())),
         workers(Noisy(np.random.default_rng(0)), num_workers=1, persistent_workers=True),
         loader(Noisy(np.random.default_rng(0))),

@@ -14,15 +14,14 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.tools.doctor.checks import masks as checks
-from stoker.tools.doctor.examine import examine
 from tests.messages import assert_names
 from tests.support import REAL_DATA, needs_real_data, picture
 from tests.tools.doctor.helpers import (
-    AMPLE_SECONDS,
     Arrays,
     HandWritten,
     Streamed,
     assert_passes,
+    doctor,
     finding,
     loader,
     why_unchecked,
@@ -110,7 +109,7 @@ def binary(mask):
 
 
 def codes(dataset):
-    report = examine(loader(dataset), None, CHECKS, AMPLE_SECONDS)
+    report = doctor(loader(dataset), checks=CHECKS)
     assert "failed" not in str(report.unchecked)
     return [found.code for found in report.findings]
 
@@ -166,7 +165,7 @@ def test_images_with_masks_pass(paths):
     steps = v2.Compose([TOGETHER, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
     images, masks = zip(*paths, strict=True)
     dataset = stoker.Images(images, masks=masks, transform=steps)
-    report = examine(stoker.DataLoader(dataset, 4), None, CHECKS, AMPLE_SECONDS)
+    report = doctor(stoker.DataLoader(dataset, 4), checks=CHECKS)
     assert (report.findings, report.unchecked) == ([], {})
     assert "test pattern" in report.passed["misaligned-mask"]
 
@@ -249,6 +248,7 @@ def resize_with_opencv(image):
     ],
 )
 def test_the_step_that_blends_ids_is_named(recipe, step):
+    # Without OpenCV this skips the test, which a probe's process could not do.
     recipe(*SCENES[0])
     assert_names(finding("blended-ids", in_memory(recipe)), "[1]", step, "test_masks.py:")
 
@@ -293,7 +293,7 @@ def test_one_transform_for_both_can_do_all_the_harm():
 )
 def test_following_the_fix_mends_it(code, recipe):
     names = {"v2": v2, "tv_tensors": tv_tensors, "torch": torch, "np": np, "size": 32}
-    (found,) = examine(loader(in_memory(recipe)), None, CHECKS, AMPLE_SECONDS).findings
+    (found,) = doctor(loader(in_memory(recipe)), checks=CHECKS).findings
 
     def mended(image, mask):
         exec(found.fix.partition("\n")[2], result := names | {"image": image, "mask": mask})
@@ -311,7 +311,7 @@ def test_nothing_passes_without_masks_that_hold_something(check):
 
 
 @needs_real_data
-def test_real_masks():
+def test_real_masks_are_found_misaligned_only_when_they_are():
     masks = sorted((REAL_DATA / "coco" / "masks").iterdir())[:16]
     pairs = [(REAL_DATA / "coco" / "images" / f"{mask.stem}.jpg", mask) for mask in masks]
     assert finding("misaligned-mask", from_files(pairs[:3], twice(T.RandomCrop(96))))

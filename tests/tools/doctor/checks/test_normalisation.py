@@ -4,7 +4,6 @@ import re
 
 import albumentations as A
 import cv2
-import numpy as np
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -16,8 +15,10 @@ import stoker
 from tests.support import MEAN_AND_STD, noise
 from tests.tools.doctor.helpers import (
     AUGMENT,
+    BY_LEVELS,
     NORMALISE,
     PLAIN,
+    UNSCALED,
     Arrays,
     Files,
     HandWritten,
@@ -34,8 +35,6 @@ UNIT, PICTURES = tensors(), pictures()
 MEAN, STD = map(torch.tensor, MEAN_AND_STD)
 JITTER, HALVES = T.ColorJitter(0.4, 0.4, 0.4), T.Normalize(0.5, 0.5)
 V2 = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize(*MEAN_AND_STD)])
-UNSCALED = [v2.ToImage(), v2.ToDtype(torch.float32)]
-BY_LEVELS = v2.Normalize(*((255 * np.array(values)).tolist() for values in MEAN_AND_STD))
 UNDO = T.Normalize(-MEAN / STD, 1 / STD)
 
 

@@ -18,7 +18,9 @@ from tests.messages import assert_names, naming
 from tests.support import MEAN_AND_STD, noise
 from tests.tools.doctor.helpers import (
     AUGMENT,
+    BY_LEVELS,
     NORMALISE,
+    UNSCALED,
     Arrays,
     HandWritten,
     Streamed,
@@ -36,8 +38,6 @@ from tests.tools.doctor.helpers import (
 UNIT = tensors()
 LEVELS = (UNIT * 255).round()
 MEAN, STD = (torch.tensor(values)[:, None, None] for values in MEAN_AND_STD)
-UNSCALED = [v2.ToImage(), v2.ToDtype(torch.float32)]
-BY_LEVELS = v2.Normalize(*((255 * np.array(values)).tolist() for values in MEAN_AND_STD))
 
 SOME_BLANK = UNIT * (torch.arange(16) % 4 > 0)[:, None, None, None]
 

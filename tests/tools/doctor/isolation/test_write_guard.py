@@ -13,12 +13,15 @@ import torch
 
 from stoker.system import sandbox
 from stoker.system.mappings import SharedMapping
-from stoker.tools.doctor.checks.registry import CHECKS
-from stoker.tools.doctor.examine import examine
 from tests.platforms.needs import require
-from tests.tools.doctor.helpers import AMPLE_SECONDS, HandWritten, loader, tensors
+from tests.tools.doctor.helpers import (
+    HandWritten,
+    checks_for,
+    doctor,
+    loader,
+    tensors,
+)
 
-READING = [check for check in CHECKS if check.code == "unreadable-file"]
 UNIT, ZEROS = tensors(), bytes(8192)
 GLOBAL = {}
 
@@ -42,10 +45,8 @@ def forks(request, monkeypatch):
     return request.param.startswith("fork")
 
 
-def report_on(write, checks=READING):
-    return examine(
-        loader(HandWritten(lambda i: (write(), UNIT[i])[1])), checks=checks, seconds=AMPLE_SECONDS
-    )
+def report_on(write, code="unreadable-file"):
+    return doctor(loader(HandWritten(lambda i: (write(), UNIT[i])[1])), checks=checks_for(code))
 
 
 def write_to_the_global():
@@ -123,8 +124,8 @@ def test_what_a_sample_maps_by_itself_is_private(forks, new_file):
 def test_a_file_that_a_sample_makes_is_not_left_half_written(forks, tmp_path):
     path = tmp_path / "lazy.npy"
     # This check has one probe. Two would truncate the file under each other, as two workers would.
-    checks = [check for check in CHECKS if check.code == "wasteful-dtype"]
-    report = report_on(lambda: np.lib.format.open_memmap(path, "w+", "u1", (3,)).fill(7), checks)
+    code = "wasteful-dtype"
+    report = report_on(lambda: np.lib.format.open_memmap(path, "w+", "u1", (3,)).fill(7), code)
     assert report.passed
     assert np.load(path).tolist() == [7, 7, 7]
 
