@@ -4,17 +4,23 @@ import pytest
 import torch
 from PIL import Image
 
-from stoker import cli, seeded
+from stoker import seeded
 from stoker.tools.bench.photos import HandWritten
-from tests.commands import as_json
+from tests.commands import as_json, refused, stoker
 from tests.messages import assert_names
 
 QUICK = ["--images", "4", "--rounds", "1"]
 
 
-def test_bench_on_generated_images_says_so(capsys):
-    assert cli.main(["bench", *QUICK]) == 0
-    printed = capsys.readouterr().out
+def bench(*arguments, code=0):
+    """Returns what a quick run printed."""
+    result = stoker("bench", *arguments, *QUICK)
+    assert result.code == code, result.err
+    return result.out
+
+
+def test_bench_on_generated_images_says_so():
+    printed = bench()
     for facts in ["generated"], ["RandomResizedCrop(224x224)", "native"], ["torch,"], ["stoker,"]:
         assert_names(printed, *facts)
     for dataset in "ImageFolder", "hand-written Dataset":
@@ -23,26 +29,23 @@ def test_bench_on_generated_images_says_so(capsys):
 
 
 @pytest.mark.parametrize("below", ["", "cat"])
-def test_bench_takes_class_folders_or_a_flat_one(photo_root, capsys, below):
-    assert cli.main(["bench", str(photo_root / below), *QUICK]) == 0
-    assert_names(capsys.readouterr().out, f"{10 if below else 20} images")
+def test_bench_takes_class_folders_or_a_flat_one(photo_root, below):
+    assert_names(bench(photo_root / below), f"{10 if below else 20} images")
 
 
 @pytest.mark.parametrize("mask", ["masks/{}.png", "images/{}_mask.png"])
-def test_masks_are_not_counted_as_images(photo_root, tmp_path, capsys, mask):
+def test_masks_are_not_counted_as_images(photo_root, tmp_path, mask):
     shutil.copytree(photo_root / "cat", tmp_path / "images")
     (tmp_path / "masks").mkdir()
     for path in photo_root.glob("cat/*"):
         Image.open(path).convert("1").save(tmp_path / mask.format(path.stem))
-    assert cli.main(["bench", str(tmp_path), *QUICK]) == 0
-    assert "Found 10 images" in capsys.readouterr().out
+    assert "Found 10 images" in bench(tmp_path)
 
 
-def test_bench_takes_a_table(photo_root, tmp_path, capsys):
+def test_bench_takes_a_table(photo_root, tmp_path):
     rows = [f"{path.parent.name}/{path.name},{path.parent.name}" for path in photo_root.glob("*/*")]
     (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
-    assert cli.main(["bench", str(tmp_path / "labels.csv"), "--root", str(photo_root), *QUICK]) == 0
-    printed = capsys.readouterr().out
+    printed = bench(tmp_path / "labels.csv", "--root", photo_root)
     assert "Images (20 files)" in printed
     assert "identical" in printed
 
@@ -51,20 +54,17 @@ def test_bench_takes_a_table(photo_root, tmp_path, capsys):
     ("column", "cell", "flags"),
     [("caption", "a cat on the mat", []), ("score", "?", ["--values", '{"?": NaN}'])],
 )
-def test_texts_and_nans_are_compared_as_targets(photo_root, tmp_path, capsys, column, cell, flags):
+def test_texts_and_nans_are_compared_as_targets(photo_root, tmp_path, column, cell, flags):
     rows = [f"cat/{path.name},{cell}" for path in photo_root.glob("cat/*")]
     rows[-1] = rows[-1].replace("?", "0.5")
     table = tmp_path / "labels.csv"
     table.write_text("\n".join([f"file,{column}", *rows]))
-    given = ["--root", str(photo_root), "--labels", column, *flags]
-    assert cli.main(["bench", str(table), *given, *QUICK]) == 0
-    assert "Batches identical" in capsys.readouterr().out
+    assert "Batches identical" in bench(table, "--root", photo_root, "--labels", column, *flags)
 
 
-def test_bench_fails_if_the_batches_differ(photo_root, capsys, monkeypatch):
+def test_bench_fails_if_the_batches_differ(photo_root, monkeypatch):
     monkeypatch.setattr("stoker.tools.bench.run.seeded", lambda seed: seeded(seed ^ 1))
-    assert cli.main(["bench", str(photo_root), *QUICK]) == 1
-    assert "DIFFERENT" in capsys.readouterr().out
+    assert "DIFFERENT" in bench(photo_root, code=1)
 
 
 def test_the_hand_written_datasets_batches_are_compared_too(photo_root, monkeypatch):
@@ -72,22 +72,19 @@ def test_the_hand_written_datasets_batches_are_compared_too(photo_root, monkeypa
         return torch.zeros(1), int(torch.utils.data.get_worker_info() is None)
 
     monkeypatch.setattr(HandWritten, "__getitem__", differs_in_workers)
-    assert cli.main(["bench", str(photo_root), *QUICK]) == 1
+    assert "DIFFERENT" in bench(photo_root, code=1)
 
 
-def test_a_users_mistake_is_a_message(tmp_path, capsys):
-    assert cli.main(["bench", str(tmp_path / "absent")]) == 2
-    assert cli.main(["bench", str(tmp_path)]) == 2
+def test_a_users_mistake_is_a_message(tmp_path):
+    assert "absent" in refused("bench", tmp_path / "absent")
+    assert "no images" in refused("bench", tmp_path)
     (tmp_path / "page.jpg").write_text("<html>")
-    assert cli.main(["bench", str(tmp_path), *QUICK]) == 2
-    assert cli.main(["bench", str(tmp_path), "--root", "images"]) == 2
-    complaints = capsys.readouterr().err
-    for part in ("absent", "no images", "page.jpg"):
-        assert part in complaints
-    assert_names(complaints, "--root", "table")
+    result = stoker("bench", tmp_path, *QUICK)
+    assert (result.code, "page.jpg" in result.err) == (2, True)
+    assert_names(refused("bench", tmp_path, "--root", "images"), "--root", "table")
 
 
-def test_bench_as_json(photo_root):
+def test_the_json_has_both_comparisons(photo_root):
     outcome = as_json("bench", photo_root, *QUICK)
     assert outcome.pop("threads") > 0
     for comparison in outcome.pop("hand_written"), outcome:

@@ -153,7 +153,7 @@ def test_fashion_mnists_arrays_give_fashion_mnists_batches(tmp_path):
         ([[0.5, 1], [2, 3], [4, 5]], None, [[0.5, 1.0], [2.0, 3.0], [4.0, 5.0]]),
     ],
 )
-def test_targets_of_each_kind(targets, classes, expected):
+def test_targets_of_each_kind_become_tensors_and_classes(targets, classes, expected):
     images = Images(PLANES[:3], targets)
     assert images.classes == classes
     assert_same(images.targets, torch.tensor(expected))

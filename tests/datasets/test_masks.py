@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.datasets.masks import match_masks
 from tests.messages import naming
+from tests.pngs import SIGNATURE, chunk
 from tests.support import assert_obeys_rule, assert_same, noise, picture
 
 SIZE = 12, 16
@@ -44,9 +45,7 @@ def write_png(path, values, bits, colour_type=0):
     rows = np.packbits(columns.reshape(len(values), -1), axis=1)
     header = struct.pack(">IIBBBBB", *values.shape[1::-1], bits, colour_type, 0, 0, 0)
     packed = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())
-    chunks = b"IHDR" + header, b"IDAT" + packed, b"IEND"
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    path.write_bytes(SIGNATURE + chunk(b"IHDR", header) + chunk(b"IDAT", packed) + chunk(b"IEND"))
 
 
 def saved(convert, **options):

@@ -35,7 +35,9 @@ def only_native(monkeypatch):
     )
 
 
-def test_files_of_mixed_sizes_before_augmentation(kernels, photos, only_native, capsys):
+def test_files_of_mixed_sizes_are_measured_before_augmentation(
+    kernels, photos, only_native, capsys
+):
     result = stoker.stats(photos)
     assert_describes(result, [np.asarray(Image.open(path)) for path, _ in photos.samples])
     assert result.class_counts == {"cat": 10, "dog": 10}
@@ -46,7 +48,7 @@ def test_files_of_mixed_sizes_before_augmentation(kernels, photos, only_native, 
 
 
 @pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
-def test_fashion_mnist(tmp_path, only_native, capsys):
+def test_fashion_mnist_has_its_published_figures(tmp_path, only_native, capsys):
     raw = tmp_path / "FashionMNIST" / "raw"
     raw.mkdir(parents=True)
     for archive in FASHION.glob("*.gz"):
@@ -56,7 +58,7 @@ def test_fashion_mnist(tmp_path, only_native, capsys):
     assert result.class_counts == dict.fromkeys(datasets.FashionMNIST.classes, 6000)
 
 
-def test_nestings_and_multi_label_counts(only_native):
+def test_a_subset_is_measured_alone_and_each_of_several_labels_is_counted(only_native):
     array = noise(1200, 5, 7, 3)
     dataset = stoker.Images(array, [["a"], [], ["a", "b"]] * 400, classes=["a", "b", "c"])
     result = stoker.stats(data.Subset(dataset, range(0, 1200, 2)))
@@ -64,7 +66,7 @@ def test_nestings_and_multi_label_counts(only_native):
     assert result.class_counts == {"a": 400, "b": 200, "c": 0}
 
 
-def test_a_row_too_long_for_32_bit_sums(only_native):
+def test_a_row_too_long_for_32_bit_sums_is_measured_exactly(only_native):
     result = stoker.stats(stoker.Images(np.full((1, 2, 200_000), 255, np.uint8)))
     assert (result.mean, result.std, result.class_counts) == ((1.0,), (0.0,), {})
 

@@ -11,6 +11,7 @@ SCRIPTS = [
     "slow_batches",
     "reproducible_workers",
     "multi_label",
+    "segmentation",
 ]
 
 

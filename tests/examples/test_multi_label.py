@@ -13,7 +13,7 @@ from tests.support import REAL_DATA, assert_native, assert_same, needs_real_data
 COCO = REAL_DATA / "coco"
 
 
-def test_the_profile_names_the_cat_and_then_the_dataset(photo_root, tmp_path, run):
+def test_the_profile_names_the_collate_fn_and_then_the_dataset(photo_root, tmp_path, run):
     # The photos are small, so the copying takes most of the time on any machine.
     (tmp_path / "images").mkdir()
     rows, photos = ["fname,labels,is_valid"], sorted(photo_root.glob("*/*"))

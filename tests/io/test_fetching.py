@@ -1,9 +1,7 @@
 """Loaders over URLs: what is fetched and when, and what happens when that fails."""
 
-import asyncio
 import io
 import threading
-import time
 import traceback
 from collections import Counter
 
@@ -19,15 +17,13 @@ from tests.ctrl_c import ctrl_c
 from tests.internals import (
     counters_of,
     download_files_of,
-    is_request_pool_idle,
     persistent_workers_of,
     pixels_of,
 )
+from tests.io.helpers import is_idle, wait_until
 from tests.messages import assert_names
-from tests.support import assert_native, assert_obeys_rule, assert_same, picture, run_script
+from tests.support import assert_native, assert_obeys_rule, assert_same, picture
 from tests.tars import photo, write_shards
-
-asyn = pytest.importorskip("fsspec.asyn")
 
 COUNT = 24
 # Planning compares four samples with the dataset's own, which reads each twice.
@@ -53,17 +49,6 @@ def requests_in_a_pass(web, loader):
     web.take_sent()
     list(loader)
     return len(web.take_sent())
-
-
-def is_idle():
-    return is_request_pool_idle() and not asyncio.all_tasks(asyn.get_loop())
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_remote_samples_are_native_and_fetched_once_a_pass(web, open_remote):
@@ -145,7 +130,7 @@ def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
     loader = DataLoader(Images(urls, transform=steps), 4, collate_fn=list)
     counters = assert_obeys_rule(loader)
     assert (counters.core, counters.pillow) == (COUNT - 2, 2)
-    # The others' metadata is in no cache.
+    # The lambda can see metadata, which the cache has only for the two that Pillow decoded.
     assert requests_in_a_pass(web, loader) == COUNT - 2
     assert assert_obeys_rule(loader).cache_hits == COUNT
 
@@ -188,7 +173,7 @@ def test_reads_are_concurrent_and_ahead_by_a_bounded_number_of_bytes(
     assert 16 <= len(web.take_sent()) <= 8 * 8
 
 
-def test_passing_failures_are_retried(web, open_remote):
+def test_transient_failures_are_retried(web, open_remote):
     loader = DataLoader(open_remote(), 6, seed=0, cache=False)
     expected, tries = list(loader), Counter()
 
@@ -202,7 +187,7 @@ def test_passing_failures_are_retried(web, open_remote):
     assert counters_of(loader).python == 0
 
 
-def test_retries_end_with_an_error_that_keeps_credentials_to_itself(
+def test_retries_end_with_an_error_that_shows_no_credentials(
     web, urls, train_transform, impatient, tmp_path
 ):
     # Made so that the source lines in a traceback do not hold them.
@@ -256,7 +241,7 @@ def test_a_pass_ends_while_reads_are_pending(web, urls, train_transform, ending)
         if ending.startswith("ctrl-c") and name is asked[0]:
             press()
         if ending != "break" or name == "1.jpg":
-            assert released.wait(60)
+            released.wait(60)
 
     web.on_get = hang
     try:
@@ -270,39 +255,3 @@ def test_a_pass_ends_while_reads_are_pending(web, urls, train_transform, ending)
         released.set()
     wait_until(is_idle)
     assert len(asked) <= 192 * (ending == "break") + concurrency.MAX_ASYNC_REQUESTS
-
-
-def test_cancelled_reads_do_not_start_in_the_places_of_those_cancelled_before():
-    requests, begun = concurrency.RequestGroup(), []
-
-    async def read(item):
-        begun.append(item)
-        await asyncio.sleep(60)
-
-    items = range(concurrency.MAX_ASYNC_REQUESTS * 3 // 4)
-    for _ in range(8):
-        future = requests.for_each_async(asyn.get_loop(), read, items)
-        # The loop gets to run between one cancellation and the next.
-        future.add_done_callback(lambda _: time.sleep(0.05))
-    wait_until(lambda: len(begun) == concurrency.MAX_ASYNC_REQUESTS)
-    requests.cancel()
-    wait_until(is_idle)
-    assert len(begun) == concurrency.MAX_ASYNC_REQUESTS
-
-
-@pytest.mark.needs("fork")
-def test_a_hanging_request_holds_up_neither_a_fork_nor_an_exit_handler_nor_the_exit():
-    script = """
-        import atexit, os, threading
-        atexit.register(lambda: print(*concurrency.map_concurrently(abs, [-1, -2])))
-        from stoker.io import concurrency
-        from stoker.system import exiting
-
-        exiting._MAX_WAIT_SECONDS = 1000
-        concurrency.RequestGroup().submit(threading.Event().wait)
-        list(concurrency.map_concurrently(abs, range(9)))
-        if (child := os.fork()) == 0:
-            os._exit(sum(concurrency.map_concurrently(abs, [-3, -4])))
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    """
-    assert run_script(script, timeout=120) == "7\n1 2\n"

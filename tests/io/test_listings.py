@@ -44,7 +44,7 @@ def assert_alike(ours, local):
     assert_native(stoker.DataLoader(ours.with_transform(_SAME_SIZE), 4))
 
 
-def test_a_folder(web, publish):
+def test_a_remote_folder_gives_what_the_local_one_does(web, publish):
     for junk in ("dog/._4.jpg", ".hidden/5.jpg", "dog/notes.txt"):
         (web.folder / "images" / junk).parent.mkdir(exist_ok=True)
         (web.folder / "images" / junk).write_bytes(b"junk")
@@ -57,7 +57,7 @@ def test_a_folder(web, publish):
         Images.from_folder(f"{url}/elsewhere")
 
 
-def test_a_table(web, publish):
+def test_a_remote_table_or_root_gives_what_the_local_one_does(web, publish):
     rows = [f"C:\\data\\images\\{name},{'ab'[n % 2]},{n}\n" for n, name in enumerate(NAMES)]
     (table := web.folder / "labels.csv").write_text("file,label,fold\n" + "".join(rows))
     (web.folder / "gone.csv").write_text("file,label\nimages/dog/4.jpg,a\nimages/dog/9.jpg,b\n")
@@ -71,7 +71,7 @@ def test_a_table(web, publish):
         Images.from_table(f"{url}/gone.csv")
 
 
-def test_urls_in_a_list_or_a_table(web, publish, tmp_path):
+def test_urls_in_a_list_or_a_table_give_what_paths_do(web, publish, tmp_path):
     url, names = publish(), NAMES[2:]
     local = Images([web.folder / "images" / name for name in names], ["a", "b"])
     urls = [f"{url}/images/{name}" for name in names]
@@ -84,14 +84,14 @@ def test_urls_in_a_list_or_a_table(web, publish, tmp_path):
     assert not pixels_of(Images.from_table(table)).is_remote
 
 
-def test_shards(web, publish):
+def test_remote_shards_give_what_the_local_ones_do(web, publish):
     local = Images.from_tar(write_shards(web.folder, 3, 2))
     url = publish()
     for named in (f"{url}/shard-{{00..02}}.tar", f"{url}/shard-*.tar", f"{url}/"):
         assert_alike(Images.from_tar(named), local)
 
 
-def test_a_folder_inside_an_archive(web, photo_root, tmp_path):
+def test_a_folder_inside_an_archive_gives_what_it_does_unpacked(web, photo_root, tmp_path):
     archive = shutil.make_archive(tmp_path / "photos", "zip", photo_root)
     assert_alike(Images.from_folder(f"zip://::file://{archive}"), Images.from_folder(photo_root))
 

@@ -8,6 +8,7 @@ import pytest
 
 from stoker import DataLoader, Images
 from stoker.io import remote
+from stoker.io.clients import escape_url
 from tests.support import assert_native, assert_same
 from tests.tars import photo, write_shards
 
@@ -40,7 +41,7 @@ def test_objects_are_read_and_looked_up_in_every_way(web, signed):
     assert web.refused == []
 
 
-def test_shards_folders_and_tables(web, signed):
+def test_shards_folders_and_tables_open_behind_signed_urls(web, signed):
     folder = web.folder / FOLDER
     assert len(Images.from_folder(signed(""))) == 4
     (folder / "labels.csv").write_text("file,label\n0.jpg,a\n1.jpg,b\n")
@@ -61,7 +62,7 @@ def test_a_signature_that_ends_in_a_slash_does_not_make_a_shard_a_folder(web):
     assert len(Images.from_tar(f"{web.url}/shard-00.tar?sig=ab/")) == 2
 
 
-def test_an_archive_behind_a_signed_url(web, signed, tmp_path):
+def test_an_archive_is_read_behind_a_signed_url(web, signed, tmp_path):
     shutil.move(shutil.make_archive(tmp_path / "all", "zip", web.folder / FOLDER), web.folder)
     web.allows = "/%61ll.zip?by=me%40x%2F1".__eq__
     assert remote.read(f"zip://0.jpg::{web.url}/%61ll.zip?by=me%40x%2F1") == photo(0)
@@ -93,10 +94,8 @@ def test_what_cannot_be_sent_as_written_is_escaped(web, given, sent):
         assert web.refused.pop() == sent
 
 
-def test_a_hosts_name_is_still_encoded():
+def test_an_international_host_name_is_encoded():
     yarl = pytest.importorskip("yarl")
-    from stoker.io.clients import escape_url
-
     url = escape_url(yarl.URL("https://Bücher.example:8443/a%2Cb", encoded=True))
     assert str(url) == "https://xn--bcher-kva.example:8443/a%2Cb"
 

@@ -84,7 +84,7 @@ def test_links_lead_to_members_and_never_to_the_disk():
         }
 
 
-@pytest.mark.skipif(not shutil.which("tar"), reason="tar is not installed")
+@pytest.mark.skipif(not IS_GNU_TAR, reason="GNU tar is not installed")
 @pytest.mark.parametrize("kind", ["gnu", "posix"])
 def test_sparse_members_are_told_apart_and_stepped_over(tmp_path, kind):
     with open(tmp_path / "holes", "wb") as file:

@@ -39,7 +39,7 @@ def test_a_name_goes_into_the_path(folder, file):
     assert parent_and_name(file) == (folder, "a.jpg")
 
 
-def test_the_common_start_of_paths_and_urls():
+def test_the_common_start_is_whole_folders_of_one_scheme():
     assert common_start(["/a/b/c", "/a/bb"]) == "/a"
     assert common_start(["s3://a/b/c", "s3://a/bb"]) == "s3://a"
     assert common_start(["s3://a/b", "/a/b"]) == ""

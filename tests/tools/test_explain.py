@@ -26,6 +26,10 @@ def small(image):
     return transforms.ToTensor()(image.resize((24, 24)))
 
 
+def random_angle():
+    return 10 + torch.rand(1).item()
+
+
 def after_epochs(dataset, count=1, **options):
     loader = stoker.DataLoader(dataset, 4, **options)
     for _ in range(count):
@@ -91,16 +95,12 @@ def test_the_cache_note_says_what_is_stored_or_why_nothing_is(photo_root, tmp_pa
     assert_names(cache_notes(after_epochs(dataset, 0)), "nothing", "so far")
     assert_names(cache_notes(after_epochs(dataset)), "pixels after", "in memory", "kB")
     assert_names(cache_notes(after_epochs(dataset, 2)), "100%", 20, 20)
-    large = Own(dataset.paths, lambda image: small(image.resize((400, 400)).rotate(rand())))
+    large = Own(dataset.paths, lambda image: small(image.resize((400, 400)).rotate(random_angle())))
     assert_names(cache_notes(after_epochs(large, cache="20kB")), "no pixels", "20 kB")
     picture(70, 70).save(tmp_path / "a.bmp")
     loader = after_epochs(Own(tmp_path.iterdir(), small))
     assert_names(loader.explain(), "real pixels", "BMP", __file__)
     assert_names(cache_notes(loader), "nothing", "JPEGs", "stoker.Images")
-
-
-def rand():
-    return 10 + torch.rand(1).item()
 
 
 class Lines(data.IterableDataset):
@@ -110,6 +110,6 @@ class Lines(data.IterableDataset):
 
 @pytest.mark.parametrize("dataset", [list("abc"), Lines(), stoker.Stream(Lines(), transform=ord)])
 @pytest.mark.parametrize("epochs", [0, 1])
-def test_a_dataset_of_text_hears_nothing_of_images(dataset, epochs):
+def test_a_dataset_of_text_is_explained_without_a_word_about_images(dataset, epochs):
     text = str(after_epochs(dataset, epochs).explain())
     assert not any(word in text for word in ("Pillow", "JPEG", "image", "Seek"))

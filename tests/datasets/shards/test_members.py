@@ -20,11 +20,6 @@ CAPTIONS = ["A dog runs on the beach.", "two cats in a box", "A red bus at a sto
 
 
 @pytest.fixture
-def tar(tmp_path):
-    return lambda members, **same: Images.from_tar(write_tar(tmp_path / "a.tar", members), **same)
-
-
-@pytest.fixture
 def flat_tars(tmp_path):
     def write(stems):
         paths = [tmp_path / f"{stem}.tar" for stem in stems.split()]

@@ -18,11 +18,6 @@ from tests.support import assert_same, picture, settle
 from tests.tars import link, photo, write_shards, write_tar
 
 
-@pytest.fixture
-def tar(tmp_path):
-    return lambda members, **same: Images.from_tar(write_tar(tmp_path / "a.tar", members), **same)
-
-
 def members_of(dataset):
     return list(pixels_of(dataset).entries)
 
@@ -105,7 +100,9 @@ def test_a_sample_with_several_images_gives_its_photo(tar):
         (".json", ["[0.5, 1]", "[2, 3]"], [[0.5, 1], [2, 3]], None),
     ],
 )
-def test_labels_of_each_kind(tar, extension, labels, targets, classes):
+def test_labels_of_each_kind_give_their_targets_and_classes(
+    tar, extension, labels, targets, classes
+):
     dataset = tar(labelled(extension, labels))
     assert (dataset.targets.tolist(), dataset.classes) == (targets, classes)
     assert f"labels: {extension} members" in repr(dataset)
@@ -176,7 +173,7 @@ def test_a_name_is_never_used_as_a_path(tar, tmp_path, monkeypatch):
         open(pixels_of(dataset).path(0))  # noqa: SIM115
 
 
-def test_ways_to_name_shards(tmp_path, monkeypatch):
+def test_shards_are_named_by_pattern_folder_url_or_list(tmp_path, monkeypatch):
     pattern = write_shards(tmp_path, shards=11, each=1)
     monkeypatch.chdir(tmp_path)
     everything = [f"{n:04}.jpg" for n in range(11)]
@@ -209,7 +206,7 @@ def test_ways_to_name_shards(tmp_path, monkeypatch):
         ({"a.tar"}, TypeError, "fixed order"),
     ],
 )
-def test_mistakes_in_naming_shards(tmp_path, monkeypatch, named, error, message):
+def test_a_mistake_in_naming_shards_is_explained(tmp_path, monkeypatch, named, error, message):
     write_shards(tmp_path, shards=1, each=1)
     write_tar(tmp_path / "text.tar", {"a.txt": "a"})
     monkeypatch.chdir(tmp_path)
@@ -217,7 +214,7 @@ def test_mistakes_in_naming_shards(tmp_path, monkeypatch, named, error, message)
         Images.from_tar(named)
 
 
-def test_split_where_and_stats(tmp_path, capsys):
+def test_where_split_and_stats_work_on_members_as_on_files(tmp_path):
     dataset = Images.from_tar(write_shards(tmp_path))
     assert members_of(dataset.where(shard="shard-01.tar")) == members_of(dataset)[8:16]
     parts = stoker.split(dataset, [0.67, 0.33], groups="shard")

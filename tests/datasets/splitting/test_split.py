@@ -41,7 +41,7 @@ ROWS = [[index % 2, index % 3 == 0, index % 5 == 0] for index in range(12)]
         (ROWS, {"groups": list("aabcccdeefgg")}, [[0, 1, 2], [6, 7, 8]]),
     ],
 )
-def test_splits_are_frozen(targets, options, expected):
+def test_a_seed_gives_the_same_split_in_every_version(targets, options, expected):
     assert members(split(numbered(targets), [0.5, 0.25, 0.25], **options))[1:] == expected
 
 

@@ -75,6 +75,6 @@ def test_encoding_overrules_what_is_detected(load):
     ],
     ids=range(6),
 )
-def test_errors(load, content, options, message):
+def test_undecodable_text_and_unknown_encodings_are_explained(load, content, options, message):
     with pytest.raises(ValueError, match=message):
         load(content, **options)

@@ -39,7 +39,7 @@ RECORDS = [{"image": name, "labels": labels} for name, labels in LISTS.items()]
         {"version": 2, "annotations": RECORDS},
     ],
 )
-def test_whole_json_files(load, document, indent):
+def test_each_shape_of_json_document_gives_the_same_samples(load, document, indent):
     text = json.dumps(document, indent=indent, ensure_ascii=False)
     assert samples(load(text)) == samples(load(text.encode("utf-8-sig"))) == EXPECTED
 
@@ -56,7 +56,7 @@ def test_whole_json_files(load, document, indent):
         ({"file": "001.png", "label": "cat"}, ["cat"]),
     ],
 )
-def test_one_json_object(load, document, targets):
+def test_a_single_json_object_gives_its_targets(load, document, targets):
     assert samples(load(json.dumps(document))) == list(enumerate(targets, 1))
 
 
@@ -124,7 +124,7 @@ def test_a_json_array_is_not_bound_by_the_limit_of_a_line(load):
     ],
     ids=range(20),
 )
-def test_json_errors(load, content, message):
+def test_faulty_json_is_explained(load, content, message):
     with pytest.raises(ValueError, match=message):
         load(content)
 
@@ -175,7 +175,7 @@ def test_pictures_are_copied_once_and_again_when_they_change(tmp_path, copies):
         assert all(path.stat().st_ino == inode for path, inode in before.items())
 
 
-def test_pictures_in_a_data_frame(copies):
+def test_a_data_frame_may_hold_the_pictures(copies):
     cells = [{"bytes": encoded(seed), "path": "same.jpg"} for seed in range(3)]
     frame = pd.DataFrame({"image": cells, "mask": cells[::-1], "label": ["a", "b", "a"]})
     assert_pictures(Images.from_table(frame), [cell["bytes"] for cell in cells])
@@ -204,7 +204,7 @@ def frame():
     return pd.DataFrame({"file": NAMES[:3], "labels": labels, "is_valid": [True, False, True]})
 
 
-def test_a_data_frame(root, frame):
+def test_a_data_frame_is_read_with_any_index_and_with_gaps(root, frame):
     assert samples(Images.from_table(frame, root)) == EXPECTED
     assert samples(Images.from_table(frame.set_index("file"), root)) == EXPECTED
     assert samples(Images.from_table(frame.iloc[[2, 0]], root)) == [EXPECTED[2], EXPECTED[0]]
@@ -214,14 +214,14 @@ def test_a_data_frame(root, frame):
         Images.from_table(NAMES, root)
 
 
-def test_parquet(root, frame):
+def test_parquet_gives_its_samples_and_columns(root, frame):
     frame.iloc[[2, 0, 1]].to_parquet(root / "table.parquet")
     dataset = Images.from_table(root / "table.parquet")
     assert sorted(samples(dataset)) == EXPECTED
     assert samples(dataset.where(is_valid=False)) == [EXPECTED[1]]
 
 
-def test_a_workbook_with_a_title_formats_and_other_sheets(root):
+def test_a_workbook_is_read_past_its_title_and_two_sheets_of_data_are_refused(root):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("train")

@@ -48,11 +48,11 @@ def spaced_files(root):
         ("# my list of trees\n001.png oak\n# and more\n002.png ash\n", {1: "oak", 2: "ash"}),
     ],
 )
-def test_spaces_in_paths_and_labels(load, content, expected):
+def test_paths_and_labels_may_hold_spaces(load, content, expected):
     assert samples(load(content)) == list(expected.items())
 
 
-def test_spaces_that_first_appear_far_down(load):
+def test_spaces_may_first_appear_far_down(load):
     dataset = load("001.png oak\n" * 20_000 + "shot  (2).png silver birch\n")
     assert (len(dataset), dataset.classes) == (20_001, ["oak", "silver birch"])
     assert samples(dataset.where(**{"column 1": "silver birch"})) == [(8, "silver birch")]
@@ -106,7 +106,7 @@ def test_captions_are_the_targets_as_written(load, mark, header):
         ),
     ],
 )
-def test_other_texts(load, content, texts):
+def test_texts_of_other_kinds_are_targets_as_written(load, content, texts):
     assert samples(load(content)) == list(enumerate(texts, 1))
 
 

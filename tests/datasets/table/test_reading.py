@@ -98,7 +98,7 @@ def test_a_messy_file_gives_what_the_clean_one_does(load, kind):
         ("id,label,Confidence\n001,a,1\n001,b,0\n002,b,1\n", {}, [{"a"}, {"b"}]),
     ],
 )
-def test_targets(load, content, options, targets):
+def test_cells_give_targets_of_their_kind(load, content, options, targets):
     assert samples(load(content, **options)) == list(enumerate(targets, 1))
 
 
@@ -267,7 +267,7 @@ def test_repr_shows_what_was_inferred(load):
         assert_names(line, *facts)
 
 
-def test_more_distinct_cells_than_are_remembered(load):
+def test_cells_keep_their_values_when_there_are_too_many_to_remember(load):
     count = 80_000
     rows = (f"{NAMES[n % 6]},{n % 70_000 / 4},{n % 70_000}\n" for n in range(count))
     dataset = load("file,y,user\n" + "".join(rows))

@@ -16,7 +16,7 @@ from stoker.cache import allocator, keys
 from stoker.io.sources import readers
 from tests.commands import as_json, put, refused
 from tests.messages import naming
-from tests.servers import WebServer
+from tests.pngs import SIGNATURE, chunk
 from tests.support import assert_native, hits, settle
 from tests.tars import write_tar
 
@@ -82,10 +82,9 @@ def png(stored, significant=None):
     height, width, channels = stored.shape
     header = struct.pack(">IIBB3x", width, height, 16, (0, 4, 2, 6)[channels - 1])
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in stored)
-    declared = [b"sBIT" + bytes([significant] * channels)] if significant else []
-    chunks = [b"IHDR" + header, *declared, b"IDAT" + zlib.compress(rows), b"IEND"]
-    framed = ((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    declared = chunk(b"sBIT", bytes([significant] * channels)) if significant else b""
+    pixels = chunk(b"IDAT", zlib.compress(rows))
+    return SIGNATURE + chunk(b"IHDR", header) + declared + pixels + chunk(b"IEND")
 
 
 def netpbm(stored, maxval=65535):
@@ -237,17 +236,14 @@ def test_only_a_few_files_are_opened_and_broken_ones_are_passed_over(tmp_path, m
         Images([*broken, put(tmp_path, "dark.png", png(values(10)))])
 
 
-def test_remote_files_and_members_are_sampled_too(tmp_path):
-    pytest.importorskip("aiohttp")
-    put(tmp_path, "plain.png")
-    write_tar(tmp_path / "a.tar", {f"{n}.png": png(values(10)) for n in range(20)})
-    with WebServer(tmp_path) as server:
-        Images([f"{server.url}/plain.png"] * 1000)
-        assert len(server.take_sent()) == 4
-        with pytest.raises(ValueError, match=r"sample of 16.*bits=10"):
-            Images.from_tar(f"{server.url}/a.tar")
-        assert Images.from_tar(f"{server.url}/a.tar", bits=10)[0].max() == 1
-        server.shutdown()
+def test_remote_files_and_members_are_sampled_too(web):
+    put(web.folder, "plain.png")
+    write_tar(web.folder / "a.tar", {f"{n}.png": png(values(10)) for n in range(20)})
+    Images([f"{web.url}/plain.png"] * 1000)
+    assert len(web.take_sent()) == 4
+    with pytest.raises(ValueError, match=r"sample of 16.*bits=10"):
+        Images.from_tar(f"{web.url}/a.tar")
+    assert Images.from_tar(f"{web.url}/a.tar", bits=10)[0].max() == 1
 
 
 def test_the_loader_and_its_cache_follow_bits(tmp_path):
@@ -285,7 +281,5 @@ def test_the_command_line_takes_bits(tmp_path, data):
     mean = as_json("stats", tmp_path / data, "--bits", 10)["mean"][0]
     assert mean == pytest.approx(levels(values(10), 10).mean() / 255)
     assert as_json("check", tmp_path / data, "--bits", 10)["unreadable"] == []
-    assert (
-        "bits=10"
-        in as_json("check", tmp_path / data, "--bits", 8, code=1)["unreadable"][0]["reason"]
-    )
+    (file,) = as_json("check", tmp_path / data, "--bits", 8, code=1)["unreadable"]
+    assert "bits=10" in file["reason"]

@@ -96,7 +96,7 @@ def test_a_wrong_root_is_a_mistake_and_not_a_finding(tmp_path):
     assert as_json("check", path, "--root", tmp_path / "images")["files"] == 2
 
 
-def test_several_labels_a_sample(tmp_path):
+def test_each_of_several_labels_is_counted(tmp_path):
     path = table(tmp_path, "file,labels", "a.jpg,cat dog", "b.jpg,cat", "c.jpg,")
     report = as_json("check", path)
     assert (report["class_counts"], report["unlabelled"]) == ({"cat": 2, "dog": 1}, 1)

@@ -47,14 +47,14 @@ def test_a_login_is_in_no_output(web, tmp_path):
     ]
 
 
-def test_a_local_table_of_urls(web, tmp_path):
+def test_a_missing_url_in_a_local_table_is_reported(web, tmp_path):
     rows = f"url,label\n{web.url}/data/dog/c.png,x\n{web.url}/data/gone.jpg,y"
     report = as_json("check", put(tmp_path, "t.csv", rows.encode()), code=1)
     assert [file["path"] for file in report["unreadable"]] == [f"{web.url}/data/gone.jpg"]
 
 
 @pytest.mark.parametrize("pattern", ["", "*.tar"])
-def test_remote_shards(web, pattern):
+def test_remote_shards_are_checked(web, pattern):
     (web.folder / "tars").mkdir()
     write_shards(web.folder / "tars", shards=2, each=3)
     report = as_json("check", f"{web.url}/tars/{pattern}")

@@ -92,7 +92,7 @@ def test_nothing_readable_still_gives_a_page(tmp_path):
     assert file["reason"] in Page(tmp_path / "r.html").texts
 
 
-def crowd(root, count):
+def write_many(root, count):
     """In 100 classes, a third each of unreadable files, tiny copies and left-out files."""
     kinds = [(".jpg", b""), (".jpeg", jpeg_bytes(picture(4, 4))), (".txt", b"")]
     for number in range(count):
@@ -102,7 +102,7 @@ def crowd(root, count):
 
 
 def test_the_text_and_the_page_stay_short_and_the_json_lists_everything(tmp_path):
-    root = crowd(tmp_path / "data", 900)
+    root = write_many(tmp_path / "data", 900)
     printed = stoker("check", root, "--html", tmp_path / "r.html").out
     assert len(printed.splitlines()) < 70
     for facts in ["280 more", "--json"], ["88 more"], [300, 600, "cannot be read"]:
@@ -131,7 +131,7 @@ def test_memory_grows_by_no_object_a_file(tmp_path, monkeypatch):
             finally:
                 tracemalloc.stop()
 
-    few, many = crowd(tmp_path / "a", 300), crowd(tmp_path / "b", 1500)
+    few, many = write_many(tmp_path / "a", 300), write_many(tmp_path / "b", 1500)
     stoker("check", few)
     # Listing holds each path as a string for a moment, and then packed.
     assert (peak(many) - peak(few)) / 1200 < 2 * len(str(many)) + 150

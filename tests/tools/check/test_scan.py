@@ -80,7 +80,6 @@ def test_a_file_that_vanishes_is_reported(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL", "ignore::RuntimeWarning:PIL")
 def test_the_unreadable_files_are_those_that_the_dataset_fails_on(tmp_path, monkeypatch):
-    # There are more files than the 512 that are scanned at once.
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
     kinds = [(".jpg", {}), (".jpg", {"progressive": True}), (".jpg", {"exif": turned(6)})]
     kinds += [(ending, {}) for ending in (".png", ".gif", ".webp", ".bmp")]
@@ -95,6 +94,7 @@ def test_the_unreadable_files_are_those_that_the_dataset_fails_on(tmp_path, monk
     expected = failing_in_training(stoker.Images.from_folder(tmp_path))
     assert {entry["path"] for entry in report["unreadable"]} == expected
     assert 80 < len(expected) < 400
+    # These are more files than the 512 that are scanned at once.
     assert sum(report["formats"].values()) + len(expected) == report["files"] == 567
 
 

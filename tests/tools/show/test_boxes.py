@@ -14,7 +14,7 @@ from torchvision.transforms.v2.functional import convert_bounding_box_format as 
 import stoker
 from stoker.tools.show import display
 from stoker.tools.show.cells import Legend, batch_sheet
-from stoker.tools.show.grid import draw
+from stoker.tools.show.grid import Cell, Sheet, draw
 from stoker.tools.show.rendering import id_colour
 from tests.messages import assert_names
 from tests.support import noise, without_files
@@ -152,7 +152,8 @@ def test_plain_boxes_are_drawn_only_if_they_have_one_reading():
 def test_boxes_that_were_left_behind_by_a_resize_get_a_warning(target, facts):
     sheet = sheet_for([target])
     assert_names(sheet.warnings[0], *facts)
-    draw(sheet)
+    # Boxes far outside their picture are drawn within it.
+    assert draw(sheet).width == draw(sheet_for([{"boxes": XYXY}])).width
 
 
 def test_each_view_gets_its_own_boxes():
@@ -179,17 +180,24 @@ def test_key_points_are_drawn(target, collate):
         assert len(cell.pictures) == 1
 
 
-def test_a_box_is_drawn_where_it_is_and_its_label_stays_text():
+def test_a_box_is_drawn_where_it_is():
     sheet = sheet_for([{"boxes": XYXY[:1], "labels": LABELS[:1]}])
     page = np.asarray(draw(sheet))
     top, left = np.argwhere((page == 0).all(2).cumsum(1) > 200)[0] - (0, 200)
     rows, columns = np.nonzero((page == id_colour(1)).all(2))
     # The picture is enlarged four times.
-    assert (
-        np.abs([columns.min() - left - 16, columns.max() - left - 80, rows.max() - top - 120]).max()
-        <= 1
-    )
-    draw(sheet_for([{"boxes": XYXY, "labels": ["\x1b[2J\n\n" * 400, " "]}]))
+    sides = columns.min() - left, columns.max() - left, rows.max() - top
+    assert sides == pytest.approx((16, 80, 120), abs=1)
+
+
+def test_control_characters_in_a_long_label_are_drawn_as_their_escapes():
+    def drawn(label):
+        (cell,) = sheet_for([{"boxes": XYXY, "labels": [label, " "]}]).cells
+        # A box's colour follows from its label.
+        shapes = [shape._replace(colour=id_colour(1)) for shape in cell.shapes]
+        return draw(Sheet("", [Cell(cell.pictures, "", shapes)])).tobytes()
+
+    assert drawn("\x1b[2J\n\n" * 400) == drawn(r"\x1b[2J\n\n" * 400) != drawn("dog")
 
 
 def test_names_come_from_cocos_categories_and_from_voc():

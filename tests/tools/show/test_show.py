@@ -137,7 +137,8 @@ def test_an_iterable_shows_each_epochs_first_sample(shown, dataset, seed):
 
 def test_workers_and_unbatched_samples_give_the_same_pictures(shown):
     dataset = numbered().with_transform(lambda image: AUGMENT(image))
-    expected = [next(iter(x))[0][0] for x in [stoker.DataLoader(dataset, 2, seed=0)] * 2]
+    plain = stoker.DataLoader(dataset, 2, seed=0)
+    expected = [next(iter(plain))[0][0] for _ in range(2)]
     for options in ({"batch_size": 2, "num_workers": 1}, {"batch_size": None}):
         loader = stoker.DataLoader(dataset, seed=0, **options)
         assert_shows(shown(loader).cells[0], expected[0])
