@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
+from accelerate import Accelerator, skip_first_batches
 from accelerate.data_loader import prepare_data_loader
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,20 +16,11 @@ from torch.utils import data
 
 import stoker
 from stoker.errors import StokerWarning
+from tests.accelerate.preparing import accelerator_with, prepared
 from tests.internals import next_order_of
 from tests.messages import naming
 from tests.ranks import digest, images, on_ranks
 from tests.support import Noisy, assert_native, assert_obeys_rule, assert_same
-
-
-def accelerator_with(steps=1, **options):
-    config = DataLoaderConfiguration(**options)
-    return Accelerator(cpu=True, gradient_accumulation_steps=steps, dataloader_config=config)
-
-
-def prepared(dataset, *arguments, accelerator=None, **options):
-    loader = stoker.DataLoader(dataset, *arguments, **options)
-    return stoker.accelerate.prepare(accelerator or accelerator_with(), loader)
 
 
 class Rotating(data.Sampler):
@@ -152,12 +143,12 @@ def test_skipping_starts_one_pass_further_in_and_does_not_add_to_a_loaded_state(
         loader.set_epoch(1)
         assert [list(map(digest, loader)) for _ in range(2)] == [first[count:], second]
 
-    saver, loader = accelerator_with(), accelerator_with()
-    stopped, resumed = of_kind(kind, saver), of_kind(kind, loader)
+    saver, restorer = accelerator_with(), accelerator_with()
+    stopped, resumed = of_kind(kind, saver), of_kind(kind, restorer)
     stopped.set_epoch(1)
     assert list(map(digest, islice(stopped, 2))) == first[:2]
     saver.save_state(tmp_path)
-    loader.load_state(tmp_path)
+    restorer.load_state(tmp_path)
     assert list(map(digest, resumed.skip_first_batches(2))) == first[2:]
 
 

@@ -10,7 +10,7 @@ from torchvision import datasets, transforms
 
 import stoker
 from stoker.errors import StokerWarning
-from tests.accelerate.test_prepare import accelerator_with
+from tests.accelerate.preparing import accelerator_with
 from tests.internals import counters_of, plan_of
 from tests.messages import naming
 from tests.ranks import digest, images, on_ranks

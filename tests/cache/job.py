@@ -35,8 +35,8 @@ class Job:
         self.batches = None
 
     def no_workers(self):
-        # It takes SIGBUS over, as torch does in each worker.
         self.epoch()
+        # This replaces stoker's handler of SIGBUS, as torch does in each worker.
         faulthandler.enable()
 
     def workers(self):

@@ -39,7 +39,7 @@ def allocated(loader):
 
 
 @pytest.mark.needs("/proc")
-def test_many_loaders(place):
+def test_more_loaders_open_no_more_descriptors(place):
     loaders = [stoker.DataLoader(part(number), 2, **place) for number in range(16)]
     assert [hits(loader) for loader in loaders[:4]] == [0] * 4
     before = descriptors()

@@ -68,7 +68,7 @@ def test_a_stored_cache_opens_whole(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [stored.read_bytes()]
 
 
-def test_a_files_record(photo_root, tmp_path):
+def test_a_files_record_has_the_documented_key_stamp_and_note(photo_root, tmp_path):
     path = photo_root / "cat" / "00.jpg"
     dataset = support.files([path], T.Compose([T.Resize((5, 7)), T.PILToTensor()]))
     list(stoker.DataLoader(dataset, cache_dir=tmp_path))

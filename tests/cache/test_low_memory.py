@@ -76,7 +76,9 @@ def test_jobs_that_planned_with_the_same_memory_leave_some_free(paths, free, mon
     monkeypatch.setattr("stoker.cache.limits.claim", lambda *_: None)
     monkeypatch.setattr(resources, "available_memory", lambda: 5 * SIZE)
     jobs = [loader_of(paths) for _ in range(6)]
-    files = [stored(job) for job in jobs if job.explain()]
+    for job in jobs:
+        job.explain()  # Planning opens the cache.
+    files = list(map(stored, jobs))
     monkeypatch.setattr(
         resources, "available_memory", lambda: 5 * SIZE - sum(f.size for f in files)
     )

@@ -96,7 +96,7 @@ def test_what_is_kept_within_a_budget_is_never_evicted(photos, place):
     shapes=st.lists(sizes, min_size=1, max_size=2),
     kind=st.sampled_from(["RGB.jpg", "L.jpg", "RGB.png", "L.bmp"]),
 )
-def test_random_pipelines(tmp_path, first, rest, shapes, kind):
+def test_random_pipelines_give_the_same_bytes_from_the_cache(tmp_path, first, rest, shapes, kind):
     paths = [tmp_path / f"{number}-{kind}" for number in range(len(shapes))]
     for path, shape in zip(paths, shapes, strict=True):
         support.picture(*shape).convert(kind.partition(".")[0]).save(path)

@@ -18,6 +18,7 @@ from tests.internals import counters_of, recorded_files_of
 from tests.support import assert_obeys_rule, assert_same, hits
 
 SIDE = 24
+# The bytes of the twenty photos, shrunk and as decoded.
 SMALL, WHOLE = 20 * 3 * SIDE * SIDE, sum(3 * (60 + 7 * n) * (190 - 6 * n) for n in range(20))
 to_tensor = T.PILToTensor()
 
@@ -47,7 +48,7 @@ def test_a_fixed_resize_is_stored_in_the_first_epoch_and_what_follows_is_not(
     assert stored_bytes(loader) == SMALL
 
 
-def test_a_lambda_in_a_known_dataset(photo_root):
+def test_a_lambdas_fixed_resize_in_a_known_dataset_is_stored(photo_root):
     dataset = datasets.ImageFolder(photo_root, T.Compose([T.Lambda(shrink), to_tensor]))
     loader = stoker.DataLoader(dataset, 5, num_workers=2)
     assert [hits(loader) for _ in range(2)] == [0, 20]

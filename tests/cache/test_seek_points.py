@@ -63,7 +63,9 @@ def test_they_are_learnt_while_decoding_with_no_pass_of_their_own(paths, place):
         }
     ),
 )
-def test_any_crop_of_any_baseline_file(kernels, tmp_path, size, mode, restarts, coding):
+def test_any_crop_of_any_baseline_file_is_sought_and_exact(
+    kernels, tmp_path, size, mode, restarts, coding
+):
     path = save(tmp_path / "0.jpg", size, mode=mode, **coding, **restarts)
     # The same file again and again, so that a partial index grows while it is in use.
     loader = stoker.DataLoader(support.files([path] * 16, CROP), 4, cache=False, seed=sum(size))
@@ -74,7 +76,7 @@ def test_any_crop_of_any_baseline_file(kernels, tmp_path, size, mode, restarts, 
 
 @needs_real_data
 @pytest.mark.parametrize("name", ["410", "411", "440", "restart_3mcu", "rgb_colorspace"])
-def test_rarer_kinds_beside_files_that_have_points(paths, name):
+def test_rarer_kinds_stay_native_beside_files_that_have_points(paths, name):
     rare = [REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 20
     loader = learnt(paths + rare)
     support.assert_native(loader)

@@ -35,7 +35,7 @@ PHOTOS = 970_000
         ("100", 100),
     ],
 )
-def test_sizes(cache, budget):
+def test_a_size_gives_its_budget_in_bytes(cache, budget):
     assert CacheSettings.of(cache, None).budget == budget
 
 
@@ -51,7 +51,7 @@ def test_what_is_no_folder_is_refused(photos, cache_dir):
         stoker.DataLoader(photos, cache_dir=cache_dir)
 
 
-def test_sizes_as_text():
+def test_sizes_are_printed_in_decimal_units():
     texts = [format_size(n) for n in (0, 999, 1000, 9_960, 999_600, 8e9, 5e15)]
     assert texts == ["0 bytes", "999 bytes", "1.0 kB", "10 kB", "1.0 MB", "8.0 GB", "5000 TB"]
 

@@ -9,7 +9,7 @@ from small_task import evaluation_images, training_images
 from torch.utils import data
 
 import stoker
-from tests.accelerate.test_prepare import prepared
+from tests.accelerate.preparing import prepared
 from tests.internals import counters_of
 from tests.messages import naming
 from tests.ranks import digest, images, on_ranks, weights

@@ -20,9 +20,10 @@ from torchvision import transforms
 
 import stoker
 from stoker.switch.loaders import hidden_loader_of
-from tests.frameworks.test_lightning import Watcher, trainer_on
+from tests.frameworks.fitting import Watcher, trainer_on
 from tests.internals import counters_of, next_order_of, plan_of
 from tests.ranks import digest, images, on_ranks, weights
+from tests.rng.global_generators import seed_all
 from tests.support import assert_native, cifar, ran_natively
 
 COUNT = 11
@@ -75,10 +76,6 @@ def flat(batches):
     return [index for batch in batches for index in batch]
 
 
-def seed_all(seed):
-    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
-
-
 class Shuffling(data.Sampler):
     def __init__(self, shuffle):
         self.shuffle = shuffle
@@ -129,7 +126,7 @@ def accelerate_program(folder):
             if order == "workers" and config != "seedable":
                 continue
             # Accelerate synchronises a sampler's torch generator, but not NumPy's.
-            seed_all(0), torch.manual_seed(rank)
+            seed_all(0, torch=rank)
             loader = accelerator.prepare(data.DataLoader(plain_images(), 2, **arguments()))
             gather = partial(accelerator.gather_for_metrics, use_gather_object=config == "uneven")
             epochs = [list(loader), list(skip_first_batches(loader, 1))]

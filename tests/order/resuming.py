@@ -1,6 +1,7 @@
-"""The check that every kind of loader goes through."""
+"""What the tests of resuming share, with the check that every kind of loader goes through."""
 
 import json
+import random
 from contextlib import closing
 from itertools import islice
 
@@ -38,3 +39,26 @@ def assert_resumes(make, remake=None, steps=None, later_epochs=1):
         resumed = loaded((remake or make)(), states[step])
         for expected in filter(None, [epoch[step:], *later]):
             assert_same(list(resumed), expected)
+
+
+class Positional:
+    """A sampler whose own state holds its place in the pass."""
+
+    def __init__(self):
+        self.round, self.position = 0, 0
+
+    def __len__(self):
+        return 10
+
+    def __iter__(self):
+        order = random.Random(self.round).sample(range(12), 10)
+        while self.position < 10:
+            self.position += 1
+            yield order[self.position - 1]
+        self.round, self.position = self.round + 1, 0
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)

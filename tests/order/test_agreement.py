@@ -12,6 +12,7 @@ import stoker
 from stoker.order import agreement
 from tests.order.resuming import loaded, state_after
 from tests.ranks import on_ranks
+from tests.rng.global_generators import SEEDERS, seed_all
 
 COUNT = 48
 WHOLE = list(range(COUNT))
@@ -20,12 +21,6 @@ SHUFFLES = {
     "random": lambda: random.sample(WHOLE, COUNT),
     "numpy": lambda: np.random.permutation(COUNT).tolist(),
 }
-SEEDERS = {"torch": torch.manual_seed, "random": random.seed, "numpy": np.random.seed}
-
-
-def seed_all(seed, **others):
-    for library, seeder in SEEDERS.items():
-        seeder(others.get(library, seed))
 
 
 def rank():
@@ -33,7 +28,7 @@ def rank():
 
 
 class Shuffler:
-    """The whole order, so that a test sees whether ranks agree."""
+    """Gives every rank the whole order, so that a test can compare the ranks' orders."""
 
     def __init__(self, library):
         self.library = library

@@ -1,16 +1,10 @@
-import random
-
-import numpy as np
 import pytest
 import torch
 from torch.utils import data
 
 import stoker
+from tests.rng.global_generators import generator_states
 from tests.support import Noisy, assert_obeys_rule, assert_same
-
-
-def generator_states():
-    return [torch.get_rng_state(), random.getstate(), np.random.get_state()]
 
 
 def test_epochs_differ_and_set_epoch_goes_back(photos):
@@ -70,7 +64,7 @@ def test_without_a_seed_a_pass_takes_exactly_one_draw(workers):
     expected = generator_states()
     torch.manual_seed(1)
     list(stoker.DataLoader(Noisy(), 4, shuffle=True, num_workers=workers))
-    assert_same(generator_states(), expected)
+    assert generator_states() == expected
 
 
 @pytest.mark.parametrize("options", [{"seed": 1}, {"generator": torch.Generator()}])
@@ -79,7 +73,7 @@ def test_a_seed_or_a_generator_spares_the_global_ones(photos, options, workers):
     before = generator_states()
     for dataset in (photos, Noisy()):
         list(stoker.DataLoader(dataset, 4, shuffle=True, num_workers=workers, **options))
-    assert_same(generator_states(), before)
+    assert generator_states() == before
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -97,7 +91,7 @@ def test_looking_moves_no_epoch_and_no_generator(photos, workers, own_generator,
     loader.explain()
     list(loader.schedule())
     assert_same(loader.peek(), peeked)
-    assert_same(generator_states(), before)
+    assert generator_states() == before
     assert_same(next(iter(loader)), peeked)
     assert_obeys_rule(loader)
 

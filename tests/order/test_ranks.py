@@ -15,7 +15,8 @@ from tests.order.resuming import assert_resumes, loaded, state_after
 from tests.support import Noisy, assert_native, assert_same
 
 
-def on_ranks(ranks, length, batch_size=4, **options):
+def shards(ranks, length, batch_size=4, **options):
+    """Each rank's loader, all in this process."""
     return [
         stoker.DataLoader(Noisy(length), batch_size, True, shard=(rank, ranks), **options)
         for rank in range(ranks)
@@ -27,7 +28,7 @@ def draws(loaders, steps=None):
     return sorted(itertools.chain.from_iterable(batches))
 
 
-def dealt(steps, rank):
+def batches_of(steps, rank):
     if not len(steps):
         return []
     positions, bounds = steps.take(0, len(steps), rank)
@@ -37,7 +38,7 @@ def dealt(steps, rank):
 def test_every_small_case_gives_each_position_once_in_equally_many_batches():
     for length, size, ranks in itertools.product(range(40), range(1, 6), range(1, 6)):
         steps = Steps(0, length, size, ranks, False)
-        shares = [dealt(steps, rank) for rank in range(ranks)]
+        shares = [batches_of(steps, rank) for rank in range(ranks)]
         assert {len(share) for share in shares} == {-(-length // (size * ranks))}
         assert all(1 <= len(batch) <= size for share in shares for batch in share)
         seen = [position for share in shares for batch in share for position in batch]
@@ -47,16 +48,16 @@ def test_every_small_case_gives_each_position_once_in_equally_many_batches():
 
 
 @given(st.integers(0, 90), st.integers(1, 7), st.integers(1, 6), st.booleans())
-def test_what_is_left_after_any_step_is_dealt_as_before(length, size, ranks, drop_last):
+def test_what_is_left_after_any_step_is_divided_as_before(length, size, ranks, drop_last):
     steps = Steps(0, length, size, ranks, drop_last)
     for step, rank in itertools.product(range(len(steps)), range(ranks)):
         rest = Steps(steps.position(step), length, size, ranks, drop_last)
-        assert dealt(rest, rank) == dealt(steps, rank)[step:]
-        assert steps.take(step, step + 1, rank)[0].tolist() == dealt(steps, rank)[step]
+        assert batches_of(rest, rank) == batches_of(steps, rank)[step:]
+        assert steps.take(step, step + 1, rank)[0].tolist() == batches_of(steps, rank)[step]
 
 
-def test_the_deal_is_frozen():
-    assert [dealt(Steps(0, 13, 4, 3, False), rank) for rank in range(3)] == [
+def test_each_ranks_positions_are_frozen():
+    assert [batches_of(Steps(0, 13, 4, 3, False), rank) for rank in range(3)] == [
         [[0, 3], [6, 9, 12]],
         [[1, 4], [7, 10]],
         [[2, 5], [8, 11]],
@@ -80,15 +81,15 @@ def test_a_samples_bytes_do_not_depend_on_the_ranks_and_stay_native(photos):
 
 
 def test_drop_last_leaves_full_batches_on_every_rank():
-    loaders = on_ranks(3, 35, drop_last=True)
+    loaders = shards(3, 35, drop_last=True)
     assert [[len(b[3]) for b in loader] for loader in loaders] == [[4, 4]] * 3
     assert (len(loaders[0]), len(set(draws(loaders)))) == (2, 24)
 
 
 @pytest.mark.parametrize(("length", "batch_size"), [(2, 4), (7, 1), (7, None)])
 def test_samples_are_repeated_only_where_nothing_else_helps(length, batch_size):
-    loaders = on_ranks(3, length, batch_size)
-    assert set(draws(loaders)) == set(draws(on_ranks(1, length)))
+    loaders = shards(3, length, batch_size)
+    assert set(draws(loaders)) == set(draws(shards(1, length)))
     for loader in loaders:
         with pytest.warns(StokerWarning, match=naming("3 ranks", "repeats")):
             assert len(list(loader)) == len(loader) == -(-length // 3)
@@ -97,37 +98,37 @@ def test_samples_are_repeated_only_where_nothing_else_helps(length, batch_size):
 @pytest.mark.parametrize("length", [33, 38])
 def test_a_job_saved_on_two_ranks_resumes_on_three_with_the_samples_left(length):
     for step in range(1, 5):
-        seen, state = draws(on_ranks(2, length), step), state_after(on_ranks(2, length)[0], step)
-        resumed = [loaded(loader, state) for loader in on_ranks(3, length)]
-        assert sorted(seen + draws(resumed)) == draws(on_ranks(1, length))
+        seen, state = draws(shards(2, length), step), state_after(shards(2, length)[0], step)
+        resumed = [loaded(loader, state) for loader in shards(3, length)]
+        assert sorted(seen + draws(resumed)) == draws(shards(1, length))
         assert len({len(list(loader)) for loader in resumed}) == 1
-        assert draws(resumed) == sorted(itertools.chain(*on_ranks(1, length)[0].schedule(1)))
+        assert draws(resumed) == sorted(itertools.chain(*shards(1, length)[0].schedule(1)))
 
 
 def test_a_job_resumes_twice_on_other_ranks():
     seen, state = [], {}
     for ranks, batch_size, steps in [(2, 4, 1), (3, 5, 2), (5, 2, None)]:
-        loaders = [loaded(loader, state) for loader in on_ranks(ranks, 59, batch_size)]
+        loaders = [loaded(loader, state) for loader in shards(ranks, 59, batch_size)]
         seen += draws(loaders, steps)
         state = state_after(loaders[0], steps or 0)
-    assert sorted(seen) == draws(on_ranks(1, 59))
+    assert sorted(seen) == draws(shards(1, 59))
 
 
 def test_fewer_samples_left_than_ranks_repeats_only_those():
-    state = state_after(on_ranks(2, 10)[0], 1)
-    resumed = [loaded(loader, state) for loader in on_ranks(3, 10)]
-    assert set(draws(resumed)) == set(draws(on_ranks(2, 10))) - set(draws(on_ranks(2, 10), 1))
+    state = state_after(shards(2, 10)[0], 1)
+    resumed = [loaded(loader, state) for loader in shards(3, 10)]
+    assert set(draws(resumed)) == set(draws(shards(2, 10))) - set(draws(shards(2, 10), 1))
     with pytest.warns(StokerWarning, match=naming("2 samples", "3 ranks", "repeats")):
         assert len(list(resumed[2])) == 1
 
 
 def test_rank_zeros_state_serves_every_rank():
-    assert state_after(on_ranks(2, 17)[0], 2) == state_after(on_ranks(2, 17)[1], 2)
-    assert_resumes(lambda: on_ranks(2, 17)[1])
+    assert state_after(shards(2, 17)[0], 2) == state_after(shards(2, 17)[1], 2)
+    assert_resumes(lambda: shards(2, 17)[1])
 
 
 def test_the_public_samplers_stay_whole_and_a_rebuilt_loader_leaves_its_sampler_alone():
-    loader = on_ranks(2, 12)[1]
+    loader = shards(2, 12)[1]
     assert (len(loader), len(loader.batch_sampler), len(loader.sampler)) == (2, 3, 12)
     names = set(inspect.signature(stoker.DataLoader).parameters) - {"batch_sampler"}
     sampler = data.DistributedSampler(loader.dataset, 3, 1, shuffle=False)
@@ -146,7 +147,7 @@ def test_the_rank_is_looked_up_late_and_torchruns_variables_count(monkeypatch):
     monkeypatch.setenv("RANK", "2")
     monkeypatch.setenv("WORLD_SIZE", "3")
     assert len(loader) == 1
-    assert_same(list(loader), list(on_ranks(3, 12)[2]))
+    assert_same(list(loader), list(shards(3, 12)[2]))
 
 
 @pytest.mark.parametrize(

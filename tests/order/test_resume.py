@@ -71,7 +71,7 @@ def test_it_resumes_with_another_batch_size():
 
 
 @pytest.mark.parametrize("options", [{}, {"sampler": range(12)}])
-def test_skipped_samples_are_not_loaded(options):
+def test_samples_before_the_saved_position_are_not_loaded(options):
     state = state_after(stoker.DataLoader(Logged(), 4, **options), 2)
     resumed = loaded(stoker.DataLoader(Logged(), 4, **options), state)
     list(resumed)

@@ -8,7 +8,7 @@ from torch.utils import data
 import stoker
 from stoker.errors import StokerWarning
 from tests.messages import naming
-from tests.order.resuming import assert_resumes, loaded, state_after, through_json
+from tests.order.resuming import Positional, assert_resumes, loaded, state_after, through_json
 from tests.support import Noisy, assert_same
 
 
@@ -39,27 +39,6 @@ class CountingEpochs:
     def __iter__(self):
         yield from random.Random(self.epoch).sample(range(12), 10)
         self.epoch += 1
-
-
-class Positional:
-    def __init__(self):
-        self.round, self.position = 0, 0
-
-    def __len__(self):
-        return 10
-
-    def __iter__(self):
-        order = random.Random(self.round).sample(range(12), 10)
-        while self.position < 10:
-            self.position += 1
-            yield order[self.position - 1]
-        self.round, self.position = self.round + 1, 0
-
-    def state_dict(self):
-        return dict(vars(self))
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
 
 
 class Positionless(Positional):

@@ -66,13 +66,13 @@ def test_schedule_is_lazy_and_works_on_a_copy(photos):
 
 
 def test_schedule_explains_a_sampler_that_cannot_be_copied(photos):
-    loader = stoker.DataLoader(photos, 2, sampler=(index for index in range(4)))
+    loader = stoker.DataLoader(photos, 2, sampler=(index for index in range(9, 13)))
     with pytest.raises(TypeError, match="cannot be copied"):
         loader.schedule()
-    assert len(list(iter(loader).__next__())) == 2
+    assert [labels.tolist() for _, labels in loader] == [[0, 1], [1, 1]]
 
 
-def test_a_sampler_is_blind_to_the_loops_draws():
+def test_the_loops_draws_do_not_change_a_samplers_order():
     def order(disturb):
         loader = stoker.DataLoader(Noisy(20), 2, sampler=Recording(10), seed=1)
         return [(batch[3], disturb())[0] for batch in loader]

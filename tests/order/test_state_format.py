@@ -11,8 +11,7 @@ from torch.utils import data
 from torchvision import transforms
 
 import stoker
-from tests.order.resuming import loaded
-from tests.order.test_resume_samplers import Positional
+from tests.order.resuming import Positional, loaded, through_json
 from tests.support import Noisy
 
 FOLDER = Path(__file__).with_name("version-1")
@@ -89,4 +88,4 @@ def test_a_version_1_state_gives_the_batches_that_were_left(make, photo_root):
     saved = json.loads((FOLDER / f"{make.__name__}.json").read_text())
     loader = loaded(make(photo_root) if make is files else make(), saved["state"])
     assert loader.state_dict() == saved["state"]
-    assert json.loads(json.dumps(list(loader))) == saved["left"]
+    assert through_json(list(loader)) == saved["left"]

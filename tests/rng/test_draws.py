@@ -38,8 +38,8 @@ def test_thousands_of_random_crops_agree():
 def test_draws_follow_torchs_unvectorised_kernels_too():
     script = """
         import numpy as np, torch
-        from stoker.rng import draws
-        words = draws.RngStreams(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
+        from stoker.rng import draws, streams
+        words = streams.RngStreams(np.array([5], np.uint32)).upcoming(np.array([0]), 5000)
         torch.manual_seed(5)
         expected = torch.empty(5000).uniform_(0.08, 1.0)
         print((draws.uniform_from(words, 0.08, 1.0)[0] == expected.numpy()).all())

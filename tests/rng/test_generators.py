@@ -6,16 +6,11 @@ import torch
 
 import stoker
 from stoker.rng.generators import PrivateStream
+from tests.rng.global_generators import seed_all
 
 
 def draw_from_all():
     return torch.randn(()).item(), random.gauss(0, 1), np.random.normal(), np.random.rand()
-
-
-def seed_all(seed):
-    torch.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
 
 
 @pytest.mark.parametrize("earlier_draws", [0, 1, 2, 700])

@@ -181,11 +181,6 @@ def test_an_iterables_generator_is_left_alike_in_all_workers():
     assert sorted(found) == list(range(20))
 
 
-@pytest.fixture
-def A():
-    return pytest.importorskip("albumentations")
-
-
 def cropping(A, *first, **options):
     return A.Compose([*first, A.RandomCrop(8, 8), A.HorizontalFlip(), A.VerticalFlip()], **options)
 

@@ -18,15 +18,11 @@ from stoker.rng import generators, layouts, numpy_state, python_state, unseeded
 from stoker.rng.generators import Library, RngSnapshot, has_drawn, seed_batch
 from stoker.rng.sample_seeder import SampleSeeder
 from stoker.rng.seeds import library_seeds
+from tests.rng.global_generators import generator_states
 from tests.support import assert_same, noise
 
 SEEDS = [0, 1, 2**31, 2**32 - 1, 1, *np.random.default_rng(0).integers(2**32, size=200).tolist()]
 PIXELS = noise(32, 32, 3)
-
-
-def states():
-    _, words, *rest = np.random.get_state()
-    return torch.get_rng_state().numpy().tobytes(), random.getstate(), words.tolist(), rest
 
 
 def draw_normals():
@@ -44,7 +40,7 @@ def publicly(seed, observe):
 
 
 def observe_all():
-    return states(), torch.initial_seed(), draw_normals()
+    return generator_states(), torch.initial_seed(), draw_normals()
 
 
 def each(seeds):
@@ -87,9 +83,9 @@ def test_an_unknown_layout_falls_back_to_the_public_calls(monkeypatch, public_ca
         for cache in caches:
             cache.cache_clear()
         draw_normals()
-        before = states()
+        before = generator_states()
         assert_as_public_calls(observe_all, SEEDS[:8])
-        assert states() == before
+        assert generator_states() == before
     finally:
         for cache in caches:
             cache.cache_clear()
@@ -141,13 +137,13 @@ def test_no_spare_normal_value_outlives_a_seed_with_another_bit_generator(numpy_
 def test_nothing_is_copied_while_another_thread_holds_numpys_lock():
     writer, written = SampleSeeder()._current_writer(), []
     writer.assign([1])
-    before = states()
+    before = generator_states()
     with np.random.get_bit_generator().lock:
         thread = threading.Thread(target=lambda: written.append(writer.write(0)))
         thread.start()
         thread.join()
     assert written == [False]
-    assert states() == before
+    assert generator_states() == before
 
 
 def test_saved_states_keep_their_digests():
@@ -175,11 +171,6 @@ def test_a_module_that_a_sample_imports_is_hooked_for_the_next(monkeypatch):
         if len(hooked) == 2:
             monkeypatch.setitem(sys.modules, "late.steps", types.SimpleNamespace(Step=step))
     assert hooked == [False, False, True, True]
-
-
-@pytest.fixture
-def A():
-    return pytest.importorskip("albumentations")
 
 
 @pytest.mark.parametrize("number", [0, 1, 2**32 - 1])

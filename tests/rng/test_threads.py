@@ -23,7 +23,7 @@ from stoker.rng.generators import PrivateStream, RngSnapshot
 from stoker.rng.thread_watch import OtherThreads
 from stoker.runtime.counters import Counters
 from tests.internals import counters_of
-from tests.order.test_epochs import generator_states
+from tests.rng.global_generators import generator_states
 from tests.support import Noisy, assert_same, cifar, expected_batch, noise
 
 DRAWS = (
@@ -238,17 +238,20 @@ def test_while_the_main_thread_waits_the_generators_are_put_back_as_they_were():
     def iterate():
         while sys._current_frames()[main].f_code.co_name not in ("join", "_wait_for_tstate_lock"):
             time.sleep(1e-3)
-        time.sleep(0.01)
-        list(stoker.DataLoader(Noisy(), 4, seed=1))
+        sys.setswitchinterval(interval)
+        batches.extend(stoker.DataLoader(Noisy(), 4, seed=1))
 
-    main, before, thread = (
-        threading.get_ident(),
-        generator_states(),
-        threading.Thread(target=iterate),
-    )
-    thread.start()
-    thread.join()
-    assert_same(generator_states(), before)
+    main, interval = threading.get_ident(), sys.getswitchinterval()
+    before, batches, thread = generator_states(), [], threading.Thread(target=iterate)
+    # This thread now gives up the GIL only to block, so once it is seen in `join` it stays still.
+    sys.setswitchinterval(60)
+    try:
+        thread.start()
+        thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(batches) == 3
+    assert generator_states() == before
 
 
 @pytest.fixture(params=[True, False], ids=["collecting", "not collecting"])
@@ -258,7 +261,7 @@ def collects(request):
     gc.enable()
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 11, 12), reason="Python sees to it")
+@pytest.mark.skipif(sys.version_info >= (3, 11, 12), reason="this Python lists the frames safely")
 def test_no_collection_can_start_while_the_frames_are_listed(monkeypatch, collects):
     seen, real = [], sys._current_frames
     monkeypatch.setattr(sys, "_current_frames", lambda: seen.append(gc.isenabled()) or real())

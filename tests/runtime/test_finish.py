@@ -19,6 +19,7 @@ from stoker.runtime.batch import Batch
 from stoker.trees import tensors_in
 from tests import support
 from tests.messages import naming
+from tests.rng.global_generators import generator_states
 
 LAST = torch.channels_last
 NORMALIZE = T.Compose([T.ToTensor(), T.Normalize(*support.MEAN_AND_STD)])
@@ -34,10 +35,6 @@ class Counting(IterableDataset):
 
 def draws(batch):
     return batch, torch.rand(()).item(), random.random(), np.random.rand()
-
-
-def states():
-    return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
 
 
 @pytest.fixture
@@ -126,9 +123,9 @@ def test_workers_do_not_change_what_it_draws_and_the_generators_are_restored(dat
         loader = stoker.DataLoader(dataset, size, seed=1, batch_transform=draws, **options)
         return list(loader), loader
 
-    before = states()
+    before = generator_states()
     alone, loader = passes()
-    assert states() == before
+    assert generator_states() == before
     support.assert_same(passes(num_workers=2)[0], alone)
     assert len({batch[1:] for batch in [*alone, *loader]}) == 2 * len(alone)
 
@@ -168,3 +165,16 @@ def test_a_bad_batch_transform_is_named(transform, error, message):
 def test_a_memory_format_must_be_one_of_torchs():
     with pytest.raises(TypeError, match=naming("torch.channels_last", "'NHWC'")):
         stoker.DataLoader([1], memory_format="NHWC")
+
+
+def test_a_devices_generator_is_seeded_and_put_back(monkeypatch):
+    own = torch.Generator().manual_seed(5)
+    module = SimpleNamespace(
+        get_rng_state=lambda device: own.get_state(),
+        set_rng_state=lambda state, device: own.set_state(state),
+    )
+    monkeypatch.setattr(torch, "get_device_module", lambda device: module)
+    before = own.get_state()
+    with finish.seed_device(torch.device("cpu"), 9):
+        assert own.initial_seed() == 9
+    assert torch.equal(own.get_state(), before)

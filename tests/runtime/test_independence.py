@@ -2,13 +2,14 @@
 
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import stoker
 from tests.support import jpeg_bytes, picture
 
-PATIENCE = 20
+TIMEOUT = 60
 
 
 # The self-check reads a file for the core first, and then for the real dataset.
@@ -26,16 +27,12 @@ def test_a_loader_that_waits_for_its_storage_holds_up_no_other(photos, monkeypat
 
     monkeypatch.setattr(memory, "cat_file", read)
     remote = stoker.DataLoader(stoker.Images(["memory://stalled.jpg"]), seed=0)
-    waiting, other = (
-        threading.Thread(target=list, args=[loader])
-        for loader in (remote, stoker.DataLoader(photos, 5, seed=0))
-    )
-    waiting.start()
-    try:
-        assert has_stalled.wait(PATIENCE)
-        other.start()
-        other.join(PATIENCE)
-        assert not other.is_alive()
-    finally:
-        may_go_on.set()
-        waiting.join()
+    with ThreadPoolExecutor(2) as pool:
+        waiting = pool.submit(list, remote)
+        try:
+            assert has_stalled.wait(TIMEOUT)
+            other = pool.submit(list, stoker.DataLoader(photos, 5, seed=0))
+            assert len(other.result(TIMEOUT)) == 4
+        finally:
+            may_go_on.set()
+    assert len(waiting.result()) == 1

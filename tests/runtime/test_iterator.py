@@ -8,8 +8,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from tests.order.resuming import loaded, state_after
-from tests.order.test_resume_samplers import Positional
+from tests.order.resuming import Positional, loaded, state_after
 from tests.support import Noisy, assert_same
 
 
@@ -126,7 +125,7 @@ def test_a_sampler_that_is_an_iterator_loses_nothing():
     assert list(batches) == list(range(9))
 
 
-def script(epochs, state=None, each_epoch=lambda epoch: None):
+def run_epochs(epochs, state=None, each_epoch=lambda epoch: None):
     """Seeds at its top, as scripts do. Returns its orders, and its state at the end."""
     torch.manual_seed(0)
     loader, orders = stoker.DataLoader(range(40), 40, shuffle=True), []
@@ -138,19 +137,19 @@ def script(epochs, state=None, each_epoch=lambda epoch: None):
 
 
 def test_a_run_without_a_seed_does_not_replay_its_first_epochs_however_often_it_resumes():
-    whole, state = script(range(6))[0], None
+    whole, state = run_epochs(range(6))[0], None
     for begin in 0, 2, 4:
-        orders, state = script(range(begin, begin + 2), state)
+        orders, state = run_epochs(range(begin, begin + 2), state)
         assert orders == whole[begin : begin + 2]
 
     def train(epoch):
         torch.rand(3)
 
-    early, state = script(range(3), None, train)
-    assert not set(early) & set(script(range(3, 6), state, train)[0])
+    early, state = run_epochs(range(3), None, train)
+    assert not set(early) & set(run_epochs(range(3, 6), state, train)[0])
 
 
 @pytest.mark.parametrize("reseed", [torch.manual_seed, lambda _: torch.manual_seed(1)])
 def test_a_run_that_seeds_each_epoch_itself_resumes_exactly(reseed):
-    _, state = script(range(2), None, reseed)
-    assert script(range(2, 4), state, reseed)[0] == script(range(4), None, reseed)[0][2:]
+    _, state = run_epochs(range(2), None, reseed)
+    assert run_epochs(range(2, 4), state, reseed)[0] == run_epochs(range(4), None, reseed)[0][2:]

@@ -1,4 +1,4 @@
-"""Memory, threads and processes: nothing leaks, nothing changes under the user, nothing hangs."""
+"""However a pass ends, by a break, a fork, an exit or Ctrl-C, nothing leaks and nothing hangs."""
 
 import gc
 import multiprocessing
@@ -6,18 +6,16 @@ import os
 import signal
 import subprocess
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-import torch
+from torch.utils import data
 from torchvision import transforms
 
 import stoker
-from stoker.backends import buffers
-from stoker.runtime import assembly
 from tests import support
-from tests.support import assert_same
 
 PRELUDE = """
     import os, signal, sys, threading, time, psutil, torch, stoker
@@ -28,42 +26,41 @@ PRELUDE = """
 """
 
 
-def test_buffers_are_recycled(photos):
-    loader = stoker.DataLoader(photos, 32, sampler=list(range(20)) * 80)
-    addresses = [images.data_ptr() for images, _ in loader]
-    assert len(set(addresses)) <= 7 < len(addresses)
+class Opening(data.IterableDataset):
+    is_open = False
+
+    def __iter__(self):
+        self.is_open = True
+        try:
+            yield from range(8)
+        finally:
+            self.is_open = False
 
 
-@pytest.mark.parametrize(
-    "keep",
-    [
-        lambda x: x,
-        lambda x: x[1, 2],
-        lambda x: x.numpy()[1:],
-        lambda x: x.untyped_storage(),
-        torch.from_dlpack,
-    ],
-)
-@pytest.mark.parametrize("options", [{}, {"collate_fn": lambda samples: samples[1]}])
-def test_whatever_is_kept_of_a_batch_never_changes(photos, keep, options):
-    def contents(part):
-        is_storage = isinstance(part, torch.UntypedStorage)
-        return torch.empty(0).set_(part).clone() if is_storage else torch.as_tensor(part).clone()
-
-    loader = stoker.DataLoader(photos, 4, sampler=list(range(20)) * 20, **options)
-    kept = [(part := keep(batch[0]), contents(part)) for batch in loader]
-    assert all(torch.equal(contents(part), copy) for part, copy in kept)
+@pytest.mark.usefixtures("without_collector")
+def test_an_iterable_is_closed_as_soon_as_the_loop_leaves_it():
+    dataset = Opening()
+    for _ in stoker.DataLoader(dataset, 2):
+        assert dataset.is_open
+        break
+    assert not dataset.is_open
 
 
-def test_batches_are_ordinary_writable_tensors(photos):
-    images, labels = stoker.DataLoader(photos, 8).peek()
-    assert images.is_contiguous()
-    images.mul_(2).requires_grad_().sum().backward()
-    assert images.grad.shape == images.shape
-    assert labels.add_(1).min() == 1
-    assert photos.samples[0][1] == 0
+def read_until_cut(file):
+    yield from range(4)
+    raise OSError("the file is cut short")
 
 
+@pytest.mark.usefixtures("without_collector")
+def test_a_streams_error_that_the_loop_never_reached_keeps_nothing_alive():
+    stream = stoker.Stream(["file"], read=read_until_cut)
+    assert next(iter(stoker.DataLoader(stream, 2))).tolist() == [0, 1]
+    reference = weakref.ref(stream)
+    del stream
+    assert reference() is None
+
+
+@pytest.mark.usefixtures("without_collector")
 def test_a_thousand_breaks_leave_nothing_behind(photos):
     loader, process = stoker.DataLoader(photos, 4, shuffle=True, threads=4), psutil.Process()
 
@@ -76,11 +73,7 @@ def test_a_thousand_breaks_leave_nothing_behind(photos):
         return process.num_threads(), process.num_fds(), process.memory_info().rss
 
     gc.collect()
-    gc.disable()
-    try:
-        before, after = usage_after(100), usage_after(1000)
-    finally:
-        gc.enable()
+    before, after = usage_after(100), usage_after(1000)
     assert after[0] <= before[0]
     assert after[1] <= before[1]
     assert after[2] - before[2] < 20e6
@@ -252,37 +245,3 @@ def test_timeout_holds_on_the_native_path():
     )
     with pytest.raises(RuntimeError, match="timed out"):
         next(iter(loader))
-
-
-def test_pin_memory_without_an_accelerator_warns_once(photos):
-    if torch.accelerator.is_available():
-        pytest.skip("there is an accelerator")
-    loader = stoker.DataLoader(photos, 8, pin_memory=True)
-    with pytest.warns(UserWarning, match="pin_memory") as caught:
-        _ = support.assert_native(loader), support.assert_native(loader)
-    assert len(caught) == 1
-
-
-def test_pinned_batches_are_written_in_place_by_the_core(photos, monkeypatch):
-    allocated = []
-
-    def allocate(shape, dtype):
-        allocated.append(torch.empty(shape, dtype=dtype))
-        return allocated[-1]
-
-    monkeypatch.setattr(assembly, "can_pin_memory", lambda: True)
-    for module in (assembly, buffers):
-        monkeypatch.setattr(module, "allocate_pinned", allocate)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *device: tensor)
-    batches = list(stoker.DataLoader(photos, 8, pin_memory=True, seed=1))
-    storages = {tensor.untyped_storage().data_ptr() for tensor in allocated}
-    assert {images.untyped_storage().data_ptr() for images, _ in batches} == storages
-    assert_same(batches, list(stoker.DataLoader(photos, 8, seed=1)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "collate_fn": lambda s: s[0]}])
-def test_pin_memory_pins(photos, options):
-    loader = stoker.DataLoader(photos, 8, pin_memory=True, **options)
-    assert loader.peek()[0].is_pinned()
-    support.assert_native(loader)

@@ -45,7 +45,7 @@ def recorded(dataset, **options):
         (lambda: T.Compose([T.Resize(40), lambda x: x.rotate(random.random()), simclr()]), 2),
     ],
 )
-def test_a_hand_written_dataset(photo_root, source, make, resizes):
+def test_a_hand_written_datasets_calls_are_recorded(photo_root, source, make, resizes):
     assert recorded(Photos(photo_root, make(), source)).recorded["resize"] == 20 * resizes
 
 
@@ -125,7 +125,7 @@ class Stream(data.IterableDataset):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_an_iterable_dataset(photo_root, workers):
+def test_an_iterable_datasets_calls_are_recorded(photo_root, workers):
     loader = stoker.DataLoader(Stream(photo_root), 5, num_workers=workers)
     assert_same(list(loader), list(data.DataLoader(Stream(photo_root), 5)))
     assert counters_of(loader).recorded["open"] == 20
@@ -236,7 +236,7 @@ def test_images_that_come_after_much_else_are_soon_recorded(photo_root):
     assert assert_obeys_rule(loader).recorded["open"] == 12
 
 
-def test_two_loaders_on_two_threads(photo_root):
+def test_two_loaders_on_two_threads_each_record_their_own_calls(photo_root):
     steps = T.Compose([T.Resize((70, 70)), T.ToTensor()])
     dataset, results = Photos(photo_root, steps), {}
     loaders = [stoker.DataLoader(copy.copy(dataset), 2, cache=False) for _ in range(2)]
@@ -272,7 +272,7 @@ class Arrays(data.Dataset):
 @pytest.mark.parametrize(
     ("shape", "call"), [((32, 32, 3), "pad"), ((28, 28), "ToTensor+Normalize")]
 )
-def test_small_arrays(shape, call):
+def test_calls_on_small_arrays_are_recorded(shape, call):
     steps = [T.RandomCrop(28, 4), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.5, 0.2)]
     loader = stoker.DataLoader(Arrays(T.Compose(steps), shape), 4, collate_fn=list)
     counters = assert_obeys_rule(loader, same_strides=True)

@@ -1,4 +1,7 @@
+"""`on_error="skip"`."""
+
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,11 +11,13 @@ from torchvision import datasets, transforms
 import stoker
 from stoker.errors import StokerWarning
 from tests import support
-from tests.internals import counters_of
+from tests.internals import counters_of, reset_counters
 from tests.messages import naming
 from tests.support import Noisy, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipping")
+
+BROKEN = [3, 4, 5, 6, 7, 13]
 
 
 class Patchy(Noisy):
@@ -28,13 +33,14 @@ class Patchy(Noisy):
 
 @pytest.fixture
 def damaged(photo_root, tmp_path, train_transform):
-    """Samples 3, 4, 5, 6, 7 and 13 cannot be read."""
+    """The last of the broken samples has no file, and the files of the others are cut short."""
     dataset = datasets.ImageFolder(
         shutil.copytree(photo_root, tmp_path / "photos"), train_transform
     )
-    for index in (3, 4, 5, 6, 7, 13):
-        path = tmp_path / dataset.samples[index][0]
-        path.unlink() if index == 13 else path.write_bytes(path.read_bytes()[:700])
+    *cut, missing = (Path(dataset.samples[index][0]) for index in BROKEN)
+    for path in cut:
+        path.write_bytes(path.read_bytes()[:700])
+    missing.unlink()
     return dataset
 
 
@@ -45,16 +51,13 @@ def test_other_samples_keep_their_bytes_and_the_bad_ones_are_listed(damaged, opt
     loader = stoker.DataLoader(damaged, 10, seed=1, on_error="skip", **options)
     loader.peek()
     assert loader.skipped == []
-    good = [
-        [draw for draw in draws if draw[0] not in (3, 4, 5, 6, 7, 13)]
-        for draws in loader.schedule()
-    ]
+    good = [[draw for draw in draws if draw[0] not in BROKEN] for draws in loader.schedule()]
     with pytest.warns(StokerWarning, match="loader.skipped") as caught:
         assert_same(list(loader), [support.expected_batch(loader, draws) for draws in good])
     assert len(caught) == 1
     assert counters_of(loader).core >= 14
     list(loader)
-    assert [sample.index for sample in loader.skipped] == [3, 4, 5, 6, 7, 13]
+    assert [sample.index for sample in loader.skipped] == BROKEN
     assert [sample.path for sample in loader.skipped] == [
         damaged.samples[s.index][0] for s in loader.skipped
     ]
@@ -79,8 +82,9 @@ def test_an_emptied_batch_takes_the_same_substitute_on_every_path(damaged, batch
         assert len(batches) == len(loader)
         return batches
 
-    assert_same(run(damaged), run(Wrapped()))
-    assert_same(run(damaged), run(Wrapped(), num_workers=2))
+    native = run(damaged)
+    assert_same(native, run(Wrapped()))
+    assert_same(native, run(Wrapped(), num_workers=2))
 
 
 @pytest.mark.parametrize(
@@ -89,18 +93,13 @@ def test_an_emptied_batch_takes_the_same_substitute_on_every_path(damaged, batch
 def test_substitutes_come_from_the_samplers_own_indices(wrap):
     def run(**options):
         dataset = Patchy(10_000, lambda index: index % 10 == 9)
-        return torch.cat(
-            [
-                b[0]
-                for b in stoker.DataLoader(
-                    dataset, 1, sampler=wrap(range(200)), seed=1, on_error="skip", **options
-                )
-            ]
-        )
+        options |= {"sampler": wrap(range(200)), "seed": 1, "on_error": "skip"}
+        return torch.cat([indices for indices, _ in stoker.DataLoader(dataset, 1, **options)])
 
-    assert len(run()) == 200
-    assert run().max() < 200
-    assert torch.equal(run(), run(num_workers=2))
+    indices = run()
+    assert len(indices) == 200
+    assert indices.max() < 200
+    assert torch.equal(run(num_workers=2), indices)
 
 
 def test_a_failing_target_transform_takes_its_image_along():
@@ -133,6 +132,37 @@ def test_it_stops_beyond_a_hundred_failures_and_one_percent(workers):
     assert len(run(15_000, lambda index: index % 101 == 100)) == 300
     with pytest.raises(RuntimeError, match=naming(101, 202, "unreadable")):
         run(202, lambda index: index % 2)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_samples_are_listed_as_skipped_even_if_their_batch_then_fails(workers):
+    loader = stoker.DataLoader(
+        Patchy(4, lambda index: True), 2, num_workers=workers, on_error="skip"
+    )
+    with pytest.raises(RuntimeError, match="unreadable"):
+        next(iter(loader))
+    assert sorted(sample.index for sample in loader.skipped) == [0, 1, 2, 3]
+
+
+def test_a_batch_that_workers_made_ahead_lists_no_skip_until_it_is_delivered():
+    loader = stoker.DataLoader(
+        Patchy(6, lambda index: index == 0), 2, sampler=[4, 5, 0, 1], num_workers=2, on_error="skip"
+    )
+    batches = iter(loader)
+    next(batches)
+    assert loader.skipped == []
+    assert next(batches)[0].tolist() == [1]
+    assert [sample.index for sample in loader.skipped] == [0]
+
+
+def test_the_limit_on_skips_does_not_depend_on_the_counters():
+    # A hundred and one failures are less than one percent of the samples read before them.
+    order = [*range(101, 10_301), *range(101), 101]
+    dataset = Patchy(10_301, lambda index: index < 101)
+    loader = stoker.DataLoader(dataset, 102, sampler=order, on_error="skip")
+    for _ in loader:
+        reset_counters(loader)
+    assert len(loader.skipped) == 101
 
 
 def test_a_vanished_disk_stops_even_a_small_dataset():

@@ -183,6 +183,8 @@ def test_a_new_iterator_has_new_workers_and_closing_it_ends_them(is_persistent):
 
 
 class Fetching(data.DataLoader):
+    """Nothing calls its method. The switch finds the private name in its code."""
+
     def first(self):
         return iter(self)._dataset_fetcher.fetch([0])
 

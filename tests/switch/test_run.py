@@ -8,6 +8,7 @@ import textwrap
 
 import pytest
 
+import stoker
 from tests import commands
 from tests.messages import assert_names
 
@@ -130,9 +131,8 @@ def test_a_wrong_flag_is_refused(arguments, facts):
 
 
 def test_a_python_that_ignores_the_environment_is_refused(python, write):
-    source = os.path.dirname(os.path.dirname(commands.cli.__path__[0]))
-    link = write("empty.py", "").with_name("stoker")
-    link.symlink_to(os.path.join(source, "stoker"))
+    # Such a Python may find stoker only in its working folder.
+    write("empty.py", "").with_name("stoker").symlink_to(stoker.__path__[0])
     result = python("-E", *RUN, "empty.py")
     assert result.returncode == 2
     assert_names(result.stderr, "-E", "install()")

@@ -28,8 +28,10 @@ def test_reading_at_an_offset_leaves_the_position(file, monkeypatch, has_pread, 
         assert os.read(descriptor, 4) == b"\r\n\x1a\n"
 
 
-def test_writing_at_an_offset_changes_no_byte(file, monkeypatch):
-    monkeypatch.delattr(os, "pwrite", raising=False)
+@pytest.mark.parametrize("has_pwrite", [True, False])
+def test_writing_at_an_offset_changes_no_other_byte(file, monkeypatch, has_pwrite):
+    if not has_pwrite:
+        monkeypatch.delattr(os, "pwrite", raising=False)
     before = file.read_bytes()
     with descriptors.open_no_follow(file, is_writable=True) as descriptor:
         descriptors.write_at(descriptor, b"\n\n", 7)

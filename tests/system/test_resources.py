@@ -45,7 +45,9 @@ def cgroups(tmp_path, monkeypatch):
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, {}, 32),
     ],
 )
-def test_cpu_share(cgroups, monkeypatch, files, variables, share):
+def test_the_cpu_share_follows_quotas_and_local_ranks(
+    cgroups, monkeypatch, files, variables, share
+):
     cgroups(files)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
@@ -73,7 +75,7 @@ def test_cpu_share(cgroups, monkeypatch, files, variables, share):
         ({"memory/memory.limit_in_bytes": "900", "memory/memory.usage_in_bytes": "100"}, 800),
     ],
 )
-def test_available_memory(cgroups, files, available):
+def test_available_memory_follows_the_tightest_limit(cgroups, files, available):
     cgroups(files)
     assert resources.available_memory() == available
 
@@ -114,7 +116,9 @@ LAUNCHES = {
 
 
 @pytest.mark.parametrize(("variables", "cpus", "gpus", "right"), LAUNCHES.values(), ids=LAUNCHES)
-def test_ranks_and_cpus_under_each_launcher(cgroups, monkeypatch, variables, cpus, gpus, right):
+def test_ranks_and_cpus_are_counted_under_each_launcher(
+    cgroups, monkeypatch, variables, cpus, gpus, right
+):
     os.environ.update(pair.split("=") for pair in variables.split())
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cpus)), raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)

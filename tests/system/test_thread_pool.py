@@ -115,5 +115,5 @@ def test_ctrl_c_while_a_thread_starts_costs_later_calls_no_thread():
         ):
             interrupted.submit(both.abort)
         interrupted.cancel()
-        futures = [later.submit(both.wait, 10) for _ in range(2)]
+        futures = [later.submit(both.wait, TIMEOUT) for _ in range(2)]
         assert {future.result(TIMEOUT) for future in futures} == {0, 1}

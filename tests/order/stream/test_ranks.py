@@ -1,10 +1,6 @@
-"""Streams on ranks that have a process group. The ranks are forks, which saves importing torch."""
+"""Streams on ranks that have a process group."""
 
-import datetime
-import multiprocessing
-import os
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
 
@@ -15,7 +11,7 @@ from torch import distributed
 import stoker
 from tests.messages import assert_names
 from tests.order.resuming import loaded
-from tests.platforms.needs import require
+from tests.ranks import on_ranks
 from tests.support import Noisy
 
 EVEN, UNEVEN = [6] * 12, [3, 20, 4, 20]
@@ -41,24 +37,6 @@ def plain(samples):
     return [(item, float(noise)) for item, noise in samples]
 
 
-def join(meeting, rank, ranks, work, *arguments):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    distributed.init_process_group("gloo", meeting, datetime.timedelta(seconds=120), ranks, rank)
-    try:
-        return work(*arguments)
-    finally:
-        distributed.destroy_process_group()
-
-
-def on_ranks(folder, ranks, *task):
-    meeting = (folder / f"meeting-{ranks}").as_uri()
-    require("fork")
-    with ProcessPoolExecutor(ranks, multiprocessing.get_context("fork")) as pool:
-        jobs = [pool.submit(join, meeting, rank, ranks, *task) for rank in range(ranks)]
-        return [job.result() for job in jobs]
-
-
 @contextmanager
 def noting(report, name):
     with warnings.catch_warnings(record=True) as caught:
@@ -78,7 +56,7 @@ def run_and_resume(lengths):
     return batches, opened, following, resumed, states
 
 
-def everything():
+def run_every_case():
     report, rank = {}, distributed.get_rank()
     report["even"] = run_and_resume(EVEN)
     report["workers"] = list(streaming(EVEN, num_workers=1 + rank))
@@ -100,13 +78,13 @@ def everything():
 
 
 def resume(state):
-    with noting({}, "tail"):
+    with warnings.catch_warnings(action="ignore"):
         return list(loaded(streaming(EVEN), state))
 
 
 @pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    return on_ranks(tmp_path_factory.mktemp("ranks"), 2, everything)
+def reports():
+    return on_ranks(2, run_every_case)
 
 
 def samples(shares):
@@ -145,9 +123,10 @@ def test_one_rank_may_peek_and_all_may_break(reports):
         assert report["broken off"] == (report["even"][0][:2], 9)
 
 
-def test_a_stream_saved_on_two_ranks_resumes_on_three_without_repeats(reports, tmp_path):
+def test_a_stream_saved_on_two_ranks_resumes_on_three_without_repeats(reports):
     seen = [report["even"][0][:3] for report in reports]
-    shares = on_ranks(tmp_path, 3, resume, reports[0]["even"][4][2])
+    *_, states = reports[0]["even"]
+    shares = on_ranks(3, lambda: resume(states[2]))
     assert list(map(len, shares)) == [4] * 3
     assert samples(seen + shares) == samples([streaming(EVEN)])
 

@@ -129,7 +129,7 @@ def test_a_models_own_preset_is_normalised_on_the_device(device_stream, photo_ro
     assert_on_device(loader_of(datasets.ImageFolder(photo_root, preset)))
 
 
-def test_the_contrast_of_large_tensors_needs_no_help(device_stream):
+def test_the_contrast_of_large_tensors_matches_the_dataset(device_stream):
     transform = v2.Compose([v2.ToImage(), v2.ColorJitter(contrast=0.5)])
     dataset = support.cifar(transform, count=2, size=(260, 260))
     assert_within_allowance(loader_of(dataset))
@@ -145,7 +145,7 @@ def test_workers_send_levels_and_steps(device_stream):
 
 
 @pytest.mark.parametrize("cache", [False, "auto"])
-def test_targets_of_any_kind_and_none(device_stream, cache):
+def test_images_with_any_targets_or_none_are_finished_on_the_device(device_stream, cache):
     named = support.cifar(CIFAR)
     named.targets = [{"name": str(target), "number": target} for target in named.targets]
     assert_on_device(loader_of(named, cache=cache), held=bool(cache))
@@ -235,7 +235,6 @@ def test_colour_steps_follow_the_dataset_to_the_device(device_stream, photo_root
     kinds, adjust = [], pillow.adjust
     monkeypatch.setattr(pillow, "adjust", lambda *given: kinds.append(given[1]) or adjust(*given))
     steps = [T.Resize((30, 30)), T.RandomCrop(28), JITTER, NORMALIZE]
-    support.settle()
     loader = loader_of(datasets.ImageFolder(photo_root, T.Compose(steps)))
     for held in (False, True):
         moved = ["RandomCrop(28x28)", "ColorJitter"] * held

@@ -78,7 +78,7 @@ def test_doubles_arrive_as_float32(mps, kind):
 
 
 @pytest.mark.parametrize("kind", LOADERS)
-def test_other_devices_get_them_as_they_are(device_stream, kind):
+def test_other_devices_get_doubles_as_they_are(device_stream, kind):
     options, _ = LOADERS[kind]
     support.assert_same(list(loader_of(**options)), list(loader_of(device=None, **options)))
 
@@ -91,7 +91,7 @@ class Nest:
         return Nest(self.inner.to(device))
 
 
-def test_so_do_those_in_tensors_and_objects_of_other_kinds(mps):
+def test_doubles_in_tensors_and_objects_of_other_kinds_arrive_as_float32(mps):
     sample = SimpleNamespace(
         boxes=tv_tensors.BoundingBoxes(DOUBLES, format="XYWH", canvas_size=(5, 6)),
         learned=DOUBLES.clone().requires_grad_(),

@@ -12,7 +12,6 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
-from stoker.runtime import finish
 from stoker.runtime.device import stream as streams
 from stoker.trees import tensors_in
 from tests import support
@@ -183,16 +182,16 @@ def test_unknown_code_without_workers_never_runs_ahead(cuda, culprit):
 
 
 def test_the_batch_transform_runs_on_the_loops_stream_when_its_batch_is_due(cuda):
-    streams, mix = [], v2.MixUp(num_classes=10)
+    seen, mix = [], v2.MixUp(num_classes=10)
 
     def transform(batch):
-        streams.append(cuda.current)
+        seen.append(cuda.current)
         return mix(batch)
 
     loader = loader_of(support.cifar(CIFAR), batch_transform=transform)
     on_cpu = loader_of(loader.dataset, batch_transform=mix, device=None)
     support.assert_same(next(iter(loader)), on_cpu.peek())
-    assert streams == [cuda.default]
+    assert seen == [cuda.default]
 
 
 @pytest.mark.parametrize(
@@ -215,16 +214,3 @@ def test_a_saved_state_does_not_count_the_batch_that_is_ahead(cuda, options):
     rest = list(batches)
     assert len(rest) >= 2
     support.assert_same(list(resumed), rest)
-
-
-def test_a_devices_generator_is_seeded_and_put_back(monkeypatch):
-    own = torch.Generator().manual_seed(5)
-    module = SimpleNamespace(
-        get_rng_state=lambda device: own.get_state(),
-        set_rng_state=lambda state, device: own.set_state(state),
-    )
-    monkeypatch.setattr(torch, "get_device_module", lambda device: module)
-    before = own.get_state()
-    with finish.seed_device(torch.device("cpu"), 9):
-        assert own.initial_seed() == 9
-    assert torch.equal(own.get_state(), before)

@@ -4,7 +4,6 @@ What waits for the collector may be freed by a forked worker instead, which abor
 """
 
 import contextlib
-import gc
 import traceback
 import weakref
 
@@ -20,7 +19,7 @@ from tests.runtime.device.simulated import Runtime
 
 
 class Ahead(streams.DeviceStream):
-    """Runs ahead, as CUDA's does. The simulation of that would keep every tensor."""
+    """Copies ahead of the loop, as CUDA's stream does. The `cuda` fixture keeps every tensor."""
 
     overlaps = True
 
@@ -40,6 +39,8 @@ class Ahead(streams.DeviceStream):
 
 
 class Pinning(Runtime):
+    """Accepts the calls that pin memory, and neither tracks nor keeps a tensor."""
+
     def _pinned(self, tensor):
         return tensor
 
@@ -48,15 +49,11 @@ class Pinning(Runtime):
 
 
 @pytest.fixture
-def ahead(monkeypatch):
+def ahead(monkeypatch, without_collector):
     own = Ahead()
     monkeypatch.setattr(streams, "open_stream", lambda device: own)
-    gc.disable()
-    try:
-        with Pinning():
-            yield own
-    finally:
-        gc.enable()
+    with Pinning():
+        yield own
 
 
 def train(loader, seen, stop_at=None):
@@ -74,8 +71,8 @@ def assert_all_freed(device_stream, seen):
 
 
 LOADERS = {
-    "held": {"dataset": support.cifar(CIFAR, count=6)},
-    "levels": {"dataset": support.cifar(CIFAR, count=6), "cache": False},
+    "held": {"dataset": support.cifar(CIFAR, count=6), "num_workers": 1},
+    "levels": {"dataset": support.cifar(CIFAR, count=6), "cache": False, "num_workers": 1},
     "unknown code": {"dataset": support.cifar(lambda image: CIFAR(image), count=6)},
     "workers": {"dataset": support.cifar(lambda image: CIFAR(image), count=6), "num_workers": 1},
 }
@@ -91,10 +88,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument is set as 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("kind", LOADERS)
-def test_the_last_batch_dies_with_the_loop(ahead, kind, ending):
+def test_the_last_batch_is_freed_when_the_loop_ends(ahead, kind, ending):
     (indices, stop_at), seen = ENDINGS[ending], []
-    options = {"num_workers": 1} if kind in ("held", "levels") else {}
-    loader = loader_of(batch_size=1, sampler=indices, **options | LOADERS[kind])
+    loader = loader_of(batch_size=1, sampler=indices, **LOADERS[kind])
     loader.explain()
     train(loader, seen, stop_at)
     del loader
@@ -102,7 +98,7 @@ def test_the_last_batch_dies_with_the_loop(ahead, kind, ending):
 
 
 @pytest.mark.parametrize("stop_at", [None, 1])
-def test_so_it_does_when_a_copy_fails(ahead, stop_at):
+def test_the_last_batch_is_freed_when_a_copy_fails(ahead, stop_at):
     loader, seen = loader_of(stoker.Stream([(1, 2)] * 4), 1, num_workers=1), []
     ahead.uploads_left = 5
     train(loader, seen, stop_at)
@@ -110,7 +106,7 @@ def test_so_it_does_when_a_copy_fails(ahead, stop_at):
     assert_all_freed(ahead, seen)
 
 
-def test_so_it_does_when_the_batch_transform_fails(ahead):
+def test_the_last_batch_is_freed_when_the_batch_transform_fails(ahead):
     loader, seen = loader_of([1, 0], 1, batch_transform=lambda b: b * (1 / b.item())), []
     train(loader, seen)
     assert_all_freed(ahead, seen)

@@ -94,7 +94,7 @@ def test_a_filled_cache_moves_there_and_a_changed_file_is_noticed(
     assert not is_held_on_device(loader)
 
 
-def test_parts_of_different_sizes_and_any_sampler(device_stream):
+def test_parts_of_different_sizes_are_held_under_any_sampler(device_stream):
     parts = [support.cifar(CIFAR, count=5), support.cifar(CIFAR, count=4, size=(27, 40), seed=1)]
     batches = [[8, 0, -1], [4], [5, 5]]
     assert_on_device(loader_of(ConcatDataset(parts), 1, batch_sampler=batches), held=True)

@@ -39,7 +39,7 @@ def test_a_bad_index_raises_at_its_own_batch():
     assert torch.equal(next(batches)[0][0], dataset[4][0])
 
 
-def test_targets_that_are_no_numbers_take_the_long_way():
+def test_targets_that_are_no_numbers_stay_native():
     dataset = support.cifar(NORMALIZED)
     dataset.targets = [str(target) for target in dataset.targets]
     support.assert_native(stoker.DataLoader(dataset, 5))

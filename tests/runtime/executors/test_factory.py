@@ -1,4 +1,4 @@
-"""The plan names one of three executors, and what they hand on counts only once delivered."""
+"""The plan names one of three executors, and how many workers it needs."""
 
 import pytest
 import torch
@@ -8,25 +8,12 @@ from torchvision import transforms
 import stoker
 from stoker.plan import ExecutorKind
 from tests import support
-from tests.internals import counters_of, plan_of, reset_counters
+from tests.internals import counters_of, plan_of
 
 
 class Counting(data.IterableDataset):
     def __iter__(self):
         return iter(range(6))
-
-
-class Unreadable(support.Noisy):
-    """Only the samples from `first_good` on can be loaded."""
-
-    def __init__(self, length, first_good):
-        super().__init__(length)
-        self.first_good = first_good
-
-    def __getitem__(self, index):
-        if index < self.first_good:
-            raise OSError("unreadable")
-        return index
 
 
 @pytest.mark.parametrize(
@@ -55,34 +42,3 @@ def test_a_streams_items_go_to_workers_only_for_the_users_code(transform, collat
     stream = stoker.Stream(range(6), transform=transform)
     loader = stoker.DataLoader(stream, 3, num_workers=2, collate_fn=collate_fn)
     assert plan_of(loader).batch_workers == workers
-
-
-@pytest.mark.filterwarnings("ignore:skipping")
-@pytest.mark.parametrize("workers", [0, 1])
-def test_samples_are_listed_as_skipped_even_if_their_batch_then_fails(workers):
-    loader = stoker.DataLoader(Unreadable(4, 4), 2, num_workers=workers, on_error="skip")
-    with pytest.raises(RuntimeError, match="unreadable"):
-        next(iter(loader))
-    assert sorted(sample.index for sample in loader.skipped) == [0, 1, 2, 3]
-
-
-@pytest.mark.filterwarnings("ignore:skipping")
-def test_a_batch_that_workers_made_ahead_lists_no_skip_until_it_is_delivered():
-    loader = stoker.DataLoader(
-        Unreadable(6, 1), 2, sampler=[4, 5, 0, 1], num_workers=2, on_error="skip"
-    )
-    batches = iter(loader)
-    next(batches)
-    assert loader.skipped == []
-    assert next(batches).tolist() == [1]
-    assert [sample.index for sample in loader.skipped] == [0]
-
-
-@pytest.mark.filterwarnings("ignore:skipping")
-def test_the_limit_on_skips_does_not_depend_on_the_counters():
-    # A hundred and one failures are less than one percent of the samples read before them.
-    order = [*range(101, 10_301), *range(101), 101]
-    loader = stoker.DataLoader(Unreadable(10_301, 101), 102, sampler=order, on_error="skip")
-    for _ in loader:
-        reset_counters(loader)
-    assert len(loader.skipped) == 101

@@ -114,7 +114,7 @@ IRREGULAR = {
 
 
 @pytest.mark.parametrize("make", IRREGULAR.values(), ids=IRREGULAR)
-def test_a_wrong_guess_is_only_slower(make):
+def test_samples_that_do_not_fit_the_expected_places_are_still_exact(make):
     assert_obeys_rule(loader_of(make))
 
 
@@ -181,7 +181,7 @@ def test_the_stack_of_a_collate_fn_is_written_into_shared_memory_and_is_its_own(
     assert all(batch[2] for batch in batches[1:])
 
 
-def test_a_collate_fn_that_keeps_its_last_stack():
+def test_a_collate_fn_that_edits_its_last_stack_changes_no_batch_that_was_sent():
     def mixing():
         last = []
 

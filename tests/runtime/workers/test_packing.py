@@ -13,6 +13,7 @@ from torchvision import tv_tensors
 
 import stoker
 from stoker.runtime import assembly
+from tests.runtime.calling import Calling
 from tests.shared_memory import is_shared, shared_bytes
 from tests.support import assert_same
 
@@ -40,23 +41,12 @@ class Tagged(torch.Tensor):
         self.tag = state[0] + 1
 
 
-class Made(data.Dataset):
-    def __init__(self, make, length):
-        self.make, self.length = make, length
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        return self.make(index)
-
-
 def unchanged(batch):
     return batch
 
 
 def batches_of(make, length, kind=stoker.DataLoader, **options):
-    return kind(Made(make, length), None, num_workers=1, collate_fn=unchanged, **options)
+    return kind(Calling(make, length), None, num_workers=1, collate_fn=unchanged, **options)
 
 
 class RandomBatch:

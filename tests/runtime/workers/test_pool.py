@@ -14,33 +14,26 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
+from tests.runtime.calling import Calling
 from tests.support import Noisy, assert_obeys_rule, assert_same
-
-
-class Calling(Noisy):
-    def __init__(self, function, length=12):
-        super().__init__(length)
-        self.function = function
-
-    def __getitem__(self, index):
-        return self.function(index)
 
 
 def big(index):
     return torch.full((3, 100, 100), float(index))
 
 
-def workers_alive():
-    return {process.pid for process in multiprocessing.active_children()}
-
-
 @pytest.fixture(autouse=True)
-def no_worker_outlives_its_test():
+def workers_alive():
+    """Lists the processes that this test has started. None may outlive it."""
+
+    def alive():
+        return [process for process in multiprocessing.active_children() if process not in others]
+
     gc.collect()
-    before = workers_alive()
-    yield
+    others = multiprocessing.active_children()
+    yield alive
     gc.collect()
-    assert workers_alive() <= before
+    assert alive() == []
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
@@ -52,7 +45,7 @@ def test_every_start_method_gives_the_same_bytes(photos, context):
     assert [assert_obeys_rule(loader).core for _ in range(2)] == [20, 20]
 
 
-def test_the_native_path_starts_no_workers(photos):
+def test_the_native_path_starts_no_workers(photos, workers_alive):
     batches = iter(stoker.DataLoader(photos, 4, num_workers=2))
     next(batches)
     assert not workers_alive()
@@ -65,7 +58,7 @@ def test_unknown_code_runs_on_the_calling_thread_and_not_ahead(photos):
         assert calls == [threading.current_thread()] * 4 * step
 
 
-def test_persistent_workers_persist_through_breaks_and_epochs():
+def test_persistent_workers_persist_through_breaks_and_epochs(workers_alive):
     dataset = Calling(lambda index: (os.getpid(), big(index) + torch.rand(())), 40)
     loader = stoker.DataLoader(dataset, 2, True, num_workers=2, persistent_workers=True, seed=1)
     plain = stoker.DataLoader(dataset, 2, True, seed=1)
@@ -74,7 +67,7 @@ def test_persistent_workers_persist_through_breaks_and_epochs():
         for _, ours, expected in zip(range(steps), loader, plain, strict=False):
             pids.update(ours[0].tolist())
             assert torch.equal(ours[1], expected[1])
-    assert pids == workers_alive()
+    assert pids == {worker.pid for worker in workers_alive()}
     assert len(pids) == 2
 
 
@@ -123,7 +116,7 @@ def test_a_sample_that_cannot_be_pickled_names_its_field():
         list(stoker.DataLoader(dataset, 2, num_workers=1))
 
 
-def test_workers_stop_at_once_on_an_error_even_if_the_traceback_is_kept():
+def test_workers_stop_at_once_on_an_error_even_if_the_traceback_is_kept(workers_alive):
     dataset = Calling(lambda index: 1 // index if index < 2 else time.sleep(1000))
     with pytest.raises(ZeroDivisionError) as kept:
         list(stoker.DataLoader(dataset, 2, num_workers=2, persistent_workers=True))
@@ -131,17 +124,17 @@ def test_workers_stop_at_once_on_an_error_even_if_the_traceback_is_kept():
     assert kept.tb is not None
 
 
-def test_workers_of_a_pass_in_a_reference_cycle_exit_by_themselves():
+def test_workers_of_a_pass_in_a_reference_cycle_exit_by_themselves(workers_alive):
     batches = iter(stoker.DataLoader(Noisy(100), num_workers=2))
     next(batches)
-    workers, cycle = multiprocessing.active_children(), [batches]
+    workers, cycle = workers_alive(), [batches]
     cycle.append(cycle)
     del batches, cycle
     gc.collect()
     assert [worker.exitcode for worker in workers] == [0, 0]
 
 
-def test_timeout_is_reported_and_the_stuck_worker_ended():
+def test_timeout_is_reported_and_the_stuck_worker_ended(workers_alive):
     loader = stoker.DataLoader(Calling(lambda index: time.sleep(1000)), num_workers=1, timeout=0.2)
     with pytest.raises(RuntimeError, match="timed out"):
         next(iter(loader))
@@ -149,7 +142,7 @@ def test_timeout_is_reported_and_the_stuck_worker_ended():
 
 
 @pytest.mark.needs("signals")
-def test_a_killed_worker_is_an_error_and_takes_the_others_along():
+def test_a_killed_worker_is_an_error_and_takes_the_others_along(workers_alive):
     dataset = Calling(lambda index: os.kill(os.getpid(), signal.SIGKILL) if index == 5 else index)
     with pytest.raises(RuntimeError, match=r"killed|exited unexpectedly"):
         list(stoker.DataLoader(dataset, num_workers=2))
@@ -157,10 +150,9 @@ def test_a_killed_worker_is_an_error_and_takes_the_others_along():
 
 
 @pytest.mark.needs("signals", "fork")
-def test_a_persistent_worker_that_was_killed_between_passes_is_replaced():
+def test_a_persistent_worker_that_was_killed_between_passes_is_replaced(workers_alive):
     loader = stoker.DataLoader(Calling(int, 4), 2, num_workers=2, persistent_workers=True)
-    before = workers_alive()
-    first, victim = list(loader), (workers_alive() - before).pop()
+    first, victim = list(loader), workers_alive()[0].pid
     # torch's signal handler reports the death wherever the main thread is.
     with pytest.raises(RuntimeError, match="killed"):
         _ = os.kill(victim, signal.SIGKILL), time.sleep(60)
@@ -204,8 +196,7 @@ def test_keeping_every_batch_needs_few_descriptors():
     assert support.run_script(script).split() == ["True", "1500"]
 
 
-@pytest.mark.needs("fork")
-@pytest.mark.needs("fork")
+@pytest.mark.needs("fork", "forkserver")
 def test_workers_of_a_fork_server_end_when_the_program_dies():
     script = """
         import os, stoker

@@ -7,6 +7,7 @@ import stoker
 from stoker.order.state import State
 from stoker.runtime.batch import Batch
 from stoker.runtime.numbering import NumberedSource
+from tests.runtime.calling import Calling
 
 
 def press_ctrl_c():
@@ -24,16 +25,8 @@ def interrupt_at_two(item):
     return Interrupting() if item == 2 else item
 
 
-class InterruptedAtTwo(data.Dataset):
-    def __len__(self):
-        return 8
-
-    def __getitem__(self, index):
-        return interrupt_at_two(index)
-
-
 @pytest.mark.parametrize(
-    "dataset", [InterruptedAtTwo(), stoker.Stream(range(8), transform=interrupt_at_two)]
+    "dataset", [Calling(interrupt_at_two, 8), stoker.Stream(range(8), transform=interrupt_at_two)]
 )
 def test_ctrl_c_while_a_workers_batch_is_opened_does_not_shift_the_later_ones(dataset):
     loader = stoker.DataLoader(dataset, 2, num_workers=1, collate_fn=list, seed=0)

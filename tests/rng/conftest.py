@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def A():
+    return pytest.importorskip("albumentations")
