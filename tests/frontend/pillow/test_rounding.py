@@ -17,9 +17,9 @@ from stoker.backends.torch import pillow
 from stoker.frontend.pillow import rounding
 from stoker.frontend.pipeline import PatchedError
 from tests import support
+from tests.frontend.pillow import pillow_model
+from tests.frontend.pillow.pillow_model import EVERYWHERE, Model
 from tests.frontend.pillow.recording import recording
-from tests.frontend.torchvision import pillow_model
-from tests.frontend.torchvision.pillow_model import EVERYWHERE, Model
 from tests.internals import forget_rounding, plan_of
 from tests.messages import naming
 from tests.runtime.device import recipes

@@ -14,9 +14,10 @@ from PIL import Image, ImageChops, ImageFile, ImageOps
 import stoker
 from stoker.runtime.selfcheck.recorded import check_calls
 from tests import pngs
-from tests.frontend.pillow import operations
-from tests.frontend.pillow.operations import FAVOURITES, MASK_FAVOURITES, OPERATIONS, Picker
+from tests.frontend.pillow import pillow_api
+from tests.frontend.pillow.operations import FAVOURITES, MASK_FAVOURITES, OPERATIONS
 from tests.frontend.pillow.outcomes import digest, outcome
+from tests.frontend.pillow.picker import Picker
 from tests.frontend.pillow.recording import USUAL_CALLS, recording
 from tests.support import assert_obeys_rule, noise, picture, settle
 
@@ -169,10 +170,10 @@ def public_functions(module):
 
 def test_the_table_has_all_of_pillows_public_names():
     methods = {name for name in dir(ImageFile.ImageFile) if name[0] != "_"}
-    assert methods - set(operations.METHODS) == {"load_prepare", "load_end"}
-    assert public_functions(ImageOps) == set(operations.IMAGE_OPS)
-    assert public_functions(ImageChops) == set(operations.IMAGE_CHOPS)
+    assert methods - set(pillow_api.METHODS) == {"load_prepare", "load_end"}
+    assert public_functions(ImageOps) == set(pillow_api.IMAGE_OPS)
+    assert public_functions(ImageChops) == set(pillow_api.IMAGE_CHOPS)
     # The sources use `open`. The others make no image, or need Qt or Arrow.
     others = "open", "register", "getmode", "init", "preinit", "isImageType", "fromq", "fromarrow"
     functions = {name for name in public_functions(Image) if not name.startswith(others)}
-    assert functions == set(operations.FUNCTIONS)
+    assert functions == set(pillow_api.FUNCTIONS)
