@@ -4,13 +4,20 @@ import signal
 from collections import Counter
 
 import pytest
+import torch
 from hypothesis import HealthCheck, Phase, settings
 from torchvision import datasets, transforms
 
 pytest.register_assert_rewrite("tests.support")
 
 from stoker import _core  # noqa: E402
-from tests.support import MEAN_AND_STD, VECTOR_KERNELS, picture, settle  # noqa: E402
+from tests.support import (  # noqa: E402
+    MEAN_AND_STD,
+    VECTOR_KERNELS,
+    count_examples,
+    picture,
+    settle,
+)
 
 pytest_plugins = ["tests.platforms.plugin"]
 
@@ -26,7 +33,7 @@ settings.register_profile(
     deadline=None,
     # Shrinking a failure takes minutes, so it is asked for.
     phases=list(Phase) if os.environ.get("STOKER_SHRINK") else [Phase.explicit, Phase.generate],
-    max_examples=int(os.environ.get("STOKER_EXAMPLES", 75)),
+    max_examples=count_examples(75),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
@@ -76,6 +83,15 @@ def kernels(request):
     yield request.param
     assert _core.kernels_in_use() == request.param
     _core.use_kernels(before)
+
+
+@pytest.fixture
+def one_thread():
+    """On a busy machine, torch's threads spend far longer waiting for each other than working."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

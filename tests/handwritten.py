@@ -37,8 +37,8 @@ class Views:
         return [transform(image) for transform in self.transforms]
 
 
-def simclr(t=T, size=32):
+def simclr(t=T):
     jitter = t.RandomApply([t.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.8)
-    crop = [t.RandomResizedCrop(size), t.RandomHorizontalFlip()]
+    crop = [t.RandomResizedCrop(32), t.RandomHorizontalFlip()]
     finish = [T.ToTensor(), t.Normalize([0.5], [0.2])]
     return t.Compose([*crop, jitter, t.RandomGrayscale(0.2), *finish])

@@ -146,6 +146,6 @@ def undo_switch_after_test(monkeypatch):
         monkeypatch.setenv(name, os.environ.get(name, ""))
 
 
-def switch_on(monkeypatch, **defaults):
+def switch_on(monkeypatch):
     undo_switch_after_test(monkeypatch)
-    switch.install(**defaults)
+    switch.install()

@@ -4,11 +4,8 @@ import warnings
 
 import torch
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
-
-from tests.support import jpeg_bytes, picture
 
 sides = st.integers(1, 40) | st.sampled_from([1, 2, 31, 32, 33, 64, 97])
 sizes = (
@@ -17,14 +14,12 @@ sizes = (
     | st.tuples(st.integers(200, 1500), st.integers(1, 4))
 )
 interpolations = st.sampled_from(list(InterpolationMode))
+# Those that warps and tensors accept too.
+common_interpolations = st.sampled_from(
+    [InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")]
+)
 probabilities = st.sampled_from([0.0, 0.3, 0.5, 1.0])
 borders = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
-
-
-def turned_photo(height, width, orientation):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    return jpeg_bytes(picture(height, width), exif=exif)
 
 
 def paddings(lowest=0):
@@ -86,7 +81,7 @@ def colours(t):
 
 
 def warps(t):
-    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
+    modes = common_interpolations
     degrees = intervals(-400, 400) | st.sampled_from([(a, a) for a in (0, 90, 180, 270, -90)])
     centres, fills = st.none() | st.tuples(sides, sides), st.integers(0, 255)
     shifts = st.none() | st.tuples(st.floats(0, 1), st.floats(0, 1))
@@ -111,11 +106,10 @@ def warps(t):
 def recipes(draw):
     """Longer pipelines with every kind of step: on PIL images, then uint8 tensors, then floats."""
     t = draw(st.sampled_from([v1, v2]))
-    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
     anywhere = (
         colours(t)
         | moves(t, st.just(0))
-        | resizes(t, modes)
+        | resizes(t, common_interpolations)
         | st.builds(t.GaussianBlur, st.just(3))
     )
     lists = st.lists(colours(t) | moves(t, st.just(0)), min_size=1, max_size=3)
@@ -138,8 +132,7 @@ def recipes(draw):
 def threaded_recipes(draw):
     """A step that torchvision runs on a thread, after no, one or two steps that move pixels."""
     t = draw(st.sampled_from([v1, v2]))
-    modes = st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
-    geometric = moves(t, st.just(0)) | resizes(t, modes)
+    geometric = moves(t, st.just(0)) | resizes(t, common_interpolations)
     on_pil = draw(st.lists(geometric | warps(t), max_size=1))
     on_tensor = draw(st.lists(geometric, max_size=1))
     convert = t.PILToTensor() if t is v1 else t.ToImage()

@@ -1,4 +1,4 @@
-"""The oracle, and small datasets of torchvision's real classes."""
+"""What most tests share: checks of a loader against its dataset, small inputs, and scripts."""
 
 import dataclasses
 import io
@@ -10,12 +10,13 @@ import sys
 import textwrap
 import time
 from collections.abc import Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torchvision import datasets
 from torchvision.transforms import functional
 
@@ -29,8 +30,18 @@ REAL_DATA = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared" / "da
 needs_real_data = pytest.mark.skipif(
     not REAL_DATA.is_dir(), reason="STOKER_TEST_DATA does not name the folder of real images"
 )
+REAL_FORMATS = sorted(
+    path
+    for path in (REAL_DATA / "formats").glob("*/*")
+    if not path.name.startswith(("LICENSE", "README")) and path.suffix != ".README"
+)
 MEAN_AND_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 VECTOR_KERNELS = "neon" if platform.machine().lower() in ("arm64", "aarch64") else "avx2"
+
+
+def count_examples(default):
+    """How many cases a randomised test tries. STOKER_EXAMPLES asks for a longer run."""
+    return int(os.environ.get("STOKER_EXAMPLES", default))
 
 
 def expected_batch(loader, draws):
@@ -124,6 +135,16 @@ def jpeg_bytes(image, **options):
     return file.getvalue()
 
 
+def exif_with(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+def turned_photo(height, width, orientation):
+    return jpeg_bytes(picture(height, width), exif=exif_with(orientation))
+
+
 def without_files(kind, **fields):
     """One of torchvision's datasets, without the download that its constructor insists on."""
     dataset = object.__new__(kind)
@@ -139,17 +160,15 @@ def cifar(transform=None, count=24, size=(32, 32), seed=0, **fields):
     )
 
 
-def mnist(transform=None, count=24, size=(28, 28), seed=0, **fields):
-    data, targets = torch.from_numpy(noise(count, *size, seed=seed)), torch.arange(count) % 10
-    return without_files(datasets.MNIST, data=data, targets=targets, transform=transform, **fields)
+def mnist(transform=None, count=24, size=(28, 28)):
+    data, targets = torch.from_numpy(noise(count, *size)), torch.arange(count) % 10
+    return without_files(datasets.MNIST, data=data, targets=targets, transform=transform)
 
 
-def files(paths, transform=None, **fields):
+def files(paths, transform=None):
     samples = [(str(path), number) for number, path in enumerate(paths)]
     loader = datasets.folder.default_loader
-    return without_files(
-        datasets.ImageFolder, samples=samples, loader=loader, transform=transform, **fields
-    )
+    return without_files(datasets.ImageFolder, samples=samples, loader=loader, transform=transform)
 
 
 def python_command(source):
@@ -174,6 +193,15 @@ def run_script(source, *arguments, timeout=120, **environment):
     assert result.returncode == 0, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result.stdout
+
+
+@contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class Repeating:

@@ -1,7 +1,6 @@
 """Features that have tests of their own, in random combinations."""
 
 import json
-import os
 import random
 import tarfile
 from itertools import islice
@@ -17,7 +16,7 @@ from tests import support
 from tests.soak.workloads import HandWritten, augment, pictures
 
 COUNT = 31
-CASES = int(os.environ.get("STOKER_EXAMPLES", 16))
+CASES = support.count_examples(16)
 
 
 @pytest.fixture(scope="module")

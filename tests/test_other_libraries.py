@@ -16,6 +16,7 @@ from tests.support import (
     assert_native,
     assert_obeys_rule,
     assert_same,
+    exif_with,
     jpeg_bytes,
     needs_real_data,
     picture,
@@ -163,8 +164,7 @@ def test_hugging_face_images_stay_deferred_when_exif_turns_them():
     import datasets as hf
 
     def encode(orientation):
-        exif = Image.Exif()
-        exif[274] = orientation
+        exif = exif_with(orientation)
         return {"bytes": jpeg_bytes(picture(40, 60, orientation), exif=exif), "path": None}
 
     table = hf.Dataset.from_dict({"image": list(map(encode, range(1, 9)))})

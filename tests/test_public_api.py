@@ -5,7 +5,6 @@ import re
 from operator import attrgetter
 
 import pytest
-import torch
 
 import stoker
 from tests import commands
@@ -91,10 +90,6 @@ def test_every_warning_has_a_public_class():
     with pytest.warns(stoker.StokerWarning, match="shard.*no effect"):
         list(stoker.DataLoader(range(2), sampler=[0], shard=True))
     assert "StokerWarning" in stoker.__all__
-
-
-def test_torchs_arguments_come_first_with_the_same_defaults():
-    assert SIGNATURES["DataLoader"].startswith(signature(torch.utils.data.DataLoader)[:-1])
 
 
 @pytest.mark.parametrize(

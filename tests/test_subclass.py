@@ -58,7 +58,7 @@ def test_a_subclass_can_wrap_the_iterator():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_subclass_that_keeps_one_endless_iterator_gives_whole_epochs(photos, workers):
+def test_a_subclass_that_keeps_one_endless_iterator_gives_whole_epochs(workers):
     class Endless(stoker.DataLoader):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)

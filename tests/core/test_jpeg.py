@@ -10,7 +10,7 @@ from stoker import _core
 from tests import support
 from tests.core.outcomes import assert_behaves_as_dataset, decoding, outcome
 from tests.internals import counters_of
-from tests.support import MEAN_AND_STD, REAL_DATA, needs_real_data
+from tests.support import MEAN_AND_STD, REAL_DATA, REAL_FORMATS, needs_real_data
 
 WORKLOADS = {
     "train": [
@@ -22,11 +22,6 @@ WORKLOADS = {
     "val": [T.Resize(256), T.CenterCrop(224), T.ToTensor(), T.Normalize(*MEAN_AND_STD)],
     "multilabel": [T.Resize((256, 256)), T.ToTensor()],
 }
-FORMATS = sorted(
-    path
-    for path in (REAL_DATA / "formats").glob("*/*")
-    if not path.name.startswith(("LICENSE", "README")) and path.suffix != ".README"
-)
 
 
 def test_this_build_decodes_jpeg():
@@ -55,14 +50,14 @@ def test_all_real_photos(kernels, workload):
 @pytest.mark.parametrize("crop", [None, T.RandomResizedCrop(20, scale=(0.01, 1))])
 def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     transform = T.Compose([crop, T.PILToTensor()] if crop else [T.PILToTensor()])
-    loader = decoding(support.files(FORMATS, transform), seed=0)
+    loader = decoding(support.files(REAL_FORMATS, transform), seed=0)
     assert loader.explain().native
     assert_behaves_as_dataset(loader)
-    unreadable = [p for p in FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
+    unreadable = [p for p in REAL_FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
     counters = counters_of(loader)
     assert counters.python == len(unreadable) <= 2
     assert counters.core >= 25
-    assert counters.core + counters.pillow + counters.python == len(FORMATS) > 200
+    assert counters.core + counters.pillow + counters.python == len(REAL_FORMATS) > 200
 
 
 @needs_real_data

@@ -1,6 +1,5 @@
 """PNG files in the core's threads, under ImageFolder's reader and under that of `Images`."""
 
-import struct
 import zlib
 
 import numpy as np
@@ -16,6 +15,7 @@ from stoker.runtime.counters import Counters
 from tests import pngs, support
 from tests.core.outcomes import assert_behaves_as_dataset, decoding
 from tests.internals import counters_of
+from tests.png_chunks import CHUNKS, exif_chunk
 from tests.pngs import KINDS, chunk
 from tests.support import REAL_DATA, assert_native, needs_real_data
 
@@ -32,11 +32,6 @@ def write(folder, files):
     for path, contents in zip(paths, files, strict=True):
         path.write_bytes(contents)
     return paths
-
-
-def exif_of(orientation):
-    (exif := Image.Exif())[0x112] = orientation
-    return exif.tobytes()[6:]
 
 
 def test_this_build_decodes_png():
@@ -106,11 +101,11 @@ def test_a_damaged_png_behaves_as_in_the_dataset(tmp_path, kind, position, garba
     assert_behaves_as_dataset(decoding(support.files(paths * 2, CROP), seed=0))
 
 
-def dynamic_block(literals="10111", distances="00000", distance_lengths="0", distance="0"):
+def dynamic_block(distances="00000", distance_lengths="0", distance="0"):
     """A zero and a match of 258. Its code for lengths has 0 for 1, 10 for 2 and 11 for zeros."""
     code_of_lengths = "0111", "000 000 010", "000" * 12, "010 000 100"
     lengths = "0", "11 1111111", "11 0101011", "10", "11 1000100", "10", distance_lengths
-    return "1 01", literals, distances, *code_of_lengths, *lengths, "0 11", distance, "10"
+    return "1 01", "10111", distances, *code_of_lengths, *lengths, "0 11", distance, "10"
 
 
 # Only the first two are valid, but libdeflate inflates them all, and all checksums are right.
@@ -133,32 +128,6 @@ def test_codes_that_only_libdeflate_accepts_fail_as_in_pillow(tmp_path, name):
     else:
         with pytest.raises(OSError, match="broken data stream"):
             list(loader)
-
-
-BOMB = zlib.compress(bytes(1 << 21))
-XMP = b'XML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="6"/>'
-# Each with whether the core takes the file, if the chunk is before the pixels and if after them.
-CHUNKS = {
-    "text": (chunk(b"tEXt", b"Title\0cat"), True, True),
-    "compressed text": (chunk(b"zTXt", b"Title\0\0" + zlib.compress(b"cat")), True, True),
-    "foreign text": (chunk(b"iTXt", b"Title\0\1\0de\0Titel\0" + zlib.compress(b"x")), True, True),
-    "profile": (chunk(b"iCCP", b"own\0\0" + zlib.compress(bytes(5000))), True, True),
-    "resolution": (chunk(b"pHYs", struct.pack(">IIB", 9, 9, 1)), True, True),
-    "private": (chunk(b"prIv", b"x"), True, True),
-    "EXIF": (chunk(b"eXIf", exif_of(6)), True, False),
-    "XMP": (chunk(b"iTXt", XMP), True, False),
-    "transparency": (chunk(b"tRNS", bytes(6)), False, False),
-    "animation": (chunk(b"acTL", struct.pack(">II", 1, 0)), False, False),
-    "text bomb": (chunk(b"zTXt", b"Title\0\0" + BOMB), False, False),
-    "profile bomb": (chunk(b"iCCP", b"own\0\0" + BOMB), False, False),
-    "unknown compression": (chunk(b"zTXt", b"Title\0\1"), False, False),
-    "short": (chunk(b"gAMA", b"x"), False, False),
-    "text that interlaces": (chunk(b"tEXt", b"interlace\0yes"), False, False),
-    "text that crops": (chunk(b"tEXt", b"bbox\0yes"), False, False),
-    "second header": (pngs.header("L", 5, 5), False, False),
-    "bad name": (chunk(b"a b!"), False, False),
-    "bad checksum": (chunk(b"prIv", b"x")[:-4] + bytes(4), False, False),
-}
 
 
 def with_info(image):
@@ -190,7 +159,7 @@ def test_a_python_step_sees_pillows_metadata_with_and_without_the_cache(tmp_path
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_images_turns_a_png_upright(tmp_path, orientation):
-    paths = write(tmp_path, [pngs.make("RGB", 12, 20, early=chunk(b"eXIf", exif_of(orientation)))])
+    paths = write(tmp_path, [pngs.make("RGB", 12, 20, early=exif_chunk(orientation))])
     assert_native(decoding(stoker.Images(paths, transform=CROP), seed=0))
 
 

@@ -19,7 +19,6 @@ from tests.pipelines import (
     sides,
     sizes,
     threaded_recipes,
-    turned_photo,
 )
 
 
@@ -84,7 +83,7 @@ def test_jpegs_of_every_orientation(tmp_path, pipeline, size, mode):
     orientations = [1, 2, 3, 1, 4, 5, 1, 6, 7, 1, 8, 6]
     paths = [tmp_path / f"{number}.jpg" for number in range(len(orientations))]
     for path, orientation in zip(paths, orientations, strict=True):
-        path.write_bytes(turned_photo(*size, orientation))
+        path.write_bytes(support.turned_photo(*size, orientation))
     images = stoker.Images(paths, orientations, transform=pipeline, mode=mode)
     fallbacks = assert_sample_by_sample(images)
     assert fallbacks == 0 or re.search("ToImage.*(ColorJitter|RandAugment)", str(pipeline), re.S)

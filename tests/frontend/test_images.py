@@ -10,11 +10,11 @@ import stoker
 from stoker.runtime.counters import Counters
 from tests import support
 from tests.core.outcomes import assert_behaves_as_dataset
-from tests.core.test_jpeg import FORMATS
 from tests.internals import counters_of
 from tests.messages import assert_names
 from tests.support import (
     REAL_DATA,
+    REAL_FORMATS,
     assert_native,
     assert_obeys_rule,
     needs_real_data,
@@ -111,7 +111,7 @@ def test_an_orientation_in_xmp_or_in_a_damaged_file(tmp_path):
 def test_every_format(mode, exif):
     transform = T.Compose([T.RandomResizedCrop(20), T.PILToTensor()])
     loader = stoker.DataLoader(
-        stoker.Images(FORMATS, transform=transform, mode=mode, exif=exif), seed=0
+        stoker.Images(REAL_FORMATS, transform=transform, mode=mode, exif=exif), seed=0
     )
     assert loader.explain().native
     assert_behaves_as_dataset(loader)

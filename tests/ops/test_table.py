@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -135,9 +134,7 @@ def test_hue_and_saturation_of_every_colour(to_tensor):
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 @pytest.mark.parametrize("row", [row for row in ROWS if row[2]], ids=lambda row: row[0])
 def test_later_code_sees_the_same_metadata(tmp_path, suffix, row):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    support.picture(40, 50).save(tmp_path / f"turned.{suffix}", exif=exif)
+    support.picture(40, 50).save(tmp_path / f"turned.{suffix}", exif=support.exif_with(6))
     for variant in row[1]:
         step = getattr(v2, row[0])(**variant(v2) if callable(variant) else variant)
         dataset = support.files([tmp_path / f"turned.{suffix}"] * 24, step)

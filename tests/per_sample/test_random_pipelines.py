@@ -7,12 +7,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torchvision import transforms as v1
 from torchvision import tv_tensors
-from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms import v2
 
 from tests import pipelines
 from tests.per_sample import oracle
 
-MODES = st.sampled_from([InterpolationMode[name] for name in ("NEAREST", "BILINEAR", "BICUBIC")])
 DTYPES = st.sampled_from([torch.uint8, torch.float32] * 3 + [torch.float64, torch.bfloat16])
 LAYOUTS = st.sampled_from(
     [
@@ -43,7 +42,10 @@ def any_steps(t):
         st.builds(t.Grayscale, st.sampled_from([1, 3])),
         st.just(shuffle_pixels),
     )
-    moves, resizes = pipelines.moves(t, st.sampled_from([0, 1])), pipelines.resizes(t, MODES)
+    moves, resizes = (
+        pipelines.moves(t, st.sampled_from([0, 1])),
+        pipelines.resizes(t, pipelines.common_interpolations),
+    )
     return nested(t, pipelines.colours(t) | moves | resizes | pipelines.warps(t) | simple)
 
 
@@ -92,7 +94,7 @@ def test_pads_crops_flips_and_erasing_are_exact_on_a_device(steps, images):
 @given(
     st.lists(pipelines.moves(v2, st.just(1)).map(lambda step: v2.RandomApply([step])), max_size=2),
     # Not nearest-exact, where torch's own kernels break ties in different ways.
-    pipelines.resizes(v2, MODES),
+    pipelines.resizes(v2, pipelines.common_interpolations),
     st.booleans(),
     batches(st.just(torch.float32)),
 )

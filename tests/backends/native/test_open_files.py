@@ -12,9 +12,17 @@ from torchvision import transforms as T
 
 import stoker
 from stoker.backends.native import open_files
-from tests.pipelines import turned_photo
 from tests.platforms.needs import require
-from tests.support import assert_native, assert_obeys_rule, assert_same, jpeg_bytes, picture, settle
+from tests.support import (
+    assert_native,
+    assert_obeys_rule,
+    assert_same,
+    exif_with,
+    jpeg_bytes,
+    picture,
+    settle,
+    turned_photo,
+)
 from tests.tars import write_tar
 
 # Only Linux has inotify, which counts the opens.
@@ -60,12 +68,11 @@ def limit_of(count):
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     """The larger files are held open, and the smaller ones copied."""
-    folder, exif = tmp_path_factory.mktemp("mixed"), Image.Exif()
-    exif[0x0112] = 6
+    folder = tmp_path_factory.mktemp("mixed")
     for side in (20, 200):
         for ending in ("jpg", "png", "webp", "tif"):
             picture(side, side + 9).save(folder / f"{side}.{ending}", quality=100)
-        picture(side, side + 9).save(folder / f"turned-{side}.png", exif=exif)
+        picture(side, side + 9).save(folder / f"turned-{side}.png", exif=exif_with(6))
         picture(side, side).convert("CMYK").save(folder / f"cmyk-{side}.jpg")
         (folder / f"turned-{side}.jpg").write_bytes(turned_photo(side, 2 * side, 6))
     settle()

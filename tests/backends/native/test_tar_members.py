@@ -5,14 +5,22 @@ import os
 import pickle
 
 import pytest
-from PIL import Image, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 from torchvision import transforms
 
 import stoker
 from stoker import DataLoader, Images
 from stoker.errors import StokerWarning
 from tests.messages import naming
-from tests.support import assert_native, assert_obeys_rule, assert_same, hits, picture, settle
+from tests.support import (
+    assert_native,
+    assert_obeys_rule,
+    assert_same,
+    exif_with,
+    hits,
+    picture,
+    settle,
+)
 from tests.tars import photo, write_shards, write_tar
 
 
@@ -33,9 +41,7 @@ def test_shards_take_the_native_path_with_a_global_shuffle(tmp_path, train_trans
 def test_other_formats_and_orientations_are_as_in_files(tmp_path, train_transform):
     members = {"a.png": encoded("PNG"), "b.jpg": encoded("WEBP"), "c.tif": encoded("TIFF")}
     for orientation in range(1, 9):
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        members[f"{orientation}.jpg"] = encoded("JPEG", exif=exif)
+        members[f"{orientation}.jpg"] = encoded("JPEG", exif=exif_with(orientation))
     for name, contents in members.items():
         (tmp_path / name).write_bytes(contents)
     shard = write_tar(tmp_path / "a.tar", members)

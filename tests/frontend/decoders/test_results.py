@@ -22,9 +22,9 @@ from tests.frontend.decoders.libraries import (
 )
 from tests.frontend.decoders.samples import random_file, save, tiff
 from tests.frontend.pillow.recording import recording
-from tests.support import REAL_DATA, needs_real_data
+from tests.support import REAL_DATA, count_examples, needs_real_data
 
-EXAMPLES = 4 * int(os.environ.get("STOKER_EXAMPLES", 75))
+EXAMPLES = 4 * count_examples(75)
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding")
 

@@ -1,4 +1,4 @@
-"""Runs a test's own code as the samples of a batch run."""
+"""Records a test's own code, as a loader records the samples of a batch."""
 
 from contextlib import contextmanager
 
@@ -15,6 +15,12 @@ from stoker.runtime.selfcheck.recorded import check_calls
 USUAL_CALLS = {name: call for name, call in CALLS.items() if call.module is None}
 
 
+def make_recorder():
+    checked = check_calls()
+    renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
+    return Recorder(checked.calls, checked.fused, renderer)
+
+
 @contextmanager
 def recording():
     """Records the body's calls, without a cache.
@@ -22,9 +28,7 @@ def recording():
     `recorded` and `forced` of the counters are always current, and the rest once the body is done.
     Images that are alive by then get their pixels, which counts as forcing.
     """
-    checked = check_calls()
-    renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
-    recorder = Recorder(checked.calls, checked.fused, renderer)
+    recorder = make_recorder()
     counters = Counters(recorded=recorder.recorded, forced=recorder.forced)
     recorder.begin()
     try:
@@ -32,4 +36,4 @@ def recording():
     finally:
         recorder.end()
         counters.recorded, counters.forced = dict(recorder.recorded), dict(recorder.forced)
-        counters.own_decoder = renderer.own_decoder
+        counters.own_decoder = recorder.renderer.own_decoder

@@ -16,10 +16,9 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 from tests.frontend.pillow.outcomes import assert_invisible
 from tests.frontend.pillow.recording import recording
-from tests.support import MEAN_AND_STD, jpeg_bytes, noise, picture
+from tests.support import MEAN_AND_STD, exif_with, jpeg_bytes, noise, picture
 
-(TURNED := Image.Exif())[0x112] = 6
-JPEG = jpeg_bytes(picture(90, 120), exif=TURNED)
+JPEG = jpeg_bytes(picture(90, 120), exif=exif_with(6))
 GREY_JPEG = jpeg_bytes(picture(90, 120).convert("L"))
 AFFINE, SHEAR = Image.Transform.AFFINE, (1, 0.3, -4, 0, 1, 2)
 BILINEAR = Image.Resampling.BILINEAR

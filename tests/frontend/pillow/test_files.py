@@ -12,10 +12,19 @@ from torchvision.transforms import functional as F
 
 import stoker
 from tests.frontend.pillow.outcomes import assert_invisible, outcome
+from tests.frontend.pillow.reading import read_sample
 from tests.frontend.pillow.recording import recording
-from tests.support import REAL_DATA, assert_obeys_rule, jpeg_bytes, needs_real_data, noise, picture
+from tests.support import (
+    REAL_DATA,
+    assert_obeys_rule,
+    count_examples,
+    jpeg_bytes,
+    needs_real_data,
+    noise,
+    picture,
+)
 
-EXAMPLES = 2 * int(os.environ.get("STOKER_EXAMPLES", 75))
+EXAMPLES = 2 * count_examples(75)
 IMAGE = picture(56, 72)
 JPEGS = {
     "baseline": jpeg_bytes(IMAGE),
@@ -24,15 +33,6 @@ JPEGS = {
     "progressive": jpeg_bytes(IMAGE, progressive=True),
 }
 JPEG = JPEGS["baseline"]
-
-
-def sample(file):
-    """Each step has a line of its own, since an error must come from the same one."""
-    with Image.open(file) as image:
-        colour = image.convert("RGB")
-    corner = colour.crop((colour.width // 2, colour.height // 2, colour.width, colour.height))
-    corner = np.array(corner)
-    return corner, colour, image
 
 
 def damage(contents, pick):
@@ -66,7 +66,7 @@ def test_a_damaged_file_gives_pillows_error_or_pixels(monkeypatch, kind, allows_
     pick, deferred = random.Random(f"{kind} {allows_truncation}"), 0
     for _ in range(EXAMPLES):
         contents = damage(JPEGS[kind], pick)
-        counters = assert_invisible(lambda contents=contents: sample(io.BytesIO(contents)))
+        counters = assert_invisible(lambda contents=contents: read_sample(io.BytesIO(contents)))
         deferred += "open" in counters.recorded
     assert 0 < deferred < EXAMPLES
 
@@ -97,8 +97,8 @@ def test_a_large_damaged_scan_is_decoded_as_by_pillow_and_warns_once():
     exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x05\x01\x12"
     contents = jpeg_bytes(Image.fromarray(noise(300, 400, 3)), quality=95, exif=exif)
     contents = contents[:70_000] + contents[75_000:]
-    assert len(outcome(lambda: sample(io.BytesIO(contents)))[1]) == 1
-    assert assert_invisible(lambda: sample(io.BytesIO(contents))).recorded["open"]
+    assert len(outcome(lambda: read_sample(io.BytesIO(contents)))[1]) == 1
+    assert assert_invisible(lambda: read_sample(io.BytesIO(contents))).recorded["open"]
 
 
 @needs_real_data
@@ -107,7 +107,7 @@ def test_files_of_every_format_give_pillows_error_or_pixels(monkeypatch):
     paths = sorted(path for path in (REAL_DATA / "formats").rglob("*") if path.is_file())
     deferred = 0
     for path in paths:
-        deferred += "open" in assert_invisible(lambda path=path: sample(path)).recorded
+        deferred += "open" in assert_invisible(lambda path=path: read_sample(path)).recorded
     assert deferred > 10
 
 
@@ -202,5 +202,5 @@ class Masked:
 def test_a_users_stream_is_read_through_its_own_methods(tmp_path, error):
     (path := tmp_path / "masked").write_bytes(bytes(255 - level for level in JPEG))
     with path.open("rb") as file:
-        counters = assert_invisible(lambda: sample(Masked(file, error)))
+        counters = assert_invisible(lambda: read_sample(Masked(file, error)))
     assert ("open" in counters.recorded) == (error is None)

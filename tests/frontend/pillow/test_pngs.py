@@ -15,11 +15,11 @@ import stoker
 from stoker.frontend.pillow import geometry
 from stoker.runtime.selfcheck.recorded import check_calls
 from tests import pngs
-from tests.core.test_png import CHUNKS
 from tests.frontend.pillow.outcomes import assert_invisible, outcome
-from tests.frontend.pillow.test_files import sample
+from tests.frontend.pillow.reading import open_bytes, read_sample
 from tests.internals import counters_of, forget_checked_calls
 from tests.messages import assert_names
+from tests.png_chunks import CHUNKS
 from tests.pngs import KINDS, chunk
 from tests.support import assert_obeys_rule, hits
 
@@ -43,25 +43,21 @@ STEPS = {
 }
 
 
-def opened(contents):
-    return Image.open(io.BytesIO(contents))
-
-
 @pytest.mark.parametrize("kind", MASKS)
 def test_a_mask_needs_no_real_pixels(kernels, kind):
     def run(step):
-        mask = step(opened(MASKS[kind]))
+        mask = step(open_bytes(MASKS[kind]))
         return np.array(mask), F.pil_to_tensor(mask), mask.info, mask.getpalette()
 
     for name, step in STEPS.items():
         counters = assert_invisible(lambda step=step: run(step))
         assert (counters.recorded["open"], counters.forced) == (1, {}), name
-        assert_invisible(lambda step=step: step(opened(MASKS[kind])))
+        assert_invisible(lambda step=step: step(open_bytes(MASKS[kind])))
 
 
 def test_sixteen_bits_are_resized_with_pillows_own_rounding():
     def run():
-        mask = opened(MASKS["I;16B"])
+        mask = open_bytes(MASKS["I;16B"])
         sides = itertools.product(range(1, 70, 4), range(1, 140, 9))
         return [np.array(mask.crop((0, 0, a, a)).resize((b, b), NEAREST)) for a, b in sides]
 
@@ -74,7 +70,7 @@ def test_a_palette_is_looked_up_in_the_core(mode, transparency):
     contents = pngs.make("P", 20, 30, early=chunk(b"tRNS", transparency) if transparency else b"")
 
     def run():
-        converted = opened(contents).crop((1, 2, 19, 17)).convert(mode)
+        converted = open_bytes(contents).crop((1, 2, 19, 17)).convert(mode)
         return np.array(converted), converted.info
 
     assert assert_invisible(run).forced == {}
@@ -83,7 +79,7 @@ def test_a_palette_is_looked_up_in_the_core(mode, transparency):
 @pytest.mark.parametrize("kind", ["L", "RGB", "RGBA"])
 def test_the_other_kinds_are_converted_in_the_core(kind):
     def run():
-        image = ImageOps.exif_transpose(opened(pngs.make(kind, 20, 30)))
+        image = ImageOps.exif_transpose(open_bytes(pngs.make(kind, 20, 30)))
         return [np.array(own) for own in (image.convert("L"), image.convert("RGB"), image)]
 
     assert assert_invisible(run).forced == {}
@@ -116,7 +112,7 @@ def test_a_damaged_file_gives_pillows_error_on_the_same_line(monkeypatch, allows
     for kind in [*KINDS] * 20:
         stream = damage(zlib.compress(damage(pngs.scanlines(kind, 14, 9))) + bytes(kind == "P;1"))
         contents = damage(pngs.assemble(kind, 14, 9, stream, piece=50))
-        counters = assert_invisible(lambda contents=contents: sample(io.BytesIO(contents)))
+        counters = assert_invisible(lambda contents=contents: read_sample(io.BytesIO(contents)))
         deferred += "open" in counters.recorded
     assert 20 < deferred < 100
 
@@ -138,7 +134,7 @@ def test_a_file_that_changes_after_its_header_was_read(other):
 
 def test_a_bad_palette_fails_before_the_file_is_read():
     def run():
-        image = opened(MASKS["P"])
+        image = open_bytes(MASKS["P"])
         image.putpalette(bytes(999))
         return outcome(image.load), image
 
@@ -162,7 +158,7 @@ class Pairs:
         return len(self.pairs)
 
     def __getitem__(self, index):
-        photo, mask = map(opened, self.pairs[index])
+        photo, mask = map(open_bytes, self.pairs[index])
         pair = photo.convert("RGB").resize((70, 200)), mask.resize((70, 200), NEAREST)
         left, top = random.randrange(40), random.randrange(100)
         photo, mask = (F.crop(F.pad(own, 3, 255), top, left, 32, 32) for own in pair)

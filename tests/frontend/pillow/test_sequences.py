@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import os
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 
@@ -19,9 +18,9 @@ from tests.frontend.pillow.operations import FAVOURITES, MASK_FAVOURITES, OPERAT
 from tests.frontend.pillow.outcomes import digest, outcome
 from tests.frontend.pillow.picker import Picker
 from tests.frontend.pillow.recording import USUAL_CALLS, recording
-from tests.support import assert_obeys_rule, noise, picture, settle
+from tests.support import assert_obeys_rule, count_examples, exif_with, noise, picture, settle
 
-EXAMPLES = 3 * int(os.environ.get("STOKER_EXAMPLES", 75))
+EXAMPLES = 3 * count_examples(75)
 NAMES = sorted(OPERATIONS)
 STEPS, MOST_IMAGES, MOST_PIXELS = 14, 5, 40_000
 
@@ -29,7 +28,7 @@ STEPS, MOST_IMAGES, MOST_PIXELS = 14, 5, 40_000
 @pytest.fixture(scope="module")
 def paths(tmp_path_factory):
     folder, image = tmp_path_factory.mktemp("sources"), picture(70, 93)
-    (exif := Image.Exif())[0x112] = 6
+    exif = exif_with(6)
     files = {
         "420.jpg": (image, {}),
         "422.jpg": (picture(101, 67, 1), {"subsampling": 1, "restart_marker_rows": 1}),

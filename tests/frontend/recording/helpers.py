@@ -6,13 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from PIL import Image
 from torchvision import transforms as T
 
-from stoker import _core
-from stoker.backends.native.tensors import TensorRenderer
-from stoker.cache.recorded import RecordedCache
-from stoker.cache.stores import RecordedFiles
 from stoker.frontend.patches import unwrap
-from stoker.frontend.recording.recorder import Recorder
-from stoker.runtime.selfcheck.recorded import check_calls
 from tests.frontend.pillow.recording import USUAL_CALLS
 from tests.support import MEAN_AND_STD, jpeg_bytes, picture
 
@@ -31,12 +25,6 @@ def is_deferred(image):
 def on_a_thread(call):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(call).result()
-
-
-def make_recorder():
-    checked = check_calls()
-    renderer = TensorRenderer(RecordedCache(RecordedFiles()), _core.Recycler())
-    return Recorder(checked.calls, checked.fused, renderer)
 
 
 def codes():

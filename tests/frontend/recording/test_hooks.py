@@ -19,14 +19,13 @@ import stoker
 from stoker.frontend.patches import unwrap
 from stoker.frontend.recording import hooks
 from tests.frontend.pillow.outcomes import assert_invisible, describe
-from tests.frontend.pillow.recording import USUAL_CALLS, recording
+from tests.frontend.pillow.recording import USUAL_CALLS, make_recorder, recording
 from tests.frontend.recording.helpers import (
     OWN_CODES,
     TAIL,
     codes,
     is_deferred,
     made,
-    make_recorder,
     on_a_thread,
 )
 from tests.internals import counters_of

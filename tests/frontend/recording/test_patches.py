@@ -12,9 +12,9 @@ from torchvision.transforms import functional as F
 from torchvision.transforms import v2
 
 from tests.frontend.pillow.outcomes import assert_invisible
-from tests.frontend.pillow.recording import recording
-from tests.frontend.recording.helpers import TAIL, is_deferred, made, make_recorder, on_a_thread
-from tests.support import MEAN_AND_STD, assert_same, picture
+from tests.frontend.pillow.recording import make_recorder, recording
+from tests.frontend.recording.helpers import TAIL, is_deferred, made, on_a_thread
+from tests.support import MEAN_AND_STD, assert_same, default_dtype, picture
 
 
 def pipeline():
@@ -146,15 +146,6 @@ def test_a_hook_on_normalize_sees_the_floats():
     steps = T.Compose([T.ToTensor(), T.Normalize(*MEAN_AND_STD)])
     steps.transforms[1].register_forward_pre_hook(lambda step, given: given[0] * 2)
     assert assert_invisible(lambda: steps(made())).recorded["normalize"]
-
-
-@contextmanager
-def default_dtype(dtype):
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 class Doubling(TorchDispatchMode):

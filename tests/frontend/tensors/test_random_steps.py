@@ -1,7 +1,6 @@
 """Random v2 pipelines on random samples give what torchvision gives, whatever runs natively."""
 
 import io
-import os
 import random
 from collections import Counter
 
@@ -15,8 +14,9 @@ from torchvision.transforms import InterpolationMode, v2
 from stoker.frontend.tensors.kernels import KERNELS
 from tests.frontend.pillow.recording import recording
 from tests.frontend.tensors.samples import outcome_of
+from tests.support import count_examples
 
-EXAMPLES = int(os.environ.get("STOKER_EXAMPLES", 400))
+EXAMPLES = count_examples(400)
 
 
 def a_picture(rng, height, width):
@@ -145,16 +145,8 @@ def a_call(seed):
     )
 
 
-@pytest.fixture
-def _one_thread():
-    """On several, the text of an error depends on which thread fails first."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.mark.usefixtures("_one_thread")
+# On several threads, the text of an error depends on which one fails first.
+@pytest.mark.usefixtures("one_thread")
 def test_random_pipelines_give_torchvisions_results_errors_and_draws():
     recorded, failures = Counter(), 0
     for seed in range(EXAMPLES):

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import ImageOps
 from torch import nn
 from torchvision import models, tv_tensors
 from torchvision import transforms as v1
@@ -71,9 +71,7 @@ def test_python_steps_see_the_strides_that_they_would_see(photos):
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 @pytest.mark.parametrize("first", [v1.Resize((30, 20)), v1.Pad(2), v1.Grayscale(), v1.Grayscale(3)])
 def test_python_steps_see_the_metadata_that_they_would_see(tmp_path, suffix, first):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    support.picture(40, 50).save(tmp_path / f"turned.{suffix}", exif=exif)
+    support.picture(40, 50).save(tmp_path / f"turned.{suffix}", exif=support.exif_with(6))
     transform = v1.Compose([first, ImageOps.exif_transpose, v1.ToTensor()])
     dataset = support.files(tmp_path.iterdir(), transform)
     assert assert_obeys_rule(stoker.DataLoader(dataset)).python == 0
@@ -147,13 +145,10 @@ def test_what_is_not_native_says_why_and_is_right(steps, reason):
 
 
 def test_float64_as_the_default_dtype_is_followed(train_transform):
-    torch.set_default_dtype(torch.float64)
-    try:
+    with support.default_dtype(torch.float64):
         loader = stoker.DataLoader(cifar(train_transform), 8)
         assert_obeys_rule(loader)
         assert loader.peek()[0].dtype == torch.float64
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize(
