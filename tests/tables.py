@@ -1,4 +1,7 @@
-"""Each image is one pixel whose value is its number, so a sample says which file it came from."""
+"""Small label tables and their images.
+
+Each image is one pixel whose value is its number, so a sample says which file it came from.
+"""
 
 from PIL import Image
 

@@ -47,14 +47,15 @@ def assert_right_with_any_workers(dataset, **options):
 
 
 @needs_real_data
-def test_segmentation_with_tv_tensors():
+def test_segmentation_with_tv_tensors_is_recorded():
     steps = [v2.RandomResizedCrop(64), v2.RandomHorizontalFlip(), v2.ColorJitter(0.3), v2.ToImage()]
     dataset = Coco(v2.Compose(steps), lambda t, image, mask: t(image, tv_tensors.Mask(mask)))
-    assert_right_with_any_workers(dataset)
+    for counters in assert_right_with_any_workers(dataset):
+        assert counters.recorded["open"] == 2 * len(dataset)
 
 
 @needs_real_data
-def test_detection_with_tv_tensors():
+def test_detection_with_tv_tensors_is_recorded():
     def make(transform, image, mask):
         mask = torch.from_numpy(np.atleast_3d(mask)[..., 0])
         boxes = masks_to_boxes(mask == mask.unique()[:, None, None])
@@ -62,7 +63,9 @@ def test_detection_with_tv_tensors():
         return transform({"image": image, "boxes": boxes, "labels": mask.unique()})
 
     steps = [v2.ToImage(), v2.RandomIoUCrop(), v2.Resize(80), v2.SanitizeBoundingBoxes()]
-    assert_right_with_any_workers(Coco(v2.Compose(steps), make), collate_fn=list)
+    dataset = Coco(v2.Compose(steps), make)
+    for counters in assert_right_with_any_workers(dataset, collate_fn=list):
+        assert counters.recorded["v2.resize"] == len(dataset)
 
 
 @needs_real_data
@@ -87,7 +90,7 @@ def test_albumentations_is_reseeded_for_each_sample():
 
 
 @pytest.mark.parametrize("recipe", ["rand-m9-mstd0.5-inc1", "augmix-m5-w3", "original", "3a", None])
-def test_timms_training_recipes(photo_root, recipe):
+def test_timms_training_recipes_are_recorded(photo_root, recipe):
     from timm.data import create_transform
 
     steps = create_transform(
@@ -104,7 +107,7 @@ def test_timms_training_recipes(photo_root, recipe):
 
 
 @pytest.mark.parametrize("is_training", [False, True])
-def test_timms_own_dataset_and_collation(photo_root, is_training):
+def test_timms_own_dataset_is_recorded_under_its_own_collation(photo_root, is_training):
     from timm.data import ImageDataset, create_transform
     from timm.data.loader import fast_collate
 
@@ -179,7 +182,7 @@ def test_hugging_face_images_stay_deferred_when_exif_turns_them():
     ("name", "call"),
     [("ViTImageProcessor", "transformers.preprocess"), ("ViTImageProcessorPil", "resize")],
 )
-def test_the_image_processors_of_transformers(hugging_face, name, call):
+def test_the_image_processors_of_transformers_are_recorded(hugging_face, name, call):
     import transformers
 
     processor = getattr(transformers, name)(size={"height": 32, "width": 32})
@@ -189,7 +192,8 @@ def test_the_image_processors_of_transformers(hugging_face, name, call):
     loader = stoker.DataLoader(dataset, 4)
     assert_same(list(loader), list(data.DataLoader(dataset, 4)))
     counters = counters_of(loader)
-    assert (counters.recorded[call] >= 20, counters.own_decoder, counters.forced) == (True, 20, {})
+    assert counters.recorded[call] >= 20
+    assert (counters.own_decoder, counters.forced) == (20, {})
 
 
 def test_a_hugging_face_stream_shards_itself_over_workers(hugging_face):

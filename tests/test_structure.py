@@ -100,5 +100,5 @@ def test_only_the_system_package_uses_what_differs_by_platform():
         "path.read_text()",
     ],
 )
-def test_such_a_use_is_found(code):
+def test_each_kind_of_platform_use_is_found(code):
     assert len(list(platform_uses(ast.parse(code)))) == 1

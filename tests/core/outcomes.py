@@ -6,7 +6,7 @@ import stoker
 from tests import support
 
 
-def decoding(*arguments, **options):
+def uncached_loader(*arguments, **options):
     """A cache would have every picture decoded whole, and only once."""
     return stoker.DataLoader(*arguments, cache=False, **options)
 

@@ -8,7 +8,7 @@ from torchvision import transforms as T
 
 from stoker import _core
 from tests import support
-from tests.core.outcomes import assert_behaves_as_dataset, decoding, outcome
+from tests.core.outcomes import assert_behaves_as_dataset, outcome, uncached_loader
 from tests.internals import counters_of
 from tests.support import MEAN_AND_STD, REAL_DATA, REAL_FORMATS, needs_real_data
 
@@ -24,6 +24,10 @@ WORKLOADS = {
 }
 
 
+def pillow_can_read(path):
+    return not isinstance(outcome(lambda: Image.open(path).load()), type)
+
+
 def test_this_build_decodes_jpeg():
     assert _core.jpeg_library(), "install libjpeg-turbo's headers: most of these tests need them"
 
@@ -35,10 +39,10 @@ def test_this_build_decodes_jpeg():
     [support.VECTOR_KERNELS, pytest.param("portable", marks=pytest.mark.slow)],
     indirect=True,
 )
-def test_all_real_photos(kernels, workload):
+def test_real_photos_are_native_and_later_epochs_use_seek_points(kernels, workload):
     dataset = datasets.ImageFolder(REAL_DATA / "photos", T.Compose(WORKLOADS[workload]))
     assert len(dataset) == 500
-    loader = decoding(dataset, 64, shuffle=True, seed=0)
+    loader = uncached_loader(dataset, 64, shuffle=True, seed=0)
     for _ in range(2):
         support.assert_native(loader)
         assert counters_of(loader).own_decoder > 450
@@ -50,10 +54,10 @@ def test_all_real_photos(kernels, workload):
 @pytest.mark.parametrize("crop", [None, T.RandomResizedCrop(20, scale=(0.01, 1))])
 def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     transform = T.Compose([crop, T.PILToTensor()] if crop else [T.PILToTensor()])
-    loader = decoding(support.files(REAL_FORMATS, transform), seed=0)
+    loader = uncached_loader(support.files(REAL_FORMATS, transform), seed=0)
     assert loader.explain().native
     assert_behaves_as_dataset(loader)
-    unreadable = [p for p in REAL_FORMATS if outcome(lambda: Image.open(p).load() and None)]  # noqa: B023
+    unreadable = [p for p in REAL_FORMATS if not pillow_can_read(p)]
     counters = counters_of(loader)
     assert counters.python == len(unreadable) <= 2
     assert counters.core >= 25
@@ -67,10 +71,10 @@ def test_every_format_gives_pillows_pixels_or_its_error(kernels, crop):
     "restart_row rgb_colorspace mpo_two_frames exif6".split(),
 )
 @pytest.mark.parametrize("size", [(1, 1), (3, 2), (17, 16), (148, 148)])
-def test_crops_anywhere_in_every_kind_of_jpeg(name, size):
+def test_crops_anywhere_in_every_kind_of_jpeg_equal_pillows(name, size):
     transform = T.Compose([T.RandomCrop(size), T.PILToTensor()])
     dataset = support.files([REAL_DATA / "formats" / "made" / f"{name}.jpg"] * 150, transform)
-    support.assert_native(decoding(dataset, 50, seed=0))
+    support.assert_native(uncached_loader(dataset, 50, seed=0))
 
 
 @given(
@@ -86,13 +90,13 @@ def test_a_damaged_jpeg_behaves_as_in_the_dataset(tmp_path, position, garbage, r
     (tmp_path / "damaged.jpg").write_bytes(whole[:at] + garbage + whole[at + removed :])
     transform = T.Compose([T.RandomCrop(16, pad_if_needed=True), T.PILToTensor()])
     dataset = support.files([tmp_path / "damaged.jpg"] * 4, transform)
-    assert_behaves_as_dataset(decoding(dataset, seed=0))
+    assert_behaves_as_dataset(uncached_loader(dataset, seed=0))
 
 
 def test_a_truncated_jpeg_loads_if_pillow_is_told_to_load_it(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     (tmp_path / "cut.jpg").write_bytes(support.jpeg_bytes(support.picture(80, 96))[:-900])
-    support.assert_native(decoding(support.files([tmp_path / "cut.jpg"], T.ToTensor())), 1)
+    support.assert_native(uncached_loader(support.files([tmp_path / "cut.jpg"], T.ToTensor())), 1)
 
 
 def test_long_headers_and_trailers_stay_native(tmp_path):
@@ -100,7 +104,7 @@ def test_long_headers_and_trailers_stay_native(tmp_path):
     profile = np.random.default_rng(0).bytes(200_000)
     (tmp_path / "0.jpg").write_bytes(support.jpeg_bytes(image, icc_profile=profile))
     (tmp_path / "1.jpg").write_bytes(support.jpeg_bytes(image) + profile)
-    support.assert_native(decoding(support.files(tmp_path.iterdir(), T.ToTensor()), 2))
+    support.assert_native(uncached_loader(support.files(tmp_path.iterdir(), T.ToTensor()), 2))
 
 
 def test_formats_are_told_by_content(tmp_path):
@@ -110,7 +114,7 @@ def test_formats_are_told_by_content(tmp_path):
     image.save(tmp_path / "jpeg.png", "JPEG")
     image.save(tmp_path / "bitmap.jpg", "BMP")
     dataset = support.files(tmp_path.iterdir(), T.Compose(WORKLOADS["train"]))
-    support.assert_native(decoding(dataset, 4), by_pillow=2)
+    support.assert_native(uncached_loader(dataset, 4), by_pillow=2)
 
 
 def test_every_pair_of_chroma_gives_pillows_colours(kernels, tmp_path):
@@ -123,6 +127,6 @@ def test_every_pair_of_chroma_gives_pillows_colours(kernels, tmp_path):
     with Image.open(path) as stored:
         stored.draft("YCbCr", None)
         assert np.array_equal(np.asarray(stored)[..., 1:], np.dstack(planes[1:]))
-    loader = decoding(support.files([path], T.PILToTensor()), seed=0)
+    loader = uncached_loader(support.files([path], T.PILToTensor()), seed=0)
     support.assert_native(loader)
     assert counters_of(loader).own_decoder == 1

@@ -8,7 +8,7 @@ from PIL import Image
 from torchvision import transforms as T
 
 from tests import support
-from tests.core.outcomes import assert_behaves_as_dataset, decoding
+from tests.core.outcomes import assert_behaves_as_dataset, uncached_loader
 from tests.internals import counters_of
 
 JFIF, STEPS, FRAME, CODES, SCAN = (bytes([0xFF, marker]) for marker in b"\xe0\xdb\xc0\xc4\xda")
@@ -19,7 +19,7 @@ def own_decodes(folder, files):
     paths = [folder / f"{number}.jpg" for number in range(len(files))]
     for path, contents in zip(paths, files, strict=True):
         path.write_bytes(contents)
-    loader = decoding(support.files(paths, T.PILToTensor()), seed=0)
+    loader = uncached_loader(support.files(paths, T.PILToTensor()), seed=0)
     assert_behaves_as_dataset(loader)
     return counters_of(loader).own_decoder
 
@@ -51,7 +51,7 @@ def adobe(transform):
     return segment(b"\xff\xee", b"Adobe\0\x64" + bytes(4) + bytes([transform]))
 
 
-def test_blocks_from_flat_to_full_at_every_quality(kernels, tmp_path):
+def test_flat_and_full_blocks_of_every_quality_equal_pillows(kernels, tmp_path):
     rng, files = np.random.default_rng(0), []
     for detail, quality in itertools.product([1, 3, 9, 24, 56], [1, 20, 60, 90, 100]):
         # Black and white overshoot the most.
@@ -109,7 +109,7 @@ def test_a_video_frame_without_huffman_tables_gets_the_standard_ones(tmp_path):
     assert own_decodes(tmp_path, [jpeg]) == 0
 
 
-def test_any_one_wrong_byte_in_the_header(tmp_path):
+def test_any_one_wrong_byte_in_the_header_gives_pillows_pixels_or_its_error(tmp_path):
     jpeg, rng = support.jpeg_bytes(support.picture(20, 30), optimize=True), np.random.default_rng(0)
     places = range(jpeg.index(SCAN) + 14)
     # A wrong size could ask for a picture of gigabytes.

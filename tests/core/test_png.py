@@ -13,7 +13,7 @@ import stoker
 from stoker import _core
 from stoker.runtime.counters import Counters
 from tests import pngs, support
-from tests.core.outcomes import assert_behaves_as_dataset, decoding
+from tests.core.outcomes import assert_behaves_as_dataset, uncached_loader
 from tests.internals import counters_of
 from tests.png_chunks import CHUNKS, exif_chunk
 from tests.pngs import KINDS, chunk
@@ -39,7 +39,7 @@ def test_this_build_decodes_png():
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
-def test_every_kind_and_filter_in_any_size(kernels, tmp_path, dataset):
+def test_every_kind_filter_and_size_is_native(kernels, tmp_path, dataset):
     sizes = (1, 1), (2, 300), (33, 1), (31, 17), (32, 16), (65, 49), (100, 3)
     choices = range(5), (0, 2), (3,), (4,)
     files = [
@@ -49,7 +49,7 @@ def test_every_kind_and_filter_in_any_size(kernels, tmp_path, dataset):
     ]
     paths = write(tmp_path, files)
     for transform in (T.PILToTensor(), CROP):
-        assert_native(decoding(DATASETS[dataset](paths, transform), seed=0))
+        assert_native(uncached_loader(DATASETS[dataset](paths, transform), seed=0))
 
 
 @needs_real_data
@@ -58,13 +58,15 @@ def test_pngsuite_is_native_where_it_is_plain(kernels):
     plain = "0g08", "0g16", "2c08", "3p01", "3p02", "3p04", "3p08", "6a08"
     others = [path for path in paths if not path.stem.endswith(plain)]
     assert len(paths) - len(others) == len(plain)
-    assert_native(decoding(stoker.Images(paths, transform=CROP), seed=0), by_pillow=len(others))
+    assert_native(
+        uncached_loader(stoker.Images(paths, transform=CROP), seed=0), by_pillow=len(others)
+    )
 
 
 @pytest.mark.parametrize("level", [0, 1, 9], ids=["stored", "fast", "best"])
 def test_a_file_that_was_sound_is_inflated_only_as_far_as_needed(kernels, tmp_path, level):
     files = [pngs.make("RGB", 400, 90, seed, level=level) for seed in range(6)]
-    loader = decoding(support.files(write(tmp_path, files * 3), CROP), 6, seed=0)
+    loader = uncached_loader(support.files(write(tmp_path, files * 3), CROP), 6, seed=0)
     for _ in range(3):
         assert_native(loader)
     # libdeflate copies a stored block whole or not at all.
@@ -74,7 +76,7 @@ def test_a_file_that_was_sound_is_inflated_only_as_far_as_needed(kernels, tmp_pa
 def test_damage_below_the_crop_is_found_after_a_file_was_sound(tmp_path):
     rows = bytearray(pngs.scanlines("RGB", 400, 90))
     (path,) = write(tmp_path, [pngs.assemble("RGB", 400, 90, zlib.compress(rows, 0))])
-    loader = decoding(support.files([path], T.Compose([T.CenterCrop(4), T.PILToTensor()])))
+    loader = uncached_loader(support.files([path], T.Compose([T.CenterCrop(4), T.PILToTensor()])))
     for _ in range(2):
         assert_native(loader)
     rows[-(1 + 3 * 90)] = 5
@@ -98,7 +100,7 @@ def test_a_damaged_png_behaves_as_in_the_dataset(tmp_path, kind, position, garba
     stream = damage("stream", zlib.compress(damage("rows", pngs.scanlines(kind, 20, 9))))
     early, late = chunk(b"gAMA", bytes(4)), chunk(b"tEXt", b"a\0b")
     paths = write(tmp_path, [damage("file", pngs.assemble(kind, 20, 9, stream, early, late, 99))])
-    assert_behaves_as_dataset(decoding(support.files(paths * 2, CROP), seed=0))
+    assert_behaves_as_dataset(uncached_loader(support.files(paths * 2, CROP), seed=0))
 
 
 def dynamic_block(distances="00000", distance_lengths="0", distance="0"):
@@ -122,7 +124,9 @@ CODES = {
 @pytest.mark.parametrize("name", CODES)
 def test_codes_that_only_libdeflate_accepts_fail_as_in_pillow(tmp_path, name):
     stream = pngs.deflate_by_hand(bytes(259), *CODES[name])
-    loader = decoding(support.files(write(tmp_path, [pngs.assemble("L", 1, 258, stream)]), CROP))
+    loader = uncached_loader(
+        support.files(write(tmp_path, [pngs.assemble("L", 1, 258, stream)]), CROP)
+    )
     if name in ("fixed", "dynamic"):
         assert_native(loader)
     else:
@@ -139,11 +143,11 @@ def with_info(image):
 def test_other_chunks_have_pillows_effect(tmp_path, dataset, place):
     files = [pngs.make("RGB", 12, 20, **{place: own}) for own, *_ in CHUNKS.values()]
     paths = write(tmp_path, files)
-    loader = decoding(DATASETS[dataset](paths, T.PILToTensor()))
+    loader = uncached_loader(DATASETS[dataset](paths, T.PILToTensor()))
     assert_behaves_as_dataset(loader)
     taken = sum(own[1 if place == "early" else 2] for own in CHUNKS.values())
     assert counters_of(loader).core == taken
-    assert_behaves_as_dataset(decoding(DATASETS[dataset](paths, with_info), threads=2))
+    assert_behaves_as_dataset(uncached_loader(DATASETS[dataset](paths, with_info), threads=2))
 
 
 @pytest.mark.parametrize("dataset", ["ImageFolder", "Images"])
@@ -160,15 +164,15 @@ def test_a_python_step_sees_pillows_metadata_with_and_without_the_cache(tmp_path
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_images_turns_a_png_upright(tmp_path, orientation):
     paths = write(tmp_path, [pngs.make("RGB", 12, 20, early=exif_chunk(orientation))])
-    assert_native(decoding(stoker.Images(paths, transform=CROP), seed=0))
+    assert_native(uncached_loader(stoker.Images(paths, transform=CROP), seed=0))
 
 
 def test_bits_scale_values_and_refuse_one_outside_the_crop(tmp_path):
     values = np.arange(4096, dtype=np.uint16).reshape(64, 64)
     Image.fromarray(values).save(path := tmp_path / "deep.png")
-    assert_native(decoding(stoker.Images([path], transform=T.PILToTensor(), bits=12)))
+    assert_native(uncached_loader(stoker.Images([path], transform=T.PILToTensor(), bits=12)))
     steps = T.Compose([T.CenterCrop(4), T.PILToTensor()])
-    loader = decoding(stoker.Images([path], transform=steps, bits=12))
+    loader = uncached_loader(stoker.Images([path], transform=steps, bits=12))
     values[-1, -1] = 4096
     Image.fromarray(values).save(path)
     with pytest.raises(Exception, match="4096"):
@@ -181,7 +185,7 @@ def test_a_huge_header_is_left_to_pillow(tmp_path, monkeypatch, limit):
     side = 60_000 if limit else 3_000
     paths = write(tmp_path, [pngs.assemble("L", side, side, zlib.compress(bytes(99))[:-6])])
     with pytest.raises(Image.DecompressionBombError if limit else OSError):
-        list(decoding(support.files(paths, CROP)))
+        list(uncached_loader(support.files(paths, CROP)))
 
 
 def test_pillows_settings_hold(tmp_path, monkeypatch):
@@ -189,7 +193,7 @@ def test_pillows_settings_hold(tmp_path, monkeypatch):
     cut, long_text = write(tmp_path, [whole[:-200], whole])
     with monkeypatch.context() as patch:
         patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
-        assert_native(decoding(support.files([cut], CROP)), by_pillow=1)
+        assert_native(uncached_loader(support.files([cut], CROP)), by_pillow=1)
     monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_CHUNK", 99)
     with pytest.raises(ValueError, match=r"(?i)too large"):
-        list(decoding(support.files([long_text], CROP)))
+        list(uncached_loader(support.files([long_text], CROP)))

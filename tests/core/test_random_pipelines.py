@@ -51,7 +51,7 @@ def is_degenerate(dataset, index, seed):
 
 
 @given(pipeline=pipelines(), size=sizes, source=st.sampled_from([support.cifar, support.mnist]))
-def test_arrays(kernels, pipeline, size, source):
+def test_pipelines_on_arrays_are_exact(kernels, pipeline, size, source):
     fallbacks = assert_sample_by_sample(source(pipeline, count=4, size=size))
     assert fallbacks == 0
 
@@ -63,7 +63,9 @@ def test_arrays(kernels, pipeline, size, source):
     progressive=st.booleans(),
     mode=st.sampled_from(["RGB", "RGB", "L"]),
 )
-def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mode):
+def test_pipelines_on_jpegs_are_exact(
+    kernels, tmp_path, pipeline, shapes, subsampling, progressive, mode
+):
     paths = [tmp_path / f"{number}.jpg" for number in range(len(shapes))]
     for path, shape in zip(paths, shapes, strict=True):
         image = support.picture(*shape).convert(mode)
@@ -78,7 +80,7 @@ def test_jpegs(kernels, tmp_path, pipeline, shapes, subsampling, progressive, mo
     size=st.tuples(st.integers(5, 40), st.integers(41, 70)).flatmap(st.permutations),
     mode=st.sampled_from(["RGB", "L"]),
 )
-def test_jpegs_of_every_orientation(tmp_path, pipeline, size, mode):
+def test_pipelines_on_jpegs_of_every_orientation_are_exact(tmp_path, pipeline, size, mode):
     # The self-check reads only upright ones, so it cannot hide a fault by moving a step to Python.
     orientations = [1, 2, 3, 1, 4, 5, 1, 6, 7, 1, 8, 6]
     paths = [tmp_path / f"{number}.jpg" for number in range(len(orientations))]
@@ -97,7 +99,7 @@ def test_jpegs_of_every_orientation(tmp_path, pipeline, size, mode):
 @example(size=(5000, 3), new_size=(1, 1), mode=transforms.InterpolationMode.LANCZOS)
 @example(size=(3000, 20), new_size=(2990, 9), mode=transforms.InterpolationMode.BILINEAR)
 @example(size=(1, 1), new_size=(64, 97), mode=transforms.InterpolationMode.BICUBIC)
-def test_resizing_by_any_factor(kernels, size, new_size, mode):
+def test_resizing_by_any_factor_equals_pillows(kernels, size, new_size, mode):
     transform = transforms.Compose([transforms.Resize(new_size, mode), transforms.PILToTensor()])
     support.assert_native(stoker.DataLoader(support.cifar(transform, count=1, size=size)))
 
@@ -107,7 +109,7 @@ def test_resizing_by_any_factor(kernels, size, new_size, mode):
     size=st.tuples(sides, sides),
     source=st.sampled_from([support.cifar, support.mnist]),
 )
-def test_recipes(kernels, recipe, size, source):
+def test_recipes_with_every_kind_of_step_are_exact(kernels, recipe, size, source):
     fallbacks = assert_sample_by_sample(source(recipe, count=6, size=size))
     # The contrast of a tiny uint8 tensor can hang on how torch rounds: it is left to torch.
     assert fallbacks == 0 or "ColorJitter" in str(recipe).partition("ToImage")[2]
@@ -118,7 +120,7 @@ def test_recipes(kernels, recipe, size, source):
     new_size=sizes,
     mode=st.sampled_from(["bilinear", "bicubic"]),
 )
-def test_resizing_uint8_tensors_by_any_factor(kernels, size, new_size, mode):
+def test_resizing_uint8_tensors_by_any_factor_equals_torchs(kernels, size, new_size, mode):
     transform = v2.Compose([v2.ToImage(), v2.Resize(new_size, transforms.InterpolationMode(mode))])
     loader = stoker.DataLoader(support.cifar(transform, count=1, size=size))
     assert "threads" not in str(loader.explain())

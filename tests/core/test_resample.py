@@ -19,7 +19,7 @@ def black_and_white(transform, count, size):
 
 @pytest.mark.parametrize("make", [black_and_white, support.cifar])
 @pytest.mark.parametrize("on_tensor", [False, True])
-def test_every_factor_up_to_two_and_beyond(kernels, make, on_tensor):
+def test_every_factor_up_to_two_and_beyond_is_exact(kernels, make, on_tensor):
     crop = v2.RandomResizedCrop((67, 75), scale=(0.01, 1), ratio=(0.5, 2))
     steps = [v2.ToImage(), crop] if on_tensor else [crop, v2.PILToTensor()]
     dataset = make(v2.Compose(steps), 200, (160, 170))

@@ -59,7 +59,7 @@ def test_torchvisions_arrays_are_native(kernels, name):
 
 
 @pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
-def test_the_real_fashion_mnist(tmp_path):
+def test_the_real_fashion_mnist_is_native(tmp_path):
     raw = tmp_path / "FashionMNIST" / "raw"
     raw.mkdir(parents=True)
     for archive in FASHION.glob("*.gz"):

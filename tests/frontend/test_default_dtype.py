@@ -15,7 +15,7 @@ def dtype(request):
     torch.set_default_dtype(torch.float32)
 
 
-def test_samples_without_a_transform_do_not_depend_on_it(dtype, photo_root):
+def test_samples_without_a_transform_do_not_depend_on_the_default(dtype, photo_root):
     levels = noise(6, 16, 16, 3)
     datasets = [
         Images(levels, [0.5] * 6),
@@ -40,14 +40,14 @@ def test_samples_without_a_transform_do_not_depend_on_it(dtype, photo_root):
     [{}, {"collate_fn": list}, {"memory_format": torch.channels_last}, {"device": "meta"}],
     ids=str,
 )
-def test_the_core_makes_them_before_and_after_it_changes(dtype, options):
+def test_samples_are_native_before_and_after_the_default_changes(dtype, options):
     loader = DataLoader(Images(noise(6, 16, 16, 3), range(6)), 4, **options)
     assert_native(loader)
     torch.set_default_dtype(dtype)
     assert_native(loader)
 
 
-def test_a_transform_that_follows_it_still_does(dtype):
+def test_to_tensor_follows_a_changed_default(dtype):
     loader = DataLoader(Images(noise(6, 16, 16, 3), transform=T.ToTensor()), 4)
     assert_native(loader)
     torch.set_default_dtype(dtype)

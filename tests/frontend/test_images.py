@@ -33,7 +33,7 @@ TARGETS = {
 
 @pytest.mark.parametrize("targets", TARGETS)
 @pytest.mark.parametrize("options", [{}, {"collate_fn": list}, {"batch_size": None}])
-def test_files_with_any_targets(photo_root, train_transform, targets, options):
+def test_files_with_any_targets_are_native(photo_root, train_transform, targets, options):
     dataset = stoker.Images(
         sorted(photo_root.glob("*/*")), TARGETS[targets], transform=train_transform
     )
@@ -43,7 +43,7 @@ def test_files_with_any_targets(photo_root, train_transform, targets, options):
 @pytest.mark.parametrize("shape", [(20, 9, 11), (20, 9, 11, 3), (20, 3, 9, 11), (20, 9, 11, 1)])
 @pytest.mark.parametrize("mode", [None, "L", "RGB"])
 @pytest.mark.parametrize("transform", [None, T.Compose([T.RandomCrop(8, 2), T.ToTensor()])])
-def test_arrays_in_any_layout_and_mode(shape, mode, transform):
+def test_arrays_in_any_layout_and_mode_are_native(shape, mode, transform):
     dataset = stoker.Images(noise(*shape), TARGETS["ids"], mode=mode, transform=transform)
     assert_native(stoker.DataLoader(dataset, 8, shuffle=True))
 
@@ -54,7 +54,7 @@ def test_arrays_give_the_batches_of_torchvisions_dataset():
     support.assert_same(*(list(stoker.DataLoader(d, 8, True, seed=1)) for d in (ours, theirs)))
 
 
-def test_a_memory_mapped_array_in_spawned_workers(tmp_path):
+def test_a_memory_mapped_array_is_native_in_spawned_workers(tmp_path):
     np.save(tmp_path / "images.npy", noise(20, 9, 11, 3))
     dataset = stoker.Images(
         np.load(tmp_path / "images.npy", mmap_mode="r"), TARGETS["ids"], target_transform=str
@@ -92,7 +92,7 @@ def test_every_orientation_is_native(tmp_path, orientation, exif, endian):
         assert_native(stoker.DataLoader(dataset, 4, collate_fn=list))
 
 
-def test_an_orientation_in_xmp_or_in_a_damaged_file(tmp_path):
+def test_an_orientation_in_xmp_is_followed_also_in_a_damaged_file(tmp_path):
     xmp = b'<x:xmpmeta tiff:Orientation="3"/>'
     whole = support.jpeg_bytes(support.picture(45, 70), xmp=xmp)
     (tmp_path / "0.jpg").write_bytes(whole)
@@ -108,7 +108,7 @@ def test_an_orientation_in_xmp_or_in_a_damaged_file(tmp_path):
 @needs_real_data
 @pytest.mark.parametrize("mode", [None, "L"])
 @pytest.mark.parametrize("exif", [True, False])
-def test_every_format(mode, exif):
+def test_every_format_gives_the_datasets_pixels_or_its_error(mode, exif):
     transform = T.Compose([T.RandomResizedCrop(20), T.PILToTensor()])
     loader = stoker.DataLoader(
         stoker.Images(REAL_FORMATS, transform=transform, mode=mode, exif=exif), seed=0
@@ -119,7 +119,7 @@ def test_every_format(mode, exif):
 
 
 @needs_real_data
-def test_the_real_table():
+def test_a_real_table_of_photos_is_native():
     transform = T.Compose([T.Resize((256, 256)), T.ToTensor()])
     dataset = stoker.Images.from_table(
         REAL_DATA / "coco/labels.csv", REAL_DATA / "coco/images", transform=transform

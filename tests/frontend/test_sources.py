@@ -1,4 +1,4 @@
-"""torchvision's datasets of files, built by their own constructors from miniature copies."""
+"""torchvision's datasets of files, on miniature copies."""
 
 import json
 
@@ -18,7 +18,7 @@ def write_pictures(folder, names):
         support.picture(50 + seed, 70, seed).save(folder / name)
 
 
-def test_food101(tmp_path, train_transform):
+def test_food101_is_native(tmp_path, train_transform):
     listing = {dish: [f"{dish}/{number}" for number in range(3)] for dish in ("soup", "pie")}
     write_pictures(tmp_path / "food-101/images", [f"{n}.jpg" for d in listing.values() for n in d])
     (tmp_path / "food-101/meta").mkdir()
@@ -26,7 +26,7 @@ def test_food101(tmp_path, train_transform):
     assert_native(stoker.DataLoader(datasets.Food101(tmp_path, transform=train_transform), 4, True))
 
 
-def test_flowers102(photo_root, train_transform):
+def test_flowers102_is_native(photo_root, train_transform):
     files = sorted(photo_root.glob("*/*"))
     fields = {"_image_files": files, "_labels": list(range(20)), "transform": train_transform}
     dataset = support.without_files(
@@ -82,7 +82,7 @@ def celeba(root, types, transform):
 
 
 @pytest.mark.parametrize("types", [["attr"], ["identity"], ["bbox", "identity", "landmarks"]])
-def test_celeba(tmp_path, train_transform, types):
+def test_celeba_is_native_with_any_target_types(tmp_path, train_transform, types):
     assert_native(stoker.DataLoader(celeba(tmp_path, types, train_transform), 4, True))
 
 

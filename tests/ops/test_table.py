@@ -23,6 +23,13 @@ INPUTS = {
     "uint8": lambda t: [v2.ToImage() if t is v2 else v1.PILToTensor()],
     "float": lambda t: [v1.ToTensor()],
 }
+NEED_BYTES_IN_V1 = (
+    "RandomPosterize",
+    "RandomEqualize",
+    "RandAugment",
+    "TrivialAugmentWide",
+    "AutoAugment",
+)
 
 
 def cases():
@@ -40,15 +47,6 @@ def is_accepted(t, name, kind):
     if t is v1 and (needs_tensor if kind == "pil" else name in ("ToTensor", "PILToTensor")):
         return False
     return not (t is v1 and kind == "float" and name in NEED_BYTES_IN_V1)
-
-
-NEED_BYTES_IN_V1 = (
-    "RandomPosterize",
-    "RandomEqualize",
-    "RandAugment",
-    "TrivialAugmentWide",
-    "AutoAugment",
-)
 
 
 def pictures(channels, transform, count):
@@ -91,7 +89,7 @@ def test_equals_torchvision(kernels, t, name, variants, kind, place):
 
 @pytest.mark.parametrize("layout", [[], [v2.RandomEqualize(1)]], ids=["interleaved", "planar"])
 @pytest.mark.parametrize("width", [3, 8, 15, 31, 61])
-def test_tensor_blends_where_one_rounding_decides_the_level(layout, width):
+def test_tensor_blends_are_exact_where_one_rounding_decides_the_level(layout, width):
     """Blending a level with itself gives that level or the one below, in torch's loop tails too."""
     data = np.repeat(support.noise(200, 1, 1, 1), 3 * width * 3).reshape(200, 3, width, 3)
     for step in (
@@ -121,7 +119,7 @@ def test_the_manual_lists_exactly_these_rows():
 
 
 @pytest.mark.parametrize("to_tensor", [[], [v2.ToImage()]])
-def test_hue_and_saturation_of_every_colour(to_tensor):
+def test_hue_and_saturation_are_exact_for_every_colour(to_tensor):
     colours = np.arange(2**24, dtype="<u4").view("u1").reshape(16, 1024, 1024, 4)[..., :3]
     jitter = v2.ColorJitter(saturation=(0.3, 1.9), hue=0.5)
     transform = v2.Compose([*to_tensor, jitter, v2.PILToTensor()])
@@ -138,16 +136,12 @@ def test_later_code_sees_the_same_metadata(tmp_path, suffix, row):
     for variant in row[1]:
         step = getattr(v2, row[0])(**variant(v2) if callable(variant) else variant)
         dataset = support.files([tmp_path / f"turned.{suffix}"] * 24, step)
-        assert (
-            support.assert_obeys_rule(
-                stoker.DataLoader(dataset, 24, seed=0, collate_fn=list)
-            ).python
-            == 0
-        )
+        loader = stoker.DataLoader(dataset, 24, seed=0, collate_fn=list)
+        assert support.assert_obeys_rule(loader).python == 0
 
 
 @pytest.mark.parametrize("t", [v1, v2])
-def test_affine_maps_where_the_matrixs_last_bit_decides(t):
+def test_affine_maps_are_exact_where_the_matrixs_last_bit_decides(t):
     """The centre of an image with odd sides falls exactly on a pixel, give or take that bit."""
     affine = t.RandomAffine(
         90, scale=(0.7, 1.5), shear=(-9, 9, -9, 9), interpolation=v1.InterpolationMode.BILINEAR

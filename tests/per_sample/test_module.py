@@ -1,4 +1,4 @@
-"""The public module."""
+"""`stoker.PerSample` as its users see it."""
 
 import copy
 import io
@@ -80,7 +80,7 @@ def test_each_unknown_step_warns_once():
     with pytest.warns(StokerWarning, match=r"halve \(unknown code\), RandomPerspective") as caught:
         assert_equal(call(module, batch()), by_the_rule(transform, batch()))
     assert len(caught) == 1
-    module(batch())
+    module(batch())  # A second warning would fail the test.
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_v1_cannot_move_masks():
         stoker.PerSample(v1.RandomCrop(9))(batch(), tv_tensors.Mask(batch()[:, 0]))
 
 
-def test_four_figures_an_image_might_be_boxes():
+def test_four_unnamed_numbers_for_each_image_draw_a_warning_about_boxes():
     module = stoker.PerSample(v2.RandomCrop(9))
     module({"image": batch(), "labels": torch.ones(6, 4)})
     with pytest.warns(StokerWarning, match="boxes"):
@@ -205,7 +205,7 @@ def test_a_transform_with_two_views_gives_two_batches():
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
-def test_batches_of_one_and_of_none(dtype):
+def test_batches_of_one_image_and_of_none_are_transformed(dtype):
     module, one = stoker.PerSample(recipe()), batch(dtype, count=1)
     assert_equal(call(module, one), by_the_rule(recipe(), one))
     empty = module(one[:0])

@@ -23,7 +23,7 @@ STEPS = {
 }
 
 
-def written(folder):
+def write_photos(folder):
     for name, contents in PHOTOS.items():
         (folder / name).write_bytes(contents)
     settle()
@@ -32,17 +32,17 @@ def written(folder):
 
 @pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize("source", ["files", "tar", "urls"])
-def test_they_are_exact_when_decoded_and_when_cached(request, tmp_path, source, steps):
+def test_turned_photos_are_exact_when_decoded_and_when_cached(request, tmp_path, source, steps):
     transform = v2.Compose(STEPS[steps])
     if source == "tar":
         dataset = Images.from_tar(write_tar(tmp_path / "a.tar", PHOTOS), transform=transform)
         settle()
     elif source == "urls":
         server = request.getfixturevalue("web")
-        urls = [f"{server.url}/{path.name}" for path in written(server.folder)]
+        urls = [f"{server.url}/{path.name}" for path in write_photos(server.folder)]
         dataset = Images(urls, transform=transform)
     else:
-        dataset = Images(written(tmp_path), transform=transform)
+        dataset = Images(write_photos(tmp_path), transform=transform)
     loader = DataLoader(dataset, 4, seed=0, cache="8MB")
     assert_native(loader)
     assert_native(loader)
@@ -51,7 +51,7 @@ def test_they_are_exact_when_decoded_and_when_cached(request, tmp_path, source, 
 
 def test_pixels_that_the_first_release_may_have_stored_corrupt_have_another_key(tmp_path):
     def description(steps, **options):
-        dataset = Images(written(tmp_path), transform=v2.Compose(steps), **options)
+        dataset = Images(write_photos(tmp_path), transform=v2.Compose(steps), **options)
         return describe_prefix(plan_of(DataLoader(dataset)).leaves[0].prefix)
 
     released = {"reader", "decoders", "ops", "keeps_metadata", "torch"}
@@ -62,13 +62,13 @@ def test_pixels_that_the_first_release_may_have_stored_corrupt_have_another_key(
 
 def test_a_python_step_gets_the_real_tensors_strides(tmp_path):
     transform = v2.Compose([v2.ToImage(), lambda image: (image.clone(), image.stride())])
-    loader = DataLoader(Images(written(tmp_path), transform=transform), 4, collate_fn=list)
+    loader = DataLoader(Images(write_photos(tmp_path), transform=transform), 4, collate_fn=list)
     assert assert_obeys_rule(loader).core == len(PHOTOS)
 
 
 @pytest.mark.usefixtures("device_stream")
-def test_they_are_exact_on_a_device(tmp_path):
+def test_turned_photos_are_exact_on_a_device(tmp_path):
     steps = [*STEPS["blur first"], v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, True)]
-    dataset = Images(written(tmp_path), transform=v2.Compose(steps))
+    dataset = Images(write_photos(tmp_path), transform=v2.Compose(steps))
     counters = assert_obeys_rule(DataLoader(dataset, 4, device="meta"))
     assert counters.on_device == len(PHOTOS)

@@ -122,7 +122,7 @@ def test_a_damaged_file_gives_pillows_error_on_the_same_line(monkeypatch, allows
     [pngs.make("P;4", 20, 30), pngs.make("P", 20, 30, 1), pngs.make("P", 20, 30, piece=9)],
     ids=["depth", "pixels", "pieces"],
 )
-def test_a_file_that_changes_after_its_header_was_read(other):
+def test_a_file_that_changes_after_its_header_was_read_behaves_as_in_pillow(other):
     def run():
         image = Image.open(file := io.BytesIO(pngs.make("P", 20, 30)))
         file.seek(0)

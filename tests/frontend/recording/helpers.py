@@ -14,7 +14,7 @@ JPEG = jpeg_bytes(picture(90, 120))
 TAIL = T.Compose([T.ToTensor(), T.Normalize(*MEAN_AND_STD)])
 
 
-def made():
+def make_image():
     return Image.open(io.BytesIO(JPEG)).convert("RGB").resize((80, 70))
 
 

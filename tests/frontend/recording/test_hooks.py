@@ -25,7 +25,7 @@ from tests.frontend.recording.helpers import (
     TAIL,
     codes,
     is_deferred,
-    made,
+    make_image,
     on_a_thread,
 )
 from tests.internals import counters_of
@@ -41,20 +41,20 @@ class Keeping(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         self.calls.append(index)
-        self.kept.append(image := made())
+        self.kept.append(image := make_image())
         if self.error:
             raise self.error
         return TAIL(image)
 
 
-def test_the_loop_between_batches_sees_not_recording_and_real_images():
+def test_between_batches_there_are_no_hooks_and_only_real_images():
     loader = stoker.DataLoader(dataset := Keeping(), 2)
     for _ in loader:
         assert codes() == OWN_CODES
         assert not any(map(is_deferred, dataset.kept))
     assert dataset.calls == [0, 1, 2, 3]
     assert counters_of(loader).recorded["resize"] == 4
-    assert_same(dataset.kept, [made()] * 4)
+    assert_same(dataset.kept, [make_image()] * 4)
 
 
 @pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
@@ -62,7 +62,7 @@ def test_an_error_in_a_sample_leaves_real_images(error):
     with pytest.raises(error):
         list(stoker.DataLoader(dataset := Keeping(error), 2))
     assert not is_deferred(dataset.kept[0])
-    assert_same(dataset.kept[0], made())
+    assert_same(dataset.kept[0], make_image())
 
 
 @contextmanager
@@ -91,13 +91,13 @@ def _is_at_with(frame):
 
 
 def test_an_interrupt_while_hooks_come_or_go_leaves_none():
-    recorder, expected = make_recorder(), made()
+    recorder, expected = make_recorder(), make_image()
     for line_count in itertools.count(0, 7):
         kept = []
         with suppress(KeyboardInterrupt), interrupt_at(line_count):
             recorder.begin()
             try:
-                kept += made(), made()
+                kept += make_image(), make_image()
             finally:
                 recorder.end()
             break
@@ -109,7 +109,7 @@ def test_an_interrupt_while_hooks_come_or_go_leaves_none():
 
 def test_drawing_on_an_image_changes_neither_its_parent_nor_its_children():
     def run():
-        child = (image := (parent := made()).copy()).crop((0, 0, 40, 40))
+        child = (image := (parent := make_image()).copy()).crop((0, 0, 40, 40))
         ImageDraw.Draw(image).line((0, 0, 50, 50), "red")
         return parent, image, child, image.crop((0, 0, 40, 40))
 
@@ -121,12 +121,12 @@ def test_drawing_on_an_image_changes_neither_its_parent_nor_its_children():
     [
         Image.Image.close,
         lambda image: image.thumbnail((30, 30)),
-        lambda image: image.paste(made(), (-3, -3)),
+        lambda image: image.paste(make_image(), (-3, -3)),
         lambda image: (image.putpixel((1, 1), 9), image.close()),
         lambda image: (image.putpixel((1, 1), 9), image.thumbnail((30, 30))),
     ],
 )
-@pytest.mark.parametrize("make", [made, lambda: Image.new("RGB", (80, 70), "teal")])
+@pytest.mark.parametrize("make", [make_image, lambda: Image.new("RGB", (80, 70), "teal")])
 def test_what_load_returned_stays_with_the_pixels_that_it_was_made_for(make, change):
     def run():
         access = (image := make()).load()
@@ -139,29 +139,29 @@ def test_what_load_returned_stays_with_the_pixels_that_it_was_made_for(make, cha
 
 
 def test_another_thread_records_nothing_and_can_use_a_deferred_image():
-    expected = describe(made())
+    expected = describe(make_image())
     with recording() as counters:
-        assert not is_deferred(on_a_thread(made))
+        assert not is_deferred(on_a_thread(make_image))
         assert counters.recorded == {}
         for use in (Image.Image.copy, lambda own: pickle.loads(pickle.dumps(own))):
-            assert is_deferred(image := made())
+            assert is_deferred(image := make_image())
             assert describe(on_a_thread(lambda use=use, image=image: use(image))) == expected
 
 
 def test_threads_that_record_at_once_can_share_images():
-    expected, barrier = TAIL(made().rotate(9)), threading.Barrier(3, timeout=60)
+    expected, barrier = TAIL(make_image().rotate(9)), threading.Barrier(3, timeout=60)
 
     def work(shared):
         barrier.wait()
         for _ in range(20):
             with recording() as counters:
-                assert torch.equal(TAIL(made().rotate(9)), expected)
+                assert torch.equal(TAIL(make_image().rotate(9)), expected)
                 assert torch.equal(TAIL(shared.rotate(9)), expected)
             assert counters.recorded["transform"] == 2
 
     with ThreadPoolExecutor(2) as pool:
         with recording():
-            shared = made()
+            shared = make_image()
             tasks = [pool.submit(work, shared) for _ in range(2)]
             barrier.wait()
         assert [task.result() for task in tasks] == [None, None]
@@ -169,7 +169,7 @@ def test_threads_that_record_at_once_can_share_images():
 
 def test_a_recording_inside_another_leaves_the_outer_one_running():
     with recording() as outer:
-        first = made()
+        first = make_image()
         with recording() as inner:
             second = first.rotate(9)
         assert is_deferred(first)
@@ -177,19 +177,19 @@ def test_a_recording_inside_another_leaves_the_outer_one_running():
         third = first.rotate(9)
     assert inner.recorded == {"transform": 1}
     assert outer.recorded["transform"] == 1
-    assert_same([second, third], [made().rotate(9)] * 2)
+    assert_same([second, third], [make_image().rotate(9)] * 2)
 
 
 @pytest.mark.needs("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_inside_a_sample_records_nothing_and_can_use_its_images():
-    expected = made().tobytes()
+    expected = make_image().tobytes()
     with recording():
-        image = made()
+        image = make_image()
         if not (child := os.fork()):
             status = 1
             try:
-                status = is_deferred(made()) or image.tobytes() != expected
+                status = is_deferred(make_image()) or image.tobytes() != expected
             finally:
                 os._exit(status)
         assert os.waitpid(child, 0)[1] == 0
@@ -201,7 +201,7 @@ def test_a_recorder_and_its_images_are_freed_without_the_collector():
     try:
         (recorder := make_recorder()).begin()
         for _ in range(3):
-            (image := made()).load()
+            (image := make_image()).load()
             views = [TAIL(image.crop((0, 0, side, side))) for side in (9, 20)]
         recorder.end()
         references = [*map(weakref.ref, (recorder, recorder.renderer, image, *views))]
@@ -219,6 +219,6 @@ def test_a_hooked_function_keeps_its_signature_and_source():
 
     before = looks()
     with recording():
-        made()
+        make_image()
         assert not set(codes()) & set(OWN_CODES)
         assert looks() == before

@@ -13,12 +13,12 @@ from torchvision.transforms import v2
 
 from tests.frontend.pillow.outcomes import assert_invisible
 from tests.frontend.pillow.recording import make_recorder, recording
-from tests.frontend.recording.helpers import TAIL, is_deferred, made, on_a_thread
+from tests.frontend.recording.helpers import TAIL, is_deferred, make_image, on_a_thread
 from tests.support import MEAN_AND_STD, assert_same, default_dtype, picture
 
 
 def pipeline():
-    image = F.pad(F.pad(made().convert("RGB").rotate(9), 2), 1, 0, "edge")
+    image = F.pad(F.pad(make_image().convert("RGB").rotate(9), 2), 1, 0, "edge")
     image = ImageEnhance.Contrast(F.adjust_hue(image, 0.1)).enhance(1.2)
     image = T.RandomHorizontalFlip(1)(image).filter(ImageFilter.GaussianBlur(1))
     return TAIL(F.rgb_to_grayscale(image, 3))
@@ -85,16 +85,16 @@ def test_a_rule_does_not_run_a_patch_on_its_own_behalf():
             mock.patch.object(Image, "new", lambda mode, size, c: new(mode, size, (c[0] // 2,))),
             mock.patch.object(Image.Image, "point", lambda im, f: point(im, lambda v: f(v) // 2)),
         ):
-            results = [Image.new("RGB", (70, 70), (200,)), made().point(lambda level: level)]
+            results = [Image.new("RGB", (70, 70), (200,)), make_image().point(lambda level: level)]
         with mock.patch.object(Image.Image, "tobytes", side_effect=AssertionError):
-            return results, made().point(abs), [image.resize((70, 70)) for image in large]
+            return results, make_image().point(abs), [image.resize((70, 70)) for image in large]
 
     assert assert_invisible(run).recorded["resize"] == 4
 
 
 def test_a_replaced_load_is_called_for_deferred_images():
     with recording():
-        image = made()
+        image = make_image()
         with mock.patch.object(Image.Image, "load", side_effect=OSError), pytest.raises(OSError):  # noqa: PT011
             image.crop((0, 0, 9, 9))
 
@@ -121,7 +121,7 @@ def test_a_class_that_takes_the_name_of_a_known_one_is_run(monkeypatch):
     for module in (T, T.transforms):
         monkeypatch.setattr(module, "ColorJitter", Fixed)
     steps = T.Compose([Fixed(0.4), Brighter(), T.Normalize(*MEAN_AND_STD)])
-    assert assert_invisible(lambda: steps(made().filter(Unblurred(2)))).recorded["to_tensor"]
+    assert assert_invisible(lambda: steps(make_image().filter(Unblurred(2)))).recorded["to_tensor"]
 
 
 class Inverting(Image.Image):
@@ -134,7 +134,7 @@ class Inverting(Image.Image):
 
 def test_a_subclass_of_image_has_its_own_methods_called():
     def run():
-        image = made()
+        image = make_image()
         image.__class__ = Inverting
         results = [TAIL(image), F.adjust_contrast(image, 0.5), F.rgb_to_grayscale(image, 3)]
         return [*results, F.adjust_hue(image, 0.1), F.pad(image, 2, 0, "edge")]
@@ -145,7 +145,7 @@ def test_a_subclass_of_image_has_its_own_methods_called():
 def test_a_hook_on_normalize_sees_the_floats():
     steps = T.Compose([T.ToTensor(), T.Normalize(*MEAN_AND_STD)])
     steps.transforms[1].register_forward_pre_hook(lambda step, given: given[0] * 2)
-    assert assert_invisible(lambda: steps(made())).recorded["normalize"]
+    assert assert_invisible(lambda: steps(make_image())).recorded["normalize"]
 
 
 class Doubling(TorchDispatchMode):
@@ -184,7 +184,7 @@ class Doubling(TorchDispatchMode):
 def test_torchs_settings_have_their_usual_effect(setting, step):
     def run():
         with setting():
-            return step(made())
+            return step(make_image())
 
     assert assert_invisible(run).recorded["resize"]
 
@@ -225,7 +225,7 @@ def test_torchs_compilers_work_on_hooked_functions(name):
 
     # TorchScript keeps what it has compiled, so the hooks must come first.
     with recording():
-        image = made()
+        image = make_image()
         assert is_deferred(image)
-        results = [run(made()), on_a_thread(lambda: run(image))]
-    assert_same(results, [run(made())] * 2)
+        results = [run(make_image()), on_a_thread(lambda: run(image))]
+    assert_same(results, [run(make_image())] * 2)

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 from tests.frontend.pillow.recording import recording
-from tests.frontend.tensors.samples import assert_same
+from tests.frontend.tensors.outcomes import assert_invisible
 from tests.support import MEAN_AND_STD, jpeg_bytes, noise, picture
 
 SIZE = 80, 100
@@ -35,7 +35,7 @@ def test_a_run_of_known_steps_decodes_once_and_only_the_crop():
     steps = v2.Compose(
         [v2.ToImage(), v2.RandomResizedCrop(40), v2.RandomHorizontalFlip(1), *FINISH]
     )
-    counters = assert_same(lambda: steps(photo(), target()))
+    counters = assert_invisible(lambda: steps(photo(), target()))
     kernels = "v2.resized_crop", "v2.horizontal_flip", "v2.to_dtype", "v2.normalize"
     assert [counters.recorded[name] for name in kernels] == [1] * 4
     assert (counters.own_decoder, counters.forced) == (1, {})
@@ -82,7 +82,7 @@ def test_the_users_code_gets_real_pixels(make_step):
         return True
 
     steps = v2.Compose([v2.ToImage(), v2.Resize(SIZE), v2.RandomVerticalFlip(1), make_step(look)])
-    assert assert_same(lambda: steps(photo(), target())).recorded["v2.vertical_flip"] == 1
+    assert assert_invisible(lambda: steps(photo(), target())).recorded["v2.vertical_flip"] == 1
     assert seen == [functional.pil_to_tensor(photo()).sum().item()] * 2
 
 
@@ -130,28 +130,28 @@ def test_a_skipped_step_returns_the_very_containers():
 @pytest.mark.parametrize("reshape", [lambda *pair: list(pair), lambda *pair: pair[:1]])
 def test_a_step_may_change_how_many_inputs_there_are(reshape):
     steps = v2.Compose([v2.ToImage(), reshape, v2.RandomHorizontalFlip(1)])
-    assert assert_same(lambda: steps(photo(), target())).recorded["v2.horizontal_flip"] == 1
+    assert assert_invisible(lambda: steps(photo(), target())).recorded["v2.horizontal_flip"] == 1
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_contrast_of_an_image_too_large_for_an_exact_sum(channels):
+def test_the_contrast_of_an_image_too_large_for_an_exact_sum_is_torchs(channels):
     image = levels(channels, 500, 700) | 0x90
     factors = torch.rand(12, generator=torch.Generator().manual_seed(0)).mul(2).tolist()
-    counters = assert_same(lambda: [functional.adjust_contrast(image, own) for own in factors])
+    counters = assert_invisible(lambda: [functional.adjust_contrast(image, own) for own in factors])
     assert counters.recorded["v2.adjust_contrast"] >= 11
 
 
 def test_nearest_picks_torchs_pixels_at_any_size():
     sizes = torch.randint(3, 900, (150, 2), generator=torch.Generator().manual_seed(0)).tolist()
     masks = [(tv_tensors.Mask(levels(64, 64 + width)), [5, new]) for width, new in sizes]
-    counters = assert_same(lambda: [functional.resize(*pair) for pair in masks])
+    counters = assert_invisible(lambda: [functional.resize(*pair) for pair in masks])
     assert counters.recorded["v2.resize"] == len(sizes)
 
 
 @pytest.mark.parametrize("ids", [[0, 255], [-1, 3], [0, 256]])
 def test_wide_ids_are_moved_natively_only_if_a_byte_holds_them(ids):
     mask = tv_tensors.Mask(torch.tensor(ids)[(levels(*SIZE) > 99).long()])
-    counters = assert_same(lambda: v2.Compose([v2.Resize(70)])(mask))
+    counters = assert_invisible(lambda: v2.Compose([v2.Resize(70)])(mask))
     assert ("v2.resize" in counters.recorded) == (ids == [0, 255])
 
 
@@ -165,12 +165,12 @@ def test_the_crop_by_overlap_is_torchvisions(dtype):
         for boxes in corners.to(dtype).split(3):
             yield step.make_params([photo(), target(*boxes.tolist())["boxes"].to(dtype)])
 
-    assert assert_same(lambda: list(draw())).recorded["v2.RandomIoUCrop"] == 10
+    assert assert_invisible(lambda: list(draw())).recorded["v2.RandomIoUCrop"] == 10
 
 
 @pytest.mark.parametrize("least", [0.7, 0.7000000001, 0.70001])
 def test_an_overlap_at_the_limit_is_judged_in_float32(least):
     step = v2.RandomIoUCrop(1.0, 1.0, sampler_options=[least, 1.0], trials=1)
     boxes = target([0.0, 0, 70, 80])["boxes"]
-    counters = assert_same(lambda: [step.make_params([photo(), boxes]) for _ in range(8)])
+    counters = assert_invisible(lambda: [step.make_params([photo(), boxes]) for _ in range(8)])
     assert counters.recorded["v2.RandomIoUCrop"] == 8

@@ -86,7 +86,7 @@ def calls_in_a_pass(dataset, **options):
 
 @pytest.mark.parametrize("make", [voc, cityscapes, pets])
 @pytest.mark.parametrize("converts_first", [True, False])
-def test_segmentation(tmp_path, make, converts_first):
+def test_segmentation_is_recorded(tmp_path, make, converts_first):
     fill = BY_TYPE if converts_first else {tv_tensors.Mask: 255, "others": 0}
     steps = [v2.RandomResize(64, 130), v2.RandomCrop((96, 70), pad_if_needed=True, fill=fill)]
     steps.insert(0 if converts_first else 2, v2.ToImage())
@@ -107,7 +107,7 @@ KERNEL_OF = {"ssd": "v2.pad", "large scale jitter": "v2.resize", "many scales": 
 
 
 @pytest.mark.parametrize(("recipe", "workers"), [*((name, 0) for name in DETECTION), ("ssd", 1)])
-def test_detection_with_a_mask_for_each_object(tmp_path, recipe, workers):
+def test_detection_with_a_mask_for_each_object_is_recorded(tmp_path, recipe, workers):
     steps = [v2.ToImage(), *DETECTION[recipe], v2.RandomHorizontalFlip()]
     steps += [v2.SanitizeBoundingBoxes(), v2.ToDtype(torch.float32, True), v2.ToPureTensor()]
     dataset = datasets.wrap_dataset_for_transforms_v2(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.frontend.tensors.samples import assert_same
+from tests.frontend.tensors.outcomes import assert_invisible
 from tests.support import jpeg_bytes, picture
 
 transformers = pytest.importorskip("transformers")
@@ -36,9 +36,9 @@ def photos():
         ("CLIPImageProcessorPil", CROPPED, ON_ARRAYS),
     ],
 )
-def test_a_processor(name, settings, calls, tensors):
+def test_each_processor_is_recorded_and_forces_nothing(name, settings, calls, tensors):
     processor = getattr(transformers, name)(**settings, do_convert_rgb=True)
-    counters = assert_same(lambda: dict(processor(photos(), return_tensors=tensors)))
+    counters = assert_invisible(lambda: dict(processor(photos(), return_tensors=tensors)))
     assert [counters.recorded.get(call) for call in calls] == [2] * len(calls)
     assert not counters.forced
 
@@ -57,21 +57,21 @@ def test_a_processor(name, settings, calls, tensors):
         {"do_pad": True, "pad_size": {"height": 75, "width": 80}},
     ],
 )
-def test_other_settings_and_inputs(name, settings):
+def test_other_settings_and_inputs_give_the_librarys_results(name, settings):
     processor = getattr(transformers, name)(**SQUARE, **settings)
 
     def run():
         photo = photos()[0]
         return [dict(processor(own)) for own in (photo, np.array(photo), photo.convert("RGB"))]
 
-    assert assert_same(run).recorded["open"] == 1
+    assert assert_invisible(run).recorded["open"] == 1
 
 
 def test_the_shorter_side_and_the_crop_are_rounded_as_the_library_does():
     sizes = np.random.default_rng(0).integers(64, 140, (25, 2)).tolist()
     images = [picture(*size) for size in sizes]
     processor = transformers.CLIPImageProcessor(size=61, crop_size=50)
-    counters = assert_same(lambda: dict(processor(images, return_tensors="pt")))
+    counters = assert_invisible(lambda: dict(processor(images, return_tensors="pt")))
     assert counters.recorded["transformers.preprocess"] == len(images)
 
 
@@ -80,5 +80,5 @@ def test_a_subclass_keeps_its_own_step():
         def resize(self, image, **settings):
             return super().resize(image, **settings) // 2
 
-    counters = assert_same(lambda: dict(Darker(**SQUARE)(photos()[0])))
+    counters = assert_invisible(lambda: dict(Darker(**SQUARE)(photos()[0])))
     assert [counters.recorded.get(call) for call in (*AT_ONCE, *ON_TENSORS)] == [None, 1, 1, 1]

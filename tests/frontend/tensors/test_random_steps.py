@@ -13,13 +13,13 @@ from torchvision.transforms import InterpolationMode, v2
 
 from stoker.frontend.tensors.kernels import KERNELS
 from tests.frontend.pillow.recording import recording
-from tests.frontend.tensors.samples import outcome_of
+from tests.frontend.tensors.outcomes import outcome_of
 from tests.support import count_examples
 
 EXAMPLES = count_examples(400)
 
 
-def a_picture(rng, height, width):
+def random_picture(rng, height, width):
     noise = np.random.default_rng(rng.getrandbits(32))
     pixels = noise.integers(rng.choice([0, 60]), 256, (height, width, 3), np.uint8)
     image = Image.fromarray(pixels).convert(rng.choice(["RGB"] * 4 + ["L"]))
@@ -44,7 +44,7 @@ def a_picture(rng, height, width):
     )
 
 
-def a_target(rng, height, width):
+def random_target(rng, height, width):
     count = rng.choice([1, 2, 3, 5])
     corners = [sorted(rng.uniform(0, side) for _ in "ab") for side in (width, height) * count]
     boxes = torch.tensor(corners).view(count, 2, 2).transpose(1, 2).reshape(count, 4)
@@ -70,12 +70,12 @@ def a_target(rng, height, width):
     return lambda: {name: makers[name]() for name in names}
 
 
-def a_step(rng, depth=0):
+def random_step(rng, depth=0):
     def side():
         return rng.choice([1, 2, 17, *[rng.randint(50, 110)] * 12])
 
     def inner():
-        return [a_step(rng, depth + 1) for _ in range(rng.randint(1, 3))]
+        return [random_step(rng, depth + 1) for _ in range(rng.randint(1, 3))]
 
     modes = ["bilinear"] * 4 + ["nearest", "bicubic", "nearest-exact"]
     how = {
@@ -125,11 +125,11 @@ def a_step(rng, depth=0):
     return rng.choice(makers)()
 
 
-def a_call(seed):
+def random_call(seed):
     rng = random.Random(seed)
     size = rng.randint(62, 100), rng.randint(62, 100)
-    picture, target = a_picture(rng, *size), a_target(rng, *size)
-    steps = [a_step(rng) for _ in range(rng.randint(1, 5))]
+    picture, target = random_picture(rng, *size), random_target(rng, *size)
+    steps = [random_step(rng) for _ in range(rng.randint(1, 5))]
     conversion = rng.choice([v2.ToImage, v2.ToImage, v2.ToImage, v2.PILToTensor])()
     steps.insert(rng.choice([0, 0, 0, len(steps)]), conversion)
     compose = v2.Compose(steps)
@@ -150,7 +150,7 @@ def a_call(seed):
 def test_random_pipelines_give_torchvisions_results_errors_and_draws():
     recorded, failures = Counter(), 0
     for seed in range(EXAMPLES):
-        steps, call = a_call(seed)
+        steps, call = random_call(seed)
         expected = outcome_of(call, seed)
         with recording() as counters:
             actual = outcome_of(call, seed)

@@ -28,7 +28,7 @@ def test_center_crop_rounds_half_to_even(margin, offset):
     assert torch.equal(loader.peek()[0][:, 0, 0, 0], dataset.data[:4, offset, offset])
 
 
-def test_nested_containers_of_both_versions(photos):
+def test_nested_containers_of_both_versions_are_native(photos):
     inner = nn.Sequential(v2.RandomResizedCrop(20), nn.Sequential(v1.RandomVerticalFlip()))
     last = v2.Compose([v2.ToImage(), nn.Sequential(v2.ToDtype(torch.float32, scale=True))])
     photos.transform = v1.Compose([v2.Compose([inner]), v1.Compose([]), last])
@@ -213,7 +213,7 @@ def test_unknown_code_inside_a_container_keeps_it_in_python():
     assert assert_obeys_rule(loader) == Counters(core=24)
 
 
-def test_the_presets_of_all_classification_weights(photos):
+def test_the_presets_of_all_classification_weights_are_native(photos):
     presets = {}
     for name in models.list_models(module=models):
         for weights in models.get_model_weights(name):

@@ -45,7 +45,7 @@ def outcome_of(call, seed=0):
         return Outcome(leaves, structure, error, messages, torch.rand(1).item())
 
 
-def assert_same(call, seed=0):
+def assert_invisible(call, seed=0):
     """The call succeeds, and gives the same with and without recording. Returns the counters."""
     expected = outcome_of(call, seed)
     assert expected.error is None
