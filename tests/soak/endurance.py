@@ -7,7 +7,8 @@ from torchvision import transforms as T
 
 import stoker
 from tests import support
-from tests.soak.workloads import HandWritten, Usage, augment, pictures
+from tests.soak.usage import Usage
+from tests.soak.workloads import HandWritten, augment, pictures
 
 
 def _flat_over(loader, epochs):

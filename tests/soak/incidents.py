@@ -7,13 +7,13 @@ import os
 import random
 import signal
 import time
-from collections import Counter
 from itertools import islice
 
 import torch
 
 from tests import support
-from tests.soak.workloads import Usage, checked, loaders, pictures
+from tests.soak.usage import Usage
+from tests.soak.workloads import checked, loaders, pictures
 
 _HUNG_SECONDS = 120
 
@@ -66,14 +66,13 @@ def kill_a_worker(loader, chance, paths):
     # Only one of the loaders keeps its workers between passes.
     own = [worker for worker in _workers() if worker not in others or loader.persistent_workers]
     try:
+        # torch's handler for SIGCHLD can raise at any moment from here on.
         chance.choice(own).kill()
         time.sleep(chance.random() / 20)
         list(batches)
     except RuntimeError as error:
-        complaint = str(error)
-    else:
-        complaint = "worker"
-    assert "worker" in complaint, complaint
+        if "worker" not in str(error):
+            raise
 
 
 def _workers():
@@ -114,7 +113,7 @@ _MISHAPS = leave_early, press_ctrl_c, fork, kill_a_worker, take_files_away, two_
 
 
 def mishaps(folder, scale):
-    paths, chance, counts = pictures(folder), random.Random(0), Counter()
+    paths, chance, count = pictures(folder), random.Random(0), 0
     kinds = loaders(folder, paths)
     cases = [(mishap, name) for mishap in _MISHAPS for name in kinds]
     usages = []
@@ -127,13 +126,13 @@ def mishaps(folder, scale):
             except BaseException as error:
                 error.add_note(f"In or after {mishap.__name__}, with the loader {name!r}.")
                 raise
-            counts[mishap] += mishap is not kill_a_worker or kinds[name].num_workers > 0
+            count += mishap is not kill_a_worker or kinds[name].num_workers > 0
         for loader in kinds.values():
             list(checked(loader))
         usages.append(Usage.at_rest())
     faulthandler.cancel_dump_traceback_later()
     change = usages[-1].require_flat_since(usages[0], megabytes=100, slack=4)
-    return f"{counts.total()} mishaps to {len(kinds)} kinds of loader: {change}"
+    return f"{count} mishaps to {len(kinds)} kinds of loader: {change}"
 
 
 SCENARIOS = (mishaps,)

@@ -1,4 +1,4 @@
-"""Unusual company, thread counts, endings and machines."""
+"""Two loaders at once, extreme thread counts, exits in mid-epoch, and a small /dev/shm."""
 
 import faulthandler
 import multiprocessing

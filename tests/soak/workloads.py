@@ -1,12 +1,8 @@
-"""The soak's datasets, and how it measures a process."""
+"""The soak's datasets and loaders."""
 
-import gc
 import os
 import tarfile
-import time
-from typing import NamedTuple
 
-import psutil
 import torch
 from PIL import Image
 from torch.utils import data
@@ -16,46 +12,6 @@ from torchvision.transforms import v2
 
 import stoker
 from tests import support
-
-
-class Usage(NamedTuple):
-    """Of this process and its children together."""
-
-    megabytes: float
-    threads: int
-    descriptors: int
-    processes: int
-
-    @classmethod
-    def now(cls):
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        memory = family[0].memory_info().rss + sum(map(_unshared, family[1:]))
-        threads, descriptors = (sum(getattr(p, n)() for p in family) for n in _COUNTS)
-        return cls(memory / 1e6, threads, descriptors, len(family))
-
-    @classmethod
-    def at_rest(cls):
-        gc.collect()
-        time.sleep(1)
-        return cls.now()
-
-    def require_flat_since(self, before, megabytes, slack=0):
-        change = (
-            f"{before.megabytes:,.0f} to {self.megabytes:,.0f} MB, {before.threads} to "
-            f"{self.threads} threads, {before.descriptors} to {self.descriptors} descriptors"
-        )
-        assert self.megabytes < before.megabytes + megabytes, change
-        assert self.threads <= before.threads + slack, change
-        assert self.descriptors <= before.descriptors + slack, change
-        assert self.processes <= before.processes, f"{self.processes} processes are left"
-        return change
-
-
-_COUNTS = "num_threads", "num_fds"
-
-
-def _unshared(process):
-    return process.memory_full_info().uss
 
 
 def augment(size=32):
