@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from benchmarks import pipeline_table
 from benchmarks.feed import Entry
 from benchmarks.figures import figure, span
 from benchmarks.inputs import Inputs
+from benchmarks.ours import remove_disk_caches
 from benchmarks.pipelines import PIPELINES
 from benchmarks.process import FFCV_PYTHON, PILLOW_SIMD, Contender
 from benchmarks.workloads import WORKLOADS
@@ -73,8 +73,7 @@ def _run_workload(inputs: Inputs, scratch: Path, options: Namespace, workload: s
     folder = inputs.folder(spec.reads, spec.paths(options.paths))
     entries = [Entry(n, workload, folder, scratch) for n in names]
     print("\n".join(_rows(_measure(entries, options.rounds, options.workers))), flush=True)
-    for disk_cache in scratch.glob("cache-*"):
-        shutil.rmtree(disk_cache)
+    remove_disk_caches(scratch)
 
 
 def _run_pipeline(inputs: Inputs, scratch: Path, options: Namespace, pipeline: str) -> None:
@@ -121,7 +120,7 @@ def _measure(entries: list[Entry], rounds: int, workers: int | None) -> list[Con
     # The default cache depends on the free memory, which it must see before the others take it.
     # Those that search come last: the search is their first round, and should be near the others'.
     order = sorted(entries, key=lambda e: (e.name != "stoker, defaults", e.name in _USE_WORKERS))
-    started = {entry: _at_its_best(entry, workers) for entry in order}
+    started = {entry: _start_with_best_workers(entry, workers) for entry in order}
     contenders = [started[entry] for entry in entries]
     for finished in range(rounds):
         for contender in contenders:
@@ -132,7 +131,7 @@ def _measure(entries: list[Entry], rounds: int, workers: int | None) -> list[Con
     return contenders
 
 
-def _at_its_best(entry: Entry, workers: int | None) -> Contender:
+def _start_with_best_workers(entry: Entry, workers: int | None) -> Contender:
     if entry.name not in _USE_WORKERS:
         return Contender(entry)
     if workers is not None:
@@ -144,7 +143,7 @@ def _at_its_best(entry: Entry, workers: int | None) -> Contender:
     for candidate in candidates:
         if candidate is not best:
             candidate.close()
-    # The best of several windows flatters a loader, which only a peer may gain from.
+    # The best of several timings is biased upwards, so only peers keep it as their first round.
     if entry.name.startswith("stoker"):
         best.speeds.clear()
     return best

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from benchmarks import pipeline_table, shards
 from benchmarks.feed import Entry
 from benchmarks.inputs import Inputs
+from benchmarks.ours import remove_disk_caches
 from benchmarks.pipelines import PIPELINES
 from benchmarks.process import ROOT, Contender, start_checkout, take_turns
 from benchmarks.workloads import WORKLOADS
@@ -44,8 +44,7 @@ def main() -> None:
                 if loader.startswith(tuple(options.only or ["stoker"])):
                     entry = Entry(loader, workload, folder, scratch, options.workers)
                     print(_compare(entry, options.other, options.rounds), flush=True)
-                for disk_cache in scratch.glob("cache-*"):
-                    shutil.rmtree(disk_cache)
+                remove_disk_caches(scratch)
 
 
 def _parse() -> argparse.Namespace:

@@ -8,6 +8,10 @@ import torch
 from benchmarks.feed import Entry, Feed
 from benchmarks.workloads import CIFAR, FASHION
 
+# RandomCrop(32, padding=4)
+_SIDE, _PADDING = 32, 4
+_PADDED_SIDE, _OFFSETS = _SIDE + 2 * _PADDING, 2 * _PADDING + 1
+
 
 def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
     images, targets = torch.as_tensor(dataset.data), torch.as_tensor(dataset.targets)
@@ -34,13 +38,16 @@ def _normalized(images: torch.Tensor, mean: Any, std: Any) -> torch.Tensor:
 
 def _all_crops(images: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
     """A padded and a mirrored copy, viewed so that every possible crop is one row."""
-    padded = _normalized(torch.nn.functional.pad(images, (4, 4, 4, 4)), *CIFAR)
+    padded = _normalized(torch.nn.functional.pad(images, (_PADDING,) * 4), *CIFAR)
     both = torch.cat([padded, padded.flip(-1)])
     size = both[0].numel()
-    rows = both.as_strided((both.numel() - size + 8 * 40 + 9, 3, 32, 32), (1, 1600, 40, 1))
+    last_corner = both.numel() - size + (_OFFSETS - 1) * (_PADDED_SIDE + 1)
+    strides = 1, _PADDED_SIDE**2, _PADDED_SIDE, 1
+    rows = both.as_strided((last_corner + 1, 3, _SIDE, _SIDE), strides)
 
     def choose(order: torch.Tensor) -> torch.Tensor:
-        top, left = torch.randint(9, (2, len(order)))
-        return (order + len(images) * torch.randint(2, order.shape)) * size + top * 40 + left
+        top, left = torch.randint(_OFFSETS, (2, len(order)))
+        copies = order + len(images) * torch.randint(2, order.shape)
+        return copies * size + top * _PADDED_SIDE + left
 
     return rows, choose

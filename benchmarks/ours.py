@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,6 +19,7 @@ from benchmarks.feed import Entry, Feed, images_of, repeated
 LEARNING_EPOCHS = 2
 # A limit, of which only what the images need is taken.
 ROOM_FOR_ALL = "64GB"
+_DISK_CACHE_PREFIX = "cache-"
 
 
 def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
@@ -25,31 +27,38 @@ def build(entry: Entry, dataset: Any, batch_size: int) -> Feed:
     make = partial(stoker.DataLoader, dataset, **common)
     match entry.name.removeprefix("stoker, "):
         case "first epoch":
-            return _fresh(partial(make, cache=False))
+            return _feed_from_new_loaders(partial(make, cache=False))
         case "filling":
-            return _fresh(partial(make, cache=ROOM_FOR_ALL))
+            return _feed_from_new_loaders(partial(make, cache=ROOM_FOR_ALL))
         case "from_table":
             # A first epoch, reading the table included.
             table, images = entry.folder / "labels.csv", entry.folder / "images"
             read = partial(stoker.Images.from_table, table, images, transform=dataset.transform)
-            return _fresh(lambda: stoker.DataLoader(read(), **common, cache=False))
+            return _feed_from_new_loaders(lambda: stoker.DataLoader(read(), **common, cache=False))
         case "later epochs":
-            return _kept(make(cache=False), LEARNING_EPOCHS)
+            return _feed_from_one_loader(make(cache=False), LEARNING_EPOCHS)
         case "1 thread":
-            return _kept(make(cache=False, threads=1), LEARNING_EPOCHS)
+            return _feed_from_one_loader(make(cache=False, threads=1), LEARNING_EPOCHS)
         case "workers":
-            return _kept(make(cache=False, num_workers=entry.workers, persistent_workers=True), 1)
+            return _feed_from_one_loader(
+                make(cache=False, num_workers=entry.workers, persistent_workers=True), 1
+            )
         case "defaults":
-            return _kept(make(), LEARNING_EPOCHS)
+            return _feed_from_one_loader(make(), LEARNING_EPOCHS)
         case "cached":
-            return _cached(make(cache=ROOM_FOR_ALL))
+            return _feed_from_cache(make(cache=ROOM_FOR_ALL))
         case "cached on disk":
-            folder = Path(tempfile.mkdtemp(prefix="cache-", dir=entry.scratch))
-            return _cached(make(cache=ROOM_FOR_ALL, cache_dir=folder))
+            folder = Path(tempfile.mkdtemp(prefix=_DISK_CACHE_PREFIX, dir=entry.scratch))
+            return _feed_from_cache(make(cache=ROOM_FOR_ALL, cache_dir=folder))
     raise ValueError(f"there is no contender called {entry.name!r}")
 
 
-def _fresh(make: Callable[[], stoker.DataLoader]) -> Feed:
+def remove_disk_caches(scratch: Path) -> None:
+    for folder in scratch.glob(f"{_DISK_CACHE_PREFIX}*"):
+        shutil.rmtree(folder)
+
+
+def _feed_from_new_loaders(make: Callable[[], stoker.DataLoader]) -> Feed:
     """A new loader for each epoch. Making it is timed; freeing it is no part of a first epoch."""
     used = []
 
@@ -61,15 +70,15 @@ def _fresh(make: Callable[[], stoker.DataLoader]) -> Feed:
         used.clear()
         gc.collect()
 
-    return Feed(epoch, epoch, rest)
+    return Feed(epoch, epoch, rest=rest)
 
 
-def _kept(loader: stoker.DataLoader, untimed_epochs: int) -> Feed:
+def _feed_from_one_loader(loader: stoker.DataLoader, untimed_epochs: int) -> Feed:
     epoch = partial(images_of, loader)
     return Feed(epoch, repeated(untimed_epochs, epoch), remark=partial(cache_remark, loader))
 
 
-def _cached(loader: stoker.DataLoader) -> Feed:
+def _feed_from_cache(loader: stoker.DataLoader) -> Feed:
     epoch = partial(images_of, loader)
 
     def warm_up() -> Iterator[torch.Tensor]:
@@ -82,7 +91,8 @@ def _cached(loader: stoker.DataLoader) -> Feed:
         if _hit_percent(loader) != 100:
             raise RuntimeError(f"not every image came from the cache:\n{loader.explain()}")
 
-    return Feed(epoch, warm_up, check)
+    # As `rest`, the check also follows each timed epoch.
+    return Feed(epoch, warm_up, rest=check)
 
 
 def cache_remark(loader: stoker.DataLoader) -> str:

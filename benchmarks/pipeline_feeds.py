@@ -1,4 +1,7 @@
-"""The two contenders of each pipeline. Only stoker's imports stoker, whose import takes memory."""
+"""The two contenders of each pipeline.
+
+stoker is imported inside functions, so that its memory does not count against torch's loader.
+"""
 
 import hashlib
 import sys

@@ -107,9 +107,8 @@ class FromCsv(torch.utils.data.Dataset):
         row = self.table.iloc[index]
         target = torch.zeros(len(self.classes))
         target[[self.classes.index(name) for name in row["labels"].split()]] = 1
-        return self.transform(
-            Image.open(self.folder / "images" / row["fname"]).convert("RGB")
-        ), target
+        image = Image.open(self.folder / "images" / row["fname"]).convert("RGB")
+        return self.transform(image), target
 
 
 def _heavy(t: Any) -> tuple[list[Any], list[Any]]:
@@ -145,7 +144,7 @@ def _fashion(t: Any) -> tuple[list[Any], list[Any]]:
 
 _PEERS = "stock", "torchvision v2", "DALI", "mlx-data"
 _JPEG_PEERS = *_PEERS, "torchcodec", "Pillow-SIMD"
-# It has no centre crop.
+# TurboLoader has no centre crop, so it is not among those of imagenet-val.
 _TURBO = "TurboLoader, from a tar"
 _FFCV_JPEG, _FFCV_RAW = "FFCV, smaller JPEGs", "FFCV, raw pixels"
 _DECODING = "stoker, first epoch", "stoker, later epochs"
