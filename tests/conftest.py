@@ -11,6 +11,8 @@ from torchvision import datasets, transforms
 pytest.register_assert_rewrite("tests.support")
 
 from stoker import _core  # noqa: E402
+from tests.internals import forget_outages  # noqa: E402
+from tests.servers import WebServer  # noqa: E402
 from tests.support import (  # noqa: E402
     MEAN_AND_STD,
     VECTOR_KERNELS,
@@ -122,3 +124,14 @@ def train_transform():
 @pytest.fixture
 def photos(photo_root, train_transform):
     return datasets.ImageFolder(photo_root, train_transform)
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A server on loopback for the files that a test puts in `web.folder`."""
+    pytest.importorskip("aiohttp")
+    (folder := tmp_path / "served").mkdir()
+    with WebServer(folder) as server:
+        yield server
+        server.shutdown()
+    forget_outages()

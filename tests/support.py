@@ -30,6 +30,10 @@ REAL_DATA = Path(os.environ.get("STOKER_TEST_DATA", ROOT.parent / "shared" / "da
 needs_real_data = pytest.mark.skipif(
     not REAL_DATA.is_dir(), reason="STOKER_TEST_DATA does not name the folder of real images"
 )
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+needs_fashion_mnist = pytest.mark.skipif(
+    not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed"
+)
 REAL_FORMATS = sorted(
     path
     for path in (REAL_DATA / "formats").glob("*/*")

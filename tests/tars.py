@@ -39,6 +39,11 @@ def write_tar(path, members, **options):
     return path
 
 
+def tar_bytes(members, **options):
+    write_tar(None, members, fileobj=(file := io.BytesIO()), **options)
+    return file.getvalue()
+
+
 def write_shards(folder, shards=3, each=8, image=photo):
     """Sample n is `image(n)`, of class n % 3. Returns their pattern."""
     for shard in range(shards):

@@ -1,5 +1,4 @@
 import gzip
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,16 +13,17 @@ from stoker.runtime.counters import Counters
 from tests import support
 from tests.messages import assert_names
 from tests.support import (
+    FASHION,
     Noisy,
     assert_native,
     assert_obeys_rule,
     cifar,
     mnist,
+    needs_fashion_mnist,
     noise,
     without_files,
 )
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 AUGMENT = T.Compose([T.RandomCrop(28, padding=4), T.RandomHorizontalFlip(), T.ToTensor()])
 GREY = {"data": torch.from_numpy(noise(9, 28, 28)), "targets": torch.arange(9)}
 ROWS = GREY | {"targets": torch.arange(72).view(9, 8)}
@@ -58,7 +58,7 @@ def test_torchvisions_arrays_are_native(kernels, name):
     assert_native(stoker.DataLoader(dataset, 4, shuffle=True))
 
 
-@pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
+@needs_fashion_mnist
 def test_the_real_fashion_mnist_is_native(tmp_path):
     raw = tmp_path / "FashionMNIST" / "raw"
     raw.mkdir(parents=True)

@@ -7,7 +7,6 @@ from torchvision.transforms import v2
 from stoker import DataLoader, Images
 from stoker.cache.keys import describe_prefix
 from tests.internals import counters_of, plan_of
-from tests.io.conftest import web  # noqa: F401
 from tests.runtime.device.conftest import device_stream  # noqa: F401
 from tests.support import assert_native, assert_obeys_rule, settle, turned_photo
 from tests.tars import write_tar

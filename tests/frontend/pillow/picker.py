@@ -5,10 +5,7 @@ import random
 
 import numpy as np
 import torch
-from PIL import (
-    Image,
-    ImageFilter,
-)
+from PIL import Image, ImageFilter
 
 from tests.support import noise
 

@@ -7,14 +7,7 @@ import pickle
 from unittest import mock
 
 import numpy as np
-from PIL import (
-    Image,
-    ImageDraw,
-    ImageEnhance,
-    ImageOps,
-    ImageStat,
-    ImageTransform,
-)
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps, ImageStat, ImageTransform
 
 from tests.frontend.pillow.picker import FILTERS, WARP_FILTERS
 
