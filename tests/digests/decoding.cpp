@@ -21,22 +21,22 @@ void decode_into(Digest& digest, Bytes file, Rect crop, SeekIndex& index, Scratc
 }
 
 void check(const std::string& name, int channels, Size sampling) {
-  Dice dice;
+  Rng rng;
   Scratch scratch;
   Digest plain, seeking;
   int sought = 0;
   for (int number = 0; number < kFiles; ++number) {
-    const JpegSettings settings{.size = dice.size(number % 4 ? kLongestSide : 20),
+    const JpegSettings settings{.size = rng.size(number % 4 ? kLongestSide : 20),
                                 .channels = channels,
                                 .sampling = sampling,
-                                .restart_interval = number % 3 ? 0 : dice.integer(1, 40),
-                                .coarseness = dice.integer(1, 30),
-                                .detail = dice.integer(0, 1) ? 63 : dice.integer(0, 20)};
-    const std::vector<uint8_t> file = random_jpeg(settings, dice);
+                                .restart_interval = number % 3 ? 0 : rng.integer(1, 40),
+                                .coarseness = rng.integer(1, 30),
+                                .detail = rng.integer(0, 1) ? 63 : rng.integer(0, 20)};
+    const std::vector<uint8_t> file = random_jpeg(settings, rng);
     std::vector<uint8_t> room(file.size() / (number % 2 ? 50 : 2));
     size_t learnt = 0;
     for (int visit = 0; visit < kCrops; ++visit) {
-      const Rect crop = dice.part_of(settings.size);
+      const Rect crop = rng.part_of(settings.size);
       SeekIndex none, index{room, learnt};
       decode_into(plain, file, crop, none, scratch);
       decode_into(seeking, file, crop, index, scratch);
@@ -52,17 +52,17 @@ void check(const std::string& name, int channels, Size sampling) {
 // Blocks around the bounds and far past them. All kernels must refuse the same, and zero them all.
 void check_dct_bounds() {
   constexpr int kPairs = 40000;
-  Dice dice;
+  Rng rng;
   Digest digest;
   int accepted = 0;
   for (int number = 0; number < kPairs; ++number) {
     jpeg::BlockPair pair{};
-    const jpeg::BlockPair steps = random_steps(number % 5 ? 1 : 1 << dice.integer(0, 14), dice);
-    const int most = (1 << dice.integer(9, 15)) - 1, places = number % 2 ? 10 : jpeg::kBlockSize;
-    for (int left = 1 << dice.integer(0, 5); left > 0; --left) {
-      const int place = jpeg::kZigzag[dice.integer(0, places - 1)];
-      const int at = place + dice.integer(0, 1) * jpeg::BlockPair::kSecond;
-      pair.values[at] = dice.integer(-most, most);
+    const jpeg::BlockPair steps = random_steps(number % 5 ? 1 : 1 << rng.integer(0, 14), rng);
+    const int most = (1 << rng.integer(9, 15)) - 1, places = number % 2 ? 10 : jpeg::kBlockSize;
+    for (int left = 1 << rng.integer(0, 5); left > 0; --left) {
+      const int place = jpeg::kZigzag[rng.integer(0, places - 1)];
+      const int at = place + rng.integer(0, 1) * jpeg::BlockPair::kSecond;
+      pair.values[at] = rng.integer(-most, most);
     }
     // The first pairs go through every mean near the two bounds on a sample.
     if (number < 64)

@@ -10,25 +10,25 @@
 namespace stoker::digests {
 namespace {
 
-uint8_t level_of(int texture, int c, int y, int x, Dice& dice) {
-  if (texture == 0) return dice.word();
-  if (texture == 1) return dice.word() % 2 * 255;
-  return 40 + (c + 1) * (x + 2 * y) / 8 % 150 + dice.word() % 8;
+uint8_t level_of(int texture, int c, int y, int x, Rng& rng) {
+  if (texture == 0) return rng.word();
+  if (texture == 1) return rng.word() % 2 * 255;
+  return 40 + (c + 1) * (x + 2 * y) / 8 % 150 + rng.word() % 8;
 }
 
-Image empty_image(Dice& dice, Size size, int channels, Scratch& scratch) {
-  if (channels == 1 || dice.integer(0, 1)) return scratch.image(channels, Rect::of(size));
-  const ptrdiff_t pixel = dice.integer(3, 4), row = pixel * size.width;
+Image empty_image(Rng& rng, Size size, int channels, Scratch& scratch) {
+  if (channels == 1 || rng.integer(0, 1)) return scratch.image(channels, Rect::of(size));
+  const ptrdiff_t pixel = rng.integer(3, 4), row = pixel * size.width;
   return {scratch.take<uint8_t>(row * size.height), channels, Rect::of(size), 1, row, pixel};
 }
 
 void check_twister() {
-  Dice dice;
+  Rng rng;
   Digest digest;
   for (size_t seed_count : {1, 63, 64, 200}) {
     for (size_t count : {1, 40, 227, 228, 700}) {
       std::vector<uint32_t> seeds(seed_count), words(seed_count * count);
-      for (uint32_t& seed : seeds) seed = dice.word();
+      for (uint32_t& seed : seeds) seed = rng.word();
       kernels().twister(seeds.data(), seed_count, count, words.data());
       digest.add(std::span(words));
     }
@@ -38,13 +38,13 @@ void check_twister() {
 
 }  // namespace
 
-Image random_image(Dice& dice, Size size, int channels, Scratch& scratch) {
-  const Image image = empty_image(dice, size, channels, scratch);
-  const int texture = dice.integer(0, 3);
+Image random_image(Rng& rng, Size size, int channels, Scratch& scratch) {
+  const Image image = empty_image(rng, size, channels, scratch);
+  const int texture = rng.integer(0, 3);
   for (int c = 0; c < channels; ++c) {
     for (int y = 0; y < size.height; ++y) {
       for (int x = 0; x < size.width; ++x) {
-        image.row(c, y)[x * image.column_stride] = level_of(texture, c, y, x, dice);
+        image.row(c, y)[x * image.column_stride] = level_of(texture, c, y, x, rng);
       }
     }
   }
@@ -57,12 +57,12 @@ void check_kernels() {
   for (int width = 1; width <= 130; ++width) widths.push_back(width);
   Scratch scratch;
   for (const KernelCase& kernel : kernel_cases()) {
-    Dice dice;
+    Rng rng;
     Digest digest;
     for (int width : widths) {
       scratch.rewind();
-      const Size size{dice.integer(1, width % 16 == 1 ? 70 : 5), width};
-      const KernelCall call = kernel.prepare(size, dice, scratch);
+      const Size size{rng.integer(1, width % 16 == 1 ? 70 : 5), width};
+      const KernelCall call = kernel.prepare(size, rng, scratch);
       digest.add(call());
     }
     report("kernel " + kernel.name, digest);

@@ -12,7 +12,7 @@ namespace stoker::digests {
 
 // Compilers differ in the order in which they evaluate arguments, so an expression may draw twice
 // only inside braces.
-class Dice {
+class Rng {
  public:
   uint32_t word() { return engine_(); }
   // Both ends are included.
@@ -56,7 +56,7 @@ class Digest {
 };
 
 // Noise, a gradient or black and white, in one of the layouts that the core is given.
-Image random_image(Dice& dice, Size size, int channels, Scratch& scratch);
+Image random_image(Rng& rng, Size size, int channels, Scratch& scratch);
 
 // Prints one line, which must be the same on every platform and with every set of kernels.
 void report(const std::string& name, const Digest& digest);

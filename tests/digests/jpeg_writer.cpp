@@ -46,7 +46,7 @@ HuffmanCode ac_code() {
 
 class JpegWriter {
  public:
-  JpegWriter(const JpegSettings& settings, Dice& dice) : settings_(settings), dice_(dice) {}
+  JpegWriter(const JpegSettings& settings, Rng& rng) : settings_(settings), rng_(rng) {}
 
   std::vector<uint8_t> write() {
     put_marker(0xd8);
@@ -60,7 +60,7 @@ class JpegWriter {
  private:
   void put_tables() {
     std::vector<int> steps{0};
-    for (int& step : steps_) steps.push_back(step = dice_.integer(1, settings_.coarseness));
+    for (int& step : steps_) steps.push_back(step = rng_.integer(1, settings_.coarseness));
     put_segment(0xdb, steps);
     for (const HuffmanCode* code : {&dc_, &ac_}) {
       std::vector<int> table{code == &ac_ ? 0x10 : 0};
@@ -105,13 +105,13 @@ class JpegWriter {
 
   void put_block(int& mean) {
     const int before = mean;
-    mean = dice_.integer(-1000, 1000) / steps_[0];
+    mean = rng_.integer(-1000, 1000) / steps_[0];
     put_value(dc_, 0, mean - before);
-    const int last = dice_.integer(0, settings_.detail);
+    const int last = rng_.integer(0, settings_.detail);
     int run = 0;
     for (int place = 1; place < 64; ++place) {
-      const int most = place <= last ? (256 >> dice_.integer(0, 3)) / place / steps_[place] + 1 : 0;
-      if (const int value = dice_.integer(-most, most)) {
+      const int most = place <= last ? (256 >> rng_.integer(0, 3)) / place / steps_[place] + 1 : 0;
+      if (const int value = rng_.integer(-most, most)) {
         for (; run >= 16; run -= 16) put_symbol(ac_, kSixteenZeros);
         put_value(ac_, std::exchange(run, 0), value);
       } else {
@@ -153,7 +153,7 @@ class JpegWriter {
   }
 
   const JpegSettings& settings_;
-  Dice& dice_;
+  Rng& rng_;
   const HuffmanCode dc_ = dc_code(), ac_ = ac_code();
   std::array<int, 64> steps_{};
   std::vector<uint8_t> file_;
@@ -163,8 +163,8 @@ class JpegWriter {
 
 }  // namespace
 
-std::vector<uint8_t> random_jpeg(const JpegSettings& settings, Dice& dice) {
-  return JpegWriter(settings, dice).write();
+std::vector<uint8_t> random_jpeg(const JpegSettings& settings, Rng& rng) {
+  return JpegWriter(settings, rng).write();
 }
 
 }  // namespace stoker::digests

@@ -19,6 +19,6 @@ struct JpegSettings {
   int detail = 63;
 };
 
-std::vector<uint8_t> random_jpeg(const JpegSettings& settings, Dice& dice);
+std::vector<uint8_t> random_jpeg(const JpegSettings& settings, Rng& rng);
 
 }  // namespace stoker::digests

@@ -12,18 +12,18 @@ namespace {
 
 using Cases = std::vector<KernelCase>;
 
-uint8_t* random_bytes(size_t count, Dice& dice, Scratch& scratch) {
+uint8_t* random_bytes(size_t count, Rng& rng, Scratch& scratch) {
   uint8_t* bytes = scratch.take<uint8_t>(count);
-  for (size_t i = 0; i < count; ++i) bytes[i] = dice.word();
+  for (size_t i = 0; i < count; ++i) bytes[i] = rng.word();
   return bytes;
 }
 
 // Three planes with a margin all round.
-Image noise(Size size, Dice& dice, Scratch& scratch) {
+Image noise(Size size, Rng& rng, Scratch& scratch) {
   constexpr int kMargin = 2;
   const Image all =
       scratch.image(3, {{-kMargin, size.height + kMargin}, {-kMargin, size.width + kMargin}});
-  for (ptrdiff_t i = 0; i < 3 * all.plane_stride; ++i) all.data[i] = dice.word();
+  for (ptrdiff_t i = 0; i < 3 * all.plane_stride; ++i) all.data[i] = rng.word();
   return all.part(Rect::of(size));
 }
 
@@ -44,9 +44,9 @@ KernelCall each_row(const Image& to, Write write) {
 // write(row of input, input, an amount from 0 to 1, row of output, its plane stride) makes a row.
 template <typename Write>
 KernelCase on_planes(const std::string& name, int channels, Write write) {
-  return {name, [=](Size size, Dice& dice, Scratch& scratch) {
-            const Image from = noise(size, dice, scratch), to = tight(channels, size, scratch);
-            const double amount = dice.real(0, 1);
+  return {name, [=](Size size, Rng& rng, Scratch& scratch) {
+            const Image from = noise(size, rng, scratch), to = tight(channels, size, scratch);
+            const double amount = rng.real(0, 1);
             return each_row(to, [=](int y, uint8_t* row) {
               write(from.row(0, y), from, amount, row, to.plane_stride);
             });
@@ -56,8 +56,8 @@ KernelCase on_planes(const std::string& name, int channels, Write write) {
 void add_layouts(Cases& cases) {
   for (int pixel : {3, 4}) {
     cases.push_back(
-        {pixel == 3 ? "split_rgb" : "split_rgbx", [=](Size size, Dice& dice, Scratch& scratch) {
-           const uint8_t* from = random_bytes(pixel * size.height * size.width, dice, scratch);
+        {pixel == 3 ? "split_rgb" : "split_rgbx", [=](Size size, Rng& rng, Scratch& scratch) {
+           const uint8_t* from = random_bytes(pixel * size.height * size.width, rng, scratch);
            const Image to = tight(3, size, scratch);
            const auto split = pixel == 3 ? kernels().split_rgb : kernels().split_rgbx;
            return each_row(to, [=](int y, uint8_t* row) {
@@ -65,8 +65,8 @@ void add_layouts(Cases& cases) {
            });
          }});
   }
-  cases.push_back({"join_rgb", [](Size size, Dice& dice, Scratch& scratch) {
-                     const Image from = noise(size, dice, scratch);
+  cases.push_back({"join_rgb", [](Size size, Rng& rng, Scratch& scratch) {
+                     const Image from = noise(size, rng, scratch);
                      return each_row(tight(1, {size.height, 3 * size.width}, scratch),
                                      [=](int y, uint8_t* row) {
                                        kernels().join_rgb(from.row(0, y), from.plane_stride,
@@ -78,9 +78,9 @@ void add_layouts(Cases& cases) {
   }));
 }
 
-KernelCall copy_until(Size size, Dice& dice, Scratch& scratch) {
+KernelCall copy_until(Size size, Rng& rng, Scratch& scratch) {
   const size_t count = size.height * size.width;
-  const uint8_t* from = random_bytes(count, dice, scratch);
+  const uint8_t* from = random_bytes(count, rng, scratch);
   const Image to = tight(1, size, scratch);
   return [=] {
     for (size_t at = 0; at < count;) {
@@ -93,12 +93,12 @@ KernelCall copy_until(Size size, Dice& dice, Scratch& scratch) {
 }
 
 // A pair of blocks like a photo's, or with only low frequencies.
-void fill_pair(jpeg::BlockPair& pair, bool is_smooth, Dice& dice) {
+void fill_pair(jpeg::BlockPair& pair, bool is_smooth, Rng& rng) {
   pair = {};
   for (int second : {0, jpeg::BlockPair::kSecond}) {
     for (int place = 0; place < (is_smooth ? 10 : jpeg::kBlockSize); ++place) {
       const int most = 100 / (place + 1);
-      pair.values[jpeg::kZigzag[place] + second] = dice.integer(-most, most);
+      pair.values[jpeg::kZigzag[place] + second] = rng.integer(-most, most);
     }
   }
 }
@@ -106,11 +106,11 @@ void fill_pair(jpeg::BlockPair& pair, bool is_smooth, Dice& dice) {
 void add_inverse_dcts(Cases& cases) {
   for (bool is_smooth : {false, true}) {
     cases.push_back({is_smooth ? "inverse_dct, low frequencies" : "inverse_dct",
-                     [=](Size size, Dice& dice, Scratch& scratch) {
+                     [=](Size size, Rng& rng, Scratch& scratch) {
                        const int rows = (size.height + 7) / 8, count = (size.width + 15) / 16;
                        auto* pairs = scratch.take<jpeg::BlockPair>(rows * count);
-                       for (int i = 0; i < rows * count; ++i) fill_pair(pairs[i], is_smooth, dice);
-                       const jpeg::BlockPair steps = random_steps(6, dice);
+                       for (int i = 0; i < rows * count; ++i) fill_pair(pairs[i], is_smooth, rng);
+                       const jpeg::BlockPair steps = random_steps(6, rng);
                        const Image to = tight(1, {8 * rows, 16 * count}, scratch);
                        return [=] {
                          for (int r = rows; r-- > 0;) {
@@ -125,25 +125,25 @@ void add_inverse_dcts(Cases& cases) {
   }
 }
 
-KernelCall double_width(Size size, Dice& dice, Scratch& scratch) {
-  const Image from = noise(size, dice, scratch), to = scratch.image(1, Rect::of(size));
+KernelCall double_width(Size size, Rng& rng, Scratch& scratch) {
+  const Image from = noise(size, rng, scratch), to = scratch.image(1, Rect::of(size));
   return each_row(to, [=](int y, uint8_t* row) {
     kernels().double_width(from.row(0, y), from.row(1, y), (size.width + 1) / 2, y % 2 ? 8 : 4,
                            y % 2 ? 7 : 8, row);
   });
 }
 
-KernelCall ycc_to_rgb(Size size, Dice& dice, Scratch& scratch) {
-  const Image from = noise(size, dice, scratch), to = scratch.image(3, Rect::of(size));
+KernelCall ycc_to_rgb(Size size, Rng& rng, Scratch& scratch) {
+  const Image from = noise(size, rng, scratch), to = scratch.image(3, Rect::of(size));
   return each_row(to, [=](int y, uint8_t* row) {
     kernels().ycc_to_rgb(from.row(0, y), from.row(1, y), from.row(2, y), size.width, row,
                          to.row(1, y), to.row(2, y));
   });
 }
 
-KernelCall look_up(Size size, Dice& dice, Scratch& scratch) {
-  const Image from = noise(size, dice, scratch);
-  const uint8_t* table = random_bytes(kLevels, dice, scratch);
+KernelCall look_up(Size size, Rng& rng, Scratch& scratch) {
+  const Image from = noise(size, rng, scratch);
+  const uint8_t* table = random_bytes(kLevels, rng, scratch);
   return each_row(scratch.image(1, Rect::of(size)), [=](int y, uint8_t* row) {
     kernels().look_up(from.row(0, y), size.width, table, row);
   });
@@ -153,10 +153,10 @@ void add_unfiltering(Cases& cases) {
   for (int pixel : {1, 2, 3, 4}) {
     cases.push_back(
         {"unfilter, " + std::to_string(8 * pixel) + " bits",
-         [=](Size size, Dice& dice, Scratch& scratch) {
+         [=](Size size, Rng& rng, Scratch& scratch) {
            const int count = pixel * size.width, stride = count + 2 * Band::kMargin;
            const int rows = size.height + Band::kRows;
-           uint8_t* from = random_bytes(rows * (count + 1) + Band::kMargin, dice, scratch);
+           uint8_t* from = random_bytes(rows * (count + 1) + Band::kMargin, rng, scratch);
            for (int y = 0; y < rows; ++y) from[y * (count + 1)] %= kRowFilters;
            uint8_t* above = scratch.take<uint8_t>((1 + rows) * stride) + Band::kMargin;
            std::fill_n(above, count, 0);
@@ -186,11 +186,11 @@ void add_resampling(Cases& cases) {
   for (bool across : {true, false}) {
     for (const Kind& kind : kinds) {
       const std::string name = across ? "resample_across, " : "resample_down, ";
-      cases.push_back({name + kind.name, [=](Size size, Dice& dice, Scratch& scratch) {
+      cases.push_back({name + kind.name, [=](Size size, Rng& rng, Scratch& scratch) {
                          Size input = size;
                          int& extent = across ? input.width : input.height;
                          extent = std::ceil(extent * kind.scale);
-                         const Image from = noise(input, dice, scratch);
+                         const Image from = noise(input, rng, scratch);
                          const Instruction step{Opcode::kResample,
                                                 {1.0 * size.height, 1.0 * size.width,
                                                  static_cast<double>(kind.filter)}};
@@ -245,8 +245,8 @@ Image as_row(T* items, size_t count) {
   return {reinterpret_cast<uint8_t*>(items), 1, Rect::of({1, static_cast<int>(count * sizeof(T))})};
 }
 
-KernelCall summarise(Size size, Dice& dice, Scratch& scratch) {
-  const Image from = noise(size, dice, scratch);
+KernelCall summarise(Size size, Rng& rng, Scratch& scratch) {
+  const Image from = noise(size, rng, scratch);
   uint64_t* figures = scratch.take<uint64_t>(4);
   return [=] {
     Summary summary;
@@ -262,12 +262,12 @@ void add_warps(Cases& cases) {
   for (bool cubic : {false, true}) {
     const std::string name = cubic ? "bicubic" : "bilinear";
     cases.push_back(
-        {"find_places and interpolate, " + name, [=](Size size, Dice& dice, Scratch& scratch) {
-           const Image from = noise(size, dice, scratch), to = tight(3, size, scratch);
+        {"find_places and interpolate, " + name, [=](Size size, Rng& rng, Scratch& scratch) {
+           const Image from = noise(size, rng, scratch), to = tight(3, size, scratch);
            const Places places{scratch.take<int32_t>(size.width), scratch.take<double>(size.width),
                                scratch.take<double>(size.width)};
            uint32_t* words = scratch.take<uint32_t>(4 * size.width);
-           const double scale = dice.real(0.5, 1);
+           const double scale = rng.real(0.5, 1);
            return each_row(to, [=](int y, uint8_t*) {
              const double line[] = {scale, 0, 0, scale / size.width, 1.0 * y, 0};
              kernels().find_places(line, {0, size.width}, from.row_stride, y % 2, places);
@@ -281,14 +281,14 @@ void add_warps(Cases& cases) {
 }
 
 // Kernels that cannot do the two at once do one after the other.
-KernelCall resample_down_to_float(Size size, Dice& dice, Scratch& scratch) {
+KernelCall resample_down_to_float(Size size, Rng& rng, Scratch& scratch) {
   const Size input{(3 * size.height + 1) / 2, size.width};
-  const Image from = noise(input, dice, scratch);
+  const Image from = noise(input, rng, scratch);
   const Instruction resize{
       Opcode::kResample,
       {1.0 * size.height, 1.0 * size.width, static_cast<double>(Filter::kBilinear)}};
   std::vector<Stage> stages{{resize, input, Rect::of(size)}};
-  if (dice.integer(0, 1)) stages.push_back({{Opcode::kFlip, {1}}, size, Rect::of(size)});
+  if (rng.integer(0, 1)) stages.push_back({{Opcode::kFlip, {1}}, size, Rect::of(size)});
   const Output output = imagenet_output();
   uint8_t* to = scratch.take<uint8_t>(output.bytes(size));
   return [=, &scratch] {
@@ -303,26 +303,25 @@ KernelCall resample_down_to_float(Size size, Dice& dice, Scratch& scratch) {
 
 void add_floats(Cases& cases) {
   for (bool mirrored : {false, true}) {
-    cases.push_back({mirrored ? "to_float, mirrored" : "to_float",
-                     [=](Size size, Dice& dice, Scratch& scratch) {
-                       Image from = noise(size, dice, scratch);
-                       if (mirrored)
-                         from = kFlip.run({Opcode::kFlip, {1}}, size, from, from.area, scratch);
-                       const Output output = imagenet_output();
-                       uint8_t* to = scratch.take<uint8_t>(output.bytes(size));
-                       return [=, &scratch] {
-                         output.write(from, to, true, scratch);
-                         return as_row(to, output.bytes(size));
-                       };
-                     }});
+    cases.push_back(
+        {mirrored ? "to_float, mirrored" : "to_float", [=](Size size, Rng& rng, Scratch& scratch) {
+           Image from = noise(size, rng, scratch);
+           if (mirrored) from = kFlip.run({Opcode::kFlip, {1}}, size, from, from.area, scratch);
+           const Output output = imagenet_output();
+           uint8_t* to = scratch.take<uint8_t>(output.bytes(size));
+           return [=, &scratch] {
+             output.write(from, to, true, scratch);
+             return as_row(to, output.bytes(size));
+           };
+         }});
   }
-  cases.push_back({"normalize", [](Size size, Dice& dice, Scratch& scratch) {
+  cases.push_back({"normalize", [](Size size, Rng& rng, Scratch& scratch) {
                      const size_t count = size.height * size.width;
                      float* values = scratch.take<float>(count);
                      Pattern shifts, divisors;
                      for (std::span<float> floats :
                           {std::span(values, count), {shifts}, {divisors}}) {
-                       for (float& value : floats) value = dice.real(0.1, 1);
+                       for (float& value : floats) value = rng.real(0.1, 1);
                      }
                      return [=] {
                        kernels().normalize(values, count, shifts, divisors, values);
@@ -332,9 +331,9 @@ void add_floats(Cases& cases) {
 }
 
 void add_twisters(Cases& cases) {
-  cases.push_back({"twister", [](Size size, Dice& dice, Scratch& scratch) {
+  cases.push_back({"twister", [](Size size, Rng& rng, Scratch& scratch) {
                      auto* seeds = scratch.take<uint32_t>(size.width);
-                     for (int i = 0; i < size.width; ++i) seeds[i] = dice.word();
+                     for (int i = 0; i < size.width; ++i) seeds[i] = rng.word();
                      auto* words = scratch.take<uint32_t>(size.width * size.height);
                      return [=] {
                        kernels().twister(seeds, size.width, size.height, words);
@@ -343,10 +342,10 @@ void add_twisters(Cases& cases) {
                    }});
   for (bool from_keys : {false, true}) {
     cases.push_back({from_keys ? "seed_twisters, keys" : "seed_twisters, numbers",
-                     [=](Size size, Dice& dice, Scratch& scratch) {
+                     [=](Size size, Rng& rng, Scratch& scratch) {
                        std::array<uint32_t, kSeedsInBlock> seeds;
-                       for (uint32_t& seed : seeds) seed = dice.word();
-                       const KeyTail tail(size.width % 3, dice.word());
+                       for (uint32_t& seed : seeds) seed = rng.word();
+                       const KeyTail tail(size.width % 3, rng.word());
                        auto* states = scratch.take<TwisterWords>(kSeedsInBlock);
                        return [=] {
                          kernels().seed_twisters(seeds.data(), from_keys ? &tail : nullptr, states);
@@ -358,10 +357,10 @@ void add_twisters(Cases& cases) {
 
 }  // namespace
 
-jpeg::BlockPair random_steps(int largest, Dice& dice) {
+jpeg::BlockPair random_steps(int largest, Rng& rng) {
   jpeg::BlockPair steps;
   for (int at : jpeg::kZigzag) {
-    steps.values[at] = steps.values[at + jpeg::BlockPair::kSecond] = dice.integer(1, largest);
+    steps.values[at] = steps.values[at + jpeg::BlockPair::kSecond] = rng.integer(1, largest);
   }
   return steps;
 }

@@ -15,13 +15,13 @@ using KernelCall = std::function<Image()>;
 struct KernelCase {
   std::string name;
   // Makes the input for about `size` of output.
-  std::function<KernelCall(Size size, Dice&, Scratch&)> prepare;
+  std::function<KernelCall(Size size, Rng&, Scratch&)> prepare;
 };
 
 std::vector<KernelCase> kernel_cases();
 
 // Quantisation steps from 1 to `largest`.
-jpeg::BlockPair random_steps(int largest, Dice& dice);
+jpeg::BlockPair random_steps(int largest, Rng& rng);
 
 // ToTensor, and Normalize with the usual constants.
 Output imagenet_output();

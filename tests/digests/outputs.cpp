@@ -11,49 +11,49 @@ namespace {
 constexpr int kCases = 200;
 constexpr int kLongestSide = 100;
 
-Output byte_output(Dice& dice, bool interleaved) {
-  std::vector<uint8_t> table(dice.integer(0, 1) * kMaxChannels * kLevels);
-  for (uint8_t& entry : table) entry = dice.word();
+Output byte_output(Rng& rng, bool interleaved) {
+  std::vector<uint8_t> table(rng.integer(0, 1) * kMaxChannels * kLevels);
+  for (uint8_t& entry : table) entry = rng.word();
   return {kMaxChannels, interleaved, table};
 }
 
 // ToTensor and Normalize. A formula that does not give the table makes the kernels look it up.
-Output float_output(Dice& dice, bool interleaved) {
+Output float_output(Rng& rng, bool interleaved) {
   std::vector<float> table;
   std::vector<Formula> formulas;
   for (int c = 0; c < kMaxChannels; ++c) {
-    const float mean = dice.real(0, 1), deviation = dice.real(0.1, 1);
+    const float mean = rng.real(0, 1), deviation = rng.real(0.1, 1);
     for (int level = 0; level < kLevels; ++level)
       table.push_back((level / 255.f - mean) / deviation);
-    formulas.push_back({dice.integer(0, 3) ? 1 / 255.0 : 1, mean, deviation});
+    formulas.push_back({rng.integer(0, 3) ? 1 / 255.0 : 1, mean, deviation});
   }
   return {interleaved, table, formulas};
 }
 
-void paint(const Output& output, Size size, Dice& dice, uint8_t* to) {
-  const Rect box = dice.part_of(size);
-  const double values[] = {dice.real(-3, 3), dice.real(-3, 3), dice.real(-3, 3)};
+void paint(const Output& output, Size size, Rng& rng, uint8_t* to) {
+  const Rect box = rng.part_of(size);
+  const double values[] = {rng.real(-3, 3), rng.real(-3, 3), rng.real(-3, 3)};
   output.paint(size, box, values, to);
 }
 
 void check(const std::string& name, bool floats, bool interleaved) {
   const Instruction mirror{Opcode::kFlip, {1}};
-  Dice dice;
+  Rng rng;
   Digest digest;
   Scratch scratch;
   for (int number = 0; number < kCases; ++number) {
     scratch.rewind();
-    Size size = dice.size(kLongestSide);
+    Size size = rng.size(kLongestSide);
     // Only whole vectors bypass the cache.
-    if (dice.integer(0, 1)) size.width = 32 * dice.integer(1, 3);
-    Image image = random_image(dice, size, number % 4 ? 3 : 1, scratch);
-    if (dice.integer(0, 1)) image = kFlip.run(mirror, size, image, image.area, scratch);
-    const Output output = (floats ? float_output : byte_output)(dice, interleaved);
+    if (rng.integer(0, 1)) size.width = 32 * rng.integer(1, 3);
+    Image image = random_image(rng, size, number % 4 ? 3 : 1, scratch);
+    if (rng.integer(0, 1)) image = kFlip.run(mirror, size, image, image.area, scratch);
+    const Output output = (floats ? float_output : byte_output)(rng, interleaved);
     const std::span written(scratch.take<uint8_t>(output.bytes(size)), output.bytes(size));
-    output.write(image, written.data(), dice.integer(0, 1), scratch);
+    output.write(image, written.data(), rng.integer(0, 1), scratch);
     digest.add(written);
     if (!floats) continue;
-    paint(output, size, dice, written.data());
+    paint(output, size, rng, written.data());
     digest.add(written);
   }
   report(name, digest);

@@ -50,9 +50,9 @@ class TemporaryFolder {
       fs::temp_directory_path() / ("stoker-digests-" + std::to_string(std::random_device()()));
 };
 
-Contents random_bytes(size_t count, Dice& dice) {
+Contents random_bytes(size_t count, Rng& rng) {
   Contents bytes(count);
-  for (uint8_t& byte : bytes) byte = dice.word();
+  for (uint8_t& byte : bytes) byte = rng.word();
   return bytes;
 }
 
@@ -101,9 +101,9 @@ Contents read_through_long_path(const Contents& contents) {
 }
 
 void check_paths() {
-  Dice dice;
+  Rng rng;
   Digest digest;
-  const Contents contents = random_bytes(70'001, dice);
+  const Contents contents = random_bytes(70'001, rng);
   fs::create_directory(path_of(kForeignName));
   const std::string foreign = kForeignName + "/" + kForeignName;
   for (const std::string& path : {std::string("plain"), foreign}) {
@@ -123,8 +123,8 @@ void check_paths() {
 }
 
 void check_changes() {
-  Dice dice;
-  const Contents first = random_bytes(100, dice), second = random_bytes(100, dice);
+  Rng rng;
+  const Contents first = random_bytes(100, rng), second = random_bytes(100, rng);
   write_file("changing", first);
   const uint64_t stamp = settled_stamp("changing");
   expect(settled_stamp("changing") == stamp, "a stamp stays while its file does");
@@ -151,8 +151,8 @@ void check_changes() {
 
 void check_room() {
   constexpr int kFiles = 100, kLow = 40;
-  Dice dice;
-  write_file("large", random_bytes(100'000, dice));
+  Rng rng;
+  write_file("large", random_bytes(100'000, rng));
   const Source source{.path = "large"};
   FileRoom room(kLow, kLow, 0);
   for (int round = 0; round < 2; ++round) {
@@ -167,11 +167,11 @@ void check_room() {
 
 // The core looks at nothing in a tar's header block but its digest.
 std::vector<Source> write_tar(const std::string& path, const std::vector<Contents>& members,
-                              Dice& dice) {
+                              Rng& rng) {
   Contents tar;
   std::vector<Source> sources;
   for (const Contents& member : members) {
-    const Contents block = random_bytes(kTarBlock, dice);
+    const Contents block = random_bytes(kTarBlock, rng);
     tar.insert(tar.end(), block.begin(), block.end());
     sources.push_back({Source::kMember, path, tar.size(), member.size(), digest(block)});
     tar.insert(tar.end(), member.begin(), member.end());
@@ -189,10 +189,10 @@ void run(Pool& pool, size_t count, std::function<void(size_t, Scratch&)> body) {
 }
 
 void check_tar(Pool& pool) {
-  Dice dice;
+  Rng rng;
   std::vector<Contents> members(200), read(members.size());
-  for (Contents& member : members) member = random_bytes(dice.integer(1, 9000), dice);
-  const std::vector<Source> sources = write_tar(kForeignName + ".tar", members, dice);
+  for (Contents& member : members) member = random_bytes(rng.integer(1, 9000), rng);
+  const std::vector<Source> sources = write_tar(kForeignName + ".tar", members, rng);
   FileRoom room(100, 100, 0);
   run(pool, members.size(),
       [&](size_t row, Scratch&) { read[row] = read_source(sources[row], &room); });
@@ -241,9 +241,9 @@ bool holds(Store& store, uint64_t key, Bytes payload) {
 
 void check_store(Pool& pool) {
   constexpr size_t kAlone = 50;
-  Dice dice;
+  Rng rng;
   std::vector<Contents> payloads(300);
-  for (Contents& payload : payloads) payload = random_bytes(dice.integer(0, 20'000), dice);
+  for (Contents& payload : payloads) payload = random_bytes(rng.integer(0, 20'000), rng);
   create_store("store");
   // More of them than keep a handle, so that some open the path for each write.
   std::vector<std::unique_ptr<Store>> stores;
@@ -274,8 +274,8 @@ void check_store(Pool& pool) {
 }
 
 void check_lost_pages() {
-  Dice dice;
-  const Contents payload = random_bytes(200'000, dice);
+  Rng rng;
+  const Contents payload = random_bytes(200'000, rng);
   create_store("cut");
   const auto store = open_store("cut", true);
   store->put(8, 1, {}, payload);
@@ -298,8 +298,8 @@ int error_of_mapping(int descriptor, uint64_t offset, bool is_writable) {
 
 void check_offsets_and_errors() {
   constexpr uint64_t kFarOffset = uint64_t{5} << 30;
-  Dice dice;
-  const Contents bytes = random_bytes(100, dice);
+  Rng rng;
+  const Contents bytes = random_bytes(100, rng);
   const Stream stream("far", "w+b");
   const Mapping mapping(stream.descriptor(), kFarOffset, bytes.size(), true, false);
   const Bytes all = bytes;
@@ -364,12 +364,12 @@ std::pair<Contents, size_t> render(const std::vector<Source>& sources, Store& pi
 }
 
 void check_job(Pool& pool) {
-  Dice dice;
+  Rng rng;
   std::vector<Contents> files(16);
   for (Contents& file : files) {
-    file = random_jpeg({.size = {dice.integer(70, 200), dice.integer(70, 200)}}, dice);
+    file = random_jpeg({.size = {rng.integer(70, 200), rng.integer(70, 200)}}, rng);
   }
-  std::vector<Source> sources = write_tar("photos.tar", files, dice);
+  std::vector<Source> sources = write_tar("photos.tar", files, rng);
   for (size_t i = 0; i < files.size(); ++i) {
     sources.push_back({.path = kForeignName + std::to_string(i) + ".jpg"});
     write_file(sources.back().path, files[i]);

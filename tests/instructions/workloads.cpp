@@ -22,9 +22,9 @@ constexpr int kSide = 224;
 void count_kernels() {
   Scratch scratch;
   for (const KernelCase& kernel : kernel_cases()) {
-    Dice dice;
+    Rng rng;
     scratch.rewind();
-    const KernelCall call = kernel.prepare({kSide, kSide}, dice, scratch);
+    const KernelCall call = kernel.prepare({kSide, kSide}, rng, scratch);
     start_counting();
     call();
     stop_counting();
@@ -39,38 +39,38 @@ void add(Stages& stages, Opcode opcode, std::array<double, kMaxArguments> argume
 }
 
 // RandomResizedCrop(224) and RandomHorizontalFlip, with Pillow's arithmetic on arm64.
-Stages training(Size size, Dice& dice) {
+Stages training(Size size, Rng& rng) {
   Size crop = size;
   for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = dice.real(0.08, 1) * size.height * size.width;
-    const double ratio = std::pow(4.0 / 3, dice.real(-1, 1));
+    const double area = rng.real(0.08, 1) * size.height * size.width;
+    const double ratio = std::pow(4.0 / 3, rng.real(-1, 1));
     const Size drawn{static_cast<int>(std::sqrt(area / ratio)),
                      static_cast<int>(std::sqrt(area * ratio))};
     if (drawn.height > size.height || drawn.width > size.width) continue;
     crop = drawn;
     break;
   }
-  const double top = dice.integer(0, size.height - crop.height);
-  const double left = dice.integer(0, size.width - crop.width);
+  const double top = rng.integer(0, size.height - crop.height);
+  const double left = rng.integer(0, size.width - crop.width);
   Stages stages;
   add(stages, Opcode::kWindow, {top, left, 1.0 * crop.height, 1.0 * crop.width});
   add(stages, Opcode::kResample, {kSide, kSide, static_cast<double>(Filter::kBilinear), 0, 0, 1});
-  if (dice.integer(0, 1)) add(stages, Opcode::kFlip, {1});
+  if (rng.integer(0, 1)) add(stages, Opcode::kFlip, {1});
   return stages;
 }
 
 // The same, and ColorJitter(0.4, 0.4, 0.4, 0.1).
-Stages training_with_colours(Size size, Dice& dice) {
-  Stages stages = training(size, dice);
+Stages training_with_colours(Size size, Rng& rng) {
+  Stages stages = training(size, rng);
   for (auto kind : {Adjustment::kBrightness, Adjustment::kContrast, Adjustment::kSaturation}) {
-    add(stages, Opcode::kAdjust, {static_cast<double>(kind), dice.real(0.6, 1.4), 0, 1});
+    add(stages, Opcode::kAdjust, {static_cast<double>(kind), rng.real(0.6, 1.4), 0, 1});
   }
-  add(stages, Opcode::kAdjust, {static_cast<double>(Adjustment::kHue), dice.real(-0.1, 0.1), 0, 1});
+  add(stages, Opcode::kAdjust, {static_cast<double>(Adjustment::kHue), rng.real(-0.1, 0.1), 0, 1});
   return stages;
 }
 
 // Resize(256) and CenterCrop(224).
-Stages validation(Size size, Dice&) {
+Stages validation(Size size, Rng&) {
   const int shorter = std::min(size.height, size.width);
   const int height = 256 * size.height / shorter, width = 256 * size.width / shorter;
   Stages stages;
@@ -86,11 +86,11 @@ struct Photo {
   size_t learnt = 0;
 };
 
-void make_sample(Photo& photo, Stages (*draw)(Size, Dice&), Dice& dice, const Output& output,
+void make_sample(Photo& photo, Stages (*draw)(Size, Rng&), Rng& rng, const Output& output,
                  Scratch& scratch) {
   scratch.rewind();
   const Header header = parse_header(photo.file);
-  Stages stages = draw(header.size, dice);
+  Stages stages = draw(header.size, rng);
   const Size size = measure(stages, header.size);
   SeekIndex index{photo.seek_points, photo.learnt};
   const auto image = decode_jpeg(photo.file, header, trace(stages, size), index, scratch);
@@ -122,9 +122,9 @@ void count_samples(std::span<char*> paths) {
   for (const auto& [name, draw] : {std::pair{"training", &training},
                                    {"training with ColorJitter", &training_with_colours},
                                    {"validation", &validation}}) {
-    Dice dice;
+    Rng rng;
     start_counting();
-    for (Photo& photo : photos) make_sample(photo, draw, dice, output, scratch);
+    for (Photo& photo : photos) make_sample(photo, draw, rng, output, scratch);
     stop_counting();
     std::cout << "= " << photos.size() << " sample, " << name << std::endl;
   }
