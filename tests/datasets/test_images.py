@@ -1,4 +1,3 @@
-import gzip
 import pickle
 from pathlib import Path
 
@@ -12,9 +11,8 @@ from torchvision import transforms as T
 
 from stoker import Images, seeded, split
 from tests.messages import assert_names, naming
-from tests.support import assert_same, noise
+from tests.support import assert_same, needs_fashion_mnist, noise
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 PLANES = noise(6, 3, 7, 9)
 
 
@@ -122,14 +120,10 @@ def test_a_mapping_that_its_file_no_longer_matches_is_pickled_whole(mapped):
     assert_same(pickle.loads(pickle.dumps(images))[7], images[7])
 
 
-@pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
-def test_fashion_mnists_arrays_give_fashion_mnists_batches(tmp_path):
-    raw = tmp_path / "FashionMNIST" / "raw"
-    raw.mkdir(parents=True)
-    for archive in FASHION.glob("*.gz"):
-        (raw / archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
+@needs_fashion_mnist
+def test_fashion_mnists_arrays_give_fashion_mnists_batches(fashion_root):
     transform = T.Compose([T.RandomCrop(28, padding=2), T.ToTensor(), T.Normalize(0.286, 0.353)])
-    fashion = datasets.FashionMNIST(tmp_path, train=False, transform=transform)
+    fashion = datasets.FashionMNIST(fashion_root, train=False, transform=transform)
 
     def batches(dataset):
         with seeded(0):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
@@ -16,7 +16,7 @@ import stoker
 from stoker.datasets.masks import match_masks
 from tests.messages import naming
 from tests.pngs import SIGNATURE, chunk
-from tests.support import assert_obeys_rule, assert_same, noise, picture
+from tests.support import assert_obeys_rule, assert_same, exif_with, noise, picture
 
 SIZE = 12, 16
 IDS = noise(*SIZE)
@@ -151,8 +151,7 @@ def test_a_missing_or_unfitting_mask_names_both_files_and_can_be_skipped(photo, 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_mask_is_turned_by_its_own_orientation_only(tmp_path, orientation):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
+    exif = exif_with(orientation)
     photo, tagged, upright = (tmp_path / name for name in ("a.jpg", "tagged.png", "upright.png"))
     picture(*SIZE).save(photo, exif=exif)
     Image.fromarray(IDS).save(tagged, exif=exif)

@@ -1,6 +1,3 @@
-import gzip
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -13,9 +10,7 @@ from stoker.datasets import channel_stats
 from stoker.datasets import stats as stats_module
 from tests import support
 from tests.messages import naming
-from tests.support import noise
-
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+from tests.support import needs_fashion_mnist, noise
 
 
 def assert_describes(result, images):
@@ -47,13 +42,9 @@ def test_files_of_mixed_sizes_are_measured_before_augmentation(
     )
 
 
-@pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
-def test_fashion_mnist_has_its_published_figures(tmp_path, only_native, capsys):
-    raw = tmp_path / "FashionMNIST" / "raw"
-    raw.mkdir(parents=True)
-    for archive in FASHION.glob("*.gz"):
-        (raw / archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
-    result = stoker.stats(datasets.FashionMNIST(tmp_path))
+@needs_fashion_mnist
+def test_fashion_mnist_has_its_published_figures(fashion_root, only_native, capsys):
+    result = stoker.stats(datasets.FashionMNIST(fashion_root))
     assert capsys.readouterr().out == "Normalize(mean=[0.2860], std=[0.3530])\n"
     assert result.class_counts == dict.fromkeys(datasets.FashionMNIST.classes, 6000)
 

@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-import torch
 
 from stoker.tools.doctor.examine import examine
 from tests.support import ROOT
@@ -12,11 +11,8 @@ sys.path.append(str(ROOT / "examples"))
 
 
 @pytest.fixture(autouse=True)
-def _one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+def _use_one_thread(one_thread):
+    """Every example computes with torch."""
 
 
 @pytest.fixture

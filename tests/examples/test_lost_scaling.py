@@ -1,15 +1,12 @@
 import re
-from pathlib import Path
 
 import lost_scaling
-import pytest
 
 from tests.messages import assert_names
+from tests.support import FASHION, needs_fashion_mnist
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 
-
-@pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
+@needs_fashion_mnist
 def test_the_doctor_finds_the_lost_scaling_and_images_trains_as_torchvision_does(run, diagnoses):
     printed = run(lost_scaling, FASHION, "--images=512", "--epochs=2", "--seeds=0")
     assert diagnoses == [["unscaled-input"], []]

@@ -6,7 +6,6 @@ import traceback
 from collections import Counter
 
 import pytest
-from PIL import Image
 from torchvision import transforms
 
 from stoker import DataLoader, Images
@@ -22,7 +21,7 @@ from tests.internals import (
 )
 from tests.io.helpers import is_idle, wait_until
 from tests.messages import assert_names
-from tests.support import assert_native, assert_obeys_rule, assert_same, picture
+from tests.support import assert_native, assert_obeys_rule, assert_same, exif_with, picture
 from tests.tars import photo, write_shards
 
 COUNT = 24
@@ -121,9 +120,9 @@ def test_a_damaged_copy_is_fetched_again(web, urls, tmp_path, train_transform):
 
 
 def test_pillow_and_later_code_work_from_the_fetched_bytes(web, urls):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    for n, (kind, options) in enumerate([("BMP", {}), ("WEBP", {}), ("JPEG", {"exif": exif})]):
+    for n, (kind, options) in enumerate(
+        [("BMP", {}), ("WEBP", {}), ("JPEG", {"exif": exif_with(6)})]
+    ):
         picture(40, 56).save(file := io.BytesIO(), kind, **options)
         (web.folder / f"{n}.jpg").write_bytes(file.getvalue())
     steps = transforms.Compose([transforms.Resize(20), lambda image: image.rotate(5)])

@@ -1,6 +1,5 @@
 import bz2
 import gzip
-import io
 import lzma
 import random
 import shutil
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 
 from stoker.io.tar import BROKEN_LINK, SPARSE, Tar
 from tests.messages import naming
-from tests.tars import link, write_tar
+from tests.tars import link, tar_bytes
 
 IS_GNU_TAR = shutil.which("tar") and "GNU" in subprocess.getoutput("tar --version")
 
@@ -29,12 +28,6 @@ def files_in(data):
     ]
 
 
-def packed(members, **options):
-    file = io.BytesIO()
-    write_tar(None, members, fileobj=file, **options)
-    return file.getvalue()
-
-
 parts = st.text("ab é.=\n猫\udcff", min_size=1, max_size=70).map(lambda text: f"x{text}x")
 names = st.lists(parts, min_size=1, max_size=4).map("/".join)
 sizes = st.sampled_from([0, 1, 511, 512, 513, 9000, 40_000])
@@ -46,17 +39,17 @@ sizes = st.sampled_from([0, 1, 511, 512, 513, 9000, 40_000])
 )
 def test_finds_what_tarfile_wrote(wanted, kind):
     members = [(name, bytes([number]) * size) for number, (name, size) in enumerate(wanted)]
-    assert files_in(packed(members, format=kind)) == members
+    assert files_in(tar_bytes(members, format=kind)) == members
 
 
 def test_reads_ustar_prefixes_global_headers_and_large_size_fields():
     members = [("a" * 90 + "/" + "b" * 90, b"one")]
-    assert files_in(packed(members, format=tarfile.USTAR_FORMAT)) == members
-    assert files_in(packed(members, pax_headers={"comment": "path=other"})) == members
+    assert files_in(tar_bytes(members, format=tarfile.USTAR_FORMAT)) == members
+    assert files_in(tar_bytes(members, pax_headers={"comment": "path=other"})) == members
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         huge = tarfile.TarInfo("huge")
         huge.size = 1 << 34
-        head, tail = huge.tobuf(kind), packed({"after": b"x"})
+        head, tail = huge.tobuf(kind), tar_bytes({"after": b"x"})
 
         def read(span, head=head, tail=tail):
             return head if span.start == 0 else tail[span.start - len(head) - (1 << 34) :]
@@ -78,7 +71,7 @@ def test_links_lead_to_members_and_never_to_the_disk():
         "e/folder": link(tarfile.DIRTYPE, ""),
     }
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
-        assert dict(files_in(packed(members, format=kind))) == {
+        assert dict(files_in(tar_bytes(members, format=kind))) == {
             **dict.fromkeys([long, "d/early", "e/hard"], b"contents"),
             **dict.fromkeys(["e/too early", "e/outside", "e/loop"], BROKEN_LINK),
         }
@@ -105,7 +98,7 @@ def test_sparse_members_are_told_apart_and_stepped_over(tmp_path, kind):
 )
 def test_a_compressed_tar_is_refused_with_the_way_out(pack, advice):
     with pytest.raises(ValueError, match=f"some.tar is compressed.*{advice}"):
-        files_in(pack(packed({"a": b"a"})))
+        files_in(pack(tar_bytes({"a": b"a"})))
 
 
 @pytest.mark.parametrize("data", [b"", b"PK\3\4" + bytes(600), b"<html>" * 200])
@@ -116,7 +109,7 @@ def test_other_files_are_not_tars(data):
 
 def test_a_tar_may_end_after_any_whole_member_but_not_inside_one():
     members = [("first", b"1" * 700), ("é" * 80, b"2" * 512), ("third", b"3")]
-    data, ends = packed(members), [1536, 3584, 4608]
+    data, ends = tar_bytes(members), [1536, 3584, 4608]
     for length in range(512, 6000, 64):
         if length in ends or length > ends[-1]:
             assert files_in(data[:length]) == members[: sum(end <= length for end in ends)]
@@ -135,7 +128,7 @@ def test_links_and_a_missing_end_mark_give_what_gnu_tar_unpacks(tmp_path, seed):
         name, target = (draw.choice(["", "", "./", "/"]) + draw.choice("abcd") for _ in range(2))
         members.append((name, link(tarfile.LNKTYPE, target) if number % 3 else b"%d" % number))
     members += [("soft", link(tarfile.SYMTYPE, "a")), ("e", link(tarfile.LNKTYPE, "soft"))]
-    data = packed(members, format=tarfile.GNU_FORMAT)
+    data = tar_bytes(members, format=tarfile.GNU_FORMAT)
     data = data[: -(-len(data.rstrip(b"\0")) // 512) * 512]
     subprocess.run(["tar", "-x"], input=data, cwd=tmp_path, capture_output=True, check=False)
     found = sorted(scanned(data).files(), key=lambda file: file.position)
@@ -148,7 +141,7 @@ def test_links_and_a_missing_end_mark_give_what_gnu_tar_unpacks(tmp_path, seed):
     [(b"X", "valid header"), (bytes(512), "end mark")],
 )
 def test_a_damaged_header_is_not_taken_for_the_end(damage, message):
-    data = bytearray(packed({"first": b"1", "second": b"2", "third": b"3"}))
+    data = bytearray(tar_bytes({"first": b"1", "second": b"2", "third": b"3"}))
     data[1024 : 1024 + len(damage)] = damage
     with pytest.raises(ValueError, match=naming(message, 1024, "member", "first")):
         files_in(bytes(data))
@@ -156,7 +149,7 @@ def test_a_damaged_header_is_not_taken_for_the_end(damage, message):
 
 @given(st.integers(0, 3000), st.binary(min_size=1, max_size=8))
 def test_damage_gives_files_or_a_value_error(place, damage):
-    data = bytearray(packed({"é" * 80: b"1", "link": link(tarfile.LNKTYPE, "é" * 80)}))
+    data = bytearray(tar_bytes({"é" * 80: b"1", "link": link(tarfile.LNKTYPE, "é" * 80)}))
     data[place : place + len(damage)] = damage
     try:
         outcome = len(files_in(bytes(data)))
@@ -167,7 +160,7 @@ def test_damage_gives_files_or_a_value_error(place, damage):
 
 @pytest.mark.parametrize(("size", "most_reads", "most_share"), [(100_000, 51, 0.1), (900, 6, 1.1)])
 def test_large_members_are_stepped_over_and_small_ones_read_through(size, most_reads, most_share):
-    data, spans = packed({str(n): b"x" * size for n in range(50)}), []
+    data, spans = tar_bytes({str(n): b"x" * size for n in range(50)}), []
     tar = Tar("", len(data), lambda span: spans.append(span) or data[span.start : span.stop])
     assert len(list(tar.files())) == 50
     assert len(spans) <= most_reads + 1

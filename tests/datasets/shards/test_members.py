@@ -1,6 +1,5 @@
 """Which members of a tar make a sample, and where its label comes from."""
 
-import io
 import json
 import pickle
 import random
@@ -14,7 +13,7 @@ from stoker.errors import StokerWarning
 from tests.internals import pixels_of
 from tests.messages import naming
 from tests.support import assert_native, settle
-from tests.tars import npy, photo, write_tar
+from tests.tars import npy, photo, tar_bytes, write_tar
 
 CAPTIONS = ["A dog runs on the beach.", "two cats in a box", "A red bus at a stop."]
 
@@ -34,11 +33,6 @@ def labelled(ending, labels, folders=("",)):
     stems = [f"{folders[n % len(folders)]}{n}" for n in range(len(labels))]
     images = {f"{stem}.jpg": b"" for stem in stems}
     return images | {stem + ending: label for stem, label in zip(stems, labels, strict=True)}
-
-
-def tar_bytes(members):
-    write_tar(None, members, fileobj=(file := io.BytesIO()))
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(

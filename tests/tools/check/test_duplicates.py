@@ -8,7 +8,7 @@ from stoker.io.sources.pixels import FilePixels
 from stoker.tools.check import duplicates
 from tests.commands import as_json, put, stoker
 from tests.messages import assert_names
-from tests.support import jpeg_bytes, noise, picture
+from tests.support import exif_with, jpeg_bytes, noise, picture
 
 
 def groups(*arguments, code=0):
@@ -31,9 +31,7 @@ def test_copies_are_by_bytes_or_by_pixels_and_conflicts_come_first(tmp_path):
 
 
 def test_a_turned_jpeg_equals_its_upright_copy(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    with Image.open(put(tmp_path, "a.jpg", exif=exif)) as decoded:
+    with Image.open(put(tmp_path, "a.jpg", exif=exif_with(6))) as decoded:
         put(tmp_path, "b.png", ImageOps.exif_transpose(decoded))
     assert groups(tmp_path) == [("pixels", False, ["a.jpg", "b.png"])]
 

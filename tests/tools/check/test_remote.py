@@ -2,22 +2,15 @@ import pytest
 
 from stoker.io import retries
 from tests.commands import as_json, put, refused, stoker
-from tests.internals import forget_outages
-from tests.servers import WebServer
 from tests.tars import write_shards
 
 
-@pytest.fixture
-def web(tmp_path):
-    pytest.importorskip("aiohttp")
-    put(tmp_path, "served/data/cat/a.jpg")
-    put(tmp_path, "served/data/dog/b.jpg")
-    put(tmp_path, "served/data/dog/c.png", seed=1)
-    put(tmp_path, "served/data/dog/d.jpg", b"<html>")
-    with WebServer(tmp_path / "served") as server:
-        yield server
-        server.shutdown()
-    forget_outages()
+@pytest.fixture(autouse=True)
+def _served_files(web):
+    put(web.folder, "data/cat/a.jpg")
+    put(web.folder, "data/dog/b.jpg")
+    put(web.folder, "data/dog/c.png", seed=1)
+    put(web.folder, "data/dog/d.jpg", b"<html>")
 
 
 def test_a_remote_folder_gives_what_the_local_one_does(web):

@@ -10,17 +10,11 @@ import stoker
 from stoker.tools.check import scan
 from tests.commands import as_json, put
 from tests.internals import pixels_of
-from tests.support import REAL_DATA, jpeg_bytes, needs_real_data, noise, picture
+from tests.support import REAL_DATA, exif_with, jpeg_bytes, needs_real_data, noise, picture
 
 
 def names(entries, field):
     return {os.path.basename(entry["path"]): entry[field] for entry in entries}
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return exif
 
 
 def failing_in_training(dataset):
@@ -81,7 +75,7 @@ def test_a_file_that_vanishes_is_reported(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL", "ignore::RuntimeWarning:PIL")
 def test_the_unreadable_files_are_those_that_the_dataset_fails_on(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
-    kinds = [(".jpg", {}), (".jpg", {"progressive": True}), (".jpg", {"exif": turned(6)})]
+    kinds = [(".jpg", {}), (".jpg", {"progressive": True}), (".jpg", {"exif": exif_with(6)})]
     kinds += [(ending, {}) for ending in (".png", ".gif", ".webp", ".bmp")]
     draws = random.Random(0)
     for kind, (ending, options) in enumerate(kinds):
@@ -102,7 +96,7 @@ def test_each_oddity_is_found_and_no_other(tmp_path):
     colour, whole = picture(40, 48), jpeg_bytes(picture(40, 48))
     cases = {
         "plain.jpg": (colour, {}, []),
-        "plain.JPEG": (colour, {"exif": turned(1)}, []),
+        "plain.JPEG": (colour, {"exif": exif_with(1)}, []),
         "plain.png": (colour, {}, []),
         "plain.mpo": (colour, {"save_all": True, "append_images": [colour]}, []),
         "junk.jpg": (whole[:-300] + b"\xff\xd9", {}, ["damaged"]),
@@ -115,9 +109,9 @@ def test_each_oddity_is_found_and_no_other(tmp_path):
         "logo.png": (colour.convert("RGBA"), {}, ["alpha"]),
         "icon.png": (colour.convert("P"), {"transparency": 0}, ["alpha", "palette"]),
         "grey.jpg": (colour.convert("L"), {}, ["greyscale"]),
-        "phone.jpg": (colour, {"exif": turned(6)}, ["exif-turned"]),
-        "phone.png": (colour, {"exif": turned(3)}, ["exif-turned"]),
-        "phone.tif": (colour, {"exif": turned(8)}, ["exif-turned"]),
+        "phone.jpg": (colour, {"exif": exif_with(6)}, ["exif-turned"]),
+        "phone.png": (colour, {"exif": exif_with(3)}, ["exif-turned"]),
+        "phone.tif": (colour, {"exif": exif_with(8)}, ["exif-turned"]),
         "film.webp": (
             colour,
             {"save_all": True, "append_images": [colour.rotate(9)]},

@@ -18,7 +18,7 @@ from stoker.tools.doctor.checks.registry import CHECKS
 from stoker.tools.doctor.findings import Finding, Report
 from tests.messages import assert_names
 from tests.platforms.needs import require
-from tests.support import ROOT
+from tests.support import ROOT, exif_with
 from tests.tools.doctor.helpers import (
     PLAIN,
     Arrays,
@@ -46,9 +46,7 @@ def faulty_report(tmp_path_factory):
     require("file names of any bytes")
     train = class_folders(root / "train", [".ipynb_checkpoints", HOSTILE, "cat", "dog"])
     val = class_folders(root / "val", [HOSTILE, "cat"], seed=1)
-    exif = Image.Exif()
-    exif[0x0112] = 8
-    Image.fromarray(pictures(seed=7)[0]).save(train / HOSTILE / "turned.jpg", exif=exif)
+    Image.fromarray(pictures(seed=7)[0]).save(train / HOSTILE / "turned.jpg", exif=exif_with(8))
     Image.fromarray(pictures()[0, ..., 0].astype(np.uint16) * 257).save(train / "dog" / "deep.png")
     (train / "dog" / "empty.jpg").touch()
     unscaled = T.Compose([T.RandomCrop(8), T.PILToTensor(), torch.Tensor.double])

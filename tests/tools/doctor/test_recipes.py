@@ -1,7 +1,6 @@
 """The standard recipes get no error and no warning, on real data and from any source."""
 
 import gzip
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.tools.doctor.artefacts import find_padding, vary_as_augmentation
 from tests.messages import assert_names
-from tests.support import REAL_DATA, needs_real_data, without_files
+from tests.support import FASHION, REAL_DATA, needs_fashion_mnist, needs_real_data, without_files
 from tests.tars import photo, write_shards, write_tar
 from tests.tools.doctor.helpers import (
     AUGMENT,
@@ -31,7 +30,6 @@ from tests.tools.doctor.helpers import (
     pictures,
 )
 
-FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
 CROPS = T.Compose([T.RandomResizedCrop(64), T.RandomHorizontalFlip(), PLAIN])
 CENTRE = T.Compose([T.Resize(72), T.CenterCrop(64), PLAIN])
 MIXING = v2.RandomChoice([v2.MixUp(num_classes=10), v2.CutMix(num_classes=10)])
@@ -56,12 +54,11 @@ def assert_healthy(train, val):
 
 @pytest.fixture(scope="module")
 def fashion():
-    if not FASHION.exists():
-        pytest.skip("Debian's dataset-fashion-mnist is not installed")
-    with gzip.open(FASHION) as file:
+    with gzip.open(FASHION / "t10k-images-idx3-ubyte.gz") as file:
         return np.frombuffer(file.read(16 + 784 * 640), np.uint8, offset=16).reshape(-1, 28, 28)
 
 
+@needs_fashion_mnist
 def test_the_mnist_recipe_is_healthy(fashion):
     transform = T.Compose([T.ToTensor(), T.Normalize((0.286,), (0.353,))])
     train, val = (
@@ -73,11 +70,13 @@ def test_the_mnist_recipe_is_healthy(fashion):
     assert {"label-shift", "after-normalize"} <= assert_healthy(train, val).passed.keys()
 
 
+@needs_fashion_mnist
 def test_scrambled_clothes_are_found_after_normalize(fashion):
     grids = fashion[:16, None].repeat(3, 1).reshape(-1, 28, 28, 3)
     assert "CHW" in finding("scrambled-image", HandWritten(lambda index: PLAIN(grids[index])))
 
 
+@needs_fashion_mnist
 def test_clothes_on_a_black_background_do_not_look_padded(fashion):
     borders = [find_padding(image[None]) for image in fashion]
     assert not any(vary_as_augmentation(borders[n : n + 16]) for n in range(0, 640, 16))

@@ -11,7 +11,7 @@ from torchvision import transforms as T
 import stoker
 from stoker.tools.doctor.draw_order import spread
 from tests.messages import assert_names
-from tests.support import files
+from tests.support import exif_with, files
 from tests.tools.doctor.helpers import (
     Arrays,
     Files,
@@ -48,9 +48,7 @@ def test_white_documents_small_masks_and_careful_readers_pass(tmp_path):
 
 
 def turned(folder, orientation=6):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return saved(folder, pictures(4), "jpg", exif=exif)
+    return saved(folder, pictures(4), "jpg", exif=exif_with(orientation))
 
 
 def test_an_ignored_orientation_is_a_warning_unless_it_is_rare(tmp_path):
