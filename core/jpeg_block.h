@@ -5,22 +5,35 @@
 #include <cstring>
 
 #include "jpeg_huffman.h"
+#include "jpeg_index.h"
 
 namespace stoker::jpeg {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Reading a block, however broken, looks no further ahead than this.
+// Reading a block, however broken, loads no further than this past the end of the one before.
 constexpr size_t kMostBlockBytes = kBlockSize * (kLongestCode + kLongestDcMagnitude) / 8 + 16;
+
+// Side by side, both tables are reached from one register, and x86-64 has none to spare here.
+struct Lookups {
+  decltype(kZigzag) zigzag = kZigzag;
+  decltype(kValues) values = kValues;
+};
+inline constexpr Lookups kLookups{};
 
 // Reads unstuffed bytes. Without kStore, AC coefficients are passed over and `block` is not used.
 template <bool kStore>
 class BlockReader {
  public:
-  BlockReader(const uint8_t* data, size_t position) : data_(data), position_(position) { refill(); }
+  // `position` counts bits from `data`.
+  BlockReader(const uint8_t* data, size_t position) : next_(data + position / 8) {
+    refill();
+    consume(position % 8);
+  }
 
-  // In bits.
-  size_t position() const { return position_; }
+  size_t position(const uint8_t* data) const { return 8 * (next_ - data) - count_; }
+  // The first byte that has not been taken in. It is at most eight past the position.
+  const uint8_t* next_byte() const { return next_; }
 
   // Adds the block's difference to `dc`, and fills in `block`, which must be zeroed. False if the
   // bits make no regular block.
@@ -28,31 +41,36 @@ class BlockReader {
                                    int16_t* block) {
     Step step = dc_table.steps[bits_ >> (64 - DcTable::kWidth)];
     refill();
-    if (step.advance == Step::kUnknown) [[unlikely]] {
+    if (step.advance != Step::kUnknown) [[likely]] {
+      dc += last_value(step, consume(step.length));
+    } else {
       step = dc_table.codes.search(bits_);
       if (step.advance == Step::kUnknown) return false;
+      dc += last_value(step, consume(step.length));
+      refill();
     }
-    consume(step.length);
-    dc += last_value(step);
     if (kStore) block[0] = static_cast<int16_t>(dc);
-    return read_ac(ac_table, block);
+    return SeekPoint::holds(dc) && read_ac(ac_table, block);
   }
 
  private:
-  static constexpr size_t kLastPlace = kBlockSize - 1;
+  static constexpr size_t kLastPlace = kBlockSize - 1, kRefilledBits = 56;
   // A refill lasts for two steps and one more lookup, so that lookup need not wait for the next.
-  static_assert(2 * (AcTable::kWidth + kLongestAcMagnitude) + AcTable::kWidth <= 64 - 7);
+  static_assert(2 * (AcTable::kWidth + kLongestAcMagnitude) + AcTable::kWidth <= kRefilledBits);
+  static_assert(DcTable::kWidth + kLongestDcMagnitude <= AcTable::kWidth + kLongestAcMagnitude);
 
+  // Each round begins one step after a refill.
   [[gnu::always_inline]] bool read_ac(const AcTable& table, int16_t* block) {
     for (size_t place = 0; place < kLastPlace;) {
-      size_t index = bits_ >> (64 - AcTable::kWidth);
-      refill();
+      size_t index = bits_ >> (64 - AcTable::kWidth), length = length_at(table, index);
       // One test finds the block's end, a code that is too long, and a run that goes too far.
       if (place + table.advances[index] < kLastPlace) [[likely]] {
-        take(table[index], place, block);
+        take(table[index], length, place, block);
         index = bits_ >> (64 - AcTable::kWidth);
+        length = length_at(table, index);
+        refill();
         if (place + table.advances[index] < kLastPlace) [[likely]] {
-          take(table[index], place, block);
+          take(table[index], length, place, block);
           continue;
         }
       }
@@ -61,43 +79,60 @@ class BlockReader {
       if (place + step.advance - Step::kEndOfBlock >= kLastPlace) [[unlikely]] {
         refill();
         step = table.codes.search(bits_);
+        length = step.length;
         if (step.advance != Step::kEndOfBlock) {
           if (place + step.advance > kLastPlace) return false;
-          take(step, place, block);
+          take(step, length, place, block);
+          refill();
           continue;
         }
       }
-      if (kStore) block[kZigzag[place + step.first_advance]] = step.first_value;
-      consume(step.length);
+      if (kStore) block[kLookups.zigzag[place + step.first_advance]] = step.first_value;
+      consume(length);
       break;
     }
     return true;
   }
 
-  [[gnu::always_inline]] void take(Step step, size_t& place, int16_t* block) {
-    consume(step.length);
-    if (kStore) block[kZigzag[place + step.first_advance]] = step.first_value;
+  // The next lookup waits for the length alone, so the compiler must put no other load before it.
+  static size_t length_at(const AcTable& table, size_t index) {
+    size_t length = table.lengths[index];
+    __asm__ volatile("" : "+r"(length)::"memory");
+    return length;
+  }
+
+  [[gnu::always_inline]] void take(Step step, size_t length, size_t& place, int16_t* block) {
+    const uint64_t bits = consume(length);
+    if (kStore) block[kLookups.zigzag[place + step.first_advance]] = step.first_value;
     place += step.advance;
-    if (kStore) block[kZigzag[place]] = last_value(step);
+    if (kStore) block[kLookups.zigzag[place]] = last_value(step, bits);
   }
 
+  // The address is known since the last refill, so the load does not wait for the steps between.
   void refill() {
-    std::memcpy(&bits_, data_ + position_ / 8, sizeof bits_);
-    bits_ = __builtin_bswap64(bits_) << position_ % 8;
+    uint64_t word;
+    std::memcpy(&word, next_, sizeof word);
+    bits_ |= __builtin_bswap64(word) >> count_;
+    next_ += (count_ ^ 63) / 8;
+    count_ |= kRefilledBits;
   }
 
-  // Rotating leaves the step's own bits at the bottom, where its magnitude is wanted. With
-  // std::rotl, GCC masks the length first, which delays every lookup by a cycle.
-  void consume(size_t length) {
-    bits_ = bits_ << (length & 63) | bits_ >> (-length & 63);
-    position_ += length;
+  // Returns a word that ends in the consumed bits. With std::rotl, GCC would mask the length first.
+  uint64_t consume(size_t length) {
+    const uint64_t rotated = bits_ << (length & 63) | bits_ >> (-length & 63);
+    bits_ <<= length;
+    count_ -= length;
+    return rotated;
   }
 
-  int16_t last_value(Step step) const { return kValues[step.mask + (bits_ & step.mask)]; }
+  static int16_t last_value(Step step, uint64_t bits) {
+    return kLookups.values[step.mask + (bits & step.mask)];
+  }
 
-  const uint8_t* data_;
-  size_t position_;
-  uint64_t bits_;
+  const uint8_t* next_;
+  // The top `count_` bits come just before `next_`. Those below are zero, or those that follow.
+  uint64_t bits_ = 0;
+  size_t count_ = 0;
 };
 
 }  // namespace stoker::jpeg

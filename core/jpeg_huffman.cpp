@@ -46,8 +46,7 @@ struct Seconds {
       for (int i = 0; i < count; ++i) {
         table.lengths[at + i] = first.length + lengths[from + i];
         table.advances[at + i] = first.advance + advances[from + i];
-        table.first_values[at + i] = value;
-        table.masks[at + i] = masks[from + i];
+        table.packed[at + i] = AcTable::pack(first.first_advance, value, masks[from + i]);
       }
     }
   }
@@ -94,9 +93,7 @@ void AcTable::build(Bytes definition) {
   codes.for_each(kWidth, [&](Step first, int count) {
     std::fill_n(&lengths[at], count, first.length);
     std::fill_n(&advances[at], count, first.advance);
-    std::fill_n(&first_advances[at], count, first.first_advance);
-    std::fill_n(&first_values[at], count, 0);
-    std::fill_n(&masks[at], count, first.mask);
+    std::fill_n(&packed[at], count, pack(first.first_advance, 0, first.mask));
     seconds.append_to(first, *this, at);
     at += count;
   });

@@ -67,17 +67,23 @@ struct DcTable {
   Codes codes;
 };
 
-// An array for each field of a step: bytes load a cycle sooner, and skipping needs only two.
+// The fields of a step lie apart: bytes load a cycle sooner, and skipping needs only those two.
 struct AcTable {
   static constexpr int kWidth = 11;
   void build(Bytes definition);
+
+  // The fields that only storing needs, packed for one load.
+  static uint32_t pack(uint8_t first_advance, int8_t first_value, uint16_t mask) {
+    return first_advance | static_cast<uint8_t>(first_value) << 8 | mask << 16;
+  }
   Step operator[](size_t i) const {
-    return {lengths[i], advances[i], first_advances[i], first_values[i], masks[i]};
+    const uint32_t rest = packed[i];
+    return {lengths[i], advances[i], static_cast<uint8_t>(rest), static_cast<int8_t>(rest >> 8),
+            static_cast<uint16_t>(rest >> 16)};
   }
 
-  std::array<uint8_t, 1 << kWidth> lengths, advances, first_advances;
-  std::array<int8_t, 1 << kWidth> first_values;
-  std::array<uint16_t, 1 << kWidth> masks;
+  std::array<uint8_t, 1 << kWidth> lengths, advances;
+  std::array<uint32_t, 1 << kWidth> packed;
   Codes codes;
 };
 

@@ -9,8 +9,8 @@ namespace stoker::jpeg {
 namespace {
 
 constexpr int kRestartMarkers = 8;
-// The position is checked once an MCU.
-constexpr size_t kPadding = kMostBlocksInMcu * kMostBlockBytes;
+// The position is checked once a block, to within a word.
+constexpr size_t kWord = sizeof(uint64_t), kPadding = kMostBlockBytes + kWord;
 
 // Most encoders write the same tables into every file, so a thread keeps the ones it last built.
 template <typename Table>
@@ -44,12 +44,14 @@ Scan::Scan(const Frame& frame, SeekIndex& index)
       interval_(frame.restart_interval ? frame.restart_interval : mcu_count_) {
   for (int c = 0; c < frame.component_count; ++c) {
     const Component& own = frame.components[c];
-    const int count = own.blocks.height * own.blocks.width;
-    std::fill_n(&blocks_[block_count_], count,
-                Block{c, table_in<DcTable>(own.dc_slot, own.dc_codes),
-                      table_in<AcTable>(own.ac_slot, own.ac_codes)});
-    block_count_ += count;
+    const DcTable* dc_table = table_in<DcTable>(own.dc_slot, own.dc_codes);
+    const AcTable* ac_table = table_in<AcTable>(own.ac_slot, own.ac_codes);
+    for (int i = 0; i < own.blocks.height * own.blocks.width; ++i) {
+      Block& block = blocks_[block_count_++];
+      block = {dc_table, ac_table, &here_.dc[c], &block + 1};
+    }
   }
+  blocks_[block_count_ - 1].next = blocks_.data();
 }
 
 // With the markers out of the way, a refill is one load and a seek point is one number.
@@ -106,23 +108,22 @@ bool Scan::advance(int end, int16_t* const* blocks) {
   return true;
 }
 
+// If it were inlined, its loop would share the registers with its caller's.
 template <bool kStore>
-bool Scan::advance_in_interval(int count, int16_t* const* blocks) {
+[[gnu::noinline]] bool Scan::advance_in_interval(int count, int16_t* const* blocks) {
   const size_t end = interval_ends_[mcu_ / interval_];
   // Only a damaged index gives such a position.
   if (here_.position > end) return false;
   BlockReader<kStore> reader(data_, here_.position);
-  const std::span mcu(blocks_.data(), block_count_);
-  while (count-- > 0) {
-    for (const Block& block : mcu) {
-      int& dc = here_.dc[block.component];
-      int16_t* const to = kStore ? *blocks++ : nullptr;
-      if (!reader.read(*block.dc, *block.ac, dc, to) || !SeekPoint::holds(dc)) return false;
-    }
-    if (reader.position() > end) return false;
+  const uint8_t* const limit = data_ + end / 8 + kWord;
+  const Block* block = blocks_.data();
+  for (int left = count * block_count_; left > 0; --left, block = block->next) {
+    int16_t* const to = kStore ? *blocks++ : nullptr;
+    if (!reader.read(*block->dc_table, *block->ac_table, *block->dc, to)) return false;
+    if (reader.next_byte() > limit) return false;
   }
-  here_.position = reader.position();
-  return true;
+  here_.position = reader.position(data_);
+  return here_.position <= end;
 }
 
 // An interval may end with no more than the padding of its last byte.

@@ -11,6 +11,7 @@ namespace stoker::jpeg {
 class Scan {
  public:
   Scan(const Frame& frame, SeekIndex& index);
+  Scan(const Scan&) = delete;
 
   bool open(Scratch& scratch);
   // Moves forward to an MCU.
@@ -19,10 +20,12 @@ class Scan {
   bool read(int count, int16_t* const* blocks);
 
  private:
+  // The blocks of an MCU form a ring, so that one loop reads any number of MCUs.
   struct Block {
-    int component;
-    const DcTable* dc;
-    const AcTable* ac;
+    const DcTable* dc_table;
+    const AcTable* ac_table;
+    int* dc;
+    const Block* next;
   };
 
   template <bool kStore>
