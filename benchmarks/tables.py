@@ -68,6 +68,7 @@ SHAPES = {
     "lists.jsonl": lists,
     "flags.jsonl": flags,
     "lists.json": lists,
+    "flags.json": flags,
     "mapping.json": single,
     "lists.parquet": lists,
     "single.xlsx": single,

@@ -95,3 +95,16 @@ def test_a_json_array_is_read_alike_wherever_it_is_cut(load, monkeypatch, size, 
         load(f"{before}label{after}")
     with pytest.raises(ValueError, match="'label' twice"):
         load(content.replace('"note"', '"label"', 1))
+
+
+@pytest.mark.parametrize("colon", [":", " : ", "\t:"])
+@pytest.mark.parametrize(("note", "decodes"), [("http://a:1/b", 1), ('a": b', 2), ("a : b", 2)])
+def test_colons_in_values_hide_no_repeated_key(load, colon, note, decodes):
+    records = [{"file": name, "label": "ab"[n % 2], "note": note} for n, name in enumerate(NAMES)]
+    content = json.dumps(records, separators=(",", colon))
+    with mock.patch.object(formats.jiter, "from_json", wraps=formats.jiter.from_json) as decode:
+        assert samples(load(content)) == [(n + 1, "ab"[n % 2]) for n in range(6)]
+    # The last entry is a piece of its own.
+    assert decode.call_count == 2 * decodes
+    with pytest.raises(ValueError, match="'label' twice"):
+        load(content.replace('"note"', '"label"', 1))

@@ -29,6 +29,7 @@ def has_image_ending(cell: str) -> bool:
 
 class Finder:
     _is_same: Callable[[str, str], bool] = staticmethod(os.path.samefile)
+    _is_folder: Callable[[str], bool] = staticmethod(os.path.isdir)
     join: Callable[..., str] = staticmethod(os.path.join)
 
     def __init__(self, root: str) -> None:
@@ -64,9 +65,6 @@ class Finder:
 
     def is_file(self, path: str) -> bool:
         return os.path.isfile(path)
-
-    def _is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
 
     def _list_directories(self, folder: str) -> list[tuple[str, bool]]:
         """The directories that `folder` can mean: as written, then each suffix under the root."""

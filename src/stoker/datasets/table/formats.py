@@ -2,13 +2,11 @@
 
 import contextlib
 import hashlib
-import importlib
 import io
 import itertools
 import json
 import os
 import re
-import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -22,8 +20,7 @@ import numpy as np
 from PIL import Image
 
 from stoker.datasets.columns import listed, name_key, quoted
-from stoker.datasets.shards import index
-from stoker.datasets.shards.read import read_shards
+from stoker.datasets.shards.copy import copy_to_tar
 from stoker.datasets.table.cells import Options, to_text
 from stoker.datasets.table.encoding import WAY_OUT, detect_encoding
 from stoker.datasets.table.files import ENDINGS, Finder
@@ -34,7 +31,7 @@ from stoker.io import remote
 from stoker.io.urls import format_location, is_url
 
 _ARROW_BATCH_BYTES = 1 << 24
-_JSON_PIECE_CHARACTERS = 1 << 14
+_JSON_PIECE_CHARACTERS = 1 << 16
 # This also matches under a comment or a code fence, so that the error is about that line.
 _JSON_START = re.compile(
     r'(.*\n\s*)?\{\s*("[^"]*"\s*:|\}$)'
@@ -55,47 +52,54 @@ def read_file(path: str, finder: Finder, options: Options) -> Grid:
             raise ValueError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
         if magic.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")):
             raise ValueError(f"{name} is compressed. Unpack it first.")
-        if magic == b"PAR1":
-            return _read_parquet(file, reopen, TableSource(name, "row"))
-        if magic == b"PK\x03\x04":
-            return _read_workbook(file, TableSource(name, "row"), finder)
-        return _read_text(file, TableSource(name), finder, options)
+        if magic not in (b"PAR1", b"PK\x03\x04"):
+            return _read_text(file, TableSource(name), finder, options)
+        source, extra = TableSource(name, "row"), "parquet" if magic == b"PAR1" else "excel"
+        try:
+            if extra == "parquet":
+                return _read_parquet(file, reopen, source)
+            return _read_workbook(file, source, finder)
+        except ModuleNotFoundError as error:
+            way_out = f'Install it with pip install "stoker[{extra}]", or save the table as CSV.'
+            raise ImportError(f"reading {name} needs {error.name}. {way_out}") from error
 
 
 def _read_text(binary: BinaryIO, source: TableSource, finder: Finder, options: Options) -> Grid:
     encoding = options.encoding or detect_encoding(binary, source.name)
     if not encoding.startswith("utf-8"):
         source.note(f"encoding: {encoding}")
-    binary.seek(0)
     try:
         file = io.TextIOWrapper(binary, encoding)
     except LookupError:
         raise ValueError(f"encoding={quoted(encoding)} is unknown. {WAY_OUT}") from None
     try:
-        start = file.read(4096)
-        file.seek(0)
-        file.read(start.startswith("\ufeff"))
+        start = _rewind(file).read(4096)
         if _JSON_START.match(trim(start)):
-            return _read_json(file, source, finder)
-        return build_grid(source, *read_lines(file, source, finder, options))
+            return _read_json(_rewind(file), start, source, finder)
+        return build_grid(source, *read_lines(_rewind(file), source, finder, options))
     except UnicodeDecodeError as error:
         near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
         raise ValueError(f"{source.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
 
 
-def _read_json(file: TextIO, source: TableSource, finder: Finder) -> Grid:
-    lines = filter(itemgetter(1), enumerate(map(trim, file), 1))
-    head, names = list(itertools.islice(lines, 2)), list[str]()
-    if len(head) == 2 and head[0][1][0] + head[0][1][-1] == "{}":
+def _rewind(file: TextIO) -> TextIO:
+    """Goes back to the start, after any byte order mark."""
+    file.seek(0)
+    if file.read(1) != "\ufeff":
+        file.seek(0)
+    return file
+
+
+def _read_json(file: TextIO, start: str, source: TableSource, finder: Finder) -> Grid:
+    lines, names = filter(itemgetter(1), enumerate(map(trim, file), 1)), list[str]()
+    entries: Numbered
+    if opening := re.match(r'\s*\[\s*(\{\s*"[^"]*"|\S)', start):
+        source.unit, entries = "entry", enumerate(_decode_array(file, opening, source), 1)
+    elif len(head := list(itertools.islice(lines, 2))) == 2 and re.match(r"\{.*\}$", head[0][1]):
         entries = _decode_lines(itertools.chain(head, lines), source)
     else:
         del head
-        file.seek(0)
-        text, source.unit = file.read().removeprefix("\ufeff"), "entry"
-        if opening := re.match(r'\s*\[\s*(\{\s*"[^"]*"|\S)', text):
-            entries = enumerate(_decode_array(text, opening, source), 1)
-        else:
-            entries = enumerate(_decode_object(text, source, finder), 1)
+        source.unit, entries = "entry", enumerate(_decode_object(file, source, finder), 1)
     return build_grid(source, names, make_blocks(_align_keys(entries, names, source)))
 
 
@@ -103,8 +107,9 @@ def _decode_quickly(text: str) -> Any:
     """Decodes a JSON array. Returns [] if it is faulty, which includes having a key twice."""
     with contextlib.suppress(ValueError):
         entries = jiter.from_json(data := text.encode(), cache_mode="keys")
-        # Catching repeats doubles the time. There are none if each colon has given a key.
-        colons = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(":"))
+        # Catching repeats doubles the time. Each key has a colon after a quote or a space.
+        codes = np.frombuffer(data, np.uint8)
+        colons = np.count_nonzero((codes[1:] == ord(":")) & (codes[:-1] <= ord('"')))
         if sum([len(entry) for entry in entries if isinstance(entry, dict)]) == colons:
             return entries
         del entries
@@ -138,29 +143,27 @@ def _decode_lines(lines: Numbered, source: TableSource) -> Numbered:
         yield from zip(chunk, records, strict=True)
 
 
-def _decode_array(text: str, opening: re.Match[str], source: TableSource) -> Iterator[Any]:
+def _decode_array(file: TextIO, opening: re.Match[str], source: TableSource) -> Iterator[Any]:
     """Decodes a piece at a time, which spares memory and the garbage collector."""
     # A piece ends where an entry seems to open as the first does. A wrong cut fails to decode.
-    find_cut = re.compile(rf",\s*{re.escape(opening[1])}").search
-    start, size, count = opening.start(1), _JSON_PIECE_CHARACTERS, 0
-    while start < len(text):
-        end = cut.start() if (cut := find_cut(text, start + size)) else len(text)
-        entries = _decode_quickly("[" + text[start:end].rstrip() + ("]" if cut else ""))
-        if cut and not entries:
-            size *= 2
-            continue
-        yield from (entries := entries or _decode_slowly(text, source)[count:])
-        start, size, count = end + 1, _JSON_PIECE_CHARACTERS, count + len(entries)
+    find_cut = re.compile(rf"(?s)(.*),\s*(?={re.escape(opening[1])})").match
+    text, count = file.read(opening.end(1))[opening.start(1) :], 0
+    while more := file.read(max(_JSON_PIECE_CHARACTERS, len(text))):
+        if (cut := find_cut(text := text + more)) and (entries := _decode_quickly(f"[{cut[1]}]")):
+            text, count = text[cut.end() :], count + len(entries)
+            yield from entries
+    last = _decode_quickly(f"[{text.rstrip()}")
+    yield from last or _decode_slowly(_rewind(file).read(), source)[count:]
 
 
-def _decode_object(text: str, source: TableSource, finder: Finder) -> Iterable[Any]:
+def _decode_object(file: TextIO, source: TableSource, finder: Finder) -> Iterable[Any]:
     """The records in a file that is one JSON object."""
 
     def name_images(values: Iterable[Any]) -> bool:
         sample = itertools.islice(values, SAMPLE_ROWS)
         return any(isinstance(value, str) and finder.names_image(value) for value in sample)
 
-    found = _decode_quickly(f"[{text}]")
+    found = _decode_quickly(f"[{(text := _rewind(file).read())}]")
     document = found[0] if len(found) == 1 else _decode_slowly(text, source)
     if name_images(document):
         rows = ((k, v if isinstance(v, dict) else {"value": v}) for k, v in document.items())
@@ -221,38 +224,32 @@ def read_frame(frame: Any) -> Grid:
     return _read_typed(TableSource("the DataFrame", "row"), list(map(str, frame.columns)), rows)
 
 
-def _import_extra(module: str, extra: str, source: TableSource) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        way_out = f'Install it with pip install "stoker[{extra}]", or save the table as CSV.'
-        raise ImportError(f"reading {source.name} needs {module}. {way_out}") from error
-
-
 def _read_parquet(file: BinaryIO, reopen: Callable[[], BinaryIO], source: TableSource) -> Grid:
+    import pyarrow.parquet
+
     def read_rows() -> Iterator[Any]:
         with reopen() as file:
             # Without a buffer, a whole row group is read at once.
-            table = parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             fitting = _ARROW_BATCH_BYTES * table.metadata.num_rows // file.seek(0, os.SEEK_END)
             for batch in table.iter_batches(max(min(fitting, BLOCK_ROWS), 1), use_threads=False):
                 yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
-    parquet = _import_extra("pyarrow.parquet", "parquet", source)
     try:
-        schema = parquet.read_schema(file)
+        schema = pyarrow.parquet.read_schema(file)
         info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         for name, kind in (info.get("features") or {}).items():
             if isinstance(kind, dict) and isinstance(names := kind.get("feature", kind), dict):
                 source.class_names[name] = names.get("names") or []
         return _read_typed(source, schema.names, read_rows)
-    except _import_extra("pyarrow", "parquet", source).ArrowException as error:
+    except pyarrow.ArrowException as error:
         cause = f"cannot read {source.name} as Parquet: {printable(error)}"
         raise ValueError(f"{cause} Write the file again.") from error
 
 
 def _read_workbook(file: BinaryIO, source: TableSource, finder: Finder) -> Grid:
-    openpyxl = _import_extra("openpyxl", "excel", source)
+    import openpyxl
+
     try:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
         samples = {sheet: list(sample_records(_read_sheet(sheet))) for sheet in sheets}
@@ -288,12 +285,15 @@ def _format_cell(cell: Any) -> str:
 
 def _read_typed(source: TableSource, names: list[str], rows: Callable[[], Iterable[Any]]) -> Grid:
     """Reads rows of Python values, which may hold the pictures themselves."""
+
+    def copy_column(at: int, digest: Any) -> Any:
+        return copy_to_tar((_picture_bytes(cells[at]) for cells in rows()), digest.hexdigest())
+
     body = rows()
     for at, cells in enumerate(zip(*itertools.islice(rows(), SAMPLE_ROWS), strict=True)):
         if any(map(_is_picture, cells)):
-            digest = hashlib.sha256()
-            body = _name_pictures(body, at, digest)
-            source.pictures[names[at].strip()] = partial(_copy_pictures, rows, at, digest)
+            body = _name_pictures(body, at, digest := hashlib.sha256())
+            source.pictures[names[at].strip()] = partial(copy_column, at, digest)
     return build_grid(source, names, make_blocks(enumerate(body)))
 
 
@@ -317,24 +317,3 @@ def _name_pictures(rows: Iterable[Any], at: int, digest: Any) -> Iterator[list[A
         digest.update(len(content).to_bytes(8) + content)
         cells[at] = f"row-{number}.jpg" if content else ""
         yield cells
-
-
-def _copy_pictures(rows: Callable[[], Iterable[Any]], at: int, digest: Any) -> Any:
-    """Copies a column of pictures into a tar, which the core reads in place."""
-
-    def write_members() -> Iterator[bytes]:
-        for number, cells in enumerate(rows()):
-            if content := _picture_bytes(cells[at]):
-                member = tarfile.TarInfo(f"row-{number}.jpg")
-                member.size = len(content)
-                yield from (member.tobuf(), content, bytes(-len(content) % tarfile.BLOCKSIZE))
-        yield bytes(2 * tarfile.BLOCKSIZE)
-
-    # The copy is named after its content, so it is made once and is never stale.
-    path = index.folder().with_name("tables") / f"{digest.hexdigest()[:32]}.tar"
-    try:
-        index.write_file(path, write_members(), overwrite=False)
-    except OSError as error:
-        cause = f"cannot copy the table's pictures to {printable(path.parent)}: {error.strerror}"
-        raise OSError(f"{cause}. Set XDG_CACHE_HOME to a folder with room for them.") from error
-    return read_shards(path, []).paths

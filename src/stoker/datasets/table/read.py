@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,67 +15,41 @@ from stoker.datasets.table.grid import Grid, TableColumn
 from stoker.datasets.table.roles import choose_image, choose_labels
 from stoker.datasets.table.targets import encode_targets
 from stoker.errors import printable
-from stoker.io.sources.pixels import FilePixels
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
 from stoker.io.urls import decode_location, folder_of, is_chain, is_url, strip_secrets
 
 _MOST_SHOWN = 20
+_ROOT_OF_IMAGES = "Pass the images' folder as root=, or the column that names them as image=."
 _ROOT_OF_BOTH = "Pass a folder that holds both the images and the masks as root=."
 
 
 def read_table(table: Any, root: Any, options: Options) -> Listing:
     grid, finder = open_table(table, root, options)
     mask = next((column for column in grid if column.name == options.masks), None)
-    listing = _list_images(grid, mask, finder, root, options)
-    if mask is None:
-        return listing
-    masks = _list_masks(listing, mask, finder, root)
-    return replace(listing, masks=masks, notes=tuple(mask.source.notes))
-
-
-def _list_images(
-    grid: Grid, mask: TableColumn | None, finder: Finder, root: Any, options: Options
-) -> Listing:
     others = [column for column in grid if column is not mask] or grid
     image = choose_image(others, options, finder)
     source, chosen = image.source, choose_labels(others, image, options)
     targets, classes = encode_targets(chosen, options) if chosen else (None, options.classes)
     # The dataset keeps the columns without their line numbers.
     columns = Columns(tuple(column.select(slice(None)) for column in grid))
-    if copy_pictures := source.pictures.get(image.name):
-        if image.has_empty():
-            raise image.error("", "but others hold a picture. Remove such rows.")
-        source.note(f"images: the pictures in the column {quoted(image)}")
-        return Listing(copy_pictures(), targets, classes, columns, tuple(source.notes))
-
     # Files are looked for last, because on a network disk that is slow, and other faults are quick.
-    paths = _locate(image, finder, root, "images")
-    files = _identify_files(image, paths)
+    paths, masks = _locate(image, finder, root, "images"), None
+    files = _identify_files(image, paths) if isinstance(paths, PackedStrings) else []
     if repeats := len(files) - np.count_nonzero(np.bincount(files)):
         merged = _merge_rows(grid, files, targets, len(classes or ()))
         rows, targets, columns = merged or (slice(None), targets, columns)
         if not merged:
             source.note(f"{repeats:,} rows repeat an image, and stay separate samples")
         paths = paths.select(image.entries[rows])
-    return Listing(paths, targets, classes, columns, tuple(source.notes))
-
-
-def _list_masks(
-    listing: Listing, mask: TableColumn, finder: Finder, root: Any
-) -> PackedStrings | FilePixels:
-    if mask.name in listing.columns.varying:
-        raise mask.error(bool, "but the rows of one image name several masks. Join those.")
-    if copy_pictures := mask.source.pictures.get(mask.name):
-        if mask.has_empty():
-            raise mask.error("", "but others hold a mask. Remove such rows.")
-        mask.source.note(f"masks: the pictures in the column {quoted(mask)}")
-        pictures: FilePixels = copy_pictures()
-        return pictures
-    paths = _locate(mask, finder, root, "masks").select(listing.columns.named(mask.name).entries)
-    if isinstance(listing.paths, PackedStrings) and paths[0] == listing.paths[0]:
-        raise mask.error(mask[0], f"which leads to the image itself. {_ROOT_OF_BOTH}")
-    return paths
+    if mask is not None:
+        if mask.name in columns.varying:
+            raise mask.error(bool, "but the rows of one image name several masks. Join those.")
+        if isinstance(masks := _locate(mask, finder, root, "masks"), PackedStrings):
+            masks = masks.select(columns.named(mask.name).entries)
+            if isinstance(paths, PackedStrings) and masks[0] == paths[0]:
+                raise mask.error(mask[0], f"which leads to the image itself. {_ROOT_OF_BOTH}")
+    return Listing(paths, targets, classes, columns, tuple(source.notes), masks)
 
 
 def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
@@ -89,8 +62,13 @@ def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
     return read_file(path, finder, options) if is_path else read_frame(table), finder
 
 
-def _locate(column: TableColumn, finder: Finder, root: Any, role: str) -> PackedStrings:
-    """The path or URL for each text of the column's pool."""
+def _locate(column: TableColumn, finder: Finder, root: Any, role: str) -> Any:
+    """The path or URL for each text of the column's pool, or the pictures that the column holds."""
+    if copy_pictures := column.source.pictures.get(column.name):
+        if column.has_empty():
+            raise column.error("", "but others hold a picture. Remove such rows.")
+        column.source.note(f"{role}: the pictures in the column {quoted(column)}")
+        return copy_pictures()
     # URLs are fetched unless copies are beside the table. A chain could name more than an image.
     are_urls = root is None and all(is_url(t) and not is_chain(t) for t in column.texts())
     if are_urls and (is_url(finder.name) or not any(finder.find_all(column))):
@@ -122,9 +100,7 @@ def _find_files(image: TableColumn, finder: Finder, role: str) -> PackedStrings:
         lines.append(f"  and {len(missing) - _MOST_SHOWN:,} more")
     way_out = "Restore those files, or remove those rows."
     if len(missing) == len(image.lines):
-        way_out = "Pass the images' folder as root=, or the column that names them as image=."
-        if role == "masks":
-            way_out = _ROOT_OF_BOTH
+        way_out = _ROOT_OF_BOTH if role == "masks" else _ROOT_OF_IMAGES
     raise FileNotFoundError("\n".join([*lines, way_out]))
 
 

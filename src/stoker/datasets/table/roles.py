@@ -17,6 +17,8 @@ NOT_A_NUMBER = (
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _SEVERAL = "labels|classes|categories|tags|genres|attributes|findings"
 _CLASS = f"(label|class)(id|name)?|category|tag|genre|breed|species|{_SEVERAL}"
+_IMAGE = r"(image|img|photo|picture|file|f)s? ?(name|path|file|id|index)?s?|(rel(ative)? ?)?path"
+_IDENTIFIER = r"(.* )?(id|uid|uuid)|(patient|subject|study|group|user)(id)?"
 _CAPTION_NAMES = {"caption", "captions", "sentence", "sentences", "prompt", "transcription"}
 # Prose has a function word, a closing mark, or a capital and then three words without one.
 _PROSE = re.compile(
@@ -34,9 +36,9 @@ def _matches(pattern: str, anywhere: bool = False) -> Callable[[str], bool]:
     return lambda name: bool(re.fullmatch(pattern, " ".join(words(name))))
 
 
-means_image = _matches(
-    r"(image|img|photo|picture|file|f)s? ?(name|path|file|id|index)?s?|(rel(ative)? ?)?path"
-)
+means_image = _matches(_IMAGE)
+means_identifier = _matches(_IDENTIFIER)
+heads_images = _matches(f"{_IMAGE}|{_IDENTIFIER}")
 means_several = _matches(_SEVERAL, anywhere=True)
 means_class = _matches(_CLASS, anywhere=True)
 means_target = _matches(f"{_CLASS}|targets?", anywhere=True)
@@ -45,7 +47,6 @@ means_quantity = _matches(
     r"|landmarks?|age|angle|yaw|pitch|roll|steering|speed|count|score|weight|price|lat|lon",
     anywhere=True,
 )
-means_identifier = _matches(r"(.* )?(id|uid|uuid)|(patient|subject|study|group|user)(id)?")
 means_remark = _matches(r"(remark|comment|note)s?")
 means_bookkeeping = _matches(
     r"(is|for|in) ?(val|valid|validation|test|train|training)( \w+)?"

@@ -14,7 +14,7 @@ from stoker.datasets.columns import NUMBER, TRUTHS, quoted
 from stoker.datasets.table.cells import Options
 from stoker.datasets.table.files import ENDINGS, Finder, has_image_ending
 from stoker.datasets.table.grid import BLOCK_ROWS, Block, Rows, TableSource, make_blocks, trim
-from stoker.datasets.table.roles import SPLIT_WORDS, are_captions, means_identifier, means_image
+from stoker.datasets.table.roles import SPLIT_WORDS, are_captions, heads_images, means_image
 
 # A line number and the cells on that line.
 Record = tuple[int, list[str]]
@@ -261,13 +261,9 @@ class RowLayout:
         if max(map(_extent, body)) <= len(names):
             return False
         if self._image > 0:
-            return _heads_images(names[self._image - 1])
+            return heads_images(names[self._image - 1])
         are_longer = self._source.is_spaced or min(map(len, body)) > len(names)
-        return are_longer and not _heads_images(names[0])
-
-
-def _heads_images(name: str) -> bool:
-    return means_image(name) or means_identifier(name)
+        return are_longer and not heads_images(names[0])
 
 
 def _extent(cells: list[str]) -> int:
@@ -287,7 +283,7 @@ def _find_data(rows: list[list[str]], finder: Finder) -> tuple[int, int]:
         filled = [sum(map(bool, cells)) for cells in rows]
         return filled.index(max(filled)) + 1, 0
     for number in reversed(range(first)):
-        if image < len(rows[number]) and _heads_images(rows[number][image]):
+        if image < len(rows[number]) and heads_images(rows[number][image]):
             return number + 1, image
     # Rows above the first hit are still data if they name missing files without an extension.
     shape = _shape(rows[first][image])
