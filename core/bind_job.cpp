@@ -119,7 +119,7 @@ struct BoundJob : Job {
 
   void use_store(Store& store) {
     borrowed.push_back(nb::find(store));
-    if (store.is_on_disk()) Mapping::renew_guard();
+    store.renew_guard();
   }
 
   void use_pixels(Rows rows, Store& store, Rows keys) {
@@ -147,7 +147,7 @@ struct BoundJob : Job {
 
   std::array<size_t, kEventCount> take_counts() {
     return {take_count(kRecalled), take_count(kMissed), take_count(kOwnDecoder),
-            take_count(kSought), take_count(kFused)};
+            take_count(kSought), take_count(kResizedToFloat)};
   }
 
   Status render_here(size_t row, std::optional<Pixels<3>> pixels, Array<uint8_t> buffer,

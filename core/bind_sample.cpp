@@ -205,7 +205,7 @@ bool render(nb::handle source, nb::list steps, const Output& output, uintptr_t t
   const Size result =
       measure(stages, file ? file->header.size : Size{whole.height(), whole.width()});
   require(output.bytes(result) == size, "the sample does not have the size that was planned");
-  if (seeks && seeks->is_on_disk()) Mapping::renew_guard();
+  if (seeks) seeks->renew_guard();
   std::optional<Image> image;
   with_scratch([&](Scratch& scratch) {
     const Rect needed = trace(stages, result);
@@ -230,7 +230,7 @@ std::vector<uint64_t> prefix_keys(const Encoded& file, nb::list steps) {
 }
 
 std::optional<Planes> recall(Store& store, uint64_t key, uint64_t stamp, BoundRecycler& memory) {
-  if (store.is_on_disk()) Mapping::renew_guard();
+  store.renew_guard();
   PixelMemo memo;
   memo.store = &store, memo.key = key, memo.stamp = stamp;
   memo.look_up();
@@ -250,7 +250,7 @@ std::optional<Planes> recall(Store& store, uint64_t key, uint64_t stamp, BoundRe
 }
 
 void keep(Store& store, uint64_t key, uint64_t stamp, const Planes& planes) {
-  if (store.is_on_disk()) Mapping::renew_guard();
+  store.renew_guard();
   PixelMemo memo;
   memo.store = &store, memo.key = key, memo.stamp = stamp;
   with_scratch([&](Scratch& scratch) { memo.keep(planes.image, scratch); });

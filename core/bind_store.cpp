@@ -9,7 +9,7 @@ namespace stoker {
 namespace {
 
 bool expect_bytes(Store& store, uint64_t key, uint64_t stamp) {
-  Mapping::renew_guard();
+  store.renew_guard();
   const std::optional<Record> record = store.find(key, stamp);
   if (record) store.read_ahead(*record);
   return record.has_value();
@@ -17,7 +17,7 @@ bool expect_bytes(Store& store, uint64_t key, uint64_t stamp) {
 
 // A copy, which is checked after it is made, so that no later damage can reach it.
 nb::object stored_bytes(Store& store, uint64_t key, uint64_t stamp) {
-  Mapping::renew_guard();
+  store.renew_guard();
   std::optional<Record> record;
   without_gil([&] { record = store.find(key, stamp); });
   if (!record) return nb::none();
@@ -35,7 +35,7 @@ nb::object stored_bytes(Store& store, uint64_t key, uint64_t stamp) {
 }
 
 void store_bytes(Store& store, uint64_t key, uint64_t stamp, nb::bytes bytes) {
-  Mapping::renew_guard();
+  store.renew_guard();
   const Bytes payload = span_of(bytes);
   without_gil([&] {
     if (store.has_room(payload.size())) store.put(key, stamp, {}, payload);
@@ -58,12 +58,12 @@ void open_store(Store* store, nb::handle /* owner */, int mapped, int written, n
 }
 
 bool has_room(Store& store, size_t size) {
-  if (store.is_on_disk()) Mapping::renew_guard();
+  store.renew_guard();
   return store.has_room(size);
 }
 
 uint64_t end_of(const Store& store) {
-  if (store.is_on_disk()) Mapping::renew_guard();
+  store.renew_guard();
   return store.end();
 }
 

@@ -269,7 +269,8 @@ Status Job::make(size_t row, const Buffer& buffer, Scratch& scratch, Budget* bud
 
   uint8_t* to = &buffer.bytes[sample.begin - buffer.origin];
   const bool bypass_cache = buffer.bytes.size() >= kStreamingBytes;
-  if (run_and_write(rest, *image, *sample.output, to, bypass_cache, scratch)) ++events_[kFused];
+  if (run_and_write(rest, *image, *sample.output, to, bypass_cache, scratch))
+    ++events_[kResizedToFloat];
   if (!stages.empty() && stages.back().instruction.opcode == Opcode::kPaint) {
     const Instruction& paint = stages.back().instruction;
     sample.output->paint(stages.back().input, box_in_arguments(paint), &paint.arguments[4], to);

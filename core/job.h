@@ -28,7 +28,7 @@ struct Buffer {
 };
 
 // What the stores and the fast paths did for a job's samples.
-enum Event { kRecalled, kMissed, kOwnDecoder, kSought, kFused, kEventCount };
+enum Event { kRecalled, kMissed, kOwnDecoder, kSought, kResizedToFloat, kEventCount };
 
 // Set up on one thread. After that, different rows may be probed and rendered concurrently.
 class Job {

@@ -59,6 +59,8 @@ void Mapping::prepare(size_t offset, size_t count, platform::Use use) const {
   platform::prepare_pages(bytes_.subspan(offset, count), use);
 }
 
-void Mapping::renew_guard() { platform::catch_lost_pages(mark_lost); }
+void Mapping::renew_guard() const {
+  if (guarded_) platform::catch_lost_pages(mark_lost);
+}
 
 }  // namespace stoker

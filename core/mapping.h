@@ -27,7 +27,7 @@ class Mapping {
 
   // torch's workers and faulthandler install handlers of their own, so this is called before each
   // use, by one thread at a time. Faults elsewhere still reach those handlers.
-  static void renew_guard();
+  void renew_guard() const;
 
  private:
   std::span<uint8_t> bytes_;

@@ -64,6 +64,7 @@ class Store {
 
   bool is_on_disk() const { return options_.is_on_disk; }
   bool is_lost() const { return mapping_.is_lost(); }
+  void renew_guard() const { mapping_.renew_guard(); }
   // What this process has met: damage, and the errno that ended its writing.
   bool is_damaged() const { return is_damaged_ || is_lost(); }
   int write_error() const { return write_error_; }

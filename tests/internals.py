@@ -95,7 +95,7 @@ def filesystem_of(url):
 
 
 def is_request_pool_idle():
-    return concurrency._pool.is_idle
+    return not concurrency._pool._queue.unfinished
 
 
 # The process remembers the following, so one test could otherwise affect the next.

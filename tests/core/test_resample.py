@@ -51,7 +51,7 @@ def test_a_last_resize_is_fused_with_the_conversion_to_float(kernels, size, step
     dataset = support.cifar(after_resizing(size, *steps), count=30, size=(60, 70))
     loader = stoker.DataLoader(dataset, batch_size=30, seed=0, cache=False)
     support.assert_native(loader)
-    assert counters_of(loader).fused == (30 if is_fused and kernels != "portable" else 0)
+    assert counters_of(loader).resized_to_float == (30 if is_fused and kernels != "portable" else 0)
 
 
 @pytest.mark.parametrize("kernels", [support.VECTOR_KERNELS], indirect=True)
@@ -59,4 +59,4 @@ def test_nearly_all_factors_up_to_two_suit_the_fused_kernel(kernels):
     dataset = black_and_white(after_resizing((101, 32)), 200, (200, 200))
     loader = stoker.DataLoader(dataset, batch_size=50, seed=0, cache=False)
     support.assert_native(loader)
-    assert counters_of(loader).fused >= 195
+    assert counters_of(loader).resized_to_float >= 195

@@ -25,27 +25,27 @@ class Counters:
     own_decoder: int = field(default=0, compare=False)
     sought: int = field(default=0, compare=False)
     # Samples whose resize and conversion to float were one kernel.
-    fused: int = field(default=0, compare=False)
+    resized_to_float: int = field(default=0, compare=False)
     # What was sent to a device, and the images that the device finished.
     batches_sent: int = field(default=0, compare=False)
     bytes_sent: int = field(default=0, compare=False)
     on_device: int = field(default=0, compare=False)
 
     def begin_pass(self) -> None:
-        self.cache_hits = self.cache_misses = self.own_decoder = self.sought = self.fused = 0
-        self.batches_sent = self.bytes_sent = self.on_device = 0
+        self.cache_hits = self.cache_misses = self.own_decoder = self.sought = 0
+        self.resized_to_float = self.batches_sent = self.bytes_sent = self.on_device = 0
 
     def count_rendered(self, work: PendingRows, rows: range) -> None:
         """Counts these finished rows, and what the job's threads have counted meanwhile."""
         by_core, by_pillow = work.count_makers(rows)
-        hits, misses, own_decoder, sought, fused = work.job.source.core.take_counts()
+        hits, misses, own_decoder, sought, resized_to_float = work.job.source.core.take_counts()
         self.core += by_core
         self.pillow += by_pillow
         self.cache_hits += hits
         self.cache_misses += misses
         self.own_decoder += own_decoder
         self.sought += sought
-        self.fused += fused
+        self.resized_to_float += resized_to_float
 
     def add(self, other: "Counters") -> None:
         for name, value in vars(other).items():

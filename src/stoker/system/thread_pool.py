@@ -46,10 +46,6 @@ class ThreadPool:
                 own.threads += 1
         return future
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._queue.unfinished
-
     def close(self) -> None:
         """Cancels the calls that have not begun, and does not wait for the others."""
         self._queue.is_closed = True
