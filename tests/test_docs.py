@@ -77,7 +77,7 @@ def run_command(line):
     """Commands that start the reader's own program are only parsed. Others install or build."""
     match shlex.split(line, comments=True):
         case ["python", script]:
-            runpy.run_path(script, run_name="__main__")
+            runpy.run_path(str(Path(script).absolute()), run_name="__main__")
             settle()
         case ["stoker", "run" | "doctor", *_] as words:
             cli._parse(words[1:])

@@ -18,6 +18,7 @@ def texts(tmp_path):
     return sorted(tmp_path.iterdir())
 
 
+@pytest.mark.needs("fork")
 def test_only_stokers_weights_are_the_same_for_any_workers(photo_root, texts, run, diagnoses):
     options = "--batch-size=4", "--seeds=0", "--workers", 0, 2
     printed = run(reproducible_workers, photo_root, *texts, *options)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.rng import python_state
 from stoker.rng.numpy_state import state_without_spare
 from stoker.rng.seeds import owned_seed
 
@@ -31,15 +32,20 @@ class HookedAttribute(property):
     """A property that stoker has put on a class, unlike one that the class came with."""
 
 
+def global_generators() -> tuple[Any, ...]:
+    """Those of torch, `random` and NumPy, and the bit generator that is inside NumPy's."""
+    numpy = np.random.mtrand
+    return torch.default_generator, python_state.GLOBAL, numpy._rand, numpy.get_bit_generator()
+
+
 def is_seedable(item: object) -> bool:
     """Whether it is a generator on the CPU, other than the three global ones."""
     kind = type(item)
     if not issubclass(kind, GENERATORS) or issubclass(kind, random.SystemRandom):
         return False
-    if isinstance(item, torch.Generator):
-        return item is not torch.default_generator and item.device.type == "cpu"
-    numpy_global = np.random.mtrand._rand, np.random.mtrand.get_bit_generator()
-    return not any(item is own for own in (*numpy_global, random.random.__self__))  # type: ignore[attr-defined]
+    if isinstance(item, torch.Generator) and item.device.type != "cpu":
+        return False
+    return not any(item is own for own in global_generators())
 
 
 def is_albumentations(item: object) -> bool:

@@ -33,6 +33,12 @@ def _package_of(frame):
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def _only_passes_on(frame):
+    """The standard library opens files for its caller, as does the doctor's hook on `open`."""
+    is_hook = frame.f_globals.get("__name__") == "stoker.tools.doctor.hooks"
+    return is_hook or _package_of(frame) in sys.stdlib_module_names
+
+
 def _hide_names(module, names):
     hidden = {name: vars(module).pop(name) for name in names.split() if name in vars(module)}
 
@@ -54,7 +60,7 @@ def _hide_folders(*folders):
         if not str(arguments[0]).startswith(folders):
             return
         caller = sys._getframe(1)
-        while caller.f_back and _package_of(caller) in sys.stdlib_module_names:
+        while caller.f_back and _only_passes_on(caller):
             caller = caller.f_back
         if _package_of(caller) in _OURS:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), arguments[0])

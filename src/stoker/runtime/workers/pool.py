@@ -16,6 +16,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from stoker.order.chunks import Chunk
+from stoker.rng.pickling import pickling_for_workers
 from stoker.rng.seeds import workers_seed
 from stoker.runtime.workers.process import Signals, WorkerDataset, WorkerPass, start_worker
 from stoker.runtime.workers.result import RECEIVERS, WorkerResult
@@ -161,10 +162,10 @@ class WorkerPool:
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
-    """Wraps the forks that start workers, so that they lose no Ctrl-C and free no garbage."""
+    """Workers that start in here lose no Ctrl-C, free no garbage and copy no global generator."""
     _starting.add(threading.get_ident())
     try:
-        with postpone_ctrl_c():
+        with postpone_ctrl_c(), pickling_for_workers():
             yield
     finally:
         _starting.discard(threading.get_ident())
