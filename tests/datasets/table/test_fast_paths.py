@@ -108,3 +108,12 @@ def test_colons_in_values_hide_no_repeated_key(load, colon, note, decodes):
     assert decode.call_count == 2 * decodes
     with pytest.raises(ValueError, match="'label' twice"):
         load(content.replace('"note"', '"label"', 1))
+
+
+@pytest.mark.parametrize("size", [1, 50, 1000])
+def test_json_lines_keep_their_numbers_wherever_they_are_cut(load, monkeypatch, size):
+    lines = [json.dumps({"file": name, "label": "ab"[n % 2]}) for n, name in enumerate(NAMES)]
+    monkeypatch.setattr(formats, "_JSON_PIECE_CHARACTERS", size)
+    assert samples(load("\n\n\n".join(lines))) == [(n + 1, "ab"[n % 2]) for n in range(6)]
+    with pytest.raises(ValueError, match="line 16 is not"):
+        load("\n\n\n".join(lines)[:-1])

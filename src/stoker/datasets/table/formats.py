@@ -10,7 +10,6 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from operator import itemgetter
 from statistics import mode
 from typing import Any, BinaryIO, TextIO
 from xml.etree.ElementTree import ParseError
@@ -91,14 +90,13 @@ def _rewind(file: TextIO) -> TextIO:
 
 
 def _read_json(file: TextIO, start: str, source: TableSource, finder: Finder) -> Grid:
-    lines, names = filter(itemgetter(1), enumerate(map(trim, file), 1)), list[str]()
-    entries: Numbered
-    if opening := re.match(r'\s*\[\s*(\{\s*"[^"]*"|\S)', start):
+    opening, names = re.match(r'\s*\[\s*(\{\s*"[^"]*"|\S)', start), list[str]()
+    ends = (line[0] + line[-1] for line in map(trim, file) if line)
+    if not opening and next(ends) == "{}" and next(ends, ""):
+        entries = _decode_lines(_rewind(file), source)
+    elif opening:
         source.unit, entries = "entry", enumerate(_decode_array(file, opening, source), 1)
-    elif len(head := list(itertools.islice(lines, 2))) == 2 and re.match(r"\{.*\}$", head[0][1]):
-        entries = _decode_lines(itertools.chain(head, lines), source)
     else:
-        del head
         source.unit, entries = "entry", enumerate(_decode_object(file, source, finder), 1)
     return build_grid(source, names, make_blocks(_align_keys(entries, names, source)))
 
@@ -135,8 +133,11 @@ def _decode_slowly(text: str, source: TableSource, line: int = 0) -> Any:
         raise ValueError(f"{one if line else whole}. Correct it.") from None
 
 
-def _decode_lines(lines: Numbered, source: TableSource) -> Numbered:
-    while chunk := dict(itertools.islice(lines, BLOCK_ROWS // 2)):
+def _decode_lines(file: TextIO, source: TableSource) -> Numbered:
+    numbers = itertools.count(1)
+    while text := file.read(_JSON_PIECE_CHARACTERS) + file.readline():
+        lines = map(trim, text.removesuffix("\n").split("\n"))
+        chunk = {number: line for line, number in zip(lines, numbers, strict=False) if line}
         records = _decode_quickly(f"[{','.join(chunk.values())}]")
         if list(map(type, records)) != [dict] * len(chunk):
             records = [_decode_slowly(line, source, number) for number, line in chunk.items()]

@@ -118,8 +118,8 @@ class _ColumnBuilder:
 
 def make_blocks(rows: Iterator[tuple[int, Any]]) -> Iterator[Block]:
     """Pads short rows, spells typed cells as text, and skips empty rows."""
-    # A small block is freed before it holds enough objects to start the garbage collector.
-    while chunk := list(itertools.islice(rows, BLOCK_ROWS // 2)):
+    # With larger blocks, the garbage collector would take more time than they save.
+    while chunk := list(itertools.islice(rows, BLOCK_ROWS)):
         numbers, cells = zip(*chunk, strict=True)
         columns = list(map(to_texts, itertools.zip_longest(*cells, fillvalue="")))
         # One column without a blank shows that no row is empty. Integers are never blank.
