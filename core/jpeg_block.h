@@ -54,40 +54,43 @@ class BlockReader {
   }
 
  private:
-  static constexpr size_t kLastPlace = kBlockSize - 1, kRefilledBits = 56;
+  static constexpr size_t kRefilledBits = 56;
+  // Places along the zigzag count up to zero, so that a sum's sign tells whether it is too far.
+  static constexpr ptrdiff_t kFirstPlace = 1 - kBlockSize;
   // A refill lasts for two steps and one more lookup, so that lookup need not wait for the next.
   static_assert(2 * (AcTable::kWidth + kLongestAcMagnitude) + AcTable::kWidth <= kRefilledBits);
   static_assert(DcTable::kWidth + kLongestDcMagnitude <= AcTable::kWidth + kLongestAcMagnitude);
 
   // Each round begins one step after a refill.
   [[gnu::always_inline]] bool read_ac(const AcTable& table, int16_t* block) {
-    for (size_t place = 0; place < kLastPlace;) {
+    for (ptrdiff_t place = kFirstPlace; place < 0;) {
       size_t index = bits_ >> (64 - AcTable::kWidth), length = length_at(table, index);
       // One test finds the block's end, a code that is too long, and a run that goes too far.
-      if (place + table.advances[index] < kLastPlace) [[likely]] {
+      if (place + table.advances[index] < 0) [[likely]] {
         take(table[index], length, place, block);
         index = bits_ >> (64 - AcTable::kWidth);
         length = length_at(table, index);
         refill();
-        if (place + table.advances[index] < kLastPlace) [[likely]] {
+        if (place + table.advances[index] < 0) [[likely]] {
           take(table[index], length, place, block);
           continue;
         }
       }
       Step step = table[index];
       // A full block has no end mark, and what follows its last symbol belongs to another table.
-      if (place + step.advance - Step::kEndOfBlock >= kLastPlace) [[unlikely]] {
+      const ptrdiff_t last = place + step.advance - Step::kEndOfBlock;
+      if (last < kFirstPlace || last >= 0) [[unlikely]] {
         refill();
         step = table.codes.search(bits_);
         length = step.length;
         if (step.advance != Step::kEndOfBlock) {
-          if (place + step.advance > kLastPlace) return false;
+          if (place + step.advance > 0) return false;
           take(step, length, place, block);
           refill();
           continue;
         }
       }
-      if (kStore) block[kLookups.zigzag[place + step.first_advance]] = step.first_value;
+      if (kStore) at(block, place + step.first_advance) = step.first_value;
       consume(length);
       break;
     }
@@ -101,11 +104,11 @@ class BlockReader {
     return length;
   }
 
-  [[gnu::always_inline]] void take(Step step, size_t length, size_t& place, int16_t* block) {
+  [[gnu::always_inline]] void take(Step step, size_t length, ptrdiff_t& place, int16_t* block) {
     const uint64_t bits = consume(length);
-    if (kStore) block[kLookups.zigzag[place + step.first_advance]] = step.first_value;
+    if (kStore) at(block, place + step.first_advance) = step.first_value;
     place += step.advance;
-    if (kStore) block[kLookups.zigzag[place]] = last_value(step, bits);
+    if (kStore) at(block, place) = last_value(step, bits);
   }
 
   // The address is known since the last refill, so the load does not wait for the steps between.
@@ -123,6 +126,10 @@ class BlockReader {
     bits_ <<= length;
     count_ -= length;
     return rotated;
+  }
+
+  static int16_t& at(int16_t* block, ptrdiff_t place) {
+    return block[kLookups.zigzag[place - kFirstPlace]];
   }
 
   static int16_t last_value(Step step, uint64_t bits) {

@@ -5,9 +5,9 @@ import functools
 import os
 import posixpath
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
+from unicodedata import normalize
 from urllib import parse
 
 from stoker.datasets.columns import TextColumn
@@ -102,8 +102,7 @@ class Finder:
 
 
 def _unicode_forms(text: str) -> Iterable[str]:
-    forms = text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
-    return forms[:1] if text.isascii() else dict.fromkeys(forms)
+    return dict.fromkeys((text, normalize("NFC", text), normalize("NFD", text)))
 
 
 class RemoteFinder(Finder):
