@@ -30,7 +30,7 @@ from stoker.io import remote
 from stoker.io.urls import format_location, is_url
 
 _ARROW_BATCH_BYTES = 1 << 24
-_JSON_PIECE_CHARACTERS = 1 << 16
+_JSON_PIECE_CHARACTERS = 100_000
 # This also matches under a comment or a code fence, so that the error is about that line.
 _JSON_START = re.compile(
     r'(.*\n\s*)?\{\s*("[^"]*"\s*:|\}$)'
@@ -188,12 +188,12 @@ def _align_keys(entries: Numbered, names: list[str], source: TableSource) -> Num
     by_key: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
     for number, entry in entries:
-        if not isinstance(entry, dict):
+        if type(entry) is dict and [*entry] == names:
+            yield number, entry.values()
+        elif not isinstance(entry, dict):
             values = entry if isinstance(entry, list) else [entry]
             names += [""] * (len(values) - len(names))
             yield number, values
-        elif list(entry) == names:
-            yield number, entry.values()
         else:
             for name in itertools.filterfalse(by_spelling.__contains__, entry):
                 at = by_key.setdefault(name_key(name), len(names))

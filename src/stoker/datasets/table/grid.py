@@ -23,7 +23,7 @@ Rows = tuple[list[str], Iterator[Block]]
 # This is the csv module's default. Its setting is global, so it is left alone.
 MOST_CELL_CHARACTERS = 131_072
 MOST_COLUMNS = 25_000
-BLOCK_ROWS = 256
+BLOCK_ROWS = 320
 # How many texts are remembered across all columns, in order to store repeated ones once.
 _MOST_REMEMBERED = 200_000
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a\0"
@@ -118,8 +118,8 @@ class _ColumnBuilder:
 
 def make_blocks(rows: Iterator[tuple[int, Any]]) -> Iterator[Block]:
     """Pads short rows, spells typed cells as text, and skips empty rows."""
-    # With larger blocks, the garbage collector would take more time than they save.
-    while chunk := list(itertools.islice(rows, BLOCK_ROWS)):
+    # A small block is freed before it holds enough objects to start the garbage collector.
+    while chunk := list(itertools.islice(rows, BLOCK_ROWS // 2)):
         numbers, cells = zip(*chunk, strict=True)
         columns = list(map(to_texts, itertools.zip_longest(*cells, fillvalue="")))
         # One column without a blank shows that no row is empty. Integers are never blank.
