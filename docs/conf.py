@@ -36,6 +36,8 @@ release = tomllib.loads((_ROOT / "pyproject.toml").read_text())["project"]["vers
 extensions = ["myst_parser"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md", "examples/README.md"]
+# Sphinx would walk these too, and Wine's folder in build has a link to the whole file system.
+exclude_patterns = ["build", ".venv"]
 nitpicky = True
 myst_heading_anchors = 4
 # Smart quotes would turn the two hyphens of a flag into a dash.

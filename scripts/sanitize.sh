@@ -22,7 +22,8 @@ CXX=g++ .venv/bin/python -m pip install --quiet --no-deps --no-build-isolation -
 
 rm -f "$out"/report.*
 # Python frees little at exit, so leaks are the soak's to find. TSan cannot see OpenMP's locks.
-export ASAN_OPTIONS="log_path=$out/report detect_leaks=0 allocator_may_return_null=1"
+export ASAN_OPTIONS="log_path=$out/report detect_leaks=0 allocator_may_return_null=1
+  suppressions=$PWD/scripts/asan-suppressions.txt"
 export UBSAN_OPTIONS="log_path=$out/report print_stacktrace=1"
 export TSAN_OPTIONS="log_path=$out/report allocator_may_return_null=1 die_after_fork=0
   suppressions=$PWD/scripts/tsan-suppressions.txt"
