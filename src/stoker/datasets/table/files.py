@@ -102,6 +102,8 @@ class Finder:
 
 
 def _unicode_forms(text: str) -> Iterable[str]:
+    if text.isascii():
+        return (text,)
     return dict.fromkeys((text, normalize("NFC", text), normalize("NFD", text)))
 
 

@@ -53,14 +53,15 @@ def read_file(path: str, finder: Finder, options: Options) -> Grid:
             raise ValueError(f"{name} is compressed. Unpack it first.")
         if magic not in (b"PAR1", b"PK\x03\x04"):
             return _read_text(file, TableSource(name), finder, options)
-        source, extra = TableSource(name, "row"), "parquet" if magic == b"PAR1" else "excel"
+        source, is_parquet = TableSource(name, "row"), magic == b"PAR1"
         try:
-            if extra == "parquet":
+            if is_parquet:
                 return _read_parquet(file, reopen, source)
             return _read_workbook(file, source, finder)
-        except ModuleNotFoundError as error:
+        except ImportError as error:
+            module, extra = ("pyarrow.parquet", "parquet") if is_parquet else ("openpyxl", "excel")
             way_out = f'Install it with pip install "stoker[{extra}]", or save the table as CSV.'
-            raise ImportError(f"reading {name} needs {error.name}. {way_out}") from error
+            raise ImportError(f"reading {name} needs {module}. {way_out}") from error
 
 
 def _read_text(binary: BinaryIO, source: TableSource, finder: Finder, options: Options) -> Grid:
