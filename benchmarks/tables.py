@@ -36,6 +36,10 @@ def flags(number, draw):
     return {"path": f"{number:012}.jpg"} | cells
 
 
+def truths(number, draw):
+    return flags(number, draw) | {name: draw.random() < 0.2 for name in CLASSES[:40]}
+
+
 def measurements(number, draw):
     return {"path": f"{number:012}.jpg", "angle": round(draw.gauss(0, 1), 7)}
 
@@ -67,6 +71,7 @@ SHAPES = {
     "captions.txt": captions,
     "lists.jsonl": lists,
     "flags.jsonl": flags,
+    "truths.jsonl": truths,
     "lists.json": lists,
     "flags.json": flags,
     "mapping.json": single,

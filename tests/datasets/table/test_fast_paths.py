@@ -1,14 +1,16 @@
 """The reader's quick ways through usual rows give what its general ones do."""
 
+import gc
 import json
 import random
 from unittest import mock
 
 import pytest
+from torch.utils.data import Subset
 
-from stoker.datasets.table import formats, text
-from stoker.datasets.table.cells import to_text, to_texts
-from stoker.datasets.table.text import RowLayout
+from stoker.datasets.table import formats, read, text
+from stoker.datasets.table.cells import to_text
+from stoker.datasets.table.grid import TableSource, build_grid, trim
 from tests.tables import NAMES, samples
 
 
@@ -49,16 +51,16 @@ def test_lines_cut_by_one_pattern_equal_lines_cut_by_word(load):
         assert any(matches)
 
 
-def test_blocks_split_at_once_equal_rows_parsed_one_by_one(load):
-    draw, at_once = random.Random(1), 0
-    for _ in range(80):
-        content = random_list(draw, [",", "\t", ";", " "])
-        with mock.patch.object(RowLayout, "are_data", return_value=False):
-            expected = outcome(load, content)
-        with mock.patch.object(text, "make_blocks", wraps=text.make_blocks) as rows:
-            assert outcome(load, content) == expected, content
-        at_once += not rows.called
-    assert at_once >= 20
+@pytest.mark.parametrize("row", ["{label} {name}", "{stem} {label}"])
+def test_plain_lines_without_a_usual_path_are_only_split(load, row):
+    names = NAMES * 2000
+    lines = [row.format(name=n, stem=n[:-4], label="ab"[i % 2]) for i, n in enumerate(names)]
+    with mock.patch.object(text, "_split_words", wraps=text._split_words) as by_word:
+        dataset = load("\n".join(line.ljust(100) for line in lines))
+    last = Subset(dataset, range(len(lines) - 6, len(lines)))
+    last.classes = dataset.classes
+    assert samples(last) == [(n + 1, "ab"[n % 2]) for n in range(6)]
+    assert by_word.call_count < len(lines) / 2
 
 
 @pytest.mark.parametrize(
@@ -76,9 +78,48 @@ def test_blocks_split_at_once_equal_rows_parsed_one_by_one(load):
     ],
     ids=range(9),
 )
-def test_a_column_spelled_at_once_equals_its_cells_spelled_one_by_one(pool):
-    column = random.Random(2).choices(pool, k=50)
-    assert list(map(str, to_texts(column))) == list(map(to_text, column))
+def test_packed_columns_hold_each_cells_text(pool):
+    draw = random.Random(2)
+    rows = [draw.choices([*pool, " ", n], k=draw.randint(0, 3)) for n in range(1500)]
+    texts = [[trim(to_text(cell)) for cell in [*row, "", "", ""][:3]] for row in rows]
+    grid = build_grid(TableSource("test"), ["a", "b", "c"], enumerate(rows))
+    packed = {line: [column[at] for column in grid] for at, line in enumerate(grid[0].lines)}
+    assert packed == {line: cells for line, cells in enumerate(texts) if any(cells)}
+
+
+@pytest.mark.parametrize("names", [[], ["a"], ['b"', "\0", "é\\", "\udce9"]])
+def test_a_list_of_names_is_spelled_as_json(names):
+    assert to_text(names) == json.dumps(names, ensure_ascii=False)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("content", [f"{NAMES[0]},a\n", "{"], ids=["sound", "faulty"])
+def test_the_garbage_collector_is_left_as_it_was(load, is_enabled, content):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        outcome(load, content)
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
+
+
+def test_a_collector_that_another_thread_resumes_meanwhile_stays_on(load, monkeypatch):
+    def resume_and_read(*arguments):
+        gc.enable()
+        return formats.read_file(*arguments)
+
+    monkeypatch.setattr(read, "read_file", resume_and_read)
+    gc.disable()
+    try:
+        load(f"{NAMES[0]},a\n")
+        assert gc.isenabled()
+    finally:
+        gc.enable()
+
+
+def test_a_line_that_looks_like_the_end_mark_loses_no_row(load):
+    content = f"file,label\n{NAMES[0]},a\n\uffff\n{NAMES[1]},b\n"
+    assert samples(load(content, encoding="utf-8")) == [(1, "a"), (2, "b")]
 
 
 @pytest.mark.parametrize("indent", [None, 1])

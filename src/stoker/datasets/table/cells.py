@@ -5,9 +5,8 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from operator import countOf
 from typing import Any
 
 from stoker.datasets.columns import NUMBER, TRUTHS, cell_key, quoted
@@ -69,6 +68,8 @@ def to_text(value: Any) -> str:
     """Spells a typed cell as a CSV file would, so that every format is read by the same rules."""
     if isinstance(value, str):
         return value
+    if type(value) is list and {*map(type, value)} <= {str}:  # `_to_json` is slower for this.
+        return f"[{', '.join(map(json.encoder.encode_basestring, value))}]"
     if isinstance(value, int | float):
         return "" if value != value else str(value)
     if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
@@ -80,20 +81,6 @@ def to_text(value: Any) -> str:
     if isinstance(value, bytes | os.PathLike):
         return os.fsdecode(value)
     return to_text(value.tolist()) if hasattr(value, "tolist") else str(value)
-
-
-def to_texts(cells: Sequence[Any]) -> Sequence[str | int]:
-    """`to_text` of each cell. Integers are left for the caller, who spells each value only once."""
-    if (kind := type(cells[0])) in (str, int) and countOf(map(type, cells), kind) == len(cells):
-        return cells
-    if (kinds := set(map(type, cells))) == {list}:
-        # One call of the encoder is quicker than many. It never writes a NUL itself.
-        texts = _to_json(cells)[1:-1].replace("], [", "]\0[").split("\0")
-        if len(texts) == len(cells):
-            return texts
-    if kinds - {str, type(None)} in ({int}, {bool}):
-        return list(map({cell: to_text(cell) for cell in set(cells)}.__getitem__, cells))
-    return list(map(to_text, cells))
 
 
 def is_list(text: str) -> bool:

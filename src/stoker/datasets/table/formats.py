@@ -23,8 +23,8 @@ from stoker.datasets.shards.copy import copy_to_tar
 from stoker.datasets.table.cells import Options, to_text
 from stoker.datasets.table.encoding import WAY_OUT, detect_encoding
 from stoker.datasets.table.files import ENDINGS, Finder
-from stoker.datasets.table.grid import BLOCK_ROWS, Grid, TableSource, build_grid, make_blocks, trim
-from stoker.datasets.table.text import SAMPLE_ROWS, Numbered, RowLayout, read_lines, sample_records
+from stoker.datasets.table.grid import BLOCK_ROWS, Grid, Numbered, TableSource, build_grid, trim
+from stoker.datasets.table.text import SAMPLE_ROWS, RowLayout, read_lines, sample_records
 from stoker.errors import printable
 from stoker.io import remote
 from stoker.io.urls import format_location, is_url
@@ -76,7 +76,7 @@ def _read_text(binary: BinaryIO, source: TableSource, finder: Finder, options: O
         start = _rewind(file).read(4096)
         if _JSON_START.match(trim(start)):
             return _read_json(_rewind(file), start, source, finder)
-        return build_grid(source, *read_lines(_rewind(file), source, finder, options))
+        return read_lines(_rewind(file), source, finder, options)
     except UnicodeDecodeError as error:
         near = quoted(error.object[: error.end][-32:].decode(encoding, "replace"))
         raise ValueError(f"{source.name} is not valid {encoding} at {near}. {WAY_OUT}") from None
@@ -99,7 +99,7 @@ def _read_json(file: TextIO, start: str, source: TableSource, finder: Finder) ->
         source.unit, entries = "entry", enumerate(_decode_array(file, opening, source), 1)
     else:
         source.unit, entries = "entry", enumerate(_decode_object(file, source, finder), 1)
-    return build_grid(source, names, make_blocks(_align_keys(entries, names, source)))
+    return build_grid(source, names, _align_keys(entries, names, source))
 
 
 def _decode_quickly(text: str) -> Any:
@@ -146,7 +146,7 @@ def _decode_lines(file: TextIO, source: TableSource) -> Numbered:
 
 
 def _decode_array(file: TextIO, opening: re.Match[str], source: TableSource) -> Iterator[Any]:
-    """Decodes a piece at a time, which spares memory and the garbage collector."""
+    """Decodes a piece at a time, which spares memory."""
     # A piece ends where an entry seems to open as the first does. A wrong cut fails to decode.
     find_cut = re.compile(rf"(?s)(.*),\s*(?={re.escape(opening[1])})").match
     text, count = file.read(opening.end(1))[opening.start(1) :], 0
@@ -264,7 +264,7 @@ def _read_workbook(file: BinaryIO, source: TableSource, finder: Finder) -> Grid:
         source.note(f"sheet {quoted(sheet.title)}")
         layout = RowLayout(source, samples[sheet], finder)
         body = itertools.islice(_read_sheet(sheet), layout.start - 1, None)
-        return build_grid(source, layout.names, make_blocks(filter(layout.is_data, body)))
+        return build_grid(source, layout.names, filter(layout.is_data, body))
     except (zipfile.BadZipFile, KeyError, OSError, ParseError) as error:
         cause = f"cannot read {source.name} as an xlsx workbook: {printable(error)}"
         raise ValueError(f"{cause}. Unpack it if it is an archive, or save it again.") from error
@@ -296,7 +296,7 @@ def _read_typed(source: TableSource, names: list[str], rows: Callable[[], Iterab
         if any(map(_is_picture, cells)):
             body = _name_pictures(body, at, digest := hashlib.sha256())
             source.pictures[names[at].strip()] = partial(copy_column, at, digest)
-    return build_grid(source, names, make_blocks(enumerate(body)))
+    return build_grid(source, names, enumerate(body))
 
 
 def _picture_bytes(cell: Any) -> bytes:

@@ -3,27 +3,25 @@
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from stoker import _core
 from stoker.datasets.columns import TextColumn, quoted
-from stoker.datasets.table.cells import MISSING, Options, to_texts
+from stoker.datasets.table.cells import MISSING, Options, to_text
 from stoker.io.sources.strings import StringPacker
 from stoker.rng.draws import Ints
 
-# The line numbers of some rows, and their cells by column.
-Block = tuple[Sequence[int], Sequence[Sequence[str | int]]]
-# What a reader gives: the columns' names, which may grow while it reads, and the blocks.
-Rows = tuple[list[str], Iterator[Block]]
+# Rows, each after its line number.
+Numbered = Iterator[tuple[int, Any]]
 
 # This is the csv module's default. Its setting is global, so it is left alone.
 MOST_CELL_CHARACTERS = 131_072
 MOST_COLUMNS = 25_000
-BLOCK_ROWS = 320
+BLOCK_ROWS = 500
 # How many texts are remembered across all columns, in order to store repeated ones once.
 _MOST_REMEMBERED = 200_000
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a\0"
@@ -92,58 +90,42 @@ Grid = list[TableColumn]
 
 class _ColumnBuilder:
     def __init__(self, empty_rows: int) -> None:
-        self.pool, self.entries, self._pooled = StringPacker(), array("B"), 0
         # Looking up a cell for the first time gives it the next number in the pool.
-        self._known: dict[str | int, int] = defaultdict(itertools.count().__next__)
-        self.add([""] * empty_rows, _MOST_REMEMBERED)
+        self.known: dict[str | int, int] = defaultdict(itertools.count().__next__)
+        self.pool, self.entries, self._pooled, self._remembered = StringPacker(), array("B"), 0, 0
+        self.add(np.full(empty_rows, empty_rows and self.known[""]), _MOST_REMEMBERED)
 
-    def add(self, cells: Sequence[str | int], most_remembered: int) -> bool:
-        """Returns False if a cell is too long."""
-        known, before = self._known, len(self._known)
-        entries = itemgetter(*cells)(known) if len(cells) > 1 else [known[cell] for cell in cells]
-        if count := len(known) - before:
-            new = [f"{cell}" for cell in itertools.islice(reversed(known), count)]
+    def add(self, entries: Any, most_remembered: int) -> bool:
+        """Takes the numbers that `known` has given to some cells. False if one is too long."""
+        if count := len(self.known) - self._remembered:
+            new = [f"{cell}" for cell in itertools.islice(reversed(self.known), count)]
             if max(map(len, new)) > MOST_CELL_CHARACTERS:
                 return False
             self.pool.extend(map(str.strip, reversed(new), itertools.repeat(_BLANKS)))
-            self._pooled += count
+            if len(self.known) > most_remembered:
+                self.known.clear()
+            self._pooled, self._remembered = self._pooled + count, len(self.known)
             while self._pooled > 256**self.entries.itemsize:
                 self.entries = array("H" if self.entries.typecode == "B" else "I", self.entries)
-            if len(known) > most_remembered:
-                known.clear()
-        code = self.entries.typecode
-        self.entries += array(code, bytearray(entries) if code == "B" else entries)
+        self.entries.frombytes(entries.astype(self.entries.typecode).tobytes())
         return True
 
 
-def make_blocks(rows: Iterator[tuple[int, Any]]) -> Iterator[Block]:
-    """Pads short rows, spells typed cells as text, and skips empty rows."""
-    # A small block is freed before it holds enough objects to start the garbage collector.
-    while chunk := list(itertools.islice(rows, BLOCK_ROWS // 2)):
-        numbers, cells = zip(*chunk, strict=True)
-        columns = list(map(to_texts, itertools.zip_longest(*cells, fillvalue="")))
-        # One column without a blank shows that no row is empty. Integers are never blank.
-        if any(type(c[0]) is int or all(map(trim, map(str, c))) for c in reversed(columns)):
-            yield numbers, columns
-        elif any(filled := [trim("".join(map(str, row))) for row in zip(*columns, strict=True)]):
-            kept = [list(itertools.compress(column, filled)) for column in columns]
-            yield list(itertools.compress(numbers, filled)), kept
-
-
-def build_grid(source: TableSource, names: list[str], blocks: Iterable[Block]) -> Grid:
-    builders: list[_ColumnBuilder] = []
-    lines = array("q")
-    for numbers, columns in blocks:
+def build_grid(source: TableSource, names: list[str], rows: Numbered) -> Grid:
+    """Skips empty rows and pads short ones. `names` may grow while the rows are read."""
+    builders, lines = list[_ColumnBuilder](), array("q")
+    filled = (row for row in rows if any(map(trim, map(to_text, row[1]))))
+    while block := dict(itertools.islice(filled, BLOCK_ROWS)):
         if len(names) > MOST_COLUMNS:
             cause = f"{source.name} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}"
             raise ValueError(f"{cause}. List each image's classes in one column instead.")
         most_remembered = max(_MOST_REMEMBERED // len(names), 16)
         builders += [_ColumnBuilder(len(lines)) for _ in names[len(builders) :]]
-        padded = itertools.chain(columns, itertools.repeat([""] * len(numbers)))
-        for builder, cells in zip(builders, padded, strict=False):
-            if not builder.add(cells, most_remembered):
-                raise source.cell_too_long(numbers[int(np.argmax([len(str(c)) for c in cells]))])
-        lines.extend(numbers)
+        found = np.empty((len(names), len(block)), np.uint32)
+        _core.look_up_cells([*block.values()], [own.known for own in builders], to_text, found)
+        if not all(map(_ColumnBuilder.add, builders, found, itertools.repeat(most_remembered))):
+            raise source.cell_too_long(max(block, key=lambda n: max(map(len, map(str, block[n])))))
+        lines.extend(block)
     if not lines:
         raise ValueError(f"{source.name} lists no images. Give it one row for each image.")
     grid, held = Grid(), np.frombuffer(lines, np.int64)

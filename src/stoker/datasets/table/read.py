@@ -1,5 +1,6 @@
 """From a table to a listing: its targets, its files, and one sample for an image's rows."""
 
+import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -59,7 +60,15 @@ def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
     if root is not None and not is_url(folder) and not os.path.isdir(folder or "."):
         raise FileNotFoundError(f"root={quoted(folder)} is not a folder. Pass that of the images.")
     finder = RemoteFinder(folder) if is_url(folder) else Finder(os.path.abspath(folder))
-    return read_file(path, finder, options) if is_path else read_frame(table), finder
+    # Rows form no cycles, but would set off collections that each walk all of torch's objects.
+    pauses = gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        return read_file(path, finder, options) if is_path else read_frame(table), finder
+    finally:
+        if pauses:
+            gc.enable()
 
 
 def _locate(column: TableColumn, finder: Finder, root: Any, role: str) -> Any:

@@ -8,18 +8,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from statistics import mode
-from typing import Any, TextIO
+from typing import TextIO
 
 from stoker.datasets.columns import NUMBER, TRUTHS, quoted
 from stoker.datasets.table.cells import Options
 from stoker.datasets.table.files import ENDINGS, Finder, has_image_ending
-from stoker.datasets.table.grid import BLOCK_ROWS, Block, Rows, TableSource, make_blocks, trim
+from stoker.datasets.table.grid import Grid, TableSource, build_grid, trim
 from stoker.datasets.table.roles import SPLIT_WORDS, are_captions, heads_images, means_image
 
 # A line number and the cells on that line.
 Record = tuple[int, list[str]]
-Numbered = Iterator[tuple[int, Any]]
-# A parser takes lines, the number of the first, and how many of them to read.
+# A parser takes lines, the first one's number, and the count of columns, or 0 if that is unknown.
 Parser = Callable[[Iterable[str], int, int], Iterator[Record]]
 
 SAMPLE_ROWS = 60
@@ -28,7 +27,7 @@ _MOST_LINE_CHARACTERS = 16_000_000
 _LONGEST_PATH_WORDS = 8
 # Among equally good delimiters, the first wins.
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "pipes", " ": "whitespace"}
-# No text holds this character, so it can mark the end of a line or of the file.
+# No text holds this character, so it can mark the end of the file.
 _END = "\uffff"
 _VALUE_WORDS = {*SPLIT_WORDS, *TRUTHS}
 # A quote was left open if its cell runs to the end of the file, or over a file name further down.
@@ -41,9 +40,9 @@ _split_words = re.compile(r'"(?:[^"]|"")*+"(?!\S)\s*|\S+\s*').findall
 _usual_line = re.compile(rf'(?>([^":]*?{ENDINGS}(?:#[0-9]+)?)[ \t\n])([^"]*+)').fullmatch
 
 
-def read_lines(file: TextIO, source: TableSource, finder: Finder, options: Options) -> Rows:
-    lines, head, size, filled = _number_lines(file, source), [], 0, 0
-    while (size < _HEAD_CHARACTERS or filled < SAMPLE_ROWS) and (line := next(lines, (0, ""))[1]):
+def read_lines(file: TextIO, source: TableSource, finder: Finder, options: Options) -> Grid:
+    lines, head, size, filled = _limit_lines(file, source), [], 0, 0
+    while (size < _HEAD_CHARACTERS or filled < SAMPLE_ROWS) and (line := next(lines, "")):
         head.append(line)
         size, filled = size + len(line), filled + bool(trim(line))
     parsers = {mark: _make_csv_parser(head, mark, source) for mark in _DELIMITERS if mark != " "}
@@ -52,14 +51,15 @@ def read_lines(file: TextIO, source: TableSource, finder: Finder, options: Optio
     for mark, parse in parsers.items():
         # The head may end inside a quote. Real faults are reported when the whole file is read.
         with contextlib.suppress(ValueError):
-            samples[mark].extend(sample_records(parse(head, 1, len(head))))
+            samples[mark].extend(sample_records(parse(head, 1, 0)))
     mark = max(samples, key=lambda mark: _score_delimiter(samples[mark], mark, finder))
     if mark != ",":
         source.note(f"columns separated by {_DELIMITERS[mark]}")
     source.is_spaced = mark == " "
     layout = RowLayout(source, samples[mark], finder)
-    body = itertools.islice(itertools.chain(enumerate(head, 1), lines), layout.start - 1, None)
-    return layout.names, layout.split_blocks(body, mark, parsers[mark])
+    body = itertools.islice(itertools.chain(head, lines), layout.start - 1, None)
+    rows = parsers[mark](body, layout.start, len(layout.names))
+    return build_grid(source, layout.names, filter(layout.is_data, rows))
 
 
 def sample_records(records: Iterable[Record]) -> Iterator[Record]:
@@ -68,12 +68,12 @@ def sample_records(records: Iterable[Record]) -> Iterator[Record]:
     return itertools.islice((record for record in cleaned if any(record[1])), SAMPLE_ROWS)
 
 
-def _number_lines(file: TextIO, source: TableSource) -> Numbered:
-    for numbered in enumerate(iter(partial(file.readline, _MOST_LINE_CHARACTERS + 1), ""), 1):
-        if len(numbered[1]) > _MOST_LINE_CHARACTERS:
+def _limit_lines(file: TextIO, source: TableSource) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, _MOST_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > _MOST_LINE_CHARACTERS:
             cause = f"is longer than the limit of {_MOST_LINE_CHARACTERS:,} characters"
-            raise ValueError(f"{source.at(numbered[0])} {cause}. Give each image its own line.")
-        yield numbered
+            raise ValueError(f"{source.at(number)} {cause}. Give each image its own line.")
+        yield line
 
 
 def _score_delimiter(sample: list[Record], mark: str, finder: Finder) -> tuple[float, ...]:
@@ -100,18 +100,18 @@ def _make_csv_parser(head: list[str], mark: str, source: TableSource) -> Parser:
     def add_quotes(line: str) -> str:
         return row[1] + '"' + row[3].replace('"', '""') + '"' if (row := bare.match(line)) else line
 
-    def parse(lines: Iterable[str], first: int, count: int) -> Iterator[Record]:
+    def parse(lines: Iterable[str], first: int, _: int) -> Iterator[Record]:
         lines = itertools.chain(map(add_quotes, lines) if has_captions else lines, [_END])
-        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-        while (read := reader.line_num) < count:
-            try:
-                cells = next(reader)
-            except csv.Error:
-                raise source.cell_too_long(first + read) from None
-            if reader.line_num > read + 1 and any(map(_has_rows, cells)):
-                cause = "a quote opens here and takes in the rows below"
-                raise ValueError(f"{source.at(first + read)}: {cause}. Close it, or remove it.")
-            yield first + read, cells
+        reader, read = csv.reader(lines, delimiter=mark, skipinitialspace=True), 0
+        try:
+            for cells in filter([_END].__ne__, reader):
+                if reader.line_num > read + 1 and any(map(_has_rows, cells)):
+                    cause = "a quote opens here and takes in the rows below"
+                    raise ValueError(f"{source.at(first + read)}: {cause}. Close it, or remove it.")
+                yield first + read, cells
+                read = reader.line_num
+        except csv.Error:
+            raise source.cell_too_long(first + read) from None
 
     return parse
 
@@ -125,11 +125,13 @@ def _make_word_parser(head: list[str], finder: Finder, options: Options) -> Pars
     rests = [w[s[1] :] for w in rows if first is not None and (s := _find_path(w, lead, finder))]
     tail = _count_tail(rests, rows[first - 1][lead:] if first else [], options)
 
-    def cut(line: str) -> list[str]:
+    def cut(width: int, line: str) -> list[str]:
         if lead == 0 and (usual := _usual_line(line)):
             cells = usual[2].strip().rsplit(None, -1 if tail is None else tail)
             if tail is None or len(cells) > tail:
                 return [usual[1].lstrip(), *cells]
+        elif 0 < len(cells := line.split()) == width and '"' not in line and cells[0] != "#":
+            return cells
         words = _split_words(line)
         if not (span := _find_path(words, lead, finder)):
             return [line] if line.startswith("# ") else [_join([word]) for word in words]
@@ -138,7 +140,7 @@ def _make_word_parser(head: list[str], finder: Finder, options: Options) -> Pars
         bounds = [*range(min(lead, start)), start, *([] if tail is None else [end]), *after]
         return [_join(words[left:right]) for left, right in itertools.pairwise(bounds)]
 
-    return lambda lines, number, count: enumerate(map(cut, itertools.islice(lines, count)), number)
+    return lambda lines, first, width: enumerate(map(partial(cut, width), lines), first)
 
 
 def _join(words: list[str]) -> str:
@@ -207,26 +209,6 @@ class RowLayout:
             source.note(f"skipped the title above {source.unit} {lines[titles]}")
         # The columns' names, and the number of the line on which the data starts.
         self.names, self.start = names, lines[start]
-
-    def split_blocks(self, lines: Numbered, mark: str, parse: Parser) -> Iterator[Block]:
-        """Lines with no quote and no stray cell are split all at once, which is twice as fast."""
-        step, delimiter = len(self.names) + 1, None if mark == " " else mark
-        while chunk := list(itertools.islice(lines, BLOCK_ROWS)):
-            numbers, texts = zip(*chunk, strict=True)
-            text = "".join(texts).replace("\n", f"{mark}{_END}{mark}")
-            cells = [] if '"' in text else text.removesuffix(mark).split(delimiter)
-            is_even = len(cells) == step * len(texts) == step * cells[step - 1 :: step].count(_END)
-            if is_even and self.are_data(cells[::step]):
-                yield numbers, [cells[position::step] for position in range(step - 1)]
-            else:
-                # A quoted cell may run on past the last line of the block.
-                onward = itertools.chain(texts, (line for _, line in lines))
-                yield from make_blocks(filter(self.is_data, parse(onward, numbers[0], len(texts))))
-
-    def are_data(self, first_cells: list[str]) -> bool:
-        """Whether no row that starts with one of these can be a blank, comment, header or total."""
-        others = {"", "#", self.names[0].lower(), *_TOTALS}
-        return others.isdisjoint(map(str.lower, map(trim, first_cells)))
 
     def is_data(self, record: Record) -> bool:
         """Notes why a row is skipped, and raises if its cells do not fit the columns."""
