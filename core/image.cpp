@@ -26,17 +26,14 @@ Image Image::repeated(int times) const {
 uint8_t* Scratch::take_bytes(size_t count) {
   if (used_ == blocks_.size()) blocks_.emplace_back();
   Block& block = blocks_[used_++];
-  const size_t needed = count + kAlignment + kSlack;
-  if (block.capacity < needed) {
-    capacity_ -= block.capacity;
-    block = {};
+  const size_t needed = count + kSlack;
+  if (block.size() < needed) {
+    capacity_ -= block.size();
     // Growing in steps keeps a run of ever larger images from reallocating each time.
-    const size_t capacity = needed + needed / 4;
-    block = {std::unique_ptr<uint8_t[]>(new uint8_t[capacity]), capacity};
-    capacity_ += capacity;
+    block.enlarge(needed + needed / 4);
+    capacity_ += block.size();
   }
-  uint8_t* start = block.bytes.get();
-  return start + (-reinterpret_cast<uintptr_t>(start) % kAlignment);
+  return block.data();
 }
 
 Image Scratch::image(int channels, Rect area) {

@@ -8,6 +8,8 @@
 #include <memory>
 #include <vector>
 
+#include "block.h"
+
 namespace stoker {
 
 constexpr int kMaxChannels = 3;
@@ -80,10 +82,6 @@ class Scratch {
   Image image(int channels, Rect area);
 
  private:
-  struct Block {
-    std::unique_ptr<uint8_t[]> bytes;
-    size_t capacity = 0;
-  };
   uint8_t* take_bytes(size_t count);
 
   std::vector<Block> blocks_;

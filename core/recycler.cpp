@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
-#include <new>
 
 #include "platform.h"
 
 namespace stoker {
 namespace {
 
-constexpr size_t kAlignment = 64, kSizesPerDoubling = 8;
-// malloc could hold on to a larger block that is freed, so those come from the system.
-constexpr size_t kLargestFromHeap = 256 << 10;
+constexpr size_t kSizesPerDoubling = 8;
 // Idle blocks may take this much, which spares faults where only some batches need them.
 constexpr size_t kMostIdle = 2 << 20;
 // Samples of mixed sizes need some blocks only now and then.
@@ -20,58 +17,43 @@ constexpr size_t kBatchesPerTrim = 8;
 
 // Nearly equal sizes share their blocks, so that ragged samples find one too.
 size_t rounded(size_t size) {
-  const size_t step = std::max(std::bit_floor(size) / kSizesPerDoubling, kAlignment);
+  const size_t step = std::max(std::bit_floor(size) / kSizesPerDoubling, Block::kAlignment);
   return (std::max<size_t>(size, 1) + step - 1) / step * step;
 }
 
 }  // namespace
 
-void Recycler::Release::operator()(uint8_t* bytes) const {
-  if (size <= kLargestFromHeap) return operator delete(bytes, std::align_val_t{kAlignment});
-  platform::free_pages(bytes, size);
-}
-
-Recycler::Block Recycler::Spares::pop() {
+Block Recycler::Spares::pop() {
   Block block = std::move(blocks.back());
   blocks.pop_back();
   idle = std::min(idle, blocks.size());
   return block;
 }
 
-Recycler::Block Recycler::enlarge_spare(size_t size) {
-  if (!platform::can_grow_pages()) return {nullptr, Release{0}};
-  for (auto at = std::make_reverse_iterator(spares_.lower_bound(size));
-       at != spares_.rend() && at->first > std::max(size / 2, kLargestFromHeap); ++at) {
-    if (at->second.blocks.empty()) continue;
-    Block block = at->second.pop();
-    uint8_t* const bytes = platform::grow_pages(block.get(), at->first, size);
-    if (!bytes) break;
-    block.release();
-    return {bytes, Release{size}};
-  }
-  return {nullptr, Release{0}};
-}
-
-Recycler::Block Recycler::find_or_allocate(size_t size) {
+Block Recycler::find_or_allocate(size_t size) {
   // Not a much larger one, which a sample that the user keeps would hold on to.
-  for (auto at = spares_.lower_bound(size); at != spares_.end() && at->first <= 2 * size; ++at) {
+  const auto fitting = spares_.lower_bound(size);
+  for (auto at = fitting; at != spares_.end() && at->first <= 2 * size; ++at) {
     if (!at->second.blocks.empty()) return at->second.pop();
   }
-  if (Block block = enlarge_spare(size)) return block;
-  void* const bytes = size <= kLargestFromHeap ? operator new(size, std::align_val_t{kAlignment})
-                                               : platform::allocate_pages(size);
-  if (!bytes) throw std::bad_alloc();
-  return {static_cast<uint8_t*>(bytes), Release{size}};
+  if (!platform::can_grow_pages()) return Block(size);
+  for (auto at = std::make_reverse_iterator(fitting);
+       at != spares_.rend() && at->first > std::max(size / 2, Block::kLargestFromHeap); ++at) {
+    if (at->second.blocks.empty()) continue;
+    Block block = at->second.pop();
+    block.enlarge(size);
+    return block;
+  }
+  return Block(size);
 }
 
 std::shared_ptr<uint8_t> Recycler::take(size_t size) {
   Block taken = find_or_allocate(rounded(size));
-  const Release release = taken.get_deleter();
+  uint8_t* const bytes = taken.data();
   // A sample that the user keeps must not keep all the spare blocks alive.
-  return {taken.release(), [release, owner = weak_from_this()](uint8_t* bytes) {
-            Block block(bytes, release);
+  return {bytes, [block = std::move(taken), owner = weak_from_this()](uint8_t*) mutable {
             if (const auto self = owner.lock())
-              self->spares_[release.size].blocks.push_back(std::move(block));
+              self->spares_[block.size()].blocks.push_back(std::move(block));
           }};
 }
 

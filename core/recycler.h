@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "block.h"
+
 namespace stoker {
 
 // It has no lock: callers hold the GIL.
@@ -18,11 +20,6 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   void trim();
 
  private:
-  struct Release {
-    size_t size;
-    void operator()(uint8_t* bytes) const;
-  };
-  using Block = std::unique_ptr<uint8_t, Release>;
   struct Spares {
     Block pop();
 
@@ -33,8 +30,6 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   };
 
   Block find_or_allocate(size_t size);
-  // Grows a somewhat smaller block, whose pages need no faults. Null if there is none.
-  Block enlarge_spare(size_t size);
 
   // By size.
   std::map<size_t, Spares> spares_;

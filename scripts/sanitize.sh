@@ -28,9 +28,11 @@ export UBSAN_OPTIONS="log_path=$out/report print_stacktrace=1"
 export TSAN_OPTIONS="log_path=$out/report allocator_may_return_null=1 die_after_fork=0
   suppressions=$PWD/scripts/tsan-suppressions.txt"
 # In the child of a process with threads, TSan can neither start threads nor deliver signals.
-if [ "$1" = thread ]; then export SOAK_WITHOUT_WORKERS=1; fi
+if [ "$1" = thread ]; then export STOKER_TEST_WITHOUT_FORKS=1; fi
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 preload="$(g++ -print-file-name=$runtime) $(g++ -print-file-name=libstdc++.so)"
+# Under ASan all blocks are on the heap (core/block.h), so none grows by keeping its pages.
+if [ "$1" = address ]; then export PYTEST_ADDOPTS="-k 'not test_a_spare_block_grows'"; fi
 status=0
 sanitized() { LD_PRELOAD=$preload "$out/bin/python" -m "$@" || status=1; }
 

@@ -18,6 +18,8 @@ def pytest_configure(config):
     if "STOKER_TEST_LIKE" in os.environ:
         # Such workers, like spawned ones, get everything by pickle, but need not import torch.
         multiprocessing.set_start_method("forkserver", force=True)
+    if "STOKER_TEST_WITHOUT_FORKS" in os.environ:
+        os.fork = lambda: pytest.skip("ThreadSanitizer cannot follow a fork")
     usual = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
     if usual != "fork":
         reduction.dump = _dump

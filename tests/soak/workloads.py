@@ -96,7 +96,7 @@ def loaders(folder, paths):
     return {
         name: stoker.DataLoader(dataset, 8, shuffle=True, seed=1, **options)
         for name, (dataset, options) in ways.items()
-        if not ("num_workers" in options and os.environ.get("SOAK_WITHOUT_WORKERS"))
+        if not ("num_workers" in options and os.environ.get("STOKER_TEST_WITHOUT_FORKS"))
     }
 
 

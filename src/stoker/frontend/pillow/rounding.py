@@ -126,7 +126,7 @@ def _run_in_core(trial: _Trial, fused: bool) -> bytes:
     written = np.zeros(channels * math.prod(trial.expected.size), np.uint8)
     interleaved = _core.Output.of_bytes(channels, True, np.empty(0, np.uint8))
     job.place(row, interleaved, row, np.array([len(written)]))
-    job.render_here(0, None, written, 0)
+    job.render_here(0, None, written, 0, most_kept=0)
     return written.tobytes()
 
 
