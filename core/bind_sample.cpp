@@ -29,9 +29,9 @@ void with_scratch(Work work) {
 }
 
 struct BoundRecycler {
-  // It frees scratch memory too, of which one large photo would otherwise leave a lot.
+  // It frees scratch memory too, of which one huge photo would otherwise leave a lot.
   void trim() {
-    constexpr size_t kMostBetweenBatches = 10 << 20;
+    constexpr size_t kMostBetweenBatches = 32 << 20;
     recycler->trim();
     own_scratch.free_above(kMostBetweenBatches);
   }
@@ -263,6 +263,34 @@ void convert_levels(uintptr_t from, int height, int width, const Output& output,
   });
 }
 
+// An array's memory. For a small image, nanobind's own conversion takes longer than the work.
+struct Buffer : Py_buffer {
+  Buffer(nb::handle array, int flags) {
+    if (PyObject_GetBuffer(array.ptr(), this, flags)) throw nb::python_error();
+  }
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { PyBuffer_Release(this); }
+};
+
+void look_up(nb::handle levels, nb::bytes table, nb::handle floats) {
+  const Buffer from(levels, PyBUF_STRIDES), to(floats, PyBUF_WRITABLE);
+  std::array<std::array<float, kLevels>, kMaxChannels> values;
+  require(from.ndim == 3 && from.shape[2] == kMaxChannels && from.itemsize == 1 &&
+              to.len == from.len * Py_ssize_t{sizeof(float)} && table.size() == sizeof values,
+          "it takes three channels of bytes, a table for each and room for their floats");
+  std::memcpy(&values, table.data(), sizeof values);
+  without_gil([&] {
+    float* next = static_cast<float*>(to.buf);
+    const ptrdiff_t step = from.strides[1], plane = from.strides[2];
+    for (ptrdiff_t y = 0; y < from.shape[0]; ++y) {
+      const uint8_t* row = static_cast<const uint8_t*>(from.buf) + y * from.strides[0];
+      for (ptrdiff_t x = 0, width = from.shape[1]; x < width; ++x) {
+        for (int c = 0; c < kMaxChannels; ++c) *next++ = values[c][row[x * step + c * plane]];
+      }
+    }
+  });
+}
+
 void normalize(uintptr_t from, size_t pixels, bool interleaved, std::vector<float> means,
                std::vector<float> deviations, uintptr_t to) {
   const size_t channels = means.size(), planes = interleaved ? 1 : channels;
@@ -327,6 +355,7 @@ void bind_sample(nb::module_& m) {
   m.def("recall", recall, "store"_a, "key"_a, "stamp"_a, "memory"_a);
   m.def("keep", keep, "store"_a, "key"_a, "stamp"_a, "planes"_a);
   m.def("convert_levels", convert_levels, "source"_a, "height"_a, "width"_a, "output"_a, "to"_a);
+  m.def("look_up", look_up);
   m.def("normalize", normalize, "source"_a, "pixels"_a, "interleaved"_a, "means"_a, "deviations"_a,
         "to"_a);
   m.def("allocate_bytes", allocate_bytes, "size"_a);

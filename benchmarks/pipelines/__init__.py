@@ -63,5 +63,8 @@ PIPELINES = {
     "cifar_fromarray": _in_memory(in_memory.cifar_fromarray),
     "digits_to_tensor": _in_memory(in_memory.digits_to_tensor),
     "cifar_albumentations": _in_memory(in_memory.cifar_albumentations),
+    "cifar_albumentations_uint8": _in_memory(
+        partial(in_memory.cifar_albumentations, normalises=False)
+    ),
     "tensor_indexing": _in_memory(in_memory.tensor_indexing),
 }

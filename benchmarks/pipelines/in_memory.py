@@ -42,12 +42,12 @@ def digits_to_tensor(_: Path) -> Loading:
     return Arrays((8192, 28, 28), lambda pixels: convert(Image.fromarray(pixels))), _SMALL_SAMPLES
 
 
-def cifar_albumentations(_: Path) -> Loading:
+def cifar_albumentations(_: Path, normalises: bool = True) -> Loading:
     import albumentations as a
     from albumentations.pytorch import ToTensorV2
 
     moves = a.PadIfNeeded(40, 40), a.RandomCrop(32, 32), a.HorizontalFlip()
-    steps = a.Compose([*moves, a.Normalize(*CIFAR), ToTensorV2()])
+    steps = a.Compose([*moves, *[a.Normalize(*CIFAR)] * normalises, ToTensorV2()])
     return Arrays((4096, 32, 32, 3), lambda pixels: steps(image=pixels)["image"]), _SMALL_SAMPLES
 
 

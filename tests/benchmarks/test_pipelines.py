@@ -17,7 +17,7 @@ from benchmarks.pipelines.common import Records
 from tests.internals import counters_of
 from tests.messages import assert_names
 
-WITHOUT_NATIVE_WORK = "cifar_albumentations", "tensor_indexing"
+WITHOUT_NATIVE_WORK = "cifar_albumentations_uint8", "tensor_indexing"
 
 
 @pytest.fixture(scope="module")

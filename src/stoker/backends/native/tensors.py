@@ -82,6 +82,12 @@ class TensorRenderer(NodeRenderer):
         _core.convert_levels(levels.data_ptr(), height, channels * width, output, floats.data_ptr())
         return floats
 
+    def look_up(self, levels: NDArray[np.uint8], table: bytes) -> NDArray[np.float32]:
+        memory = self._memory.take(size) if (size := 4 * levels.size) >= SMALL_BYTES else None
+        floats = np.ndarray(levels.shape, np.float32, memory)
+        _core.look_up(levels, table, floats)
+        return floats
+
     def normalize(
         self, image: torch.Tensor, means: Moments, deviations: Moments, inplace: bool
     ) -> torch.Tensor:

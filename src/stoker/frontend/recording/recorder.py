@@ -6,7 +6,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, _imaging
 
 from stoker import _core
@@ -73,6 +75,9 @@ class Renderer(Protocol):
         """The nodes' planes, one after another. Only one node can be interleaved."""
 
     def to_float(self, levels: torch.Tensor, scaling: Scaling) -> torch.Tensor: ...
+
+    def look_up(self, levels: NDArray[np.uint8], table: bytes) -> NDArray[np.float32]:
+        """The array's three channels come last, and the table has 256 floats for each."""
 
     def normalize(
         self,

@@ -1,1 +1,1 @@
-"""Recorded calls of torchvision's v2 steps on tensors: images, masks, and the boxes beside them."""
+"""Recorded calls on tensors and arrays: v2's steps, image processors and Albumentations."""

@@ -11,7 +11,16 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional
 
-from stoker.frontend.tensors import colour, compose, geometry, parameters, processors, values  # noqa: F401
+from stoker.frontend.recording.calls import CALLS
+from stoker.frontend.tensors import (  # noqa: F401
+    albumentations,
+    colour,
+    compose,
+    geometry,
+    parameters,
+    processors,
+    values,
+)
 from stoker.rng.draws import torch_fuses
 from stoker.runtime.selfcheck.trial import add_trials, is_torch_plain
 
@@ -94,6 +103,12 @@ def _on_arrays(name: str, dtype: type, *arguments: Any) -> Callable[[Any], Itera
     return run
 
 
+def _normalize_array(_: Image.Image) -> Iterator[Any]:
+    every_level = np.arange(3 * 256).astype(np.uint8).reshape(8, 32, 3)
+    means, deviations = 255 * np.array(_MOMENTS, np.float32)
+    yield CALLS["albumentations.Normalize"].find()(every_level[:, ::-1], means, 1 / deviations)
+
+
 _KERNELS: dict[str, tuple[tuple[Any, ...], ...]] = {
     "horizontal_flip": (),
     "vertical_flip": (),
@@ -158,3 +173,4 @@ _add(
         "transformers.normalize": _on_arrays("normalize", np.float32, *_MOMENTS),
     }
 )
+add_trials({"albumentations.Normalize": _normalize_array}, modes=("RGB",))
