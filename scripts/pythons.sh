@@ -5,6 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- --numprocesses=auto --maxprocesses=4 -m "not slow" \
   tests/ops/test_table.py tests/plan tests/rng/test_generators.py tests/rng/test_sample_seeder.py \
+  tests/rng/test_locks.py \
   tests/frontend/recording/test_hooks.py tests/frontend/pillow/test_calls.py \
   tests/frontend/tensors/test_compose.py tests/frontend/decoders/test_loading.py \
   tests/runtime/test_recording.py tests/runtime/workers tests/system/test_descriptors.py \

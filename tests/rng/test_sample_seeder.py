@@ -26,9 +26,13 @@ PIXELS = noise(32, 32, 3)
 
 
 def draw_normals():
-    """Leaves a spare value in each library, and one of each precision in torch."""
-    doubles = torch.randn((), dtype=torch.float64).item()
-    return torch.randn(()).item(), doubles, random.gauss(0, 1), np.random.normal()
+    """Leaves a spare value in each library.
+
+    torch may keep one for each precision or one for both, so only some seeds draw in both.
+    """
+    dtypes = (torch.float64, torch.float32)[: 1 + torch.initial_seed() % 2]
+    from_torch = [torch.randn((), dtype=dtype).item() for dtype in dtypes]
+    return from_torch, random.gauss(0, 1), np.random.normal()
 
 
 def publicly(seed, observe):
@@ -100,6 +104,28 @@ def test_a_probe_refuses_a_generator_whose_state_is_elsewhere(monkeypatch):
 
     monkeypatch.setattr(layouts, "random", types.SimpleNamespace(Random=Reversed))
     assert layouts.python_offset.__wrapped__() is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_torchs_bytes_cover_a_spare_value_even_if_no_padding_changes(dtype):
+    """Draws leave arbitrary bytes beside a spare value, which the probe must not depend on."""
+    real, made = torch.Tensor.normal_, []
+
+    def draw_without_garbage(tensor, generator):
+        before = generator.get_state()
+        real(tensor, generator=torch.default_generator.set_state(before))
+        # Setting a state writes the values and their flags, but not the bytes between them.
+        made.append(generator.set_state(torch.get_rng_state()))
+
+    with RngSnapshot(), mock.patch.object(torch.Tensor, "normal_", draw_without_garbage):
+        offsets = layouts.torch_offsets.__wrapped__()
+    assert made
+    generator = torch.Generator().manual_seed(1)
+    memory = layouts.torch_memory(generator, offsets.seed, offsets.end)
+    seeded, state = memory.copy(), generator.get_state()
+    torch.randn(1, dtype=dtype, generator=generator)
+    memory[:] = seeded
+    assert torch.equal(generator.get_state(), state)
 
 
 def test_the_core_writes_nowhere_outside_an_object():

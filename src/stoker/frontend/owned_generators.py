@@ -81,6 +81,13 @@ def find_generator_paths(dataset: object) -> list[str]:
     ]
 
 
+def generators_in(*owners: object) -> list[Any]:
+    """All that they hold or that their code names. None of the generators is touched."""
+    roots = [("", owner) for owner in owners]
+    found = find_through_code(roots, lambda item: issubclass(type(item), owned.GENERATORS))
+    return [generator for _, generator in found]
+
+
 class _Numbering:
     def __init__(self) -> None:
         # The numbers are kept by state, so that generators that start alike stay alike.

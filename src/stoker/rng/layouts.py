@@ -1,4 +1,4 @@
-"""Finds where the three libraries keep a Mersenne Twister's state.
+"""Finds where the three libraries keep a Mersenne Twister's state, and its lock.
 
 None of them documents it. So each probe draws from a private generator, and compares its bytes with
 what the public API reports. It gives None if they differ. It reads only that generator's own
@@ -17,6 +17,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.system.facilities import HAS_ZEROED_MUTEXES
+
 # All three libraries use a twister with this many 32-bit words.
 WORDS = 624
 # The size of the words together with the position among them.
@@ -29,6 +31,8 @@ TORCH_SEED, TORCH_WORDS = slice(0, 1), slice(3, 3 + WORDS)
 _HEADER = object.__basicsize__
 # torch's generator has its twister within so many bytes, and its spare normal values in so many.
 _TORCH_HEAD, _TORCH_SPARES = 256, 24
+# A mutex has at least so many bytes.
+_MUTEX_BYTES = 40
 
 
 class NumpyOffsets(NamedTuple):
@@ -123,15 +127,26 @@ def torch_offsets() -> TorchOffsets | None:
     fresh = memory.copy()
     if not fresh[first - begin :].tobytes().startswith(words):
         return None
+    count = 0
+    # Each draw starts afresh, so that it leaves a spare value rather than uses one up.
     for dtype in (torch.float32, torch.float64):
         torch.empty(1, dtype=dtype, device="cpu").normal_(generator=generator)
-    count = int(np.flatnonzero(memory != fresh).max(initial=0)) + 1
-    if count < first - begin + len(words):
+        count = max(count, int(np.flatnonzero(memory != fresh).max(initial=0)) + 1)
+        # Those bytes must be all that there is to a state.
+        memory[:count] = fresh[:count]
+        if count < first - begin + len(words) or not torch.equal(generator.get_state(), state):
+            return None
+    return TorchOffsets(begin, first, begin + count)
+
+
+@functools.cache
+def torch_mutex() -> range | None:
+    """Where a torch generator has its mutex: the only long run of zeros before its seed."""
+    if not HAS_ZEROED_MUTEXES or (offsets := torch_offsets()) is None:
         return None
-    # Those bytes must be all that there is to a state.
-    memory[:count] = fresh[:count]
-    is_whole = torch.equal(generator.get_state(), state)
-    return TorchOffsets(begin, first, begin + count) if is_whole else None
+    head = torch_memory(torch.Generator(), 0, offsets.seed).tobytes()
+    places = (range(begin, begin + _MUTEX_BYTES) for begin in range(0, len(head), 8))
+    return next((p for p in places if head[p.start : p.stop] == bytes(_MUTEX_BYTES)), None)
 
 
 def _find(expected: bytes, generator: object) -> int | None:

@@ -88,20 +88,20 @@ def seed_generator(generator: Any, number: int, sample_seed: int) -> None:
         seed = number << 64 | sample_seed
         generator.set_random_state(np.random.default_rng(seed), random.Random(seed))
     elif isinstance(generator, np.random.RandomState):
-        bits: Any = generator._bit_generator
+        bits = bit_generator_of(generator)
         if type(bits) is np.random.MT19937:
             generator.seed(seed >> 32)
         else:
             generator.set_state(state_without_spare(type(bits)(seed)))
     else:
-        bits = _bit_generator_of(generator)
+        bits = bit_generator_of(generator)
         bits.state = type(bits)(seed).state
 
 
 def state_of(generator: Any) -> Any:
     """The generator's state. Equal states have equal pickles."""
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return _bit_generator_of(generator).state
+        return bit_generator_of(generator).state
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     if isinstance(generator, random.Random):
@@ -114,7 +114,7 @@ def state_of(generator: Any) -> Any:
 
 def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        _bit_generator_of(generator).state = state
+        bit_generator_of(generator).state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     elif has_one_generator(generator):
@@ -123,5 +123,7 @@ def set_state(generator: Any, state: Any) -> None:
         generator.set_state(torch.from_numpy(state) if isinstance(state, np.ndarray) else state)
 
 
-def _bit_generator_of(generator: object) -> Any:
+def bit_generator_of(generator: object) -> Any:
+    if isinstance(generator, np.random.RandomState):
+        return generator._bit_generator
     return getattr(generator, "bit_generator", generator)

@@ -33,6 +33,8 @@ HAS_FORK = hasattr(os, "fork")
 IS_FORK_SAFE = HAS_FORK and sys.platform != "darwin"
 HAS_MEMORY_FILES = memfd_create is not None
 HAS_USER_IDS = hasattr(os, "geteuid")
+# Whether all the bytes of a mutex that nobody holds are 0.
+HAS_ZEROED_MUTEXES = sys.platform == "linux"
 
 
 def has_proc() -> bool:

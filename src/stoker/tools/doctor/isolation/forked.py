@@ -20,6 +20,8 @@ from typing import NamedTuple
 
 import torch
 
+from stoker.frontend.owned_generators import generators_in
+from stoker.rng.locks import unlock_generators
 from stoker.system import facilities, forks
 from stoker.system.mappings import holders_to_search
 from stoker.system.sandbox import Uncopied, enter_sandbox
@@ -246,6 +248,7 @@ class _TaskProcess:
         """Runs in the child."""
         try:
             _set_up_child(self._scratch, self._deadline - time.monotonic())
+            unlock_generators(generators_in(*(reader.dataset for reader in self.task.readers)))
             try:
                 pipe.send(self._sandbox(pipe.fileno()))
             except Exception as error:
