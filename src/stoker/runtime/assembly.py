@@ -130,7 +130,7 @@ class PassBuilder:
         if isinstance(dataset, IterDataPipe):
             arguments = vars(batching) | vars(replace(self.workers, persistent_workers=False))
             seed = workers_seed(*self._worker_pass(pass_).key)
-            with starting_workers():
+            with starting_workers(dataset, arguments):
                 batches = read_data_pipe(dataset, arguments, seed)
             # torch's loader has pinned these batches already.
             resources = replace(self._resources(plan.has_python), pin=None)

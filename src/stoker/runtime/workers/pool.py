@@ -15,7 +15,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from stoker.frontend.owned_generators import generators_in
 from stoker.order.chunks import Chunk
+from stoker.rng.locks import unlock_generators
 from stoker.rng.pickling import pickling_for_workers
 from stoker.rng.seeds import workers_seed
 from stoker.runtime.workers.process import Signals, WorkerDataset, WorkerPass, start_worker
@@ -30,8 +32,8 @@ _numbers = itertools.count(1)
 _pools: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
 # If the garbage collector reached a pool's queues first, its workers would never hear "stop".
 _queues_in_use: dict[int, Any] = {}
-# The threads that are starting workers.
-_starting: set[int] = set()
+# The threads that are starting workers, each with the user's generators that those inherit.
+_starting: dict[int, list[Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class WorkerPool:
         # RECEIVERS refers to it only weakly.
         self._receiver: SegmentReceiver | None = None
         context = settings.multiprocessing_context or torch.multiprocessing
-        self._signals = Signals(context, settings.num_workers)
+        self._signals = Signals(context, settings.num_workers, settings.prefetch_factor or 0)
         self._sampler = _TaskSampler()
         self._dataset = make_dataset(self._number, self._signals)
         self._settings = settings
@@ -101,8 +103,9 @@ class WorkerPool:
             self._loader = self._create_loader(workers_seed(*run.key))
             self._dataset.first_pass = run
             self._signals.seeds.clear()
+        inherited = self._dataset.dataset, self._dataset, self._settings.worker_init_fn
         try:
-            with starting_workers() if self._iterator is None else nullcontext():
+            with starting_workers(*inherited) if self._iterator is None else nullcontext():
                 self._iterator = iter(self._loader)
         except BaseException:
             self.stop()
@@ -112,6 +115,7 @@ class WorkerPool:
 
     def receive(self) -> WorkerResult | None:
         """Returns the next result, or None at the end of the pass."""
+        self._signals.pacing.note_asked()
         try:
             result: WorkerResult | None = next(self._iterator, None)
         except BaseException:
@@ -161,14 +165,17 @@ class WorkerPool:
 
 
 @contextmanager
-def starting_workers() -> Iterator[None]:
-    """Workers that start in here lose no Ctrl-C, free no garbage and copy no global generator."""
-    _starting.add(threading.get_ident())
+def starting_workers(*inherited: object) -> Iterator[None]:
+    """Workers that start in here lose no Ctrl-C, free no garbage and copy no global generator.
+
+    Nor do they find a generator locked, whether it is global or belongs to one of `inherited`.
+    """
+    _starting[threading.get_ident()] = generators_in(*inherited)
     try:
         with postpone_ctrl_c(), pickling_for_workers():
             yield
     finally:
-        _starting.discard(threading.get_ident())
+        _starting.pop(threading.get_ident(), None)
 
 
 def _unchanged(result: Any) -> Any:
@@ -189,6 +196,7 @@ def _leave_workers_to_the_parent() -> None:
     if threading.get_ident() in _starting:
         # The parent's garbage may hold CUDA tensors, and freeing one aborts a forked process.
         gc.freeze()
+        unlock_generators(_starting[threading.get_ident()])
     _starting.clear()
     for pool in list(_pools):
         if pool._iterator is not None:

@@ -30,6 +30,7 @@ from stoker.runtime.executors.iterable import Batching, IterableExecutor, Iterab
 from stoker.runtime.planner import plan_dataset
 from stoker.runtime.recording import Recording
 from stoker.runtime.workers.batch_memory import BatchMemory
+from stoker.runtime.workers.pacing import Pacing
 from stoker.runtime.workers.result import PackedResult
 from stoker.runtime.workers.seeds import (
     CONSTANT_SEED_WARNING,
@@ -70,14 +71,16 @@ class WorkerPass:
 class Signals:
     """What the loader and its running workers tell each other, through shared memory."""
 
-    def __init__(self, context: Any, workers: int) -> None:
+    def __init__(self, context: Any, workers: int, prefetch_factor: int) -> None:
         self._values = context.RawArray("Q", 7)
         self.seeds = SeedTable(context, workers)
+        self.pacing = Pacing(context, workers, prefetch_factor)
 
     def announce(self, pass_id: int, run: WorkerPass | None = None) -> None:
         if run is not None:
             self._values[1:] = run.seed, run.rank, *run.key, run.salt, run.has_other_ranks
         self._values[0] = pass_id
+        self.pacing.announce(pass_id)
 
     @property
     def pass_id(self) -> int:
@@ -106,7 +109,7 @@ class WorkerDataset:
 
     @cached_property
     def _segments(self) -> SegmentPool:
-        return SegmentPool()
+        return SegmentPool(self.signals.pacing.may_wait)
 
     @cached_property
     def _batch_memory(self) -> BatchMemory:
@@ -131,7 +134,9 @@ class WorkerDataset:
     def _pack(self, batch: Batch) -> PackedResult:
         batch.warnings = *batch.warnings, *self._warnings
         self._warnings.clear()
-        return PackedResult(batch, self._counters.take(), self._segments, self.pool_id, self.pin)
+        result = PackedResult(batch, self._counters.take(), self._segments, self.pool_id, self.pin)
+        self.signals.pacing.end_turn()
+        return result
 
     def _begin_pass(self) -> WorkerPass:
         """Only the first pass can bring reports, since they do not fit into `signals`."""
@@ -170,7 +175,9 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
     def _executor_for(self, pass_id: int) -> IndexedExecutor:
         if self._executor is not None and pass_id == self._pass_id:
             return self._executor
-        self._resume()
+        info: Any = get_worker_info()
+        self.signals.pacing.begin_turns(pass_id, info.id)
+        self._resume(info)
         # A worker plans for its own copy of the dataset, which worker_init_fn may have changed.
         plan = plan_dataset(self.dataset, self.options, self.verdicts)
         if self._executor is not None:
@@ -178,7 +185,7 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
         resources = Resources(
             self._counters,
             self._buffers,
-            self._segments.allocate,
+            self._segments.allocate_batch,
             self.stores,
             is_abandoned=lambda: self.signals.pass_id != pass_id,
             recording=self._record() if plan.has_python else None,
@@ -186,9 +193,8 @@ class MapWorkerDataset(WorkerDataset, Dataset[PackedResult]):
         self._executor, self._pass_id = create_executor(plan, resources), pass_id
         return self._executor
 
-    def _resume(self) -> None:
+    def _resume(self, info: Any) -> None:
         """Loads the state that this worker's copy of the dataset had where the pass starts."""
-        info: Any = get_worker_info()
         if self.first_pass is not None:
             self._reader = (info.id + self.first_pass.next_reader) % info.num_workers
             if self.initial_seeds is not None and self.initial_seeds.constant:
@@ -217,9 +223,10 @@ class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
     def __iter__(self) -> Iterator[PackedResult]:
         info: Any = get_worker_info()
         run = self._begin_pass()
+        self.signals.pacing.begin_turns(self.signals.pass_id, info.id)
         seeding = Seeding((run.seed, run.rank, info.id), partial(self._reseed, run, info.id))
         resources = Resources(
-            self._counters, self._buffers, self._segments.allocate, recording=self._record()
+            self._counters, self._buffers, self._segments.allocate_batch, recording=self._record()
         )
         saved = run.report_of(info.id)
         reader = IterableReader(self.dataset, self.batching, seeding, resources, saved)
@@ -240,7 +247,8 @@ class IterableWorkerDataset(WorkerDataset, IterableDataset[PackedResult]):
             if batch.reports or not batch.is_end:
                 yield self._pack(batch)
             if batch.is_end:
-                return
+                break
+        self.signals.pacing.leave_turns()
 
     def _reseed(self, run: WorkerPass, worker: int) -> None:
         key = SeedKey(run.key.seed, run.rank) if self.is_seeded_apart else run.key

@@ -11,7 +11,9 @@ import itertools
 import math
 import mmap
 import os
+import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +33,9 @@ _MOST_IDLE_BATCHES, _LEAST_SHARE_USED = 32, 1 / 4
 _MOST_BYTES_KEPT = 32 << 20
 # Looking whether a block has come back takes less than a tenth as long as filling this much.
 _BYTES_PER_LOOK = 16 << 10
+# Waiting for less memory would save little, and slow down batches that are quickly made.
+_FEWEST_BYTES_AWAITED = 8 << 20
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 0.0002, 0.02
 
 
 class _BlockState(enum.IntEnum):
@@ -105,6 +110,8 @@ class _Block:
     size: int
     # The array that it was lent as, which every tensor in it keeps alive.
     loan: "weakref.ref[NDArray[np.uint8]] | None" = None
+    # How many batches had been sent before the one that it went with.
+    batch: int = 0
 
     @property
     def address(self) -> int:
@@ -121,7 +128,9 @@ class _Block:
 class SegmentPool:
     """A worker's shared memory. A block is free, lent to code in the worker, outgoing or sent."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_wait: Callable[[int, int], bool]) -> None:
+        """`may_wait` is `Pacing`'s. It says whether a batch is about to come back."""
+        self._may_wait = may_wait
         # New blocks come from these. Others last until their blocks are gone.
         self._segments: list[_Segment] = []
         self._all_segments: weakref.WeakSet[_Segment] = weakref.WeakSet()
@@ -131,18 +140,26 @@ class SegmentPool:
         # The blocks of the batch that is being packed, with their positions.
         self._outgoing: dict[_Block, int] = {}
         self._sent: list[_Block] = []
-        self._bytes_since_look = 0
+        self._batches = self._bytes_since_look = 0
+        # By `is_last_step`. Asking again for each of a batch's many blocks would be slow.
+        self._ended_waits: set[bool] = set()
         self.may_lend = True
 
-    def allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    def allocate(
+        self, shape: tuple[int, ...], dtype: torch.dtype, is_last_step: bool = False
+    ) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALL_BYTES:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        return tensor_over(self.lend(size).memory, shape, dtype)
+        return tensor_over(self.lend(size, is_last_step).memory, shape, dtype)
 
-    def lend(self, size: int) -> Loan:
+    def allocate_batch(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """For a stack of the loader's own, after which none of the user's code runs."""
+        return self.allocate(shape, dtype, is_last_step=True)
+
+    def lend(self, size: int, is_last_step: bool = False) -> Loan:
         """Memory that is used again once nothing refers to it, unless it has been sent."""
-        block = self._take(size)
+        block = self._take(size, is_last_step)
         loan = block.view()
         block.loan = weakref.ref(loan, self._ended_loans.append)
         self._lent[id(block.loan)] = block
@@ -177,6 +194,7 @@ class SegmentPool:
         for block in map(self._copy_if_kept, self._outgoing):
             segment = block.segment
             segment.memory[block.offset - 1] = _BlockState.SENT
+            block.batch = self._batches
             self._sent.append(block)
             blocks.append((segment.serial, block.offset, block.size))
             if (handle := segment.take_handle()) is not None:
@@ -209,6 +227,8 @@ class SegmentPool:
         return kept
 
     def _end_batch(self) -> None:
+        self._batches += 1
+        self._ended_waits.clear()
         self._release_ended_loans()
         self._release_returned()
         self.may_lend = sum(block.size for block in self._lent.values()) < _MOST_BYTES_KEPT
@@ -216,21 +236,23 @@ class SegmentPool:
             segment.idle_batches += 1
         self._segments = [s for s in self._segments if s.idle_batches <= _MOST_IDLE_BATCHES]
 
-    def _take(self, size: int) -> _Block:
+    def _take(self, size: int, is_last_step: bool = False) -> _Block:
         self._release_ended_loans()
         self._bytes_since_look += size
         if self._bytes_since_look >= _BYTES_PER_LOOK * len(self._sent):
             self._release_returned()
         room = _room_for(size)
-        # The best gap needs the fewest fresh pages, and then leaves the least over.
-        fitting = [
-            (max(begin + room - segment.untouched, 0), end - begin, position, gap)
-            for position, segment in enumerate(self._segments)
-            for gap, (begin, end) in enumerate(segment.gaps)
-            if end - begin >= room
-        ]
-        if fitting:
-            *_, position, gap = min(fitting)
+        best, sleep = self._find_gap(room), _SHORTEST_SLEEP
+        while (best is None or best[0]) and is_last_step not in self._ended_waits:
+            if self._awaits_return(size if is_last_step else 0):
+                time.sleep(sleep := min(sleep * 1.1, _LONGEST_SLEEP))
+            else:
+                self._ended_waits.add(is_last_step)
+            # The loop drops a batch just before its next request, so even an ended wait looks.
+            self._release_returned()
+            best = self._find_gap(room)
+        if best is not None:
+            *_, position, gap = best
             segment = self._segments[position]
         else:
             segment, gap = _Segment(max(_SMALLEST_SEGMENT, _room_for(size + size // 2))), 0
@@ -238,6 +260,23 @@ class SegmentPool:
             # An empty segment has been outgrown.
             self._segments = [*(kept for kept in self._segments if kept.used), segment]
         return _Block(segment, segment.take(gap, room) + ALIGNMENT, size)
+
+    def _find_gap(self, room: int) -> tuple[int, ...] | None:
+        """The best gap needs the fewest fresh bytes, and then leaves the least over."""
+        fitting = (
+            (max(begin + room - segment.untouched, 0), end - begin, position, gap)
+            for position, segment in enumerate(self._segments)
+            for gap, (begin, end) in enumerate(segment.gaps)
+            if end - begin >= room
+        )
+        return min(fitting, default=None)
+
+    def _awaits_return(self, stack_bytes: int) -> bool:
+        bytes_out = sum(block.size for block in self._sent)
+        batches_out = len({block.batch for block in self._sent})
+        # Small stacks, such as those of targets, say nothing of the time that the large one takes.
+        stack_bytes = stack_bytes and max(stack_bytes, bytes_out // max(batches_out, 1))
+        return bytes_out >= _FEWEST_BYTES_AWAITED and self._may_wait(batches_out, stack_bytes)
 
     def _release_ended_loans(self) -> None:
         while self._ended_loans:
