@@ -55,7 +55,9 @@ def stored(loader):
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.needs("fork"))])
-def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, workers):
+def test_it_stops_in_mid_epoch_and_goes_on_when_memory_is_back(paths, free, workers, monkeypatch):
+    # Work that is under way may still be stored, and the usual groups would hold all these files.
+    monkeypatch.setattr("stoker.runtime.executors.native._FILES_IN_A_GROUP", (32, 32))
     loader = loader_of(paths, *[T.Lambda(torch.neg)] * workers, num_workers=workers)
     expected = [support.expected_batch(loader, draws) for draws in loader.schedule()]
     batches = iter(loader)

@@ -1,5 +1,6 @@
 """Work in progress is bounded in bytes, whatever the batch size and the number of threads."""
 
+import json
 import re
 from pathlib import Path
 
@@ -42,52 +43,68 @@ def photo(folder, name, width, height):
     return folder / name
 
 
-@needs_linux
-@pytest.mark.parametrize(("steps", "count"), [(PYTHON_FIRST, 96), (THREADS_FIRST, 32)])
-def test_a_batch_is_never_whole_at_full_size(tmp_path, monkeypatch, steps, count):
-    allow(monkeypatch, 32 << 20)
-    # They take about 290 MB as they are handed over.
-    dataset = files([photo(tmp_path, "a.jpg", 1000, 1000)] * count, steps)
-    loader = stoker.DataLoader(dataset, count, cache=False, threads=2)
-    assert peak_megabytes(lambda: list(loader)) < 140
-    assert counters_of(loader) == Counters(core=count)
+def measure_peaks(folder):
+    large_jpeg, large_png = (photo(folder, name, 4000, 3000) for name in ("a.jpg", "a.png"))
+    small, medium = photo(folder, "b.jpg", 1000, 1000), photo(folder, "c.jpg", 2500, 2000)
 
+    def of_one_batch(path, count, steps, threads):
+        dataset = files([path] * count, steps)
+        loader = stoker.DataLoader(dataset, count, cache=False, threads=threads)
+        peak = peak_megabytes(lambda: list(loader))
+        assert counters_of(loader).python == 0
+        assert path.suffix == ".png" or counters_of(loader) == Counters(core=count)
+        return peak
 
-@needs_linux
-def test_threads_take_turns_with_large_files(tmp_path):
-    # In a process of its own: after long use, malloc keeps up to 64 MB for each thread.
-    script = """
-        import sys, pytest, stoker
-        from tests.backends.native.test_memory_budget import NATIVE, allow, files, peak_megabytes
-        from tests.internals import counters_of
-        allow(pytest.MonkeyPatch(), 32 << 20)
-        for path in sys.argv[1:]:
-            loader = stoker.DataLoader(files([path] * 10, NATIVE), 10, cache=False, threads=10)
-            print(peak_megabytes(lambda: list(loader)))
-            assert counters_of(loader).python == 0
-    """
-    # Each takes 36 MB, and more in Pillow.
-    paths = [photo(tmp_path, name, 4000, 3000) for name in ("a.jpg", "a.png")]
-    jpeg, png = map(int, run_script(script, *paths).split())
-    assert jpeg < 190
-    assert png < 280  # Ten at once take 700 MB.
-
-
-@needs_linux
-def test_the_self_check_holds_one_large_sample_at_a_time(tmp_path):
-    dataset = files([photo(tmp_path, "a.jpg", 2500, 2000)] * 4, T.ToTensor())
-    loader = stoker.DataLoader(dataset, cache=False)
-    # A sample takes 60 MB, and twice that as doubles. The dataset needs 160 MB to make it.
-    assert peak_megabytes(loader.explain) < 520
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        allow(monkeypatch, 32 << 20)
+        peaks = {
+            "jpeg": of_one_batch(large_jpeg, 10, NATIVE, 10),
+            "png": of_one_batch(large_png, 10, NATIVE, 10),
+            "python first": of_one_batch(small, 96, PYTHON_FIRST, 2),
+            "threads first": of_one_batch(small, 96, THREADS_FIRST, 2),
+        }
+        monkeypatch.setattr("stoker.system.resources.cpu_share", lambda: 10)
+        peaks["stats"] = peak_megabytes(lambda: stoker.stats(files([large_jpeg] * 10)))
+    loader = stoker.DataLoader(files([medium] * 4, T.ToTensor()), cache=False)
+    peaks["self-check"] = peak_megabytes(loader.explain)
     assert loader.explain().native
+    return peaks
+
+
+@pytest.fixture(scope="module")
+def peaks(tmp_path_factory):
+    """From a process of their own: after long use, malloc keeps up to 64 MB for each thread."""
+    script = """
+        import json, pathlib, sys
+        from tests.backends.native.test_memory_budget import measure_peaks
+        print(json.dumps(measure_peaks(pathlib.Path(sys.argv[1]))))
+    """
+    return json.loads(run_script(script, tmp_path_factory.mktemp("large")).splitlines()[-1])
 
 
 @needs_linux
-def test_stats_take_turns_with_large_files(tmp_path, monkeypatch):
-    allow(monkeypatch, 32 << 20)
-    monkeypatch.setattr("stoker.system.resources.cpu_share", lambda: 10)
-    dataset = files([photo(tmp_path, "a.jpg", 4000, 3000)] * 10)
-    assert peak_megabytes(lambda: stoker.stats(dataset)) < 150
+def test_a_batch_is_never_whole_at_full_size(peaks):
+    # As they are handed over, the images take 290 MB as bytes and 1,150 MB as floats.
+    assert peaks["python first"] < 140
+    assert peaks["threads first"] < 140
+
+
+@needs_linux
+def test_threads_take_turns_with_large_files(peaks):
+    # Each takes 36 MB, and more in Pillow.
+    assert peaks["jpeg"] < 190
+    assert peaks["png"] < 280  # Ten at once take 700 MB.
+
+
+@needs_linux
+def test_the_self_check_holds_one_large_sample_at_a_time(peaks):
+    # A sample takes 60 MB, and twice that as doubles. The dataset needs 160 MB to make it.
+    assert peaks["self-check"] < 520
+
+
+@needs_linux
+def test_stats_take_turns_with_large_files(peaks):
+    assert peaks["stats"] < 150
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -174,7 +174,8 @@ def test_torchvision_reads_a_file_as_it_always_does(photo):
 @pytest.mark.needs("named pipes")
 def test_a_pipe_is_left_unopened_for_opencv(photo):
     os.mkfifo(pipe := photo.with_name("pipe.jpg"))
-    writer = threading.Thread(target=pipe.write_bytes, args=(b"no picture",))
+    # OpenCV may close a pipe unread, so writing anything could fail.
+    writer = threading.Thread(target=pipe.write_bytes, args=(b"",))
     with recording():
         writer.start()
         # A second opening would wait for ever.
