@@ -41,6 +41,10 @@ REAL_FORMATS = sorted(
 )
 MEAN_AND_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 VECTOR_KERNELS = "neon" if platform.machine().lower() in ("arm64", "aarch64") else "avx2"
+# For long tests of kernels whose portable versions quicker tests cover too.
+portable_is_slow = pytest.mark.parametrize(
+    "kernels", [VECTOR_KERNELS, pytest.param("portable", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def count_examples(default):

@@ -87,8 +87,17 @@ def repository(tmp_path):
     return tmp_path / "repository"
 
 
-def test_the_released_wheel_installs_without_a_compiler_and_runs_the_main_job(repository, tmp_path):
-    run(sys.executable, repository / "scripts" / "release.py")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param({"SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0"}, id="unoptimised"),
+        pytest.param({}, id="as released", marks=pytest.mark.slow),
+    ],
+)
+def test_the_released_wheel_installs_without_a_compiler_and_runs_the_main_job(
+    repository, tmp_path, settings
+):
+    run(sys.executable, repository / "scripts" / "release.py", env=os.environ | settings)
     wheel, sdist = sorted((repository / "dist").iterdir(), key=lambda path: path.suffix != ".whl")
     assert "manylinux" in wheel.name
     assert sdist.name.endswith(".tar.gz")

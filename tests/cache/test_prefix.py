@@ -203,7 +203,10 @@ def test_mixed_datasets_store_each_prefix_and_only_what_they_reach(photo_root, p
     [
         {"num_workers": 2},
         {"num_workers": 2, "persistent_workers": True},
-        {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"},
+        pytest.param(
+            {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_workers_share_one_cache(photo_root, place, options):

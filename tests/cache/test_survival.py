@@ -155,7 +155,8 @@ DAMAGES = {
 
 @pytest.mark.needs("changes to open files")
 @pytest.mark.parametrize(
-    "workers", ["no workers", pytest.param("workers", marks=pytest.mark.needs("fork"))]
+    "workers",
+    ["no workers", pytest.param("workers", marks=[pytest.mark.needs("fork"), pytest.mark.slow])],
 )
 def test_damage_between_and_during_epochs(many_photos, tmp_path, workers):
     with Job(many_photos, tmp_path) as job:

@@ -34,11 +34,7 @@ def test_this_build_decodes_jpeg():
 
 @needs_real_data
 @pytest.mark.parametrize("workload", WORKLOADS)
-@pytest.mark.parametrize(
-    "kernels",
-    [support.VECTOR_KERNELS, pytest.param("portable", marks=pytest.mark.slow)],
-    indirect=True,
-)
+@support.portable_is_slow
 def test_real_photos_are_native_and_later_epochs_use_seek_points(kernels, workload):
     dataset = datasets.ImageFolder(REAL_DATA / "photos", T.Compose(WORKLOADS[workload]))
     assert len(dataset) == 500

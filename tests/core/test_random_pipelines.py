@@ -56,6 +56,7 @@ def test_pipelines_on_arrays_are_exact(kernels, pipeline, size, source):
     assert fallbacks == 0
 
 
+@support.portable_is_slow
 @given(
     pipeline=pipelines(),
     shapes=st.lists(sizes, min_size=1, max_size=3),
@@ -104,6 +105,7 @@ def test_resizing_by_any_factor_equals_pillows(kernels, size, new_size, mode):
     support.assert_native(stoker.DataLoader(support.cifar(transform, count=1, size=size)))
 
 
+@support.portable_is_slow
 @given(
     recipe=recipes(),
     size=st.tuples(sides, sides),
@@ -115,6 +117,7 @@ def test_recipes_with_every_kind_of_step_are_exact(kernels, recipe, size, source
     assert fallbacks == 0 or "ColorJitter" in str(recipe).partition("ToImage")[2]
 
 
+@support.portable_is_slow
 @given(
     size=st.tuples(st.integers(1, 400), st.integers(1, 400)),
     new_size=sizes,

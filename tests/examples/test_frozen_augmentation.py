@@ -29,6 +29,7 @@ def cifar(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_the_doctor_finds_the_frozen_augmentation(cifar, run, diagnoses):
     printed = run(frozen_augmentation, cifar, "--images=130", "--epochs=8", "--seeds=0")
     assert diagnoses == [["frozen-augmentation"], []]

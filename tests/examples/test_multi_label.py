@@ -52,6 +52,7 @@ def test_mean_average_precision_leaves_out_absent_classes():
 
 
 @needs_real_data
+@pytest.mark.slow
 def test_a_head_on_the_pretrained_network_beats_random_scores(run, monkeypatch):
     try:
         backbone = multi_label.pretrained_backbone()

@@ -64,7 +64,9 @@ def make(kind, library, drawn_by, **options):
     return kind(Shuffled(library), 6, num_workers=int(drawn_by == "worker"), **options)
 
 
-@pytest.mark.parametrize("drawn_by", ["sampler", "iterable", "worker"])
+@pytest.mark.parametrize(
+    "drawn_by", ["sampler", "iterable", pytest.param("worker", marks=pytest.mark.slow)]
+)
 def test_ranks_agree_exactly_where_they_do_under_torch(drawn_by):
     def orders():
         found = {}

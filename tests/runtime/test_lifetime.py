@@ -60,6 +60,7 @@ def test_a_streams_error_that_the_loop_never_reached_keeps_nothing_alive():
     assert reference() is None
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_collector")
 def test_a_thousand_breaks_leave_nothing_behind(photos):
     loader, process = stoker.DataLoader(photos, 4, shuffle=True, threads=4), psutil.Process()
