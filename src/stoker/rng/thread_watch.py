@@ -1,11 +1,11 @@
 """Tells a background thread whether the training loop may have drawn in the meantime."""
 
-import gc
 import sys
 import threading
 from types import FrameType
 
 from stoker.system import processes
+from stoker.system.garbage_collector import call_with_gc_paused
 
 # A thread whose innermost frame is in one of these waits, and draws nothing.
 _WAITING_MODULES = frozenset(
@@ -42,14 +42,8 @@ def _positions() -> list[tuple[FrameType, int]]:
 
 def _frames_of_other_threads() -> dict[int, FrameType]:
     # Before Python 3.11.12, a collection that starts inside this call can deadlock the process.
-    pauses = sys.version_info < (3, 11, 12) and gc.isenabled()
-    try:
-        if pauses:
-            gc.disable()
-        frames = sys._current_frames()
-    finally:
-        if pauses:
-            gc.enable()
+    pauses = sys.version_info < (3, 11, 12)
+    frames = call_with_gc_paused(sys._current_frames) if pauses else sys._current_frames()
     # This frame would hold itself, and so its callers' batches, until the next collection.
     del frames[threading.get_ident()]
     return frames

@@ -1,6 +1,5 @@
 """From a table to a listing: its targets, its files, and one sample for an image's rows."""
 
-import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +18,7 @@ from stoker.errors import printable
 from stoker.io.sources.strings import PackedStrings
 from stoker.io.sources.targets import IntegerTargets, MultiHotTargets
 from stoker.io.urls import decode_location, folder_of, is_chain, is_url, strip_secrets
+from stoker.system.garbage_collector import call_with_gc_paused
 
 _MOST_SHOWN = 20
 _ROOT_OF_IMAGES = "Pass the images' folder as root=, or the column that names them as image=."
@@ -61,14 +61,10 @@ def open_table(table: Any, root: Any, options: Options) -> tuple[Grid, Finder]:
         raise FileNotFoundError(f"root={quoted(folder)} is not a folder. Pass that of the images.")
     finder = RemoteFinder(folder) if is_url(folder) else Finder(os.path.abspath(folder))
     # Rows form no cycles, but would set off collections that each walk all of torch's objects.
-    pauses = gc.isenabled()
-    try:
-        if pauses:
-            gc.disable()
-        return read_file(path, finder, options) if is_path else read_frame(table), finder
-    finally:
-        if pauses:
-            gc.enable()
+    grid = call_with_gc_paused(
+        lambda: read_file(path, finder, options) if is_path else read_frame(table)
+    )
+    return grid, finder
 
 
 def _locate(column: TableColumn, finder: Finder, root: Any, role: str) -> Any:
