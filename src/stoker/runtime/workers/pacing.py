@@ -28,6 +28,10 @@ class Pacing:
         """A waiting worker goes on once its pass is no longer the announced one."""
         self._shared[_PASS], self._shared[_ASKED] = pass_id, 0
 
+    @property
+    def announced_pass(self) -> int:
+        return int(self._shared[_PASS])
+
     def note_asked(self) -> None:
         self._shared[_ASKED] += 1
 

@@ -72,24 +72,23 @@ class Signals:
     """What the loader and its running workers tell each other, through shared memory."""
 
     def __init__(self, context: Any, workers: int, prefetch_factor: int) -> None:
-        self._values = context.RawArray("Q", 7)
+        self._values = context.RawArray("Q", 6)
         self.seeds = SeedTable(context, workers)
         self.pacing = Pacing(context, workers, prefetch_factor)
 
     def announce(self, pass_id: int, run: WorkerPass | None = None) -> None:
         if run is not None:
-            self._values[1:] = run.seed, run.rank, *run.key, run.salt, run.has_other_ranks
-        self._values[0] = pass_id
+            self._values[:] = run.seed, run.rank, *run.key, run.salt, run.has_other_ranks
         self.pacing.announce(pass_id)
 
     @property
     def pass_id(self) -> int:
         """The number of the pass whose batches are wanted, or 0 if none are."""
-        return int(self._values[0])
+        return self.pacing.announced_pass
 
     @property
     def current(self) -> WorkerPass:
-        seed, rank, key_seed, key_rank, salt, has_other_ranks = self._values[1:]
+        seed, rank, key_seed, key_rank, salt, has_other_ranks = self._values[:]
         return WorkerPass(seed, rank, SeedKey(key_seed, key_rank), salt, bool(has_other_ranks))
 
 
