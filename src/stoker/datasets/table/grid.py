@@ -93,7 +93,8 @@ class _ColumnBuilder:
         # Looking up a cell for the first time gives it the next number in the pool.
         self.known: dict[str | int, int] = defaultdict(itertools.count().__next__)
         self.pool, self.entries, self._pooled, self._remembered = StringPacker(), array("B"), 0, 0
-        self.add(np.full(empty_rows, empty_rows and self.known[""]), _MOST_REMEMBERED)
+        if empty_rows:
+            self.add(np.full(empty_rows, self.known[""]), _MOST_REMEMBERED)
 
     def add(self, entries: Any, most_remembered: int) -> bool:
         """Takes the numbers that `known` has given to some cells. False if one is too long."""
